@@ -1,0 +1,189 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+
+use super::checkout::{self, Checkout};
+use super::{App, blocking, interrupted};
+use crate::base::text::{list, suggest};
+use crate::base::{DEFAULT_PROJECT, Diagnostic, EnvId, Result};
+use crate::record::{Approval, State};
+use crate::resolve::Generation;
+use crate::run::{DriftJob, Job};
+use crate::view::{EnvView, Report};
+
+/// An empty `envs` means every environment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Status { envs: Vec<String> },
+    Runs { env: Option<String> },
+    Sync { envs: Vec<String>, approve_all: bool },
+    Drift { envs: Vec<String>, repair: bool },
+    Approve { env: String, plans: Vec<String>, by: String },
+    Plan { checkout: Checkout, envs: Vec<String> },
+    Promote { checkout: Checkout, env: String },
+}
+
+impl App {
+    pub async fn answer(self: &Arc<Self>, request: Request) -> Result<Report> {
+        match request {
+            Request::Status { envs } => {
+                let generation = self.current().await?;
+                Ok(self.report(&generation, &select(&generation, &envs)?))
+            }
+            Request::Runs { env } => {
+                let generation = self.current().await?;
+                // A removed environment's runs are kept, so its name need not be known.
+                let id = env.map(|name| {
+                    select(&generation, std::slice::from_ref(&name))
+                        .ok()
+                        .and_then(|mut one| one.pop_first())
+                        .unwrap_or_else(|| name.into())
+                });
+                let runs = self.services.store.runs(id.as_ref())?.into_iter().rev().map(Into::into).collect();
+                Ok(Report { runs: Some(runs), diagnostics: Vec::new(), ..self.report(&generation, &BTreeSet::new()) })
+            }
+            Request::Sync { envs, approve_all } => {
+                self.pass(Job { converge: true, drift: Some(DriftJob::Sync), approve_all }, &envs).await
+            }
+            Request::Drift { envs, repair } => {
+                self.pass(
+                    Job { drift: Some(if repair { DriftJob::Repair } else { DriftJob::Report }), ..Job::default() },
+                    &envs,
+                )
+                .await
+            }
+            Request::Approve { env, plans, by } => self.approve(&env, &plans, &by).await,
+            Request::Plan { checkout, envs } => {
+                checkout::plan(&self.services, &self.tracker.mirror, checkout, &envs).await
+            }
+            Request::Promote { checkout, env } => {
+                checkout::promote(&self.services, &self.tracker.mirror, checkout, &env).await
+            }
+        }
+    }
+
+    async fn current(&self) -> Result<Arc<Generation>> {
+        let tracker = self.tracker.clone();
+        blocking(self.shutdown(), move || tracker.current()).await?
+    }
+
+    async fn pass(&self, job: Job, names: &[String]) -> Result<Report> {
+        let (started, tracker, store) = (Utc::now(), self.tracker.clone(), &self.services.store);
+        // A drift check is about what was applied, so it neither needs the remote nor activates anything.
+        let generation =
+            blocking(
+                self.shutdown(),
+                move || if job.converge { Ok(tracker.refresh()) } else { tracker.publish_current() },
+            )
+            .await??;
+        let envs = select(&generation, names)?;
+        if !self.engine.pass(job, envs.clone()).await {
+            return Err(interrupted());
+        }
+        let newest = self.tracker.generations().borrow().clone();
+        let overtaken =
+            envs.iter().any(|id| newest.envs.contains_key(id) && newest.fingerprint(id) != generation.fingerprint(id));
+        let mut report = self.report(if overtaken { &newest } else { &generation }, &envs);
+        for view in &mut report.environments {
+            store.runs_since(&view.id(), started)?.iter().rev().for_each(|run| view.add_applied(&run.changes));
+        }
+        if !job.converge {
+            // Only the checks' own failures: an error in Git is not a finding of theirs.
+            report.diagnostics.clear();
+            for record in envs.iter().filter_map(|id| store.env(id)) {
+                let errors = record.resources.iter().filter_map(|row| {
+                    Some(row.drift.error.clone()?.context(format!("`{}`, resource `{}`", record.id, row.name)))
+                });
+                report.add(errors);
+            }
+        }
+        if let Some(reporter) = self.reporter.as_ref().filter(|_| job.converge && !self.is_daemon) {
+            report.add(reporter.flush().await.err().map(|mut error| {
+                error.severity = crate::base::Severity::Warning;
+                error
+            }));
+        }
+        Ok(report)
+    }
+
+    async fn approve(&self, name: &str, prefixes: &[String], by: &str) -> Result<Report> {
+        let generation = self.current().await?;
+        let envs = select(&generation, &[name.to_owned()])?;
+        let store = &self.services.store;
+        for id in &envs {
+            let record = store.env(id);
+            let mut plans: Vec<_> = record.iter().flat_map(|record| record.awaited_plans()).copied().collect();
+            if plans.is_empty() {
+                let waits = record
+                    .filter(|record| record.state == State::Waiting)
+                    .map(|record| format!("it waits for something else: {}", record.message));
+                return Err(Diagnostic::error(
+                    "nothing-to-approve",
+                    format!("`{id}` has no plan that waits for approval"),
+                )
+                .help(waits.unwrap_or_else(|| "`trueup status` shows what waits".into())));
+            }
+            let names =
+                |prefix: &String, plan: &crate::base::Digest| prefix.len() >= 6 && plan.to_string().starts_with(prefix);
+            if let Some(unknown) = prefixes.iter().find(|prefix| !plans.iter().any(|plan| names(prefix, plan))) {
+                return Err(Diagnostic::error("plan-changed", format!("`{id}` has no waiting plan `{unknown}`")).help(
+                    format!(
+                        "the plan may have changed, so look at `trueup status` again; waiting now: {}",
+                        list(plans.iter().map(|plan| plan.short()), 5)
+                    ),
+                ));
+            }
+            plans.retain(|plan| prefixes.is_empty() || prefixes.iter().any(|prefix| names(prefix, plan)));
+            store.update_approvals(id, |approvals| {
+                approvals.retain(|approval| !plans.contains(&approval.plan));
+                approvals.extend(plans.iter().map(|plan| Approval { plan: *plan, by: by.to_owned(), at: Utc::now() }));
+            })?;
+            tracing::info!(env = %id, "approved by {by}: {}", list(plans.iter().map(|plan| plan.short()), 5));
+        }
+        let report = Report { diagnostics: Vec::new(), ..self.report(&generation, &envs) };
+        envs.into_iter().for_each(|id| self.engine.nudge(id));
+        Ok(report)
+    }
+
+    fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
+        let records = self.services.store.envs();
+        let views = envs.iter().filter_map(|id| {
+            Some(EnvView::of(id, generation.envs.get(id)?, records.get(id).map(|record| &**record), generation))
+        });
+        Report { environments: views.collect(), ..Report::of(generation, &records) }
+    }
+}
+
+/// The environments that `name` or `project/name` mean; all of them for no names.
+pub fn select(generation: &Generation, names: &[String]) -> Result<BTreeSet<EnvId>> {
+    if names.is_empty() {
+        return Ok(generation.envs.keys().cloned().collect());
+    }
+    let chosen =
+        names.iter().map(|name| {
+            let exact = EnvId::parse(name, DEFAULT_PROJECT);
+            let namesakes: Vec<&EnvId> = generation.envs.keys().filter(|id| id.name == *name).collect();
+            match namesakes[..] {
+                _ if generation.envs.contains_key(&exact) => Ok(exact),
+                [only] => Ok(only.clone()),
+                [] => {
+                    let known: Vec<String> = generation.envs.keys().map(EnvId::to_string).collect();
+                    let unreadable = generation
+                        .heads
+                        .iter()
+                        .filter(|head| head.opaque)
+                        .flat_map(|head| &head.diagnostics)
+                        .find(|found| found.is_error());
+                    Err(unreadable.cloned().unwrap_or_else(|| {
+                        Diagnostic::error("unknown-environment", format!("there is no environment `{name}`"))
+                            .help(suggest(name, known.iter().map(String::as_str), "correct the name"))
+                    }))
+                }
+                _ => Err(Diagnostic::error("ambiguous-name", format!("several projects have an environment `{name}`"))
+                    .help(format!("write one of: {}", list(namesakes, 5)))),
+            }
+        });
+    chosen.collect()
+}

@@ -1,0 +1,83 @@
+//! Writes the newest release that has passed into an Environment's file.
+
+use chrono::Utc;
+
+use super::editor::Editor;
+use super::{Checkout, read_with_state};
+use crate::app::select;
+use crate::base::text::list;
+use crate::base::{Diagnostic, Result};
+use crate::catalog::Catalog;
+use crate::gate::promotion::newest_passed;
+use crate::git::Mirror;
+use crate::resolve::Wanted;
+use crate::run::Services;
+use crate::spec::{Body, Kind, SpecId};
+use crate::view::Report;
+use crate::yaml::Step;
+
+pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, name: &str) -> Result<Report> {
+    let mut editor = Editor::new(&checkout.root);
+    let taken = read_with_state(services, mirror, checkout).await?.taken;
+    let id = select(&taken.generation, &[name.to_owned()])?.pop_first().unwrap_or_else(|| name.to_owned().into());
+    let (branch, not_declared) = (&taken.branches[0], || {
+        Diagnostic::error("unknown-environment", format!("this folder does not declare `{id}`"))
+    });
+    let blueprint = match taken.generation.envs.get(&id).map(|want| &want.wanted) {
+        Some(Wanted::Present(blueprint)) => blueprint,
+        Some(Wanted::Held(errors)) => return Ok(Report { diagnostics: errors.clone(), ..Report::default() }),
+        _ => return Err(not_declared()),
+    };
+    let spec = &branch.specs.get(&SpecId::new(Kind::Environment, &id.project, &id.name)).ok_or_else(not_declared)?.spec;
+    let (Body::Environment(environment), Some(promotion)) =
+        (&spec.body, blueprint.promotion.as_ref().filter(|rules| !rules.after.is_empty()))
+    else {
+        return Err(Diagnostic::error("no-promotion", format!("`{id}` has no `promotion.after`"))
+            .help("name the environments that go before it"));
+    };
+    let histories =
+        blueprint.promoted_after().map(|other| services.store.releases(&other)).collect::<Result<Vec<_>>>()?;
+    let release = newest_passed(promotion, &histories, Utc::now())?.ok_or_else(|| {
+        Diagnostic::error(
+            "nothing-passed",
+            format!("no release has passed in {} yet", list(blueprint.promoted_after(), 5)),
+        )
+        .help("`trueup status` shows whether it is healthy; `soak` counts from then")
+    })?;
+
+    let catalog = Catalog { ledger: &taken.ledger, branch, trunk: branch, trusting: true };
+    let template = environment
+        .template
+        .iter()
+        .map(|named| (Kind::EnvironmentTemplate, &*named.name, named.pinned_version(), vec![Step::Key("template")]));
+    let entries = environment.resources.iter().filter(|entry| entry.uses_template()).map(|entry| {
+        (
+            Kind::ResourceTemplate,
+            entry.refers_to(),
+            entry.pinned_version(),
+            vec![Step::Key("resources"), Step::Named(&entry.name), Step::Key("resourceOptions")],
+        )
+    });
+    // A reference to `latest` is promoted by merging, and stays as it is.
+    for (kind, reference, pinned, path) in template.chain(entries) {
+        let template = catalog.identify(kind, reference, &id.project, &spec.origin.at("")).ok().flatten();
+        let passed = release.uses.iter().find(|used| Some(&used.template) == template.as_ref());
+        if let Some((old, new)) = pinned.zip(passed).filter(|(old, new)| *old != new.version) {
+            let change = format!("`{id}` uses `{reference}`: {old} -> {}", new.version);
+            editor.set(&spec.origin, &[&path[..], &[Step::Key("version")]].concat(), &new.version, change)?;
+        }
+    }
+    for name in &promotion.variables {
+        let Some(new) = release.values.get(name).filter(|new| blueprint.values.get(name) != Some(new)) else {
+            continue;
+        };
+        let is_secret =
+            blueprint.nodes.iter().flat_map(|node| &node.variables).any(|bound| bound.sensitive && bound.name == *name)
+                || !blueprint.nodes.iter().flat_map(|node| &node.variables).any(|bound| bound.name == *name);
+        let old = blueprint.values.get(name).map_or("", String::as_str);
+        let change =
+            if is_secret { format!("`{id}`: `{name}` changed") } else { format!("`{id}`: {name} {old} -> {new}") };
+        editor.set(&spec.origin, &[Step::Key("variables"), Step::Named(name), Step::Key("value")], new, change)?;
+    }
+    editor.save()
+}

@@ -1,0 +1,50 @@
+use serde::Deserialize;
+
+use super::{Diagnostic, Result};
+
+const MIB: usize = 1 << 20;
+
+/// Bounds on what the repository can make us read. Each is a key under `limits` in the operator's file.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Limits {
+    pub spec_file_bytes: usize,
+    pub manifest_bytes: usize,
+    pub source_bytes: usize,
+    pub source_files: usize,
+    pub yaml_depth: usize,
+    pub yaml_alias_nodes: usize,
+    pub expression_bytes: usize,
+    pub expression_depth: usize,
+    pub objects: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            spec_file_bytes: 4 * MIB,
+            manifest_bytes: 64 * MIB,
+            source_bytes: 1024 * MIB,
+            source_files: 100_000,
+            yaml_depth: 256,
+            yaml_alias_nodes: 1_000_000,
+            expression_bytes: 64 * 1024,
+            expression_depth: 64,
+            objects: 50_000,
+        }
+    }
+}
+
+impl Limits {
+    /// The deepest nesting that any setting may allow: readers recurse, and a stack overflow ends the process.
+    pub const MAX_DEPTH: usize = 512;
+
+    /// `what` names the thing counted, as in "bytes in a spec file".
+    pub fn check(count: usize, limit: usize, what: &str, setting: &str) -> Result<()> {
+        if count <= limit {
+            return Ok(());
+        }
+        Err(Diagnostic::error("limit-exceeded", format!("more than {limit} {what}"))
+            .help(format!("make it smaller, or raise `limits.{setting}` in the operator's file")))
+    }
+}

@@ -1,0 +1,26 @@
+//! The vocabulary that every other module shares.
+
+mod diagnostic;
+mod digest;
+pub mod graph;
+mod ids;
+mod limits;
+mod path;
+mod redact;
+mod secret;
+pub mod text;
+pub mod tree;
+mod value;
+
+pub use diagnostic::{Anchor, Diagnostic, Origin, Position, Result, Severity, has_errors};
+pub use digest::{Digest, DigestKey};
+pub use ids::{BlobId, CommitId, DEFAULT_PROJECT, EnvId};
+pub use limits::Limits;
+pub use path::RepoPath;
+pub use redact::{MASK, Redactor};
+pub use secret::Secret;
+pub use tree::{Blobs, Entry, EntryKind, Tree};
+pub use value::{UNKNOWN, Value};
+
+pub type Json = serde_json::Value;
+pub type Timestamp = chrono::DateTime<chrono::Utc>;

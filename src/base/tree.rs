@@ -1,0 +1,97 @@
+//! A read-only view of files, whether they are in a commit or in a folder.
+
+use std::sync::Arc;
+
+use super::{BlobId, Diagnostic, RepoPath, Result};
+
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    File { executable: bool },
+    Dir,
+    Symlink,
+    Submodule,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: String,
+    pub kind: EntryKind,
+    /// Known at once in a commit; a folder works it out in `Tree::blob`.
+    pub id: Option<BlobId>,
+}
+
+pub trait Blobs: Send + Sync {
+    fn size(&self, id: BlobId) -> Result<usize>;
+    fn read(&self, id: BlobId) -> Result<Arc<[u8]>>;
+}
+
+pub trait Tree: Blobs {
+    /// The entries of a real folder, sorted by name.
+    fn entries(&self, dir: &RepoPath) -> Result<Arc<[Entry]>>;
+    /// The content of a file, or the target of a symlink.
+    fn blob(&self, path: &RepoPath, entry: &Entry) -> Result<BlobId>;
+}
+
+/// What a path leads to. Never a symlink.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub path: RepoPath,
+    pub entry: Entry,
+}
+
+impl Found {
+    pub fn is_dir(&self) -> bool {
+        self.entry.kind == EntryKind::Dir
+    }
+}
+
+/// Looks a path up, following symlinks as long as they stay in the tree.
+pub fn find(tree: &dyn Tree, path: &RepoPath) -> Result<Option<Found>> {
+    let folder = |path: RepoPath| Found { path, entry: Entry { name: String::new(), kind: EntryKind::Dir, id: None } };
+    let outside = || {
+        Diagnostic::error("path-outside", format!("`{path}` is a symlink that leaves the repository"))
+            .help("commit the file itself, or link to one inside the repository")
+    };
+    let mut ahead: Vec<String> = path.segments().rev().map(str::to_owned).collect();
+    let mut here = folder(RepoPath::root());
+    let mut links = 0;
+    while let Some(name) = ahead.pop() {
+        if !here.is_dir() {
+            return Ok(None);
+        }
+        if name == ".." {
+            here = folder(here.path.join("..").map_err(|_| outside())?);
+            continue;
+        }
+        let entries = tree.entries(&here.path)?;
+        let Ok(index) = entries.binary_search_by(|entry| entry.name.cmp(&name)) else { return Ok(None) };
+        let (entry, at) = (&entries[index], here.path.child(&name));
+        match entry.kind {
+            EntryKind::Submodule => return Err(submodule(&at)),
+            EntryKind::Symlink => {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(link_loop(path));
+                }
+                let target = String::from_utf8_lossy(&tree.read(tree.blob(&at, entry)?)?).into_owned();
+                if target.starts_with('/') {
+                    return Err(outside());
+                }
+                ahead.extend(target.rsplit('/').filter(|part| !matches!(*part, "" | ".")).map(str::to_owned));
+            }
+            _ => here = Found { path: at, entry: entry.clone() },
+        }
+    }
+    Ok(Some(here))
+}
+
+pub fn link_loop(path: &RepoPath) -> Diagnostic {
+    Diagnostic::error("symlink-loop", format!("the symlink `{path}` leads back to itself")).help("remove the link")
+}
+
+pub fn submodule(path: &RepoPath) -> Diagnostic {
+    Diagnostic::error("submodule", format!("`{path}` is a Git submodule, whose files are not fetched"))
+        .help("declare it as a `Repository` and name that in `repositoryOptions.name`, or commit the files")
+}

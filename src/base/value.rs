@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Json, MASK, Secret};
+
+pub const UNKNOWN: &str = "(known after apply)";
+
+/// JSON, plus the two things that it cannot say. The serde form is for digests and the sealed store; show `masked()`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(serde_json::Number),
+    Text(String),
+    List(Vec<Value>),
+    Map(BTreeMap<String, Value>),
+    Secret(#[serde(serialize_with = "Secret::store")] Secret<Box<Value>>),
+    Unknown,
+}
+
+impl Value {
+    pub fn map<K: Into<String>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
+        Self::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    pub fn secret_if(self, secret: bool) -> Self {
+        match self {
+            Self::Secret(_) | Self::Unknown => self,
+            _ if secret => Self::Secret(Secret::new(Box::new(self))),
+            _ => self,
+        }
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.any(&|value| matches!(value, Self::Secret(_)))
+    }
+
+    pub fn has_unknown(&self) -> bool {
+        self.any(&|value| matches!(value, Self::Unknown))
+    }
+
+    fn any(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::List(items) => items.iter().any(|item| item.any(test)),
+                Self::Map(entries) => entries.values().any(|item| item.any(test)),
+                Self::Secret(inner) => inner.expose().any(test),
+                _ => false,
+            }
+    }
+
+    /// The secret parts, outermost only.
+    pub fn secrets(&self) -> Vec<&Self> {
+        match self {
+            Self::Secret(_) => vec![self],
+            Self::List(items) => items.iter().flat_map(Self::secrets).collect(),
+            Self::Map(entries) => entries.values().flat_map(Self::secrets).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn masked(&self) -> Json {
+        self.to_json(false)
+    }
+
+    /// With secrets in the clear, for a provider to send.
+    pub fn expose(&self) -> Json {
+        self.to_json(true)
+    }
+
+    /// Text as it is, and anything else as compact JSON; secrets in the clear.
+    pub fn expose_text(&self) -> String {
+        super::text::plain(&self.expose())
+    }
+
+    fn to_json(&self, expose: bool) -> Json {
+        match self {
+            Self::Null => Json::Null,
+            Self::Bool(flag) => (*flag).into(),
+            Self::Number(number) => number.clone().into(),
+            Self::Text(text) => text.as_str().into(),
+            Self::List(items) => items.iter().map(|item| item.to_json(expose)).collect(),
+            Self::Map(entries) => entries.iter().map(|(key, item)| (key.clone(), item.to_json(expose))).collect(),
+            Self::Secret(inner) if expose => inner.expose().to_json(true),
+            Self::Secret(_) => MASK.into(),
+            Self::Unknown => UNKNOWN.into(),
+        }
+    }
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(flag) => Self::Bool(flag),
+            Json::Number(number) => Self::Number(number),
+            Json::String(text) => Self::Text(text),
+            Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(entries) => Self::map(entries.into_iter().map(|(key, item)| (key, item.into()))),
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}

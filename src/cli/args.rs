@@ -1,0 +1,212 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::app::Options;
+use crate::spec::Kind;
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 invalid, failed or held; 2 wrong usage; 3 waiting, drifted, or (plan --exit-code) changes found.";
+
+/// Keeps environments as Git declares them: validate, preview, promote, reconcile, repair drift and report.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Shared {
+    /// The operator's file
+    #[arg(long, global = true, value_name = "FILE", env = "TRUEUP_CONFIG")]
+    config: Option<PathBuf>,
+    /// The repository to follow; the state folder remembers it
+    #[arg(long, global = true, value_name = "URL|PATH")]
+    repo: Option<String>,
+    /// The state folder [default: ~/.local/state/trueup/state]
+    #[arg(long, global = true, value_name = "DIR", env = "TRUEUP_STATE")]
+    state: Option<PathBuf>,
+    /// How to print the result; github and sarif give the diagnostics alone
+    #[arg(long, global = true, value_enum, default_value_t = Format::Text)]
+    pub format: Format,
+    /// Print no progress
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+impl Shared {
+    pub fn options(&self) -> Options {
+        Options {
+            config: self.config.clone(),
+            repo: self.repo.clone(),
+            state: self.state.clone(),
+            ..Options::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Github,
+    Sarif,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// See the whole loop on a local example; it needs no cluster or service
+    Demo {
+        /// Exit after the walk-through instead of serving
+        #[arg(long)]
+        once: bool,
+        /// An empty folder to work in and keep [default: a temporary one]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+    /// Write specs for the manifests, kustomizations and modules in a folder
+    Init {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Check specs, references and sources, offline
+    Validate {
+        /// Folders or files to report on
+        #[arg(default_value = ".", value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// The trunk, whose versions are frozen
+        #[arg(long, value_name = "REF", conflicts_with = "schema_only")]
+        base: Option<String>,
+        /// Check each document alone
+        #[arg(long)]
+        schema_only: bool,
+        /// Check again whenever a file changes
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Print what would be applied, with secrets masked
+    Render {
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        #[arg(long, required = true, value_name = "ENV")]
+        env: Vec<String>,
+        /// Say where each variable's value came from
+        #[arg(long)]
+        explain: bool,
+    },
+    /// Show what the working tree would change, without changing it
+    Plan {
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        /// The trunk, whose versions are frozen
+        #[arg(long, value_name = "REF")]
+        base: Option<String>,
+        /// Only this environment; may be repeated
+        #[arg(long, value_name = "ENV")]
+        env: Vec<String>,
+        /// Compare with the base's rendering [default: HEAD] instead of live state
+        #[arg(long)]
+        offline: bool,
+        /// Exit with 3 if anything would change
+        #[arg(long)]
+        exit_code: bool,
+    },
+    /// Fetch and reconcile until nothing more can proceed
+    Sync {
+        #[command(flatten)]
+        envs: Envs,
+        /// Approve whatever waits for approval
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Run the daemon
+    Serve {
+        /// How often to poll [default: 15s]
+        #[arg(long, value_name = "DURATION", value_parser = interval)]
+        interval: Option<Duration>,
+        /// Serve /healthz and /readyz here
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// Show how environments stand
+    Status {
+        #[command(flatten)]
+        envs: Envs,
+    },
+    /// List template versions, and which environments run them
+    Versions,
+    /// List recent runs, the newest first
+    Runs { env: Option<String> },
+    /// Compare targets with what was last applied
+    Drift {
+        #[command(flatten)]
+        envs: Envs,
+        /// Repair what differs, whatever the drift mode
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Approve an environment's waiting plans; the next pass applies them
+    Approve {
+        env: String,
+        /// Only the plan with this digest; may be repeated
+        #[arg(long, value_name = "DIGEST")]
+        plan: Vec<String>,
+    },
+    /// Give templates new versions, and move the references to them
+    Bump {
+        #[arg(required_unless_present = "changed", conflicts_with = "changed", value_name = "TEMPLATE")]
+        templates: Vec<String>,
+        /// Every template that has changed since it froze
+        #[arg(long)]
+        changed: bool,
+        /// The trunk [default: origin/HEAD, main or master]
+        #[arg(long, value_name = "REF")]
+        base: Option<String>,
+        /// The working tree
+        #[arg(long, default_value = ".")]
+        path: PathBuf,
+    },
+    /// Write the newest release that has passed into an Environment's file
+    Promote {
+        env: String,
+        /// The working tree
+        #[arg(long, default_value = ".")]
+        path: PathBuf,
+    },
+    /// Print a kind's JSON Schema
+    Schema {
+        /// With none, one schema for every kind
+        #[arg(value_parser = kind)]
+        kind: Option<Kind>,
+    },
+}
+
+#[derive(Args)]
+pub struct Envs {
+    /// Only these environments, as NAME or PROJECT/NAME
+    #[arg(value_name = "ENV")]
+    named: Vec<String>,
+    #[arg(long, hide = true)]
+    env: Vec<String>,
+}
+
+impl Envs {
+    pub fn all(self) -> Vec<String> {
+        [self.named, self.env].concat()
+    }
+}
+
+fn kind(name: &str) -> Result<Kind, String> {
+    Kind::find(name).ok_or_else(|| format!("the kinds are {}", Kind::ALL.map(|(_, name)| name).join(", ")))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let parsed =
+        humantime::parse_duration(text).ok().filter(|interval| !interval.is_zero() && interval.as_secs() <= 7 * 86_400);
+    parsed.ok_or_else(|| "write a duration of at most a week, such as 15s or 2m".to_owned())
+}

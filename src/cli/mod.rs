@@ -1,0 +1,135 @@
+//! The command line: arguments to requests, and reports to text, JSON and an exit code.
+
+mod annotations;
+mod args;
+mod connect;
+mod demo;
+mod output;
+mod serve;
+mod stateful;
+mod terminal;
+mod validate;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use output::{Exit, Output};
+use terminal::Terminal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::app::checkout::{self, Checkout};
+use crate::app::{Options, Request};
+use crate::base::Result;
+use crate::view::{self, Report};
+
+/// Readers recurse as deep as the limits allow. The pages are untouched until then, so they cost no memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// What every command works with.
+pub struct Context {
+    options: Options,
+    output: Output,
+    terminal: Terminal,
+    /// Cancelled by SIGINT or SIGTERM.
+    shutdown: CancellationToken,
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, shared } = Cli::parse();
+    let is_daemon = matches!(command, Command::Serve { .. });
+    let terminal = Terminal::install(is_daemon, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
+    let context = Context {
+        options: shared.options(),
+        output: Output::new(shared.format, terminal.clone()),
+        terminal,
+        shutdown: CancellationToken::new(),
+    };
+    let Ok(runtime) = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+    else {
+        eprintln!("error: cannot start threads");
+        return Exit::Failed.into();
+    };
+    let exit = runtime.block_on(runtime.spawn(async move {
+        cancel_on_signal(&context.shutdown);
+        dispatch(command, &context).await.unwrap_or_else(|error| {
+            context.output.print(&Report { diagnostics: error.into(), ..Report::default() }, String::new);
+            Exit::Failed
+        })
+    }));
+    // A fetch from a silent server may still be blocking a thread, and nothing waits for it.
+    runtime.shutdown_background();
+    exit.unwrap_or(Exit::Failed).into()
+}
+
+fn cancel_on_signal(shutdown: &CancellationToken) {
+    for mut signals in
+        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
+    {
+        let shutdown = shutdown.clone();
+        tokio::spawn(async move {
+            signals.recv().await;
+            shutdown.cancel();
+        });
+    }
+}
+
+async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
+    let output = &context.output;
+    let offline = || context.options.resolve(false);
+    match command {
+        Command::Demo { once, dir } => demo::run(context, once, dir).await,
+        Command::Init { dir } => {
+            let (checkout, dir) = Checkout::around(&dir, None)?;
+            Ok(output.edits(&checkout::init(&offline()?, &checkout, &dir)?, "there is nothing new to write a spec for"))
+        }
+        Command::Validate { paths, base, schema_only, watch } => {
+            validate::run(context, &paths, base, schema_only, watch).await
+        }
+        Command::Render { path, env, explain } => {
+            let report =
+                checkout::render(&offline()?, Checkout::around(&path, None)?.0, &env, &context.shutdown).await?;
+            output.print(&report, || view::render_text(&report, explain));
+            Ok(Exit::of_errors(&report))
+        }
+        Command::Plan { path, base, env, offline, exit_code } => {
+            let report = stateful::plan(context, Checkout::around(&path, base)?.0, env, offline).await?;
+            output.print(&report, || view::plan_text(&report));
+            let changes = report.environments.iter().any(|env| env.state != crate::record::State::Success);
+            Ok(Exit::of_errors(&report).or(if exit_code && changes { Exit::Waiting } else { Exit::Done }))
+        }
+        Command::Sync { envs, yes } => stateful::sync(context, envs.all(), yes).await,
+        Command::Serve { interval, listen } => {
+            serve::run(context, &Options { interval, listen, ..context.options.clone() }).await
+        }
+        Command::Status { envs } => {
+            Ok(output.environments(&connect::once(context, Request::Status { envs: envs.all() }).await?))
+        }
+        Command::Versions => {
+            let report = connect::once(context, Request::Status { envs: Vec::new() }).await?;
+            output.print(&report, || view::versions_text(&report));
+            Ok(Exit::Done)
+        }
+        Command::Runs { env } => {
+            let report = connect::once(context, Request::Runs { env }).await?;
+            output.print(&report, || view::runs_text(&report));
+            Ok(Exit::Done)
+        }
+        Command::Drift { envs, repair } => stateful::drift(context, envs.all(), repair).await,
+        Command::Approve { env, plan } => stateful::approve(context, env, plan).await,
+        Command::Bump { templates, base, path, .. } => Ok(output.edits(
+            &checkout::bump(&offline()?, Checkout::around(&path, base)?.0, &templates)?,
+            "no frozen template has changed",
+        )),
+        Command::Promote { env, path } => {
+            let report =
+                connect::once(context, Request::Promote { checkout: Checkout::around(&path, None)?.0, env }).await?;
+            Ok(output.edits(&report, "its file already has the newest release that passed, or follows `latest`"))
+        }
+        Command::Schema { kind } => {
+            output.write(&format!("{:#}\n", kind.map_or_else(crate::spec::schema_for_all, crate::spec::schema)));
+            Ok(Exit::Done)
+        }
+    }
+}

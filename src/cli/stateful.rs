@@ -1,0 +1,101 @@
+//! The commands that act on a state folder.
+
+use std::io::IsTerminal;
+
+use super::args::Format;
+use super::connect::{self, Client};
+use super::{Context, Exit};
+use crate::app::Request;
+use crate::app::checkout::{self, Checkout};
+use crate::base::text::count;
+use crate::base::{Result, has_errors};
+use crate::store::read_binding;
+use crate::view::{self, Detail, EnvView, Report};
+
+pub async fn plan(context: &Context, checkout: Checkout, envs: Vec<String>, offline: bool) -> Result<Report> {
+    let plain = context.options.resolve(false)?;
+    // The default state folder may be another repository's, whose environments would all show as removed.
+    let is_ours =
+        plain.names_state || read_binding(&plain.state).is_some_and(|binding| checkout.is_of(&binding.repository));
+    if offline {
+        checkout::plan_offline(&plain, checkout, &envs, &context.shutdown).await
+    } else if is_ours && plain.has_state() {
+        connect::once(context, Request::Plan { checkout, envs }).await
+    } else {
+        checkout::plan_without_state(&plain, checkout, &envs, &context.shutdown).await
+    }
+}
+
+pub async fn sync(context: &Context, envs: Vec<String>, yes: bool) -> Result<Exit> {
+    let mut client = Client::new(context, context.options.resolve(true)?);
+    let exit = sync_and_ask(context, &mut client, envs, yes).await;
+    client.close().await;
+    exit
+}
+
+async fn sync_and_ask(context: &Context, client: &mut Client<'_>, envs: Vec<String>, yes: bool) -> Result<Exit> {
+    let can_ask =
+        context.output.format == Format::Text && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    loop {
+        let report = client.ask(Request::Sync { envs: envs.clone(), approve_all: yes }).await?;
+        let exit = context.output.environments(&report);
+        let mut approved = false;
+        for env in report.environments.iter().filter(|env| can_ask && !plans(env).is_empty()) {
+            if confirm(context, &format!("Apply what waits in `{}`? [y/N] ", env.id())).await {
+                client.ask(Request::Approve { env: env.id().into(), plans: plans(env), by: user() }).await?;
+                approved = true;
+            }
+        }
+        if !approved {
+            return Ok(exit);
+        }
+    }
+}
+
+fn plans(env: &EnvView) -> Vec<String> {
+    env.resources.iter().flat_map(|resource| resource.plans.clone()).collect()
+}
+
+async fn confirm(context: &Context, question: &str) -> bool {
+    context.output.write_aside(question);
+    let reading = tokio::task::spawn_blocking(|| std::io::stdin().lines().next());
+    let answer = context.shutdown.run_until_cancelled(reading).await;
+    matches!(answer, Some(Ok(Some(Ok(answer)))) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn user() -> String {
+    std::env::var("SUDO_USER")
+        .or_else(|_| std::env::var("USER"))
+        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result<Exit> {
+    let report = connect::once(context, Request::Drift { envs, repair }).await?;
+    let drifted = report.environments.iter().filter(|env| env.drifted).count();
+    let verdict = match (drifted, has_errors(&report.diagnostics)) {
+        (0, true) => "not everything could be checked\n".to_owned(),
+        (0, false) => "no drift\n".to_owned(),
+        _ if repair => format!("{} still drifted\n", count(drifted, "environment")),
+        _ => format!("{} drifted; `trueup drift --repair` repairs it\n", count(drifted, "environment")),
+    };
+    context.output.print(&report, || view::environments_text(&report, Detail::Diffs) + &verdict);
+    Ok(if has_errors(&report.diagnostics) {
+        Exit::Failed
+    } else if drifted > 0 {
+        Exit::Waiting
+    } else {
+        Exit::Done
+    })
+}
+
+pub async fn approve(context: &Context, env: String, plans: Vec<String>) -> Result<Exit> {
+    let mut report = connect::once(context, Request::Approve { env, plans: plans.clone(), by: user() }).await?;
+    for resource in report.environments.iter_mut().flat_map(|env| &mut env.resources) {
+        resource.plans.retain(|plan| {
+            !plans.is_empty() && !plans.iter().any(|given| given.starts_with(plan) || plan.starts_with(given))
+        });
+    }
+    let closing = "approved; a running daemon applies it now, and otherwise the next `trueup sync` does\n";
+    context.output.print(&report, || view::environments_text(&report, Detail::Brief) + closing);
+    Ok(Exit::Done)
+}

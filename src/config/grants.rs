@@ -1,0 +1,87 @@
+use super::keys::*;
+use super::without_credentials;
+use crate::base::text::suggest;
+use crate::base::{Diagnostic, Result};
+
+impl Config {
+    pub fn check_connection(&self, name: &str, stage: &str, project: &str) -> Result<()> {
+        match self.connections.get(name) {
+            Some(granted) => admit("connection", name, [(&granted.stages, stage), (&granted.projects, project)]),
+            None if name == DEFAULT_CONNECTION => Ok(()),
+            None => Err(missing("connection", name, self.connections.keys())),
+        }
+    }
+
+    pub fn check_secret(&self, name: &str, stage: &str, project: &str) -> Result<()> {
+        let granted = self.secrets.get(name).ok_or_else(|| missing("secret", name, self.secrets.keys()))?;
+        admit("secret", name, [(&granted.stages, stage), (&granted.projects, project)])
+    }
+
+    pub fn source_access(&self) -> RepositoryConfig {
+        let SourceConfig { username, token, ssh_key, known_hosts, ca_file, .. } = self.source.clone();
+        RepositoryConfig { username, token, ssh_key, known_hosts, ca_file, projects: None }
+    }
+
+    /// Access to another repository: the longest prefix decides. With none it is read anonymously, and only over
+    /// HTTP, so that a spec can reach neither this machine's folders nor the daemon's SSH identity.
+    pub fn repository_access(&self, url: &str, project: &str) -> Result<RepositoryConfig> {
+        // `https://git.example.com` must not match `https://git.example.com.evil.test`.
+        let covers = |prefix: &str| {
+            url.strip_prefix(prefix).is_some_and(|rest| {
+                prefix.ends_with(['/', ':']) || rest.is_empty() || rest == ".git" || rest.starts_with('/')
+            })
+        };
+        let climbs = url.split('/').any(|part| part.to_lowercase().replace("%2e", ".") == "..");
+        let granted = self.repositories.iter().filter(|(prefix, _)| covers(prefix) && !climbs);
+        let shown = without_credentials(url);
+        match granted.max_by_key(|(prefix, _)| prefix.len()) {
+            Some((_, access)) => {
+                admit("repository", &shown, [(&None, ""), (&access.projects, project)]).map(|()| access.clone())
+            }
+            None if url.starts_with("https://") || url.starts_with("http://") => Ok(RepositoryConfig::default()),
+            None => Err(Diagnostic::error("not-granted", format!("the operator's file does not list `{shown}`"))
+                .help("add it, or a prefix of it, under `repositories`")),
+        }
+    }
+}
+
+fn admit(what: &str, name: &str, limits: [(&Option<Vec<String>>, &str); 2]) -> Result<()> {
+    for ((allowed, asking), key) in limits.into_iter().zip(["stage", "project"]) {
+        if allowed.as_ref().is_some_and(|allowed| !allowed.iter().any(|one| one == asking)) {
+            return Err(Diagnostic::error(
+                "not-granted",
+                format!("the {key} `{asking}` may not use the {what} `{name}`"),
+            )
+            .help(format!("use another, or ask the operator to add it to the {what}'s `{key}s`")));
+        }
+    }
+    Ok(())
+}
+
+fn missing<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Diagnostic {
+    Diagnostic::error("not-granted", format!("the operator's file has no {what} `{name}`")).help(suggest(
+        name,
+        known.map(String::as_str),
+        &format!("add it under `{what}s`"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    #[test]
+    fn grants_are_limited_by_stage_project_and_prefix() {
+        let text = "connections: {prod: {stages: [production], projects: [shop]}}\n\
+                    repositories: {'https://git.example.com/acme': {token: {env: T}}}";
+        let config = crate::config::parse(text.as_bytes(), Path::new("t.yaml")).unwrap();
+        assert!(config.check_connection("prod", "production", "shop").is_ok());
+        assert!(config.check_connection("prod", "staging", "shop").is_err());
+        assert!(config.check_connection("prod", "production", "blog").is_err());
+        let token = |url: &str| config.repository_access(url, "shop").map(|access| access.token.is_some()).ok();
+        assert_eq!(token("https://git.example.com/acme/a.git"), Some(true));
+        assert_eq!(token("https://git.example.com/acme-evil/a.git"), Some(false));
+        assert_eq!(token("https://git.example.com/acme/../other/a.git"), Some(false));
+        assert_eq!(token("/var/lib/trueup/mirror.git"), None);
+    }
+}

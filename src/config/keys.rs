@@ -1,0 +1,185 @@
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::base::Limits;
+
+pub const DEFAULT_CONNECTION: &str = "default";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Config {
+    pub source: SourceConfig,
+    pub stages: Vec<StageConfig>,
+    pub forge: Option<ForgeConfig>,
+    pub connections: BTreeMap<String, Connection>,
+    /// Access to other repositories, by URL prefix.
+    pub repositories: BTreeMap<String, RepositoryConfig>,
+    pub secrets: BTreeMap<String, SecretConfig>,
+    pub state: Option<PathBuf>,
+    pub key: Option<SecretRef>,
+    pub listen: Option<SocketAddr>,
+    pub files: FilesConfig,
+    pub programs: Programs,
+    pub concurrency: Concurrency,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct SourceConfig {
+    pub url: Option<String>,
+    /// The folder that is searched for specs.
+    pub path: String,
+    #[serde(deserialize_with = "duration")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    pub username: Option<String>,
+    pub token: Option<SecretRef>,
+    pub ssh_key: Option<SecretRef>,
+    pub known_hosts: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Default for SourceConfig {
+    fn default() -> Self {
+        Self {
+            url: None,
+            path: ".".into(),
+            interval: Duration::from_secs(15),
+            timeout: Duration::from_secs(30),
+            username: None,
+            token: None,
+            ssh_key: None,
+            known_hosts: None,
+            ca_file: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct RepositoryConfig {
+    pub username: Option<String>,
+    pub token: Option<SecretRef>,
+    pub ssh_key: Option<SecretRef>,
+    pub known_hosts: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub projects: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StageConfig {
+    pub name: String,
+    pub branch: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ForgeConfig {
+    pub r#type: ForgeType,
+    pub url: String,
+    /// `owner/name`.
+    pub repository: String,
+    /// Default: the source's.
+    pub token: Option<SecretRef>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ForgeType {
+    #[serde(alias = "forgejo")]
+    Gitea,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Connection {
+    pub kubernetes: Option<KubernetesConnection>,
+    /// Environment variables for programs.
+    pub env: BTreeMap<String, Setting>,
+    pub stages: Option<Vec<String>>,
+    pub projects: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct KubernetesConnection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "text in quotes, {env: NAME} or {file: PATH}")]
+pub enum Setting {
+    Plain(String),
+    Secret(SecretRef),
+}
+
+/// Where a secret is; never the secret. The untagged form keeps a pasted value out of the error message.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = "a secret must be {env: NAME} or {file: PATH}")]
+pub enum SecretRef {
+    Env { env: String },
+    File { file: PathBuf },
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SecretConfig {
+    pub env: Option<String>,
+    pub file: Option<PathBuf>,
+    pub stages: Option<Vec<String>>,
+    pub projects: Option<Vec<String>>,
+}
+
+impl SecretConfig {
+    pub fn place(&self) -> Option<SecretRef> {
+        match (&self.env, &self.file) {
+            (Some(env), None) => Some(SecretRef::Env { env: env.clone() }),
+            (None, Some(file)) => Some(SecretRef::File { file: file.clone() }),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct FilesConfig {
+    pub root: Option<PathBuf>,
+}
+
+/// Paths of programs that are not to be found on PATH.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Programs {
+    pub tofu: Option<PathBuf>,
+    pub kustomize: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Concurrency {
+    /// Child programs at once.
+    pub programs: usize,
+    /// Requests at once to one cluster.
+    pub requests: usize,
+}
+
+impl Default for Concurrency {
+    fn default() -> Self {
+        Self { programs: 16, requests: 32 }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let parsed = humantime::parse_duration(&String::deserialize(deserializer)?).ok();
+    let sane = parsed.filter(|duration| !duration.is_zero() && duration.as_secs() <= 7 * 86_400);
+    sane.ok_or_else(|| serde::de::Error::custom("expected a duration of at most a week, such as 15s or 2m"))
+}

@@ -1,0 +1,233 @@
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::keys::*;
+use crate::base::text::nearest;
+use crate::base::{Diagnostic, Limits, Position, RepoPath, Result};
+use crate::yaml::{self, Node};
+
+/// Keys of the full design that this release does not act on.
+const UNSUPPORTED: [&str; 5] = ["sops", "smtp", "webhookSecret", "openstack", "hosts"];
+
+/// Reads the operator's file. Relative paths in it start from its folder.
+pub fn parse(bytes: &[u8], file: &Path) -> Result<Config> {
+    let in_file = |mut error: Diagnostic| {
+        error.file = Some(file.display().to_string());
+        error
+    };
+    // Our reader goes first, for its duplicate check, merge keys and plainer messages.
+    let text = yaml::decode(bytes).map_err(in_file)?;
+    let documents = yaml::parse(&text, &Limits::default()).map_err(in_file)?;
+    let mut documents = documents.iter().filter(|node| !node.is_null());
+    let Some(root) = documents.next() else { return Ok(Config::default()) };
+    if let Some(second) = documents.next() {
+        return Err(in_file(invalid("the file has a second document").help("merge the two").position(second.at)));
+    }
+    let mut lines = Vec::new();
+    let mut flat = String::new();
+    flatten(root, &mut flat, &mut lines);
+    let mut config: Config = serde_yaml::from_str(&flat).map_err(|error| in_file(explain(&error, &lines)))?;
+    check(&config).map_err(|(pointer, error)| in_file(error.position(root.locate(&pointer))))?;
+    anchor_paths(&mut config, file.parent().unwrap_or(Path::new("")));
+    Ok(config)
+}
+
+/// Writes the tree with aliases and merges expanded, which serde_yaml does not do: one node a line, and for each
+/// line where it came from.
+fn flatten(node: &Node, out: &mut String, lines: &mut Vec<Position>) {
+    let line = |text: &str, at: Position, out: &mut String, lines: &mut Vec<Position>| {
+        out.extend([" ", text, "\n"]);
+        lines.push(at);
+    };
+    match &node.content {
+        yaml::Content::Scalar(scalar) => {
+            let plain = scalar.style == yaml::Style::Plain && scalar.text.chars().all(char::is_alphanumeric);
+            let text = if plain { scalar.text.clone() } else { yaml::inline(&scalar.text.as_str().into()) };
+            line(&text, node.at, out, lines);
+        }
+        yaml::Content::List(items) => {
+            line("[", node.at, out, lines);
+            for item in items {
+                flatten(item, out, lines);
+                line(",", item.at, out, lines);
+            }
+            line("]", node.at, out, lines);
+        }
+        yaml::Content::Map(entries) => {
+            line("{", node.at, out, lines);
+            for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
+                line(&(yaml::inline(&key.text().into()) + ":"), key.at, out, lines);
+                flatten(value, out, lines);
+                line(",", value.at, out, lines);
+            }
+            line("}", node.at, out, lines);
+        }
+    }
+}
+
+fn explain(error: &serde_yaml::Error, lines: &[Position]) -> Diagnostic {
+    let full = error.to_string();
+    let mut message = full.rsplit_once(" at line ").map_or(&*full, |(message, _)| message).to_owned();
+    // serde quotes the offending text, which may be a pasted credential.
+    if let Some((before, rest)) = message.split_once("string \"") {
+        message = format!("{before}text{}", rest.rsplit_once('"').map_or("", |(_, after)| after));
+    }
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let diagnostic = match quoted.split_first() {
+        Some((key, _)) if message.contains("unknown field") && UNSUPPORTED.contains(key) => {
+            Diagnostic::error("unsupported", format!("`{key}` is not supported")).help("remove it")
+        }
+        Some((key, known)) if message.contains("unknown field") => {
+            let help = match nearest(key, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("the keys here are: {}", known.join(", ")),
+            };
+            Diagnostic::error("unknown-key", format!("unknown key `{key}`")).help(help)
+        }
+        _ => invalid(&message).help("see docs/configuration.md"),
+    };
+    match error.location().and_then(|at| lines.get(at.line().saturating_sub(1))) {
+        Some(at) => diagnostic.position(*at),
+        None => diagnostic,
+    }
+}
+
+fn invalid(message: &str) -> Diagnostic {
+    Diagnostic::error("invalid-config", message)
+}
+
+fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
+    let fail = |pointer: &str, message: &str, help: &str| Err((pointer.to_owned(), invalid(message).help(help)));
+    RepoPath::parse(&config.source.path).map_err(|error| ("/source/path".to_owned(), error))?;
+    let (mut names, mut branches) = (BTreeSet::new(), BTreeSet::new());
+    for (index, stage) in config.stages.iter().enumerate() {
+        if !names.insert(&stage.name) || !branches.insert(&stage.branch) {
+            return fail(
+                &format!("/stages/{index}"),
+                "this stage repeats a name or a branch",
+                "give each stage its own",
+            );
+        }
+    }
+    if let Some(forge) = &config.forge {
+        if forge.repository.split('/').filter(|part| !part.is_empty()).count() != 2 {
+            return fail("/forge/repository", "`repository` must be owner/name", "write it as in acme/config");
+        }
+        if !url::Url::parse(&forge.url).is_ok_and(|url| url.scheme().starts_with("http") && url.password().is_none()) {
+            return fail(
+                "/forge/url",
+                "`url` must be an http(s) address with no password",
+                "give the token under `token`",
+            );
+        }
+        if forge.token.is_none() && config.source.token.is_none() {
+            return fail("/forge", "the forge needs a token", "add `token: {env: NAME}`");
+        }
+    }
+    if let Some((name, _)) = config.secrets.iter().find(|(_, secret)| secret.place().is_none()) {
+        return fail(&format!("/secrets/{name}"), "a secret needs either `env` or `file`", "give exactly one");
+    }
+    let secrets = config.secrets.iter().map(|(name, secret)| (format!("/secrets/{name}"), &secret.stages));
+    let connections = config.connections.iter().map(|(name, c)| (format!("/connections/{name}"), &c.stages));
+    for (pointer, stages) in secrets.chain(connections).filter(|_| !names.is_empty()) {
+        if let Some(stage) = stages.iter().flatten().find(|stage| !names.contains(stage)) {
+            return fail(&(pointer + "/stages"), &format!("unknown stage `{stage}`"), "use a name from `stages`");
+        }
+    }
+    if config.limits.yaml_depth.max(config.limits.expression_depth) > Limits::MAX_DEPTH {
+        return fail("/limits", &format!("a depth cannot exceed {}", Limits::MAX_DEPTH), "lower it");
+    }
+    if ![config.concurrency.programs, config.concurrency.requests].iter().all(|count| (1..=4096).contains(count)) {
+        return fail("/concurrency", "concurrency must be from 1 to 4096", "correct it");
+    }
+    Ok(())
+}
+
+fn anchor_paths(config: &mut Config, base: &Path) {
+    fn file(secret: &mut SecretRef) -> Option<&mut PathBuf> {
+        if let SecretRef::File { file } = secret { Some(file) } else { None }
+    }
+    let source = &mut config.source;
+    if let Some(url) = source.url.as_mut().filter(|url| !url.contains(':')) {
+        *url = base.join(&url).display().to_string();
+    }
+    let mut paths = vec![&mut config.state, &mut config.files.root, &mut source.known_hosts, &mut source.ca_file];
+    let mut secrets = vec![&mut config.key, &mut source.token, &mut source.ssh_key];
+    let programs = [&mut config.programs.tofu, &mut config.programs.kustomize];
+    paths.extend(programs.into_iter().filter(|path| path.as_ref().is_some_and(|path| path.components().count() > 1)));
+    paths.extend(config.secrets.values_mut().map(|secret| &mut secret.file));
+    if let Some(forge) = &mut config.forge {
+        paths.push(&mut forge.ca_file);
+        secrets.push(&mut forge.token);
+    }
+    for repository in config.repositories.values_mut() {
+        paths.extend([&mut repository.known_hosts, &mut repository.ca_file]);
+        secrets.extend([&mut repository.token, &mut repository.ssh_key]);
+    }
+    let mut all: Vec<&mut PathBuf> =
+        paths.into_iter().flatten().chain(secrets.into_iter().flatten().filter_map(file)).collect();
+    for connection in config.connections.values_mut() {
+        all.extend(connection.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()));
+        all.extend(connection.env.values_mut().filter_map(|setting| match setting {
+            Setting::Secret(secret) => file(secret),
+            Setting::Plain(_) => None,
+        }));
+    }
+    all.into_iter().for_each(|path| *path = base.join(&path));
+}
+
+/// A repository's address as it may be shown or stored.
+pub fn without_credentials(address: &str) -> String {
+    let Some((scheme, rest)) = address.split_once("://") else { return address.to_owned() };
+    match rest.rsplit_once('@') {
+        // An SSH user name is part of the address; over HTTP it is often a token.
+        Some((user, host)) if scheme.contains("ssh") => {
+            format!("{scheme}://{}@{host}", user.split(':').next().unwrap_or(user))
+        }
+        Some((_, host)) if scheme != "file" => format!("{scheme}://{host}"),
+        _ => address.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Config> {
+        parse(text.as_bytes(), Path::new("/etc/trueup/trueup.yaml"))
+    }
+
+    #[test]
+    fn reads_merges_and_anchors_paths_at_the_file() {
+        let config = read(
+            "\u{feff}source: {url: ../repo, token: {file: token}, interval: 2m}\nforge:\nstages: [{name: 1.10, branch: no}]\n\
+             connections:\n  a: &a {kubernetes: {kubeconfig: kube}}\n  b: {<<: *a, projects: [shop]}\nlimits: {objects: 5}",
+        )
+        .unwrap();
+        assert_eq!(config.source.url.as_deref(), Some("/etc/trueup/../repo"));
+        assert_eq!((config.source.interval.as_secs(), config.limits.objects), (120, 5));
+        assert_eq!((&*config.stages[0].name, &*config.stages[0].branch), ("1.10", "no"));
+        assert_eq!(config.connections["b"].kubernetes.clone().unwrap().kubeconfig, Some("/etc/trueup/kube".into()));
+    }
+
+    #[test]
+    fn mistakes_have_a_line_and_never_quote_a_credential() {
+        for (text, code, line) in [
+            ("state: x\nsource:\n  intervall: 5s", "unknown-key", 3),
+            ("state: x\nsmtp: {host: a}", "unsupported", 2),
+            ("source:\n  token: hunter2", "invalid-config", 2),
+            ("state: x\nsecrets:\n  db: hunter2", "invalid-config", 3),
+            ("stages:\n- {name: a, branch: x}\n- {name: b, branch: x}", "invalid-config", 3),
+        ] {
+            let error = read(text).unwrap_err();
+            assert_eq!((&*error.code, error.line), (code, Some(line)), "{error}");
+            assert!(!error.to_string().contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn addresses_lose_their_credentials() {
+        assert_eq!(without_credentials("https://u:p@ss@git.example.com/a.git"), "https://git.example.com/a.git");
+        assert_eq!(without_credentials("ssh://git@example.com/a.git"), "ssh://git@example.com/a.git");
+    }
+}

@@ -1,0 +1,272 @@
+//! Owns the slots, the timers and the running tasks. It awaits no I/O.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::{Id, JoinSet};
+
+use super::slot::{Running, Slot, next_check};
+use crate::base::{EnvId, Timestamp};
+use crate::gate::retry::Retry;
+use crate::record::State;
+use crate::resolve::Generation;
+use crate::run::{self, DriftJob, Job, Outcome, Services};
+
+/// The wall clock can jump, so no sleep is trusted for longer.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+
+pub enum Message {
+    Pass(Waiter),
+    Nudge(EnvId),
+}
+
+pub struct Waiter {
+    job: Job,
+    envs: BTreeSet<EnvId>,
+    /// `--yes` covers the commits that the command saw, and no later one.
+    generation: Option<Arc<Generation>>,
+    done: oneshot::Sender<()>,
+}
+
+impl Waiter {
+    pub fn new(job: Job, envs: BTreeSet<EnvId>, done: oneshot::Sender<()>) -> Self {
+        Self { job, envs, generation: None, done }
+    }
+}
+
+pub struct Coordinator {
+    services: Services,
+    generations: watch::Receiver<Arc<Generation>>,
+    generation: Arc<Generation>,
+    is_daemon: bool,
+    slots: BTreeMap<EnvId, Slot>,
+    /// Slots that may have something to start.
+    ready: BTreeSet<EnvId>,
+    timers: BTreeSet<(Timestamp, EnvId)>,
+    /// Who depends on, or is promoted after, each environment.
+    followers: HashMap<EnvId, Vec<EnvId>>,
+    /// Held up by some other environment, without knowing which.
+    watchers: BTreeSet<EnvId>,
+    /// Counts runs that progressed, and generations.
+    epoch: u64,
+    waiters: Vec<Waiter>,
+    tasks: JoinSet<Outcome>,
+    task_envs: HashMap<Id, EnvId>,
+}
+
+impl Coordinator {
+    pub fn new(services: Services, generations: watch::Receiver<Arc<Generation>>, is_daemon: bool) -> Self {
+        Self {
+            services,
+            generations,
+            generation: Arc::default(),
+            is_daemon,
+            slots: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            followers: HashMap::new(),
+            watchers: BTreeSet::new(),
+            epoch: 0,
+            waiters: Vec::new(),
+            tasks: JoinSet::new(),
+            task_envs: HashMap::new(),
+        }
+    }
+
+    pub async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
+        let shutdown = self.services.tools.shutdown.clone();
+        while !shutdown.is_cancelled() {
+            self.adopt_generation();
+            self.fire_timers();
+            self.start_runs();
+            self.release_waiters();
+            let due = self.timers.first().map(|(at, _)| (*at - Utc::now()).to_std().unwrap_or_default());
+            tokio::select! {
+                () = shutdown.cancelled() => {}
+                Ok(()) = self.generations.changed() => {}
+                Some(message) = messages.recv() => self.receive(message),
+                Some(ended) = self.tasks.join_next_with_id() => match ended {
+                    Ok((task, outcome)) => self.finish(task, Some(outcome)),
+                    Err(error) => self.finish(error.id(), None),
+                },
+                () = tokio::time::sleep(due.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)) => {}
+            }
+        }
+        // A task that owns a child is never dropped.
+        while self.tasks.join_next().await.is_some() {}
+    }
+
+    fn receive(&mut self, message: Message) {
+        self.adopt_generation();
+        match message {
+            Message::Nudge(id) if self.is_daemon => {
+                self.request(&id, Job { converge: true, drift: Some(DriftJob::Sync), approve_all: false })
+            }
+            Message::Nudge(_) => {}
+            Message::Pass(mut waiter) => {
+                waiter.envs.iter().for_each(|id| self.request(id, waiter.job));
+                waiter.generation = Some(self.generation.clone());
+                self.waiters.push(waiter);
+            }
+        }
+    }
+
+    fn request(&mut self, id: &EnvId, job: Job) {
+        let Some(slot) = self.slots.get_mut(id) else { return };
+        slot.converge |= job.converge;
+        slot.drift.extend(job.drift);
+        slot.running.iter().filter(|running| running.is_background).for_each(|running| running.superseded.cancel());
+        self.ready.insert(id.clone());
+    }
+
+    /// Asks for a convergence that nobody requested by name.
+    fn prompt(&mut self, id: &EnvId) {
+        if self.is_daemon || self.waiters.iter().any(|waiter| waiter.job.converge && waiter.envs.contains(id)) {
+            self.request(id, Job { converge: true, ..Job::default() });
+        }
+    }
+
+    fn adopt_generation(&mut self) {
+        let generation = self.generations.borrow_and_update().clone();
+        if Arc::ptr_eq(&generation, &self.generation) {
+            return;
+        }
+        let policies_changed = generation.policies.iter().map(|spec| &spec.origin).ne(self
+            .generation
+            .policies
+            .iter()
+            .map(|spec| &spec.origin));
+        (self.generation, self.epoch) = (generation.clone(), self.epoch + 1);
+        self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
+        self.followers.clear();
+        for (id, want) in &generation.envs {
+            let (fingerprint, is_new) = (want.wanted.fingerprint(), !self.slots.contains_key(id));
+            let slot = self.slots.entry(id.clone()).or_default();
+            let has_changed = slot.fingerprint != fingerprint && fingerprint.is_some();
+            slot.fingerprint = fingerprint;
+            if has_changed {
+                slot.failures = 0;
+                slot.running
+                    .iter()
+                    .filter(|running| running.job.converge)
+                    .for_each(|running| running.superseded.cancel());
+            }
+            if has_changed || (policies_changed && slot.failures > 0) {
+                self.prompt(id);
+            }
+            if is_new {
+                self.schedule_check(id);
+            }
+            for other in generation
+                .blueprint(id)
+                .iter()
+                .flat_map(|blueprint| blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after()))
+            {
+                self.followers.entry(other).or_default().push(id.clone());
+            }
+        }
+        std::mem::take(&mut self.watchers).iter().for_each(|id| self.prompt(id));
+    }
+
+    fn schedule_check(&mut self, id: &EnvId) {
+        let Some(slot) = self.slots.get_mut(id).filter(|_| self.is_daemon) else { return };
+        slot.drift_at = self.services.store.env(id).and_then(|record| next_check(id, &record.drift, Utc::now()));
+        self.timers.extend(slot.drift_at.map(|at| (at, id.clone())));
+    }
+
+    /// A timer that its slot no longer names is simply dropped.
+    fn fire_timers(&mut self) {
+        let now = Utc::now();
+        while let Some((at, id)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.timers.pop_first();
+            let Some(slot) = self.slots.get_mut(&id) else { continue };
+            slot.retry |= slot.retry_at.take_if(|due| *due == at).is_some();
+            slot.drift.extend(slot.drift_at.take_if(|due| *due == at).map(|_| DriftJob::Scheduled));
+            self.ready.insert(id);
+        }
+    }
+
+    fn start_runs(&mut self) {
+        for id in std::mem::take(&mut self.ready) {
+            let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.running.is_none()) else { continue };
+            let Some((mut job, is_background)) = slot.take_job() else { continue };
+            job.approve_all = self.waiters.iter().any(|waiter| {
+                let is_same = waiter.generation.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &self.generation));
+                waiter.job.approve_all && is_same && waiter.envs.contains(&id) && !waiter.done.is_closed()
+            });
+            let superseded = self.services.tools.shutdown.child_token();
+            slot.running = Some(Running { job, is_background, superseded: superseded.clone(), epoch: self.epoch });
+            let (services, latest, generation, env) =
+                (self.services.clone(), self.generations.clone(), self.generation.clone(), id.clone());
+            let task = self
+                .tasks
+                .spawn(async move { run::attempt(&services, &env, latest, &generation, job, superseded).await });
+            self.task_envs.insert(task.id(), id);
+        }
+    }
+
+    /// `outcome` is `None` after a panic, which fails that one run.
+    fn finish(&mut self, task: Id, outcome: Option<Outcome>) {
+        let Some(id) = self.task_envs.remove(&task) else { return };
+        let outcome = outcome.unwrap_or_else(|| self.record_panic(&id));
+        let Some((running, slot)) = self.slots.get_mut(&id).and_then(|slot| Some((slot.running.take()?, slot))) else {
+            return;
+        };
+        let gave_way = running.is_background && running.superseded.is_cancelled();
+        if outcome.converged && !gave_way {
+            let retry_at = outcome.retry.map(|retry| Utc::now() + retry.delay(slot.failures));
+            slot.failures = if outcome.retry.is_some() { slot.failures + 1 } else { 0 };
+            slot.retry_at = [retry_at, outcome.wake_at].into_iter().flatten().min().filter(|_| self.is_daemon);
+            self.timers.extend(slot.retry_at.map(|at| (at, id.clone())));
+            self.watchers.remove(&id);
+        }
+        slot.retry |= gave_way && outcome.converged;
+        if outcome.watches_others && running.epoch != self.epoch {
+            self.prompt(&id);
+        } else if outcome.watches_others {
+            self.watchers.insert(id.clone());
+        }
+        if outcome.progressed {
+            self.epoch += 1;
+            let others: Vec<EnvId> = self
+                .watchers
+                .extract_if(.., |other| *other != id)
+                .chain(self.followers.get(&id).cloned().unwrap_or_default())
+                .collect();
+            others.iter().for_each(|other| self.prompt(other));
+        }
+        self.schedule_check(&id);
+        self.ready.insert(id);
+    }
+
+    fn record_panic(&self, id: &EnvId) -> Outcome {
+        let store = &self.services.store;
+        if let Some(mut record) = store.env(id).map(Arc::unwrap_or_clone) {
+            (record.state, record.message) =
+                (State::Failed, "the run met a fault in trueup itself; please report it".into());
+            let _ = store.save_env(&record);
+        }
+        Outcome { converged: true, retry: Some(Retry::Seldom), ..Outcome::default() }
+    }
+
+    fn release_waiters(&mut self) {
+        let is_busy = |waiter: &Waiter, slot: &Slot| {
+            let running = slot.running.as_ref().filter(|running| !running.is_background);
+            match waiter.job.converge {
+                true => slot.has_request() || running.is_some(),
+                false => {
+                    slot.has_drift_request() || running.is_some_and(|running| running.job.drift == waiter.job.drift)
+                }
+            }
+        };
+        let finished = self.waiters.extract_if(.., |waiter| {
+            !waiter.envs.iter().filter_map(|id| self.slots.get(id)).any(|slot| is_busy(waiter, slot))
+        });
+        for waiter in finished {
+            let _ = waiter.done.send(());
+        }
+    }
+}

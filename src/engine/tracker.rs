@@ -1,0 +1,319 @@
+//! Follows the repository: fetches, runs intake, pins and saves, and only then publishes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::watch;
+
+use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Tree};
+use crate::catalog::Standing;
+use crate::config::{Config, RepositoryConfig, without_credentials};
+use crate::connect::read_secret;
+use crate::git::{Credentials, Mirror, Remote};
+use crate::intake::{Cache, DEFAULT_STAGE, Elsewhere, Input, Intake};
+use crate::record::IntakeRecord;
+use crate::resolve::Generation;
+use crate::store::{Store, read_binding};
+
+pub struct Tracker {
+    config: Arc<Config>,
+    store: Arc<Store>,
+    pub mirror: Mirror,
+    generations: watch::Sender<Arc<Generation>>,
+    last: Mutex<Last>,
+}
+
+#[derive(Default)]
+struct Last {
+    cache: Cache,
+    /// The last generation that was read, and the heads that it was read from.
+    read: Option<(BTreeMap<String, CommitId>, Arc<Generation>)>,
+    others: Seen,
+    /// Whether that was saved. A command that only reads builds one that is not.
+    is_saved: bool,
+}
+
+/// What each other repository's branch was found at, by URL, branch and project.
+type Seen = BTreeMap<(String, Option<String>, String), Result<CommitId>>;
+
+impl Tracker {
+    pub fn new(config: Arc<Config>, store: Arc<Store>) -> Result<Self> {
+        let mirror = Mirror::open_or_create(&store.path("mirror.git"))?;
+        Ok(Self { config, store, mirror, generations: watch::Sender::default(), last: Mutex::default() })
+    }
+
+    pub fn generations(&self) -> watch::Receiver<Arc<Generation>> {
+        self.generations.subscribe()
+    }
+
+    /// Fetches, and publishes what it finds. After a failure every environment is held. It blocks.
+    pub fn refresh(&self) -> Arc<Generation> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = self
+            .store
+            .intake()
+            .and_then(|(record, _)| self.fetch(record))
+            .and_then(|record| self.read(&mut last, record, true));
+        let generation = read.unwrap_or_else(|error| self.held(&mut last, &error));
+        self.generations.send_if_modified(|current| {
+            let is_same = Arc::ptr_eq(current, &generation)
+                || (current.is_stale && generation.is_stale && diagnostics(current).eq(diagnostics(&generation)));
+            if !is_same {
+                announce(current, &generation);
+                *current = generation;
+            }
+            !is_same
+        });
+        self.generations.borrow().clone()
+    }
+
+    /// The generation in force, with no fetch and no write. It blocks.
+    pub fn current(&self) -> Result<Arc<Generation>> {
+        let published = self.generations.borrow().clone();
+        if !published.heads.is_empty() {
+            return Ok(published);
+        }
+        let (record, _) = self.store.intake()?;
+        let error = record.fetch_error.clone();
+        let generation = self.read(&mut self.last.lock().unwrap_or_else(PoisonError::into_inner), record, false)?;
+        Ok(error.map_or(generation.clone(), |error| Arc::new(generation.stale(&error))))
+    }
+
+    /// Gives the engine a generation to run drift checks under, if it has none yet.
+    pub fn publish_current(&self) -> Result<Arc<Generation>> {
+        let generation = self.current()?;
+        self.generations.send_if_modified(|published| {
+            published.heads.is_empty() && {
+                *published = generation;
+                true
+            }
+        });
+        Ok(self.generations.borrow().clone())
+    }
+
+    fn held(&self, last: &mut Last, error: &Diagnostic) -> Arc<Generation> {
+        let stored = self.store.intake().and_then(|(mut record, ledger)| {
+            if record.fetch_error.replace(error.clone()).as_ref() != Some(error) {
+                self.store.save_intake(&record, &ledger, &ledger)?;
+            }
+            self.read(last, record, false)
+        });
+        Arc::new(stored.unwrap_or_default().stale(error))
+    }
+
+    /// Each stage's name and branch.
+    fn stages(&self, record: &IntakeRecord) -> Vec<(String, String)> {
+        match &self.config.stages[..] {
+            [] => record.default_branch.iter().map(|branch| (DEFAULT_STAGE.to_owned(), branch.clone())).collect(),
+            stages => stages.iter().map(|stage| (stage.name.clone(), stage.branch.clone())).collect(),
+        }
+    }
+
+    /// Returns the record with the new heads.
+    fn fetch(&self, mut record: IntakeRecord) -> Result<IntakeRecord> {
+        let url = self.config.source.url.as_deref().ok_or_else(|| {
+            Diagnostic::error("no-repository", "no repository is named")
+                .help("pass `--repo URL|PATH`, or set `source.url` in the operator's file")
+        })?;
+        let remote = Remote { url, credentials: credentials(&self.config.source_access())? };
+        let before = record.last_heads.clone();
+        let heads = self.mirror.fetch(&remote, false, |offered| {
+            let usual = || ["main", "master"].into_iter().find(|name| offered.has_branch(name)).map(str::to_owned);
+            let offered_default = offered.default_branch.clone().filter(|name| offered.has_branch(name));
+            record.default_branch = record.default_branch.take().or(offered_default).or_else(usual);
+            self.stages(&record).into_iter().map(|(_, branch)| branch).collect()
+        })?;
+        let shown = without_credentials(url);
+        if self.stages(&record).is_empty() {
+            return Err(Diagnostic::error("missing-branch", format!("{shown} has no default branch"))
+                .help("push a commit, or list `stages` in the operator's file"));
+        }
+        // Another repository would declare none of these environments, which would read as their removal.
+        let mut binding = read_binding(self.store.folder().path()).unwrap_or_default();
+        let is_related =
+            || heads.values().any(|new| before.values().any(|old| self.mirror.merge_base(new, old).is_some()));
+        if binding.repository != shown && !before.is_empty() && !is_related() {
+            return Err(Diagnostic::error(
+                "other-repository",
+                format!("this state folder belongs to {}, and {shown} shares no history with it", binding.repository),
+            )
+            .help("give each repository its own `--state` folder"));
+        }
+        binding.repository = shown;
+        self.store.folder().bind(&binding)?;
+        (record.heads, record.fetch_error) = (heads, None);
+        Ok(record)
+    }
+
+    /// `record` has the heads to read. With `is_live`, other repositories are fetched and the result is saved.
+    fn read(&self, last: &mut Last, record: IntakeRecord, is_live: bool) -> Result<Arc<Generation>> {
+        let others = Others::new(&self.config, &self.mirror, is_live);
+        let (stored, ledger) = self.store.intake()?;
+        let others_stand = || {
+            last.others
+                .iter()
+                .all(|((url, branch, project), seen)| others.head(url, branch.as_deref(), project) == *seen)
+        };
+        if let Some((_, generation)) = last
+            .read
+            .as_ref()
+            .filter(|(heads, _)| *heads == record.heads && (!is_live || (last.is_saved && others_stand())))
+        {
+            if is_live && stored.fetch_error.is_some() {
+                self.store.save_intake(&IntakeRecord { fetch_error: None, ..stored }, &ledger, &ledger)?;
+            }
+            return Ok(generation.clone());
+        }
+        let inputs: Vec<Input> = self
+            .stages(&record)
+            .into_iter()
+            .map(|(stage, branch)| self.input(stage, &branch, &record, &stored))
+            .collect();
+        if record.heads.is_empty() && !is_live {
+            return Ok(Arc::default());
+        }
+        let mut intake = Intake {
+            config: &self.config,
+            check_grants: true,
+            any_stage: false,
+            trusting: false,
+            scope: RepoPath::parse(&self.config.source.path)?,
+            history: inputs.last().and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?))),
+            blobs: Arc::new(self.mirror.clone()),
+            elsewhere: &others,
+            cache: &mut last.cache,
+        };
+        let mut taken = intake.take(&inputs, &record, &ledger, &self.store.envs().into_keys().collect());
+        if is_live {
+            let foreign = others.seen.borrow().values().flatten().cloned().collect::<Vec<_>>();
+            let frozen = taken
+                .ledger
+                .0
+                .iter()
+                .filter(|(id, _)| !ledger.0.contains_key(id))
+                .filter_map(|(_, version)| version.commit.as_ref());
+            // A head that a force-push replaces may still hold what an environment last applied.
+            let replaced = inputs
+                .iter()
+                .zip(self.stages(&record))
+                .filter(|(input, _)| input.rewritten)
+                .filter_map(|(_, (_, branch))| stored.last_heads.get(&branch));
+            frozen
+                .chain(replaced)
+                .chain(foreign.iter().filter(|_| taken.ledger.0.len() > ledger.0.len()))
+                .try_for_each(|commit| self.mirror.pin(commit))?;
+            record.heads.iter().try_for_each(|(branch, commit)| {
+                self.mirror.set_ref(&format!("heads/{}", Digest::of(branch).short()), commit)
+            })?;
+            taken.record.last_heads.extend(record.heads.clone());
+            self.store.save_intake(&taken.record, &taken.ledger, &ledger)?;
+        }
+        let generation = Arc::new(taken.generation);
+        (last.read, last.others, last.is_saved) =
+            (Some((record.heads, generation.clone())), others.seen.take(), is_live);
+        Ok(generation)
+    }
+
+    fn input(&self, stage: String, branch: &str, record: &IntakeRecord, stored: &IntakeRecord) -> Input {
+        let commit = record.heads.get(branch).cloned();
+        let missing = || {
+            Diagnostic::error("missing-branch", format!("the repository has no branch `{branch}`"))
+                .help("push it, or correct `stages` in the operator's file")
+        };
+        let tree = commit
+            .as_ref()
+            .ok_or_else(missing)
+            .and_then(|commit| Ok(Arc::new(self.mirror.tree(commit)?) as Arc<dyn Tree>));
+        let rewritten = commit
+            .as_ref()
+            .zip(stored.last_heads.get(branch))
+            .is_some_and(|(new, old)| !self.mirror.descends_from(new, old));
+        Input { stage, commit, tree, rewritten }
+    }
+}
+
+fn diagnostics(generation: &Generation) -> impl Iterator<Item = &Diagnostic> {
+    generation.heads.iter().flat_map(|head| &head.diagnostics)
+}
+
+fn announce(old: &Generation, new: &Generation) {
+    for head in new
+        .heads
+        .iter()
+        .filter(|head| old.heads.iter().all(|before| before.stage != head.stage || before.commit != head.commit))
+    {
+        let stage = if new.heads.len() > 1 { format!(" for {}", head.stage) } else { String::new() };
+        head.commit.iter().for_each(|commit| tracing::info!("reading commit {}{stage}", commit.short()));
+    }
+    for (id, _) in new
+        .versions
+        .iter()
+        .filter(|(id, now)| **now == Standing::Active && !old.heads.is_empty() && old.versions.get(id) != Some(now))
+    {
+        tracing::info!("{id} is now active");
+    }
+    for error in diagnostics(new).filter(|found| found.is_error() && diagnostics(old).all(|known| known != *found)) {
+        tracing::error!("{error}");
+    }
+}
+
+fn credentials(access: &RepositoryConfig) -> Result<Credentials> {
+    let (token, ssh_key) =
+        (access.token.as_ref().map(read_secret).transpose()?, access.ssh_key.as_ref().map(read_secret).transpose()?);
+    Ok(Credentials { username: access.username.clone(), token, ssh_key })
+}
+
+/// Other repositories, fetched into the same mirror, so that any file can be read by its id alone.
+pub struct Others<'a> {
+    config: &'a Config,
+    mirror: &'a Mirror,
+    /// Otherwise each is taken as it was last fetched.
+    fetches: bool,
+    seen: RefCell<Seen>,
+}
+
+impl<'a> Others<'a> {
+    pub fn new(config: &'a Config, mirror: &'a Mirror, fetches: bool) -> Self {
+        Self { config, mirror, fetches, seen: RefCell::default() }
+    }
+
+    fn head(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
+        let key = (url.to_owned(), branch.map(str::to_owned), project.to_owned());
+        self.seen.borrow_mut().entry(key).or_insert_with(|| self.look_up(url, branch, project)).clone()
+    }
+
+    fn look_up(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
+        let (access, name) =
+            (self.config.repository_access(url, project)?, format!("others/{}", Digest::of(&(url, branch)).short()));
+        let commit = if self.fetches {
+            let remote = Remote { url, credentials: credentials(&access)? };
+            let choose = |offered: &crate::git::Advertised| {
+                branch.map(str::to_owned).or(offered.default_branch.clone()).into_iter().collect()
+            };
+            self.mirror.fetch(&remote, true, choose)?.into_values().next()
+        } else {
+            self.mirror.resolve(&format!("refs/trueup/{name}"))
+        };
+        let commit = commit.ok_or_else(|| {
+            Diagnostic::error(
+                "missing-branch",
+                format!("{} has no branch or tag `{}`", without_credentials(url), branch.unwrap_or("HEAD")),
+            )
+            .help("correct `repositoryOptions.branch`, or push it")
+        })?;
+        if let Some(old) =
+            self.mirror.resolve(&format!("refs/trueup/{name}")).filter(|old| !self.mirror.descends_from(&commit, old))
+        {
+            self.mirror.pin(&old)?;
+        }
+        self.mirror.set_ref(&name, &commit).map(|()| commit)
+    }
+}
+
+impl Elsewhere for Others<'_> {
+    fn tree(&self, url: &str, branch: Option<&str>, project: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>> {
+        let commit = self.head(url, branch, project)?;
+        Ok(Some((commit.clone(), Arc::new(self.mirror.tree(&commit)?))))
+    }
+}

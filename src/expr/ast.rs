@@ -1,0 +1,76 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Value;
+
+pub const ROOTS: [&str; 8] = ["var", "resource", "environment", "target", "workload", "secret", "trigger", "current"];
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Literal(Value),
+    Path(Reference),
+    /// Text with `\( … )` in it.
+    Join(Vec<Expr>),
+    Not(Box<Expr>),
+    All(Vec<Expr>),
+    Any(Vec<Expr>),
+    Compare(Comparison, Box<[Expr; 2]>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+/// A path from a root, such as `resource."db".output.host.value`. An index is its number as text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reference(pub Vec<String>);
+
+impl Reference {
+    pub fn segment(&self, index: usize) -> Option<&str> {
+        self.0.get(index).map(String::as_str)
+    }
+
+    pub fn root(&self) -> &str {
+        self.segment(0).unwrap_or_default()
+    }
+
+    /// The name that follows the root, if the root is `root`.
+    pub fn under(&self, root: &str) -> Option<&str> {
+        self.segment(1).filter(|_| self.root() == root)
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, segment) in self.0.iter().enumerate() {
+            let dot = if index == 0 { "" } else { "." };
+            if segment.chars().all(super::parse::is_name_char) {
+                write!(f, "{dot}{segment}")?;
+            } else {
+                write!(f, "{dot}{segment:?}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Expr {
+    pub fn references<'a>(&'a self, found: &mut Vec<&'a Reference>) {
+        match self {
+            Self::Literal(_) => {}
+            Self::Path(reference) => found.push(reference),
+            Self::Not(inner) => inner.references(found),
+            Self::Join(parts) | Self::All(parts) | Self::Any(parts) => {
+                parts.iter().for_each(|part| part.references(found))
+            }
+            Self::Compare(_, sides) => sides.iter().for_each(|side| side.references(found)),
+        }
+    }
+}

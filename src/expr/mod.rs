@@ -1,0 +1,14 @@
+//! The `$( … )$` language: parse, list references, evaluate with unknowns.
+
+mod ast;
+mod condition;
+mod eval;
+mod parse;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub use ast::Reference;
+pub use condition::check_condition;
+pub use eval::Scope;
+pub use template::{Syntax, Template};

@@ -1,0 +1,219 @@
+//! Which plans wait for a person.
+
+use std::collections::BTreeSet;
+
+use crate::base::text::{count, list};
+use crate::base::{Diagnostic, Digest, DigestKey, EnvId, Result};
+use crate::plan::{Action, Change, Goal, Inputs, Plan, Stop};
+use crate::resolve::{Caution, Rules};
+use crate::spec::{ApprovalMode, DeletionPolicy};
+
+/// A plan that may be applied. Only `clear` makes one.
+pub struct Cleared {
+    plan: Plan,
+    approval: Option<Digest>,
+}
+
+impl Cleared {
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The approval that this uses up, if it needed one.
+    pub fn approval(&self) -> Option<Digest> {
+        self.approval
+    }
+}
+
+pub enum Approvals {
+    These(BTreeSet<Digest>),
+    /// `sync --yes`.
+    All,
+}
+
+/// Why items are to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Pruned,
+    /// The resource is still declared, and now asks for nothing.
+    EmptyRender,
+    Environment(Option<Caution>),
+}
+
+/// What the gate must know beyond the plan.
+#[derive(Clone, Debug)]
+pub struct Situation<'a> {
+    pub env: &'a EnvId,
+    pub resource: &'a str,
+    pub inputs: Digest,
+    pub stateful: bool,
+    pub rules: Rules,
+    /// The state folder has no record of it, although Git had it before the folder existed.
+    pub first_pass: bool,
+    /// The resource changes provider, or a stateful one changes target.
+    pub replaces: bool,
+    /// Its connection leads somewhere else than at the last apply.
+    pub moved: bool,
+    pub removal: Option<Removal>,
+    /// Over all of the environment's resources in this run.
+    pub deletes: usize,
+    /// Something that might want the items, and cannot say.
+    pub undecided: Option<String>,
+}
+
+pub fn clear(plan: Plan, situation: &Situation<'_>, key: &DigestKey, approvals: &Approvals) -> Result<Cleared, Stop> {
+    let Some(why) = reason_to_wait(&plan, situation) else { return Ok(Cleared { plan, approval: None }) };
+    let changes: Vec<_> = plan.changes.iter().map(|change| (&change.id, change.action, change.fingerprint)).collect();
+    let digest = key.digest(&(situation.env, situation.resource, situation.inputs, &plan.goal, changes));
+    match approvals {
+        Approvals::These(approved) if !approved.contains(&digest) => Err(Stop::Approval { digest, why }),
+        _ => Ok(Cleared { plan, approval: Some(digest) }),
+    }
+}
+
+fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
+    if plan.changes.is_empty() {
+        return None;
+    }
+    let naming = |what: &str, test: &dyn Fn(&Change) -> bool| {
+        let ids: Vec<&str> =
+            plan.changes.iter().filter(|change| test(change)).map(|change| change.id.as_str()).collect();
+        (!ids.is_empty()).then(|| format!("{what} {}", list(ids, 3)))
+    };
+    let when = |holds: bool, why: &str| holds.then(|| why.to_owned());
+    let Situation { rules, removal, .. } = *situation;
+    let creates = plan.changes.iter().any(|change| change.action == Action::Create);
+
+    // No setting waives these.
+    let always = match removal {
+        Some(Removal::Environment(Some(Caution::HistoryRewritten))) => {
+            Some("it was removed by a history rewrite".into())
+        }
+        Some(Removal::Environment(Some(Caution::ManyRemoved))) => {
+            Some("more than three environments were removed at once".into())
+        }
+        _ => None,
+    };
+    let always = always
+        .or_else(|| situation.undecided.as_ref().map(|who| format!("{who} might want what would be deleted")))
+        .or_else(|| when(situation.moved, "the connection now leads to another place than at the last apply"))
+        .or_else(|| {
+            when(
+                situation.first_pass && situation.stateful && creates,
+                "the state folder is new, so what this creates may exist already",
+            )
+        })
+        .or_else(|| naming("it takes over, or deletes, what trueup did not make:", &|change| change.takes_over));
+    if always.is_some() {
+        return always;
+    }
+    let strict = when(rules.approval == ApprovalMode::Always && plan.goal != Goal::Repair, "`approval` is `always`");
+    if let Some(Removal::Environment(_)) = removal {
+        return when(rules.deletion != DeletionPolicy::Destroy, "the Environment was removed from Git").or(strict);
+    }
+    if rules.approval == ApprovalMode::Never {
+        return None;
+    }
+    let destroys = |change: &Change| change.loses_data || (situation.stateful && change.action >= Action::Replace);
+    when(situation.replaces, "the resource changes provider or target")
+        .or_else(|| when(removal == Some(Removal::EmptyRender), "the source now renders nothing"))
+        .or_else(|| naming("it deletes or replaces", &destroys))
+        .or_else(|| {
+            let too_many = removal.is_some() && situation.deletes > rules.max_deletes as usize;
+            too_many.then(|| {
+                format!("it prunes {}, and `maxDeletes` is {}", count(situation.deletes, "item"), rules.max_deletes)
+            })
+        })
+        .or(strict)
+}
+
+/// A variable that either side marks immutable keeps the value that was applied.
+pub fn check_immutable(applied: &Inputs, new: &Inputs) -> Result<()> {
+    let changed = applied.variables().find(|(name, old)| {
+        let now = new.variables().find(|(other, _)| other == name).map(|(_, value)| value);
+        let is_fixed = new.immutable.contains(*name) || (applied.immutable.contains(*name) && now.is_some());
+        is_fixed && now.is_none_or(|now| !now.has_unknown() && now.expose() != old.expose())
+    });
+    changed.map_or(Ok(()), |(name, _)| {
+        Err(Diagnostic::error("immutable-variable", format!("`{name}` is immutable, and its value has changed"))
+            .help("restore the value; to change it, first apply a version that drops `immutable`"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{MaskedDiff, Outputs};
+
+    fn plan(action: Action, content: &str) -> Plan {
+        let change = Change::new(action, "x", MaskedDiff::default(), Digest::of(&content));
+        Plan { goal: Goal::Converge, changes: vec![change], outputs: Outputs::new() }
+    }
+
+    fn situation(env: &EnvId, approval: ApprovalMode) -> Situation<'_> {
+        let (rules, inputs) = (Rules { approval, ..Rules::default() }, Digest::default());
+        Situation {
+            env,
+            resource: "r",
+            inputs,
+            stateful: false,
+            rules,
+            first_pass: false,
+            replaces: false,
+            moved: false,
+            removal: None,
+            deletes: 1,
+            undecided: None,
+        }
+    }
+
+    #[test]
+    fn each_danger_waits_and_only_some_can_be_waived() {
+        type Case = (Action, fn(&mut Situation<'_>, &mut Change), bool);
+        let cases: [Case; 11] = [
+            (Action::Replace, |s, _| s.stateful = true, false),
+            (Action::Delete, |_, c| c.loses_data = true, false),
+            (Action::Create, |s, _| s.replaces = true, false),
+            (Action::Delete, |s, _| s.removal = Some(Removal::EmptyRender), false),
+            (Action::Delete, |s, _| (s.removal, s.deletes) = (Some(Removal::Pruned), 21), false),
+            (Action::Delete, |s, _| s.removal = Some(Removal::Environment(None)), true),
+            (
+                Action::Delete,
+                |s, _| {
+                    s.rules.deletion = DeletionPolicy::Destroy;
+                    s.removal = Some(Removal::Environment(Some(Caution::HistoryRewritten)));
+                },
+                true,
+            ),
+            (Action::Create, |s, _| (s.stateful, s.first_pass) = (true, true), true),
+            (Action::Adopt, |_, c| c.takes_over = true, true),
+            (Action::Delete, |s, _| s.undecided = Some("b".into()), true),
+            (Action::Create, |s, _| s.moved = true, true),
+        ];
+        let env = EnvId::new("p", "e");
+        for (index, (action, arrange, binding)) in cases.into_iter().enumerate() {
+            assert!(reason_to_wait(&plan(action, ""), &situation(&env, ApprovalMode::Destructive)).is_none());
+            for (mode, waits) in [(ApprovalMode::Destructive, true), (ApprovalMode::Never, binding)] {
+                let (mut plan, mut situation) = (plan(action, ""), situation(&env, mode));
+                arrange(&mut situation, &mut plan.changes[0]);
+                assert_eq!(reason_to_wait(&plan, &situation).is_some(), waits, "case {index} under {mode:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_approval_fits_one_plan() {
+        let (env, key) = (EnvId::new("p", "e"), DigestKey::new(b"k"));
+        let situation = situation(&env, ApprovalMode::Always);
+        let Err(Stop::Approval { digest, .. }) =
+            clear(plan(Action::Update, "a"), &situation, &key, &Approvals::These([].into()))
+        else {
+            panic!("it should wait")
+        };
+        let approved = Approvals::These([digest].into());
+        assert!(clear(plan(Action::Update, "a"), &situation, &key, &approved).is_ok());
+        assert!(clear(plan(Action::Update, "b"), &situation, &key, &approved).is_err());
+        let other_inputs = Situation { inputs: Digest::of(&1), ..situation };
+        assert!(clear(plan(Action::Update, "a"), &other_inputs, &key, &approved).is_err());
+    }
+}

@@ -1,0 +1,10 @@
+//! Every decision, a file each. Nothing here has an effect.
+
+pub mod admit;
+mod approve;
+pub mod policy;
+pub mod promotion;
+pub mod prune;
+pub mod retry;
+
+pub use approve::{Approvals, Cleared, Removal, Situation, check_immutable, clear};

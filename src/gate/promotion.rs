@@ -1,0 +1,120 @@
+//! Releases: what two environments have in common, and whether the earlier one has proved it.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use crate::base::{Digest, EnvId, Result, Timestamp};
+use crate::plan::Stop;
+use crate::record::Release;
+use crate::resolve::Blueprint;
+use crate::spec::parse_duration;
+
+/// An environment that goes first.
+pub struct Upstream {
+    pub id: EnvId,
+    /// What it is to run now. `None` while it is held.
+    pub wanted: Option<Release>,
+    /// Oldest first.
+    pub history: Vec<Release>,
+}
+
+pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
+    let mut parts = BTreeMap::new();
+    for declared in &blueprint.templates {
+        // An environment may use two versions of one template.
+        let part = parts.entry(declared.spec.id.to_string()).or_default();
+        *part = Digest::of(&(*part, declared.spec.meaning()));
+    }
+    for (_, managed) in blueprint.managed() {
+        let source = &managed.source;
+        let place = if source.foreign_commit.is_some() { "other repository's " } else { "" };
+        let files = source.files.iter().map(|(path, file)| (format!("{place}file `{path}`"), Digest::of(file)));
+        parts.extend(files.chain([(format!("{place}folder `{}`", source.dir), source.digest())]));
+    }
+    let (values, uses) = (blueprint.values.clone(), blueprint.uses.clone());
+    Release { parts, values, uses, healthy_from: now, healthy_until: None, failed: false }
+}
+
+/// `own` is the history of the environment that asks.
+pub fn admit(blueprint: &Blueprint, own: &[Release], upstreams: &[Upstream], now: Timestamp) -> Result<(), Stop> {
+    let Some(promotion) = &blueprint.promotion else { return Ok(()) };
+    let soak = promotion.soak.as_deref().map(parse_duration).transpose()?.unwrap_or_default();
+    let wanted = release_of(blueprint, now);
+    for upstream in upstreams {
+        let latest = upstream.wanted.as_ref().or(upstream.history.last());
+        let difference = |ran: &Release| {
+            let is_common = |part: &String| {
+                ran.parts.contains_key(part) || latest.is_none_or(|latest| latest.parts.contains_key(part))
+            };
+            let part =
+                wanted.parts.iter().find(|(part, digest)| is_common(part) && ran.parts.get(*part) != Some(digest));
+            let value = promotion.variables.iter().find(|name| ran.values.get(*name) != wanted.values.get(*name));
+            value.map(|name| format!("the variable `{name}`")).or(part.map(|(part, _)| part.clone()))
+        };
+        // Its own history has parts that the other never had; those are not the release.
+        let as_seen_upstream = |ran: &Release| Release {
+            parts: ran
+                .parts
+                .iter()
+                .filter(|(part, _)| latest.is_none_or(|l| l.parts.contains_key(*part)))
+                .map(|(p, d)| (p.clone(), *d))
+                .collect(),
+            ..ran.clone()
+        };
+        if own.iter().any(|ran| difference(&as_seen_upstream(ran)).is_none()) {
+            continue;
+        }
+        let runs = || upstream.history.iter().filter(|ran| difference(ran).is_none());
+        if runs().any(|ran| has_passed(ran, soak, now)) {
+            continue;
+        }
+        let id = &upstream.id;
+        return Err(match runs().filter(|ran| ran.healthy_until.is_none()).map(|ran| ran.healthy_from + soak).min() {
+            Some(until) => {
+                let why = format!("this release is soaking in `{id}` until {}", until.format("%Y-%m-%d %H:%M:%S UTC"));
+                Stop::Wait { why, until: Some(until) }
+            }
+            None => {
+                let differs =
+                    upstream.history.last().and_then(difference).map(|part| format!("; it differs in {part}"));
+                Stop::wait(format!("`{id}` has not run this release healthily{}", differs.unwrap_or_default()))
+            }
+        });
+    }
+    Ok(())
+}
+
+fn has_passed(ran: &Release, soak: TimeDelta, now: Timestamp) -> bool {
+    !ran.failed && ran.healthy_until.unwrap_or(now) - ran.healthy_from >= soak
+}
+
+/// Adds an environment's result on `release` to its history, which keeps at most `most` releases.
+pub fn note(history: &mut Vec<Release>, release: Release, healthy: bool, most: usize) {
+    let is_same = |ran: &Release| ran.parts == release.parts && ran.values == release.values;
+    if !healthy {
+        for ran in history.iter_mut().filter(|ran| ran.healthy_until.is_none()) {
+            ran.healthy_until = Some(release.healthy_from);
+        }
+        history.last_mut().filter(|last| is_same(last)).into_iter().for_each(|last| last.failed = true);
+    } else if !history.last().is_some_and(|last| is_same(last) && last.healthy_until.is_none()) {
+        history.push(release);
+        history.drain(..history.len().saturating_sub(most));
+    }
+}
+
+/// The newest release of the first environment that has passed there, and in each of the others.
+pub fn newest_passed<'h>(
+    promotion: &crate::spec::Promotion,
+    histories: &'h [Vec<Release>],
+    now: Timestamp,
+) -> Result<Option<&'h Release>> {
+    let soak = promotion.soak.as_deref().map(parse_duration).transpose()?.unwrap_or_default();
+    let agree = |one: &Release, other: &Release| {
+        promotion.variables.iter().all(|name| one.values.get(name) == other.values.get(name))
+            && one.parts.iter().all(|(part, digest)| other.parts.get(part).is_none_or(|theirs| theirs == digest))
+    };
+    let passed_in = |history: &'h Vec<Release>| history.iter().rev().filter(move |ran| has_passed(ran, soak, now));
+    let mut candidates = histories.first().into_iter().flat_map(passed_in);
+    Ok(candidates.find(|release| histories.iter().all(|history| passed_in(history).any(|ran| agree(release, ran)))))
+}

@@ -1,0 +1,164 @@
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use git2::{
+    AutotagOption, Cred, CredentialType, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions,
+    RemoteCallbacks,
+};
+
+use super::Mirror;
+use crate::base::{CommitId, Diagnostic, Result, Secret};
+use crate::config::without_credentials;
+
+/// A silent server meets `source.timeout`. This ends one that trickles.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(1800);
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub username: Option<String>,
+    pub token: Option<Secret<String>>,
+    pub ssh_key: Option<Secret<String>>,
+}
+
+pub struct Remote<'a> {
+    pub url: &'a str,
+    pub credentials: Credentials,
+}
+
+/// What a remote offers.
+pub struct Advertised {
+    pub default_branch: Option<String>,
+    refs: BTreeMap<String, Oid>,
+}
+
+impl Advertised {
+    pub fn has_branch(&self, name: &str) -> bool {
+        self.find(name, false).is_some()
+    }
+
+    /// The ref and commit of a branch, or else of a tag.
+    fn find(&self, name: &str, tags: bool) -> Option<(String, Oid)> {
+        let (branch, tag) = (format!("refs/heads/{name}"), format!("refs/tags/{name}"));
+        let tagged = || self.refs.get(&format!("{tag}^{{}}")).or(self.refs.get(&tag)).map(|id| (tag.clone(), *id));
+        self.refs.get(&branch).map(|id| (branch, *id)).or_else(|| tagged().filter(|_| tags))
+    }
+}
+
+pub fn local_path(url: &str) -> Option<PathBuf> {
+    let scp_like = url.split('/').next().is_some_and(|first| first.contains(':'));
+    url.strip_prefix("file://").or((!scp_like).then_some(url)).map(PathBuf::from)
+}
+
+impl Mirror {
+    /// Brings in the branches that `choose` names, and returns the commits of those that exist.
+    /// The caller keeps them with `set_ref`.
+    pub fn fetch(
+        &self,
+        remote: &Remote<'_>,
+        tags: bool,
+        choose: impl FnOnce(&Advertised) -> Vec<String>,
+    ) -> Result<BTreeMap<String, CommitId>> {
+        let repository = self.handle()?;
+        let explain = |error: git2::Error| explain(remote, &error);
+        let mut origin = repository.remote_anonymous(remote.url).map_err(explain)?;
+        let offered = Cell::new(false);
+        let mut connection =
+            origin.connect_auth(Direction::Fetch, Some(callbacks(remote, &offered)), Some(proxy())).map_err(explain)?;
+        let default_branch = connection.default_branch();
+        let heads = connection.list().map_err(explain)?;
+        let advertised = Advertised {
+            default_branch: default_branch
+                .ok()
+                .and_then(|name| Some(name.as_str().ok()?.strip_prefix("refs/heads/")?.to_owned())),
+            refs: heads.iter().filter_map(|head| Some((name_of(head)?, head.oid()))).collect(),
+        };
+        let found: BTreeMap<String, (String, Oid)> = choose(&advertised)
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), advertised.find(&name, tags)?)))
+            .collect();
+        let missing: Vec<&str> = found
+            .values()
+            .filter(|(_, id)| repository.find_commit(*id).is_err())
+            .map(|(name, _)| name.as_str())
+            .collect();
+        if !missing.is_empty() {
+            offered.set(false);
+            let mut options = FetchOptions::new();
+            options
+                .remote_callbacks(callbacks(remote, &offered))
+                .proxy_options(proxy())
+                .download_tags(AutotagOption::None);
+            connection.remote().download(&missing, Some(&mut options)).map_err(explain)?;
+        }
+        for (_, id) in found.values() {
+            repository.find_commit(*id).map_err(explain)?;
+        }
+        Ok(found.into_iter().map(|(name, (_, id))| (name, CommitId(id.to_string()))).collect())
+    }
+}
+
+/// git2 panics on a name that is not UTF-8, and anyone who can push could make one.
+fn name_of(head: &git2::RemoteHead<'_>) -> Option<String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| head.name().to_owned())).ok()
+}
+
+fn proxy() -> ProxyOptions<'static> {
+    let mut options = ProxyOptions::new();
+    options.auto();
+    options
+}
+
+/// libgit2 asks again after a refusal, many times, so a credential is offered once.
+fn callbacks<'a>(remote: &'a Remote<'_>, offered: &'a Cell<bool>) -> RemoteCallbacks<'a> {
+    let Credentials { username, token, ssh_key } = &remote.credentials;
+    let host = |url: &str| {
+        url::Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port_or_known_default()))
+    };
+    let refusal = |why: &str| git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, why);
+    let mut callbacks = RemoteCallbacks::new();
+    callbacks.credentials(move |url, user_in_url, allowed| {
+        let user = user_in_url.or(username.as_deref());
+        if allowed.contains(CredentialType::USERNAME) {
+            return Cred::username(user.unwrap_or("git"));
+        }
+        if offered.replace(true) {
+            return Err(refusal("the server refused the credentials"));
+        }
+        match (ssh_key, token) {
+            (Some(key), _) if allowed.contains(CredentialType::SSH_KEY) => {
+                Cred::ssh_key_from_memory(user.unwrap_or("git"), None, &format!("{}\n", key.expose()), None)
+            }
+            (None, _) if allowed.contains(CredentialType::SSH_KEY) => {
+                Err(refusal("the server wants an SSH key, and none is set"))
+            }
+            (_, Some(token)) if host(url) == host(remote.url) => {
+                Cred::userpass_plaintext(user.unwrap_or("x-access-token"), token.expose())
+            }
+            _ => Err(refusal("the server wants a token, and none is set for it")),
+        }
+    });
+    let deadline = Instant::now() + LONGEST_TRANSFER;
+    callbacks.transfer_progress(move |_| Instant::now() < deadline);
+    callbacks.sideband_progress(move |_| Instant::now() < deadline);
+    callbacks
+}
+
+fn explain(remote: &Remote<'_>, error: &git2::Error) -> Diagnostic {
+    let shown = without_credentials(remote.url);
+    let cause = error.message().replace(remote.url, &shown);
+    let help = match (error.code(), error.class()) {
+        _ if local_path(remote.url).is_some() => "give the path of a Git repository that has a commit",
+        (ErrorCode::Auth, _) => {
+            "check `token` or `sshKey` in the operator's file, and that it may read this repository"
+        }
+        _ if cause.contains("hostkey") => {
+            "put the server's key in the file that `knownHosts` names; `ssh-keyscan HOST` prints it"
+        }
+        (ErrorCode::Certificate, _) => "if the server has its own CA, name its PEM file in `caFile`",
+        (_, ErrorClass::Ssh) => "check the address and `sshKey`, which must have no passphrase",
+        _ => "check the address, and that this machine can reach it within `source.timeout`",
+    };
+    Diagnostic::error("fetch-failed", format!("cannot fetch {shown}: {cause}")).help(help)
+}

@@ -1,0 +1,148 @@
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use git2::{Oid, Repository, RepositoryInitOptions};
+
+use super::failed;
+use super::tree::CommitTree;
+use crate::base::{BlobId, Blobs, CommitId, Diagnostic, RepoPath, Result};
+
+/// A repository that is read by id: our own bare mirror, or the one behind a user's working tree.
+#[derive(Clone)]
+pub struct Mirror {
+    path: PathBuf,
+    /// For reading. A fetch opens its own, so that a slow server delays no reader.
+    reader: Arc<Mutex<Repository>>,
+}
+
+impl Mirror {
+    pub fn open_or_create(path: &Path) -> Result<Self> {
+        let mut options = RepositoryInitOptions::new();
+        options.bare(true).external_template(false);
+        let repository = Repository::open_bare(path).or_else(|_| Repository::init_opts(path, &options));
+        let repository = repository.map_err(|error| Diagnostic::io("open the mirror", path, error.message()))?;
+        // The caller holds the state folder's lock, so any lock file here was left by a crash.
+        for entry in ignore::WalkBuilder::new(path.join("refs")).standard_filters(false).build().flatten() {
+            if entry.path().extension().is_some_and(|extension| extension == "lock") {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+        Ok(Self::from(repository))
+    }
+
+    /// The repository that `path` is in, and the top of its working tree.
+    pub fn discover(path: &Path) -> Option<(Self, PathBuf)> {
+        let repository = Repository::discover(path).ok()?;
+        let top = repository.workdir()?.canonicalize().ok()?;
+        Some((Self::from(repository), top))
+    }
+
+    /// Where a local repository keeps its refs, for a watcher.
+    pub fn refs_folder(path: &Path) -> Option<PathBuf> {
+        Some(Repository::open(path).ok()?.commondir().join("refs/heads"))
+    }
+
+    pub(super) fn handle(&self) -> Result<Repository> {
+        Repository::open(&self.path).map_err(failed("open the mirror"))
+    }
+
+    pub(super) fn reader(&self) -> MutexGuard<'_, Repository> {
+        self.reader.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn tree(&self, commit: &CommitId) -> Result<CommitTree> {
+        let root = self.reader().find_commit(oid(commit)?).map_err(failed("read a commit"))?.tree_id();
+        Ok(CommitTree::new(self.clone(), root))
+    }
+
+    pub fn has_remote(&self, url: &str) -> bool {
+        let plain = |url: &str| {
+            crate::config::without_credentials(url).trim_end_matches('/').trim_end_matches(".git").to_owned()
+        };
+        let repository = self.reader();
+        let names = repository.remotes().ok();
+        let mut remotes = names
+            .iter()
+            .flat_map(|names| names.iter().flatten().flatten())
+            .filter_map(|name| repository.find_remote(name).ok());
+        remotes.any(|remote| remote.url().is_ok_and(|known| plain(known) == plain(url)))
+    }
+
+    /// The tips of its branches, remote ones too.
+    pub fn branch_tips(&self) -> Vec<CommitId> {
+        let repository = self.reader();
+        let branches = repository.branches(None).into_iter().flatten().flatten();
+        branches.filter_map(|(branch, _)| Some(CommitId(branch.get().target()?.to_string()))).collect()
+    }
+
+    pub fn resolve(&self, revision: &str) -> Option<CommitId> {
+        Some(CommitId(self.reader().revparse_single(revision).ok()?.peel_to_commit().ok()?.id().to_string()))
+    }
+
+    /// Points `refs/trueup/NAME` at a commit, which keeps it whatever happens upstream.
+    pub fn set_ref(&self, name: &str, commit: &CommitId) -> Result<()> {
+        let (repository, name, id) = (self.reader(), format!("refs/trueup/{name}"), oid(commit)?);
+        if repository.refname_to_id(&name).ok() != Some(id) {
+            repository.reference(&name, id, true, "").map_err(failed("write a ref in the mirror"))?;
+        }
+        Ok(())
+    }
+
+    pub fn pin(&self, commit: &CommitId) -> Result<()> {
+        self.set_ref(&format!("pins/{commit}"), commit)
+    }
+
+    pub fn descends_from(&self, commit: &CommitId, ancestor: &CommitId) -> bool {
+        self.merge_base(commit, ancestor).as_ref() == Some(ancestor)
+    }
+
+    pub fn merge_base(&self, one: &CommitId, other: &CommitId) -> Option<CommitId> {
+        Some(CommitId(self.reader().merge_base(oid(one).ok()?, oid(other).ok()?).ok()?.to_string()))
+    }
+
+    /// A commit's first parent, and the content that the files it changed or removed had there.
+    pub fn before(&self, commit: &CommitId) -> Result<Option<(CommitId, Vec<(RepoPath, BlobId)>)>> {
+        let repository = self.reader();
+        let commit = repository.find_commit(oid(commit)?).map_err(failed("read a commit"))?;
+        let Ok(parent) = commit.parent(0) else { return Ok(None) };
+        let (old, new) = (parent.tree().map_err(failed("read a tree"))?, commit.tree().map_err(failed("read a tree"))?);
+        let diff = repository.diff_tree_to_tree(Some(&old), Some(&new), None).map_err(failed("compare commits"))?;
+        let files = diff
+            .deltas()
+            .map(|delta| delta.old_file())
+            .filter(|file| file.mode() != git2::FileMode::Commit && !file.id().is_zero());
+        let files = files.filter_map(|file| Some((RepoPath::parse(file.path()?.to_str()?).ok()?, blob_id(file.id()))));
+        Ok(Some((CommitId(parent.id().to_string()), files.collect())))
+    }
+}
+
+impl From<Repository> for Mirror {
+    fn from(repository: Repository) -> Self {
+        Self { path: repository.path().to_owned(), reader: Arc::new(Mutex::new(repository)) }
+    }
+}
+
+impl Blobs for Mirror {
+    fn size(&self, id: BlobId) -> Result<usize> {
+        Ok(self
+            .reader()
+            .odb()
+            .and_then(|objects| objects.read_header(Oid::from_bytes(&id.0)?))
+            .map_err(failed("read a file"))?
+            .0)
+    }
+
+    fn read(&self, id: BlobId) -> Result<Arc<[u8]>> {
+        Ok(Oid::from_bytes(&id.0)
+            .and_then(|id| Ok(self.reader().find_blob(id)?.content().into()))
+            .map_err(failed("read a file"))?)
+    }
+}
+
+fn oid(commit: &CommitId) -> Result<Oid> {
+    commit.0.parse().map_err(failed("read a commit id"))
+}
+
+pub(super) fn blob_id(id: Oid) -> BlobId {
+    BlobId(id.as_bytes().try_into().unwrap_or_default())
+}

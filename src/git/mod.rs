@@ -1,0 +1,23 @@
+//! Repositories: a bare mirror, trees by commit or from a folder, and history.
+
+pub mod author;
+mod fetch;
+mod folder;
+mod mirror;
+mod settings;
+mod tree;
+
+pub use fetch::{Advertised, Credentials, Remote, local_path};
+pub use folder::Folder;
+pub use mirror::Mirror;
+pub use settings::configure;
+pub use tree::Layered;
+
+use crate::base::Diagnostic;
+
+fn failed(action: &str) -> impl Fn(git2::Error) -> Diagnostic {
+    move |error| {
+        Diagnostic::error("git", format!("cannot {action}: {}", error.message()))
+            .help("check the repository with `git fsck`")
+    }
+}

@@ -1,0 +1,199 @@
+//! Trees and a ledger to a generation. It persists nothing: `validate` and the daemon both call it.
+
+mod discover;
+mod environments;
+mod excerpt;
+mod history;
+mod sources;
+mod versions;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use discover::{Cache, IGNORE_FILE};
+pub use excerpt::Locator;
+pub use sources::Elsewhere;
+
+use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
+use crate::catalog::{Branch, Ledger, Standing, VersionId};
+use crate::config::Config;
+use crate::git::{Layered, Mirror};
+use crate::record::IntakeRecord;
+use crate::resolve::{Generation, Head, Wanted};
+use crate::spec::{Kind, Spec, SpecId};
+
+/// The only stage, when the operator lists none.
+pub const DEFAULT_STAGE: &str = "default";
+
+/// One stage's files.
+pub struct Input {
+    pub stage: String,
+    pub commit: Option<CommitId>,
+    pub tree: Result<Arc<dyn Tree>>,
+    /// The commit does not descend from the last one that was read.
+    pub rewritten: bool,
+}
+
+pub struct Intake<'a> {
+    pub config: &'a Config,
+    /// Check connections and secrets against `config`, rather than list them.
+    pub check_grants: bool,
+    /// One tree stands for every stage, as a working tree does.
+    pub any_stage: bool,
+    /// Nothing is known of what environments run now.
+    pub trusting: bool,
+    /// The folder that is searched for specs.
+    pub scope: RepoPath,
+    /// Where old versions are looked for: a repository, and the trunk's newest commit in it.
+    pub history: Option<(&'a Mirror, CommitId)>,
+    /// Content that the trees may lack: frozen versions' and other repositories'.
+    pub blobs: Arc<dyn Blobs>,
+    pub elsewhere: &'a dyn Elsewhere,
+    pub cache: &'a mut Cache,
+}
+
+pub struct Taken {
+    pub generation: Generation,
+    pub record: IntakeRecord,
+    pub ledger: Ledger,
+    pub branches: Vec<Branch>,
+    /// The file that declares each spec, on the last stage that has it.
+    pub files: BTreeMap<SpecId, RepoPath>,
+    pub locator: Locator,
+}
+
+impl Intake<'_> {
+    /// `inputs` are in stage order. `existing` are the environments that have a record.
+    pub fn take(
+        &mut self,
+        inputs: &[Input],
+        before: &IntakeRecord,
+        ledger: &Ledger,
+        existing: &BTreeSet<EnvId>,
+    ) -> Taken {
+        let (mut record, mut ledger) = (before.clone(), ledger.clone());
+        let (mut branches, mut files, mut sensitive) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+        for input in inputs {
+            let held: BTreeSet<RepoPath> = match self.any_stage {
+                true => before.spec_files.values().flatten().cloned().collect(),
+                false => before.spec_files.get(&input.stage).cloned().unwrap_or_default(),
+            };
+            let mut found = self.discover(input, &held);
+            if let Ok(tree) = &input.tree {
+                self.gather_sources(&**tree, &mut found.branch, &held, &ledger, &|_| true);
+                record.spec_files.insert(input.stage.clone(), found.spec_files);
+            }
+            files.extend(found.files);
+            sensitive.extend(found.sensitive);
+            branches.push(found.branch);
+        }
+        let trees = inputs.iter().filter_map(|input| input.tree.clone().ok()).map(|tree| tree as Arc<dyn Blobs>);
+        let blobs: Arc<dyn Blobs> = Arc::new(Layered(trees.chain([self.blobs.clone()]).collect()));
+        let policies: Vec<Arc<Spec>> =
+            branches.last().into_iter().flat_map(|trunk| trunk.of_kind(Kind::Policy)).map(|d| d.spec.clone()).collect();
+
+        self.check_projects(&mut branches);
+        self.check_policies(&mut branches, &policies, &*blobs);
+        self.settle_versions(&mut branches, &mut ledger);
+        let mut envs = self.settle_environments(&mut branches, inputs, &ledger, &mut record, existing);
+        let mut users: BTreeMap<VersionId, BTreeSet<EnvId>> = BTreeMap::new();
+        for (id, memo) in record
+            .envs
+            .iter()
+            .filter(|(id, _)| !matches!(envs.get(id).map(|want| &want.wanted), Some(Wanted::Removed(_))))
+        {
+            for used in &memo.uses {
+                users.entry(used.clone()).or_default().insert(id.clone());
+            }
+        }
+        if let Some(trunk) = branches.last_mut() {
+            let refusals = ledger.delete_withdrawn(trunk, &users);
+            trunk.diagnostics.extend(refusals);
+        }
+
+        let declared = branches
+            .iter()
+            .flat_map(|branch| branch.specs.values())
+            .chain(ledger.0.values().map(|version| &version.declared));
+        let modules = declared.flat_map(|declared| declared.sources.values()).flat_map(|source| &source.declares);
+        sensitive.extend(modules.filter(|(_, secret)| **secret).map(|(name, _)| name.clone()));
+        let blueprints = envs
+            .values()
+            .filter_map(|want| if let Wanted::Present(blueprint) = &want.wanted { Some(blueprint) } else { None });
+        let bound = blueprints.flat_map(|blueprint| &blueprint.nodes).flat_map(|node| &node.variables);
+        sensitive.extend(bound.filter(|bound| bound.sensitive).map(|bound| bound.name.clone()));
+        let mut locator = Locator::new(blobs, sensitive, self.config.limits);
+        for want in envs.values_mut() {
+            if let Wanted::Held(errors) = &mut want.wanted {
+                locator.locate(errors);
+            }
+        }
+        let heads = branches.iter_mut().map(|branch| {
+            let mut diagnostics = std::mem::take(&mut branch.diagnostics);
+            locator.locate(&mut diagnostics);
+            Head {
+                stage: branch.stage.clone(),
+                commit: branch.commit.clone(),
+                opaque: !branch.opaque.is_empty(),
+                diagnostics,
+            }
+        });
+        let heads = heads.collect();
+        self.cache.age();
+        let generation = Generation { heads, envs, versions: standings(&branches, &ledger), policies, is_stale: false };
+        Taken { generation, record, ledger, branches, files, locator }
+    }
+
+    fn check_policies(&self, branches: &mut [Branch], policies: &[Arc<Spec>], blobs: &dyn Blobs) {
+        let policies = crate::gate::policy::Policies::over(crate::spec::PolicySubject::Specs, policies);
+        for branch in branches.iter_mut().filter(|_| !policies.is_empty()) {
+            let specs: Vec<Arc<Spec>> = branch.specs.values().map(|declared| declared.spec.clone()).collect();
+            for spec in specs.iter().filter(|spec| spec.id.kind != Kind::Policy) {
+                let document = blobs
+                    .read(spec.origin.blob)
+                    .ok()
+                    .and_then(|bytes| crate::spec::normalised(&spec.origin, &bytes, &self.config.limits));
+                let document = document.unwrap_or_default();
+                let stage = document["spec"]["stage"].as_str().unwrap_or(&branch.stage);
+                let breaches = policies.check(&document, &spec.id.project, stage);
+                branch.report(
+                    &spec.id,
+                    breaches.into_iter().map(|(breach, pointer)| breach.at(spec.origin.at(pointer))).collect(),
+                );
+            }
+        }
+    }
+
+    /// A slip in a project's name would make a second environment, so once projects are declared all must be.
+    fn check_projects(&self, branches: &mut [Branch]) {
+        let Some(trunk) = branches.last().filter(|trunk| trunk.opaque.is_empty()) else { return };
+        let declared = trunk.specs.keys().chain(trunk.broken.keys()).filter(|id| id.kind == Kind::Project);
+        let projects: BTreeSet<String> = declared.map(|id| id.name.clone()).collect();
+        for branch in branches.iter_mut().filter(|_| !projects.is_empty()) {
+            let strays = branch.specs.values().map(|declared| declared.spec.clone());
+            let strays: Vec<_> = strays
+                .filter(|spec| spec.id.project != crate::base::DEFAULT_PROJECT && !projects.contains(&spec.id.project))
+                .collect();
+            for spec in strays {
+                let error = Diagnostic::error(
+                    "unknown-project",
+                    format!("the trunk declares no Project `{}`", spec.id.project),
+                )
+                .help(crate::base::text::suggest(&spec.id.project, projects.iter().map(String::as_str), "declare it"))
+                .at(spec.origin.at("/metadata/project"));
+                branch.opaque.push(error.clone());
+                branch.report(&spec.id, error.into());
+            }
+        }
+    }
+}
+
+/// Whatever a branch declares and the ledger lacks is a draft.
+fn standings(branches: &[Branch], ledger: &Ledger) -> BTreeMap<VersionId, Standing> {
+    let declared = branches.iter().flat_map(|branch| branch.specs.values());
+    let drafts = declared
+        .filter_map(|declared| Some((VersionId::new(&declared.spec.id, declared.spec.version()?), Standing::Draft)));
+    let mut all: BTreeMap<VersionId, Standing> = drafts.collect();
+    all.extend(ledger.0.iter().map(|(id, version)| (id.clone(), version.standing)));
+    all
+}

@@ -1,0 +1,31 @@
+//! trueup, a GitOps sync daemon. `docs/architecture.md` maps these modules, and a test keeps them to their layers.
+
+mod app;
+mod base;
+mod catalog;
+mod cli;
+mod config;
+mod connect;
+mod engine;
+mod exec;
+mod expr;
+mod forge;
+mod gate;
+mod git;
+mod intake;
+mod plan;
+mod provider;
+mod record;
+mod report;
+mod resolve;
+mod run;
+mod server;
+mod source;
+mod spec;
+mod store;
+mod view;
+mod yaml;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

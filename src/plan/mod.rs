@@ -1,0 +1,129 @@
+//! What a provider is given, what it proposes, and why it may stop.
+
+mod diff;
+mod inputs;
+mod rendered;
+
+use std::collections::BTreeMap;
+
+pub use diff::{MASK_CHANGED, MaskedDiff};
+pub use inputs::Inputs;
+pub use rendered::{Content, Piece, Rendered, compare};
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Diagnostic, Digest, Value};
+
+pub type Outputs = BTreeMap<String, Value>;
+
+/// The unit of ownership. A realm is the place itself, such as a cluster's UID, never a connection's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Item {
+    pub realm: String,
+    pub key: String,
+}
+
+/// What a provider last knew of an item. All of it is empty between the claim and the first effect.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owned {
+    /// Tells this very object from a later one of the same name.
+    pub uid: Option<String>,
+    /// The digest of what was last sent.
+    pub sent: Option<Digest>,
+    /// The target's own change marker, and the digest of what it held, when it last matched.
+    pub revision: Option<String>,
+    pub seen: Option<Digest>,
+    /// It existed before we took it over.
+    pub adopted: bool,
+    /// It ran to its end, so it is not missed when it goes.
+    pub finished: bool,
+}
+
+pub type Inventory = BTreeMap<Item, Owned>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Goal {
+    Converge,
+    /// Like `Converge`, for the items that are already owned and no others.
+    Repair,
+    Remove(Vec<Item>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Adopt,
+    Update,
+    Replace,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: Action,
+    pub id: String,
+    pub diff: MaskedDiff,
+    #[serde(skip)]
+    pub loses_data: bool,
+    /// It changes or deletes what somebody else made, or what another instance marked.
+    #[serde(skip)]
+    pub takes_over: bool,
+    /// Covers what the change does, secrets included and nothing volatile. It is shown only inside a keyed digest.
+    #[serde(skip)]
+    pub fingerprint: Digest,
+}
+
+impl Change {
+    pub fn new(action: Action, id: impl Into<String>, diff: MaskedDiff, fingerprint: Digest) -> Self {
+        Self { action, id: id.into(), diff, loses_data: false, takes_over: false, fingerprint }
+    }
+}
+
+/// For one resource, all or nothing.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub goal: Goal,
+    pub changes: Vec<Change>,
+    /// What the outputs will be, as far as that is known.
+    pub outputs: Outputs,
+}
+
+pub enum Health {
+    Ready,
+    Pending(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum Stop {
+    /// Until somebody approves this digest.
+    Approval {
+        digest: Digest,
+        why: String,
+    },
+    /// Until another environment moves, or until the time given.
+    Wait {
+        why: String,
+        until: Option<crate::base::Timestamp>,
+    },
+    /// It may pass by itself.
+    Retry(Diagnostic),
+    /// It needs a change, in Git or on the target.
+    Fail(Diagnostic),
+    /// A preview cannot go on without an output that does not exist yet.
+    Unknown,
+    Superseded,
+}
+
+impl Stop {
+    pub fn wait(why: impl Into<String>) -> Self {
+        Self::Wait { why: why.into(), until: None }
+    }
+}
+
+impl From<Diagnostic> for Stop {
+    fn from(error: Diagnostic) -> Self {
+        if error.code == "io" { Self::Retry(error) } else { Self::Fail(error) }
+    }
+}

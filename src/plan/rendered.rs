@@ -1,0 +1,78 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::diff::hide_secret_data;
+use super::{Action, Change, MaskedDiff};
+use crate::base::{Digest, Json, Redactor};
+
+/// What would be applied, worked out with no connection. Secrets are in the clear.
+pub type Rendered = Vec<Piece>;
+
+#[derive(Clone, PartialEq)]
+pub struct Piece {
+    pub id: String,
+    pub content: Content,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Content {
+    /// A Kubernetes object.
+    Object(Json),
+    File {
+        bytes: Arc<[u8]>,
+        executable: bool,
+    },
+}
+
+impl Piece {
+    pub fn masked(&self, redactor: &Redactor) -> Json {
+        match &self.content {
+            Content::Object(object) => redactor.redact_json(&hide_secret_data(object, None)),
+            Content::File { bytes, .. } => match str::from_utf8(bytes) {
+                Ok(text) => json!({"path": self.id, "content": redactor.redact(text)}),
+                Err(_) => json!({"path": self.id, "bytes": bytes.len()}),
+            },
+        }
+    }
+}
+
+impl Content {
+    pub fn diff(before: Option<&Self>, after: Option<&Self>, redactor: &Redactor) -> MaskedDiff {
+        fn object(content: Option<&Content>) -> Option<&Json> {
+            if let Some(Content::Object(object)) = content { Some(object) } else { None }
+        }
+        fn file(content: Option<&Content>) -> Option<(&[u8], bool)> {
+            if let Some(Content::File { bytes, executable }) = content { Some((bytes, *executable)) } else { None }
+        }
+        match (file(before), file(after)) {
+            (None, None) => MaskedDiff::of_objects(object(before), object(after), redactor),
+            (old, new) => {
+                let diff = MaskedDiff::of_bytes(old.unwrap_or_default().0, new.unwrap_or_default().0, redactor);
+                match old.zip(new).filter(|(old, new)| old.1 != new.1) {
+                    Some((_, (_, true))) => diff.noted("becomes executable", redactor),
+                    Some(_) => diff.noted("is no longer executable", redactor),
+                    None => diff,
+                }
+            }
+        }
+    }
+}
+
+/// The changes between two renderings, for a plan that asks no target.
+pub fn compare(before: &[Piece], after: &[Piece], redactor: &Redactor) -> Vec<Change> {
+    let mut sides: BTreeMap<&str, [Option<&Content>; 2]> = BTreeMap::new();
+    for (side, pieces) in [before, after].into_iter().enumerate() {
+        pieces.iter().for_each(|piece| sides.entry(&piece.id).or_default()[side] = Some(&piece.content));
+    }
+    let changes = sides.into_iter().filter(|(_, [old, new])| old != new).map(|(id, [old, new])| {
+        let action = match (old, new) {
+            (None, _) => Action::Create,
+            (_, None) => Action::Delete,
+            _ => Action::Update,
+        };
+        Change::new(action, redactor.redact(id), Content::diff(old, new, redactor), Digest::default())
+    });
+    changes.collect()
+}

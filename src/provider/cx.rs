@@ -1,0 +1,102 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::base::{Blobs, Digest, EnvId, Redactor, RepoPath, Result, Secret};
+use crate::config::Config;
+use crate::connect::Connections;
+use crate::exec::Runner;
+use crate::plan::{Action, Change, Inputs, Item, MaskedDiff, Owned};
+use crate::source::{SourceFile, substitute};
+
+/// What all resources share.
+#[derive(Clone)]
+pub struct Tools {
+    pub config: Arc<Config>,
+    pub blobs: Arc<dyn Blobs>,
+    pub runner: Arc<Runner>,
+    pub connections: Arc<Connections>,
+    /// The mark of this state folder. `None` for a plan that has none, and so no inventory.
+    pub instance: Option<String>,
+    pub files_root: PathBuf,
+    /// Interrupts even an apply.
+    pub shutdown: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Preview,
+    Sync,
+    Drift,
+}
+
+/// One resource's surroundings for one run.
+#[derive(Clone)]
+pub struct Cx {
+    pub tools: Tools,
+    pub env: EnvId,
+    pub resource: String,
+    pub purpose: Purpose,
+    /// A folder for this resource alone, and the key for what is kept there.
+    pub state_dir: PathBuf,
+    pub state_key: Secret<String>,
+    pub redactor: Redactor,
+    pub journal: Journal,
+    /// Interrupts anything but an apply.
+    pub superseded: CancellationToken,
+}
+
+impl Cx {
+    /// Live progress.
+    pub fn note(&self, text: &str) {
+        let text = self.redactor.redact(text);
+        match self.purpose {
+            Purpose::Drift => tracing::debug!(env = %self.env, resource = self.resource, "{text}"),
+            Purpose::Preview | Purpose::Sync => tracing::info!(env = %self.env, resource = self.resource, "{text}"),
+        }
+    }
+
+    /// A source file with its expressions evaluated.
+    pub fn read(&self, inputs: &Inputs, path: &RepoPath, file: &SourceFile) -> Result<Arc<[u8]>> {
+        let bytes = self.tools.blobs.read(file.blob)?;
+        if !file.templated {
+            return Ok(bytes);
+        }
+        substitute(path, &bytes, &inputs.scope).map(Arc::from).map_err(|error| error.in_file(path, file.blob))
+    }
+
+    /// The change for an item in a place that the connection no longer reaches.
+    pub fn out_of_reach(&self, item: &Item) -> Change {
+        let diff = MaskedDiff::default()
+            .noted("only forgotten: it is in a place that trueup no longer reaches", &self.redactor);
+        Change { takes_over: true, ..Change::new(Action::Delete, &item.key, diff, Digest::of(item)) }
+    }
+}
+
+/// What a session has done and learnt, kept even when it then fails.
+#[derive(Clone, Default)]
+pub struct Journal(Arc<Mutex<Entries>>);
+
+#[derive(Default)]
+pub struct Entries {
+    /// `None` for an item that is gone.
+    pub items: Vec<(Item, Option<Owned>)>,
+    /// The ids of the changes that were made.
+    pub done: BTreeSet<String>,
+}
+
+impl Journal {
+    pub fn record(&self, item: &Item, owned: Option<Owned>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).items.push((item.clone(), owned));
+    }
+
+    pub fn done(&self, change: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).done.insert(change.to_owned());
+    }
+
+    pub fn take(&self) -> Entries {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

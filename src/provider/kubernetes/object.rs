@@ -1,0 +1,201 @@
+//! An object's identity, and what kinds mean for order and safety.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::base::{Digest, Json};
+
+/// The annotation that says which state folder applied an object.
+pub const INSTANCE: &str = "trueup/instance";
+pub const IMPLICIT: &str = "trueup/implicit";
+pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const NAMESPACE: (&str, &str) = ("", "Namespace");
+
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+
+/// Only for when there is no cluster to ask.
+const CLUSTER_SCOPED: [&str; 18] = [
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "CustomResourceDefinition",
+    "APIService",
+    "StorageClass",
+    "CSIDriver",
+    "PriorityClass",
+    "RuntimeClass",
+    "IngressClass",
+    "GatewayClass",
+    "VolumeSnapshotClass",
+    "FlowSchema",
+    "PriorityLevelConfiguration",
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+];
+
+/// No API version here: moving from v1beta1 to v1 must not look like a delete and a create.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Key {
+    /// `namespaced` is the server's answer, if there is one. `fallback` is for an object that names no namespace.
+    pub fn of(json: &Json, namespaced: Option<bool>, fallback: Option<&str>) -> Self {
+        let text = |pointer: &str| json.pointer(pointer).and_then(Json::as_str).unwrap_or_default();
+        let (kind, own) = (text("/kind"), Some(text("/metadata/namespace")).filter(|name| !name.is_empty()));
+        let guess = !CLUSTER_SCOPED.contains(&kind)
+            && (!kind.starts_with("Cluster") || (own.is_some() && !kind.starts_with("ClusterRole")));
+        Self {
+            group: text("/apiVersion").rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
+            kind: kind.to_owned(),
+            namespace: own.or(fallback).filter(|_| namespaced.unwrap_or(guess)).map(str::to_owned),
+            name: text("/metadata/name").to_owned(),
+        }
+    }
+
+    pub fn namespace(name: &str) -> Self {
+        Self { group: NAMESPACE.0.into(), kind: NAMESPACE.1.into(), namespace: None, name: name.into() }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (group, kind, namespace, name) = match text.split('/').collect::<Vec<_>>()[..] {
+            [group, kind, name] => (group, kind, None, name),
+            [group, kind, namespace, name] => (group, kind, Some(namespace.to_owned()), name),
+            _ => return None,
+        };
+        Some(Self {
+            group: if group == "core" { "" } else { group }.into(),
+            kind: kind.into(),
+            namespace,
+            name: name.into(),
+        })
+    }
+
+    pub fn class(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    /// A name with one of these would reach another path of the API.
+    pub fn is_addressable(&self) -> bool {
+        let is_segment = |text: &String| !text.contains('/') && !matches!(text.as_str(), "." | "..");
+        [&self.group, &self.kind, &self.name].into_iter().chain(&self.namespace).all(is_segment)
+    }
+
+    pub fn holds(&self, inner: &Self) -> bool {
+        match self.class() {
+            NAMESPACE => inner.namespace.as_ref() == Some(&self.name),
+            // A CRD is named for its plural, which starts as its kind does.
+            CRD => self.name.split_once('.').is_some_and(|(plural, group)| {
+                let kind = inner.kind.to_lowercase();
+                group == inner.group && plural.starts_with(kind.trim_end_matches('y')) && plural.len() <= kind.len() + 2
+            }),
+            _ => false,
+        }
+    }
+
+    pub fn loses_data(&self) -> bool {
+        matches!(self.class(), NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    }
+
+    /// Waves are applied in order and deleted in reverse.
+    pub fn wave(&self) -> u8 {
+        match self.class() {
+            NAMESPACE | CRD => 0,
+            ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => 2,
+            ("", "Pod" | "ReplicationController") => 3,
+            ("" | "rbac.authorization.k8s.io" | "storage.k8s.io" | "scheduling.k8s.io" | "node.k8s.io", _) => 1,
+            ("networking.k8s.io", "IngressClass" | "NetworkPolicy") => 1,
+            // Before their servers run, these would make the API server refuse other objects.
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 5,
+            ("apps" | "batch", _) => 3,
+            _ => 4,
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/", if self.group.is_empty() { "core" } else { &self.group }, self.kind)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
+        f.write_str(&self.name)
+    }
+}
+
+/// Where the API serves a kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub api_version: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Endpoint {
+    pub fn collection(&self, namespace: Option<&str>) -> String {
+        let within = namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
+        format!("{}{within}/{}", version_path(&self.api_version), encode(&self.plural))
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection(key.namespace.as_deref()), encode(&key.name))
+    }
+}
+
+pub fn version_path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", encode(group), encode(version)),
+        None => format!("/api/{}", encode(api_version)),
+    }
+}
+
+pub fn encode(segment: &str) -> String {
+    utf8_percent_encode(segment, SEGMENT).to_string()
+}
+
+pub struct Object {
+    pub key: Key,
+    pub json: Json,
+    pub digest: Digest,
+    /// `None` for a kind that neither the server nor this resource's CRDs define.
+    pub endpoint: Option<Endpoint>,
+    /// The server knows this version of the kind already.
+    pub served: bool,
+}
+
+/// An object without what the server, kubectl and we add for our own purposes.
+pub fn essence(mut json: Json) -> Json {
+    json.as_object_mut().map(|object| object.remove("status"));
+    if let Some(metadata) = json.get_mut("metadata").and_then(Json::as_object_mut) {
+        for key in ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"] {
+            metadata.remove(key);
+        }
+        if let Some(annotations) = metadata.get_mut("annotations").and_then(Json::as_object_mut) {
+            annotations.retain(|key, _| {
+                ![INSTANCE, IMPLICIT, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key.as_str())
+            });
+        }
+        metadata.retain(|key, value| key != "annotations" || value.as_object().is_some_and(|all| !all.is_empty()));
+    }
+    json
+}
+
+/// The parts of `live` that `desired` speaks of, for a diff that the server could not make.
+pub fn project(live: &Json, desired: &Json) -> Json {
+    match (live, desired) {
+        (Json::Object(live), Json::Object(desired)) => {
+            live.iter().filter_map(|(key, value)| Some((key.clone(), project(value, desired.get(key)?)))).collect()
+        }
+        (Json::Array(live), Json::Array(desired)) => live
+            .iter()
+            .enumerate()
+            .map(|(at, item)| desired.get(at).map_or(item.clone(), |wanted| project(item, wanted)))
+            .collect(),
+        _ => live.clone(),
+    }
+}

@@ -1,0 +1,136 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::{Instant, sleep};
+
+use super::api::refusal;
+use super::apply::first_failure;
+use super::object::{Endpoint, INSTANCE, Key, essence};
+use super::{Cluster, discovery, live};
+use crate::base::text::list;
+use crate::base::{Diagnostic, Digest, Json};
+use crate::plan::{Action, Change, Inventory, Item, MaskedDiff, Stop};
+use crate::provider::Session;
+
+/// `"false"` on a live object keeps it when Git drops it.
+const PRUNE: &str = "trueup/prune";
+
+pub struct Doomed {
+    key: Key,
+    endpoint: Endpoint,
+    uid: String,
+}
+
+impl Cluster {
+    pub(super) async fn plan_removal(&mut self, items: &[Item], inventory: &Inventory) -> Result<Vec<Change>, Stop> {
+        let (here, elsewhere): (Vec<&Item>, Vec<&Item>) = items.iter().partition(|item| item.realm == self.realm);
+        let mut changes: Vec<Change> = elsewhere.iter().map(|item| self.cx.out_of_reach(item)).collect();
+        self.work.release.extend(elsewhere.into_iter().cloned());
+        let keys: Vec<(&Item, Key)> =
+            here.into_iter().filter_map(|item| Some((item, Key::parse(&item.key)?))).collect();
+        let mut endpoints: BTreeMap<(&str, &str), Option<Endpoint>> = BTreeMap::new();
+        for (_, key) in &keys {
+            if !endpoints.contains_key(&key.class()) {
+                endpoints.insert(key.class(), discovery::any_endpoint(&self.api, &key.group, &key.kind).await?);
+            }
+        }
+        let reads =
+            keys.iter().map(|(item, key)| self.read_doomed(item, key, endpoints[&key.class()].as_ref(), inventory));
+        for ((item, _), found) in keys.iter().zip(first_failure(self.api.all(reads.collect()).await)?) {
+            match found {
+                Some((doomed, change)) => {
+                    self.work.delete.push(doomed);
+                    changes.push(change);
+                }
+                None => self.work.release.push((*item).clone()),
+            }
+        }
+        Ok(changes)
+    }
+
+    /// `None` if the object is gone, is not the one that we applied, or asks to be kept.
+    async fn read_doomed(
+        &self,
+        item: &Item,
+        key: &Key,
+        endpoint: Option<&Endpoint>,
+        inventory: &Inventory,
+    ) -> Result<Option<(Doomed, Change)>, Stop> {
+        let (Some(endpoint), Some(owned)) = (endpoint, inventory.get(item)) else { return Ok(None) };
+        let Some(live) = self.api.get::<Json>(&endpoint.path(key), &item.key).await? else { return Ok(None) };
+        let (metadata, ours) = (&live["metadata"], self.cx.tools.instance.as_deref());
+        let (uid, mark) =
+            (metadata["uid"].as_str().unwrap_or_default().to_owned(), metadata["annotations"][INSTANCE].as_str());
+        let is_ours =
+            owned.uid.as_ref().map_or(mark == ours, |recorded| *recorded == uid && (mark.is_none() || mark == ours));
+        if !is_ours || metadata["annotations"][PRUNE] == "false" {
+            return Ok(None);
+        }
+        let diff = MaskedDiff::of_objects(Some(&essence(live)), None, &self.cx.redactor);
+        let change = Change::new(Action::Delete, &item.key, diff, Digest::of(&uid));
+        let change = Change { loses_data: key.loses_data(), takes_over: key.loses_data() && owned.adopted, ..change };
+        Ok(Some((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid }, change)))
+    }
+
+    pub(super) async fn delete(&mut self) -> Result<(), Stop> {
+        for item in &self.work.release {
+            self.cx.journal.record(item, None);
+            self.cx.journal.done(&item.key);
+        }
+        let mut waves: BTreeMap<u8, Vec<&Doomed>> = BTreeMap::new();
+        self.work.delete.iter().for_each(|doomed| waves.entry(doomed.key.wave()).or_default().push(doomed));
+        let deadline = Instant::now() + self.patience();
+        for wave in waves.into_values().rev() {
+            let results = self.api.all(wave.iter().map(|doomed| self.delete_one(doomed)).collect()).await;
+            let accepted =
+                wave.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| *doomed).collect();
+            // A controller in a later wave may be needed to finish these objects' finalizers.
+            self.await_gone(accepted, deadline).await?;
+            first_failure(results)?;
+        }
+        Ok(())
+    }
+
+    async fn delete_one(&self, doomed: &Doomed) -> Result<(), Stop> {
+        if self.cx.tools.shutdown.is_cancelled() {
+            return Err(Stop::Superseded);
+        }
+        let reply = self.api.delete(&doomed.endpoint.path(&doomed.key), &doomed.uid).await?;
+        match reply.status {
+            StatusCode::NOT_FOUND | StatusCode::CONFLICT => {}
+            status if status.is_success() => self.cx.journal.done(&doomed.key.to_string()),
+            _ => return Err(refusal(&reply, &format!("delete {}", doomed.key), None)),
+        }
+        Ok(())
+    }
+
+    /// An item stays in the inventory until its object has gone.
+    async fn await_gone(&self, mut left: Vec<&Doomed>, deadline: Instant) -> Result<(), Stop> {
+        let mut pause = Duration::from_millis(50);
+        loop {
+            let found =
+                live::look(&self.api, &left.iter().map(|doomed| (&doomed.endpoint, &doomed.key)).collect::<Vec<_>>())
+                    .await?;
+            let (staying, gone): (Vec<_>, Vec<_>) = left
+                .into_iter()
+                .enumerate()
+                .partition(|(at, doomed)| found.get(at).is_some_and(|meta| meta.uid == doomed.uid));
+            gone.iter().for_each(|(_, doomed)| self.cx.journal.record(&self.item(&doomed.key), None));
+            left = staying.into_iter().map(|(_, doomed)| doomed).collect();
+            if left.is_empty() {
+                return Ok(());
+            }
+            let names = list(left.iter().map(|doomed| &doomed.key), 3);
+            if Instant::now() >= deadline {
+                let error = Diagnostic::error("timeout", format!("deleted, but not yet gone: {names}"));
+                return Err(Stop::Retry(error.help("look at the finalizers; it is checked again")));
+            }
+            if pause == Duration::from_millis(400) {
+                self.cx.note(&format!("waiting for {names} to go"));
+            }
+            self.cx.superseded.run_until_cancelled(sleep(pause)).await.ok_or(Stop::Superseded)?;
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
+    }
+}

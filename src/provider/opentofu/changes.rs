@@ -1,0 +1,119 @@
+//! The program's JSON to changes and outputs. It marks secrets but does not mask them; that is done here.
+
+use crate::base::{Digest, Json, MASK, Redactor, UNKNOWN, Value};
+use crate::plan::{Action, Change, MASK_CHANGED, MaskedDiff, Outputs};
+
+pub fn outputs(all: &Json) -> Outputs {
+    let outputs = all.as_object().into_iter().flatten().map(|(name, output)| {
+        let value = output.get("value").map_or(Value::Unknown, |value| value.clone().into());
+        (name.clone(), value.secret_if(output["sensitive"] == true))
+    });
+    outputs.collect()
+}
+
+pub fn list(plan: &Json, redactor: &Redactor) -> Vec<Change> {
+    let resources = || plan["resource_changes"].as_array().into_iter().flatten();
+    // A provider may copy a marked value into an attribute that has no mark.
+    for change in resources().map(|resource| &resource["change"]) {
+        learn(&change["before"], &change["before_sensitive"], redactor);
+        learn(&change["after"], &change["after_sensitive"], redactor);
+    }
+    resources().filter_map(|resource| change(resource, redactor)).collect()
+}
+
+fn change(resource: &Json, redactor: &Redactor) -> Option<Change> {
+    let change = &resource["change"];
+    let actions: Vec<&str> = change["actions"].as_array()?.iter().filter_map(Json::as_str).collect();
+    let moved = resource["previous_address"].as_str().map(|from| format!("moved from {from}"));
+    let (action, note) = match actions[..] {
+        ["no-op" | "update"] if change["importing"].is_object() => (Action::Adopt, None),
+        ["no-op"] if moved.is_some() => (Action::Update, moved),
+        ["no-op" | "read"] => return None,
+        ["create"] => (Action::Create, None),
+        ["update"] => (Action::Update, moved),
+        ["forget"] => (Action::Update, Some("it leaves the state, and is not destroyed".to_owned())),
+        ["delete"] => (Action::Delete, None),
+        // Whatever a later release adds is taken for the worst.
+        _ => (Action::Replace, forced_by(&change["replace_paths"])),
+    };
+    let (before, after) = (&change["before"], &change["after"]);
+    let marks = [&change["before_sensitive"], &change["after_sensitive"]];
+    let old = (!before.is_null()).then(|| shown(before, None, marks, &Json::Null));
+    let new = (!after.is_null()).then(|| shown(after, Some(before), marks, &change["after_unknown"]));
+    let diff = MaskedDiff::of_objects(old.as_ref(), new.as_ref(), redactor);
+    let diff = note.iter().fold(diff, |diff, note| diff.noted(note, redactor));
+    let id = [&resource["address"], &resource["deposed"]]
+        .iter()
+        .filter_map(|part| part.as_str())
+        .collect::<Vec<_>>()
+        .join(", deposed ");
+    let fingerprint = Digest::of(&(&actions, before, after, &change["after_unknown"]));
+    Some(Change { loses_data: action >= Action::Replace, ..Change::new(action, id, diff, fingerprint) })
+}
+
+fn forced_by(paths: &Json) -> Option<String> {
+    let path = |steps: &Json| {
+        steps.as_array().into_iter().flatten().map(crate::base::text::plain).collect::<Vec<_>>().join(".")
+    };
+    Some(format!("replaced because of {}", crate::base::text::list(paths.as_array()?.iter().map(path), 5)))
+}
+
+fn learn(value: &Json, marks: &Json, redactor: &Redactor) {
+    match marks {
+        Json::Bool(true) => redactor.learn_json(value),
+        Json::Array(marks) => marks.iter().enumerate().for_each(|(index, mark)| learn(&value[index], mark, redactor)),
+        Json::Object(marks) => marks.iter().for_each(|(key, mark)| learn(&value[key], mark, redactor)),
+        _ => {}
+    }
+}
+
+/// A mark on either side hides both: what stands opposite a secret is its former or its next value.
+fn shown(value: &Json, before: Option<&Json>, marks: [&Json; 2], unknown: &Json) -> Json {
+    if *unknown == true {
+        return UNKNOWN.into();
+    }
+    if marks.iter().any(|mark| **mark == true) && !value.is_null() {
+        return if before.is_some_and(|old| !old.is_null() && old != value) { MASK_CHANGED } else { MASK }.into();
+    }
+    match value {
+        Json::Array(items) => {
+            let items = items.iter().enumerate();
+            items
+                .map(|(at, item)| shown(item, before.map(|old| &old[at]), marks.map(|mark| &mark[at]), &unknown[at]))
+                .collect()
+        }
+        Json::Object(map) => {
+            let keys = map.keys().chain(unknown.as_object().into_iter().flat_map(|all| all.keys()));
+            let entries = keys.map(|key| {
+                (
+                    key.clone(),
+                    shown(&value[key], before.map(|old| &old[key]), marks.map(|mark| &mark[key]), &unknown[key]),
+                )
+            });
+            entries.filter(|(_, value)| !value.is_null()).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn marked_values_are_masked_on_both_sides_and_in_their_copies() {
+        let plan = json!({"resource_changes": [{"address": "db.main", "change": {
+            "actions": ["delete", "create"], "replace_paths": [["password"]],
+            "before": {"password": "old-secret", "url": "pg://old-secret@h", "id": "1"}, "before_sensitive": {"password": true},
+            "after": {"password": "new-secret", "url": "pg://new-secret@h"}, "after_sensitive": {"password": true},
+            "after_unknown": {"id": true},
+        }}]});
+        let [change] = &list(&plan, &Redactor::default())[..] else { panic!() };
+        assert!(change.action == Action::Replace && change.loses_data);
+        let expected = "@@ replaced because of password @@\n-id: \"1\"\n-password: (sensitive)\n-url: pg://(sensitive)@h\n\
+                        +id: (known after apply)\n+password: (sensitive, changed)\n+url: pg://(sensitive, changed)@h\n";
+        assert_eq!(change.diff.as_str(), expected);
+    }
+}

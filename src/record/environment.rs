@@ -1,0 +1,132 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, Value};
+use crate::catalog::VersionId;
+use crate::plan::{Change, Inputs, Outputs};
+use crate::resolve::Rules;
+use crate::spec::Drift;
+
+/// Ordered from the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Success,
+    #[default]
+    Pending,
+    InProgress,
+    Waiting,
+    Held,
+    Failed,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Written only by the environment's own run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EnvRecord {
+    pub id: EnvId,
+    pub stage: String,
+    pub state: State,
+    pub message: String,
+    /// The commit and template versions that it last reached.
+    pub commit: Option<CommitId>,
+    pub version: Option<String>,
+    pub uses: BTreeSet<VersionId>,
+    /// The fingerprint that `state` is about.
+    pub attempted: Option<Digest>,
+    /// The fingerprint whose resources were all applied. Applying anything else clears it.
+    pub reached: Option<Digest>,
+    /// `None` until it has succeeded once.
+    pub applied_rules: Option<Rules>,
+    pub newest_rules: Rules,
+    pub drift: Drift,
+    pub depends_on: BTreeSet<EnvId>,
+    pub deployments: BTreeMap<DeploymentId, Deployment>,
+    pub resources: Vec<ResourceRecord>,
+}
+
+impl EnvRecord {
+    pub fn new(id: &EnvId, stage: &str) -> Self {
+        Self {
+            id: id.clone(),
+            stage: stage.to_owned(),
+            state: State::Pending,
+            message: String::new(),
+            commit: None,
+            version: None,
+            uses: BTreeSet::new(),
+            attempted: None,
+            reached: None,
+            applied_rules: None,
+            newest_rules: Rules::default(),
+            drift: Drift::default(),
+            depends_on: BTreeSet::new(),
+            deployments: BTreeMap::new(),
+            resources: Vec::new(),
+        }
+    }
+
+    pub fn rules(&self) -> Rules {
+        self.applied_rules.map_or(self.newest_rules, |applied| applied.stricter(self.newest_rules))
+    }
+
+    pub fn outputs(&self) -> BTreeMap<String, Outputs> {
+        self.resources.iter().map(|resource| (resource.name.clone(), resource.outputs.clone())).collect()
+    }
+
+    pub fn awaited_plans(&self) -> impl Iterator<Item = &Digest> {
+        self.resources.iter().flat_map(|resource| resource.plans.iter().chain(&resource.drift.plan))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DeploymentId(pub String);
+
+/// A resource as one provider made it through one connection. When either changes, a new one replaces it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deployment {
+    pub name: String,
+    /// Saved before the apply begins.
+    pub inputs: Inputs,
+    /// The apply of `inputs` ran to its end.
+    pub complete: bool,
+    pub healthy: bool,
+    /// The digest of the items that `inputs` ask for.
+    pub wants: Digest,
+    /// The resources that it came after, and so goes before.
+    pub needs: BTreeSet<String>,
+    pub outputs: Outputs,
+    /// A target can still show a value that was secret in earlier inputs.
+    pub former_secrets: Vec<Value>,
+}
+
+/// How a resource stands. All text in it is already masked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ResourceRecord {
+    pub name: String,
+    pub version: Option<String>,
+    pub state: State,
+    pub message: String,
+    pub error: Option<Diagnostic>,
+    pub outputs: Outputs,
+    /// The changes that wait, and the digests that would approve them.
+    pub waiting: Vec<Change>,
+    pub plans: Vec<Digest>,
+    pub drift: DriftRecord,
+}
+
+/// What the last drift check left.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DriftRecord {
+    pub changes: Vec<Change>,
+    /// The repair waits for this digest to be approved.
+    pub plan: Option<Digest>,
+    pub error: Option<Diagnostic>,
+}

@@ -1,0 +1,127 @@
+//! Everything that is persisted. A change that an older release would misread needs a new `FORMAT` and a migration.
+
+mod environment;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+pub use environment::*;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath, Timestamp};
+use crate::catalog::VersionId;
+use crate::plan::{Change, Item, Owned};
+use crate::resolve::Caution;
+
+pub const FORMAT: u32 = 1;
+
+/// What a state folder is for. It is kept in the clear, so that commands can find the key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub repository: String,
+    pub config: Option<PathBuf>,
+}
+
+/// What intake must know of the commits before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IntakeRecord {
+    /// The repository's default branch at first start.
+    pub default_branch: Option<String>,
+    /// By branch, for those that exist.
+    pub heads: BTreeMap<String, CommitId>,
+    /// Also for those that have gone, so that one which comes back rewritten is known for that.
+    pub last_heads: BTreeMap<String, CommitId>,
+    /// The files that held specs, by stage.
+    pub spec_files: BTreeMap<String, BTreeSet<RepoPath>>,
+    pub envs: BTreeMap<EnvId, EnvMemo>,
+    /// Every branch has been read whole at least once.
+    pub past_first_pass: bool,
+    pub fetch_error: Option<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvMemo {
+    /// `None` until it has been read without errors.
+    pub stage: Option<String>,
+    pub uses: BTreeSet<VersionId>,
+    pub first_pass: bool,
+    /// No branch declared it at the last intake.
+    pub removed: bool,
+    pub caution: Option<Caution>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub env: EnvId,
+    pub resource: String,
+    pub deployment: DeploymentId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub item: Item,
+    pub owner: Owner,
+    pub owned: Owned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub plan: Digest,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+/// A run that changed something, or ended otherwise than the one before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub env: EnvId,
+    pub commit: Option<CommitId>,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub state: State,
+    pub message: String,
+    /// What was applied, by resource.
+    pub changes: BTreeMap<String, Vec<Change>>,
+    pub approvals: Vec<Approval>,
+}
+
+/// Content that an environment ran, healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    /// Its templates and source files.
+    pub parts: BTreeMap<String, Digest>,
+    pub values: BTreeMap<String, String>,
+    pub uses: BTreeSet<VersionId>,
+    pub healthy_from: Timestamp,
+    /// When the environment next failed, on this release or a later one.
+    pub healthy_until: Option<Timestamp>,
+    /// The failure was this release's own.
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pending,
+    Success,
+    Failure,
+    /// A newer commit overtook it.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommitStatus {
+    pub verdict: Verdict,
+    pub description: String,
+}
+
+/// A commit's status as it should be, and as the forge last took it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StatusRecord {
+    pub commit: CommitId,
+    pub since: Timestamp,
+    pub desired: CommitStatus,
+    pub posted: Option<CommitStatus>,
+}

@@ -1,0 +1,164 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::base::{Digest, EnvId, Json, Origin};
+use crate::catalog::{Declared, VersionId};
+use crate::source::{ProviderId, Source};
+use crate::spec::{ApprovalMode, DeletionPolicy, Drift, Labels, Promotion};
+
+pub const DEFAULT_MAX_DELETES: u32 = 20;
+
+/// One environment, with precedence settled and expressions still unevaluated. Its serde form is its fingerprint.
+#[derive(Debug, Serialize)]
+pub struct Blueprint {
+    pub id: EnvId,
+    pub stage: String,
+    /// The environment template's version.
+    pub version: Option<String>,
+    pub uses: BTreeSet<VersionId>,
+    pub connection: String,
+    /// The roots `environment`, `target` and `trigger`.
+    pub roots: BTreeMap<String, Json>,
+    /// Each after those that it needs.
+    pub nodes: Vec<Node>,
+    /// Environments that must be healthy first, those whose outputs it reads included.
+    pub depends_on: BTreeSet<EnvId>,
+    pub promotion: Option<Promotion>,
+    pub rules: Rules,
+    pub drift: Drift,
+    /// The value of each variable at the environment's own levels, as written.
+    pub values: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub templates: Vec<Arc<Declared>>,
+    #[serde(skip)]
+    pub origin: Origin,
+    #[serde(skip)]
+    pub(super) fingerprint: OnceLock<Digest>,
+}
+
+impl Blueprint {
+    pub fn fingerprint(&self) -> Digest {
+        *self.fingerprint.get_or_init(|| Digest::of(self))
+    }
+
+    /// The environments that must run a release before this one does.
+    pub fn promoted_after(&self) -> impl Iterator<Item = EnvId> {
+        self.promotion
+            .iter()
+            .flat_map(|promotion| &promotion.after)
+            .map(|other| EnvId::parse(&other.name, &self.id.project))
+    }
+
+    pub fn managed(&self) -> impl Iterator<Item = (&Node, &Managed)> {
+        self.nodes.iter().filter_map(|node| Some((node, node.managed()?)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rules {
+    pub approval: ApprovalMode,
+    pub deletion: DeletionPolicy,
+    pub max_deletes: u32,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            approval: ApprovalMode::default(),
+            deletion: DeletionPolicy::default(),
+            max_deletes: DEFAULT_MAX_DELETES,
+        }
+    }
+}
+
+impl Rules {
+    pub fn stricter(self, other: Self) -> Self {
+        Self {
+            approval: self.approval.max(other.approval),
+            deletion: self.deletion.max(other.deletion),
+            max_deletes: self.max_deletes.min(other.max_deletes),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Node {
+    /// The entry's name, with `@WORKLOAD` for a dedicated resource.
+    pub name: String,
+    pub workload: Option<String>,
+    pub body: NodeBody,
+    /// Each after those that it reads.
+    pub variables: Vec<Bound>,
+    /// Nodes that must be healthy first.
+    pub needs: BTreeSet<String>,
+    /// The node that each `resource.NAME` stands for.
+    pub reads: BTreeMap<String, String>,
+    pub secrets: BTreeSet<String>,
+    /// Status messages, by state.
+    pub messages: Labels,
+    pub version: Option<String>,
+}
+
+impl Node {
+    pub fn managed(&self) -> Option<&Managed> {
+        match &self.body {
+            NodeBody::Managed(managed) => Some(managed),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub enum NodeBody {
+    Managed(Managed),
+    /// Its variables are its outputs.
+    Static,
+    Environment(EnvId),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Managed {
+    pub provider: ProviderId,
+    pub options: Json,
+    #[serde(serialize_with = "by_digest")]
+    pub source: Arc<Source>,
+    pub env: Vec<Bound>,
+    pub files: Vec<Bound>,
+}
+
+fn by_digest<S: Serializer>(source: &Arc<Source>, serializer: S) -> Result<S::Ok, S::Error> {
+    source.digest().serialize(serializer)
+}
+
+/// A variable after precedence.
+#[derive(Clone, Debug, Serialize)]
+pub struct Bound {
+    pub name: String,
+    /// Text anywhere in it may hold expressions.
+    pub value: Json,
+    pub sensitive: bool,
+    pub immutable: bool,
+    /// Restrictions that can be checked only once expressions have values.
+    pub choices: Vec<Choices>,
+    /// The level that gave the value.
+    #[serde(skip)]
+    pub from: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Choices {
+    pub values: Vec<String>,
+    pub several: bool,
+}
+
+impl Choices {
+    pub fn admit(&self, value: &str) -> bool {
+        let listed = |value: &str| self.values.iter().any(|choice| choice == value);
+        match serde_json::from_str::<Vec<Json>>(value) {
+            Ok(chosen) if self.several => chosen.iter().all(|one| listed(&crate::base::text::plain(one))),
+            _ => listed(value),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One resource entry to a node that is not yet wired to the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Composer;
+use crate::base::text::{pointer_segment, wildcard};
+use crate::base::{Anchor, Diagnostic, Json};
+use crate::catalog::{OWN_SOURCE, Selected};
+use crate::resolve::node::{Settler, Values};
+use crate::resolve::references::{self, Read};
+use crate::resolve::variables::{Levels, Written};
+use crate::resolve::{Managed, Node, NodeBody};
+use crate::source::{ProviderId, Source};
+use crate::spec::{Body, EntryKind, Kind, Labels, ProviderOptions, ResourceEntry};
+
+const MESSAGE_PREFIX: &str = "eaas.envmgmt.io/";
+const MESSAGE_STATES: [&str; 4] = ["inprogress", "success", "failed", "waiting"];
+
+pub(super) struct Loose<'a> {
+    pub node: Node,
+    pub entry: &'a ResourceEntry,
+    pub at: Anchor,
+    pub reads: Vec<Read<'a>>,
+    /// What the status messages read. It orders nothing, and may be the node's own outputs.
+    pub shown: Vec<Read<'a>>,
+}
+
+impl<'a> Composer<'_, 'a> {
+    pub(super) fn loose(&mut self, holder: &Selected<'a>, index: usize) -> Option<Loose<'a>> {
+        let spec = &*holder.declared.spec;
+        let (entry, at) = (&spec.resources()[index], spec.origin.at(format!("/spec/resources/{index}")));
+        let node = Node {
+            name: entry.name.clone(),
+            workload: None,
+            body: NodeBody::Static,
+            variables: Vec::new(),
+            needs: BTreeSet::new(),
+            reads: BTreeMap::new(),
+            secrets: BTreeSet::new(),
+            messages: Labels::new(),
+            version: None,
+        };
+        let mut loose = Loose { node, entry, at, reads: Vec::new(), shown: Vec::new() };
+        match entry.kind() {
+            EntryKind::ResourceTemplate => self.managed(holder, &mut loose)?,
+            EntryKind::Resource => self.fixed(&spec.id.project, &mut loose)?,
+            EntryKind::Environment => self.foreign(&mut loose)?,
+        }
+        loose.add_messages(&entry.annotations, &loose.at.child("annotations"));
+        Some(loose)
+    }
+
+    fn managed(&mut self, holder: &Selected<'a>, loose: &mut Loose<'a>) -> Option<()> {
+        let (spec, entry) = (&*holder.declared.spec, loose.entry);
+        let mut own = Levels::default();
+        let (provider, options, options_at, source) = if let Some(provider) = entry.provider {
+            let options = entry.provider_options.as_ref().map(options_json).unwrap_or_default();
+            (provider, options, loose.at.child("providerOptions"), holder.declared.sources.get(&entry.name)?)
+        } else {
+            let selected = match holder.frozen.and_then(|frozen| frozen.resolved.get(&entry.name)) {
+                Some(frozen) => self.select_id(&frozen.template, Some(&frozen.version), &loose.at),
+                None => self.select(
+                    Kind::ResourceTemplate,
+                    entry.refers_to(),
+                    entry.pinned_version(),
+                    &spec.id.project,
+                    &loose.at,
+                ),
+            }?;
+            let declared = selected.declared;
+            let Body::ResourceTemplate(template) = &declared.spec.body else { return None };
+            self.resolved.insert(entry.name.clone(), selected);
+            self.add_resource_template_levels(&mut own, &declared.spec, template);
+            let origin = &declared.spec.origin;
+            loose.node.version = template.version.clone();
+            loose.add_messages(&declared.spec.metadata.annotations, &origin.at("/metadata/annotations"));
+            let options = options_json(&template.provider_options);
+            (template.provider, options, origin.at("/spec/providerOptions"), declared.sources.get(OWN_SOURCE)?)
+        };
+        let level = format!("the resource `{}` of {}", entry.name, spec.id).into();
+        let written = Written { level, origin: &spec.origin, pointer: loose.at.pointer.clone() };
+        self.add_contexts(&mut own, &written, &entry.contexts, &spec.id.project);
+        own.add_variables(&written, &entry.variables);
+
+        let provider = ProviderId::of(provider)?;
+        let mut reads = references::in_json(&options, &|| options_at.clone());
+        reads.extend(references::in_source(source));
+        let shown = entry.annotations.values().chain(loose.node.messages.values());
+        let shown = shown.flat_map(|text| references::in_text(text, &|| loose.at.clone()));
+        reads.extend(shown.filter(|read| read.reference.root() == "var"));
+        let Values { variables, env, files, reads } = self.values(&entry.name, &own, Some((provider, source)), reads);
+        if source.unfetched {
+            // What its files read is not known offline.
+            self.reached.extend(0..self.shared.0.len());
+        }
+        self.refuse_overrides(loose);
+        loose.node.body = NodeBody::Managed(Managed { provider, options, source: source.clone(), env, files });
+        (loose.node.variables, loose.reads) = (variables, reads);
+        Some(())
+    }
+
+    fn fixed(&mut self, home: &str, loose: &mut Loose<'a>) -> Option<()> {
+        let declared =
+            self.keep(self.resolver.catalog.find(Kind::Resource, loose.entry.refers_to(), home, &loose.at))?;
+        let spec = &*declared.spec;
+        let Body::Resource(resource) = &spec.body else { return None };
+        let mut own = Levels::default();
+        own.add_variables(
+            &Written { level: spec.id.to_string().into(), origin: &spec.origin, pointer: "/spec".into() },
+            &resource.variables,
+        );
+        // Fixed values: no stronger level reaches them.
+        let shared = std::mem::take(&mut self.shared);
+        let values = self.values(&loose.entry.name, &own, None, Vec::new());
+        self.shared = shared;
+        loose.add_messages(&spec.metadata.annotations, &spec.origin.at("/metadata/annotations"));
+        (loose.node.variables, loose.reads) = (values.variables, values.reads);
+        Some(())
+    }
+
+    fn foreign(&mut self, loose: &mut Loose<'a>) -> Option<()> {
+        if self.environment.is_none() {
+            // Which environments exist depends on the project that uses the template.
+            loose.node.body = NodeBody::Environment(crate::base::EnvId::parse(loose.entry.refers_to(), self.project));
+            return Some(());
+        }
+        let other = self.other_environment(loose.entry.refers_to(), &loose.at)?;
+        let declared = self.resolver.environments.get(&other)?.as_ref();
+        if other.project != self.project && !declared.is_some_and(|declared| declared.spec.is_shared_with(self.project))
+        {
+            let message =
+                format!("Environment `{other}` is not shared with the project `{}`, or has errors", self.project);
+            let error = Diagnostic::error("not-shared", message).help("add the project to its `spec.sharing`");
+            return self.keep(Err(error.at(loose.at.clone()).into()));
+        }
+        self.depends_on.insert(other.clone());
+        loose.node.body = NodeBody::Environment(other);
+        Some(())
+    }
+
+    pub(super) fn values(
+        &mut self,
+        resource: &str,
+        own: &Levels<'a>,
+        applied: Option<(ProviderId, &Arc<Source>)>,
+        reads: Vec<Read<'a>>,
+    ) -> Values<'a> {
+        let no_module = BTreeMap::new();
+        let mut settler = Settler {
+            resource,
+            own,
+            shared: &self.shared,
+            module: applied.map_or(&no_module, |(_, source)| &source.declares),
+            runs_programs: applied.is_some_and(|(provider, _)| provider.runs_programs()),
+            environment: self.environment.as_ref().map(|(_, at)| at),
+            reached: &mut self.reached,
+            found: &mut self.found,
+        };
+        settler.settle(reads)
+    }
+
+    /// Applying a resource without its Override would deploy something that its authors did not ask for.
+    fn refuse_overrides(&mut self, loose: &Loose<'a>) {
+        let overrides = self.resolver.catalog.branch.of_kind(Kind::Override).map(|declared| &declared.spec);
+        for spec in overrides.filter(|spec| {
+            self.environment.is_some() && (spec.id.project == self.project || spec.is_shared_with(self.project))
+        }) {
+            let Body::Override(body) = &spec.body else { continue };
+            let pattern = body.resource.selector.as_ref().and_then(|selector| selector.name.as_deref());
+            if pattern.is_none_or(|pattern| {
+                wildcard(pattern, &loose.entry.name) || wildcard(pattern, loose.entry.refers_to())
+            }) {
+                let message =
+                    format!("{} selects the resource `{}`, and overrides are not applied", spec.id, loose.entry.name);
+                let error =
+                    Diagnostic::error("unsupported", message).help("use variables or a kustomize overlay instead");
+                self.found.push(error.at(spec.origin.at("/spec/resource")));
+            }
+        }
+    }
+}
+
+impl Loose<'_> {
+    fn add_messages(&mut self, annotations: &Labels, at: &Anchor) {
+        for (key, text) in annotations {
+            if let Some(state) = key.strip_prefix(MESSAGE_PREFIX).filter(|state| MESSAGE_STATES.contains(state)) {
+                self.node.messages.insert(state.to_owned(), text.clone());
+                self.shown.extend(references::in_text(text, &|| at.child(pointer_segment(key))));
+            }
+        }
+    }
+}
+
+/// Only what is set, so that a key added by a later release changes no digest.
+pub(super) fn options_json(options: &ProviderOptions) -> Json {
+    fn strip(json: &mut Json) {
+        if let Json::Object(map) = json {
+            map.values_mut().for_each(strip);
+            map.retain(|_, value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty));
+        }
+    }
+    let mut json = serde_json::to_value(options).unwrap_or_default();
+    strip(&mut json);
+    json
+}

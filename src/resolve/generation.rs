@@ -1,0 +1,94 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Blueprint;
+use crate::base::{CommitId, Diagnostic, Digest, EnvId};
+use crate::catalog::{Standing, VersionId};
+use crate::spec::Spec;
+
+/// Everything that Git asks for at one moment. It never changes; a newer one replaces it.
+#[derive(Clone, Debug, Default)]
+pub struct Generation {
+    /// In stage order. The last is the trunk.
+    pub heads: Vec<Head>,
+    pub envs: BTreeMap<EnvId, Want>,
+    pub versions: BTreeMap<VersionId, Standing>,
+    pub policies: Vec<Arc<Spec>>,
+    /// The fetch failed, so this is the generation before with every environment held.
+    pub is_stale: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Head {
+    pub stage: String,
+    pub commit: Option<CommitId>,
+    /// An error hides part of what the branch declares.
+    pub opaque: bool,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Want {
+    pub stage: String,
+    pub wanted: Wanted,
+    /// It was there when the state folder was new, so what it would create may exist already.
+    pub first_pass: bool,
+}
+
+/// An error is `Held`, never `Removed`.
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    Present(Arc<Blueprint>),
+    Held(Vec<Diagnostic>),
+    /// Gone from its own branch, but not from every stage's.
+    Kept,
+    Removed(Option<Caution>),
+}
+
+/// Why a removal waits, whatever the environment's rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Caution {
+    HistoryRewritten,
+    ManyRemoved,
+}
+
+impl Wanted {
+    /// What a run would work towards. `None` when there is nothing to do but stay.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        match self {
+            Self::Present(blueprint) => Some(blueprint.fingerprint()),
+            Self::Removed(_) => Some(Digest::of_bytes(b"removed")),
+            Self::Held(_) | Self::Kept => None,
+        }
+    }
+}
+
+impl Generation {
+    /// What is in force while the repository cannot be read.
+    pub fn stale(&self, cause: &Diagnostic) -> Self {
+        let mut stale = Self { is_stale: true, ..self.clone() };
+        stale.envs.values_mut().for_each(|want| want.wanted = Wanted::Held(cause.clone().into()));
+        if stale.heads.is_empty() {
+            stale.heads.push(Head { stage: String::new(), commit: None, opaque: true, diagnostics: Vec::new() });
+        }
+        stale.heads.last_mut().into_iter().for_each(|trunk| trunk.diagnostics.push(cause.clone()));
+        stale
+    }
+
+    pub fn commit(&self, stage: &str) -> Option<&CommitId> {
+        self.heads.iter().find(|head| head.stage == stage).or(self.heads.last())?.commit.as_ref()
+    }
+
+    pub fn blueprint(&self, id: &EnvId) -> Option<&Arc<Blueprint>> {
+        match &self.envs.get(id)?.wanted {
+            Wanted::Present(blueprint) => Some(blueprint),
+            _ => None,
+        }
+    }
+
+    pub fn fingerprint(&self, id: &EnvId) -> Option<Digest> {
+        self.envs.get(id)?.wanted.fingerprint()
+    }
+}

@@ -1,0 +1,14 @@
+//! Specs to blueprints at intake (precedence, graph), and one node to a provider's inputs mid-run.
+
+mod bind;
+mod blueprint;
+mod compose;
+mod generation;
+mod node;
+mod references;
+mod variables;
+
+pub use bind::{Binding, Known, bind, status_message};
+pub use blueprint::*;
+pub use compose::{Resolver, check_resource_template};
+pub use generation::{Caution, Generation, Head, Want, Wanted};

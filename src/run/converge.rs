@@ -1,0 +1,259 @@
+//! The order of one convergence: gates, resources in graph order, removals, and the verdict.
+
+use std::collections::BTreeSet;
+
+use chrono::Utc;
+
+use super::tally::row;
+use super::{DriftJob, Run, in_graph_order, locked};
+use crate::base::{EnvId, Result};
+use crate::gate::admit;
+use crate::gate::promotion::{self, Upstream};
+use crate::plan::Stop;
+use crate::provider::Purpose;
+use crate::record::State;
+use crate::resolve::{Blueprint, Node, Wanted, status_message};
+
+/// How many releases an environment in a promotion remembers. Any other needs only its last.
+const RELEASES_KEPT: usize = 200;
+
+impl Run<'_> {
+    pub(super) async fn converge(&self) -> Result<()> {
+        let blueprint = match &self.want.wanted {
+            Wanted::Present(blueprint) => Some(&**blueprint),
+            Wanted::Removed(_) => None,
+            Wanted::Held(_) | Wanted::Kept => return Ok(()),
+        };
+        locked(&self.tally).outcome = super::Outcome { converged: true, ..Default::default() };
+        let has_reached = locked(&self.record).reached == self.want.wanted.fingerprint();
+        let gate =
+            blueprint.map_or_else(|| self.await_dependents(), |blueprint| self.admit(blueprint, has_reached)).err();
+        if let Some(stop) = gate.as_ref().filter(|_| self.purpose != Purpose::Preview) {
+            let (state, message, _) = self.weigh(stop);
+            // It already runs what is asked, so a dependency's trouble is not its own.
+            if has_reached && locked(&self.record).attempted == self.want.wanted.fingerprint() {
+                return Ok(());
+            }
+            return self.begin(blueprint, Some((state, message)));
+        }
+        self.begin(blueprint, None)?;
+        if self.run_nodes(blueprint).await? {
+            self.remove_unwanted().await?;
+        }
+        self.conclude(blueprint, gate)
+    }
+
+    /// A repair can change outputs that later resources read, and leaves health to be proved again.
+    pub(super) async fn converge_after_drift(&self, job: DriftJob) -> Result<()> {
+        if job == DriftJob::Repair {
+            // The command reports on the repair; the wait for health is the daemon's, or the next sync's.
+            locked(&self.tally).outcome =
+                super::Outcome { converged: true, wake_at: Some(Utc::now()), ..Default::default() };
+            return Ok(());
+        }
+        self.converge().await
+    }
+
+    fn admit(&self, blueprint: &Blueprint, has_reached: bool) -> Result<(), Stop> {
+        let store = self.store();
+        for id in &blueprint.depends_on {
+            let record = store.env(id);
+            // A preview goes on with what exists, since the dependency may be about to change too.
+            let outputs = record
+                .as_ref()
+                .filter(|record| record.applied_rules.is_some())
+                .map(|record| (id.clone(), record.outputs()));
+            locked(&self.known).environments.extend(outputs);
+            if self.purpose != Purpose::Preview {
+                admit::dependency(id, record.as_deref(), self.generation)?;
+            }
+        }
+        let (Some(rules), now) = (blueprint.promotion.as_ref().filter(|_| !has_reached), Utc::now()) else {
+            return Ok(());
+        };
+        let upstreams = blueprint.promoted_after().map(|id| {
+            let wanted = self.generation.blueprint(&id).map(|other| promotion::release_of(other, now));
+            Ok(Upstream { history: store.releases(&id)?, wanted, id })
+        });
+        promotion::admit(blueprint, &store.releases(self.id)?, &upstreams.collect::<Result<Vec<_>>>()?, now)?;
+        admit::windows(&rules.windows, now)
+    }
+
+    fn await_dependents(&self) -> Result<(), Stop> {
+        let records = self.store().envs();
+        let is_removed =
+            |id: &EnvId| self.generation.envs.get(id).is_some_and(|want| matches!(want.wanted, Wanted::Removed(_)));
+        // Two that were removed together, each recorded as needing the other, must not wait for ever.
+        let is_mutual = |id: &EnvId| is_removed(id) && locked(&self.record).depends_on.contains(id);
+        match records.values().find(|other| other.depends_on.contains(self.id) && !is_mutual(&other.id)) {
+            Some(other) => Err(Stop::wait(format!("it is not removed while `{}` depends on it", other.id))),
+            None => Ok(()),
+        }
+    }
+
+    /// `gated` is the state and message if it may not start.
+    fn begin(&self, blueprint: Option<&Blueprint>, gated: Option<(State, String)>) -> Result<()> {
+        let fingerprint = self.want.wanted.fingerprint();
+        self.update(|record| {
+            // A retry leaves the last result standing, so that statuses do not flap.
+            if record.attempted != fingerprint || gated.is_some() {
+                (record.state, record.message) = gated.unwrap_or((State::InProgress, String::new()));
+                for row in &mut record.resources {
+                    (row.waiting, row.plans) = Default::default();
+                    if row.state == State::Waiting {
+                        (row.state, row.message) = (State::Pending, String::new());
+                    }
+                }
+            }
+            (record.attempted, record.stage) = (fingerprint, self.want.stage.clone());
+            if let Some(blueprint) = blueprint {
+                (record.newest_rules, record.drift) = (blueprint.rules, blueprint.drift.clone());
+            }
+        })
+    }
+
+    /// Returns whether every resource succeeded.
+    async fn run_nodes(&self, blueprint: Option<&Blueprint>) -> Result<bool> {
+        let Some(blueprint) = blueprint else { return Ok(true) };
+        let failures = std::sync::Mutex::new(Vec::new());
+        let step = |node| self.run_node(blueprint, node, &failures);
+        let skipped = in_graph_order(&blueprint.nodes, |node| (&node.name, &node.needs), step).await;
+        if let Some(error) = locked(&failures).pop() {
+            return Err(error);
+        }
+        self.update(|record| {
+            for (node, need) in &skipped {
+                let row = row(record, &node.name);
+                (row.state, row.message) = (State::Pending, format!("it comes after `{need}`"));
+                (row.error, row.waiting, row.plans) = Default::default();
+            }
+        })?;
+        let record = locked(&self.record);
+        let stands =
+            |node: &Node| record.resources.iter().any(|row| row.name == node.name && row.state == State::Success);
+        let may_go_on =
+            |node: &Node| record.resources.iter().any(|row| row.name == node.name && row.state != State::Failed);
+        Ok(blueprint
+            .nodes
+            .iter()
+            .all(|node| if self.purpose == Purpose::Preview { may_go_on(node) } else { stands(node) }))
+    }
+
+    async fn run_node(
+        &self,
+        blueprint: &Blueprint,
+        node: &Node,
+        failures: &std::sync::Mutex<Vec<crate::base::Diagnostic>>,
+    ) -> bool {
+        let result = self.converge_node(blueprint, node).await;
+        let mut goes_on = result.is_ok();
+        {
+            let mut record = locked(&self.record);
+            let row = row(&mut record, &node.name);
+            (row.state, row.message, row.error, row.waiting, row.plans) =
+                (State::Success, String::new(), None, Vec::new(), Vec::new());
+            if let Ok(outputs) = &result {
+                row.version = node.version.clone();
+                row.outputs = outputs.clone();
+                locked(&self.known).outputs.insert(node.name.clone(), outputs.clone());
+            }
+        }
+        if let Err(halt) = result {
+            // A preview shows the resources after one that would wait.
+            goes_on = self.purpose == Purpose::Preview && !matches!(halt.0, Stop::Fail(_) | Stop::Retry(_));
+            locked(failures).extend(self.halt(&node.name, halt).err());
+        }
+        let mut record = locked(&self.record);
+        let row = row(&mut record, &node.name);
+        if let Some(words) = self.own_words(blueprint, node, row.state).filter(|_| self.purpose != Purpose::Preview) {
+            row.message = if row.message.is_empty() { words } else { format!("{words}: {}", row.message) };
+        }
+        goes_on
+    }
+
+    /// The template's status message for a state.
+    pub(super) fn own_words(&self, blueprint: &Blueprint, node: &Node, state: State) -> Option<String> {
+        status_message(blueprint, node, &state.to_string(), &locked(&self.known))
+            .map(|words| self.redactor.redact(&words))
+    }
+
+    /// `gate` is what would stop a previewed environment from starting.
+    fn conclude(&self, blueprint: Option<&Blueprint>, gate: Option<Stop>) -> Result<()> {
+        if locked(&self.tally).superseded {
+            return self.update(|_| {});
+        }
+        let nodes = || blueprint.iter().flat_map(|blueprint| &blueprint.nodes);
+        let gate = gate.map(|stop| self.weigh(&stop));
+        let commit = self.generation.commit(&self.want.stage).cloned();
+        let (live, is_preview) = (locked(&self.tally).live.clone(), self.purpose == Purpose::Preview);
+        let mut is_gone = false;
+        self.update(|record| {
+            let deployed: BTreeSet<String> =
+                record.deployments.values().map(|deployment| deployment.name.clone()).collect();
+            let place = |name: &str| nodes().position(|node| node.name == name);
+            record.resources.retain(|row| place(&row.name).is_some() || deployed.contains(&row.name));
+            record.resources.sort_by_key(|row| place(&row.name).unwrap_or(usize::MAX));
+            let worst =
+                record.resources.iter().rev().max_by_key(|row| row.state).filter(|row| row.state != State::Success);
+            let worst = worst.map(|row| (row.state, format!("{}: {}", row.name, row.message)));
+            let gate = gate.map(|(state, message, _)| (state, message));
+            (record.state, record.message) = worst
+                .into_iter()
+                .chain(gate)
+                .max_by_key(|(state, _)| *state)
+                .unwrap_or((State::Success, String::new()));
+            let Some(blueprint) = blueprint else {
+                is_gone = record.state == State::Success && !is_preview;
+                record.message = if is_gone { "removed".into() } else { std::mem::take(&mut record.message) };
+                return;
+            };
+            let is_whole =
+                |id| record.deployments.get(id).is_some_and(|deployment| deployment.complete && deployment.healthy);
+            if locked(&self.known).outputs.len() == blueprint.nodes.len() && live.iter().all(is_whole) {
+                if record.reached != Some(blueprint.fingerprint()) {
+                    record.commit = commit;
+                }
+                (record.reached, record.version) = (Some(blueprint.fingerprint()), blueprint.version.clone());
+                (record.uses, record.depends_on) = (blueprint.uses.clone(), blueprint.depends_on.clone());
+            }
+            if record.state == State::Success {
+                record.applied_rules = Some(blueprint.rules);
+            }
+        })?;
+        match blueprint {
+            Some(blueprint) if !is_preview => self.note_release(blueprint),
+            None if is_gone => self.store().remove_env(self.id),
+            _ => Ok(()),
+        }
+    }
+
+    fn note_release(&self, blueprint: &Blueprint) -> Result<()> {
+        let state = locked(&self.record).state;
+ let reached = locked(&self.record).reached;
+        if state != State::Failed && reached != Some(blueprint.fingerprint()) {
+            return Ok(());
+        }
+        let is_followed = || {
+            self.generation
+                .envs
+                .keys()
+                .filter_map(|id| self.generation.blueprint(id))
+                .any(|other| other.promoted_after().any(|id| id == *self.id))
+        };
+        let before = self.store().releases(self.id)?;
+        let mut history = before.clone();
+        promotion::note(
+            &mut history,
+            promotion::release_of(blueprint, Utc::now()),
+            state != State::Failed,
+            RELEASES_KEPT,
+        );
+        if history == before {
+            return Ok(());
+        }
+        if blueprint.promotion.is_none() && !is_followed() {
+            history.drain(..history.len().saturating_sub(1));
+        }
+        self.store().save_releases(self.id, &history)
+    }
+}

@@ -1,0 +1,172 @@
+//! Rendering with no connection and no secret: for `render`, `plan --offline` and policies over objects.
+
+use std::collections::BTreeMap;
+
+use super::prepare::check_policies;
+use crate::base::{Diagnostic, EnvId, MASK, Redactor, Secret, Value};
+use crate::plan::{Outputs, Rendered, Stop, compare};
+use crate::provider::{self, Cx, Journal, Purpose, Tools};
+use crate::record::State;
+use crate::resolve::{Binding, Blueprint, Generation, Known, Node, Wanted, bind};
+use crate::view::{EnvView, ResourceView, VariableView, masked};
+
+struct Drawn<'a> {
+    node: &'a Node,
+    variables: Outputs,
+    outputs: Outputs,
+    rendered: Result<Rendered, Diagnostic>,
+}
+
+async fn draw<'a>(tools: &Tools, blueprint: &'a Blueprint, redactor: &Redactor) -> Vec<Drawn<'a>> {
+    let (mut known, mut all) = (Known::default(), Vec::new());
+    for node in &blueprint.nodes {
+        known.secrets.extend(node.secrets.iter().map(|name| (name.clone(), Value::from(MASK).secret_if(true))));
+        let cx = Cx {
+            tools: tools.clone(),
+            env: blueprint.id.clone(),
+            resource: node.name.clone(),
+            purpose: Purpose::Drift,
+            state_dir: Default::default(),
+            state_key: Secret::new(String::new()),
+            redactor: redactor.clone(),
+            journal: Journal::default(),
+            superseded: tools.shutdown.clone(),
+        };
+        let (mut outputs, mut variables) = (None, Outputs::new());
+        let rendered = match bind(blueprint, node, &known) {
+            Ok((binding, values)) => {
+                values.values().for_each(|value| redactor.learn(value));
+                variables = values;
+                match binding {
+                    Binding::Fixed(fixed) => {
+                        outputs = Some(fixed);
+                        Ok(Vec::new())
+                    }
+                    Binding::Managed(inputs) => {
+                        inputs.values().for_each(|value| redactor.learn(value));
+                        outputs = provider::get(inputs.provider).outputs_ahead(&inputs, &cx);
+                        provider::get(inputs.provider).render(&inputs, &cx).await
+                    }
+                }
+            }
+            Err(error) => Err(error.into()),
+        };
+        known.outputs.extend(outputs.clone().map(|outputs| (node.name.clone(), outputs)));
+        let rendered = rendered.map_err(|stop| match stop {
+            Stop::Fail(error) | Stop::Retry(error) => error,
+            _ => Diagnostic::error("interrupted", "the render was interrupted").help("run the command again"),
+        });
+        all.push(Drawn { node, variables, outputs: outputs.unwrap_or_default(), rendered });
+    }
+    all
+}
+
+fn env_view(id: &EnvId, generation: &Generation, resources: Vec<ResourceView>) -> EnvView {
+    let worst = resources.iter().map(|resource| resource.state).max().unwrap_or(State::Success);
+    let mut view =
+        EnvView { project: id.project.clone(), name: id.name.clone(), state: worst, resources, ..EnvView::default() };
+    let want = generation.envs.get(id);
+    view.stage = want.map(|want| want.stage.clone()).unwrap_or_default();
+    match want.map(|want| &want.wanted) {
+        Some(Wanted::Present(blueprint)) => view.version = blueprint.version.clone(),
+        Some(Wanted::Held(errors)) => view.hold(errors.first()),
+        _ => (view.removed, view.message) = (true, "it is no longer declared".into()),
+    }
+    view
+}
+
+fn resource_view(drawn: &Drawn<'_>, redactor: &Redactor) -> ResourceView {
+    let (state, message) = match &drawn.rendered {
+        Ok(_) => (State::Success, String::new()),
+        Err(error) => (State::Failed, error.clone().redacted(redactor).to_string()),
+    };
+    let outputs =
+        masked(&drawn.outputs).into_iter().map(|(name, value)| (name, redactor.redact_json(&value))).collect();
+    ResourceView {
+        name: drawn.node.name.clone(),
+        version: drawn.node.version.clone(),
+        state,
+        message,
+        outputs,
+        ..Default::default()
+    }
+}
+
+fn problems(generation: &Generation, blueprint: &Blueprint, all: &[Drawn<'_>], redactor: &Redactor) -> Vec<Diagnostic> {
+    let found = all.iter().flat_map(|drawn| {
+        let found = match &drawn.rendered {
+            Ok(rendered) => check_policies(generation, blueprint, rendered, redactor),
+            Err(error) => vec![error.clone().redacted(redactor)],
+        };
+        found.into_iter().map(|found| {
+            found
+                .context(format!("`{}`, resource `{}`", blueprint.id, drawn.node.name))
+                .or_at(&blueprint.origin.at("/metadata/name"))
+        })
+    });
+    found.collect()
+}
+
+pub async fn render(tools: &Tools, generation: &Generation, id: &EnvId) -> (EnvView, Vec<Diagnostic>) {
+    let Some(blueprint) = generation.blueprint(id) else { return (env_view(id, generation, Vec::new()), Vec::new()) };
+    let redactor = Redactor::default();
+    let all = draw(tools, blueprint, &redactor).await;
+    let resources = all.iter().map(|drawn| {
+        let variables = drawn.node.variables.iter().filter_map(|bound| {
+            let value = redactor.redact_json(&drawn.variables.get(&bound.name)?.masked());
+            Some(VariableView { name: bound.name.clone(), value, from: bound.from.to_string() })
+        });
+        let objects = drawn.rendered.iter().flatten().map(|piece| piece.masked(&redactor)).collect();
+        ResourceView { objects: Some(objects), variables: Some(variables.collect()), ..resource_view(drawn, &redactor) }
+    });
+    (env_view(id, generation, resources.collect()), problems(generation, blueprint, &all, &redactor))
+}
+
+pub async fn check_objects(tools: &Tools, generation: &Generation, blueprint: &Blueprint) -> Vec<Diagnostic> {
+    let redactor = Redactor::default();
+    problems(generation, blueprint, &draw(tools, blueprint, &redactor).await, &redactor)
+}
+
+/// The difference between two generations' renderings of an environment.
+pub async fn plan_offline(
+    tools: &Tools,
+    base: &Generation,
+    generation: &Generation,
+    id: &EnvId,
+) -> (EnvView, Vec<Diagnostic>) {
+    if generation.envs.get(id).is_some_and(|want| matches!(want.wanted, Wanted::Held(_))) {
+        return (env_view(id, generation, Vec::new()), Vec::new());
+    }
+    let (redactor, mut sides) = (Redactor::default(), Vec::new());
+    for blueprint in [base.blueprint(id), generation.blueprint(id)] {
+        sides.push(match blueprint {
+            Some(blueprint) => draw(tools, blueprint, &redactor).await,
+            None => Vec::new(),
+        });
+    }
+    let (new, old) = (sides.pop().unwrap_or_default(), sides.pop().unwrap_or_default());
+    let mut found =
+        generation.blueprint(id).map(|blueprint| problems(generation, blueprint, &new, &redactor)).unwrap_or_default();
+    if old.iter().any(|drawn| drawn.rendered.is_err())
+        || base.envs.get(id).is_some_and(|want| matches!(want.wanted, Wanted::Held(_)))
+    {
+        found.push(Diagnostic::notice(
+            "base-unreadable",
+            format!("`{id}` has errors in the base, so what it lacks there shows as new"),
+        ));
+    }
+    let mut before: BTreeMap<&String, &Drawn<'_>> = old.iter().map(|drawn| (&drawn.node.name, drawn)).collect();
+    let mut pairs: Vec<_> = new.iter().map(|drawn| (before.remove(&drawn.node.name), Some(drawn))).collect();
+    pairs.extend(before.into_values().map(|gone| (Some(gone), None)));
+    let resources = pairs.into_iter().filter_map(|(old, new)| {
+        let mut view = resource_view(new.or(old)?, &redactor);
+        if new.is_none_or(|new| new.rendered.is_ok()) {
+            let [old, new] =
+                [old, new].map(|side| side.and_then(|drawn| drawn.rendered.as_deref().ok()).unwrap_or_default());
+            view.changes = compare(old, new, &redactor);
+            view.state = if view.changes.is_empty() { State::Success } else { State::Pending };
+        }
+        Some(view)
+    });
+    (env_view(id, generation, resources.collect()), found)
+}

@@ -1,0 +1,104 @@
+//! From a node to an open session: bind, find the deployment, render.
+
+use super::{Run, locked};
+use crate::base::{Diagnostic, Json, Redactor, Result, Value, has_errors};
+use crate::gate::policy::Policies;
+use crate::plan::{Content, Inputs, Outputs, Piece, Rendered, Stop};
+use crate::provider::{self, Cx};
+use crate::record::{Deployment, DeploymentId, EnvRecord};
+use crate::resolve::{Binding, Blueprint, Generation, Known, Node, bind};
+use crate::spec::PolicySubject;
+
+/// The deployment that these inputs continue.
+pub fn deployment_of<'r>(
+    record: &'r EnvRecord,
+    name: &str,
+    inputs: &Inputs,
+) -> Option<(&'r DeploymentId, &'r Deployment)> {
+    record.deployments.iter().find(|(_, deployment)| {
+        deployment.name == name
+            && deployment.inputs.provider == inputs.provider
+            && deployment.inputs.connection == inputs.connection
+    })
+}
+
+/// Breaches of the policies over objects. It fails if any is an error, and otherwise returns the warnings.
+pub fn check_policies(
+    generation: &Generation,
+    blueprint: &Blueprint,
+    rendered: &Rendered,
+    redactor: &Redactor,
+) -> Vec<Diagnostic> {
+    let policies = Policies::over(PolicySubject::Objects, &generation.policies);
+    let objects = rendered
+        .iter()
+        .filter_map(|piece| if let Content::Object(json) = &piece.content { Some((&piece.id, json)) } else { None });
+    let breaches = objects.flat_map(|(id, json)| {
+        policies
+            .check(json, &blueprint.id.project, &blueprint.stage)
+            .into_iter()
+            .map(move |(breach, _)| breach.context(id))
+    });
+    breaches.map(|breach| breach.redacted(redactor)).collect()
+}
+
+impl Run<'_> {
+    /// Reads the node's secrets into `known`, and binds it.
+    pub(super) fn bind(&self, blueprint: &Blueprint, node: &Node, known: &mut Known) -> Result<Binding> {
+        for name in &node.secrets {
+            known.secrets.extend(self.services.tools.connections.secret(name)?.map(|secret| (name.clone(), secret)));
+        }
+        known.secrets.values().for_each(|secret| self.redactor.learn(secret));
+        let (binding, variables) = bind(blueprint, node, known)?;
+        variables.values().for_each(|value| self.redactor.learn(value));
+        if let Binding::Managed(inputs) = &binding {
+            inputs.values().for_each(|value| self.redactor.learn(value));
+        }
+        Ok(binding)
+    }
+
+    /// What a program rendered is kept, so that given inputs are rendered once.
+    pub(super) async fn render(&self, deployment: &DeploymentId, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
+        let provider = provider::get(inputs.provider);
+        let kept =
+            provider.renders_by_program(inputs).then(|| self.store().rendering(deployment, inputs.digest())).flatten();
+        match kept.and_then(|bytes| serde_json::from_slice::<Vec<(String, Json)>>(&bytes).ok()) {
+            Some(objects) => {
+                Ok(objects.into_iter().map(|(id, json)| Piece { id, content: Content::Object(json) }).collect())
+            }
+            None => provider.render(inputs, cx).await,
+        }
+    }
+
+    pub(super) fn enforce_policies(&self, blueprint: &Blueprint, rendered: &Rendered, cx: &Cx) -> Result<(), Stop> {
+        let mut breaches = check_policies(self.generation, blueprint, rendered, &self.redactor);
+        breaches.sort();
+        if has_errors(&breaches) {
+            let mut first = breaches.remove(0);
+            let others = breaches.iter().filter(|breach| breach.is_error()).count();
+            first.message +=
+                &if others > 0 { format!(" (and {others} more; `trueup validate` lists them)") } else { String::new() };
+            return Err(first.into());
+        }
+        breaches.iter().for_each(|breach| cx.note(&format!("warning: {breach}")));
+        locked(&self.tally).warnings.extend(breaches);
+        Ok(())
+    }
+
+    /// An output that holds a secret is one, whatever its provider says.
+    pub(super) fn guard(&self, outputs: Outputs) -> Outputs {
+        outputs.values().for_each(|output| self.redactor.learn(output));
+        let leaks = |value: &Value| {
+            !value.has_secret() && !value.has_unknown() && self.redactor.redact_json(&value.expose()) != value.expose()
+        };
+        outputs.into_iter().map(|(name, value)| (name, value.clone().secret_if(leaks(&value)))).collect()
+    }
+}
+
+/// The form in which a rendering is kept.
+pub fn keepable(rendered: &Rendered) -> Vec<u8> {
+    let objects = rendered
+        .iter()
+        .filter_map(|piece| if let Content::Object(json) = &piece.content { Some((&piece.id, json)) } else { None });
+    serde_json::to_vec(&objects.collect::<Vec<_>>()).unwrap_or_default()
+}

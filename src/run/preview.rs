@@ -1,0 +1,48 @@
+//! A dry run against live state. It takes the same path as a sync, on a copy of the record, and stops before the claim.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{Run, Services, locked};
+use crate::base::{Diagnostic, EnvId};
+use crate::provider::Purpose;
+use crate::record::State;
+use crate::resolve::{Generation, Wanted};
+use crate::view::EnvView;
+
+/// An environment that would change is `pending`, or `waiting` if a gate would stop it.
+pub async fn preview(
+    services: &Services,
+    generation: &Arc<Generation>,
+    id: &EnvId,
+) -> Option<(EnvView, Vec<Diagnostic>)> {
+    let want = generation.envs.get(id)?;
+    let run =
+        Run::new(services, id, want, generation, watch::Sender::new(generation.clone()).subscribe(), Purpose::Preview);
+    locked(&run.record).resources.iter_mut().for_each(|row| row.drift = Default::default());
+    let mut diagnostics: Vec<Diagnostic> = run.converge().await.err().into_iter().collect();
+    let (mut record, tally) = (locked(&run.record), locked(&run.tally));
+    for row in &mut record.resources {
+        // The digest is of a plan that does not wait yet, so `approve` would not take it.
+        row.plans.clear();
+        row.outputs = locked(&run.known).outputs.get(&row.name).cloned().unwrap_or_default();
+        if row.state == State::Success && tally.applied.contains_key(&row.name) {
+            row.state = State::Pending;
+        }
+    }
+    let mut view = EnvView::of(id, want, Some(&record), generation);
+    view.add_applied(&tally.applied);
+    if view.state == State::Success && (!tally.applied.is_empty() || view.removed) {
+        view.state = State::Pending;
+    }
+    if let Wanted::Present(blueprint) = &want.wanted {
+        (view.version, view.commit) = (blueprint.version.clone(), None);
+        view.resources.iter_mut().for_each(|resource| {
+            resource.version =
+                blueprint.nodes.iter().find(|node| node.name == resource.name).and_then(|node| node.version.clone());
+        });
+    }
+    diagnostics.extend(tally.warnings.iter().cloned());
+    Some((view, diagnostics))
+}

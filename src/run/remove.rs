@@ -1,0 +1,214 @@
+//! Prunes and destroys, with the inputs of the last apply. All are planned first, so that one approval covers them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::tally::{Halt, row};
+use super::{Run, locked};
+use crate::base::{Result, graph};
+use crate::gate::prune::{self, Sorted, Survey};
+use crate::gate::{Removal, Situation};
+use crate::plan::{Goal, Inventory, Item, Plan, Stop};
+use crate::provider::{self, Cx, Purpose, Session};
+use crate::record::{Deployment, Owner, State};
+use crate::resolve::Wanted;
+use crate::spec::DeletionPolicy;
+
+/// A deployment with items that it no longer wants.
+struct Surplus {
+    owner: Owner,
+    deployment: Deployment,
+    unwanted: Inventory,
+    /// The deployment itself is to go.
+    whole: bool,
+    removal: Removal,
+}
+
+struct Planned {
+    session: Box<dyn Session>,
+    plan: Plan,
+    cx: Cx,
+}
+
+impl Run<'_> {
+    pub(super) async fn remove_unwanted(&self) -> Result<()> {
+        let all = self.surpluses();
+        self.update(|record| {
+            let is_live = |name: &str| {
+                locked(&self.known).outputs.contains_key(name)
+                    || self.generation.blueprint(self.id).is_some_and(|b| b.nodes.iter().any(|node| node.name == name))
+            };
+            for row in record.resources.iter_mut().filter(|row| !is_live(&row.name)) {
+                (row.state, row.message, row.error, row.waiting, row.plans) =
+                    (State::Success, String::new(), None, Vec::new(), Vec::new());
+                row.drift = Default::default();
+            }
+        })?;
+        if matches!(self.want.wanted, Wanted::Removed(_))
+            && locked(&self.record).rules().deletion == DeletionPolicy::Orphan
+        {
+            return all.iter().try_for_each(|surplus| self.orphan(surplus));
+        }
+        let shared = all.iter().filter(|surplus| surplus.deployment.inputs.provider.shares_items());
+        let realms: BTreeSet<String> =
+            shared.flat_map(|surplus| surplus.unwanted.keys()).map(|item| item.realm.clone()).collect();
+        let survey = if realms.is_empty() { Survey::default() } else { self.survey(&Vec::from_iter(realms)).await };
+        let is_leaving = |item: &Item| all.iter().any(|surplus| surplus.unwanted.contains_key(item));
+        let staying = if all.is_empty() { Vec::new() } else { self.store().claims_except(&is_leaving) };
+
+        let mut steps = Vec::new();
+        for surplus in &all {
+            let provider = provider::get(surplus.deployment.inputs.provider);
+            let sorted =
+                prune::sort(&surplus.unwanted, &staying, &survey, &|outer, inner| provider.holds(outer, inner));
+            let planned = self.plan_removal(surplus, &sorted).await;
+            steps.push((surplus, sorted, planned));
+        }
+        let deletes = steps
+            .iter()
+            .filter_map(|(.., planned)| planned.as_ref().ok()?.as_ref())
+            .map(|planned| planned.plan.changes.len())
+            .sum();
+        // What a resource needed stays until that resource has gone.
+        let mut needed: BTreeMap<&String, &String> = BTreeMap::new();
+        for (surplus, sorted, planned) in steps {
+            let (name, shares) = (&surplus.owner.resource, surplus.deployment.inputs.provider.shares_items());
+            let replaces = surplus.whole
+                && locked(&self.record).deployments.values().any(|other| {
+                    let old = surplus.deployment.inputs.provider;
+                    other.name == *name
+                        && (other.inputs.provider != old
+                            || (old.is_stateful() && other.inputs.connection != surplus.deployment.inputs.connection))
+                });
+            let undecided = survey.undecided(&sorted.delete).filter(|_| shares);
+            locked(&self.tally).outcome.watches_others |= undecided.is_some();
+            let situation = Situation {
+                removal: Some(surplus.removal),
+                deletes,
+                undecided,
+                replaces,
+                ..self.situation(name, &surplus.deployment.inputs)
+            };
+            let after = needed.get(name).copied().filter(|_| surplus.whole);
+            if let Err(halt) = self.remove(surplus, &sorted, planned, &situation, after).await {
+                needed.extend(surplus.deployment.needs.iter().filter(|_| surplus.whole).map(|need| (need, name)));
+                self.halt(name, halt)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// In the reverse of the order in which they were made.
+    fn surpluses(&self) -> Vec<Surplus> {
+        let (record, tally) = (locked(&self.record), locked(&self.tally));
+        let all = record.deployments.iter().filter_map(|(id, deployment)| {
+            let (whole, wants) = (!tally.live.contains(id), tally.wants.get(id));
+            let mut unwanted = if whole || wants.is_some() { self.store().inventory(id) } else { Inventory::new() };
+            unwanted.retain(|item, _| wants.is_none_or(|wants| wants.binary_search(item).is_err()));
+            let removal = match &self.want.wanted {
+                Wanted::Removed(caution) => Removal::Environment(*caution),
+                _ if wants.is_some_and(Vec::is_empty) => Removal::EmptyRender,
+                _ => Removal::Pruned,
+            };
+            (whole || !unwanted.is_empty()).then(|| Surplus {
+                owner: self.owner(&deployment.name, id),
+                deployment: deployment.clone(),
+                unwanted,
+                whole,
+                removal,
+            })
+        });
+        let mut all: Vec<Surplus> = all.collect();
+        let needs = record
+            .deployments
+            .values()
+            .map(|deployment| (&deployment.name, deployment.needs.iter().collect()))
+            .collect();
+        let order = graph::order(&needs).unwrap_or_default();
+        all.sort_by_key(|surplus| std::cmp::Reverse(order.iter().position(|name| **name == surplus.deployment.name)));
+        all
+    }
+
+    async fn plan_removal(&self, surplus: &Surplus, sorted: &Sorted) -> Result<Option<Planned>, Stop> {
+        if sorted.delete.is_empty() {
+            return Ok(None);
+        }
+        let (inputs, cx) = (&surplus.deployment.inputs, self.cx(&surplus.owner, self.purpose));
+        let mut session = provider::get(inputs.provider).open(inputs, Vec::new(), cx.clone()).await?;
+        let plan = session.plan(Goal::Remove(sorted.delete.clone()), &surplus.unwanted).await?;
+        Ok(Some(Planned { session, plan, cx }))
+    }
+
+    async fn remove(
+        &self,
+        surplus: &Surplus,
+        sorted: &Sorted,
+        planned: Result<Option<Planned>, Stop>,
+        situation: &Situation<'_>,
+        after: Option<&String>,
+    ) -> Result<(), Halt> {
+        let (owner, is_preview) = (&surplus.owner, self.purpose == Purpose::Preview);
+        if let Some(Planned { mut session, plan, cx }) = planned? {
+            let cleared = self.clear(plan, situation)?;
+            if is_preview {
+                self.count_as_applied(&owner.resource, cleared.plan().changes.clone());
+            } else if let Some(other) = after {
+                // Its approval, if it has one, is kept for when its turn comes.
+                self.update(|record| row(record, &owner.resource).plans.extend(cleared.approval()))?;
+                return Err(Halt(Stop::wait(format!("it goes after `{other}`")), cleared.plan().changes.clone()));
+            } else {
+                self.ensure_current()?;
+                let _leaving = self
+                    .store()
+                    .mark_leaving(owner, &sorted.delete)
+                    .ok_or_else(|| Stop::wait("some of its items have just changed hands"))?;
+                // Half destroyed is not a state to repair towards.
+                self.update(|record| {
+                    record
+                        .deployments
+                        .entry(owner.deployment.clone())
+                        .and_modify(|deployment| deployment.complete &= !surplus.whole);
+                })?;
+                self.apply(&mut *session, &cleared, owner, &cx).await?;
+            }
+        }
+        if let Some(why) = sorted.blocked.first().or(sorted.handed.first().filter(|_| !is_preview)) {
+            return Err(Stop::wait(why).into());
+        }
+        if !is_preview {
+            self.store().update_claims(owner, sorted.release.iter().map(|item| (item.clone(), None)).collect())?;
+            if surplus.whole {
+                self.forget(owner)?;
+                // Only what a clean destroy left: an empty state, and nothing that was rescued.
+                for file in
+                    ["terraform.tfstate", "terraform.tfstate.backup"].iter().filter(|_| sorted.release.is_empty())
+                {
+                    let _ = std::fs::remove_file(self.cx(owner, self.purpose).state_dir.join(file));
+                }
+                let _ = std::fs::remove_dir(self.cx(owner, self.purpose).state_dir);
+            }
+        }
+        Ok(())
+    }
+
+    /// Everything stays as it is, a module's state file included, and is no longer ours.
+    fn orphan(&self, surplus: &Surplus) -> Result<()> {
+        if self.purpose == Purpose::Preview || self.ensure_current().is_err() {
+            locked(&self.tally).superseded |= self.purpose != Purpose::Preview;
+            return Ok(());
+        }
+        let state_dir = self.cx(&surplus.owner, self.purpose).state_dir;
+        let kept =
+            if state_dir.exists() { format!("; its state stays in {}", state_dir.display()) } else { String::new() };
+        tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, as `deletionPolicy` asks{kept}");
+        self.store()
+            .update_claims(&surplus.owner, surplus.unwanted.keys().map(|item| (item.clone(), None)).collect())?;
+        self.forget(&surplus.owner)
+    }
+
+    fn forget(&self, owner: &Owner) -> Result<()> {
+        locked(&self.tally).applied.entry(owner.resource.clone()).or_default();
+        locked(&self.services.wants).remove(&(owner.env.clone(), owner.resource.clone()));
+        self.store().remove_rendering(&owner.deployment);
+        self.update(|record| drop(record.deployments.remove(&owner.deployment)))
+    }
+}

@@ -1,0 +1,140 @@
+//! Asks the environments that have changed what they want, so that an item which moves is never deleted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::prepare::deployment_of;
+use super::{Run, locked};
+use crate::base::EnvId;
+use crate::gate::prune::{Silent, Survey};
+use crate::plan::{Item, Stop};
+use crate::provider::{self, Purpose};
+use crate::record::{DeploymentId, EnvRecord, Owner};
+use crate::resolve::{Binding, Blueprint, Known, Node, NodeBody, Wanted};
+
+impl Run<'_> {
+    /// Only `realms` matter: a resource that is known to be elsewhere is not asked.
+    pub(super) async fn survey(&self, realms: &[String]) -> Survey {
+        let (generation, mut records) = (self.latest.borrow().clone(), self.store().envs());
+        records.insert(self.id.clone(), Arc::new(locked(&self.record).clone()));
+        let mut survey = Survey::default();
+        if generation.heads.iter().any(|head| head.opaque) {
+            survey.silent.push(Silent { env: None, who: "a file that cannot be read".into(), realms: Vec::new() });
+        }
+        let mut asked = Vec::new();
+        for (id, want) in &generation.envs {
+            let record = records.get(id).map(|record| &**record);
+            match &want.wanted {
+                Wanted::Kept => continue,
+                Wanted::Present(blueprint)
+                    if id != self.id && record.is_some_and(|record| self.is_settled(record, blueprint)) =>
+                {
+                    continue;
+                }
+                Wanted::Present(blueprint) => asked.push((&**blueprint, record)),
+                Wanted::Held(_) => survey.silent.push(self.silent(id, record)),
+                Wanted::Removed(_) => {}
+            }
+            survey.asked.insert(id.clone());
+        }
+        let answers = join_all(asked.iter().map(|(blueprint, record)| self.ask(blueprint, *record, realms))).await;
+        for ((blueprint, record), answers) in asked.into_iter().zip(answers) {
+            for (node, answer) in answers {
+                let Ok(items) = answer else {
+                    survey.silent.push(self.silent(&blueprint.id, record));
+                    continue;
+                };
+                for item in items.iter() {
+                    survey.wants.entry(item.clone()).or_default().push((blueprint.id.clone(), node.name.clone()));
+                }
+            }
+        }
+        survey
+    }
+
+    fn is_settled(&self, record: &EnvRecord, blueprint: &Blueprint) -> bool {
+        record.reached == Some(blueprint.fingerprint())
+            && record.state == crate::record::State::Success
+            && record.deployments.iter().all(|(id, deployment)| deployment.wants == self.store().inventory_digest(id))
+    }
+
+    fn silent(&self, id: &EnvId, record: Option<&EnvRecord>) -> Silent {
+        let shared = record
+            .iter()
+            .flat_map(|record| &record.deployments)
+            .filter(|(_, deployment)| deployment.inputs.provider.shares_items());
+        let realms: BTreeSet<String> =
+            shared.flat_map(|(id, _)| self.store().inventory(id).into_keys().next()).map(|item| item.realm).collect();
+        Silent {
+            env: Some(id.clone()),
+            who: format!("`{id}`, which cannot be rendered,"),
+            realms: realms.into_iter().collect(),
+        }
+    }
+
+    /// Outputs are taken as they last stood.
+    async fn ask<'b>(
+        &self,
+        blueprint: &'b Blueprint,
+        record: Option<&EnvRecord>,
+        realms: &[String],
+    ) -> Vec<(&'b Node, Result<Arc<[Item]>, Stop>)> {
+        let mut known = Known::default();
+        let deployments = record.iter().flat_map(|record| record.deployments.values());
+        known.outputs.extend(
+            deployments.filter(|one| !one.outputs.is_empty()).map(|one| (one.name.clone(), one.outputs.clone())),
+        );
+        known
+            .environments
+            .extend(blueprint.depends_on.iter().filter_map(|id| Some((id.clone(), self.store().env(id)?.outputs()))));
+        if blueprint.id == *self.id {
+            known.outputs.extend(locked(&self.known).outputs.clone());
+        }
+        let mut answers = Vec::new();
+        for node in &blueprint.nodes {
+            let shares = matches!(&node.body, NodeBody::Managed(managed) if managed.provider.shares_items());
+            match self.bind(blueprint, node, &mut known) {
+                Ok(Binding::Fixed(outputs)) => drop(known.outputs.insert(node.name.clone(), outputs)),
+                Ok(Binding::Managed(inputs)) if shares => {
+                    answers.push((node, self.wants_of(&blueprint.id, node, &inputs, record, realms).await))
+                }
+                Err(error) if shares => answers.push((node, Err(error.into()))),
+                _ => {}
+            }
+        }
+        answers
+    }
+
+    async fn wants_of(
+        &self,
+        env: &EnvId,
+        node: &Node,
+        inputs: &crate::plan::Inputs,
+        record: Option<&EnvRecord>,
+        realms: &[String],
+    ) -> Result<Arc<[Item]>, Stop> {
+        let (key, digest) = ((env.clone(), node.name.clone()), inputs.digest());
+        let last = record.and_then(|record| deployment_of(record, &node.name, inputs));
+        if let Some((id, last)) = last {
+            let owned: Vec<Item> = self.store().inventory(id).into_keys().collect();
+            let is_elsewhere = owned.first().is_some_and(|item| !realms.contains(&item.realm));
+            if is_elsewhere || (last.inputs.digest() == digest && last.wants == crate::base::Digest::of(&owned)) {
+                return Ok(owned.into());
+            }
+        }
+        if let Some((_, items)) = locked(&self.services.wants).get(&key).filter(|(known, _)| *known == digest) {
+            return Ok(items.clone());
+        }
+        let deployment = last.map_or(DeploymentId("none".into()), |(id, _)| id.clone());
+        let cx = self.cx(
+            &Owner { env: env.clone(), resource: node.name.clone(), deployment: deployment.clone() },
+            Purpose::Drift,
+        );
+        let rendered = self.render(&deployment, inputs, &cx).await?;
+        let items: Arc<[Item]> = provider::get(inputs.provider).open(inputs, rendered, cx).await?.wants().into();
+        locked(&self.services.wants).insert(key, (digest, items.clone()));
+        Ok(items)
+    }
+}

@@ -1,0 +1,93 @@
+//! Source folders: which files a resource uses, whatever its variables, and how values go into them.
+
+mod gather;
+mod kustomize;
+mod manifests;
+mod module;
+mod substitute;
+mod traits;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+pub use gather::{Gatherer, Scans, SpecStatus};
+pub use kustomize::is_kustomization;
+pub use manifests::objects;
+pub use module::hcl_value;
+use serde::{Deserialize, Serialize};
+pub use substitute::substitute;
+pub use traits::ProviderId;
+
+use crate::base::{BlobId, CommitId, Diagnostic, Digest, Position, RepoPath};
+use crate::expr::Reference;
+
+/// A folder and every local path that it refers to, by content. It needs no checkout to be read again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Source {
+    pub dir: RepoPath,
+    pub files: BTreeMap<RepoPath, SourceFile>,
+    /// What the files' expressions read.
+    pub mentions: Vec<Mention>,
+    /// The variables that a module takes, and whether it marks each sensitive.
+    pub declares: BTreeMap<String, bool>,
+    /// A module says where its state goes.
+    pub own_backend: bool,
+    /// The commit, if the folder is in another repository.
+    pub foreign_commit: Option<CommitId>,
+    /// It is in another repository, which an offline command does not fetch.
+    #[serde(skip)]
+    pub unfetched: bool,
+    #[serde(skip)]
+    digest: OnceLock<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub blob: BlobId,
+    pub executable: bool,
+    /// It has expressions or escapes in it.
+    pub templated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mention {
+    pub reference: Reference,
+    pub file: RepoPath,
+    pub at: Position,
+}
+
+impl Source {
+    pub fn at(dir: RepoPath) -> Self {
+        Self { dir, ..Self::default() }
+    }
+
+    pub fn unfetched() -> Self {
+        Self { unfetched: true, ..Self::default() }
+    }
+
+    /// Unchanged when the folder moves as a whole.
+    pub fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| Digest::of(&self.relative_files()))
+    }
+
+    /// A file that one has and the other lacks, or that differs.
+    pub fn first_difference(&self, other: &Self) -> Option<RepoPath> {
+        let (ours, theirs) = (self.relative_files(), other.relative_files());
+        let name = ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))?;
+        self.dir.join(name).ok().or_else(|| Some(self.dir.clone()))
+    }
+
+    pub fn place(&self, mention: &Mention, diagnostic: Diagnostic) -> Diagnostic {
+        let blob = self.files.get(&mention.file).map(|file| file.blob).unwrap_or_default();
+        diagnostic.in_file(&mention.file, blob).position(mention.at)
+    }
+
+    fn relative_files(&self) -> BTreeMap<String, (BlobId, bool)> {
+        let relative = |path: &RepoPath| {
+            let shared = path.segments().zip(self.dir.segments()).take_while(|(a, b)| a == b).count();
+            let up = self.dir.segments().skip(shared).map(|_| "..");
+            up.chain(path.segments().skip(shared)).collect::<Vec<_>>().join("/")
+        };
+        self.files.iter().map(|(path, file)| (relative(path), (file.blob, file.executable))).collect()
+    }
+}

@@ -1,0 +1,238 @@
+//! An OpenTofu module and the local paths that it refers to.
+
+use std::collections::BTreeMap;
+
+use hcl::eval::Evaluate;
+
+use super::gather::{Role, Walk};
+use crate::base::tree;
+use crate::base::{Diagnostic, Json, Position, RepoPath, Result};
+
+/// The HCL reader recurses without a bound of its own.
+const MAX_NESTING: usize = 64;
+
+#[derive(Default)]
+pub(super) struct ModuleFacts {
+    variables: BTreeMap<String, bool>,
+    own_backend: bool,
+    /// Local modules, which must exist.
+    modules: Vec<String>,
+    /// Text that looks like a path out of the folder, as given to `file()`.
+    paths: Vec<String>,
+}
+
+pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Result<()> {
+    let is_code = |name: &str| [".tf", ".tofu", ".tf.json", ".tofu.json"].iter().any(|end| name.ends_with(end));
+    let role = |below: &str| match below.rsplit('/').next() {
+        Some(".terraform") => None,
+        _ if !below.contains('/') && !below.starts_with('.') && is_code(below) => Some(Role::Module),
+        _ => Some(Role::Carried),
+    };
+    let mut ahead = vec![(root.clone(), is_root)];
+    while let Some((dir, is_root)) = ahead.pop() {
+        if !walk.followed.insert(dir.clone()) {
+            continue;
+        }
+        let files = walk.add_folder(&dir, &|name| name != ".terraform", &role)?;
+        if is_root && !files.iter().any(|(path, _)| path.below(&dir).and_then(role) == Some(Role::Module)) {
+            return Err(Diagnostic::error("empty-module", format!("`{dir}` has no .tf files"))
+                .help("point `directoryPath` at the module; to destroy what it made, remove the resource"));
+        }
+        for (path, scan) in files {
+            let facts = &scan.module;
+            if is_root {
+                walk.source.own_backend |= facts.own_backend;
+                facts
+                    .variables
+                    .iter()
+                    .for_each(|(name, secret)| *walk.source.declares.entry(name.clone()).or_default() |= secret);
+            }
+            for (text, must_exist) in
+                facts.modules.iter().map(|m| (m, true)).chain(facts.paths.iter().map(|p| (p, false)))
+            {
+                match dir
+                    .join(text)
+                    .and_then(|target| Ok(tree::find(walk.tree(), &target)?.map(|found| (target, found))))
+                {
+                    Ok(Some((target, found))) if found.is_dir() && must_exist => ahead.push((target, false)),
+                    Ok(Some((target, found))) if found.is_dir() => {
+                        // `${path.module}/../${name}` says nothing of which files; a parent could be the whole repository.
+                        if dir.below(&target).is_none() {
+                            walk.add_folder(&target, &|name| name != ".terraform", &|_| Some(Role::Carried))?;
+                        }
+                    }
+                    Ok(Some((target, found))) => drop(walk.add_file(&target, &found, Role::Carried)?),
+                    Ok(None) if must_exist => walk.errors.push(
+                        Diagnostic::error(
+                            "missing-folder",
+                            format!("`{path}` uses the module `{text}`, which does not exist"),
+                        )
+                        .help("correct its `source`, or commit the folder"),
+                    ),
+                    Err(error) if must_exist => walk.errors.push(error.context(&path)),
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
+    let text = String::from_utf8_lossy(bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    let mut facts = ModuleFacts::default();
+    let blocks = if is_json { json_blocks(text)? } else { hcl_blocks(text)? };
+    for (kind, label, body) in blocks {
+        match kind.as_str() {
+            "variable" => drop(facts.variables.insert(label, body["sensitive"] == true)),
+            "module" => {
+                facts.modules.extend(body["source"].as_str().filter(|path| path.starts_with('.')).map(str::to_owned))
+            }
+            // A local backend with a relative path would leave the state in a workspace that is thrown away.
+            "backend" if label == "local" => {
+                facts.own_backend |= body["path"].as_str().is_some_and(|path| path.starts_with('/'))
+            }
+            "backend" | "cloud" => facts.own_backend = true,
+            _ => {}
+        }
+    }
+    for quoted in text.split('"') {
+        let path =
+            ["${path.module}/", "${path.root}/"].iter().find_map(|lead| quoted.strip_prefix(lead)).unwrap_or(quoted);
+        if path.starts_with("../") {
+            let fixed =
+                path.split_once("${").map_or(path, |(fixed, _)| fixed.rsplit_once('/').map_or("", |(dir, _)| dir));
+            facts.paths.push(fixed.to_owned());
+        }
+    }
+    Ok(facts)
+}
+
+/// Each block's type, first label and literal attributes. Those inside `terraform` are listed beside it.
+type Blocks = Vec<(String, String, Json)>;
+
+fn hcl_blocks(text: &str) -> Result<Blocks> {
+    check_nesting(text)?;
+    let body = hcl::edit::parser::parse_body(text).map_err(|error| {
+        let at = Position { line: error.location().line(), column: error.location().column() };
+        Diagnostic::error("hcl-syntax", format!("invalid HCL: {}", error.message()))
+            .help("`tofu validate` says more")
+            .position(at)
+    })?;
+    let inner = body.get_blocks("terraform").flat_map(|block| block.body.blocks());
+    let blocks = body.blocks().chain(inner).map(|block| {
+        let literals = block.body.attributes().filter_map(|attribute| {
+            let value =
+                attribute.value.as_str().map(Json::from).or_else(|| attribute.value.as_bool().map(Json::from))?;
+            Some((attribute.key.as_str().to_owned(), value))
+        });
+        let label = block.labels.first().map(|label| label.as_str().to_owned()).unwrap_or_default();
+        (block.ident.as_str().to_owned(), label, literals.collect())
+    });
+    Ok(blocks.collect())
+}
+
+fn json_blocks(text: &str) -> Result<Blocks> {
+    // Wherever the syntax takes an object, it also takes a list of them.
+    fn entries(json: &Json) -> Vec<(&String, &Json)> {
+        match json {
+            Json::Array(items) => items.iter().flat_map(entries).collect(),
+            other => other.as_object().into_iter().flatten().collect(),
+        }
+    }
+    let root: Json = serde_json::from_str(text).map_err(|error| {
+        let at = Position { line: error.line().max(1), column: error.column().max(1) };
+        Diagnostic::error("hcl-syntax", "invalid JSON").help("`tofu validate` says more").position(at)
+    })?;
+    let mut all = entries(&root);
+    all.extend(
+        entries(&root).into_iter().filter(|(kind, _)| *kind == "terraform").flat_map(|(_, inner)| entries(inner)),
+    );
+    let mut blocks = Blocks::new();
+    for (kind, labelled) in all {
+        blocks.extend((kind == "cloud").then(|| (kind.clone(), String::new(), Json::Null)));
+        for (label, body) in entries(labelled) {
+            let attributes = entries(body).into_iter().map(|(key, value)| (key.clone(), value.clone()));
+            blocks.push((kind.clone(), label.clone(), attributes.collect()));
+        }
+    }
+    Ok(blocks)
+}
+
+/// The value of an HCL literal. A bare word is text. The error quotes nothing, since the value may be a secret.
+pub fn hcl_value(text: &str) -> Result<Json> {
+    check_nesting(text)?;
+    let value = match text.trim().parse::<hcl::edit::expr::Expression>().map(hcl::Expression::from) {
+        Ok(hcl::Expression::Variable(word)) => Some(word.as_str().into()),
+        Ok(literal) => {
+            literal.evaluate(&hcl::eval::Context::new()).ok().and_then(|value| serde_json::to_value(value).ok())
+        }
+        Err(_) => None,
+    };
+    value.ok_or_else(|| {
+        Diagnostic::error("invalid-value", "the value is not an HCL literal")
+            .help("quote text, write `$${` for a literal `${`, and use no functions; or set `valueType: text`")
+    })
+}
+
+/// Counts generously: brackets, and runs of operators that each cost the reader a level.
+fn check_nesting(text: &str) -> Result<()> {
+    let (mut depth, mut run, mut branches) = (0usize, 0usize, 0usize);
+    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', '/'])) {
+        for c in line.chars() {
+            match c {
+                '(' | '[' | '{' => depth += 1,
+                ')' | ']' | '}' => depth = depth.saturating_sub(1),
+                '?' => branches += 1,
+                _ => {}
+            }
+            run = if matches!(c, '!' | '-') {
+                run + 1
+            } else if c.is_whitespace() {
+                run
+            } else {
+                0
+            };
+            if depth > MAX_NESTING || run.max(branches) > 4 * MAX_NESTING {
+                return Err(Diagnostic::error(
+                    "limit-exceeded",
+                    format!("more than {MAX_NESTING} levels of HCL nesting"),
+                )
+                .help("make it flatter"));
+            }
+        }
+        (run, branches) = if depth == 0 {
+            (0, 0)
+        } else {
+            (if line.contains(' ') { 0 } else { run }, if line.contains('=') { 0 } else { branches })
+        };
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn reads_variables_modules_and_backends_in_both_syntaxes() {
+        let hcl = "variable \"pw\" { sensitive = true }\nmodule \"m\" { source = \"../m\" }\nterraform {\n backend \"s3\" {}\n}";
+        let json = r#"{"variable": {"pw": {"sensitive": true}}, "module": [{"m": {"source": "../m"}}], "terraform": {"backend": {"s3": {}}}}"#;
+        for (text, is_json) in [(hcl, false), (json, true)] {
+            let facts = facts(text.as_bytes(), is_json).unwrap();
+            assert!(facts.variables["pw"] && facts.own_backend && facts.modules == ["../m"]);
+        }
+        assert!(!facts(b"terraform {\n backend \"local\" { path = \"x.tfstate\" }\n}", false).unwrap().own_backend);
+    }
+
+    #[test]
+    fn hcl_values_keep_their_types() {
+        assert_eq!(hcl_value("{ a = [1, \"x\"], b = null }").unwrap(), json!({"a": [1, "x"], "b": null}));
+        assert_eq!(hcl_value("small").unwrap(), json!("small"));
+        assert!(hcl_value("file(\"/etc/passwd\")").is_err());
+        assert_eq!(hcl_value(&"[".repeat(100_000)).unwrap_err().code, "limit-exceeded");
+    }
+}

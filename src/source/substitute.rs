@@ -1,0 +1,105 @@
+//! Puts values into source files. In YAML and JSON only whole scalars are rewritten, so text never adds structure.
+
+use std::borrow::Cow;
+
+use crate::base::text::position_at;
+use crate::base::{Json, Limits, Position, RepoPath, Result};
+use crate::expr::{Reference, Scope, Syntax, Template};
+use crate::yaml;
+
+/// What a file's expressions read, or `None` if the file is to be used as it is.
+pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<(Reference, Position)>>> {
+    let Some(text) = text_of(path, bytes).filter(|text| text.contains(")$")) else { return Ok(None) };
+    let whole = || vec![(text.to_string(), 0..text.len())];
+    let pieces = match path.is_yaml_or_json().then(|| yaml::scalars(&text)) {
+        Some(Ok(scalars)) => scalars.into_iter().map(|(scalar, bytes)| (scalar.text, bytes)).collect(),
+        Some(Err(error)) if !Template::parse(&text, Syntax::Source, limits).is_ok_and(|all| all.is_literal()) => {
+            return Err(error);
+        }
+        _ => whole(),
+    };
+    let mut found: Option<Vec<(Reference, Position)>> = None;
+    for (piece, bytes) in pieces.iter().filter(|(piece, _)| Template::may_be_in(piece)) {
+        // Quotes and indentation shift a scalar's text, so its expressions are counted off in the file.
+        let place = |offset: usize| {
+            let nth = piece[..offset].matches("$(").count();
+            position_at(&text, bytes.start + text[bytes.clone()].match_indices("$(").nth(nth).map_or(0, |(at, _)| at))
+        };
+        let template = Template::parse(piece, Syntax::Source, limits).map_err(|error| {
+            let line = error.line.unwrap_or(1) - 1;
+            let start: usize = piece.split_inclusive('\n').take(line).map(str::len).sum();
+            let column = piece[start..].char_indices().nth(error.column.unwrap_or(1) - 1).map_or(0, |(at, _)| at);
+            error.position(place(start + column))
+        })?;
+        if !template.is_literal() {
+            let found = found.get_or_insert_default();
+            for (offset, reference) in template.references() {
+                if !found.iter().any(|(known, _)| known == reference) {
+                    found.push((reference.clone(), place(offset)));
+                }
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// The file with its expressions evaluated, secrets in the clear.
+pub fn substitute(path: &RepoPath, bytes: &[u8], scope: &Scope) -> Result<Vec<u8>> {
+    let Some(text) = text_of(path, bytes) else { return Ok(bytes.to_vec()) };
+    if !path.is_yaml_or_json() {
+        return Ok(Template::parse_checked(&text, Syntax::Source)?.expose_text(scope)?.into_bytes());
+    }
+    let (mut out, mut done) = (String::new(), 0);
+    for (scalar, bytes) in yaml::scalars(&text)?.into_iter().filter(|(scalar, _)| Template::may_be_in(&scalar.text)) {
+        let template = Template::parse_checked(&scalar.text, Syntax::Source)?;
+        if template.is_literal() {
+            continue;
+        }
+        let value = match template.is_whole() {
+            true => template.evaluate(scope).map(|value| value.expose()),
+            false => template.expose_text(scope).map(Json::from),
+        };
+        let value = value.map_err(|error| error.position(position_at(&text, bytes.start)))?;
+        out.extend([&text[done..bytes.start], &yaml::inline(&value)]);
+        done = bytes.end;
+    }
+    Ok((out + &text[done..]).into_bytes())
+}
+
+fn text_of<'a>(path: &RepoPath, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
+    if path.is_yaml_or_json() { yaml::decode(bytes).ok() } else { str::from_utf8(bytes).ok().map(Cow::Borrowed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::base::Value;
+
+    fn rendered(name: &str, text: &str) -> String {
+        let variables = json!({"n": 3, "evil": "x\nadmin: true # \"", "list": [1, "no"]});
+        let scope = Scope::from([("var".to_owned(), Value::from(variables))]);
+        String::from_utf8(substitute(&RepoPath::parse(name).unwrap(), text.as_bytes(), &scope).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn values_keep_their_type_and_add_no_structure() {
+        let text = "# keep $(var.n)$\na: $(var.n)$\nb: 'x-$(var.evil)$'\nc: |\n  é $(var.evil)$\n  $(POD)\n\nd: $(var.list)$ # too\n\
+                    e: $$(var.n)$\nf:\n- >-\n  $(var.n)$ a\n- z";
+        let out = rendered("a.yaml", text);
+        assert!(out.starts_with("# keep $(var.n)$\n") && out.contains("# too"));
+        let expected = json!({"a": 3, "b": "x-x\nadmin: true # \"", "c": "é x\nadmin: true # \"\n$(POD)\n", "d": [1, "no"],
+            "e": "$(var.n)$", "f": ["3 a", "z"]});
+        assert_eq!(yaml::parse(&out, &Limits::default()).unwrap()[0].to_json().unwrap(), expected);
+        assert_eq!(rendered("a.json", r#"{"a": "$(var.n)$"}"#), r#"{"a": 3}"#);
+        assert_eq!(rendered("run.sh", "echo $(date) $(var.n)$"), "echo $(date) 3");
+    }
+
+    #[test]
+    fn a_mention_inside_a_block_has_its_own_line() {
+        let text = b"a: |\n  $(POD)\n  x $(var.n)$\n";
+        let found = mentions(&RepoPath::parse("a.yaml").unwrap(), text, &Limits::default()).unwrap().unwrap();
+        assert_eq!(found[0].1, Position { line: 3, column: 5 });
+    }
+}

@@ -1,0 +1,20 @@
+//! The kinds that users write, their schemas and their schedules. Rafay's spellings end here.
+
+mod check;
+mod explain;
+mod kinds;
+mod meaning;
+mod normalise;
+mod read;
+#[cfg(test)]
+mod reference;
+mod schedule;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use explain::explain;
+pub use kinds::*;
+pub use read::{SpecFile, normalised, read};
+pub use schedule::{Schedule, parse_duration};
+pub use schema::{schema, schema_for_all};

@@ -1,0 +1,82 @@
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::seal::random;
+use crate::base::{Diagnostic, Result, Secret};
+use crate::record::Binding;
+
+const BINDING: &str = "binding.json";
+
+/// A state folder that no other process holds.
+pub struct StateFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateFolder {
+    /// Makes the folder if need be. `None` if another process holds it.
+    pub fn lock(path: &Path) -> Result<Option<Self>> {
+        let failed = |error| Diagnostic::io("use the state folder", path, error);
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+        let lock = File::options().create(true).write(true).truncate(false).open(path.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(Self { path: path.canonicalize().map_err(failed)?, _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn bind(&self, binding: &Binding) -> Result<()> {
+        if read_binding(&self.path).as_ref() == Some(binding) {
+            return Ok(());
+        }
+        write_whole(&self.path.join(BINDING), &serde_json::to_vec_pretty(binding).unwrap_or_default())
+    }
+
+    /// The key is outside the folder, so that a copy of the folder alone gives nothing away.
+    pub(super) fn key_beside(&self, may_create: bool) -> Result<Secret<String>> {
+        let mut name = self.path.clone().into_os_string();
+        name.push(".key");
+        let file = PathBuf::from(name);
+        let advice = "or name a key in the operator's file: `key: {file: PATH}`";
+        match fs::read_to_string(&file) {
+            Ok(key) => Ok(Secret::new(key.trim().to_owned())),
+            Err(error) if error.kind() == ErrorKind::NotFound && may_create => {
+                let key = hex::encode(random::<32>()?);
+                write_whole(&file, format!("{key}\n").as_bytes()).map_err(|error| {
+                    error.help(format!("put the state folder inside a folder that trueup may write, {advice}"))
+                })?;
+                Ok(Secret::new(key))
+            }
+            Err(error) => Err(Diagnostic::error(
+                "store-key",
+                format!("cannot read the state folder's key {}: {error}", file.display()),
+            )
+            .help(format!("put that file back, {advice}"))),
+        }
+    }
+}
+
+pub fn read_binding(state: &Path) -> Option<Binding> {
+    serde_json::from_slice(&fs::read(state.join(BINDING)).ok()?).ok()
+}
+
+/// Readable by its owner alone, and whole or absent after a crash.
+pub(super) fn write_whole(file: &Path, bytes: &[u8]) -> Result<()> {
+    let dir = file.parent().unwrap_or(Path::new("."));
+    let write = || {
+        fs::create_dir_all(dir)?;
+        let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
+        temporary.write_all(bytes)?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(file)?;
+        File::open(dir)?.sync_all()
+    };
+    write().map_err(|error| Diagnostic::io("write", file, error))
+}

@@ -1,0 +1,211 @@
+//! The state folder: sealed records in sled, and files beside it.
+
+mod claims;
+mod folder;
+mod seal;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use folder::{StateFolder, read_binding};
+use seal::Sealer;
+pub use seal::random_id;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret};
+use crate::record::{EnvRecord, FORMAT};
+
+const CACHE_BYTES: u64 = 8 << 20;
+
+pub struct Store {
+    db: sled::Db,
+    db_file: File,
+    folder: StateFolder,
+    sealer: Sealer,
+    /// Marks what this state folder made, so that two instances do not fight over an object.
+    pub instance: String,
+    pub digest_key: DigestKey,
+    envs: Mutex<BTreeMap<EnvId, Arc<EnvRecord>>>,
+    claims: Mutex<claims::Claims>,
+    /// Held around a read, change and write of a record that has more than one writer.
+    updating: Mutex<()>,
+    broken: AtomicBool,
+    revision: watch::Sender<u64>,
+}
+
+/// Writes that happen together or not at all.
+#[derive(Default)]
+struct Batch {
+    writes: sled::Batch,
+    any: bool,
+}
+
+impl Store {
+    /// `key` is the operator's. With none, one is made once and kept beside the folder.
+    pub fn open(folder: StateFolder, key: Option<Secret<String>>) -> Result<Self> {
+        let path = folder.path().join("db");
+        let is_new = !path.exists();
+        let material = match key {
+            Some(key) => key,
+            None => folder.key_beside(is_new)?,
+        };
+        let opened = sled::Config::new().path(&path).cache_capacity(CACHE_BYTES).open();
+        let db = opened.map_err(|error| Diagnostic::io("open the store", &path, error))?;
+        let db_file = File::open(path.join("db")).map_err(|error| Diagnostic::io("open the store", &path, error))?;
+        let sealer = Sealer::new(&material);
+        let mut store = Self {
+            db,
+            db_file,
+            folder,
+            digest_key: DigestKey::new(sealer.derive("digests").expose().as_bytes()),
+            sealer,
+            instance: String::new(),
+            envs: Mutex::default(),
+            claims: Mutex::default(),
+            updating: Mutex::default(),
+            broken: AtomicBool::new(false),
+            revision: watch::Sender::new(0),
+        };
+        store.instance = store.check_format()?;
+        store.envs = Mutex::new(
+            store.scan::<EnvRecord>("env/")?.into_iter().map(|record| (record.id.clone(), Arc::new(record))).collect(),
+        );
+        store.claims = Mutex::new(store.scan("claim/")?.into_iter().collect());
+        Ok(store)
+    }
+
+    pub fn folder(&self) -> &StateFolder {
+        &self.folder
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A secret of its own for each purpose, from the one key.
+    pub fn derive(&self, purpose: &str) -> Secret<String> {
+        self.sealer.derive(purpose)
+    }
+
+    /// Wakes when an environment's record changes.
+    pub fn revisions(&self) -> watch::Receiver<u64> {
+        self.revision.subscribe()
+    }
+
+    /// Fails once any write has: what could not be recorded must not be done.
+    pub fn check_writable(&self) -> Result<()> {
+        if !self.broken.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        Err(Diagnostic::error("store-failed", "a write to the state folder failed, so nothing more is applied")
+            .help("free space or repair the disk, then restart trueup"))
+    }
+
+    /// Returns the instance's id.
+    fn check_format(&self) -> Result<String> {
+        let format = self.db.get("format").map_err(|error| self.failure(error))?;
+        match format.map(|bytes| String::from_utf8_lossy(&bytes).parse::<u32>()) {
+            Some(Ok(FORMAT)) => self.get("instance")?.ok_or_else(|| self.failure("it has no instance id")),
+            Some(_) => Err(Diagnostic::error("store-format", "this state folder was written by a newer trueup")
+                .help("use that release; nothing was changed")),
+            None => {
+                let (mut batch, instance) = (Batch::default(), random_id()?);
+                batch.writes.insert("format", FORMAT.to_string().as_str());
+                self.put(&mut batch, "instance", &instance)?;
+                self.commit(batch).map(|()| instance)
+            }
+        }
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let sealed = self.db.get(key).map_err(|error| self.failure(error))?;
+        sealed.map(|sealed| self.decode(key.as_bytes(), &sealed)).transpose()
+    }
+
+    fn scan<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
+        let entries = self.db.scan_prefix(prefix).map(|entry| entry.map_err(|error| self.failure(error)));
+        entries.map(|entry| entry.and_then(|(key, sealed)| self.decode(&key, &sealed))).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, key: &[u8], sealed: &[u8]) -> Result<T> {
+        let bytes = self.sealer.open(key, sealed)?;
+        // Users' values may nest deeper than serde_json's default allows, and have met our own limit already.
+        let mut reader = serde_json::Deserializer::from_slice(&bytes);
+        reader.disable_recursion_limit();
+        T::deserialize(&mut reader)
+            .map_err(|_| self.failure(format!("the record `{}` is damaged", String::from_utf8_lossy(key))))
+    }
+
+    fn put(&self, batch: &mut Batch, key: &str, value: &impl Serialize) -> Result<()> {
+        let bytes = serde_json::to_vec(value).map_err(|error| self.failure(error))?;
+        batch.writes.insert(key, self.sealer.seal(key.as_bytes(), &bytes)?);
+        batch.any = true;
+        Ok(())
+    }
+
+    fn put_one(&self, key: &str, value: &impl Serialize) -> Result<()> {
+        let mut batch = Batch::default();
+        self.put(&mut batch, key, value)?;
+        self.commit(batch)
+    }
+
+    /// Returns once the writes are on disk. sled's own flush does not fsync.
+    fn commit(&self, batch: Batch) -> Result<()> {
+        if !batch.any {
+            return Ok(());
+        }
+        self.check_writable()?;
+        let written = self
+            .db
+            .apply_batch(batch.writes)
+            .and_then(|()| self.db.flush())
+            .and_then(|_| Ok(self.db_file.sync_data()?));
+        written.map_err(|error| {
+            self.broken.store(true, Ordering::SeqCst);
+            self.failure(error)
+        })
+    }
+
+    fn failure(&self, cause: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::error("store-failed", format!("cannot use the store in {}: {cause}", self.folder.path().display()))
+            .help("check the disk and its free space, then restart trueup")
+    }
+}
+
+impl Batch {
+    fn remove(&mut self, key: impl AsRef<[u8]>) {
+        self.writes.remove(key.as_ref());
+        self.any = true;
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(dir: &Path, key: &str) -> Result<Store> {
+        Store::open(StateFolder::lock(dir)?.unwrap(), Some(Secret::new(key.into())))
+    }
+
+    #[test]
+    fn a_newer_format_and_a_wrong_key_are_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let instance = open(dir.path(), "right").unwrap().instance.clone();
+        assert_eq!(open(dir.path(), "wrong").err().unwrap().code, "store-key");
+        let store = open(dir.path(), "right").unwrap();
+        assert_eq!(store.instance, instance);
+        store.db.insert("format", "2").unwrap();
+        drop(store);
+        assert_eq!(open(dir.path(), "right").err().unwrap().code, "store-format");
+    }
+}

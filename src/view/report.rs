@@ -1,0 +1,232 @@
+//! The JSON that commands print. It may gain keys, and never loses one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{CommitId, Diagnostic, EnvId, Json, Timestamp};
+use crate::catalog::Standing;
+use crate::plan::{Change, Outputs};
+use crate::record::{EnvRecord, ResourceRecord, RunRecord, State};
+use crate::resolve::{Generation, Want, Wanted};
+use crate::spec::Kind;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub commit: Option<CommitId>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub versions: Vec<VersionView>,
+    pub environments: Vec<EnvView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Vec<RunView>>,
+    /// The files that a command wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited: Option<Vec<Edit>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub file: String,
+    pub change: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VersionView {
+    pub project: String,
+    pub kind: Kind,
+    pub name: String,
+    pub version: String,
+    pub state: Standing,
+    /// The environments that run it.
+    pub environments: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EnvView {
+    pub project: String,
+    pub name: String,
+    pub stage: String,
+    pub state: State,
+    pub drifted: bool,
+    /// Git no longer declares it.
+    pub removed: bool,
+    pub message: String,
+    pub commit: Option<CommitId>,
+    pub version: Option<String>,
+    pub resources: Vec<ResourceView>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ResourceView {
+    pub name: String,
+    pub version: Option<String>,
+    pub state: State,
+    pub drifted: bool,
+    /// The last drift check failed, so `drifted` may be out of date.
+    pub unchecked: bool,
+    pub message: String,
+    pub outputs: BTreeMap<String, Json>,
+    pub changes: Vec<Change>,
+    /// The digests that `approve --plan` takes.
+    pub plans: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Vec<Json>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Vec<VariableView>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VariableView {
+    pub name: String,
+    pub value: Json,
+    /// The level that gave the value.
+    pub from: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunView {
+    pub project: String,
+    pub name: String,
+    pub commit: Option<CommitId>,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub state: State,
+    pub message: String,
+    pub approvers: Vec<String>,
+    pub changes: BTreeMap<String, Vec<Change>>,
+}
+
+impl Report {
+    /// What a generation says, before any environment is looked at.
+    pub fn of(generation: &Generation, records: &BTreeMap<EnvId, Arc<EnvRecord>>) -> Self {
+        let mut users: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for record in records.values() {
+            record.uses.iter().for_each(|used| users.entry(used).or_default().push(record.id.to_string()));
+        }
+        let versions = generation.versions.iter().map(|(id, state)| VersionView {
+            project: id.template.project.clone(),
+            kind: id.template.kind,
+            name: id.template.name.clone(),
+            version: id.version.clone(),
+            state: *state,
+            environments: users.remove(id).unwrap_or_default(),
+        });
+        let mut report = Self { versions: versions.collect(), ..Self::default() };
+        report.commit = generation.heads.last().and_then(|head| head.commit.clone());
+        report.add(generation.heads.iter().flat_map(|head| head.diagnostics.clone()));
+        report
+    }
+
+    pub fn add(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
+        self.diagnostics.extend(diagnostics.into_iter().map(|mut diagnostic| {
+            diagnostic.anchor = None;
+            diagnostic
+        }));
+        self.diagnostics.sort();
+        self.diagnostics.dedup();
+    }
+}
+
+impl EnvView {
+    pub fn id(&self) -> EnvId {
+        EnvId::new(&self.project, &self.name)
+    }
+
+    /// How an environment stands against what Git wants of it. A record of an older wish never counts as success.
+    pub fn of(id: &EnvId, want: &Want, record: Option<&EnvRecord>, generation: &Generation) -> Self {
+        let (project, name, stage) = (id.project.clone(), id.name.clone(), want.stage.clone());
+        let mut view =
+            Self { project, name, stage, removed: matches!(want.wanted, Wanted::Removed(_)), ..Self::default() };
+        if let Some(record) = record {
+            view.resources = record.resources.iter().map(ResourceView::of).collect();
+            view.drifted = view.resources.iter().any(|resource| resource.drifted);
+            (view.state, view.message) = (record.state, record.message.clone());
+            (view.commit, view.version) = (record.commit.clone(), record.version.clone());
+        }
+        match &want.wanted {
+            Wanted::Held(errors) => view.hold(errors.first()),
+            Wanted::Kept => view.message = "its own branch no longer declares it, so it stays as it is".into(),
+            Wanted::Removed(_) if record.is_none() => (view.state, view.message) = (State::Success, "removed".into()),
+            wanted if record.and_then(|record| record.attempted) != wanted.fingerprint() => {
+                (view.state, view.message) = (State::Pending, "queued".into());
+            }
+            // It is as that commit asks, although the commit gave it nothing to do.
+            _ if view.state == State::Success => view.commit = generation.commit(&want.stage).cloned(),
+            _ => {}
+        }
+        if let Wanted::Present(blueprint) = &want.wanted {
+            let new = blueprint.nodes.iter().filter(|node| !view.resources.iter().any(|known| known.name == node.name));
+            let new: Vec<_> =
+                new.map(|node| ResourceView { name: node.name.clone(), ..ResourceView::default() }).collect();
+            view.resources.extend(new);
+        }
+        view
+    }
+
+    pub fn hold(&mut self, cause: Option<&Diagnostic>) {
+        self.state = State::Held;
+        self.message = cause
+            .map(|cause| {
+                [cause.place(), Some(cause.message.clone())].into_iter().flatten().collect::<Vec<_>>().join(": ")
+            })
+            .unwrap_or_default();
+    }
+
+    /// Puts changes that were applied before those that wait.
+    pub fn add_applied(&mut self, applied: &BTreeMap<String, Vec<Change>>) {
+        for (name, changes) in applied {
+            if !self.resources.iter().any(|resource| resource.name == *name) {
+                let removed = ResourceView {
+                    name: name.clone(),
+                    state: State::Success,
+                    message: "removed".into(),
+                    ..Default::default()
+                };
+                self.resources.push(removed);
+            }
+            for resource in self.resources.iter_mut().filter(|resource| resource.name == *name) {
+                resource.changes.splice(0..0, changes.iter().cloned());
+            }
+        }
+    }
+}
+
+impl ResourceView {
+    pub fn of(record: &ResourceRecord) -> Self {
+        let drift = &record.drift;
+        let note = drift.error.as_ref().map(|error| format!("the drift check failed: {}", error.message));
+        let note = note.or_else(|| drift.plan.map(|_| "the repair needs approval".to_owned()));
+        let message = [Some(record.message.clone()).filter(|text| !text.is_empty()), note];
+        Self {
+            name: record.name.clone(),
+            version: record.version.clone(),
+            state: record.state,
+            drifted: !drift.changes.is_empty(),
+            unchecked: drift.error.is_some(),
+            message: message.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            outputs: masked(&record.outputs),
+            changes: record
+                .waiting
+                .iter()
+                .chain(drift.changes.iter().filter(|_| record.waiting.is_empty()))
+                .cloned()
+                .collect(),
+            plans: record.plans.iter().chain(&drift.plan).map(|plan| plan.short()).collect(),
+            objects: None,
+            variables: None,
+        }
+    }
+}
+
+pub fn masked(outputs: &Outputs) -> BTreeMap<String, Json> {
+    outputs.iter().map(|(name, value)| (name.clone(), value.masked())).collect()
+}
+
+impl From<RunRecord> for RunView {
+    fn from(run: RunRecord) -> Self {
+        let RunRecord { env, commit, started, ended, state, message, changes, approvals } = run;
+        let approvers = approvals.into_iter().map(|approval| approval.by).collect();
+        Self { project: env.project, name: env.name, commit, started, ended, state, message, approvers, changes }
+    }
+}

@@ -1,0 +1,16 @@
+//! YAML and JSON text to trees with spans, by kubectl's rules, and back.
+
+mod decode;
+mod edit;
+mod emit;
+mod node;
+mod parse;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+pub use decode::{decode, encode_like};
+pub use edit::{Step, set};
+pub use emit::{emit, inline, quote};
+pub use node::{Content, Node, Scalar, Style};
+pub use parse::{parse, scalars};
