@@ -27,6 +27,13 @@ pub struct Remote<'a> {
     pub credentials: Credentials,
 }
 
+#[derive(Default)]
+struct Login {
+    offered: Cell<bool>,
+    /// Why we gave up. libgit2 replaces our error with one of its own that misleads.
+    refusal: Cell<Option<&'static str>>,
+}
+
 /// What a remote offers.
 pub struct Advertised {
     pub default_branch: Option<String>,
@@ -61,11 +68,12 @@ impl Mirror {
         choose: impl FnOnce(&Advertised) -> Vec<String>,
     ) -> Result<BTreeMap<String, CommitId>> {
         let repository = self.handle()?;
-        let explain = |error: git2::Error| explain(remote, &error);
+        let login = Login::default();
+        let explain = |error: git2::Error| explain(remote, &error, login.refusal.get());
         let mut origin = repository.remote_anonymous(remote.url).map_err(explain)?;
-        let offered = Cell::new(false);
+
         let mut connection =
-            origin.connect_auth(Direction::Fetch, Some(callbacks(remote, &offered)), Some(proxy())).map_err(explain)?;
+            origin.connect_auth(Direction::Fetch, Some(callbacks(remote, &login)), Some(proxy())).map_err(explain)?;
         let default_branch = connection.default_branch();
         let heads = connection.list().map_err(explain)?;
         let advertised = Advertised {
@@ -84,10 +92,10 @@ impl Mirror {
             .map(|(name, _)| name.as_str())
             .collect();
         if !missing.is_empty() {
-            offered.set(false);
+            login.offered.set(false);
             let mut options = FetchOptions::new();
             options
-                .remote_callbacks(callbacks(remote, &offered))
+                .remote_callbacks(callbacks(remote, &login))
                 .proxy_options(proxy())
                 .download_tags(AutotagOption::None);
             connection.remote().download(&missing, Some(&mut options)).map_err(explain)?;
@@ -111,19 +119,22 @@ fn proxy() -> ProxyOptions<'static> {
 }
 
 /// libgit2 asks again after a refusal, many times, so a credential is offered once.
-fn callbacks<'a>(remote: &'a Remote<'_>, offered: &'a Cell<bool>) -> RemoteCallbacks<'a> {
+fn callbacks<'a>(remote: &'a Remote<'_>, login: &'a Login) -> RemoteCallbacks<'a> {
     let Credentials { username, token, ssh_key } = &remote.credentials;
     let host = |url: &str| {
         url::Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port_or_known_default()))
     };
-    let refusal = |why: &str| git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, why);
+    let refusal = |why: &'static str| {
+        login.refusal.set(Some(why));
+        git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, why)
+    };
     let mut callbacks = RemoteCallbacks::new();
     callbacks.credentials(move |url, user_in_url, allowed| {
         let user = user_in_url.or(username.as_deref());
         if allowed.contains(CredentialType::USERNAME) {
             return Cred::username(user.unwrap_or("git"));
         }
-        if offered.replace(true) {
+        if login.offered.replace(true) {
             return Err(refusal("the server refused the credentials"));
         }
         match (ssh_key, token) {
@@ -145,9 +156,9 @@ fn callbacks<'a>(remote: &'a Remote<'_>, offered: &'a Cell<bool>) -> RemoteCallb
     callbacks
 }
 
-fn explain(remote: &Remote<'_>, error: &git2::Error) -> Diagnostic {
+fn explain(remote: &Remote<'_>, error: &git2::Error, refusal: Option<&str>) -> Diagnostic {
     let shown = without_credentials(remote.url);
-    let cause = error.message().replace(remote.url, &shown);
+    let cause = refusal.unwrap_or(error.message()).replace(remote.url, &shown);
     let help = match (error.code(), error.class()) {
         _ if local_path(remote.url).is_some() => "give the path of a Git repository that has a commit",
         (ErrorCode::Auth, _) => {

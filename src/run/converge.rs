@@ -229,7 +229,7 @@ impl Run<'_> {
 
     fn note_release(&self, blueprint: &Blueprint) -> Result<()> {
         let state = locked(&self.record).state;
- let reached = locked(&self.record).reached;
+        let reached = locked(&self.record).reached;
         if state != State::Failed && reached != Some(blueprint.fingerprint()) {
             return Ok(());
         }

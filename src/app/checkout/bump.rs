@@ -7,7 +7,7 @@ use super::editor::Editor;
 use super::read::{Basis, Reading};
 use crate::app::Setup;
 use crate::base::text::{list, suggest};
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, Result, has_errors};
 use crate::catalog::{Branch, Catalog, VersionId};
 use crate::git::Mirror;
 use crate::spec::{Body, Kind, Spec, SpecId};
@@ -28,10 +28,13 @@ pub fn bump(setup: &Setup, mut checkout: Checkout, names: &[String]) -> Result<R
     if let Some(error) = branch.opaque.first() {
         return Ok(reading_error(reading.taken.generation.heads[0].diagnostics.clone(), error));
     }
-    let frozen_and_changed =
-        branch.refused.iter().filter(|(_, errors)| errors.iter().any(|error| error.code == "version-frozen"));
+    // A template also carries the errors of those that it uses.
+    let has_changed = |id: &&SpecId| {
+        let frozen = branch.specs.get(id).map(|declared| reading.taken.ledger.check_frozen(declared));
+        frozen.is_some_and(|found| has_errors(&found))
+    };
     let chosen: BTreeSet<&SpecId> = match names {
-        [] => frozen_and_changed.map(|(id, _)| id).collect(),
+        [] => branch.refused.keys().filter(has_changed).collect(),
         _ => names.iter().map(|name| find(branch, name)).collect::<Result<_>>()?,
     };
     let catalog = Catalog { ledger: &reading.taken.ledger, branch, trunk: branch, trusting: true };

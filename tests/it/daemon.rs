@@ -1,0 +1,117 @@
+//! `serve`, and the commands beside it.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use crate::sandbox::*;
+
+#[test]
+fn a_local_commit_is_seen_without_a_poll_and_commands_work_meanwhile() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("source: {url: repo, interval: 1d}\nlisten: 127.0.0.1:0");
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one").commit();
+    let daemon = sandbox.serve();
+    eventually("it syncs", || sandbox.applied("a/app/f").is_some());
+    sandbox.write("app/f", "two").commit();
+    eventually("it sees the commit", || sandbox.applied("a/app/f").unwrap() == "two");
+    for command in ["sync", "status", "versions", "drift", "plan", "runs"] {
+        sandbox.json(command).exits(0).report();
+    }
+    sandbox.run("serve").exits(1).says("another trueup is already running");
+
+    let address = daemon.log().split("listening on http://").nth(1).unwrap().lines().next().unwrap().to_owned();
+    let (mut probe, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    probe.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+    probe.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains(" 200 "), "{answer}");
+
+    sandbox.remove("a.yaml").commit();
+    eventually("the removal waits", || sandbox.json("status").states() == ["a waiting"]);
+    sandbox.run("approve a").exits(0);
+    eventually("the approval is carried out", || sandbox.applied("a/app/f").is_none());
+    daemon.stop().exits(0);
+}
+
+#[test]
+fn drift_is_repaired_or_reported_on_schedule() {
+    let sandbox = Sandbox::new();
+    let env = |mode: &str| {
+        files_env(&format!("mode-{mode}"), "app", &format!("drift: {{schedule: '@every 1s', mode: {mode}}},"))
+    };
+    sandbox.write("envs.yaml", ["repair", "report", "off"].map(env).concat()).write("app/f", "good").sync().exits(0);
+    let daemon = sandbox.serve();
+    for mode in ["repair", "report", "off"] {
+        fs::write(sandbox.path(&format!("files/default/mode-{mode}/app/f")), "bad").unwrap();
+    }
+    eventually("one is repaired", || sandbox.applied("mode-repair/app/f").unwrap() == "good");
+    eventually("one is reported", || sandbox.json("status").env("mode-report")["drifted"] == true);
+    assert_eq!(sandbox.json("status").exits(3).env("mode-off")["drifted"], false);
+    assert_eq!(sandbox.applied("mode-report/app/f").unwrap(), "bad");
+
+    assert_eq!(sandbox.json("drift").exits(3).changes(), ["update f", "update f"]);
+    sandbox.run("drift --repair").exits(0);
+    assert_eq!(sandbox.applied("mode-off/app/f").unwrap(), "good");
+    daemon.stop().exits(0);
+}
+
+#[test]
+fn a_silent_server_meets_the_timeout() {
+    let (sandbox, silent) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = silent.local_addr().unwrap();
+    for scheme in ["http", "https", "ssh"] {
+        sandbox.configure(&format!("source: {{url: '{scheme}://git:hunter2@{address}/a.git', timeout: 1s}}"));
+        assert_eq!(sandbox.json("sync").exits(1).errors(), ["fetch-failed"]);
+    }
+    sandbox.assert_never_shown("hunter2");
+}
+
+/// A forge that refuses, as a real one cannot be made to. It answers 429 while `limited`, and 201 otherwise.
+fn flaky_forge(limited: Arc<Mutex<bool>>, posted: Arc<Mutex<Vec<String>>>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let (mut request, mut buffer) = (String::new(), [0; 4096]);
+            while let (false, Ok(read @ 1..)) =
+                (request.ends_with('}'), if request.ends_with('}') { Ok(0) } else { stream.read(&mut buffer) })
+            {
+                request += &String::from_utf8_lossy(&buffer[..read]);
+            }
+            let Some((head, body)) = request.split_once("\r\n\r\n") else { continue };
+            let mut status = "429 Too Many Requests\r\nRetry-After: 1";
+            if !*limited.lock().unwrap() {
+                let (commit, body) =
+                    (&head.split_once("/statuses/").unwrap().1[..40], body.parse::<serde_json::Value>().unwrap());
+                posted.lock().unwrap().push(format!("{commit} {}", body["state"].as_str().unwrap()));
+                status = "201 Created";
+            }
+            let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        }
+    });
+    url
+}
+
+#[test]
+fn a_forge_that_is_down_blocks_nothing_and_catches_up() {
+    let (sandbox, limited, posted) = (Sandbox::new(), Arc::new(Mutex::new(true)), Arc::new(Mutex::new(Vec::new())));
+    let url = flaky_forge(limited.clone(), posted.clone());
+    sandbox
+        .set_env("TOKEN", "forge-token")
+        .configure(&format!("forge: {{type: gitea, url: '{url}', repository: a/b, token: {{env: TOKEN}}}}"));
+    let first = sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "").commit();
+    sandbox.json("sync").exits(0).says("cannot post a commit status");
+    let waits = sandbox.remove("a.yaml").commit();
+    sandbox.json("sync").exits(3);
+    let broken = sandbox.write("a.yaml", files_env("a", "nowhere", "")).commit();
+    let daemon = sandbox.serve();
+    *limited.lock().unwrap() = false;
+    eventually("it catches up", || posted.lock().unwrap().len() == 4);
+    daemon.stop().exits(0);
+    sandbox.json("sync").exits(1);
+    let expected =
+        [format!("{first} pending"), format!("{first} success"), format!("{waits} error"), format!("{broken} failure")];
+    assert_eq!(*posted.lock().unwrap(), expected);
+    sandbox.assert_never_shown("forge-token");
+}

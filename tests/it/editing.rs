@@ -1,0 +1,90 @@
+//! The commands that write files.
+
+use crate::sandbox::*;
+use crate::versions::{template, user};
+
+#[test]
+fn bump_moves_references_keeps_layout_and_skips_names_in_use() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .copy_example()
+        .write("templates/site.yaml", sandbox.read("templates/site.yaml").replace('\n', "\r\n"))
+        .commit();
+    sandbox.git("checkout -qb staging");
+    sandbox.edit("templates/site.yaml", "version: v1", "version: v2").commit();
+    sandbox.git("checkout -q main");
+    let before = ["site", "shop", "proxy"].map(|name| sandbox.read(&format!("templates/{name}.yaml")));
+    sandbox.run("bump --changed").exits(0).says("no frozen template has changed");
+    sandbox.write("sources/site/new.html", "").run("bump --changed").exits(0);
+    assert_eq!(sandbox.read("templates/site.yaml"), before[0].replace("version: v1", "version: v3"));
+    assert_eq!(
+        sandbox.read("templates/shop.yaml"),
+        before[1].replacen("version: v1", "version: v2", 1).replacen("version: v1", "version: v3", 1)
+    );
+    assert_eq!(sandbox.read("templates/proxy.yaml"), before[2]);
+    sandbox.run("validate --base main").exits(0);
+    // The environment template already has a version that is not frozen.
+    assert!(!sandbox.run("bump proxy").exits(0).stdout.contains("`shop`: "));
+    sandbox.run("bump prxy").exits(1).says("did you mean `proxy`?");
+}
+
+#[test]
+fn promote_writes_the_newest_release_that_passed() {
+    let sandbox = Sandbox::new();
+    let tag = |tag: &str| format!("variables: [{{name: tag, value: '{tag}'}}]");
+    sandbox
+        .write("app.yaml", template("v1", &tag("0")))
+        .write("app/f", "$(var.tag)$")
+        .write("stg.yaml", user("stg", "latest", &tag("1.0")));
+    let prod =
+        user("prod", "v1", &format!("promotion: {{after: [stg], variables: [tag]}}, {}", tag("1.0"))) + "# keep me\n";
+    sandbox.write("prod.yaml", &prod).sync().exits(0);
+    sandbox.run("promote prod").exits(0).says("already has the newest");
+    sandbox.run("bump app").exits(0);
+    sandbox.edit("stg.yaml", "1.0", "1.10").sync().exits(0);
+    sandbox
+        .edit("stg.yaml", "1.10", "unapproved")
+        .edit("stg.yaml", "spec: {", "spec: {approval: always, ")
+        .sync()
+        .exits(3);
+    sandbox.run("promote prod").exits(0).says("tag 1.0 -> 1.10");
+    assert_eq!(sandbox.read("prod.yaml"), prod.replace("version: v1", "version: v2").replace("'1.0'", "'1.10'"));
+    sandbox.sync().exits(3);
+    assert_eq!(sandbox.applied("prod/app/f").unwrap(), "1.10");
+    sandbox.run("versions").exits(0).says("active  prod, stg");
+}
+
+#[test]
+fn init_writes_specs_that_validate_and_never_writes_twice() {
+    let sandbox = Sandbox::new();
+    let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}";
+    sandbox
+        .write("plain/c.yaml", manifest)
+        .write("plain/more/d.yaml", manifest.replace("c}", "d}"))
+        .write("base/c.yaml", manifest);
+    sandbox
+        .write("base/kustomization.yaml", "resources: [c.yaml]")
+        .write("overlays/prod/kustomization.yaml", "resources: [../../base]");
+    sandbox
+        .write("infra/main.tf", "variable \"size\" {}\nmodule \"m\" { source = \"../modules/m\" }")
+        .write("modules/m/main.tf", "");
+    sandbox
+        .write("chart/Chart.yaml", "name: c")
+        .write("chart/templates/c.yaml", manifest)
+        .run("init")
+        .exits(0)
+        .says("`chart` is a Helm chart");
+    assert_eq!(
+        sandbox.git("ls-files -o trueup"),
+        "trueup/.schemas/Environment.json\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"
+    );
+    assert!(
+        sandbox.read("trueup/plain.yaml").starts_with("# yaml-language-server: $schema=.schemas/Environment.json\n")
+    );
+    sandbox.run("validate").exits(0).says("3 specs checked: 0 errors, 0 warnings");
+    sandbox.run("init").exits(0).says("nothing new");
+
+    let empty = Sandbox::new();
+    empty.run("init").exits(0);
+    empty.run("render --env hello").exits(0).says("greeting: Hello from hello");
+}

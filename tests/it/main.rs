@@ -1,0 +1,14 @@
+//! Tests of the built binary. Those in `rig` need real services, which `tests/run` starts.
+
+mod commands;
+mod daemon;
+mod editing;
+mod files;
+mod histories;
+mod layers;
+mod promotion;
+mod rig;
+mod safety;
+mod sandbox;
+mod variables;
+mod versions;

@@ -1,0 +1,116 @@
+//! Tests against real services. `tests/run` lists what each module needs.
+
+mod gitea;
+mod kubernetes;
+mod opentofu;
+mod spine;
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::sandbox::*;
+
+fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this test through tests/run"))
+}
+
+/// A name that no other test, or earlier run, has.
+fn unique(prefix: &str) -> String {
+    format!("{prefix}-{:08x}", fastrand::u32(..))
+}
+
+fn with_tofu(sandbox: Sandbox) -> Sandbox {
+    std::env::var("TF_CLI_CONFIG_FILE").iter().for_each(|file| _ = sandbox.set_env("TF_CLI_CONFIG_FILE", file));
+    sandbox
+}
+
+/// The rig's own, and never whatever KUBECONFIG a developer has.
+fn kubeconfig() -> String {
+    setting("RIG_KUBE_CA").replace("ca.crt", "kubeconfig")
+}
+
+fn kubectl(arguments: &str) -> String {
+    output_of(Command::new("kubectl").env("KUBECONFIG", kubeconfig()).args(arguments.split(' ')))
+}
+
+fn kubectl_with(arguments: &str, input: &str) -> std::process::Output {
+    let mut command = Command::new("kubectl");
+    command.env("KUBECONFIG", kubeconfig()).args(arguments.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+/// Null if there is no such object.
+fn live(namespace: &str, object: &str) -> Value {
+    kubectl(&format!("get -n {namespace} {object} --ignore-not-found -o json")).parse().unwrap_or_default()
+}
+
+/// There is no kubelet, so tests say when a rollout has finished.
+fn make_ready(namespace: &str, name: &str) {
+    let deployment = live(namespace, &format!("deployment/{name}"));
+    let (generation, count) = (&deployment["metadata"]["generation"], &deployment["spec"]["replicas"]);
+    let status = json!({"status": {"observedGeneration": generation, "replicas": count, "updatedReplicas": count, "readyReplicas": count, "availableReplicas": count}});
+    kubectl(&format!("patch -n {namespace} deployment/{name} --subresource status --type merge -p {status}"));
+}
+
+/// How many requests other than reads trueup has made about a namespace, dry runs included.
+fn writes_in(namespace: &str) -> usize {
+    let log = std::fs::read_to_string(setting("RIG_KUBE_AUDIT")).unwrap();
+    let ours = log.lines().filter(|line| line.contains("\"userAgent\":\"trueup/") && line.contains(namespace));
+    ours.filter(|line| !line.contains("\"verb\":\"get\"") && !line.contains("\"verb\":\"list\"")).count()
+}
+
+/// A private repository in Gitea, which is the sandbox's `origin`.
+struct Hosted {
+    name: String,
+}
+
+impl Hosted {
+    fn new(sandbox: &Sandbox) -> Self {
+        let hosted = Self { name: unique("repo") };
+        api("user/repos", Some(json!({"name": hosted.name, "private": true, "default_branch": "main"})));
+        let token = setting("RIG_GITEA_TOKEN");
+        sandbox.git(&format!("remote add origin {}", hosted.url().replace("://", &format!("://rig:{token}@"))));
+        sandbox.set_env("TOKEN", &token);
+        hosted
+    }
+
+    fn url(&self) -> String {
+        format!("{}/rig/{}.git", setting("RIG_GITEA_URL"), self.name)
+    }
+
+    /// `source` ends in a comma.
+    fn config(&self, source: &str) -> String {
+        let forge =
+            format!("forge: {{type: gitea, url: '{}', repository: rig/{}}}", setting("RIG_GITEA_URL"), self.name);
+        format!("source: {{{source} url: '{}', token: {{env: TOKEN}}, interval: 300ms}}\n{forge}", self.url())
+    }
+
+    /// The states of `trueup/sync`, oldest first.
+    fn statuses(&self, commit: &str) -> Vec<String> {
+        let mut all =
+            api(&format!("repos/rig/{}/statuses/{commit}", self.name), None).as_array().cloned().unwrap_or_default();
+        all.sort_by_key(|status| status["id"].as_u64());
+        all.iter()
+            .filter(|status| status["context"] == "trueup/sync")
+            .map(|status| status["status"].as_str().unwrap().to_owned())
+            .collect()
+    }
+}
+
+fn push(sandbox: &Sandbox) -> String {
+    let commit = sandbox.commit();
+    sandbox.git("push -q origin HEAD");
+    commit
+}
+
+fn api(path: &str, body: Option<Value>) -> Value {
+    let mut curl = Command::new("curl");
+    curl.args(["-sS", "--noproxy", "*", "-H", &format!("Authorization: token {}", setting("RIG_GITEA_TOKEN"))]);
+    body.iter()
+        .for_each(|body| _ = curl.args(["--fail", "-H", "Content-Type: application/json", "-d", &body.to_string()]));
+    output_of(curl.arg(format!("{}/api/v1/{path}", setting("RIG_GITEA_URL")))).parse().unwrap_or_default()
+}

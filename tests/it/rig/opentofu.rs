@@ -1,0 +1,164 @@
+use std::fs;
+
+use super::*;
+
+fn env(name: &str, more: &str) -> String {
+    spec(
+        "Environment",
+        name,
+        &format!(
+            "{more} resources: [{{name: infra, provider: opentofu, repositoryOptions: {{directoryPath: module}}}}]"
+        ),
+    )
+}
+
+/// Past its first pass, so that creates need no approval.
+fn started() -> Sandbox {
+    let sandbox = with_tofu(Sandbox::new());
+    sandbox.sync().exits(0);
+    sandbox
+}
+
+/// A resource that keeps a line in `made` for as long as it exists.
+fn marker(sandbox: &Sandbox, trigger: &str) -> String {
+    let file = sandbox.path("made").display().to_string();
+    format!(
+        "resource \"terraform_data\" \"x\" {{\n triggers_replace = \"{trigger}\"\n provisioner \"local-exec\" {{ command = \"echo made >> {file}\" }}\n \
+         provisioner \"local-exec\" {{\n when = destroy\n command = \"rm {file}\"\n }}\n}}\n"
+    )
+}
+
+fn made(sandbox: &Sandbox) -> usize {
+    fs::read_to_string(sandbox.path("made")).unwrap_or_default().lines().count()
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn first_creates_replacements_and_destroys_wait() {
+    let sandbox = with_tofu(Sandbox::new());
+    sandbox
+        .write("a.yaml", env("a", ""))
+        .write("module/main.tf", marker(&sandbox, "1"))
+        .sync()
+        .exits(3)
+        .says("the state folder is new");
+    sandbox.run("approve a").exits(0);
+    assert_eq!(sandbox.json("sync").exits(0).changes(), ["create terraform_data.x"]);
+    sandbox.assert_settled();
+    sandbox.write("module/main.tf", marker(&sandbox, "2"));
+    assert_eq!(sandbox.json("plan").exits(0).changes(), ["replace terraform_data.x"]);
+    assert_eq!(sandbox.sync().exits(3).changes(), ["replace terraform_data.x"]);
+
+    // Git no longer has the module, and its last version was never applied.
+    assert_eq!(sandbox.remove("a.yaml").remove("module").sync().exits(3).changes(), ["delete terraform_data.x"]);
+    assert_eq!(made(&sandbox), 1);
+    sandbox.run("approve a").exits(0);
+    sandbox.json("sync").exits(0);
+    assert_eq!(made(&sandbox), 0);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn state_is_encrypted_and_an_empty_one_is_an_error() {
+    let sandbox = started();
+    let module = "variable \"pw\" { sensitive = true }\nvariable \"sizes\" { type = list(number) }\nresource \"terraform_data\" \"x\" { input = var.pw }\n\
+                  output \"total\" { value = sum(var.sizes) }\noutput \"leak\" { value = \"u:${nonsensitive(var.pw)}\" }";
+    let variables =
+        "variables: [{name: pw, value: first-module-secret}, {name: sizes, valueType: hcl, value: '[1, 2]'}],";
+    let out = sandbox.write("a.yaml", env("a", variables)).write("module/main.tf", module).sync().exits(0);
+    assert_eq!(out.env("a")["resources"][0]["outputs"], json!({"total": 3, "leak": "(sensitive)"}));
+    sandbox.edit("a.yaml", "first-module", "second-module").sync().exits(0).says("(sensitive, changed)");
+    ["first-module-secret", "second-module-secret"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
+
+    let state = fs::read_dir(sandbox.path("state/resources"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("terraform.tfstate");
+    assert!(fs::read_to_string(&state).unwrap().contains("encrypted_data"));
+    fs::write(state, "").unwrap();
+    sandbox.edit("a.yaml", "[1, 2]", "[3]").sync().exits(1).says("state is empty, although it was applied before");
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn drift_is_reported_and_repaired_only_on_request() {
+    let sandbox = started();
+    fs::write(sandbox.path("world"), "one").unwrap();
+    let module =
+        format!("resource \"terraform_data\" \"x\" {{ input = file(\"{}\") }}", sandbox.path("world").display());
+    sandbox.write("a.yaml", env("a", "")).write("module/main.tf", module).sync().exits(0);
+    fs::write(sandbox.path("world"), "two").unwrap();
+    assert_eq!(sandbox.json("drift").exits(3).changes(), ["update terraform_data.x"]);
+    assert_eq!(sandbox.json("sync").exits(3).env("a")["drifted"], true);
+    sandbox.json("drift --repair").exits(0);
+    sandbox.json("status").exits(0);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_renamed_resource_never_destroys_the_state_in_its_own_backend() {
+    let sandbox = started();
+    let backend =
+        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
+    sandbox
+        .write("a.yaml", env("a", "approval: never,"))
+        .write("module/main.tf", backend + &marker(&sandbox, "1"))
+        .sync()
+        .exits(0);
+    assert!(fs::read_to_string(sandbox.path("own.tfstate")).unwrap().contains("terraform_data"));
+    assert!(sandbox.edit("a.yaml", "name: infra", "name: renamed").sync().exits(0).changes().is_empty());
+    assert_eq!(made(&sandbox), 1);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn independent_resources_and_environments_run_at_the_same_time() {
+    let sandbox = started();
+    // Each ends only once all three have begun.
+    let dir = sandbox.path("met").display().to_string();
+    let meet = format!("mkdir -p {dir}; mktemp -p {dir}; until [ $(ls {dir} | wc -l) = 3 ]; do sleep 0.1; done");
+    sandbox.write(
+        "module/main.tf",
+        format!("resource \"terraform_data\" \"x\" {{\n provisioner \"local-exec\" {{ command = \"{meet}\" }}\n}}"),
+    );
+    let two = env("b", "").replace(
+        "resources: [",
+        "resources: [{name: other, provider: opentofu, repositoryOptions: {directoryPath: module}}, ",
+    );
+    assert_eq!(sandbox.write("all.yaml", env("a", "") + &two).sync().exits(0).changes().len(), 3);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn sigterm_interrupts_an_apply_and_keeps_what_it_made() {
+    let sandbox = started();
+    let (begun, go) = (sandbox.path("begun"), sandbox.path("go"));
+    let wait = format!("touch {}; until [ -e {} ]; do sleep 0.1; done", begun.display(), go.display());
+    let slow = format!(
+        "resource \"terraform_data\" \"slow\" {{\n depends_on = [terraform_data.x]\n provisioner \"local-exec\" {{ command = \"{wait}\" }}\n}}"
+    );
+    sandbox.write("a.yaml", env("a", "")).write("module/main.tf", marker(&sandbox, "1") + &slow).commit();
+    let daemon = sandbox.serve();
+    eventually("the apply is under way", || begun.exists());
+    sandbox.write("b.yaml", files_env("b", "app", "")).write("app/f", "").commit();
+    eventually("another environment goes on meanwhile", || sandbox.applied("b/app/f").is_some());
+    daemon.stop().exits(0);
+    fs::write(go, "").unwrap();
+    sandbox.json("sync --yes").exits(0);
+    assert_eq!(made(&sandbox), 1);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_modules_error_has_its_file_and_line() {
+    let sandbox = started();
+    sandbox
+        .write("a.yaml", env("a", ""))
+        .write("module/main.tf", "\noutput \"x\" { value = var.nothing }")
+        .sync()
+        .exits(1)
+        .says("module/main.tf:2:");
+}
