@@ -39,6 +39,9 @@ impl Limits {
     /// The deepest nesting that any setting may allow: readers recurse, and a stack overflow ends the process.
     pub const MAX_DEPTH: usize = 512;
 
+    /// Enough for that depth. The pages are untouched until they are needed, so they cost no memory.
+    pub const STACK_BYTES: usize = 64 << 20;
+
     /// `what` names the thing counted, as in "bytes in a spec file".
     pub fn check(count: usize, limit: usize, what: &str, setting: &str) -> Result<()> {
         if count <= limit {

@@ -7,7 +7,7 @@ use super::{Json, Position};
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = clip(word, 80).to_lowercase();
-    let likeness = |candidate: &str| similar::TextDiff::from_chars(&typed, &candidate.to_lowercase()).ratio();
+    let likeness = |candidate: &str| similar::TextDiff::from_chars(&typed, candidate.to_lowercase()).ratio();
     let close = candidates.into_iter().filter(|candidate| candidate.len().abs_diff(typed.len()) <= 12).take(2000);
     let scored = close.map(|candidate| (likeness(candidate), candidate)).filter(|(score, _)| *score >= 0.65);
     scored.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, candidate)| candidate)

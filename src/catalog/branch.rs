@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,10 @@ pub struct Branch {
     pub refused: BTreeMap<SpecId, Vec<Diagnostic>>,
     /// Errors that hide what else the branch declares.
     pub opaque: Vec<Diagnostic>,
+    /// A file that held specs is still there, and is no longer searched.
+    pub hides_specs: bool,
+    /// The Environments that ask to be destroyed without approval when they go.
+    pub disposable: BTreeSet<SpecId>,
     pub diagnostics: Vec<Diagnostic>,
 }
 

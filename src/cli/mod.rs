@@ -21,11 +21,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::checkout::{self, Checkout};
 use crate::app::{Options, Request};
-use crate::base::Result;
+use crate::base::{Limits, Result};
 use crate::view::{self, Report};
-
-/// Readers recurse as deep as the limits allow. The pages are untouched until then, so they cost no memory.
-const STACK_BYTES: usize = 64 << 20;
 
 /// What every command works with.
 pub struct Context {
@@ -46,7 +43,8 @@ pub fn main() -> ExitCode {
         terminal,
         shutdown: CancellationToken::new(),
     };
-    let Ok(runtime) = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+    let Ok(runtime) =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(Limits::STACK_BYTES).build()
     else {
         eprintln!("error: cannot start threads");
         return Exit::Failed.into();

@@ -36,15 +36,14 @@ impl Daemon {
         let app = App::start(setup, lock(setup).await?, true, shutdown.child_token())?;
         tracing::info!("following {}, with state in {}", without_credentials(url), setup.state.display());
         let daemon = Self { socket: socket::serve(app.clone())?, app: app.clone() };
-        match app.config().listen.map(|address| serve_probes(app.clone(), address)) {
-            Some(listening) => match listening.await {
+        if let Some(address) = app.config().listen {
+            match serve_probes(app.clone(), address).await {
                 Ok(address) => tracing::info!("listening on http://{address}"),
                 Err(error) => {
                     daemon.stop().await;
                     return Err(error);
                 }
-            },
-            None => {}
+            }
         }
         Ok(daemon)
     }

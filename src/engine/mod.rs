@@ -1,6 +1,7 @@
 //! What runs when: follows the repository, and gives each environment at most one run at a time.
 
 mod coordinator;
+mod others;
 mod poll;
 mod slot;
 mod tracker;
@@ -9,10 +10,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use coordinator::{Coordinator, Message, Waiter};
+pub use others::Others;
 pub use poll::poll;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-pub use tracker::{Others, Tracker};
+pub use tracker::Tracker;
 
 use crate::base::EnvId;
 use crate::run::{Job, Services};

@@ -1,17 +1,16 @@
 //! Follows the repository: fetches, runs intake, pins and saves, and only then publishes.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
+use super::others::{Others, Seen, credentials};
 use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Tree};
 use crate::catalog::Standing;
-use crate::config::{Config, RepositoryConfig, without_credentials};
-use crate::connect::read_secret;
-use crate::git::{Credentials, Mirror, Remote};
-use crate::intake::{Cache, DEFAULT_STAGE, Elsewhere, Input, Intake};
+use crate::config::{Config, without_credentials};
+use crate::git::{Mirror, Remote};
+use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake};
 use crate::record::IntakeRecord;
 use crate::resolve::Generation;
 use crate::store::{Store, read_binding};
@@ -33,9 +32,6 @@ struct Last {
     /// Whether that was saved. A command that only reads builds one that is not.
     is_saved: bool,
 }
-
-/// What each other repository's branch was found at, by URL, branch and project.
-type Seen = BTreeMap<(String, Option<String>, String), Result<CommitId>>;
 
 impl Tracker {
     pub fn new(config: Arc<Config>, store: Arc<Store>) -> Result<Self> {
@@ -255,65 +251,5 @@ fn announce(old: &Generation, new: &Generation) {
     }
     for error in diagnostics(new).filter(|found| found.is_error() && diagnostics(old).all(|known| known != *found)) {
         tracing::error!("{error}");
-    }
-}
-
-fn credentials(access: &RepositoryConfig) -> Result<Credentials> {
-    let (token, ssh_key) =
-        (access.token.as_ref().map(read_secret).transpose()?, access.ssh_key.as_ref().map(read_secret).transpose()?);
-    Ok(Credentials { username: access.username.clone(), token, ssh_key })
-}
-
-/// Other repositories, fetched into the same mirror, so that any file can be read by its id alone.
-pub struct Others<'a> {
-    config: &'a Config,
-    mirror: &'a Mirror,
-    /// Otherwise each is taken as it was last fetched.
-    fetches: bool,
-    seen: RefCell<Seen>,
-}
-
-impl<'a> Others<'a> {
-    pub fn new(config: &'a Config, mirror: &'a Mirror, fetches: bool) -> Self {
-        Self { config, mirror, fetches, seen: RefCell::default() }
-    }
-
-    fn head(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
-        let key = (url.to_owned(), branch.map(str::to_owned), project.to_owned());
-        self.seen.borrow_mut().entry(key).or_insert_with(|| self.look_up(url, branch, project)).clone()
-    }
-
-    fn look_up(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
-        let (access, name) =
-            (self.config.repository_access(url, project)?, format!("others/{}", Digest::of(&(url, branch)).short()));
-        let commit = if self.fetches {
-            let remote = Remote { url, credentials: credentials(&access)? };
-            let choose = |offered: &crate::git::Advertised| {
-                branch.map(str::to_owned).or(offered.default_branch.clone()).into_iter().collect()
-            };
-            self.mirror.fetch(&remote, true, choose)?.into_values().next()
-        } else {
-            self.mirror.resolve(&format!("refs/trueup/{name}"))
-        };
-        let commit = commit.ok_or_else(|| {
-            Diagnostic::error(
-                "missing-branch",
-                format!("{} has no branch or tag `{}`", without_credentials(url), branch.unwrap_or("HEAD")),
-            )
-            .help("correct `repositoryOptions.branch`, or push it")
-        })?;
-        if let Some(old) =
-            self.mirror.resolve(&format!("refs/trueup/{name}")).filter(|old| !self.mirror.descends_from(&commit, old))
-        {
-            self.mirror.pin(&old)?;
-        }
-        self.mirror.set_ref(&name, &commit).map(|()| commit)
-    }
-}
-
-impl Elsewhere for Others<'_> {
-    fn tree(&self, url: &str, branch: Option<&str>, project: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>> {
-        let commit = self.head(url, branch, project)?;
-        Ok(Some((commit.clone(), Arc::new(self.mirror.tree(&commit)?))))
     }
 }

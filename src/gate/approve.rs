@@ -85,15 +85,13 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
     let creates = plan.changes.iter().any(|change| change.action == Action::Create);
 
     // No setting waives these.
-    let always = match removal {
-        Some(Removal::Environment(Some(Caution::HistoryRewritten))) => {
-            Some("it was removed by a history rewrite".into())
-        }
-        Some(Removal::Environment(Some(Caution::ManyRemoved))) => {
-            Some("more than three environments were removed at once".into())
-        }
-        _ => None,
-    };
+    let caution = if let Some(Removal::Environment(caution)) = removal { caution } else { None };
+    let always = caution.map(|caution| match caution {
+        Caution::HistoryRewritten => "it was removed by a history rewrite".to_owned(),
+        Caution::ManyRemoved => "more than three environments were removed at once".to_owned(),
+        Caution::Hidden => "it was removed while .trueupignore or `source.path` began to hide specs".to_owned(),
+        Caution::LastHeld => "it was removed after a change that never took effect".to_owned(),
+    });
     let always = always
         .or_else(|| situation.undecided.as_ref().map(|who| format!("{who} might want what would be deleted")))
         .or_else(|| when(situation.moved, "the connection now leads to another place than at the last apply"))
@@ -119,10 +117,10 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
         .or_else(|| when(removal == Some(Removal::EmptyRender), "the source now renders nothing"))
         .or_else(|| naming("it deletes or replaces", &destroys))
         .or_else(|| {
-            let too_many = removal.is_some() && situation.deletes > rules.max_deletes as usize;
-            too_many.then(|| {
-                format!("it prunes {}, and `maxDeletes` is {}", count(situation.deletes, "item"), rules.max_deletes)
-            })
+            let own = plan.changes.iter().filter(|change| change.action == Action::Delete).count();
+            let deletes = own.max(situation.deletes);
+            (deletes > rules.max_deletes as usize)
+                .then(|| format!("it prunes {}, and `maxDeletes` is {}", count(deletes, "item"), rules.max_deletes))
         })
         .or(strict)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{Diagnostic, EnvId};
-use crate::plan::{Inventory, Item, Stop};
+use crate::plan::{Inventory, Item, Owned, Stop};
 use crate::record::Owner;
 
 /// What the resources that have changed ask for.
@@ -68,7 +68,7 @@ pub fn sort(
     unwanted: &Inventory,
     staying: &[(Item, Option<String>)],
     survey: &Survey,
-    holds: &dyn Fn(&Item, &Item) -> bool,
+    holds: &dyn Fn(&Item, &Owned, &Item) -> bool,
 ) -> Sorted {
     let mut sorted = Sorted::default();
     let uids: BTreeSet<(&str, &str)> =
@@ -79,7 +79,7 @@ pub fn sort(
             sorted.release.push(item.clone());
         } else if let Some((env, resource)) = survey.wants.get(item).and_then(|all| all.first()) {
             sorted.handed.push(format!("{} is to be handed over to `{env}`, resource `{resource}`", item.key));
-        } else if let Some(inner) = remaining.find(|other| other.realm == item.realm && holds(item, other)) {
+        } else if let Some(inner) = remaining.find(|other| other.realm == item.realm && holds(item, owned, other)) {
             sorted.blocked.push(format!(
                 "{} is not deleted, since that would take {} with it; declare it again, or remove what it holds",
                 item.key, inner.key

@@ -15,6 +15,8 @@ use crate::config::without_credentials;
 /// A silent server meets `source.timeout`. This ends one that trickles.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(1800);
 
+const REFUSED: &str = "the server refused the credentials";
+
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub username: Option<String>,
@@ -69,7 +71,7 @@ impl Mirror {
     ) -> Result<BTreeMap<String, CommitId>> {
         let repository = self.handle()?;
         let login = Login::default();
-        let explain = |error: git2::Error| explain(remote, &error, login.refusal.get());
+        let explain = |error: git2::Error| explain(remote, &error, &login);
         let mut origin = repository.remote_anonymous(remote.url).map_err(explain)?;
 
         let mut connection =
@@ -135,7 +137,7 @@ fn callbacks<'a>(remote: &'a Remote<'_>, login: &'a Login) -> RemoteCallbacks<'a
             return Cred::username(user.unwrap_or("git"));
         }
         if login.offered.replace(true) {
-            return Err(refusal("the server refused the credentials"));
+            return Err(refusal(REFUSED));
         }
         match (ssh_key, token) {
             (Some(key), _) if allowed.contains(CredentialType::SSH_KEY) => {
@@ -156,9 +158,13 @@ fn callbacks<'a>(remote: &'a Remote<'_>, login: &'a Login) -> RemoteCallbacks<'a
     callbacks
 }
 
-fn explain(remote: &Remote<'_>, error: &git2::Error, refusal: Option<&str>) -> Diagnostic {
+fn explain(remote: &Remote<'_>, error: &git2::Error, login: &Login) -> Diagnostic {
     let shown = without_credentials(remote.url);
-    let cause = refusal.unwrap_or(error.message()).replace(remote.url, &shown);
+    // Gitea answers a bad token with no challenge, which libgit2 takes for an unknown scheme.
+    let rejected =
+        (error.code() == ErrorCode::Auth && login.offered.get()) || error.message().contains("that we do not support");
+    let cause =
+        login.refusal.get().or(rejected.then_some(REFUSED)).unwrap_or(error.message()).replace(remote.url, &shown);
     let help = match (error.code(), error.class()) {
         _ if local_path(remote.url).is_some() => "give the path of a Git repository that has a commit",
         (ErrorCode::Auth, _) => {

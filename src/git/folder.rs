@@ -26,8 +26,14 @@ struct Seen {
     listed: HashMap<RepoPath, Arc<[Entry]>>,
     ignores: HashMap<RepoPath, Gitignore>,
     ids: HashMap<RepoPath, BlobId>,
-    blobs: HashMap<BlobId, (RepoPath, usize, Option<Arc<[u8]>>)>,
+    blobs: HashMap<BlobId, Blob>,
     kept: usize,
+}
+
+struct Blob {
+    path: RepoPath,
+    size: usize,
+    kept: Option<Arc<[u8]>>,
 }
 
 impl Folder {
@@ -135,20 +141,20 @@ impl Tree for Folder {
         let keep = is_link || seen.kept + bytes.len() <= KEPT_BYTES;
         seen.kept += if keep { bytes.len() } else { 0 };
         seen.ids.insert(path.clone(), id);
-        seen.blobs.entry(id).or_insert((path.clone(), bytes.len(), keep.then_some(bytes)));
+        seen.blobs.entry(id).or_insert(Blob { path: path.clone(), size: bytes.len(), kept: keep.then_some(bytes) });
         Ok(id)
     }
 }
 
 impl Blobs for Folder {
     fn size(&self, id: BlobId) -> Result<usize> {
-        self.seen().blobs.get(&id).map(|(_, size, _)| *size).ok_or_else(not_here)
+        self.seen().blobs.get(&id).map(|blob| blob.size).ok_or_else(not_here)
     }
 
     fn read(&self, id: BlobId) -> Result<Arc<[u8]>> {
         let path = match self.seen().blobs.get(&id).ok_or_else(not_here)? {
-            (_, _, Some(bytes)) => return Ok(bytes.clone()),
-            (path, ..) => path.clone(),
+            Blob { kept: Some(bytes), .. } => return Ok(bytes.clone()),
+            Blob { path, .. } => path.clone(),
         };
         match self.content(&path, false)? {
             (now, bytes) if now == id => Ok(bytes),

@@ -7,6 +7,8 @@ use super::failed;
 use super::tree::CommitTree;
 use crate::base::{BlobId, Blobs, CommitId, Diagnostic, RepoPath, Result};
 
+type Files = Vec<(RepoPath, BlobId)>;
+
 /// A repository that is read by id: our own bare mirror, or the one behind a user's working tree.
 #[derive(Clone)]
 pub struct Mirror {
@@ -101,7 +103,7 @@ impl Mirror {
     }
 
     /// A commit's first parent, and the content that the files it changed or removed had there.
-    pub fn before(&self, commit: &CommitId) -> Result<Option<(CommitId, Vec<(RepoPath, BlobId)>)>> {
+    pub fn before(&self, commit: &CommitId) -> Result<Option<(CommitId, Files)>> {
         let repository = self.reader();
         let commit = repository.find_commit(oid(commit)?).map_err(failed("read a commit"))?;
         let Ok(parent) = commit.parent(0) else { return Ok(None) };
@@ -133,9 +135,9 @@ impl Blobs for Mirror {
     }
 
     fn read(&self, id: BlobId) -> Result<Arc<[u8]>> {
-        Ok(Oid::from_bytes(&id.0)
+        Oid::from_bytes(&id.0)
             .and_then(|id| Ok(self.reader().find_blob(id)?.content().into()))
-            .map_err(failed("read a file"))?)
+            .map_err(failed("read a file"))
     }
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{Input, Intake};
+use super::{Input, Intake, parallel};
 use crate::base::tree::{self, Found};
-use crate::base::{BlobId, CommitId, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree};
+use crate::base::{BlobId, Blobs, CommitId, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree};
 use crate::catalog::{Branch, Declared, VersionId};
 use crate::source::Scans;
-use crate::spec::{self, SpecFile, SpecId};
+use crate::spec::{self, ApprovalMode, Body, DeletionPolicy, SpecFile, SpecId};
 
 pub const IGNORE_FILE: &str = ".trueupignore";
 
@@ -41,22 +41,26 @@ impl Cache {
 impl SpecFiles {
     pub fn read(
         &mut self,
-        blobs: &dyn crate::base::Blobs,
+        blobs: &dyn Blobs,
         path: &RepoPath,
         blob: BlobId,
         expected: bool,
         limits: &Limits,
     ) -> Result<Arc<SpecFile>> {
         let key = (path.clone(), blob, expected);
-        if let Some(known) = self.fresh.get(&key) {
-            return Ok(known.clone());
-        }
-        let file = match self.old.remove(&key) {
-            Some(known) => known,
-            None => Arc::new(spec::read(path, blob, &blobs.read(blob)?, expected, limits)),
-        };
+        let file = self.look_up(blobs, &key, limits)?;
         self.fresh.insert(key, file.clone());
         Ok(file)
+    }
+
+    fn look_up(&self, blobs: &dyn Blobs, key: &FileKey, limits: &Limits) -> Result<Arc<SpecFile>> {
+        let (path, blob, expected) = key;
+        // A file that held specs when nobody expected it to reads the same now that somebody does.
+        let unexpected = || self.old.get(&(path.clone(), *blob, false)).filter(|file| file.holds_specs());
+        match self.fresh.get(key).or_else(|| self.old.get(key)).or_else(unexpected) {
+            Some(known) => Ok(known.clone()),
+            None => Ok(Arc::new(spec::read(path, *blob, &blobs.read(*blob)?, *expected, limits))),
+        }
     }
 }
 
@@ -74,10 +78,18 @@ impl Intake<'_> {
         let branch = Branch { stage: input.stage.clone(), commit: input.commit.clone(), ..Branch::default() };
         let mut found = Discovered { branch, ..Discovered::default() };
         let read = input.tree.clone().and_then(|tree| {
-            for (path, file) in candidates(&*tree, &self.scope, held)? {
-                let blob = tree.blob(&file.path, &file.entry)?;
-                let file = self.cache.files.read(&*tree, &path, blob, held.contains(&path), &self.config.limits)?;
-                found.add(path, &file);
+            let candidates = candidates(&*tree, &self.scope, held)?;
+            let mut unread =
+                held.iter().filter(|file| candidates.binary_search_by(|(path, _)| path.cmp(file)).is_err());
+            found.branch.hides_specs = unread.any(|file| matches!(tree::find(&*tree, file), Ok(Some(_))));
+            let (known, limits) = (&self.cache.files, &self.config.limits);
+            let read = parallel::map(&candidates, |(path, file)| {
+                let key = (path.clone(), tree.blob(&file.path, &file.entry)?, held.contains(path));
+                known.look_up(&*tree, &key, limits).map(|file| (key, file))
+            });
+            for (key, file) in read.into_iter().collect::<Result<Vec<_>>>()? {
+                found.add(key.0.clone(), &file);
+                self.cache.files.fresh.insert(key, file);
             }
             Ok(())
         });
@@ -105,6 +117,8 @@ impl Discovered {
         self.sensitive.extend(file.sensitive.iter().cloned());
         for spec in &file.specs {
             if self.is_first(&spec.id, &spec.origin) {
+                let is_disposable = matches!(&spec.body, Body::Environment(body) if body.deletion_policy == DeletionPolicy::Destroy && body.approval != ApprovalMode::Always);
+                self.branch.disposable.extend(is_disposable.then(|| spec.id.clone()));
                 self.branch
                     .specs
                     .insert(spec.id.clone(), Arc::new(Declared { spec: spec.clone(), sources: BTreeMap::new() }));

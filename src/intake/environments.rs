@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Input, Intake};
+use super::{Input, Intake, parallel};
 use crate::base::text::suggest;
 use crate::base::{Diagnostic, EnvId, graph};
 use crate::catalog::{Branch, Catalog, Declared, Ledger};
 use crate::record::IntakeRecord;
-use crate::resolve::{Caution, Resolver, Want, Wanted};
+use crate::resolve::{Blueprint, Caution, Resolver, Want, Wanted};
 use crate::spec::{Body, Kind, SpecId};
 
 /// Removing more than this many environments at once always waits.
@@ -61,6 +61,7 @@ impl Intake<'_> {
             .collect();
         let many_gone = standings.len() - environments.len() > MANY;
 
+        let mut resolved = self.resolve_all(&standings, &environments, branches, ledger, record);
         let mut wants = BTreeMap::new();
         let mut found: Vec<(usize, Diagnostic)> = Vec::new();
         for (id, (at, standing)) in &standings {
@@ -72,19 +73,16 @@ impl Intake<'_> {
                 .or_insert_with(|| crate::record::EnvMemo { first_pass, ..Default::default() });
             let mut stage = memo.stage.clone().unwrap_or_else(|| branch.stage.clone());
             memo.removed = matches!(standing, Standing::Gone);
-            if inputs.iter().any(|input| input.rewritten) && !branch.declares(&spec_id(id)) {
+            let is_declared = branch.declares(&spec_id(id));
+            if !is_declared && inputs.iter().any(|input| input.rewritten) {
                 memo.caution = Some(Caution::HistoryRewritten);
+            } else if !is_declared && branches.iter().any(|branch| branch.hides_specs) {
+                memo.caution = Some(Caution::Hidden);
             }
             let wanted = match standing {
                 Standing::Declared(declared) => {
                     stage = self.stage_of(declared).unwrap_or(&branch.stage).to_owned();
-                    let catalog = Catalog { ledger, branch, trunk, trusting: self.trusting };
-                    let resolver = Resolver {
-                        catalog,
-                        grants: self.check_grants.then_some(self.config),
-                        environments: &environments,
-                    };
-                    let (blueprint, mut diagnostics) = resolver.environment(declared, &stage, &memo.uses);
+                    let (blueprint, mut diagnostics) = resolved.remove(id).unwrap_or_default();
                     diagnostics.extend(binding_everything(trunk, inputs, &id.project));
                     let errors: Vec<Diagnostic> =
                         diagnostics.iter().filter(|found| found.is_error()).cloned().collect();
@@ -93,7 +91,7 @@ impl Intake<'_> {
                     match blueprint.filter(|_| errors.is_empty()) {
                         Some(blueprint) => {
                             memo.uses = blueprint.uses.clone();
-                            Wanted::Present(Arc::new(blueprint))
+                            Wanted::Present(blueprint)
                         }
                         None => Wanted::Held(errors),
                     }
@@ -112,6 +110,9 @@ impl Intake<'_> {
                     Wanted::Removed(memo.caution)
                 }
             };
+            if is_declared && matches!(wanted, Wanted::Held(_)) {
+                memo.caution = (!branch.disposable.contains(&spec_id(id))).then_some(Caution::LastHeld);
+            }
             wants.insert(id.clone(), Want { stage, wanted, first_pass: memo.first_pass });
         }
         for (id, error) in hold_cycles(&mut wants) {
@@ -120,6 +121,29 @@ impl Intake<'_> {
         found.into_iter().for_each(|(at, diagnostic)| branches[at].diagnostics.push(diagnostic));
         record.past_first_pass |= branches.iter().all(|branch| branch.opaque.is_empty());
         wants
+    }
+
+    fn resolve_all(
+        &self,
+        standings: &BTreeMap<EnvId, (usize, Standing)>,
+        environments: &BTreeMap<EnvId, Option<Arc<Declared>>>,
+        branches: &[Branch],
+        ledger: &Ledger,
+        record: &IntakeRecord,
+    ) -> BTreeMap<EnvId, (Option<Arc<Blueprint>>, Vec<Diagnostic>)> {
+        let declared = standings.iter().filter_map(|(id, (at, standing))| {
+            let Standing::Declared(declared) = standing else { return None };
+            Some((id, &branches[*at], declared, self.stage_of(declared).unwrap_or(&branches[*at].stage)))
+        });
+        let (trusting, grants, nothing) = (self.trusting, self.check_grants.then_some(self.config), BTreeSet::new());
+        let resolved = parallel::map(&declared.collect::<Vec<_>>(), |(id, branch, declared, stage)| {
+            let catalog = Catalog { ledger, branch, trunk: &branches[branches.len() - 1], trusting };
+            let in_use = record.envs.get(id).map_or(&nothing, |memo| &memo.uses);
+            let (blueprint, diagnostics) =
+                Resolver { catalog, grants, environments }.environment(declared, stage, in_use);
+            ((*id).clone(), (blueprint.map(Arc::new), diagnostics))
+        });
+        resolved.into_iter().collect()
     }
 
     /// `own` is the branch that spoke for it last. Later stages are asked first, so an earlier one cannot claim it.

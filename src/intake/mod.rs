@@ -4,6 +4,7 @@ mod discover;
 mod environments;
 mod excerpt;
 mod history;
+mod parallel;
 mod sources;
 mod versions;
 

@@ -12,9 +12,10 @@ use crate::spec::{Body, Kind, ProviderKind, RepositoryOptions, RepositoryType, S
 /// Other repositories.
 pub trait Elsewhere {
     /// `None` if this command does not fetch.
-    fn tree(&self, url: &str, branch: Option<&str>, project: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>>;
+    fn tree(&self, url: &str, branch: Option<&str>, project: &str) -> Result<Option<Fetched>>;
 }
 
+type Fetched = (CommitId, Arc<dyn Tree>);
 type Gathered = Result<Arc<Source>, Vec<Diagnostic>>;
 
 impl Intake<'_> {
@@ -94,7 +95,7 @@ impl Intake<'_> {
         name: &str,
         options: &RepositoryOptions,
         at: &Anchor,
-    ) -> Result<Option<(CommitId, Arc<dyn Tree>)>, Vec<Diagnostic>> {
+    ) -> Result<Option<Fetched>, Vec<Diagnostic>> {
         let catalog = Catalog { ledger, branch, trunk: branch, trusting: true };
         let declared = catalog.find(Kind::Repository, name, &spec.id.project, &at.child("name"))?;
         let place = declared.spec.origin.at("/spec/endpoint");

@@ -1,6 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::Stop;
@@ -50,6 +52,14 @@ impl Inputs {
 
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         self.scope.values().chain(self.env.values()).chain(self.files.values()).chain([&self.options])
+    }
+
+    /// Every secret in them, a secret file's content included.
+    pub fn secrets(&self) -> Vec<Value> {
+        let files = self.files.values().filter(|file| file.has_secret());
+        let contents = files.filter_map(|file| STANDARD.decode(file.expose_text()).ok());
+        let contents = contents.map(|bytes| Value::from(&*String::from_utf8_lossy(&bytes)).secret_if(true));
+        self.values().flat_map(Value::secrets).cloned().chain(contents).collect()
     }
 
     pub fn options(&self) -> Result<ProviderOptions, Stop> {

@@ -37,6 +37,8 @@ pub struct Owned {
     pub adopted: bool,
     /// It ran to its end, so it is not missed when it goes.
     pub finished: bool,
+    /// The kind of item that it defines, all of which would go with it.
+    pub defines: Option<String>,
 }
 
 pub type Inventory = BTreeMap<Item, Owned>;

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
 
 use crate::gate::Cleared;
-use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Plan, Rendered, Stop};
+use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
 use crate::source::ProviderId;
 
 #[async_trait]
@@ -33,7 +33,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// Whether deleting `outer` would delete `inner` too.
-    fn holds(&self, _outer: &Item, _inner: &Item) -> bool {
+    fn holds(&self, _outer: &Item, _owned: &Owned, _inner: &Item) -> bool {
         false
     }
 }

@@ -43,7 +43,8 @@ pub struct EnvRecord {
     pub attempted: Option<Digest>,
     /// The fingerprint whose resources were all applied. Applying anything else clears it.
     pub reached: Option<Digest>,
-    /// `None` until it has succeeded once.
+    pub has_succeeded: bool,
+    /// The strictest under which anything was applied since the last success.
     pub applied_rules: Option<Rules>,
     pub newest_rules: Rules,
     pub drift: Drift,
@@ -64,6 +65,7 @@ impl EnvRecord {
             uses: BTreeSet::new(),
             attempted: None,
             reached: None,
+            has_succeeded: false,
             applied_rules: None,
             newest_rules: Rules::default(),
             drift: Drift::default(),
@@ -105,6 +107,18 @@ pub struct Deployment {
     pub outputs: Outputs,
     /// A target can still show a value that was secret in earlier inputs.
     pub former_secrets: Vec<Value>,
+}
+
+impl Deployment {
+    /// Those that it has now, and then the former ones, newest first and each once.
+    pub fn secrets(&self) -> Vec<Value> {
+        let outputs = self.outputs.values().flat_map(Value::secrets);
+        let mut all: Vec<Value> = Vec::new();
+        for secret in self.inputs.secrets().iter().chain(outputs).chain(&self.former_secrets) {
+            all.extend((!all.contains(secret)).then(|| secret.clone()));
+        }
+        all
+    }
 }
 
 /// How a resource stands. All text in it is already masked.

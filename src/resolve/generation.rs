@@ -52,6 +52,10 @@ pub enum Wanted {
 pub enum Caution {
     HistoryRewritten,
     ManyRemoved,
+    /// Its file is still there, but no longer read.
+    Hidden,
+    /// Its last declaration never took effect, and may have asked for more care.
+    LastHeld,
 }
 
 impl Wanted {

@@ -8,6 +8,9 @@ use super::variables::{Class, Definition, Levels, settle};
 use crate::base::text::suggest;
 use crate::base::{Anchor, Diagnostic, graph};
 
+/// A definition, with its index if it is one of the shared ones.
+type Reaching<'r, 'a> = (Option<usize>, &'r Definition<'a>);
+
 pub struct Values<'s> {
     pub variables: Vec<Bound>,
     pub env: Vec<Bound>,
@@ -35,7 +38,7 @@ impl<'a> Settler<'_, 'a> {
     /// `reads` holds what the resource's source and options read.
     pub fn settle<'s>(&mut self, mut reads: Vec<Read<'s>>) -> Values<'s> {
         let (own, shared, resource) = (self.own, self.shared, self.resource);
-        let mut by_name: BTreeMap<(u8, &str), Vec<(Option<usize>, &Definition<'a>)>> = BTreeMap::new();
+        let mut by_name: BTreeMap<(u8, &str), Vec<Reaching<'_, 'a>>> = BTreeMap::new();
         let mut ahead: Vec<String> = self.module.keys().cloned().collect();
         let all = own
             .0
@@ -100,12 +103,7 @@ impl<'a> Settler<'_, 'a> {
     }
 
     /// `Err` once an error has been reported.
-    fn one(
-        &mut self,
-        name: &str,
-        all: &[(Option<usize>, &Definition<'a>)],
-        reads: &mut Vec<Read<'_>>,
-    ) -> Result<Option<Bound>, ()> {
+    fn one(&mut self, name: &str, all: &[Reaching<'_, 'a>], reads: &mut Vec<Read<'_>>) -> Result<Option<Bound>, ()> {
         self.reached.extend(all.iter().filter_map(|(index, _)| *index));
         let definitions: Vec<&Definition<'a>> = all.iter().map(|(_, definition)| *definition).collect();
         let required = definitions.iter().find(|definition| definition.options.required);

@@ -59,10 +59,8 @@ impl Run<'_> {
         for id in &blueprint.depends_on {
             let record = store.env(id);
             // A preview goes on with what exists, since the dependency may be about to change too.
-            let outputs = record
-                .as_ref()
-                .filter(|record| record.applied_rules.is_some())
-                .map(|record| (id.clone(), record.outputs()));
+            let outputs =
+                record.as_ref().filter(|record| record.has_succeeded).map(|record| (id.clone(), record.outputs()));
             locked(&self.known).environments.extend(outputs);
             if self.purpose != Purpose::Preview {
                 admit::dependency(id, record.as_deref(), self.generation)?;
@@ -217,7 +215,7 @@ impl Run<'_> {
                 (record.uses, record.depends_on) = (blueprint.uses.clone(), blueprint.depends_on.clone());
             }
             if record.state == State::Success {
-                record.applied_rules = Some(blueprint.rules);
+                (record.has_succeeded, record.applied_rules) = (true, Some(blueprint.rules));
             }
         })?;
         match blueprint {
@@ -233,12 +231,13 @@ impl Run<'_> {
         if state != State::Failed && reached != Some(blueprint.fingerprint()) {
             return Ok(());
         }
+        // One that cannot be read just now may be promoted after this one too.
         let is_followed = || {
-            self.generation
-                .envs
-                .keys()
-                .filter_map(|id| self.generation.blueprint(id))
-                .any(|other| other.promoted_after().any(|id| id == *self.id))
+            self.generation.envs.values().any(|want| match &want.wanted {
+                Wanted::Present(other) => other.promoted_after().any(|id| id == *self.id),
+                Wanted::Held(_) | Wanted::Kept => true,
+                Wanted::Removed(_) => false,
+            })
         };
         let before = self.store().releases(self.id)?;
         let mut history = before.clone();

@@ -29,6 +29,8 @@ impl Run<'_> {
         let record = locked(&self.record).clone();
         // A sync has just compared whatever it planned and applied.
         let fresh: BTreeSet<DeploymentId> = locked(&self.tally).wants.keys().cloned().collect();
+        let approvals = self.store().approvals(self.id)?;
+        let is_approved = |plan| self.approve_all || approvals.iter().any(|approval| approval.plan == plan);
         let chosen =
             record.deployments.iter().filter(|(_, deployment)| deployment.complete).filter_map(|(id, deployment)| {
                 let row = record.resources.iter().find(|row| row.name == deployment.name);
@@ -40,7 +42,7 @@ impl Run<'_> {
                     (DriftJob::Repair, _) => true,
                     _ if is_fresh => return None,
                     // Somebody has approved the repair that `drift --repair` asked for.
-                    _ if row.is_some_and(|row| row.drift.plan.is_some()) => true,
+                    _ if row.and_then(|row| row.drift.plan).is_some_and(is_approved) => true,
                     (_, DriftMode::Repair) => true,
                     (DriftJob::Scheduled, DriftMode::Report) => false,
                     (DriftJob::Sync, _) if had_drifted => false,
@@ -52,9 +54,12 @@ impl Run<'_> {
         let names: BTreeSet<String> = chosen.iter().map(|(_, deployment, ..)| deployment.name.clone()).collect();
         chosen.iter_mut().for_each(|(_, deployment, _, needs)| *needs = &deployment.needs & &names);
         let unsettled = AtomicBool::new(false);
-        let step =
-            |(id, deployment, repairs, _): &(_, _, _, _)| self.check_and_note(*id, *deployment, *repairs, &unsettled);
-        in_graph_order(&chosen, |(_, deployment, _, needs)| (&deployment.name, needs), step).await;
+        in_graph_order(
+            &chosen,
+            |(_, deployment, _, needs)| (&deployment.name, needs),
+            |(id, deployment, repairs, _)| self.check_and_note(id, deployment, *repairs, &unsettled),
+        )
+        .await;
         self.update(|_| {})?;
         Ok(unsettled.into_inner())
     }
@@ -80,9 +85,12 @@ impl Run<'_> {
             // A check that failed does not show that the drift has gone.
             found.changes = last.changes.clone();
         }
+        if !repairs && found.changes.iter().map(shown).eq(last.changes.iter().map(shown)) {
+            found.plan = last.plan;
+        }
         if let Some(error) = found.error.as_ref().filter(|error| last.error.as_ref() != Some(error)) {
             tracing::error!(env = %self.id, resource = name, "the drift check failed: {error}");
-        } else if found.changes != last.changes && !found.changes.is_empty() {
+        } else if found.changes.iter().map(shown).ne(last.changes.iter().map(shown)) && !found.changes.is_empty() {
             tracing::warn!(env = %self.id, resource = name, "drifted: {}", list(found.changes.iter().map(|change| &change.id), 3));
         }
         *last = found;
@@ -143,4 +151,9 @@ impl Run<'_> {
         }
         Ok(needs_more || !is_ready)
     }
+}
+
+/// The part of a change that the record keeps.
+fn shown(change: &Change) -> (&str, &str) {
+    (&change.id, change.diff.as_str())
 }

@@ -3,6 +3,7 @@
 mod converge;
 mod drift;
 mod offline;
+mod order;
 mod prepare;
 mod preview;
 mod remove;
@@ -10,12 +11,13 @@ mod resource;
 mod survey;
 mod tally;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::Utc;
 pub use drift::DriftJob;
 pub use offline::{check_objects, plan_offline, render};
+use order::in_graph_order;
 pub use preview::preview;
 use tally::Tally;
 use tokio::sync::watch;
@@ -25,16 +27,18 @@ use crate::base::{Digest, EnvId, Redactor, Result, Timestamp};
 use crate::gate::retry::Retry;
 use crate::plan::{Item, Stop};
 use crate::provider::{Cx, Journal, Purpose, Tools};
-use crate::record::{DeploymentId, EnvRecord, Owner, RunRecord, State};
+use crate::record::{Deployment, DeploymentId, EnvRecord, Owner, RunRecord, State};
 use crate::resolve::{Generation, Known, Want, Wanted};
 use crate::store::Store;
+
+type Wants = HashMap<(EnvId, String), (Digest, Arc<[Item]>)>;
 
 #[derive(Clone)]
 pub struct Services {
     pub store: Arc<Store>,
     pub tools: Tools,
     /// What each changed resource wants, for the inputs given, so that many prunes share one look at it.
-    pub wants: Arc<Mutex<HashMap<(EnvId, String), (Digest, Arc<[Item]>)>>>,
+    pub wants: Arc<Mutex<Wants>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -227,36 +231,9 @@ impl<'a> Run<'a> {
 }
 
 fn learn_secrets(record: &EnvRecord, redactor: &Redactor) {
-    for deployment in record.deployments.values() {
-        let values = deployment.inputs.values().chain(deployment.outputs.values()).chain(&deployment.former_secrets);
-        values.for_each(|value| redactor.learn(value));
-    }
+    record.deployments.values().flat_map(Deployment::secrets).for_each(|secret| redactor.learn(&secret));
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs `step` for each item once those that it needs have succeeded, as many at a time as that allows.
-/// Returns the items that never ran, each with one that it was waiting for.
-async fn in_graph_order<'n, T, Step: Future<Output = bool>>(
-    items: &'n [T],
-    links: impl Fn(&'n T) -> (&'n String, &'n std::collections::BTreeSet<String>),
-    step: impl Fn(&'n T) -> Step,
-) -> Vec<(&'n T, &'n String)> {
-    use futures::StreamExt;
-    let mut succeeded: BTreeMap<&String, bool> = BTreeMap::new();
-    let mut ahead: Vec<&T> = items.iter().collect();
-    let mut running = futures::stream::FuturesUnordered::new();
-    loop {
-        let unmet = |item: &'n T| links(item).1.iter().find(|need| succeeded.get(need) != Some(&true));
-        for item in ahead.extract_if(.., |item| unmet(item).is_none()) {
-            let (name, work) = (links(item).0, step(item));
-            running.push(async move { (name, work.await) });
-        }
-        match running.next().await {
-            Some((name, success)) => drop(succeeded.insert(name, success)),
-            None => return ahead.into_iter().filter_map(|item| Some((item, unmet(item)?))).collect(),
-        }
-    }
 }

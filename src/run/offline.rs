@@ -43,7 +43,7 @@ async fn draw<'a>(tools: &Tools, blueprint: &'a Blueprint, redactor: &Redactor) 
                         Ok(Vec::new())
                     }
                     Binding::Managed(inputs) => {
-                        inputs.values().for_each(|value| redactor.learn(value));
+                        inputs.secrets().iter().for_each(|value| redactor.learn(value));
                         outputs = provider::get(inputs.provider).outputs_ahead(&inputs, &cx);
                         provider::get(inputs.provider).render(&inputs, &cx).await
                     }

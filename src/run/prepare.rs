@@ -22,7 +22,7 @@ pub fn deployment_of<'r>(
     })
 }
 
-/// Breaches of the policies over objects. It fails if any is an error, and otherwise returns the warnings.
+/// Breaches of the policies over objects.
 pub fn check_policies(
     generation: &Generation,
     blueprint: &Blueprint,
@@ -52,7 +52,7 @@ impl Run<'_> {
         let (binding, variables) = bind(blueprint, node, known)?;
         variables.values().for_each(|value| self.redactor.learn(value));
         if let Binding::Managed(inputs) = &binding {
-            inputs.values().for_each(|value| self.redactor.learn(value));
+            inputs.secrets().iter().for_each(|value| self.redactor.learn(value));
         }
         Ok(binding)
     }

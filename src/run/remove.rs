@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::tally::{Halt, row};
 use super::{Run, locked};
-use crate::base::{Result, graph};
+use crate::base::{Digest, Result, graph};
 use crate::gate::prune::{self, Sorted, Survey};
 use crate::gate::{Removal, Situation};
-use crate::plan::{Goal, Inventory, Item, Plan, Stop};
+use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
 use crate::record::{Deployment, Owner, State};
 use crate::resolve::Wanted;
@@ -46,20 +46,29 @@ impl Run<'_> {
         if matches!(self.want.wanted, Wanted::Removed(_))
             && locked(&self.record).rules().deletion == DeletionPolicy::Orphan
         {
-            return all.iter().try_for_each(|surplus| self.orphan(surplus));
+            return all
+                .iter()
+                .try_for_each(|surplus| self.orphan(surplus).or_else(|halt| self.halt(&surplus.owner.resource, halt)));
         }
         let shared = all.iter().filter(|surplus| surplus.deployment.inputs.provider.shares_items());
         let realms: BTreeSet<String> =
             shared.flat_map(|surplus| surplus.unwanted.keys()).map(|item| item.realm.clone()).collect();
         let survey = if realms.is_empty() { Survey::default() } else { self.survey(&Vec::from_iter(realms)).await };
+        // Asked before the claims are read: an heir that finishes in between then shows in one or the other.
+        let heir = all
+            .iter()
+            .any(|surplus| surplus.deployment.inputs.source.own_backend)
+            .then(|| self.possible_heir())
+            .flatten();
         let is_leaving = |item: &Item| all.iter().any(|surplus| surplus.unwanted.contains_key(item));
         let staying = if all.is_empty() { Vec::new() } else { self.store().claims_except(&is_leaving) };
 
         let mut steps = Vec::new();
         for surplus in &all {
             let provider = provider::get(surplus.deployment.inputs.provider);
-            let sorted =
-                prune::sort(&surplus.unwanted, &staying, &survey, &|outer, inner| provider.holds(outer, inner));
+            let sorted = prune::sort(&surplus.unwanted, &staying, &survey, &|outer, owned, inner| {
+                provider.holds(outer, owned, inner)
+            });
             let planned = self.plan_removal(surplus, &sorted).await;
             steps.push((surplus, sorted, planned));
         }
@@ -79,7 +88,9 @@ impl Run<'_> {
                         && (other.inputs.provider != old
                             || (old.is_stateful() && other.inputs.connection != surplus.deployment.inputs.connection))
                 });
-            let undecided = survey.undecided(&sorted.delete).filter(|_| shares);
+            let has_own_backend = surplus.deployment.inputs.source.own_backend && !sorted.delete.is_empty();
+            let undecided =
+                if has_own_backend { heir.clone() } else { survey.undecided(&sorted.delete).filter(|_| shares) };
             locked(&self.tally).outcome.watches_others |= undecided.is_some();
             let situation = Situation {
                 removal: Some(surplus.removal),
@@ -191,18 +202,26 @@ impl Run<'_> {
     }
 
     /// Everything stays as it is, a module's state file included, and is no longer ours.
-    fn orphan(&self, surplus: &Surplus) -> Result<()> {
-        if self.purpose == Purpose::Preview || self.ensure_current().is_err() {
-            locked(&self.tally).superseded |= self.purpose != Purpose::Preview;
+    fn orphan(&self, surplus: &Surplus) -> Result<(), Halt> {
+        if matches!(surplus.removal, Removal::Environment(Some(_))) {
+            // Forgetting is a loss too: if the removal was a mistake, what comes back would be made a second time.
+            let diff = MaskedDiff::default().noted("left running, and no longer managed", &self.redactor);
+            let changes = vec![Change::new(Action::Update, &surplus.owner.resource, diff, Digest::default())];
+            let plan = Plan { goal: Goal::Remove(Vec::new()), changes, outputs: Outputs::new() };
+            let situation = self.situation(&surplus.owner.resource, &surplus.deployment.inputs);
+            self.clear(plan, &Situation { removal: Some(surplus.removal), ..situation })?;
+        }
+        if self.purpose == Purpose::Preview {
             return Ok(());
         }
+        self.ensure_current()?;
         let state_dir = self.cx(&surplus.owner, self.purpose).state_dir;
         let kept =
             if state_dir.exists() { format!("; its state stays in {}", state_dir.display()) } else { String::new() };
         tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, as `deletionPolicy` asks{kept}");
         self.store()
             .update_claims(&surplus.owner, surplus.unwanted.keys().map(|item| (item.clone(), None)).collect())?;
-        self.forget(&surplus.owner)
+        Ok(self.forget(&surplus.owner)?)
     }
 
     fn forget(&self, owner: &Owner) -> Result<()> {

@@ -10,7 +10,7 @@ use super::prepare::{deployment_of, keepable};
 use super::tally::{Halt, row};
 use super::{Run, learn_secrets, locked};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Digest, Result, Value};
+use crate::base::{Diagnostic, Digest, Result};
 use crate::gate::{self, Approvals, Cleared, Situation};
 use crate::plan::{Goal, Health, Inputs, Item, Outputs, Owned, Plan, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
@@ -68,7 +68,7 @@ impl Run<'_> {
             .map(|other| other.inputs.provider)
             .collect::<Vec<_>>();
         let situation = Situation {
-            first_pass: self.want.first_pass && last.is_none() && locked(&self.record).applied_rules.is_none(),
+            first_pass: self.want.first_pass && last.is_none() && !locked(&self.record).has_succeeded,
             replaces: last.is_none() && predecessors.iter().any(|old| *old != inputs.provider || old.is_stateful()),
             moved: !left_behind.is_empty(),
             ..self.situation(&node.name, &inputs)
@@ -114,7 +114,7 @@ impl Run<'_> {
     async fn settle_rivals(&self, owner: &Owner, wants: &[Item]) -> Result<BTreeMap<Item, (Owner, Owned)>, Stop> {
         let rivals = self.store().rival_claims(wants, &owner.deployment);
         let Some(first) = rivals.keys().next() else { return Ok(rivals) };
-        let survey = self.survey(&[first.realm.clone()]).await;
+        let survey = self.survey(std::slice::from_ref(&first.realm)).await;
         for (item, (giver, _)) in &rivals {
             survey.hand_over(item, giver, owner)?;
         }
@@ -144,7 +144,8 @@ impl Run<'_> {
     }
 
     pub(super) fn clear(&self, plan: Plan, situation: &Situation<'_>) -> Result<Cleared, Halt> {
-        let approvals = match self.approve_all {
+        // A blanket yes must not destroy a state whose heir has merely not had its turn.
+        let approvals = match self.approve_all && !(situation.stateful && situation.undecided.is_some()) {
             true => Approvals::All,
             false => Approvals::These(self.store().approvals(self.id)?.iter().map(|approval| approval.plan).collect()),
         };
@@ -164,19 +165,8 @@ impl Run<'_> {
         let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
         self.update(|record| {
             let last = record.deployments.remove(id);
-            let mut former_secrets: Vec<Value> = Vec::new();
-            if let Some(last) = &last {
-                let secrets = last
-                    .inputs
-                    .values()
-                    .chain(last.outputs.values())
-                    .flat_map(Value::secrets)
-                    .chain(&last.former_secrets);
-                for secret in secrets {
-                    former_secrets.extend((!former_secrets.contains(secret)).then(|| secret.clone()));
-                }
-                former_secrets.truncate(FORMER_SECRETS_KEPT.max(2 * inputs.values().flat_map(Value::secrets).count()));
-            }
+            let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
+            former_secrets.truncate(FORMER_SECRETS_KEPT + inputs.secrets().len());
             let outputs = last.map(|last| last.outputs).unwrap_or_default();
             let (name, inputs, needs) = (node.name.clone(), inputs.clone(), node.needs.clone());
             let deployment = Deployment {
@@ -191,6 +181,7 @@ impl Run<'_> {
             };
             record.deployments.insert(id.clone(), deployment);
             record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
+            record.applied_rules = Some(record.rules());
             record.depends_on.extend(blueprint.depends_on.iter().cloned());
             if record.state == State::InProgress || (changes && record.state != State::Failed) {
                 (record.state, record.message) = (State::InProgress, String::new());

@@ -54,6 +54,26 @@ impl Run<'_> {
         survey
     }
 
+    /// Another environment that may be about to take over a state in a module's own backend. Which state a module
+    /// leads to is known only once it has been applied.
+    pub(super) fn possible_heir(&self) -> Option<String> {
+        let generation = self.latest.borrow().clone();
+        let is_applied = |id: &EnvId, node: &Node| {
+            self.store()
+                .env(id)
+                .is_some_and(|record| record.deployments.values().any(|one| one.name == node.name && one.complete))
+        };
+        let (heir, _) = generation.envs.iter().find(|(id, want)| match &want.wanted {
+            Wanted::Present(other) => {
+                *id != self.id
+                    && other.managed().any(|(node, managed)| managed.source.own_backend && !is_applied(id, node))
+            }
+            Wanted::Held(_) => true,
+            Wanted::Kept | Wanted::Removed(_) => false,
+        })?;
+        Some(format!("`{heir}`, which is not yet applied,"))
+    }
+
     fn is_settled(&self, record: &EnvRecord, blueprint: &Blueprint) -> bool {
         record.reached == Some(blueprint.fingerprint())
             && record.state == crate::record::State::Success

@@ -55,11 +55,10 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Res
                     .and_then(|target| Ok(tree::find(walk.tree(), &target)?.map(|found| (target, found))))
                 {
                     Ok(Some((target, found))) if found.is_dir() && must_exist => ahead.push((target, false)),
+                    // `${path.module}/../${name}` says nothing of which files; a parent could be the whole repository.
+                    Ok(Some((target, _))) if dir.below(&target).is_some() => {}
                     Ok(Some((target, found))) if found.is_dir() => {
-                        // `${path.module}/../${name}` says nothing of which files; a parent could be the whole repository.
-                        if dir.below(&target).is_none() {
-                            walk.add_folder(&target, &|name| name != ".terraform", &|_| Some(Role::Carried))?;
-                        }
+                        walk.add_folder(&target, &|name| name != ".terraform", &|_| Some(Role::Carried))?;
                     }
                     Ok(Some((target, found))) => drop(walk.add_file(&target, &found, Role::Carried)?),
                     Ok(None) if must_exist => walk.errors.push(

@@ -1,11 +1,11 @@
 //! What can be wrong with one document although its schema passes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::kinds::*;
 use super::{Schedule, parse_duration};
 use crate::base::text::pointer_segment;
-use crate::base::{Anchor, Diagnostic, Json, Limits, Result};
+use crate::base::{Anchor, Diagnostic, Digest, Json, Limits, Result, Severity};
 use crate::expr::{Syntax, Template, check_condition};
 
 /// Keys whose text is prose, or another language's.
@@ -195,13 +195,17 @@ impl Checker<'_> {
     }
 
     fn values(&mut self, at: &str, variables: &[Variable], contexts: &[ContextRef]) {
-        let mut seen = BTreeSet::new();
+        let mut seen = BTreeMap::new();
         for (index, variable) in variables.iter().enumerate() {
             let (rule, name) = (&variable.options.r#override, &variable.name);
             let here = || format!("{at}/variables/{index}");
-            if !seen.insert((name, variable.options.all_selectors().collect::<Vec<_>>())) {
-                let error = Diagnostic::error("duplicate-name", format!("the variable `{name}` is listed twice"));
-                self.report(&here(), error.help("keep one"));
+            if let Some(first) = seen.insert((name, variable.options.all_selectors().collect::<Vec<_>>()), variable) {
+                // Exports repeat a variable word for word, which leaves nothing in doubt.
+                let severity =
+                    if Digest::of(first) == Digest::of(variable) { Severity::Warning } else { Severity::Error };
+                let found =
+                    Diagnostic::new(severity, "duplicate-name", format!("the variable `{name}` is listed twice"));
+                self.report(&here(), found.help("keep one"));
             }
             let missing = match rule.r#type {
                 OverrideType::Restricted if rule.restricted_values.is_empty() => "restrictedValues",

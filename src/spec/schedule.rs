@@ -1,6 +1,9 @@
 //! Schedules that mean what crontab means. The cron package counts weekdays from 1, needs both day and weekday to
 //! hold, and skips or repeats times at a clock change, so it gets only wall-clock times and weekday names.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
@@ -14,6 +17,8 @@ const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 /// More than any clock change.
 const CLOCK_CHANGE: TimeDelta = TimeDelta::hours(3);
 
+const REMEMBERED: usize = 256;
+
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
 
 #[derive(Clone, Debug)]
@@ -21,7 +26,7 @@ pub enum Schedule {
     Every(TimeDelta),
     Cron {
         /// Two when both day and weekday are restricted, since either may hold.
-        any_of: Vec<cron::Schedule>,
+        any_of: Arc<[cron::Schedule]>,
         zone: Tz,
         /// With no fixed hour it keeps firing through a repeated hour.
         all_hours: bool,
@@ -29,7 +34,21 @@ pub enum Schedule {
 }
 
 impl Schedule {
+    /// Thousands of environments share a few schedules, and the cron package is slow to read one.
     pub fn parse(text: &str, zone: Option<&str>) -> Result<Self> {
+        thread_local!(static KNOWN: RefCell<HashMap<(String, Option<String>), Schedule>> = RefCell::default());
+        let key = (text.to_owned(), zone.map(str::to_owned));
+        KNOWN.with_borrow_mut(|known| {
+            if let Some(schedule) = known.get(&key) {
+                return Ok(schedule.clone());
+            }
+            let schedule = Self::read(text, zone)?;
+            known.extend((known.len() < REMEMBERED).then(|| (key, schedule.clone())));
+            Ok(schedule)
+        })
+    }
+
+    fn read(text: &str, zone: Option<&str>) -> Result<Self> {
         let zone = zone.map_or(Ok(Tz::UTC), parse_zone)?;
         let invalid = |why: &str| {
             Diagnostic::error("invalid-schedule", format!("the schedule `{text}` {why}")).help(

@@ -45,6 +45,12 @@ fn a_key_that_is_not_acted_on_is_named_unless_it_is_empty() {
 }
 
 #[test]
+fn a_repeated_variable_is_an_error_only_if_the_two_differ() {
+    assert_eq!(codes(&template("  variables: [{name: a, value: x}, {name: a, value: x}]")), ["Warning duplicate-name"]);
+    assert_eq!(codes(&template("  variables: [{name: a, value: x}, {name: a, value: z}]")), ["Error duplicate-name"]);
+}
+
+#[test]
 fn a_rafay_export_loads() {
     let read = file(
         "apiVersion: eaas.envmgmt.io/v1\nkind: EnvironmentTemplate\nmetadata: {name: a, project: p, labels: {Tier: Gold}, \

@@ -3,6 +3,7 @@
 mod decode;
 mod edit;
 mod emit;
+mod mistakes;
 mod node;
 mod parse;
 mod scalar;

@@ -108,7 +108,7 @@ impl Node {
                     // `on` and `yes` are both the key "true".
                     let name = crate::base::text::plain(&key.to_json()?);
                     if map.insert(name.clone(), value.to_json()?).is_some() {
-                        return Err(super::parse::duplicate(&name, None, key.at));
+                        return Err(super::mistakes::duplicate(&name, None, key.at));
                     }
                 }
                 Ok(map.into())

@@ -3,8 +3,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use base64::Engine;
-use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, ScanError, Span, Tag};
+use granit_parser::{Event, Options, Parser, ScalarStyle, Span, Tag};
 
+use super::mistakes::{duplicate, position, syntax, unrendered};
 use super::{Content, Node, Scalar, Style};
 use crate::base::{Diagnostic, Limits, Position, Result};
 
@@ -230,48 +231,4 @@ fn mapping(children: Vec<Node>) -> Result<Content> {
     let kept =
         merged.into_iter().enumerate().filter(|(index, (key, _))| last[key.text().unwrap_or_default()] == *index);
     Ok(Content::Map(kept.map(|(_, entry)| entry).collect()))
-}
-
-pub(super) fn duplicate(key: &str, first: Option<Position>, second: Position) -> Diagnostic {
-    let lines = first.map(|first| format!(", on lines {} and {}", first.line, second.line)).unwrap_or_default();
-    Diagnostic::error("duplicate-key", format!("the key `{key}` appears twice{lines}"))
-        .help("keep one of them; other tools would silently drop the first")
-        .position(second)
-}
-
-fn unrendered() -> Diagnostic {
-    Diagnostic::error("unrendered-template", "this is an unrendered `{{ }}` template, not YAML")
-        .help("render the file before you commit it, or quote the value if the braces are meant as text")
-}
-
-fn syntax(text: &str, error: &ScanError) -> Diagnostic {
-    let at = position(*error.marker());
-    let line = text.lines().nth(at.line - 1).unwrap_or_default();
-    let template = text.lines().take(at.line).position(|line| line.trim_start().starts_with("{{"));
-    let conflict = text.lines().position(|line| line.starts_with("<<<<<<< "));
-    let info = error.info().to_string();
-    let start_of = |index: usize| Position { line: index + 1, column: 1 };
-    if let Some(index) = conflict {
-        Diagnostic::error("yaml-syntax", "the file has an unresolved merge conflict")
-            .help("choose one side and remove the markers")
-            .position(start_of(index))
-    } else if line[..line.len() - line.trim_start().len()].contains('\t') || info.contains("tab") {
-        Diagnostic::error("yaml-tab", "a tab is used for indentation").help("indent with spaces").position(at)
-    } else if let Some(index) = template {
-        unrendered().position(start_of(index))
-    } else if line.contains("{{") {
-        unrendered().position(at)
-    } else if info.contains("limit") {
-        Diagnostic::error("limit-exceeded", "too many levels of YAML nesting")
-            .help("make it flatter; the setting is `limits.yamlDepth`")
-            .position(at)
-    } else {
-        Diagnostic::error("yaml-syntax", format!("invalid YAML: {info}"))
-            .help("check the indentation here and just above, and quote values that hold `: ` or ` #`")
-            .position(at)
-    }
-}
-
-fn position(marker: Marker) -> Position {
-    Position { line: marker.line().max(1), column: marker.col() + 1 }
 }

@@ -68,6 +68,7 @@ fn mistakes_are_named_with_their_line() {
         ("a: 1\nb: {{ .Values.x }}\n", "unrendered-template", 2),
         ("{{ $ctx := . }}\nkind: x\n", "unrendered-template", 1),
         ("a: 1\n<<<<<<< HEAD\nb: 1\n=======\n", "yaml-syntax", 2),
+        ("a:\u{a0}1\nb: 2\n", "yaml-syntax", 1),
         ("a: &a [*a]\n", "yaml-syntax", 1),
     ] {
         let error = read(text).unwrap_err();

@@ -135,3 +135,14 @@ fn a_window_holds_a_change_back() {
         sandbox.write("a.yaml", tagged("a", "t1", &window(kind, schedule))).sync().exits(code);
     }
 }
+
+#[test]
+fn a_release_that_passed_is_remembered_while_its_follower_is_held() {
+    let sandbox = Sandbox::new();
+    let prod = tagged("prod", "t1", "promotion: {after: [stg], variables: [tag]},");
+    sandbox.write("app/f", "$(var.tag)$").write("prod.yaml", prod.replace("promotion", "promtion"));
+    for tag in ["t1", "t2"] {
+        sandbox.write("stg.yaml", tagged("stg", tag, "")).sync().exits(1);
+    }
+    sandbox.write("prod.yaml", prod).sync().exits(0);
+}

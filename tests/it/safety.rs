@@ -18,7 +18,8 @@ fn unguarded() -> Sandbox {
 
 #[test]
 fn an_error_holds_what_it_touches_and_the_others_go_on() {
-    let mistakes: [(&str, fn(&Sandbox) -> &Sandbox); 7] = [
+    type Mistake = fn(&Sandbox) -> &Sandbox;
+    let mistakes: [(&str, Mistake); 7] = [
         ("yaml-syntax", |s| s.write("a.yaml", "<html>502: [bad")),
         ("missing-folder", |s| s.remove("a")),
         ("api-version", |s| s.edit("a.yaml", "trueup/v1", "trueup/v2")),
@@ -213,4 +214,51 @@ fn a_missing_program_or_cluster_fails_its_own_environment_only() {
     let out = sandbox.sync().exits(1).says("cannot reach the cluster at").says("install OpenTofu");
     assert_eq!(out.states(), ["a success", "b success", "kubernetes failed", "opentofu failed"]);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
+}
+
+#[test]
+fn rules_bind_from_the_first_apply_even_if_the_environment_never_succeeded() {
+    let sandbox = Sandbox::new();
+    let resources = format!("resources: [{{name: app, {}}}, {{name: bad, {}}}]", files("app"), files("bad"));
+    sandbox.write("bad/f", "$(resource.app.output.nothing.value)$").write("app/f", "").write("app/g", "");
+    sandbox.write("a.yaml", spec("Environment", "a", &format!("maxDeletes: 0, {resources}"))).sync().exits(1);
+    sandbox
+        .write("a.yaml", files_env("a", "app", "approval: never,"))
+        .remove("app/g")
+        .sync()
+        .exits(3)
+        .says("`maxDeletes` is 0");
+}
+
+#[test]
+fn a_folder_that_becomes_a_file_counts_towards_max_deletes() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("a.yaml", files_env("a", "app", "maxDeletes: 1,"))
+        .write("app/d/1", "")
+        .write("app/d/2", "")
+        .sync()
+        .exits(0);
+    sandbox.remove("app/d").write("app/d", "").sync().exits(3).says("it prunes 2 items");
+}
+
+#[test]
+fn a_removal_that_may_be_a_slip_waits_whatever_the_policy() {
+    unguarded().write(".trueupignore", "*.yaml").sync().exits(3).says("began to hide specs");
+
+    let sandbox = unguarded();
+    sandbox.edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan").remove("a").remove("b").sync().exits(1);
+    assert_eq!(
+        sandbox.remove("a.yaml").remove("b.yaml").sync().exits(3).says("never took effect").states(),
+        ["a waiting", "b success"]
+    );
+
+    let sandbox = unguarded();
+    sandbox.edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan").sync().exits(0);
+    sandbox.git("rm -q a.yaml");
+    sandbox.git("commit -q --amend -m rewritten");
+    sandbox.json("sync").exits(3).says("no longer managed");
+    sandbox.run("approve a").exits(0);
+    sandbox.json("sync").exits(0);
+    assert!(sandbox.applied("a/app/f").is_some());
 }

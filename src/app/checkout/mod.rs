@@ -108,7 +108,7 @@ pub async fn render(
     shutdown: &CancellationToken,
 ) -> Result<Report> {
     let scratch = Scratch::new(setup)?;
-    let (reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
+    let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
     let generation = &reading.taken.generation;
     let ids = select(generation, envs)?;
     let views = join_all(ids.iter().map(|id| run::render(&tools, generation, id))).await;
@@ -123,7 +123,7 @@ pub async fn plan_offline(
 ) -> Result<Report> {
     checkout.base.get_or_insert_with(|| "HEAD".into());
     let scratch = Scratch::new(setup)?;
-    let (reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
+    let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
     let (generation, base) = (&reading.taken.generation, reading.base.clone().unwrap_or_default());
     let ids: Vec<EnvId> = select(generation, envs)?.into_iter().collect();
     let views = join_all(ids.iter().map(|id| run::plan_offline(&tools, &base, generation, id))).await;
@@ -162,7 +162,7 @@ async fn read_with_state(services: &Services, mirror: &Mirror, checkout: Checkou
     blocking(&services.tools.shutdown, move || basis.read(&checkout)).await?
 }
 
-async fn preview(services: Services, reading: Reading, envs: &[String]) -> Result<Report> {
+async fn preview(services: Services, mut reading: Reading, envs: &[String]) -> Result<Report> {
     let generation = Arc::new(reading.taken.generation.clone());
     let ids = select(&generation, envs)?;
     let views: Vec<(EnvView, Vec<Diagnostic>)> =

@@ -115,7 +115,7 @@ impl Basis {
 
 impl Reading {
     /// With `only_these`, mistakes that touch none of the views' environments are left out.
-    pub fn report(mut self, views: Vec<(EnvView, Vec<Diagnostic>)>, only_these: bool) -> Report {
+    pub fn report(&mut self, views: Vec<(EnvView, Vec<Diagnostic>)>, only_these: bool) -> Report {
         let generation = &self.taken.generation;
         let mut report = Report::of(generation, &BTreeMap::new());
         report.commit = self.local.as_ref().and_then(|local| local.resolve("HEAD"));

@@ -67,6 +67,8 @@ pub async fn validate(
         is_whole || found.file.as_ref().is_none_or(|file| RepoPath::parse(file).is_ok_and(|file| is_asked(&file)))
     });
     report.add(found);
+    // Freeing thousands of blueprints takes a while, and nobody need wait for it.
+    tokio::task::spawn_blocking(move || drop((reading, tools)));
     Ok((report, count))
 }
 

@@ -88,6 +88,7 @@ pub fn marks(live: &Json, object: &Object, adopted: bool) -> Owned {
         seen,
         adopted,
         finished: has_finished(live),
+        defines: live["spec"]["names"]["kind"].as_str().map(str::to_owned),
     }
 }
 

@@ -71,10 +71,12 @@ impl Provider for Kubernetes {
         Some(outputs(&options(inputs).ok()?.namespace?))
     }
 
-    fn holds(&self, outer: &Item, inner: &Item) -> bool {
+    fn holds(&self, outer: &Item, owned: &Owned, inner: &Item) -> bool {
         let is_container = outer.key.starts_with("core/Namespace/") || outer.key.starts_with("apiextensions.k8s.io/");
         is_container
-            && Key::parse(&outer.key).zip(Key::parse(&inner.key)).is_some_and(|(outer, inner)| outer.holds(&inner))
+            && Key::parse(&outer.key)
+                .zip(Key::parse(&inner.key))
+                .is_some_and(|(outer, inner)| outer.holds(owned.defines.as_deref(), &inner))
     }
 }
 

@@ -88,14 +88,14 @@ impl Key {
         [&self.group, &self.kind, &self.name].into_iter().chain(&self.namespace).all(is_segment)
     }
 
-    pub fn holds(&self, inner: &Self) -> bool {
+    /// `defines` is a CRD's kind. Where that is not known, it may be any in its group.
+    pub fn holds(&self, defines: Option<&str>, inner: &Self) -> bool {
         match self.class() {
             NAMESPACE => inner.namespace.as_ref() == Some(&self.name),
-            // A CRD is named for its plural, which starts as its kind does.
-            CRD => self.name.split_once('.').is_some_and(|(plural, group)| {
-                let kind = inner.kind.to_lowercase();
-                group == inner.group && plural.starts_with(kind.trim_end_matches('y')) && plural.len() <= kind.len() + 2
-            }),
+            CRD => self
+                .name
+                .split_once('.')
+                .is_some_and(|(_, group)| group == inner.group && defines.is_none_or(|kind| kind == inner.kind)),
             _ => false,
         }
     }

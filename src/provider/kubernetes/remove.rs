@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -31,8 +32,8 @@ impl Cluster {
             here.into_iter().filter_map(|item| Some((item, Key::parse(&item.key)?))).collect();
         let mut endpoints: BTreeMap<(&str, &str), Option<Endpoint>> = BTreeMap::new();
         for (_, key) in &keys {
-            if !endpoints.contains_key(&key.class()) {
-                endpoints.insert(key.class(), discovery::any_endpoint(&self.api, &key.group, &key.kind).await?);
+            if let Entry::Vacant(unknown) = endpoints.entry(key.class()) {
+                unknown.insert(discovery::any_endpoint(&self.api, &key.group, &key.kind).await?);
             }
         }
         let reads =

@@ -21,6 +21,24 @@ pub fn list(plan: &Json, redactor: &Redactor) -> Vec<Change> {
     resources().filter_map(|resource| change(resource, redactor)).collect()
 }
 
+pub fn of_outputs(plan: &Json, redactor: &Redactor) -> Vec<Change> {
+    let changed =
+        plan["output_changes"].as_object().into_iter().flatten().filter(|(_, change)| change["actions"][0] != "no-op");
+    let changes = changed.map(|(name, change)| {
+        let (before, after, marks) =
+            (&change["before"], &change["after"], [&change["before_sensitive"], &change["after_sensitive"]]);
+        let (old, new) =
+            (shown(before, None, marks, &Json::Null), shown(after, Some(before), marks, &change["after_unknown"]));
+        let diff = MaskedDiff::of_objects(
+            Some(&old).filter(|old| !old.is_null()),
+            Some(&new).filter(|new| !new.is_null()),
+            redactor,
+        );
+        Change::new(Action::Update, format!("output.{name}"), diff, Digest::of(&(before, after)))
+    });
+    changes.collect()
+}
+
 fn change(resource: &Json, redactor: &Redactor) -> Option<Change> {
     let change = &resource["change"];
     let actions: Vec<&str> = change["actions"].as_array()?.iter().filter_map(Json::as_str).collect();

@@ -58,6 +58,15 @@ struct Module {
     cx: Cx,
 }
 
+impl Drop for Module {
+    fn drop(&mut self) {
+        // Only if it is empty, as after a first plan that was not applied.
+        if self.cx.purpose != Purpose::Preview {
+            let _ = std::fs::remove_dir(&self.cx.state_dir);
+        }
+    }
+}
+
 impl Module {
     /// The lineage is the state's UID: it shows when two resources are one state in a module's own backend.
     fn record_state(&self) {
@@ -125,7 +134,12 @@ impl Session for Module {
         self.has_work = has_work;
         let outputs = changes::outputs(&plan["planned_values"]["outputs"]);
         outputs.values().for_each(|output| self.cx.redactor.learn(output));
-        Ok(Plan { goal, changes: changes::list(&plan, &self.cx.redactor), outputs })
+        let mut changes = changes::list(&plan, &self.cx.redactor);
+        // Beside other changes they are only consequences. Alone, they are all that a gate has to see.
+        if changes.is_empty() && goal == Goal::Converge {
+            changes = changes::of_outputs(&plan, &self.cx.redactor);
+        }
+        Ok(Plan { goal, changes, outputs })
     }
 
     async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::command::Tofu;
-use crate::base::{Diagnostic, Json, Result};
+use crate::base::{Diagnostic, Digest, Json, Result};
 use crate::exec::{Workspace, find_program};
 use crate::plan::{Inputs, Stop};
 use crate::provider::{Cx, Purpose};
@@ -34,7 +34,10 @@ pub async fn prepare(inputs: &Inputs, options: &TofuOptions, cx: &Cx) -> Result<
         Diagnostic::error("missing-program", "the `tofu` program was not found")
             .help("install OpenTofu 1.7 or later on PATH, or set `programs.tofu` in the operator's file")
     })?;
-    let (workspace, source) = (Workspace::new()?, &inputs.source);
+    // A preview runs beside syncs, and must not take their place.
+    let name = Digest::of(&(&cx.tools.instance, &cx.env, &cx.resource)).short();
+    let workspace = if cx.purpose == Purpose::Preview { Workspace::new() } else { Workspace::named(&name) }?;
+    let source = &inputs.source;
     for (path, file) in &source.files {
         workspace.write_source(path, &cx.tools.blobs.read(file.blob)?, file.executable)?;
     }

@@ -66,8 +66,8 @@ fn a_crd_its_user_and_their_namespace_work_in_one_commit() {
     let (sandbox, ns) = cluster();
     let group = format!("{ns}.example.com");
     let crd = format!(
-        "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: widgets.{group}}}, spec: {{group: {group}, scope: Namespaced, \
-         names: {{kind: Widget, plural: widgets}}, versions: [{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object}}}}}}]}}}}"
+        "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: odd-things.{group}}}, spec: {{group: {group}, scope: Namespaced, \
+         names: {{kind: Widget, plural: odd-things}}, versions: [{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object}}}}}}]}}}}"
     );
     sandbox
         .write("a.yaml", env("a", &ns, ""))

@@ -38,7 +38,7 @@ fn kubectl(arguments: &str) -> String {
 fn kubectl_with(arguments: &str, input: &str) -> std::process::Output {
     let mut command = Command::new("kubectl");
     command.env("KUBECONFIG", kubeconfig()).args(arguments.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     child.wait_with_output().unwrap()
 }

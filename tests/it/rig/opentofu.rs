@@ -162,3 +162,49 @@ fn a_modules_error_has_its_file_and_line() {
         .exits(1)
         .says("module/main.tf:2:");
 }
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_module_with_its_own_backend_can_move_to_an_environment_that_runs_later() {
+    let sandbox = started();
+    let backend =
+        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
+    sandbox
+        .write("a.yaml", env("a", "approval: never,"))
+        .write("module/main.tf", backend + &marker(&sandbox, "1"))
+        .sync()
+        .exits(0);
+    sandbox
+        .write("a.yaml", files_env("a", "app", "approval: never,"))
+        .write("app/f", "")
+        .write("b.yaml", env("b", "dependsOn: [a],"));
+    sandbox.commit();
+    assert_eq!(sandbox.json("sync --yes").exits(0).changes(), ["create f"]);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_plan_can_be_approved_if_it_holds_its_own_path_or_changes_only_an_output() {
+    let sandbox = started();
+    let context = "files: [{name: pw.txt, data: ZmlsZS1ib3JuZS1zZWNyZXQ=, sensitive: true}], approval: always,";
+    let module = "resource \"terraform_data\" \"x\" { input = [abspath(path.module), file(\"pw.txt\")] }\noutput \"o\" { value = 1 }";
+    sandbox.write("a.yaml", env("a", context)).write("module/main.tf", module).sync().exits(3);
+    sandbox.run("approve a").exits(0);
+    sandbox.json("sync").exits(0);
+    assert_eq!(sandbox.edit("module/main.tf", "value = 1", "value = 2").sync().exits(3).changes(), ["update output.o"]);
+    sandbox.assert_never_shown("file-borne-secret");
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_destructive_repair_waits_and_its_approval_outlasts_a_report() {
+    let sandbox = started();
+    fs::write(sandbox.path("world"), "one").unwrap();
+    let module = marker(&sandbox, &format!("${{file(\"{}\")}}", sandbox.path("world").display()));
+    sandbox.write("a.yaml", env("a", "")).write("module/main.tf", module).sync().exits(0);
+    fs::write(sandbox.path("world"), "two").unwrap();
+    sandbox.json("drift --repair").exits(3).says("the repair needs approval");
+    sandbox.run("approve a").exits(0);
+    sandbox.json("drift").exits(3);
+    assert_eq!(sandbox.json("sync").exits(0).changes(), ["replace terraform_data.x"]);
+}

@@ -1,0 +1,72 @@
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::base::{CommitId, Diagnostic, Digest, Result, Tree};
+use crate::config::{Config, RepositoryConfig, without_credentials};
+use crate::connect::read_secret;
+use crate::git::{Credentials, Mirror, Remote};
+use crate::intake::Elsewhere;
+
+/// What each other repository's branch was found at, by URL, branch and project.
+pub type Seen = BTreeMap<(String, Option<String>, String), Result<CommitId>>;
+
+pub fn credentials(access: &RepositoryConfig) -> Result<Credentials> {
+    let (token, ssh_key) =
+        (access.token.as_ref().map(read_secret).transpose()?, access.ssh_key.as_ref().map(read_secret).transpose()?);
+    Ok(Credentials { username: access.username.clone(), token, ssh_key })
+}
+
+/// Other repositories, fetched into the same mirror, so that any file can be read by its id alone.
+pub struct Others<'a> {
+    config: &'a Config,
+    mirror: &'a Mirror,
+    /// Otherwise each is taken as it was last fetched.
+    fetches: bool,
+    pub(super) seen: RefCell<Seen>,
+}
+
+impl<'a> Others<'a> {
+    pub fn new(config: &'a Config, mirror: &'a Mirror, fetches: bool) -> Self {
+        Self { config, mirror, fetches, seen: RefCell::default() }
+    }
+
+    pub(super) fn head(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
+        let key = (url.to_owned(), branch.map(str::to_owned), project.to_owned());
+        self.seen.borrow_mut().entry(key).or_insert_with(|| self.look_up(url, branch, project)).clone()
+    }
+
+    fn look_up(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
+        let (access, name) =
+            (self.config.repository_access(url, project)?, format!("others/{}", Digest::of(&(url, branch)).short()));
+        let commit = if self.fetches {
+            let remote = Remote { url, credentials: credentials(&access)? };
+            let choose = |offered: &crate::git::Advertised| {
+                branch.map(str::to_owned).or(offered.default_branch.clone()).into_iter().collect()
+            };
+            self.mirror.fetch(&remote, true, choose)?.into_values().next()
+        } else {
+            self.mirror.resolve(&format!("refs/trueup/{name}"))
+        };
+        let commit = commit.ok_or_else(|| {
+            Diagnostic::error(
+                "missing-branch",
+                format!("{} has no branch or tag `{}`", without_credentials(url), branch.unwrap_or("HEAD")),
+            )
+            .help("correct `repositoryOptions.branch`, or push it")
+        })?;
+        if let Some(old) =
+            self.mirror.resolve(&format!("refs/trueup/{name}")).filter(|old| !self.mirror.descends_from(&commit, old))
+        {
+            self.mirror.pin(&old)?;
+        }
+        self.mirror.set_ref(&name, &commit).map(|()| commit)
+    }
+}
+
+impl Elsewhere for Others<'_> {
+    fn tree(&self, url: &str, branch: Option<&str>, project: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>> {
+        let commit = self.head(url, branch, project)?;
+        Ok(Some((commit.clone(), Arc::new(self.mirror.tree(&commit)?))))
+    }
+}
