@@ -69,7 +69,7 @@ pub enum Command {
         #[arg(long)]
         dir: Option<PathBuf>,
     },
-    /// Write specs for the manifests, kustomizations and modules in a folder
+    /// Write specs for the manifests, kustomizations, charts and modules in a folder
     Init {
         #[arg(default_value = ".")]
         dir: PathBuf,

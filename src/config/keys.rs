@@ -161,6 +161,7 @@ pub struct FilesConfig {
 pub struct Programs {
     pub tofu: Option<PathBuf>,
     pub kustomize: Option<PathBuf>,
+    pub helm: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

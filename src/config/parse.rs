@@ -153,7 +153,7 @@ fn anchor_paths(config: &mut Config, base: &Path) {
     }
     let mut paths = vec![&mut config.state, &mut config.files.root, &mut source.known_hosts, &mut source.ca_file];
     let mut secrets = vec![&mut config.key, &mut source.token, &mut source.ssh_key];
-    let programs = [&mut config.programs.tofu, &mut config.programs.kustomize];
+    let programs = [&mut config.programs.tofu, &mut config.programs.kustomize, &mut config.programs.helm];
     paths.extend(programs.into_iter().filter(|path| path.as_ref().is_some_and(|path| path.components().count() > 1)));
     paths.extend(config.secrets.values_mut().map(|secret| &mut secret.file));
     if let Some(forge) = &mut config.forge {

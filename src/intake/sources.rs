@@ -106,9 +106,9 @@ impl Intake<'_> {
                 .map_err(|error| error.at(place))?),
             _ => Err(Diagnostic::error(
                 "unsupported",
-                format!("`{name}` is a Helm repository, and charts are not rendered"),
+                format!("`{name}` is a Helm repository, and charts are not fetched"),
             )
-            .help("commit the output of `helm template`")
+            .help("commit the chart; `helm pull --untar` copies it")
             .at(at.child("name"))
             .into()),
         }

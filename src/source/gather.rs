@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::module::ModuleFacts;
-use super::{Mention, ProviderId, Source, SourceFile, kustomize, manifests, module, substitute};
+use super::{CHART_FILE, Mention, ProviderId, Source, SourceFile, chart, kustomize, manifests, module, substitute};
 use crate::base::text::suggest;
 use crate::base::tree::{self, Found};
 use crate::base::{BlobId, Diagnostic, EntryKind, Limits, Position, RepoPath, Result, Tree};
@@ -25,8 +25,8 @@ pub(super) enum Role {
     Carried,
     Text,
     Manifest,
-    /// A patch, a generator's input or another file that kustomize reads.
-    Kustomized,
+    /// A patch, a values file or another input of kustomize or Helm.
+    Fragment,
     Module,
 }
 
@@ -70,6 +70,9 @@ impl<'a> Gatherer<'a> {
             ProviderId::OpenTofu => module::gather(&mut walk, &found.path, true),
             ProviderId::Kubernetes if kustomize::file_in(walk.tree(), &found.path)?.is_some() => {
                 kustomize::gather(&mut walk, &found.path)
+            }
+            ProviderId::Kubernetes if tree::find(walk.tree(), &found.path.child(CHART_FILE))?.is_some() => {
+                chart::gather(&mut walk, &found.path)
             }
             ProviderId::Kubernetes => manifests::gather(&mut walk, &found.path),
         }?;
@@ -209,7 +212,7 @@ fn scan(tree: &dyn Tree, path: &RepoPath, blob: BlobId, role: Role, limits: &Lim
         }
         Role::Carried | Role::Text => Ok(()),
         Role::Manifest => manifests::check(&bytes, limits),
-        Role::Kustomized => manifests::refuse_unsupported(&bytes).map_err(Vec::from),
+        Role::Fragment => manifests::refuse_unsupported(&bytes).map_err(Vec::from),
         Role::Module => {
             module::facts(&bytes, path.is_yaml_or_json()).map(|facts| scan.module = facts).map_err(Vec::from)
         }

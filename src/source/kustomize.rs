@@ -55,7 +55,7 @@ pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
         if !walk.followed.insert(path.clone()) {
             continue;
         }
-        walk.add_file(&path, &found, Role::Kustomized)?;
+        walk.add_file(&path, &found, Role::Fragment)?;
         let blob = walk.tree().blob(&found.path, &found.entry)?;
         let named = references(&walk.tree().read(blob)?, is_kustomization(path.name()), walk);
         for (key, text, at) in named.map_err(|error| error.in_file(&path, blob))? {
@@ -72,8 +72,8 @@ fn references(bytes: &[u8], is_kustomization: bool, walk: &Walk<'_>) -> Result<V
     for document in yaml::parse(&yaml::decode(bytes)?, walk.limits())? {
         if let Some((key, _)) = ["helmCharts", "helmChartInflationGenerator"].iter().find_map(|key| document.entry(key))
         {
-            return Err(Diagnostic::error("unsupported", "charts are not rendered")
-                .help("commit the output of `helm template`, and list that")
+            return Err(Diagnostic::error("unsupported", "a kustomization cannot render a chart")
+                .help("make the chart a resource of its own")
                 .position(key.at));
         }
         for key in if is_kustomization { &PATH_KEYS[..] } else { &PLUGIN_KEYS[..] } {
@@ -120,7 +120,7 @@ fn follow(
         ahead.push((base.clone(), path, found));
     } else {
         let is_manifest = key == "resources" && path.is_yaml_or_json();
-        walk.add_file(&path, &found, if is_manifest { Role::Manifest } else { Role::Kustomized })?;
+        walk.add_file(&path, &found, if is_manifest { Role::Manifest } else { Role::Fragment })?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A folder of plain manifests.
 
+use super::CHART_FILE;
 use super::gather::{Role, Walk};
 use super::kustomize::is_kustomization;
 use crate::base::text::position_at;
@@ -9,26 +10,20 @@ use crate::yaml::{self, Node};
 pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
     let role = |below: &str| {
         let path = RepoPath::root().child(below);
-        let special = is_kustomization(path.name()) || path.name() == "Chart.yaml";
+        let special = is_kustomization(path.name()) || path.name() == CHART_FILE;
         let manifest = path.is_yaml_or_json() && !path.name().starts_with('.');
         if special { Some(Role::Carried) } else { manifest.then_some(Role::Manifest) }
     };
     walk.add_folder(dir, &|name| !name.starts_with('.'), &role)?;
-    // Either makes the other files' errors beside the point.
-    let paths = || walk.source.files.keys();
-    if let Some(chart) = paths().find(|path| path.name() == "Chart.yaml") {
+    // This makes the other files' errors beside the point.
+    if let Some(inner) =
+        walk.source.files.keys().find(|path| is_kustomization(path.name()) || path.name() == CHART_FILE)
+    {
         return Err(Diagnostic::error(
-            "unsupported",
-            format!("`{}` is a Helm chart, and charts are not rendered", chart.parent()),
+            "nested-source",
+            format!("`{dir}` is read as plain manifests, but holds `{inner}`"),
         )
-        .help("commit the output of `helm template`, and point `directoryPath` at that"));
-    }
-    if let Some(inner) = paths().find(|path| is_kustomization(path.name())) {
-        return Err(Diagnostic::error(
-            "nested-kustomization",
-            format!("`{dir}` has no kustomization, but `{}` has", inner.parent()),
-        )
-        .help("point `directoryPath` at one kustomization, or add one here that lists it"));
+        .help("point `directoryPath` at one kustomization or chart, or add a kustomization here"));
     }
     Ok(())
 }

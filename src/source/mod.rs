@@ -1,5 +1,6 @@
 //! Source folders: which files a resource uses, whatever its variables, and how values go into them.
 
+mod chart;
 mod gather;
 mod kustomize;
 mod manifests;
@@ -10,6 +11,7 @@ mod traits;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+pub use chart::{CHART_FILE, Layout};
 pub use gather::{Gatherer, Scans, SpecStatus};
 pub use kustomize::is_kustomization;
 pub use manifests::objects;

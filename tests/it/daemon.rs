@@ -115,3 +115,14 @@ fn a_forge_that_is_down_blocks_nothing_and_catches_up() {
     assert_eq!(*posted.lock().unwrap(), expected);
     sandbox.assert_never_shown("forge-token");
 }
+
+#[test]
+fn another_repository_that_stays_silent_holds_only_its_users() {
+    let (sandbox, silent) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let repository = spec("Repository", "other", &format!("endpoint: 'http://{}/a.git'", silent.local_addr().unwrap()));
+    sandbox.configure("source: {url: repo, timeout: 1s}").write("app/f", "");
+    let out = sandbox
+        .write("all.yaml", repository + &files_env("a", "app, name: other", "") + &files_env("b", "app", ""))
+        .sync();
+    assert_eq!(out.exits(1).states(), ["a held", "b success"]);
+}

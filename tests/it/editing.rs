@@ -68,20 +68,15 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
     sandbox
         .write("infra/main.tf", "variable \"size\" {}\nmodule \"m\" { source = \"../modules/m\" }")
         .write("modules/m/main.tf", "");
-    sandbox
-        .write("chart/Chart.yaml", "name: c")
-        .write("chart/templates/c.yaml", manifest)
-        .run("init")
-        .exits(0)
-        .says("`chart` is a Helm chart");
+    sandbox.write("chart/Chart.yaml", "name: c").write("chart/templates/c.yaml", manifest).run("init").exits(0);
     assert_eq!(
         sandbox.git("ls-files -o trueup"),
-        "trueup/.schemas/Environment.json\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"
+        "trueup/.schemas/Environment.json\ntrueup/chart.yaml\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"
     );
     assert!(
         sandbox.read("trueup/plain.yaml").starts_with("# yaml-language-server: $schema=.schemas/Environment.json\n")
     );
-    sandbox.run("validate").exits(0).says("3 specs checked: 0 errors, 0 warnings");
+    sandbox.run("validate").exits(0).says("4 specs checked: 0 errors, 0 warnings");
     sandbox.run("init").exits(0).says("nothing new");
 
     let empty = Sandbox::new();

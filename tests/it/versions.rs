@@ -193,3 +193,19 @@ fn an_old_version_comes_from_history_and_survives_a_force_push() {
     assert_eq!(sandbox.applied("c/app/f").unwrap(), "last");
     assert_eq!(sandbox.write("d.yaml", user("d", "v9", "")).sync().exits(1).errors(), ["unknown-version"]);
 }
+
+#[test]
+fn a_shallow_clone_that_lacks_the_base_fails_instead_of_finding_no_change() {
+    let sandbox = on_v1();
+    let base = sandbox.git("rev-parse HEAD");
+    (0..50).for_each(|number| _ = sandbox.git(&format!("commit -q --allow-empty -m {number}")));
+    sandbox.write("app/f", "two").commit();
+    sandbox.git(&format!("clone -q --depth 1 file://{} ../shallow", sandbox.path("repo").display()));
+    for command in ["validate", "plan --offline"] {
+        assert_eq!(
+            sandbox.json(&format!("{command} ../shallow --base {base}")).exits(1).errors(),
+            ["unknown-revision"]
+        );
+        assert_eq!(sandbox.json(&format!("{command} . --base {base}")).exits(1).errors(), ["version-frozen"]);
+    }
+}

@@ -10,7 +10,7 @@ use crate::app::Setup;
 use crate::base::text::list;
 use crate::base::{Diagnostic, EntryKind, Limits, RepoPath, Result, Severity, Tree};
 use crate::git::Folder;
-use crate::source::{Gatherer, ProviderId, Scans, Source, SpecStatus, is_kustomization, objects};
+use crate::source::{CHART_FILE, Gatherer, ProviderId, Scans, Source, SpecStatus, is_kustomization, objects};
 use crate::spec::{self, Kind};
 use crate::view::{Edit, Report};
 use crate::yaml::quote;
@@ -81,13 +81,9 @@ fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report)
             dir.child(&entry.name).is_yaml_or_json()
                 && content(entry).is_some_and(|bytes| objects(&bytes, limits).is_ok_and(|all| !all.is_empty()))
         };
-        let provider = if has(&|name| name == "Chart.yaml").is_some() {
-            let warning = Diagnostic::warning(
-                "unsupported",
-                format!("`{dir}` is a Helm chart, and charts are not rendered, so it has no spec"),
-            );
-            report.add([warning.help("commit the output of `helm template`, and run `trueup init` again")]);
-            continue;
+        let is_chart = has(&|name| name == CHART_FILE).is_some();
+        let provider = if is_chart {
+            Some(ProviderId::Kubernetes)
         } else if let Some(kustomization) = has(&is_kustomization) {
             if content(kustomization).is_some_and(|bytes| String::from_utf8_lossy(&bytes).contains("kind: Component")) {
                 continue;
@@ -111,7 +107,8 @@ fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report)
             Some((_, Err(errors))) => skipped.extend(errors.into_iter().take(1).map(|error| (dir.clone(), error))),
             _ => {}
         }
-        let folders = entries.iter().filter(|entry| entry.kind == EntryKind::Dir && !entry.name.starts_with('.'));
+        let folders =
+            entries.iter().filter(|entry| entry.kind == EntryKind::Dir && !entry.name.starts_with('.') && !is_chart);
         ahead.extend(folders.rev().map(|entry| dir.child(&entry.name)));
     }
     let is_taken_in = |provider: Option<ProviderId>, dir: &RepoPath| {

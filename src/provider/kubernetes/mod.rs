@@ -1,4 +1,4 @@
-//! Manifests and kustomizations, by server-side apply.
+//! Manifests, kustomizations and charts, by server-side apply.
 
 mod api;
 mod apply;
@@ -7,6 +7,7 @@ mod health;
 mod live;
 mod object;
 mod plan;
+mod programs;
 mod remove;
 mod render;
 
@@ -21,7 +22,7 @@ use super::{Cx, Provider, Session};
 use crate::base::{Diagnostic, UNKNOWN};
 use crate::gate::Cleared;
 use crate::plan::{Content, Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
-use crate::source::is_kustomization;
+use crate::source::Layout;
 use crate::spec::KubernetesOptions;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
@@ -31,7 +32,7 @@ pub struct Kubernetes;
 #[async_trait]
 impl Provider for Kubernetes {
     async fn render(&self, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
-        render::render(inputs, self.renders_by_program(inputs), cx).await
+        render::render(inputs, cx).await
     }
 
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {
@@ -64,7 +65,7 @@ impl Provider for Kubernetes {
     }
 
     fn renders_by_program(&self, inputs: &Inputs) -> bool {
-        inputs.source.files.keys().any(|path| is_kustomization(path.name()))
+        inputs.source.layout() != Layout::Manifests
     }
 
     fn outputs_ahead(&self, inputs: &Inputs, _: &Cx) -> Option<Outputs> {

@@ -84,7 +84,7 @@ impl ProviderOptions {
     }
 }
 
-/// Settings for manifests and kustomizations.
+/// Settings for manifests, kustomizations and charts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct KubernetesOptions {
@@ -96,7 +96,7 @@ pub struct KubernetesOptions {
     #[schemars(range(min = 1))]
     pub timeout_seconds: Option<u32>,
     /// A chart from a chart repository.
-    #[schemars(extend("x-unsupported" = "charts are not rendered; commit the output of `helm template`"))]
+    #[schemars(extend("x-unsupported" = "only a chart in the source folder is rendered; `helm pull --untar` copies one"))]
     pub helm: Option<HelmOptions>,
 }
 

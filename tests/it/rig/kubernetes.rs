@@ -296,3 +296,25 @@ fn manifests_are_read_as_kubectl_reads_them() {
     }
     assert_eq!(agreed_on_a_value, 4);
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_chart_that_init_found_syncs_and_one_with_hooks_or_generated_values_is_refused() {
+    let (sandbox, ns) = cluster();
+    sandbox
+        .write("a/Chart.yaml", "{apiVersion: v2, name: a, version: 1.0.0}")
+        .write("a/values.yaml", "k: $(environment.name)$");
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  k: {{ .Values.k }}-{{ .Release.Namespace }}\n";
+    sandbox.write("a/templates/c.yaml", template).run("init").exits(0);
+    sandbox.run("render --env a").exits(0).says("k: a-default");
+    sandbox.write("trueup/a.yaml", env("a", &ns, "")).sync().exits(0);
+    assert_eq!(live(&ns, "configmap/app")["data"]["k"], format!("a-{ns}"));
+    sandbox.assert_settled();
+    sandbox
+        .write("a/templates/c.yaml", template.replace(".Values.k", "randAlpha 20"))
+        .sync()
+        .exits(1)
+        .says("differs from one render");
+    let hook = template.replace("metadata:", "metadata:\n  annotations: {helm.sh/hook: pre-delete}");
+    sandbox.write("a/templates/c.yaml", hook).sync().exits(1).says("is a hook");
+}
