@@ -8,6 +8,7 @@ use super::checkout::{self, Checkout};
 use super::{App, blocking, interrupted};
 use crate::base::text::{list, suggest};
 use crate::base::{DEFAULT_PROJECT, Diagnostic, EnvId, Result};
+use crate::git::{Mirror, local_path};
 use crate::record::{Approval, State};
 use crate::resolve::Generation;
 use crate::run::{DriftJob, Job};
@@ -23,6 +24,7 @@ pub enum Request {
     Approve { env: String, plans: Vec<String>, by: String },
     Plan { checkout: Checkout, envs: Vec<String> },
     Promote { checkout: Checkout, env: String },
+    Bump { checkout: Checkout, templates: Vec<String> },
 }
 
 impl App {
@@ -57,6 +59,10 @@ impl App {
             Request::Approve { env, plans, by } => self.approve(&env, &plans, &by).await,
             Request::Plan { checkout, envs } => {
                 checkout::plan(&self.services, &self.tracker.mirror, checkout, &envs).await
+            }
+            Request::Bump { checkout, templates } => {
+                let (config, store) = (self.services.tools.config.clone(), self.services.store.clone());
+                blocking(self.shutdown(), move || checkout::bump(config, Some(store), checkout, &templates)).await?
             }
             Request::Promote { checkout, env } => {
                 checkout::promote(&self.services, &self.tracker.mirror, checkout, &env).await
@@ -98,6 +104,14 @@ impl App {
                 });
                 report.add(errors);
             }
+        }
+        let local = self.config().source.url.as_deref().and_then(local_path).filter(|_| job.converge);
+        if let Some(path) = local.filter(|path| Mirror::has_uncommitted_changes(path)) {
+            let notice = Diagnostic::notice(
+                "uncommitted",
+                format!("{} has uncommitted changes, which were not synced", path.display()),
+            );
+            report.add([notice.help("commit them; `trueup plan` shows what they would do")]);
         }
         if let Some(reporter) = self.reporter.as_ref().filter(|_| job.converge && !self.is_daemon) {
             report.add(reporter.flush().await.err().map(|mut error| {

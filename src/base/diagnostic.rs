@@ -66,6 +66,9 @@ pub struct Details {
     /// The source line, with secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
+    /// The column in `excerpt`, which masking may have moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caret: Option<usize>,
     #[serde(skip)]
     pub anchor: Option<Anchor>,
 }
@@ -81,6 +84,7 @@ impl Diagnostic {
             column: None,
             help: None,
             excerpt: None,
+            caret: None,
             anchor: None,
         }))
     }

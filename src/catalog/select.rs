@@ -125,7 +125,9 @@ impl<'a> Catalog<'a> {
                 known.extend(self.branch.specs.get(id).and_then(|declared| declared.spec.version()));
                 let help = match known.is_empty() {
                     true => "the template has no versions; remove `version` here".to_owned(),
-                    false => format!("use `latest`, or one of: {}", list(known, 12)),
+                    false => {
+                        format!("use `latest`, a version from the trunk's history, or one of: {}", list(known, 12))
+                    }
                 };
                 refuse("unknown-version", format!("there is no {wanted}"), &help)
             }

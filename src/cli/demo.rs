@@ -11,7 +11,7 @@ use include_dir::{Dir, include_dir};
 use super::args::Format;
 use super::serve::Daemon;
 use super::{Context, Exit};
-use crate::app::checkout::{self, Checkout};
+use crate::app::checkout::Checkout;
 use crate::app::{Options, Request, Setup};
 use crate::base::{Diagnostic, Result, Timestamp};
 use crate::git::author::Author;
@@ -78,7 +78,11 @@ impl Demo<'_> {
         self.say(&view::diagnostics_text(&refused.diagnostics));
 
         self.heading("3. trueup bump --changed, then trueup plan");
-        let bumped = checkout::bump(&self.setup, Checkout::around(&self.repo, None)?.0, &[])?;
+        let bumped = self
+            .daemon
+            .app
+            .answer(Request::Bump { checkout: Checkout::around(&self.repo, None)?.0, templates: Vec::new() })
+            .await?;
         self.say(&(view::edits_text(&bumped.edited.unwrap_or_default()) + "\n"));
         Author::open(&self.repo)?.commit("Announce the winter sale")?;
         let planned = self.plan().await?;

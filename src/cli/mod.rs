@@ -34,6 +34,8 @@ pub struct Context {
 }
 
 pub fn main() -> ExitCode {
+    // Before any other use: left to start itself, OpenSSL frees its state at exit, under threads that still run.
+    openssl::init();
     let Cli { command, shared } = Cli::parse();
     let is_daemon = matches!(command, Command::Serve { .. });
     let terminal = Terminal::install(is_daemon, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
@@ -116,14 +118,17 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         }
         Command::Drift { envs, repair } => stateful::drift(context, envs.all(), repair).await,
         Command::Approve { env, plan } => stateful::approve(context, env, plan).await,
-        Command::Bump { templates, base, path, .. } => Ok(output.edits(
-            &checkout::bump(&offline()?, Checkout::around(&path, base)?.0, &templates)?,
-            "no frozen template has changed",
-        )),
+        Command::Bump { templates, base, path, .. } => {
+            let report = stateful::bump(context, Checkout::around(&path, base)?.0, templates).await?;
+            Ok(output.edits(&report, "no frozen template has changed, going by the trunk's tip and any state folder"))
+        }
         Command::Promote { env, path } => {
             let report =
                 connect::once(context, Request::Promote { checkout: Checkout::around(&path, None)?.0, env }).await?;
-            Ok(output.edits(&report, "its file already has the newest release that passed, or follows `latest`"))
+            Ok(output.edits(
+                &report,
+                "the Environment already has the newest release that passed; what follows `latest` moves by merging",
+            ))
         }
         Command::Schema { kind } => {
             output.write(&format!("{:#}\n", kind.map_or_else(crate::spec::schema_for_all, crate::spec::schema)));

@@ -5,25 +5,38 @@ use std::io::IsTerminal;
 use super::args::Format;
 use super::connect::{self, Client};
 use super::{Context, Exit};
-use crate::app::Request;
 use crate::app::checkout::{self, Checkout};
+use crate::app::{Request, Setup};
 use crate::base::text::count;
 use crate::base::{Result, has_errors};
+use crate::plan::Action;
 use crate::store::read_binding;
 use crate::view::{self, Detail, EnvView, Report};
 
 pub async fn plan(context: &Context, checkout: Checkout, envs: Vec<String>, offline: bool) -> Result<Report> {
     let plain = context.options.resolve(false)?;
-    // The default state folder may be another repository's, whose environments would all show as removed.
-    let is_ours =
-        plain.names_state || read_binding(&plain.state).is_some_and(|binding| checkout.is_of(&binding.repository));
     if offline {
         checkout::plan_offline(&plain, checkout, &envs, &context.shutdown).await
-    } else if is_ours && plain.has_state() {
+    } else if has_state_for(&plain, &checkout) {
         connect::once(context, Request::Plan { checkout, envs }).await
     } else {
         checkout::plan_without_state(&plain, checkout, &envs, &context.shutdown).await
     }
+}
+
+pub async fn bump(context: &Context, checkout: Checkout, templates: Vec<String>) -> Result<Report> {
+    let plain = context.options.resolve(false)?;
+    if has_state_for(&plain, &checkout) {
+        connect::once(context, Request::Bump { checkout, templates }).await
+    } else {
+        checkout::bump(plain.config, None, checkout, &templates)
+    }
+}
+
+/// The default state folder may be another repository's, whose environments would all show as removed.
+fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
+    setup.has_state()
+        && (setup.names_state || read_binding(&setup.state).is_some_and(|binding| checkout.is_of(&binding.repository)))
 }
 
 pub async fn sync(context: &Context, envs: Vec<String>, yes: bool) -> Result<Exit> {
@@ -41,7 +54,7 @@ async fn sync_and_ask(context: &Context, client: &mut Client<'_>, envs: Vec<Stri
         let exit = context.output.environments(&report);
         let mut approved = false;
         for env in report.environments.iter().filter(|env| can_ask && !plans(env).is_empty()) {
-            if confirm(context, &format!("Apply what waits in `{}`? [y/N] ", env.id())).await {
+            if confirm(context, &question(env)).await {
                 client.ask(Request::Approve { env: env.id().into(), plans: plans(env), by: user() }).await?;
                 approved = true;
             }
@@ -50,6 +63,17 @@ async fn sync_and_ask(context: &Context, client: &mut Client<'_>, envs: Vec<Stri
             return Ok(exit);
         }
     }
+}
+
+fn question(env: &EnvView) -> String {
+    let waiting =
+        || env.resources.iter().filter(|resource| !resource.plans.is_empty()).flat_map(|resource| &resource.changes);
+    let destroying = waiting().filter(|change| change.action >= Action::Replace).count();
+    format!(
+        "Apply {} to `{}`, of which {destroying} delete or replace? [y/N] ",
+        count(waiting().count(), "change"),
+        env.id()
+    )
 }
 
 fn plans(env: &EnvView) -> Vec<String> {

@@ -56,7 +56,7 @@ impl Tracker {
             let is_same = Arc::ptr_eq(current, &generation)
                 || (current.is_stale && generation.is_stale && diagnostics(current).eq(diagnostics(&generation)));
             if !is_same {
-                announce(current, &generation);
+                announce(current, &generation, self.config.source.url.as_deref().unwrap_or_default());
                 *current = generation;
             }
             !is_same
@@ -233,14 +233,16 @@ fn diagnostics(generation: &Generation) -> impl Iterator<Item = &Diagnostic> {
     generation.heads.iter().flat_map(|head| &head.diagnostics)
 }
 
-fn announce(old: &Generation, new: &Generation) {
+fn announce(old: &Generation, new: &Generation, url: &str) {
     for head in new
         .heads
         .iter()
         .filter(|head| old.heads.iter().all(|before| before.stage != head.stage || before.commit != head.commit))
     {
         let stage = if new.heads.len() > 1 { format!(" for {}", head.stage) } else { String::new() };
-        head.commit.iter().for_each(|commit| tracing::info!("reading commit {}{stage}", commit.short()));
+        if let Some(commit) = head.commit.as_ref().filter(|_| !new.is_stale) {
+            tracing::info!("reading commit {} of {}{stage}", commit.short(), without_credentials(url));
+        }
     }
     for (id, _) in new
         .versions

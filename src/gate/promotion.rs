@@ -8,7 +8,7 @@ use crate::base::{Digest, EnvId, Result, Timestamp};
 use crate::plan::Stop;
 use crate::record::Release;
 use crate::resolve::Blueprint;
-use crate::spec::parse_duration;
+use crate::spec::{Promotion, parse_duration};
 
 /// An environment that goes first.
 pub struct Upstream {
@@ -39,7 +39,7 @@ pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
 /// `own` is the history of the environment that asks.
 pub fn admit(blueprint: &Blueprint, own: &[Release], upstreams: &[Upstream], now: Timestamp) -> Result<(), Stop> {
     let Some(promotion) = &blueprint.promotion else { return Ok(()) };
-    let soak = promotion.soak.as_deref().map(parse_duration).transpose()?.unwrap_or_default();
+    let soak = soak_of(promotion)?;
     let wanted = release_of(blueprint, now);
     for upstream in upstreams {
         let latest = upstream.wanted.as_ref().or(upstream.history.last());
@@ -105,11 +105,11 @@ pub fn note(history: &mut Vec<Release>, release: Release, healthy: bool, most: u
 
 /// The newest release of the first environment that has passed there, and in each of the others.
 pub fn newest_passed<'h>(
-    promotion: &crate::spec::Promotion,
+    promotion: &Promotion,
     histories: &'h [Vec<Release>],
     now: Timestamp,
 ) -> Result<Option<&'h Release>> {
-    let soak = promotion.soak.as_deref().map(parse_duration).transpose()?.unwrap_or_default();
+    let soak = soak_of(promotion)?;
     let agree = |one: &Release, other: &Release| {
         promotion.variables.iter().all(|name| one.values.get(name) == other.values.get(name))
             && one.parts.iter().all(|(part, digest)| other.parts.get(part).is_none_or(|theirs| theirs == digest))
@@ -117,4 +117,17 @@ pub fn newest_passed<'h>(
     let passed_in = |history: &'h Vec<Release>| history.iter().rev().filter(move |ran| has_passed(ran, soak, now));
     let mut candidates = histories.first().into_iter().flat_map(passed_in);
     Ok(candidates.find(|release| histories.iter().all(|history| passed_in(history).any(|ran| agree(release, ran)))))
+}
+
+/// When the first environment's present release will have soaked, if it has not yet.
+pub fn soaking_until(promotion: &Promotion, histories: &[Vec<Release>], now: Timestamp) -> Result<Option<Timestamp>> {
+    let (soak, present) = (soak_of(promotion)?, histories.first().and_then(|history| history.last()));
+    Ok(present
+        .filter(|ran| ran.healthy_until.is_none())
+        .map(|ran| ran.healthy_from + soak)
+        .filter(|until| *until > now))
+}
+
+fn soak_of(promotion: &Promotion) -> Result<TimeDelta> {
+    promotion.soak.as_deref().map_or(Ok(TimeDelta::zero()), parse_duration)
 }

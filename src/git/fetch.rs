@@ -69,6 +69,10 @@ impl Mirror {
         tags: bool,
         choose: impl FnOnce(&Advertised) -> Vec<String>,
     ) -> Result<BTreeMap<String, CommitId>> {
+        if let Some(path) = local_path(remote.url).filter(|path| !path.is_dir()) {
+            return Err(Diagnostic::error("fetch-failed", format!("there is no folder {}", path.display()))
+                .help("give a Git repository's path or URL"));
+        }
         let repository = self.handle()?;
         let login = Login::default();
         let explain = |error: git2::Error| explain(remote, &error, &login);

@@ -57,6 +57,13 @@ impl Mirror {
         Ok(CommitTree::new(self.clone(), root))
     }
 
+    pub fn has_uncommitted_changes(path: &Path) -> bool {
+        let mut options = git2::StatusOptions::new();
+        options.include_untracked(true).exclude_submodules(true);
+        Repository::open(path)
+            .is_ok_and(|repository| repository.statuses(Some(&mut options)).is_ok_and(|changes| !changes.is_empty()))
+    }
+
     pub fn has_remote(&self, url: &str) -> bool {
         let plain = |url: &str| {
             crate::config::without_credentials(url).trim_end_matches('/').trim_end_matches(".git").to_owned()

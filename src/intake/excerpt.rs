@@ -56,7 +56,12 @@ impl Locator {
         {
             (diagnostic.line, diagnostic.column) = (Some(at.line), Some(at.column));
         }
-        diagnostic.excerpt = diagnostic.line.and_then(|line| self.line(file, line));
+        diagnostic.excerpt = diagnostic.line.and_then(|line| self.line(file, line, usize::MAX));
+        let before = diagnostic
+            .line
+            .zip(diagnostic.column)
+            .and_then(|(line, column)| self.line(file, line, column.saturating_sub(1)));
+        diagnostic.caret = before.map(|before| before.chars().count() + 1);
     }
 
     fn read(&self, blob: BlobId) -> Option<File> {
@@ -103,9 +108,11 @@ impl Locator {
             .any(|name| self.sensitive.contains(name))
     }
 
-    fn line(&self, file: &File, number: usize) -> Option<String> {
+    /// The first `length` characters of a line, masked.
+    fn line(&self, file: &File, number: usize, length: usize) -> Option<String> {
         let start: usize = file.text.split_inclusive('\n').take(number.checked_sub(1)?).map(str::len).sum();
         let line = file.text.get(start..)?.lines().next()?;
+        let line = line.char_indices().nth(length).map_or(line, |(end, _)| &line[..end]);
         let lower = file.text.to_lowercase();
         let may_hold_secrets =
             ["sensitive", "mask", "secret", "password", "token"].iter().any(|word| lower.contains(word))

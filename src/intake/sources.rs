@@ -70,7 +70,14 @@ impl Intake<'_> {
                         .clone()
                 });
                 match gathered {
-                    Ok(source) => drop(sources.insert(name.to_owned(), source)),
+                    Ok(source) => {
+                        if source.files.is_empty() && !source.unfetched {
+                            let warning =
+                                Diagnostic::warning("empty-source", format!("`{}` has nothing to apply", source.dir));
+                            found.push(warning.help("whatever it made before is pruned, after approval").at(folder_at));
+                        }
+                        sources.insert(name.to_owned(), source);
+                    }
                     Err(errors) => found.extend(errors.into_iter().map(|error| error.or_at(&folder_at))),
                 }
             }

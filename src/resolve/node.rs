@@ -50,8 +50,7 @@ impl<'a> Settler<'_, 'a> {
         {
             for name in definition.names_in(resource) {
                 by_name.entry((definition.class as u8, name)).or_default().push((index, definition));
-                let is_addressed = index.is_none() || !definition.selectors.is_empty();
-                ahead.extend((definition.class == Class::Variable && is_addressed).then(|| name.to_owned()));
+                ahead.extend((definition.class == Class::Variable && index.is_none()).then(|| name.to_owned()));
             }
         }
         let (mut env, mut files) = (Vec::new(), Vec::new());

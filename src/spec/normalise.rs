@@ -141,7 +141,7 @@ impl Normaliser<'_> {
                         Severity::Error => ("unsupported", "is not supported"),
                         _ => ("ignored-key", "has no effect"),
                     };
-                    let help = "remove it; docs/migrating-from-rafay.md lists these keys";
+                    let help = "remove it; docs/spec-reference.md marks such keys";
                     reader.report(Diagnostic::new(*severity, code, format!("`{name}` {verdict}: {why}")).help(help));
                 }
                 if map.insert(field.name.clone(), value).is_some() {

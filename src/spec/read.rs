@@ -124,7 +124,23 @@ fn read_document(node: &Node, origin: Origin, limits: &Limits, read: &mut SpecFi
             None => read.broken.push((id, origin)),
         }
     }
-    read.diagnostics.extend(found);
+    read.diagnostics.extend(without_consequences(found));
+}
+
+/// A misspelt key is one mistake, although the key that was meant is then missing too.
+fn without_consequences(mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    let slips = found.iter().filter(|found| found.is_error() && found.code == "unknown-key");
+    let meant: Vec<String> = slips
+        .filter_map(|slip| Some(slip.help.as_ref()?.strip_prefix("did you mean `")?.strip_suffix("`?")?.to_owned()))
+        .collect();
+    let names_one = |found: &Diagnostic| {
+        meant.iter().any(|key| {
+            found.message.contains(&format!("`{key}`"))
+                || found.help.as_ref().is_some_and(|help| help.contains(&format!("{key}:")))
+        })
+    };
+    found.retain(|found| found.code == "unknown-key" || !names_one(found));
+    found
 }
 
 fn normalise(node: &Node, kind: Kind, rafay: bool, origin: &Origin, found: &mut Vec<Diagnostic>) -> Json {

@@ -51,6 +51,16 @@ fn a_repeated_variable_is_an_error_only_if_the_two_differ() {
 }
 
 #[test]
+fn a_misspelt_key_is_one_error() {
+    for (right, wrong) in [("provider", "provder"), ("directoryPath", "directorypath"), ("apiVersion", "apiversion")] {
+        let text = "apiVersion: trueup/v1\nkind: Environment\nmetadata: {name: a}\n\
+                    spec: {resources: [{name: a, provider: kubernetes, repositoryOptions: {directoryPath: a}}]}";
+        let text = text.replace(right, wrong);
+        assert_eq!(codes(&file(&text)), ["Error unknown-key"], "{wrong}");
+    }
+}
+
+#[test]
 fn a_rafay_export_loads() {
     let read = file(
         "apiVersion: eaas.envmgmt.io/v1\nkind: EnvironmentTemplate\nmetadata: {name: a, project: p, labels: {Tier: Gold}, \

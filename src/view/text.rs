@@ -74,7 +74,7 @@ pub fn diagnostics_text(diagnostics: &[Diagnostic]) -> String {
                     paint(Style::new(), excerpt.replace('\t', "→"))
                 )],
             );
-            let column = diagnostic.column.filter(|column| *column <= excerpt.chars().count() + 1);
+            let column = diagnostic.caret.filter(|column| *column <= excerpt.chars().count() + 1);
             if let Some(column) = column {
                 line(
                     &mut out,
@@ -101,7 +101,7 @@ pub fn environments_text(report: &Report, detail: Detail) -> String {
         let repeats = env
             .resources
             .iter()
-            .any(|resource| !resource.message.is_empty() && env.message.ends_with(&resource.message));
+            .any(|resource| !resource.message.is_empty() && env.message.ends_with(&format!(": {}", resource.message)));
         let message = if repeats { "" } else { &env.message };
         let name = paint(BOLD, format!("{:width$}", env.id().to_string()));
         line(
@@ -221,7 +221,10 @@ pub fn render_text(report: &Report, explain: bool) -> String {
 }
 
 pub fn versions_text(report: &Report) -> String {
-    let rows = report.versions.iter().map(|version| {
+    let mut versions: Vec<_> = report.versions.iter().collect();
+    // By length first, so that v10 follows v9.
+    versions.sort_by_key(|one| (one.kind, &one.project, &one.name, one.version.len(), &one.version));
+    let rows = versions.into_iter().map(|version| {
         let name = crate::base::EnvId::new(&version.project, &version.name).to_string();
         let state = format!("{:?}", version.state).to_lowercase();
         [version.kind.to_string(), name, version.version.clone(), state, version.environments.join(", ")]

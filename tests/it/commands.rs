@@ -53,6 +53,18 @@ fn validate_shows_every_error_with_its_line_and_a_hint() {
 }
 
 #[test]
+fn the_caret_allows_for_what_is_masked() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.yaml",
+        spec("ConfigContext", "c", "variables: [{name: a, value: x, options: {sensitive: true}}], oops: 1"),
+    );
+    let text = sandbox.run("validate").exits(1).stdout;
+    let lines: Vec<&str> = text.lines().collect();
+    assert!(lines[2].contains("(sensitive)") && lines[2].find("oops") == lines[3].find('^'), "{text}");
+}
+
+#[test]
 fn a_spec_reads_the_same_however_it_was_saved() {
     let clean = "apiVersion: trueup/v1\nkind: Environment\nmetadata: {name: a}\nspec:\n  variables:\n  - &v {name: x, value: 1.10}\n  \
                  - {<<: *v, name: y, value: no}\n  resources:\n  - {name: app, FILES}\n"

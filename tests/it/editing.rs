@@ -83,3 +83,15 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
     empty.run("init").exits(0);
     empty.run("render --env hello").exits(0).says("greeting: Hello from hello");
 }
+
+#[test]
+fn bump_finds_a_frozen_edit_that_is_already_on_the_trunk() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.yaml", template("v1", "")).write("a.yaml", user("a", "latest", "")).write("app/f", "one");
+    assert_eq!(sandbox.json("plan --offline").exits(0).changes(), ["create f"]);
+    sandbox.sync().exits(0);
+    sandbox.write("app/f", "two").sync().exits(1);
+    sandbox.run("bump --changed").exits(0).says("v1 -> v2");
+    sandbox.run("sync").exits(1).says("has uncommitted changes");
+    sandbox.sync().exits(0);
+}

@@ -79,6 +79,15 @@ fn mistakes_in_values_are_named() {
         (["variables: [{name: x, options: {required: true}}]", "", ""], "required-variable"),
         (["variables: [{name: x, value: a}]", "", "variables: [{name: z, value: b}]"], "unused-variable"),
         (["", "", ""], "unknown-variable"),
+        (
+            [
+                "variables: [{name: x, value: a}]",
+                "variables: [{name: l, value: b, options: {selectors: [resource.app.z]}}]",
+                "",
+            ],
+            "unused-variable",
+        ),
+        (["contexts: [nothing]", "", ""], "unknown-reference"),
         (["variables: [{name: x, valueType: json, value: '{a'}]", "", ""], "invalid-value"),
         (["variables: [{name: x, value: '$(var.z)$'}, {name: z, value: '$(var.x)$'}]", "", ""], "cycle"),
         (["variables: [{name: x, value: '$(resource.db.output.a.value)$'}]", "", ""], "unknown-reference"),

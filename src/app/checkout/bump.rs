@@ -1,29 +1,35 @@
 //! Gives templates new versions, and moves the references to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Checkout;
 use super::editor::Editor;
 use super::read::{Basis, Reading};
-use crate::app::Setup;
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, Result, has_errors};
 use crate::catalog::{Branch, Catalog, VersionId};
+use crate::config::Config;
 use crate::git::Mirror;
 use crate::spec::{Body, Kind, Spec, SpecId};
+use crate::store::Store;
 use crate::view::Report;
 use crate::yaml::Step;
 
-/// With no `names`, every template that has changed since it froze. It blocks.
-pub fn bump(setup: &Setup, mut checkout: Checkout, names: &[String]) -> Result<Report> {
-    checkout.base = checkout.base.take().or_else(|| usual_trunk(setup, &checkout));
+/// With no `names`, every template that has changed since it froze: by the store's ledger if there is one, and
+/// against the base. It blocks.
+pub fn bump(
+    config: Arc<Config>,
+    store: Option<Arc<Store>>,
+    mut checkout: Checkout,
+    names: &[String],
+) -> Result<Report> {
+    checkout.base = checkout.base.take().or_else(|| usual_trunk(&config, &checkout));
     if names.is_empty() && checkout.base.is_none() {
         return Err(Diagnostic::error("unknown-revision", "there is no commit to compare with")
             .help("name the templates, or pass `--base REF`"));
     }
-    let reading =
-        Basis { config: setup.config.clone(), check_grants: false, mirror: None, store: None, lists_names: true }
-            .read(&checkout)?;
+    let reading = Basis { config, check_grants: false, mirror: None, store, lists_names: true }.read(&checkout)?;
     let branch = &reading.taken.branches[0];
     if let Some(error) = branch.opaque.first() {
         return Ok(reading_error(reading.taken.generation.heads[0].diagnostics.clone(), error));
@@ -159,14 +165,10 @@ fn find<'b>(branch: &'b Branch, name: &str) -> Result<&'b SpecId> {
     }
 }
 
-fn usual_trunk(setup: &Setup, checkout: &Checkout) -> Option<String> {
+fn usual_trunk(config: &Config, checkout: &Checkout) -> Option<String> {
     let (local, _) = Mirror::discover(&checkout.root)?;
-    let listed = setup
-        .config
-        .stages
-        .last()
-        .into_iter()
-        .flat_map(|trunk| [format!("origin/{}", trunk.branch), trunk.branch.clone()]);
+    let listed =
+        config.stages.last().into_iter().flat_map(|trunk| [format!("origin/{}", trunk.branch), trunk.branch.clone()]);
     listed
         .chain(["origin/HEAD", "origin/main", "main", "origin/master", "master", "HEAD"].map(str::to_owned))
         .find(|name| local.resolve(name).is_some())

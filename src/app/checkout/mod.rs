@@ -121,7 +121,9 @@ pub async fn plan_offline(
     envs: &[String],
     shutdown: &CancellationToken,
 ) -> Result<Report> {
-    checkout.base.get_or_insert_with(|| "HEAD".into());
+    // Before the first commit there is nothing to compare with, and everything is new.
+    let head = Mirror::discover(&checkout.root).and_then(|(local, _)| local.resolve("HEAD"));
+    checkout.base = checkout.base.or(head.map(|commit| commit.0));
     let scratch = Scratch::new(setup)?;
     let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
     let (generation, base) = (&reading.taken.generation, reading.base.clone().unwrap_or_default());

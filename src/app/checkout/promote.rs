@@ -8,7 +8,7 @@ use crate::app::select;
 use crate::base::text::list;
 use crate::base::{Diagnostic, Result};
 use crate::catalog::Catalog;
-use crate::gate::promotion::newest_passed;
+use crate::gate::promotion::{newest_passed, soaking_until};
 use crate::git::Mirror;
 use crate::resolve::Wanted;
 use crate::run::Services;
@@ -37,12 +37,15 @@ pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, n
     };
     let histories =
         blueprint.promoted_after().map(|other| services.store.releases(&other)).collect::<Result<Vec<_>>>()?;
-    let release = newest_passed(promotion, &histories, Utc::now())?.ok_or_else(|| {
-        Diagnostic::error(
-            "nothing-passed",
-            format!("no release has passed in {} yet", list(blueprint.promoted_after(), 5)),
-        )
-        .help("`trueup status` shows whether it is healthy; `soak` counts from then")
+    let (now, first) = (Utc::now(), list(blueprint.promoted_after().take(1), 1));
+    let soaking = soaking_until(promotion, &histories, now)?.map(|until| {
+        format!("the newest release is soaking in `{first}` until {}", until.format("%Y-%m-%d %H:%M:%S UTC"))
+    });
+    let release = newest_passed(promotion, &histories, now)?.ok_or_else(|| {
+        let message =
+            format!("no release has been healthy for the whole `soak` in {}", list(blueprint.promoted_after(), 5));
+        Diagnostic::error("nothing-passed", message)
+            .help(soaking.as_deref().unwrap_or("`trueup status` shows how it stands"))
     })?;
 
     let catalog = Catalog { ledger: &taken.ledger, branch, trunk: branch, trusting: true };
@@ -79,5 +82,7 @@ pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, n
             if is_secret { format!("`{id}`: `{name}` changed") } else { format!("`{id}`: {name} {old} -> {new}") };
         editor.set(&spec.origin, &[Step::Key("variables"), Step::Named(name), Step::Key("value")], new, change)?;
     }
-    editor.save()
+    let mut report = editor.save()?;
+    report.add(soaking.map(|message| Diagnostic::notice("soaking", message)));
+    Ok(report)
 }

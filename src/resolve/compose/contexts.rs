@@ -30,6 +30,7 @@ impl<'a> Composer<'_, 'a> {
                 let home = if context.name.as_deref() == Some(&name) { home } else { self.project };
                 let Some(declared) = self.keep(self.resolver.catalog.find(Kind::ConfigContext, &name, home, &at))
                 else {
+                    self.lacks_context = true;
                     continue;
                 };
                 let spec = &*declared.spec;

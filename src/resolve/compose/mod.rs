@@ -45,6 +45,8 @@ struct Composer<'r, 'a> {
     /// The frozen resource template that each entry means.
     resolved: BTreeMap<String, Selected<'a>>,
     depends_on: BTreeSet<EnvId>,
+    /// A context could not be read, so what seems undeclared or unset may not be.
+    lacks_context: bool,
     found: Vec<Diagnostic>,
 }
 
@@ -61,7 +63,7 @@ impl<'a> Resolver<'a> {
         let mut composer = Composer::new(self, spec, stage, in_use);
         composer.environment = Some((environment, spec.origin.at("/spec/variables")));
         let blueprint = composer.blueprint(declared, environment);
-        (blueprint.filter(|_| !has_errors(&composer.found)), composer.found)
+        (blueprint.filter(|_| !has_errors(&composer.found)), composer.findings())
     }
 
     /// What is wrong with an environment template whatever its users supply, and what its entries resolve to.
@@ -74,7 +76,7 @@ impl<'a> Resolver<'a> {
         let selected = Selected { declared, version: None, frozen: None };
         composer.add_template_levels(declared);
         composer.nodes(&[selected]);
-        (composer.resolved, composer.found)
+        (std::mem::take(&mut composer.resolved), composer.findings())
     }
 }
 
@@ -94,6 +96,7 @@ impl<'r, 'a> Composer<'r, 'a> {
             templates: Vec::new(),
             resolved: BTreeMap::new(),
             depends_on: BTreeSet::new(),
+            lacks_context: false,
             found: Vec::new(),
         }
     }
@@ -274,10 +277,16 @@ impl<'r, 'a> Composer<'r, 'a> {
                     );
                 }
             }
-            if index < own || self.reached.contains(&index) || self.chosen_by.contains(definition.name) {
+            let aim = definition
+                .options
+                .all_selectors()
+                .find_map(|selector| resource_selector(selector))
+                .map(|(_, name)| name);
+            let is_optional = index < own && (aim.is_none() || definition.level.starts_with("ConfigContext"));
+            if is_optional || self.reached.contains(&index) || self.chosen_by.contains(definition.name) {
                 continue;
             }
-            let name = definition.name;
+            let name = aim.unwrap_or(definition.name);
             let unused = if definition.class == Class::Variable {
                 // An inline resource sees every variable, so there an unread one is only suspect.
                 let severity =
@@ -313,6 +322,11 @@ impl<'r, 'a> Composer<'r, 'a> {
             }
         }
         values
+    }
+
+    fn findings(mut self) -> Vec<Diagnostic> {
+        self.found.retain(|found| !(self.lacks_context && found.code.ends_with("-variable")));
+        self.found
     }
 
     fn keep<T>(&mut self, result: Result<T, Vec<Diagnostic>>) -> Option<T> {
@@ -356,5 +370,5 @@ pub fn check_resource_template<'a>(resolver: &Resolver<'a>, declared: &'a Declar
             composer.found.push(read.blame(unknown_variable(name, declared()).context(&spec.id)));
         }
     }
-    composer.found
+    composer.findings()
 }
