@@ -166,6 +166,8 @@ mod tests {
 
     #[tokio::test]
     async fn at_its_deadline_a_child_gets_one_interrupt_and_time_to_finish() {
+        // As the daemon does. Tests that were started in the background ignore SIGINT, and a child would inherit that.
+        let _handler = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt()).unwrap();
         let script =
             "trap 'echo interrupted; stop=1' INT; while [ -z \"$stop\" ]; do sleep 0.1; done; sleep 0.6; echo saved";
         let finished = shell(script, Duration::from_secs(1)).await;
