@@ -97,3 +97,12 @@ fn a_folder_in_another_repository_follows_its_branch_until_a_version_pins_it() {
     other.git("branch -m main gone");
     assert_eq!(sandbox.json("sync").exits(1).errors(), ["missing-branch"]);
 }
+
+#[test]
+fn another_root_waits_and_leaves_the_old_files_alone() {
+    let sandbox = synced();
+    sandbox.configure("files: {root: elsewhere}").json("sync").exits(3).says("leads to another place");
+    sandbox.json("sync --yes").exits(0);
+    assert!(sandbox.path("elsewhere/default/a/app/f").exists() && sandbox.applied("a/app/f").is_some());
+    sandbox.assert_settled();
+}

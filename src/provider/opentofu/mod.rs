@@ -15,6 +15,9 @@ use crate::spec::TofuOptions;
 
 const REALM: &str = "opentofu";
 
+/// While a module moves between environments, both plan against its one state.
+const DEFAULT_LOCK_TIMEOUT_SECONDS: u32 = 60;
+
 pub struct OpenTofu;
 
 #[async_trait]
@@ -94,7 +97,7 @@ impl Module {
         let unlocked = self.options.lock == Some(false) || self.cx.purpose == Purpose::Preview;
         vec![
             format!("-lock={}", !unlocked),
-            format!("-lock-timeout={}s", self.options.lock_timeout_seconds.unwrap_or(0)),
+            format!("-lock-timeout={}s", self.options.lock_timeout_seconds.unwrap_or(DEFAULT_LOCK_TIMEOUT_SECONDS)),
         ]
     }
 }

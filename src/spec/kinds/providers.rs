@@ -129,7 +129,7 @@ pub struct TofuOptions {
     pub refresh: Option<bool>,
     /// Lock the state. Default: true.
     pub lock: Option<bool>,
-    /// How long to wait for the lock.
+    /// How long to wait for the lock. Default: 60.
     pub lock_timeout_seconds: Option<u32>,
     /// How long each of init, plan and apply may take. Default: 3600.
     #[schemars(range(min = 1))]

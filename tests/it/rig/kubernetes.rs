@@ -318,3 +318,18 @@ fn a_chart_that_init_found_syncs_and_one_with_hooks_or_generated_values_is_refus
     let hook = template.replace("metadata:", "metadata:\n  annotations: {helm.sh/hook: pre-delete}");
     sandbox.write("a/templates/c.yaml", hook).sync().exits(1).says("is a hook");
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_change_of_provider_waits_on_both_sides() {
+    let (sandbox, ns) = cluster();
+    sandbox.write("a.yaml", env("a", &ns, "")).write("a/c.yaml", config("c", "")).sync().exits(0);
+    sandbox.write("a.yaml", files_env("a", "a", "")).commit();
+    for _side in ["create", "delete"] {
+        sandbox.json("sync").exits(3).says("changes provider");
+        assert!(!uid(&ns, "configmap/c").is_null());
+        sandbox.run("approve a").exits(0);
+    }
+    sandbox.json("sync").exits(0);
+    assert!(uid(&ns, "configmap/c").is_null() && sandbox.applied("a/app/c.yaml").is_some());
+}
