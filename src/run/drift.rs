@@ -85,12 +85,13 @@ impl Run<'_> {
             // A check that failed does not show that the drift has gone.
             found.changes = last.changes.clone();
         }
-        if !repairs && found.changes.iter().map(shown).eq(last.changes.iter().map(shown)) {
+        let is_same_drift = found.changes.iter().map(shown).eq(last.changes.iter().map(shown));
+        if !repairs && is_same_drift {
             found.plan = last.plan;
         }
         if let Some(error) = found.error.as_ref().filter(|error| last.error.as_ref() != Some(error)) {
             tracing::error!(env = %self.id, resource = name, "the drift check failed: {error}");
-        } else if found.changes.iter().map(shown).ne(last.changes.iter().map(shown)) && !found.changes.is_empty() {
+        } else if !is_same_drift && !found.changes.is_empty() {
             tracing::warn!(env = %self.id, resource = name, "drifted: {}", list(found.changes.iter().map(|change| &change.id), 3));
         }
         *last = found;

@@ -28,6 +28,19 @@ fn marker(sandbox: &Sandbox, trigger: &str) -> String {
     )
 }
 
+/// `a` has made its marker, in the module's own backend, and nothing but the lineage protects it.
+fn applied_with_own_backend() -> Sandbox {
+    let sandbox = started();
+    let backend =
+        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
+    sandbox
+        .write("a.yaml", env("a", "approval: never,"))
+        .write("module/main.tf", backend + &marker(&sandbox, "1"))
+        .sync()
+        .exits(0);
+    sandbox
+}
+
 fn made(sandbox: &Sandbox) -> usize {
     fs::read_to_string(sandbox.path("made")).unwrap_or_default().lines().count()
 }
@@ -100,14 +113,7 @@ fn drift_is_reported_and_repaired_only_on_request() {
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_renamed_resource_never_destroys_the_state_in_its_own_backend() {
-    let sandbox = started();
-    let backend =
-        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
-    sandbox
-        .write("a.yaml", env("a", "approval: never,"))
-        .write("module/main.tf", backend + &marker(&sandbox, "1"))
-        .sync()
-        .exits(0);
+    let sandbox = applied_with_own_backend();
     assert!(fs::read_to_string(sandbox.path("own.tfstate")).unwrap().contains("terraform_data"));
     assert!(sandbox.edit("a.yaml", "name: infra", "name: renamed").sync().exits(0).changes().is_empty());
     assert_eq!(made(&sandbox), 1);
@@ -166,14 +172,7 @@ fn a_modules_error_has_its_file_and_line() {
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_module_with_its_own_backend_can_move_to_an_environment_that_runs_later() {
-    let sandbox = started();
-    let backend =
-        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
-    sandbox
-        .write("a.yaml", env("a", "approval: never,"))
-        .write("module/main.tf", backend + &marker(&sandbox, "1"))
-        .sync()
-        .exits(0);
+    let sandbox = applied_with_own_backend();
     sandbox
         .write("a.yaml", files_env("a", "app", "approval: never,"))
         .write("app/f", "")
