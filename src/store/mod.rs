@@ -10,6 +10,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub use folder::{StateFolder, read_binding};
 use seal::Sealer;
@@ -22,6 +23,8 @@ use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret};
 use crate::record::{EnvRecord, FORMAT};
 
 const CACHE_BYTES: u64 = 8 << 20;
+const LOCK_ATTEMPTS: usize = 1500;
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Store {
     db: sled::Db,
@@ -55,8 +58,7 @@ impl Store {
             Some(key) => key,
             None => folder.key_beside(is_new)?,
         };
-        let opened = sled::Config::new().path(&path).cache_capacity(CACHE_BYTES).open();
-        let db = opened.map_err(|error| Diagnostic::io("open the store", &path, error))?;
+        let db = open_db(&path).map_err(|error| Diagnostic::io("open the store", &path, error))?;
         let db_file = File::open(path.join("db")).map_err(|error| Diagnostic::io("open the store", &path, error))?;
         let sealer = Sealer::new(&material);
         let mut store = Self {
@@ -185,6 +187,19 @@ impl Batch {
     }
 }
 
+/// sled's threads keep its own lock for a moment after the last holder of the folder has let go of ours.
+fn open_db(path: &Path) -> sled::Result<sled::Db> {
+    let mut attempts = 0..LOCK_ATTEMPTS;
+    loop {
+        match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open() {
+            Err(error) if error.to_string().contains("could not acquire lock") && attempts.next().is_some() => {
+                std::thread::sleep(LOCK_PAUSE)
+            }
+            opened => return opened,
+        }
+    }
+}
+
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -205,7 +220,19 @@ mod tests {
         let store = open(dir.path(), "right").unwrap();
         assert_eq!(store.instance, instance);
         store.db.insert("format", "2").unwrap();
+        store.db.flush().unwrap();
         drop(store);
         assert_eq!(open(dir.path(), "right").err().unwrap().code, "store-format");
+    }
+
+    #[test]
+    fn it_opens_although_the_last_holder_is_still_closing() {
+        let dir = tempfile::tempdir().unwrap();
+        let closing = open(dir.path(), "key").unwrap().db.clone();
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(200));
+            drop(closing);
+        });
+        open(dir.path(), "key").unwrap();
     }
 }
