@@ -1,5 +1,5 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,14 @@ pub enum Request {
 
 impl App {
     pub async fn answer(self: &Arc<Self>, request: Request) -> Result<Report> {
+        if self.services.observed.is_some()
+            && matches!(request, Request::Sync { .. } | Request::Drift { .. } | Request::Approve { .. })
+        {
+            let error = Diagnostic::error("observing", "the daemon on this state folder only observes");
+            return Err(
+                error.help("`trueup status` shows what it would do; start it without `--observe` to apply that")
+            );
+        }
         match request {
             Request::Status { envs } => {
                 let generation = self.current().await?;
@@ -106,7 +114,9 @@ impl App {
             }
         }
         let local = self.config().source.url.as_deref().and_then(local_path).filter(|_| job.converge);
-        if let Some(path) = local.filter(|path| Mirror::has_uncommitted_changes(path)) {
+        if let Some(path) =
+            blocking(self.shutdown(), move || local.filter(|path| Mirror::has_uncommitted_changes(path))).await?
+        {
             let notice = Diagnostic::notice(
                 "uncommitted",
                 format!("{} has uncommitted changes, which were not synced", path.display()),
@@ -124,8 +134,18 @@ impl App {
 
     async fn approve(&self, name: &str, prefixes: &[String], by: &str) -> Result<Report> {
         let generation = self.current().await?;
-        let envs = select(&generation, &[name.to_owned()])?;
-        let store = &self.services.store;
+        let (mut envs, store) = (select(&generation, &[name.to_owned()])?, &self.services.store);
+        // Among an Environment's copies, only those with such a plan are meant.
+        let waits = |id: &&EnvId| {
+            let is_named = |plan: &crate::base::Digest| {
+                prefixes.is_empty() || prefixes.iter().any(|prefix| plan.to_string().starts_with(prefix))
+            };
+            store.env(id).is_some_and(|record| record.awaited_plans().any(is_named))
+        };
+        let waiting: BTreeSet<EnvId> = envs.iter().filter(waits).cloned().collect();
+        if !waiting.is_empty() {
+            envs = waiting;
+        }
         for id in &envs {
             let record = store.env(id);
             let mut plans: Vec<_> = record.iter().flat_map(|record| record.awaited_plans()).copied().collect();
@@ -163,41 +183,56 @@ impl App {
 
     fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
         let records = self.services.store.envs();
+        let observed = self.services.observed.as_ref().map(|all| all.lock().unwrap_or_else(PoisonError::into_inner));
         let views = envs.iter().filter_map(|id| {
-            Some(EnvView::of(id, generation.envs.get(id)?, records.get(id).map(|record| &**record), generation))
+            let want = generation.envs.get(id)?;
+            let Some(observed) = &observed else {
+                return Some(EnvView::of(id, want, records.get(id).map(|record| &**record), generation));
+            };
+            let current = observed.get(id).filter(|(of, _)| of.is_some() && *of == want.wanted.fingerprint());
+            Some(current.map_or_else(|| EnvView::of(id, want, None, generation), |(_, view)| view.clone()))
         });
-        Report { environments: views.collect(), ..Report::of(generation, &records) }
+        Report { environments: views.collect(), observing: observed.is_some(), ..Report::of(generation, &records) }
     }
 }
 
-/// The environments that `name` or `project/name` mean; all of them for no names.
+/// The environments that `name` or `project/name` mean, with all of their copies; every one for no names.
 pub fn select(generation: &Generation, names: &[String]) -> Result<BTreeSet<EnvId>> {
     if names.is_empty() {
         return Ok(generation.envs.keys().cloned().collect());
     }
-    let chosen =
-        names.iter().map(|name| {
-            let exact = EnvId::parse(name, DEFAULT_PROJECT);
-            let namesakes: Vec<&EnvId> = generation.envs.keys().filter(|id| id.name == *name).collect();
-            match namesakes[..] {
-                _ if generation.envs.contains_key(&exact) => Ok(exact),
-                [only] => Ok(only.clone()),
-                [] => {
-                    let known: Vec<String> = generation.envs.keys().map(EnvId::to_string).collect();
-                    let unreadable = generation
-                        .heads
-                        .iter()
-                        .filter(|head| head.opaque)
-                        .flat_map(|head| &head.diagnostics)
-                        .find(|found| found.is_error());
-                    Err(unreadable.cloned().unwrap_or_else(|| {
-                        Diagnostic::error("unknown-environment", format!("there is no environment `{name}`"))
-                            .help(suggest(name, known.iter().map(String::as_str), "correct the name"))
-                    }))
-                }
-                _ => Err(Diagnostic::error("ambiguous-name", format!("several projects have an environment `{name}`"))
-                    .help(format!("write one of: {}", list(namesakes, 5)))),
-            }
-        });
-    chosen.collect()
+    let mut chosen = BTreeSet::new();
+    for name in names {
+        let exact = EnvId::parse(name, DEFAULT_PROJECT);
+        let is_namesake = |id: &&EnvId| {
+            (id.name == exact.name || id.declared().name == exact.name)
+                && (!name.contains('/') || id.project == exact.project)
+        };
+        let namesakes: Vec<&EnvId> = generation.envs.keys().filter(is_namesake).collect();
+        let projects: BTreeSet<&String> = namesakes.iter().map(|id| &id.project).collect();
+        if projects.is_empty() {
+            let known: Vec<String> = generation.envs.keys().map(EnvId::to_string).collect();
+            let unreadable = generation
+                .heads
+                .iter()
+                .filter(|head| head.opaque)
+                .flat_map(|head| &head.diagnostics)
+                .find(|found| found.is_error());
+            return Err(unreadable.cloned().unwrap_or_else(|| {
+                Diagnostic::error("unknown-environment", format!("there is no environment `{name}`")).help(suggest(
+                    name,
+                    known.iter().map(String::as_str),
+                    "correct the name",
+                ))
+            }));
+        }
+        if projects.len() > 1 && !projects.contains(&exact.project) {
+            return Err(Diagnostic::error("ambiguous-name", format!("several projects have an environment `{name}`"))
+                .help(format!("write one of: {}", list(namesakes, 5))));
+        }
+        chosen.extend(
+            namesakes.iter().filter(|id| projects.len() == 1 || id.project == exact.project).map(|id| (*id).clone()),
+        );
+    }
+    Ok(chosen)
 }

@@ -1,17 +1,19 @@
 //! Start and shutdown, and each request's answer, whichever transport brought it.
 
 mod answer;
+mod check;
 pub mod checkout;
 mod options;
 
 use std::sync::Arc;
 
 pub use answer::{Request, select};
+pub use check::check;
 pub use options::{Options, Setup};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Blobs, Diagnostic, Result};
+use crate::base::{Blobs, Diagnostic, DigestKey, Result};
 use crate::config::Config;
 use crate::connect::{Connections, read_secret};
 use crate::engine::{self, Engine, Tracker};
@@ -49,11 +51,13 @@ impl App {
         let tracker = Arc::new(Tracker::new(config.clone(), store.clone())?);
         let tools = Tools {
             instance: Some(store.instance.clone()),
+            digest_key: store.digest_key.clone(),
             ..tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
         };
-        let services = Services { store: store.clone(), tools, wants: Arc::default() };
-        let reporter =
-            crate::forge::open(&config)?.map(|forge| Arc::new(Reporter::new(forge, store, tracker.generations())));
+        let services = Services { observed: setup.observes.then(Arc::default), ..Services::new(store.clone(), tools) };
+        // A status would say that a commit was synced, or is about to be.
+        let forge = crate::forge::open(&config)?.filter(|_| !setup.observes);
+        let reporter = forge.map(|forge| Arc::new(Reporter::new(forge, store, tracker.generations())));
         let (engine, coordinator) = Engine::start(services.clone(), &tracker, is_daemon);
         if let Some(reporter) = reporter.clone() {
             let shutdown = shutdown.clone();
@@ -96,7 +100,18 @@ fn tools(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> T
     let config = setup.config.clone();
     let (runner, connections) =
         (Arc::new(Runner::new(config.concurrency.programs)), Arc::new(Connections::new(config.clone())));
-    Tools { config, blobs, runner, connections, instance: None, files_root: setup.files_root(), shutdown }
+    Tools {
+        config,
+        blobs,
+        runner,
+        connections,
+        instance: None,
+        digest_key: DigestKey::new(&[]),
+        files_root: setup.files_root(),
+        fetches: true,
+        downloads: Default::default(),
+        shutdown,
+    }
 }
 
 /// Runs Git and intake work off the async threads. Shutdown does not wait for it, since it changes no target.

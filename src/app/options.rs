@@ -16,6 +16,7 @@ pub struct Options {
     pub state: Option<PathBuf>,
     pub interval: Option<std::time::Duration>,
     pub listen: Option<std::net::SocketAddr>,
+    pub observes: bool,
 }
 
 #[derive(Clone)]
@@ -25,6 +26,8 @@ pub struct Setup {
     pub state: PathBuf,
     /// A flag or the operator's file names the state folder.
     pub names_state: bool,
+    /// Plans, and never applies.
+    pub observes: bool,
 }
 
 impl Options {
@@ -46,7 +49,13 @@ impl Options {
         config.source.url = url.map(|url| local_path(&url).map_or(url, |path| absolute(&path).display().to_string()));
         config.source.interval = self.interval.unwrap_or(config.source.interval);
         config.listen = self.listen.or(config.listen);
-        Ok(Setup { config: Arc::new(config), config_file, state, names_state: named.is_some() })
+        Ok(Setup {
+            config: Arc::new(config),
+            config_file,
+            state,
+            names_state: named.is_some(),
+            observes: self.observes,
+        })
     }
 }
 

@@ -16,6 +16,21 @@ impl EnvId {
         Self { project: project.to_owned(), name: name.to_owned() }
     }
 
+    /// The id of its copy on a target.
+    pub fn on(&self, target: &str) -> Self {
+        Self::new(&self.project, &format!("{}@{target}", self.name))
+    }
+
+    /// The target, if this is a copy.
+    pub fn target(&self) -> Option<&str> {
+        self.name.split_once('@').map(|(_, target)| target)
+    }
+
+    /// The id of the Environment that declares it.
+    pub fn declared(&self) -> Self {
+        Self::new(&self.project, self.name.split('@').next().unwrap_or_default())
+    }
+
     /// Reads `project/name`, or a bare `name` in the project `home`.
     pub fn parse(text: &str, home: &str) -> Self {
         let (project, name) = text.split_once('/').unwrap_or((home, text));

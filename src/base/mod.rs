@@ -4,6 +4,7 @@ mod diagnostic;
 mod digest;
 pub mod graph;
 mod ids;
+pub mod json;
 mod limits;
 mod path;
 mod redact;

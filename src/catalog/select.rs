@@ -59,6 +59,10 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    pub fn is_visible(&self, id: &SpecId, home: &str) -> bool {
+        id.project == home || self.is_shared(id, home)
+    }
+
     /// An object of a kind that has no versions.
     pub fn find(&self, kind: Kind, reference: &str, home: &str, at: &Anchor) -> Lookup<&'a Arc<Declared>> {
         let id = self.identify(kind, reference, home, at)?.ok_or_else(|| self.unknown(kind, reference, home, at))?;

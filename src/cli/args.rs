@@ -132,6 +132,15 @@ pub enum Command {
         /// Serve /healthz and /readyz here
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
+        /// Plan, and never apply; `status` shows what would change
+        #[arg(long)]
+        observe: bool,
+    },
+    /// Test every connection, secret, program and permission
+    Check {
+        /// The working tree whose needs are checked, if no repository is named
+        #[arg(default_value = ".")]
+        path: PathBuf,
     },
     /// Show how environments stand
     Status {
@@ -188,7 +197,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Envs {
-    /// Only these environments, as NAME or PROJECT/NAME
+    /// Only these environments, as NAME, PROJECT/NAME or NAME@TARGET
     #[arg(value_name = "ENV")]
     named: Vec<String>,
     #[arg(long, hide = true)]

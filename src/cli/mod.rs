@@ -100,8 +100,15 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
             Ok(Exit::of_errors(&report).or(if exit_code && changes { Exit::Waiting } else { Exit::Done }))
         }
         Command::Sync { envs, yes } => stateful::sync(context, envs.all(), yes).await,
-        Command::Serve { interval, listen } => {
-            serve::run(context, &Options { interval, listen, ..context.options.clone() }).await
+        Command::Serve { interval, listen, observe } => {
+            serve::run(context, &Options { interval, listen, observes: observe, ..context.options.clone() }).await
+        }
+        Command::Check { path } => {
+            let (plain, checkout) = (offline()?, Checkout::around(&path, None)?.0);
+            let setup = if stateful::has_state_for(&plain, &checkout) { context.options.resolve(true)? } else { plain };
+            let report = crate::app::check(&setup, checkout, &context.shutdown).await?;
+            output.print(&report, || view::checks_text(&report));
+            Ok(Exit::of_errors(&report))
         }
         Command::Status { envs } => {
             Ok(output.environments(&connect::once(context, Request::Status { envs: envs.all() }).await?))

@@ -72,6 +72,8 @@ impl Output {
         self.print(report, || {
             if is_empty {
                 "there are no environments yet\n".into()
+            } else if report.observing {
+                view::plan_text(report) + "The daemon only observes: it applies none of this.\n"
             } else {
                 view::environments_text(report, Detail::Brief)
             }

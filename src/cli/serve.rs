@@ -35,6 +35,9 @@ impl Daemon {
         };
         let app = App::start(setup, lock(setup).await?, true, shutdown.child_token())?;
         tracing::info!("following {}, with state in {}", without_credentials(url), setup.state.display());
+        if setup.observes {
+            tracing::info!("only observing: nothing is applied");
+        }
         let daemon = Self { socket: socket::serve(app.clone())?, app: app.clone() };
         if let Some(address) = app.config().listen {
             match serve_probes(app.clone(), address).await {

@@ -34,7 +34,7 @@ pub async fn bump(context: &Context, checkout: Checkout, templates: Vec<String>)
 }
 
 /// The default state folder may be another repository's, whose environments would all show as removed.
-fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
+pub fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
     setup.has_state()
         && (setup.names_state || read_binding(&setup.state).is_some_and(|binding| checkout.is_of(&binding.repository)))
 }

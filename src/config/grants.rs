@@ -6,10 +6,34 @@ use crate::base::{Diagnostic, Result};
 impl Config {
     pub fn check_connection(&self, name: &str, stage: &str, project: &str) -> Result<()> {
         match self.connections.get(name) {
-            Some(granted) => admit("connection", name, [(&granted.stages, stage), (&granted.projects, project)]),
+            Some(granted) => admit("connection", name, [(&granted.stages, stage), (&granted.projects, project)])
+                .and_then(|()| self.identity(name, project).map(drop)),
             None if name == DEFAULT_CONNECTION => Ok(()),
             None => Err(missing("connection", name, self.connections.keys())),
         }
+    }
+
+    /// Who a project acts as through a connection. `None` is the connection's own account.
+    pub fn identity(&self, connection: &str, project: &str) -> Result<Option<Identity>> {
+        let settings = self.connections.get(connection).and_then(|granted| granted.kubernetes.as_ref());
+        let Some(all) = settings.map(|settings| &settings.impersonate).filter(|all| !all.is_empty()) else {
+            return Ok(None);
+        };
+        let Identity { user, groups } = all.get(project).or(all.get("*")).ok_or_else(|| {
+            Diagnostic::error(
+                "not-granted",
+                format!("the connection `{connection}` has no user for the project `{project}`"),
+            )
+            .help("ask the operator to add the project, or `*`, under the connection's `impersonate`")
+        })?;
+        let fill = |name: &String| name.replace("{project}", project);
+        Ok(Some(Identity { user: fill(user), groups: groups.iter().map(fill).collect() }))
+    }
+
+    pub fn age_keys(&self, stage: &str, project: &str) -> impl Iterator<Item = SecretRef> {
+        let is_granted =
+            move |key: &&SecretConfig| admit("", "", [(&key.stages, stage), (&key.projects, project)]).is_ok();
+        self.sops.age_keys.iter().filter(is_granted).filter_map(SecretConfig::place)
     }
 
     pub fn check_secret(&self, name: &str, stage: &str, project: &str) -> Result<()> {
@@ -19,7 +43,7 @@ impl Config {
 
     pub fn source_access(&self) -> RepositoryConfig {
         let SourceConfig { username, token, ssh_key, known_hosts, ca_file, .. } = self.source.clone();
-        RepositoryConfig { username, token, ssh_key, known_hosts, ca_file, projects: None }
+        RepositoryConfig { username, token, ssh_key, known_hosts, ca_file, ..RepositoryConfig::default() }
     }
 
     /// Access to another repository: the longest prefix decides. With none it is read anonymously, and only over
@@ -38,7 +62,9 @@ impl Config {
             Some((_, access)) => {
                 admit("repository", &shown, [(&None, ""), (&access.projects, project)]).map(|()| access.clone())
             }
-            None if url.starts_with("https://") || url.starts_with("http://") => Ok(RepositoryConfig::default()),
+            None if ["https://", "http://", "oci://"].iter().any(|scheme| url.starts_with(scheme)) => {
+                Ok(RepositoryConfig::default())
+            }
             None => Err(Diagnostic::error("not-granted", format!("the operator's file does not list `{shown}`"))
                 .help("add it, or a prefix of it, under `repositories`")),
         }

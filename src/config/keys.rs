@@ -19,6 +19,7 @@ pub struct Config {
     /// Access to other repositories, by URL prefix.
     pub repositories: BTreeMap<String, RepositoryConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
+    pub sops: Sops,
     pub state: Option<PathBuf>,
     pub key: Option<SecretRef>,
     pub listen: Option<SocketAddr>,
@@ -69,6 +70,8 @@ pub struct RepositoryConfig {
     pub ssh_key: Option<SecretRef>,
     pub known_hosts: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+    /// An OCI registry has no TLS.
+    pub plain_http: bool,
     pub projects: Option<Vec<String>>,
 }
 
@@ -109,10 +112,38 @@ pub struct Connection {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct KubernetesConnection {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub in_cluster: bool,
+    pub url: Option<String>,
+    pub token: Option<SecretRef>,
+    pub client_certificate: Option<SecretRef>,
+    pub client_key: Option<SecretRef>,
+    pub ca_file: Option<PathBuf>,
+    pub insecure_skip_verify: bool,
+    pub proxy: Option<Setting>,
+    /// For objects that name none.
+    pub namespace: Option<String>,
+    pub log_requests: bool,
+    /// By project, or `*` for any other. With any entry, a project that has none cannot use the connection.
+    pub impersonate: BTreeMap<String, Identity>,
+}
+
+/// `{project}` in either stands for the project's name.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    pub user: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Sops {
+    pub age_keys: Vec<SecretConfig>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -162,6 +193,13 @@ pub struct Programs {
     pub tofu: Option<PathBuf>,
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
+}
+
+impl Programs {
+    pub fn named(&self, name: &str) -> Option<&std::path::Path> {
+        let all = [("tofu", &self.tofu), ("kustomize", &self.kustomize), ("helm", &self.helm)];
+        all.into_iter().find(|(own, _)| *own == name)?.1.as_deref()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -7,7 +7,7 @@ use crate::base::{Diagnostic, Limits, Position, RepoPath, Result};
 use crate::yaml::{self, Node};
 
 /// Keys of the full design that this release does not act on.
-const UNSUPPORTED: [&str; 5] = ["sops", "smtp", "webhookSecret", "openstack", "hosts"];
+const UNSUPPORTED: [&str; 4] = ["smtp", "webhookSecret", "openstack", "hosts"];
 
 /// Reads the operator's file. Relative paths in it start from its folder.
 pub fn parse(bytes: &[u8], file: &Path) -> Result<Config> {
@@ -124,10 +124,18 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
             return fail("/forge", "the forge needs a token", "add `token: {env: NAME}`");
         }
     }
-    if let Some((name, _)) = config.secrets.iter().find(|(_, secret)| secret.place().is_none()) {
-        return fail(&format!("/secrets/{name}"), "a secret needs either `env` or `file`", "give exactly one");
+    let named = config.secrets.iter().map(|(name, secret)| (format!("/secrets/{name}"), secret));
+    let keys = config.sops.age_keys.iter().enumerate().map(|(index, key)| (format!("/sops/ageKeys/{index}"), key));
+    let secrets = named.chain(keys);
+    if let Some((pointer, _)) = secrets.clone().find(|(_, secret)| secret.place().is_none()) {
+        return fail(&pointer, "a secret needs either `env` or `file`", "give exactly one");
     }
-    let secrets = config.secrets.iter().map(|(name, secret)| (format!("/secrets/{name}"), &secret.stages));
+    for (name, connection) in &config.connections {
+        if let Some((message, help)) = connection.kubernetes.as_ref().and_then(conflict) {
+            return fail(&format!("/connections/{name}/kubernetes"), message, help);
+        }
+    }
+    let secrets = secrets.map(|(pointer, secret)| (pointer, &secret.stages));
     let connections = config.connections.iter().map(|(name, c)| (format!("/connections/{name}"), &c.stages));
     for (pointer, stages) in secrets.chain(connections).filter(|_| !names.is_empty()) {
         if let Some(stage) = stages.iter().flatten().find(|stage| !names.contains(stage)) {
@@ -143,6 +151,49 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
     Ok(())
 }
 
+/// The message and help, if the keys contradict each other.
+fn conflict(cluster: &KubernetesConnection) -> Option<(&'static str, &'static str)> {
+    let ways = [cluster.kubeconfig.is_some() || cluster.context.is_some(), cluster.in_cluster, cluster.url.is_some()];
+    let has_credential = cluster.token.is_some() || cluster.client_key.is_some();
+    let is_address = |url: &String| {
+        url::Url::parse(url)
+            .is_ok_and(|url| url.scheme().starts_with("http") && url.username().is_empty() && url.password().is_none())
+    };
+    let conflicts = [
+        (
+            ways.iter().filter(|way| **way).count() > 1,
+            "these keys name several clusters",
+            "keep one of `kubeconfig`, `inCluster` and `url`",
+        ),
+        (
+            !cluster.url.iter().all(is_address),
+            "`url` must be an http(s) address with no user",
+            "give the token under `token`",
+        ),
+        (
+            cluster.client_certificate.is_some() != cluster.client_key.is_some(),
+            "`clientCertificate` and `clientKey` go together",
+            "give both",
+        ),
+        (
+            has_credential && cluster.url.is_none(),
+            "a token or certificate needs `url`",
+            "add it; a kubeconfig has its own credentials",
+        ),
+        (
+            cluster.insecure_skip_verify && cluster.ca_file.is_some(),
+            "with `insecureSkipVerify` the CA would not be used",
+            "remove one of the two",
+        ),
+        (
+            cluster.impersonate.values().any(|identity| identity.user.trim().is_empty()),
+            "a `user` to impersonate is empty",
+            "name one",
+        ),
+    ];
+    conflicts.into_iter().find(|(holds, ..)| *holds).map(|(_, message, help)| (message, help))
+}
+
 fn anchor_paths(config: &mut Config, base: &Path) {
     fn file(secret: &mut SecretRef) -> Option<&mut PathBuf> {
         if let SecretRef::File { file } = secret { Some(file) } else { None }
@@ -155,7 +206,7 @@ fn anchor_paths(config: &mut Config, base: &Path) {
     let mut secrets = vec![&mut config.key, &mut source.token, &mut source.ssh_key];
     let programs = [&mut config.programs.tofu, &mut config.programs.kustomize, &mut config.programs.helm];
     paths.extend(programs.into_iter().filter(|path| path.as_ref().is_some_and(|path| path.components().count() > 1)));
-    paths.extend(config.secrets.values_mut().map(|secret| &mut secret.file));
+    paths.extend(config.secrets.values_mut().chain(&mut config.sops.age_keys).map(|secret| &mut secret.file));
     if let Some(forge) = &mut config.forge {
         paths.push(&mut forge.ca_file);
         secrets.push(&mut forge.token);
@@ -167,8 +218,14 @@ fn anchor_paths(config: &mut Config, base: &Path) {
     let mut all: Vec<&mut PathBuf> =
         paths.into_iter().flatten().chain(secrets.into_iter().flatten().filter_map(file)).collect();
     for connection in config.connections.values_mut() {
-        all.extend(connection.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()));
-        all.extend(connection.env.values_mut().filter_map(|setting| match setting {
+        let mut settings: Vec<&mut Setting> = connection.env.values_mut().collect();
+        if let Some(cluster) = &mut connection.kubernetes {
+            all.extend([&mut cluster.kubeconfig, &mut cluster.ca_file].into_iter().flatten());
+            let credentials = [&mut cluster.token, &mut cluster.client_certificate, &mut cluster.client_key];
+            all.extend(credentials.into_iter().flatten().filter_map(file));
+            settings.extend(&mut cluster.proxy);
+        }
+        all.extend(settings.into_iter().filter_map(|setting| match setting {
             Setting::Secret(secret) => file(secret),
             Setting::Plain(_) => None,
         }));

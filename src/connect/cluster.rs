@@ -2,13 +2,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Method, StatusCode, header};
-use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::base::text::causes;
 use crate::base::{Diagnostic, Result};
-use crate::config::{Config, DEFAULT_CONNECTION, KubernetesConnection};
+use crate::config::{Config, DEFAULT_CONNECTION, Identity, KubernetesConnection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server gives a request, with its webhooks, 34 seconds.
@@ -23,6 +23,16 @@ pub struct Cluster {
     pub server: String,
     pub namespace: String,
     pub requests: usize,
+    pub is_unverified: bool,
+    logs_requests: bool,
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub accept: &'a str,
+    /// Who to act as.
+    pub identity: Option<&'a Identity>,
 }
 
 pub struct Reply {
@@ -34,7 +44,7 @@ impl Cluster {
     pub(super) async fn connect(name: &str, config: &Config) -> Result<Self> {
         let failed = |cause: String| {
             Diagnostic::error("connection", format!("cannot set up the connection `{name}`: {cause}"))
-                .help(format!("set KUBECONFIG, or `connections.{name}.kubernetes.kubeconfig` in the operator's file"))
+                .help(format!("set KUBECONFIG, or correct `connections.{name}.kubernetes` in the operator's file"))
         };
         let settings = match config.connections.get(name).map(|connection| connection.kubernetes.clone()) {
             Some(Some(settings)) => settings,
@@ -43,9 +53,9 @@ impl Cluster {
             Some(None) => return Err(failed("it has no `kubernetes` key".into())),
             None => return Err(super::no_connection(name)),
         };
-        let mut kube = load(settings).await.map_err(failed)?;
+        let mut kube = super::kubeconfig::load(&settings).await.map_err(failed)?;
         (kube.connect_timeout, kube.default_retry) = (Some(CONNECT_TIMEOUT), false);
-        kube.auth_info.exec.iter_mut().for_each(|plugin| plugin.interactive_mode = Some(ExecInteractiveMode::Never));
+        let is_unverified = kube.accept_invalid_certs;
         let (server, namespace) =
             (crate::config::without_credentials(&kube.cluster_url.to_string()), kube.default_namespace.clone());
         // A credential plugin runs here, and blocks. Its error holds its output, which may be a token.
@@ -67,6 +77,8 @@ impl Cluster {
             server,
             namespace,
             requests,
+            is_unverified,
+            logs_requests: settings.log_requests,
         })
     }
 
@@ -75,22 +87,80 @@ impl Cluster {
     }
 
     /// Any answer is `Ok`, whatever its status. `body` comes with its content type.
-    pub async fn send(&self, method: Method, path: &str, accept: &str, body: Option<(&str, Vec<u8>)>) -> Result<Reply> {
+    pub async fn send(&self, call: &Call<'_>, body: Option<(&str, Vec<u8>)>) -> Result<Reply> {
         let mut attempt = 1;
         loop {
-            let mut request = http::Request::builder().method(method.clone()).uri(path).header(header::ACCEPT, accept);
-            request = request.header(header::USER_AGENT, concat!("trueup/", env!("CARGO_PKG_VERSION")));
-            if let Some((content_type, _)) = &body {
-                request = request.header(header::CONTENT_TYPE, *content_type);
-            }
-            let request = request.body(body.as_ref().map(|(_, bytes)| bytes.clone()).unwrap_or_default().into());
-            let (reply, pause) = self.exchange(request.map_err(|error| self.unreachable(&error.to_string()))?).await?;
+            let started = Instant::now();
+            let answer = self.exchange(self.request(call, body.clone())?).await;
+            self.log(call, answer.as_ref().ok().map(|(reply, _)| reply.status), started);
+            let (reply, pause) = answer?;
             if reply.status != StatusCode::TOO_MANY_REQUESTS || attempt == THROTTLED_ATTEMPTS {
                 return Ok(reply);
             }
             tokio::time::sleep(pause).await;
             attempt += 1;
         }
+    }
+
+    /// Gives each line of the answer as it comes, for at most `longest`. It takes no permit, since it lasts.
+    pub async fn stream(
+        &self,
+        call: &Call<'_>,
+        longest: Duration,
+        mut on_line: impl FnMut(&[u8]),
+    ) -> Result<StatusCode> {
+        let started = Instant::now();
+        let answer =
+            timeout(REQUEST_TIMEOUT, self.client.send(self.request(call, None)?)).await.ok().and_then(Result::ok);
+        self.log(call, answer.as_ref().map(http::Response::status), started);
+        let answer = answer.filter(|answer| answer.status() != StatusCode::UNAUTHORIZED);
+        let (head, mut body) = answer.ok_or_else(|| self.unreachable("it did not start a watch"))?.into_parts();
+        let mut pending = Vec::new();
+        while head.status.is_success()
+            && let Ok(Some(Ok(frame))) = timeout_at(started + longest, body.frame()).await
+        {
+            pending.extend_from_slice(&frame.into_data().unwrap_or_default());
+            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+            pending[..whole].split_inclusive(|byte| *byte == b'\n').for_each(&mut on_line);
+            pending.drain(..whole);
+        }
+        Ok(head.status)
+    }
+
+    fn request(&self, call: &Call<'_>, body: Option<(&str, Vec<u8>)>) -> Result<http::Request<kube::client::Body>> {
+        let mut headers = vec![("accept", call.accept), ("user-agent", concat!("trueup/", env!("CARGO_PKG_VERSION")))];
+        headers.extend(body.as_ref().map(|(content_type, _)| ("content-type", *content_type)));
+        if let Some(Identity { user, groups }) = call.identity {
+            headers.push(("impersonate-user", user));
+            headers.extend(groups.iter().map(|group| ("impersonate-group", group.as_str())));
+        }
+        let request = http::Request::builder().method(call.method.clone()).uri(call.path);
+        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        request
+            .body(body.map(|(_, bytes)| bytes).unwrap_or_default().into())
+            .map_err(|error| self.unreachable(&error.to_string()))
+    }
+
+    /// Headers, bodies, names and selectors can all hold secrets, so none is logged.
+    fn log(&self, call: &Call<'_>, status: Option<StatusCode>, started: Instant) {
+        if !self.logs_requests {
+            return;
+        }
+        let (path, query) = call.path.split_once('?').unwrap_or((call.path, ""));
+        let first_name = if path.starts_with("/apis/") { 5 } else { 4 };
+        let steps = path
+            .split('/')
+            .enumerate()
+            .map(|(at, step)| if at >= first_name && (at - first_name) % 2 == 0 { "*" } else { step });
+        let manner: String = ["dryRun", "watch"]
+            .iter()
+            .filter(|key| query.contains(&format!("{key}=")))
+            .map(|key| format!(" ({key})"))
+            .collect();
+        let status = status.map_or("no answer".to_owned(), |status| status.as_u16().to_string());
+        let user = call.identity.map(|identity| format!(" as {}", identity.user)).unwrap_or_default();
+        let (path, took) = (steps.collect::<Vec<_>>().join("/"), started.elapsed().as_millis());
+        tracing::info!("{}: {} {path}{manner}{user}: {status} in {took} ms", self.name, call.method);
     }
 
     async fn exchange(&self, request: http::Request<kube::client::Body>) -> Result<(Reply, Duration)> {
@@ -118,24 +188,6 @@ impl Cluster {
     fn unreachable(&self, cause: &str) -> Diagnostic {
         self.failed.store(true, Ordering::Relaxed);
         Diagnostic::error("cluster-unreachable", format!("cannot reach the cluster at {}: {cause}", self.server))
-            .help(format!("check that it is up, and the kubeconfig of the connection `{}`", self.name))
+            .help(format!("check that it is up, and the settings of the connection `{}`", self.name))
     }
-}
-
-async fn load(settings: KubernetesConnection) -> Result<kube::Config, String> {
-    let in_pod = std::env::var_os("KUBECONFIG").is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let file = match settings.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-        Ok(file) => file,
-        // Only with no kubeconfig at all: a broken one must not send its objects to the pod's own cluster.
-        Err(_) if in_pod && settings.kubeconfig.is_none() && settings.context.is_none() => {
-            return kube::Config::incluster().map_err(|error| causes(&error));
-        }
-        // The parser quotes the lines around a mistake, and they may hold a token.
-        Err(error @ (kube::config::KubeconfigError::ReadConfig(..) | kube::config::KubeconfigError::FindPath)) => {
-            return Err(error.to_string());
-        }
-        Err(_) => return Err("the kubeconfig is not valid; `kubectl config view` says why".into()),
-    };
-    let options = KubeConfigOptions { context: settings.context, ..KubeConfigOptions::default() };
-    kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())
 }

@@ -1,18 +1,19 @@
 //! Connections and secrets to clients with deadlines. Nothing else reads a credential.
 
 mod cluster;
+mod kubeconfig;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-pub use cluster::{Cluster, Reply};
+pub use cluster::{Call, Cluster, Reply};
 use tokio::sync::OnceCell;
 
 use crate::base::text::causes;
 use crate::base::{Diagnostic, Result, Secret, Value};
-use crate::config::{Config, SecretRef, Setting};
+use crate::config::{Config, RepositoryConfig, SecretRef, Setting};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -50,6 +51,17 @@ impl Connections {
             Setting::Secret(place) => Ok((key.clone(), secret_value(place)?)),
         });
         settings.collect()
+    }
+
+    pub fn age_keys(&self, stage: &str, project: &str) -> Result<Vec<Secret<String>>> {
+        self.config.age_keys(stage, project).map(|place| read_secret(&place)).collect()
+    }
+
+    /// A project's access to a chart repository, with its token.
+    pub fn repository(&self, url: &str, project: &str) -> Result<(RepositoryConfig, Option<Secret<String>>)> {
+        let access = self.config.repository_access(url, project)?;
+        let token = access.token.as_ref().map(read_secret).transpose()?;
+        Ok((access, token))
     }
 
     /// One of the operator's `secrets`. Whether the asker may have it was settled at intake.

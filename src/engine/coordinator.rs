@@ -11,6 +11,7 @@ use tokio::task::{Id, JoinSet};
 use super::slot::{Running, Slot, next_check};
 use crate::base::{EnvId, Timestamp};
 use crate::gate::retry::Retry;
+use crate::plan::Item;
 use crate::record::State;
 use crate::resolve::Generation;
 use crate::run::{self, DriftJob, Job, Outcome, Services};
@@ -21,6 +22,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 pub enum Message {
     Pass(Waiter),
     Nudge(EnvId),
+    /// A watch saw an item at this revision, or saw it go.
+    Touched(EnvId, Item, Option<String>),
 }
 
 pub struct Waiter {
@@ -106,6 +109,17 @@ impl Coordinator {
                 self.request(&id, Job { converge: true, drift: Some(DriftJob::Sync), approve_all: false })
             }
             Message::Nudge(_) => {}
+            Message::Touched(id, item, revision) => {
+                let Some(slot) = self.slots.get_mut(&id) else { return };
+                slot.touched.insert(item, revision);
+                slot.drift.insert(DriftJob::Watch);
+                let gives_way = |running: &&Running| match running.job.drift {
+                    Some(DriftJob::Scheduled) => running.is_background && !slot.schedule_gave_way,
+                    other => running.is_background && other.is_none(),
+                };
+                slot.running.iter().filter(gives_way).for_each(|running| running.superseded.cancel());
+                self.ready.insert(id);
+            }
             Message::Pass(mut waiter) => {
                 waiter.envs.iter().for_each(|id| self.request(id, waiter.job));
                 waiter.generation = Some(self.generation.clone());
@@ -141,6 +155,9 @@ impl Coordinator {
             .map(|spec| &spec.origin));
         (self.generation, self.epoch) = (generation.clone(), self.epoch + 1);
         self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
+        // A run under a name that is no longer wanted must end before its record moves to the new one.
+        let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
+        unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
         self.followers.clear();
         for (id, want) in &generation.envs {
             let (fingerprint, is_new) = (want.wanted.fingerprint(), !self.slots.contains_key(id));
@@ -173,7 +190,11 @@ impl Coordinator {
 
     fn schedule_check(&mut self, id: &EnvId) {
         let Some(slot) = self.slots.get_mut(id).filter(|_| self.is_daemon) else { return };
-        slot.drift_at = self.services.store.env(id).and_then(|record| next_check(id, &record.drift, Utc::now()));
+        let drift = match self.services.observed {
+            Some(_) => self.generation.blueprint(id).map(|blueprint| blueprint.drift.clone()),
+            None => self.services.store.env(id).map(|record| record.drift.clone()),
+        };
+        slot.drift_at = drift.and_then(|drift| next_check(id, &drift, Utc::now()));
         self.timers.extend(slot.drift_at.map(|at| (at, id.clone())));
     }
 
@@ -185,12 +206,18 @@ impl Coordinator {
             let Some(slot) = self.slots.get_mut(&id) else { continue };
             slot.retry |= slot.retry_at.take_if(|due| *due == at).is_some();
             slot.drift.extend(slot.drift_at.take_if(|due| *due == at).map(|_| DriftJob::Scheduled));
+            slot.drift.extend(slot.recheck_at.take_if(|due| *due == at).map(|_| DriftJob::Watch));
             self.ready.insert(id);
         }
     }
 
     fn start_runs(&mut self) {
         for id in std::mem::take(&mut self.ready) {
+            let previous = self.generation.envs.get(&id).and_then(|want| self.slots.get(want.previous.as_ref()?));
+            if previous.is_some_and(|slot| slot.running.is_some()) {
+                self.ready.insert(id);
+                continue;
+            }
             let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.running.is_none()) else { continue };
             let Some((mut job, is_background)) = slot.take_job() else { continue };
             job.approve_all = self.waiters.iter().any(|waiter| {
@@ -198,12 +225,26 @@ impl Coordinator {
                 waiter.job.approve_all && is_same && waiter.envs.contains(&id) && !waiter.done.is_closed()
             });
             let superseded = self.services.tools.shutdown.child_token();
-            slot.running = Some(Running { job, is_background, superseded: superseded.clone(), epoch: self.epoch });
+            let touched = Arc::new(if job.drift == Some(DriftJob::Watch) {
+                std::mem::take(&mut slot.touched)
+            } else {
+                Default::default()
+            });
+            slot.running = Some(Running {
+                job,
+                touched: touched.clone(),
+                is_background,
+                superseded: superseded.clone(),
+                epoch: self.epoch,
+            });
             let (services, latest, generation, env) =
                 (self.services.clone(), self.generations.clone(), self.generation.clone(), id.clone());
-            let task = self
-                .tasks
-                .spawn(async move { run::attempt(&services, &env, latest, &generation, job, superseded).await });
+            let task = self.tasks.spawn(async move {
+                match services.observed {
+                    Some(_) => run::observe(&services, &generation, &env).await,
+                    None => run::attempt(&services, &env, latest, &generation, job, &touched, superseded).await,
+                }
+            });
             self.task_envs.insert(task.id(), id);
         }
     }
@@ -224,6 +265,17 @@ impl Coordinator {
             self.watchers.remove(&id);
         }
         slot.retry |= gave_way && outcome.converged;
+        if running.job.drift == Some(DriftJob::Scheduled) {
+            slot.schedule_gave_way = gave_way;
+            slot.drift.extend(gave_way.then_some(DriftJob::Scheduled));
+        }
+        if gave_way && running.job.drift == Some(DriftJob::Watch) {
+            let newer = std::mem::replace(&mut slot.touched, Arc::unwrap_or_clone(running.touched));
+            slot.touched.extend(newer);
+            slot.drift.insert(DriftJob::Watch);
+        }
+        slot.recheck_at = outcome.recheck_at.filter(|_| self.is_daemon);
+        self.timers.extend(slot.recheck_at.map(|at| (at, id.clone())));
         if outcome.watches_others && running.epoch != self.epoch {
             self.prompt(&id);
         } else if outcome.watches_others {
@@ -244,7 +296,7 @@ impl Coordinator {
 
     fn record_panic(&self, id: &EnvId) -> Outcome {
         let store = &self.services.store;
-        if let Some(mut record) = store.env(id).map(Arc::unwrap_or_clone) {
+        if let Some(mut record) = store.env(id).filter(|_| self.services.observed.is_none()).map(Arc::unwrap_or_clone) {
             (record.state, record.message) =
                 (State::Failed, "the run met a fault in trueup itself; please report it".into());
             let _ = store.save_env(&record);

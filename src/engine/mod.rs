@@ -3,6 +3,7 @@
 mod coordinator;
 mod others;
 mod poll;
+mod sentinel;
 mod slot;
 mod tracker;
 
@@ -27,6 +28,11 @@ impl Engine {
     /// The task ends after shutdown, once every run has.
     pub fn start(services: Services, tracker: &Arc<Tracker>, is_daemon: bool) -> (Self, JoinHandle<()>) {
         let (sender, messages) = mpsc::unbounded_channel();
+        if is_daemon && services.observed.is_none() {
+            let (sentinel, shutdown) =
+                (sentinel::Sentinel::new(services.clone(), sender.clone()), services.tools.shutdown.clone());
+            tokio::spawn(async move { shutdown.run_until_cancelled(sentinel.run()).await });
+        }
         (Self(sender), tokio::spawn(Coordinator::new(services, tracker.generations(), is_daemon).run(messages)))
     }
 

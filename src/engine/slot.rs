@@ -1,12 +1,13 @@
 //! One environment's reasons to run. They are sets, not queues: they merge, so memory is bounded.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::{Digest, EnvId, Timestamp};
-use crate::run::{DriftJob, Job};
+use crate::run::{DriftJob, Job, Touched};
 use crate::spec::{Drift, DriftMode, Schedule};
 
 const DEFAULT_SCHEDULE: &str = "*/10 * * * *";
@@ -23,15 +24,20 @@ pub struct Slot {
     /// A timer does.
     pub retry: bool,
     pub drift: BTreeSet<DriftJob>,
+    pub touched: Touched,
+    /// The scheduled check is run again, and this time no watch interrupts it.
+    pub schedule_gave_way: bool,
     pub running: Option<Running>,
     pub failures: u32,
     pub retry_at: Option<Timestamp>,
     pub drift_at: Option<Timestamp>,
+    pub recheck_at: Option<Timestamp>,
 }
 
 pub struct Running {
     pub job: Job,
-    /// Only timers asked for it, so it gives way.
+    pub touched: Arc<Touched>,
+    /// Only timers and watches asked for it, so it gives way.
     pub is_background: bool,
     pub superseded: CancellationToken,
     /// How much progress the others had made when it began.
@@ -44,7 +50,7 @@ impl Slot {
     }
 
     pub fn has_drift_request(&self) -> bool {
-        self.drift.iter().any(|job| *job != DriftJob::Scheduled)
+        self.drift.iter().any(|job| *job > DriftJob::Watch)
     }
 
     /// Takes the next job, and says whether only timers asked for it.
@@ -55,7 +61,9 @@ impl Slot {
             Some(DriftJob::Report | DriftJob::Repair) => {
                 return Some((Job { drift: self.drift.pop_last(), ..Job::default() }, false));
             }
-            Some(DriftJob::Scheduled) if !is_background => None,
+            Some(DriftJob::Scheduled | DriftJob::Watch) if !is_background => None,
+            // So does a repair of what was just touched, which a retry's wait for health would hold up.
+            Some(DriftJob::Watch) => return Some((Job { drift: self.drift.pop_last(), ..Job::default() }, true)),
             _ => self.drift.pop_last(),
         };
         let converge = std::mem::take(&mut self.converge) | std::mem::take(&mut self.retry);

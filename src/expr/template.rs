@@ -1,4 +1,5 @@
 use super::ast::{Expr, ROOTS, Reference};
+use super::builtin;
 use super::eval::{Scope, evaluate};
 use super::parse::{Parser, is_name_char, refuse_starlark};
 use crate::base::text::{position_at, suggest};
@@ -31,21 +32,21 @@ struct Part {
 impl Template {
     /// A quick test that most text fails.
     pub fn may_be_in(text: &str) -> bool {
-        text.contains(")$") || text.contains("}#")
+        text.contains(")$") || text.contains("}#") || text.contains(builtin::MARK)
     }
 
     /// An error's position is within `text`.
     pub fn parse(text: &str, syntax: Syntax, limits: &Limits) -> Result<Self> {
         let mut template = Self { parts: Vec::new(), escapes: false };
         let (mut done, mut from) = (0, 0);
-        while let Some(start) = text[from..].find(['$', '#']).map(|found| from + found) {
+        while let Some(start) = text[from..].find(['$', '#', '{']).map(|found| from + found) {
             from = start + 1;
             let found = expression_at(&text[start..], syntax, limits);
             let Some((expr, length)) = found.map_err(|error| error.position(position_at(text, start)))? else {
                 continue;
             };
             from = start + length;
-            if text[done..start].ends_with('$') {
+            if text[done..start].ends_with('$') && !text[start..].starts_with('{') {
                 template.escapes = true;
                 template.push_text(&text[done..start - 1], done);
                 template.push_text(&text[start..from], start);
@@ -115,6 +116,7 @@ fn expression_at(text: &str, syntax: Syntax, limits: &Limits) -> Result<Option<(
     let close = match text.get(..2) {
         Some("$(") => ")$",
         Some("#{") if syntax == Syntax::Spec => "}#",
+        Some("{{") => return builtin::at(text),
         _ => return Ok(None),
     };
     let body = &text[2..];

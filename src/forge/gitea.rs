@@ -60,4 +60,23 @@ impl Forge for Gitea {
         };
         Err(Refusal::ForNow(refused(format!("{} answered {code}", self.repository), help), pause))
     }
+
+    async fn check(&self) -> Result<String, Diagnostic> {
+        let failed = |cause: String| {
+            Diagnostic::error("forge", format!("cannot use {}: {cause}", self.repository))
+                .help("check `forge.url` and `forge.repository`, and that the token may write to it")
+        };
+        let request = self.client.get(&self.repository).bearer_auth(read_secret(&self.token)?.expose());
+        let response = request
+            .send()
+            .await
+            .and_then(reqwest::Response::error_for_status)
+            .map_err(|error| failed(causes(&error)))?;
+        let about: serde_json::Value = response.json().await.map_err(|error| failed(causes(&error)))?;
+        if about["permissions"]["push"] == true {
+            Ok("the token may write".into())
+        } else {
+            Err(failed("the token may not write".into()))
+        }
+    }
 }

@@ -20,6 +20,9 @@ pub enum Refusal {
 #[async_trait]
 pub trait Forge: Send + Sync {
     async fn post_status(&self, commit: &CommitId, context: &str, status: &CommitStatus) -> Result<(), Refusal>;
+
+    /// Fails unless the token may post to the repository.
+    async fn check(&self) -> Result<String>;
 }
 
 pub fn open(config: &Config) -> Result<Option<Box<dyn Forge>>> {

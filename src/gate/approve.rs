@@ -62,6 +62,9 @@ pub struct Situation<'a> {
 }
 
 pub fn clear(plan: Plan, situation: &Situation<'_>, key: &DigestKey, approvals: &Approvals) -> Result<Cleared, Stop> {
+    if let Some(refusal) = plan.changes.iter().find_map(|change| change.refusal.clone()) {
+        return Err(Stop::Fail(refusal));
+    }
     let Some(why) = reason_to_wait(&plan, situation) else { return Ok(Cleared { plan, approval: None }) };
     let changes: Vec<_> = plan.changes.iter().map(|change| (&change.id, change.action, change.fingerprint)).collect();
     let digest = key.digest(&(situation.env, situation.resource, situation.inputs, &plan.goal, changes));
@@ -91,6 +94,7 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
         Caution::ManyRemoved => "more than three environments were removed at once".to_owned(),
         Caution::Hidden => "it was removed while .trueupignore or `source.path` began to hide specs".to_owned(),
         Caution::LastHeld => "it was removed after a change that never took effect".to_owned(),
+        Caution::MaybeRenamed => "it may have been renamed, and not removed".to_owned(),
     });
     let always = always
         .or_else(|| situation.undecided.as_ref().map(|who| format!("{who} might want what would be deleted")))
@@ -107,7 +111,12 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
     }
     let strict = when(rules.approval == ApprovalMode::Always && plan.goal != Goal::Repair, "`approval` is `always`");
     if let Some(Removal::Environment(_)) = removal {
-        return when(rules.deletion != DeletionPolicy::Destroy, "the Environment was removed from Git").or(strict);
+        let what = if situation.env.target().is_some() {
+            "Git no longer asks for a copy on this target"
+        } else {
+            "the Environment was removed from Git"
+        };
+        return when(rules.deletion != DeletionPolicy::Destroy, what).or(strict);
     }
     if rules.approval == ApprovalMode::Never {
         return None;

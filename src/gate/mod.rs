@@ -2,9 +2,11 @@
 
 pub mod admit;
 mod approve;
+pub mod fight;
 pub mod policy;
 pub mod promotion;
 pub mod prune;
 pub mod retry;
+pub mod rollout;
 
 pub use approve::{Approvals, Cleared, Removal, Situation, check_immutable, clear};

@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Input, Intake, parallel};
+use super::{Input, Intake, copies, renames};
 use crate::base::text::suggest;
 use crate::base::{Diagnostic, EnvId, graph};
-use crate::catalog::{Branch, Catalog, Declared, Ledger};
-use crate::record::IntakeRecord;
-use crate::resolve::{Blueprint, Caution, Resolver, Want, Wanted};
+use crate::catalog::{Branch, Declared, Ledger};
+use crate::record::{EnvMemo, IntakeRecord};
+use crate::resolve::{Caution, Want, Wanted};
 use crate::spec::{Body, Kind, SpecId};
 
-/// Removing more than this many environments at once always waits.
-const MANY: usize = 3;
-
-enum Standing {
-    Declared(Arc<Declared>),
+pub(super) enum Standing {
+    /// With its stage.
+    Declared(Arc<Declared>, String),
     Held(Vec<Diagnostic>),
     /// Its own branch does not declare it, and another does.
     Elsewhere,
@@ -32,118 +30,124 @@ impl Intake<'_> {
         existing: &BTreeSet<EnvId>,
     ) -> BTreeMap<EnvId, Want> {
         self.check_stages(branches);
-        let declared = branches
-            .iter()
-            .flat_map(|branch| branch.specs.keys().chain(branch.broken.keys()))
-            .filter(|id| id.kind == Kind::Environment);
-        let mut ids: BTreeSet<EnvId> = declared.map(|id| EnvId::new(&id.project, &id.name)).collect();
-        ids.extend(existing.iter().chain(record.envs.keys()).cloned());
-        let mut standings: BTreeMap<EnvId, (usize, Standing)> = BTreeMap::new();
+        let mut recorded: BTreeMap<EnvId, BTreeSet<EnvId>> = BTreeMap::new();
+        existing.iter().for_each(|id| recorded.entry(id.declared()).or_default().extend([id.clone()]));
+        let standings = self.standings(branches, record, &recorded);
+        let mut resolved = self.resolve_all(&standings, branches, ledger, record);
+        let (mut wants, mut specs, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let mut found: Vec<(EnvId, Diagnostic)> = Vec::new();
+        for (id, (at, standing)) in &standings {
+            let (branch, first_pass) = (&branches[*at], !record.past_first_pass);
+            let memo = record.envs.entry(id.clone()).or_insert_with(|| EnvMemo { first_pass, ..Default::default() });
+            let mut known: BTreeSet<EnvId> =
+                recorded.get(id).into_iter().flatten().chain(&memo.members).cloned().collect();
+            let is_declared = branch.declares(&spec_id(id));
+            let slip = inputs.iter().any(|input| input.rewritten).then_some(Caution::HistoryRewritten);
+            let slip = slip.or(branches.iter().any(|branch| branch.hides_specs).then_some(Caution::Hidden));
+            let (mut members, mut diagnostics) = (Vec::new(), Vec::new());
+            memo.removed = matches!(standing, Standing::Gone);
+            memo.caution = slip.filter(|_| !is_declared).or(memo.caution);
+            // What every member wants that is not listed in `members`.
+            let rest = match standing {
+                Standing::Declared(declared, stage) => {
+                    specs.insert(id.clone(), &*declared.spec);
+                    diagnostics = binding_everything(&branches[branches.len() - 1], inputs, &id.project);
+                    let last_held = std::mem::take(&mut memo.caution).filter(|why| *why == Caution::LastHeld);
+                    memo.stage = Some(stage.clone());
+                    match resolved.remove(id).unwrap_or(Ok(Vec::new())) {
+                        Ok(all) => {
+                            members = copies::settle(all, &diagnostics.clone(), memo, first_pass, &mut diagnostics);
+                            known.retain(|member| !memo.members.contains(member));
+                            memo.leaving
+                                .extend(known.iter().filter_map(|member| Some((member.clone(), slip.or(last_held)?))));
+                            // An error may be what made a copy seem gone.
+                            let held = members.iter().find(|(_, wanted)| matches!(wanted, Wanted::Held(_)));
+                            held.map_or(Wanted::Removed(None), |(_, held)| held.clone())
+                        }
+                        Err(errors) => {
+                            diagnostics.extend(errors.iter().cloned());
+                            Wanted::Held(errors)
+                        }
+                    }
+                }
+                Standing::Held(errors) => {
+                    unread.extend((!recorded.contains_key(id)).then_some(id));
+                    Wanted::Held(errors.clone())
+                }
+                Standing::Elsewhere => {
+                    let stage = memo.stage.as_deref().unwrap_or(&branch.stage);
+                    let message = format!("the branch of `{stage}` no longer declares `{id}`, so it stays as it is");
+                    let notice = Diagnostic::notice("environment-kept", message);
+                    diagnostics.push(notice.help("to remove it, delete it from every stage's branch"));
+                    Wanted::Kept
+                }
+                Standing::Gone => Wanted::Removed(memo.caution),
+            };
+            if is_declared && matches!(rest, Wanted::Held(_)) {
+                memo.caution = (!branch.disposable.contains(&spec_id(id))).then_some(Caution::LastHeld);
+            }
+            known.extend((known.is_empty() && members.is_empty()).then(|| id.clone()));
+            memo.leaving.retain(|member, _| known.contains(member));
+            for (member, wanted) in members.into_iter().chain(known.into_iter().map(|member| (member, rest.clone()))) {
+                let wanted = match wanted {
+                    Wanted::Removed(caution) => Wanted::Removed(caution.or(memo.leaving.get(&member).copied())),
+                    other => other,
+                };
+                let stage = memo.stage.clone().unwrap_or_else(|| branch.stage.clone());
+                let first_pass = memo.first_pass && !memo.later.contains(&member);
+                wants.insert(member, Want { stage, wanted, first_pass, previous: None });
+            }
+            found.extend(diagnostics.into_iter().map(|diagnostic| (id.clone(), diagnostic)));
+        }
+        found.extend(hold_cycles(&mut wants));
+        found.extend(renames::link(&mut wants, &specs, record, existing));
+        renames::caution_removals(&mut wants, record, &unread);
+        for (id, diagnostic) in found {
+            let was_renamed = diagnostic.code == "environment-kept" && record.envs[&id].removed;
+            branches[standings[&id.declared()].0].diagnostics.extend((!was_renamed).then_some(diagnostic));
+        }
+        record.past_first_pass |= branches.iter().all(|branch| branch.opaque.is_empty());
+        wants
+    }
+
+    /// Each Environment that is declared or has run, with the index of the branch that speaks for it.
+    fn standings(
+        &self,
+        branches: &[Branch],
+        record: &mut IntakeRecord,
+        recorded: &BTreeMap<EnvId, BTreeSet<EnvId>>,
+    ) -> BTreeMap<EnvId, (usize, Standing)> {
+        let declared = branches.iter().flat_map(|branch| branch.specs.keys().chain(branch.broken.keys()));
+        let declared = declared.filter(|id| id.kind == Kind::Environment).map(|id| EnvId::new(&id.project, &id.name));
+        let ids: BTreeSet<EnvId> = declared.chain(recorded.keys().chain(record.envs.keys()).cloned()).collect();
+        let mut standings = BTreeMap::new();
         for id in ids {
-            let last_stage = record.envs.get(&id).and_then(|memo| memo.stage.as_deref());
-            let own = branches.iter().position(|branch| Some(branch.stage.as_str()) == last_stage);
+            let memo = record.envs.get(&id);
+            let own =
+                branches.iter().position(|branch| memo.is_some_and(|memo| memo.stage.as_ref() == Some(&branch.stage)));
             let (at, standing) = self.standing(&id, own, branches);
             // One that is newly gone may have a first run under way, and no record yet.
-            let has_run = existing.contains(&id)
-                || record.envs.get(&id).is_some_and(|memo| memo.stage.is_some() && !memo.removed);
+            let has_run = recorded.contains_key(&id) || memo.is_some_and(|memo| memo.stage.is_some() && !memo.removed);
             let is_declared = || branches.iter().any(|branch| branch.declares(&spec_id(&id)));
+            if let (Standing::Declared(declared, _), false) = (&standing, recorded.contains_key(&id)) {
+                // Under its new name it may carry on with a version that takes no new users.
+                let old = renames::previous_ids(&declared.spec).find_map(|old| record.envs.get(&old));
+                if let Some((uses, first_pass)) = old.map(|old| (old.uses.clone(), old.first_pass)) {
+                    record
+                        .envs
+                        .entry(id.clone())
+                        .or_insert(EnvMemo { first_pass, ..Default::default() })
+                        .uses
+                        .extend(uses);
+                }
+            }
             match standing {
                 Standing::Elsewhere | Standing::Gone if !has_run => drop(record.envs.remove(&id)),
                 Standing::Held(_) if !has_run && !is_declared() => drop(record.envs.remove(&id)),
                 standing => drop(standings.insert(id, (at, standing))),
             }
         }
-        let staying = standings.iter().filter(|(_, (_, standing))| !matches!(standing, Standing::Gone));
-        let environments: BTreeMap<EnvId, Option<Arc<Declared>>> = staying
-            .map(|(id, (_, standing))| {
-                (id.clone(), if let Standing::Declared(declared) = standing { Some(declared.clone()) } else { None })
-            })
-            .collect();
-        let many_gone = standings.len() - environments.len() > MANY;
-
-        let mut resolved = self.resolve_all(&standings, &environments, branches, ledger, record);
-        let mut wants = BTreeMap::new();
-        let mut found: Vec<(usize, Diagnostic)> = Vec::new();
-        for (id, (at, standing)) in &standings {
-            let (branch, trunk) = (&branches[*at], &branches[branches.len() - 1]);
-            let first_pass = !record.past_first_pass;
-            let memo = record
-                .envs
-                .entry(id.clone())
-                .or_insert_with(|| crate::record::EnvMemo { first_pass, ..Default::default() });
-            let mut stage = memo.stage.clone().unwrap_or_else(|| branch.stage.clone());
-            memo.removed = matches!(standing, Standing::Gone);
-            let is_declared = branch.declares(&spec_id(id));
-            if !is_declared && inputs.iter().any(|input| input.rewritten) {
-                memo.caution = Some(Caution::HistoryRewritten);
-            } else if !is_declared && branches.iter().any(|branch| branch.hides_specs) {
-                memo.caution = Some(Caution::Hidden);
-            }
-            let wanted = match standing {
-                Standing::Declared(declared) => {
-                    stage = self.stage_of(declared).unwrap_or(&branch.stage).to_owned();
-                    let (blueprint, mut diagnostics) = resolved.remove(id).unwrap_or_default();
-                    diagnostics.extend(binding_everything(trunk, inputs, &id.project));
-                    let errors: Vec<Diagnostic> =
-                        diagnostics.iter().filter(|found| found.is_error()).cloned().collect();
-                    found.extend(diagnostics.into_iter().map(|diagnostic| (*at, diagnostic)));
-                    (memo.stage, memo.caution) = (Some(stage.clone()), None);
-                    match blueprint.filter(|_| errors.is_empty()) {
-                        Some(blueprint) => {
-                            memo.uses = blueprint.uses.clone();
-                            Wanted::Present(blueprint)
-                        }
-                        None => Wanted::Held(errors),
-                    }
-                }
-                Standing::Held(errors) => Wanted::Held(errors.clone()),
-                Standing::Elsewhere => {
-                    let notice = Diagnostic::notice(
-                        "environment-kept",
-                        format!("the branch of `{stage}` no longer declares `{id}`, so it stays as it is"),
-                    );
-                    found.push((*at, notice.help("to remove it, delete it from every stage's branch")));
-                    Wanted::Kept
-                }
-                Standing::Gone => {
-                    memo.caution = memo.caution.or(many_gone.then_some(Caution::ManyRemoved));
-                    Wanted::Removed(memo.caution)
-                }
-            };
-            if is_declared && matches!(wanted, Wanted::Held(_)) {
-                memo.caution = (!branch.disposable.contains(&spec_id(id))).then_some(Caution::LastHeld);
-            }
-            wants.insert(id.clone(), Want { stage, wanted, first_pass: memo.first_pass });
-        }
-        for (id, error) in hold_cycles(&mut wants) {
-            found.push((standings[&id].0, error));
-        }
-        found.into_iter().for_each(|(at, diagnostic)| branches[at].diagnostics.push(diagnostic));
-        record.past_first_pass |= branches.iter().all(|branch| branch.opaque.is_empty());
-        wants
-    }
-
-    fn resolve_all(
-        &self,
-        standings: &BTreeMap<EnvId, (usize, Standing)>,
-        environments: &BTreeMap<EnvId, Option<Arc<Declared>>>,
-        branches: &[Branch],
-        ledger: &Ledger,
-        record: &IntakeRecord,
-    ) -> BTreeMap<EnvId, (Option<Arc<Blueprint>>, Vec<Diagnostic>)> {
-        let declared = standings.iter().filter_map(|(id, (at, standing))| {
-            let Standing::Declared(declared) = standing else { return None };
-            Some((id, &branches[*at], declared, self.stage_of(declared).unwrap_or(&branches[*at].stage)))
-        });
-        let (trusting, grants, nothing) = (self.trusting, self.check_grants.then_some(self.config), BTreeSet::new());
-        let resolved = parallel::map(&declared.collect::<Vec<_>>(), |(id, branch, declared, stage)| {
-            let catalog = Catalog { ledger, branch, trunk: &branches[branches.len() - 1], trusting };
-            let in_use = record.envs.get(id).map_or(&nothing, |memo| &memo.uses);
-            let (blueprint, diagnostics) =
-                Resolver { catalog, grants, environments }.environment(declared, stage, in_use);
-            ((*id).clone(), (blueprint.map(Arc::new), diagnostics))
-        });
-        resolved.into_iter().collect()
+        standings
     }
 
     /// `own` is the branch that spoke for it last. Later stages are asked first, so an earlier one cannot claim it.
@@ -154,7 +158,8 @@ impl Intake<'_> {
                 (Some(declared), _)
                     if self.any_stage || self.stage_of(declared).is_none_or(|stage| stage == branch.stage) =>
                 {
-                    return (at, Standing::Declared(declared.clone()));
+                    let stage = self.stage_of(declared).unwrap_or(&branch.stage).to_owned();
+                    return (at, Standing::Declared(declared.clone(), stage));
                 }
                 (None, Some(errors)) if own.is_none_or(|own| own == at) => return (at, Standing::Held(errors.clone())),
                 (None, None) if own == Some(at) => break,

@@ -1,10 +1,12 @@
 //! Trees and a ledger to a generation. It persists nothing: `validate` and the daemon both call it.
 
+mod copies;
 mod discover;
 mod environments;
 mod excerpt;
 mod history;
 mod parallel;
+mod renames;
 mod sources;
 mod versions;
 
@@ -20,7 +22,7 @@ use crate::catalog::{Branch, Ledger, Standing, VersionId};
 use crate::config::Config;
 use crate::git::{Layered, Mirror};
 use crate::record::IntakeRecord;
-use crate::resolve::{Generation, Head, Wanted};
+use crate::resolve::{Generation, Head, Want, Wanted};
 use crate::spec::{Kind, Spec, SpecId};
 
 /// The only stage, when the operator lists none.
@@ -97,12 +99,9 @@ impl Intake<'_> {
         self.check_policies(&mut branches, &policies, &*blobs);
         self.settle_versions(&mut branches, &mut ledger);
         let mut envs = self.settle_environments(&mut branches, inputs, &ledger, &mut record, existing);
+        check_overrides(&mut branches, &envs);
         let mut users: BTreeMap<VersionId, BTreeSet<EnvId>> = BTreeMap::new();
-        for (id, memo) in record
-            .envs
-            .iter()
-            .filter(|(id, _)| !matches!(envs.get(id).map(|want| &want.wanted), Some(Wanted::Removed(_))))
-        {
+        for (id, memo) in record.envs.iter().filter(|(_, memo)| !memo.removed) {
             for used in &memo.uses {
                 users.entry(used.clone()).or_default().insert(id.clone());
             }
@@ -187,6 +186,29 @@ impl Intake<'_> {
             }
         }
     }
+}
+
+/// A slip in a selector would otherwise go unseen.
+fn check_overrides(branches: &mut [Branch], envs: &BTreeMap<EnvId, Want>) {
+    let mut used = BTreeSet::new();
+    for want in envs.values() {
+        match &want.wanted {
+            Wanted::Present(blueprint) => used.extend(&blueprint.relies),
+            Wanted::Held(_) | Wanted::Kept => return,
+            Wanted::Removed(_) => {}
+        }
+    }
+    let Some(trunk) = branches.last_mut() else { return };
+    let unused =
+        trunk.of_kind(Kind::Override).map(|declared| &declared.spec).filter(|spec| !used.contains(&spec.id)).map(
+            |spec| {
+                Diagnostic::warning("unused-override", format!("{} applies to no resource", spec.id))
+                    .help("check its `resource.selector`, `placement` and `type`")
+                    .at(spec.origin.at("/spec/resource"))
+            },
+        );
+    let unused: Vec<Diagnostic> = unused.collect();
+    trunk.diagnostics.extend(unused);
 }
 
 /// Whatever a branch declares and the ledger lacks is a draft.

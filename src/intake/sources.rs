@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Intake;
-use crate::base::{Anchor, BlobId, CommitId, Diagnostic, RepoPath, Result, Tree};
+use crate::base::{Anchor, BlobId, CommitId, Diagnostic, Digest, RepoPath, Result, Tree};
 use crate::catalog::{Branch, Catalog, Declared, Ledger, OWN_SOURCE};
-use crate::source::{Gatherer, ProviderId, Source, SpecStatus};
-use crate::spec::{Body, Kind, ProviderKind, RepositoryOptions, RepositoryType, Spec, SpecId};
+use crate::source::{Form, Gatherer, ProviderId, Source, SpecStatus};
+use crate::spec::{Body, Kind, ProviderOptions, RepositoryOptions, RepositoryType, Spec, SpecId};
 
 /// Other repositories.
 pub trait Elsewhere {
@@ -27,22 +27,21 @@ impl Intake<'_> {
         ledger: &Ledger,
         needed: &dyn Fn(&SpecId) -> bool,
     ) {
-        let mut done: HashMap<(Option<CommitId>, ProviderId, RepoPath), Gathered> = HashMap::new();
+        let mut done: HashMap<(Option<CommitId>, Digest), Gathered> = HashMap::new();
         let specs = branch
             .specs
             .values()
             .map(|declared| &declared.spec)
             .filter(|spec| needed(&spec.id) && !self.is_foreign_copy(spec, branch));
-        let specs: Vec<Arc<Spec>> = specs.filter(|spec| !folders(spec).is_empty()).cloned().collect();
+        let specs: Vec<Arc<Spec>> = specs.filter(|spec| !needs(spec).is_empty()).cloned().collect();
         for spec in specs {
             let (mut sources, mut found) = (BTreeMap::new(), Vec::new());
-            for (name, provider, options, at) in folders(&spec) {
-                let Some(provider) = ProviderId::of(provider) else { continue };
-                let folder_at = at.child("directoryPath");
+            for need in needs(&spec) {
+                let Need { name, options, at, path_at, .. } = &need;
                 let gathered = directory(&spec, options).map_err(Vec::from).and_then(|dir| {
                     // A frozen version keeps the commit that it had, and needs no fetch.
                     let frozen =
-                        spec.version().and_then(|version| ledger.get(&spec.id, version)?.declared.sources.get(name));
+                        spec.version().and_then(|version| ledger.get(&spec.id, version)?.declared.sources.get(*name));
                     if let Some(frozen) = frozen
                         .filter(|frozen| options.name.is_some() && frozen.foreign_commit.is_some() && frozen.dir == dir)
                     {
@@ -50,35 +49,35 @@ impl Intake<'_> {
                     }
                     let (commit, foreign) = match &options.name {
                         None => (None, None),
-                        Some(repository) => match self.other_tree(branch, ledger, &spec, repository, options, &at)? {
+                        Some(repository) => match self.other_tree(branch, ledger, &spec, repository, options, at)? {
                             Some((commit, tree)) => (Some(commit), Some(tree)),
                             None => {
                                 let notice = Diagnostic::notice(
                                     "not-checked",
-                                    format!("the folder in the Repository `{repository}` is not checked offline"),
+                                    format!("the files in the Repository `{repository}` are not checked offline"),
                                 );
-                                found.push(notice.help("`trueup render` fetches it").at(at.clone()));
+                                found.push(notice.help("`trueup render` fetches them").at(at.clone()));
                                 return Ok(Arc::new(Source::unfetched()));
                             }
                         },
                     };
-                    let entry = done.entry((commit.clone(), provider, dir.clone()));
+                    let entry = done.entry((commit.clone(), Digest::of(&(need.provider, &need.form, &dir))));
                     entry
-                        .or_insert_with(|| {
-                            self.gather(foreign.as_deref().unwrap_or(tree), provider, &dir, commit, held)
-                        })
+                        .or_insert_with(|| self.gather(foreign.as_deref().unwrap_or(tree), &need, &dir, commit, held))
                         .clone()
                 });
                 match gathered {
                     Ok(source) => {
-                        if source.files.is_empty() && !source.unfetched {
+                        if source.files.is_empty() && !source.unfetched && !source.for_helm {
                             let warning =
                                 Diagnostic::warning("empty-source", format!("`{}` has nothing to apply", source.dir));
-                            found.push(warning.help("whatever it made before is pruned, after approval").at(folder_at));
+                            found.push(
+                                warning.help("whatever it made before is pruned, after approval").at(path_at.clone()),
+                            );
                         }
-                        sources.insert(name.to_owned(), source);
+                        sources.insert((*name).to_owned(), source);
                     }
-                    Err(errors) => found.extend(errors.into_iter().map(|error| error.or_at(&folder_at))),
+                    Err(errors) => found.extend(errors.into_iter().map(|error| error.or_at(path_at))),
                 }
             }
             branch.specs.insert(spec.id.clone(), Arc::new(Declared { spec: spec.clone(), sources }));
@@ -111,20 +110,19 @@ impl Intake<'_> {
                 .elsewhere
                 .tree(&repository.endpoint, options.branch.as_deref(), &spec.id.project)
                 .map_err(|error| error.at(place))?),
-            _ => Err(Diagnostic::error(
-                "unsupported",
-                format!("`{name}` is a Helm repository, and charts are not fetched"),
-            )
-            .help("commit the chart; `helm pull --untar` copies it")
-            .at(at.child("name"))
-            .into()),
+            _ => {
+                Err(Diagnostic::error("invalid-value", format!("`{name}` is a Helm repository, which has no folders"))
+                    .help("name it in `providerOptions.kubernetes.helm.repository`")
+                    .at(at.child("name"))
+                    .into())
+            }
         }
     }
 
     fn gather(
         &mut self,
         tree: &dyn Tree,
-        provider: ProviderId,
+        need: &Need<'_>,
         dir: &RepoPath,
         commit: Option<CommitId>,
         held: &BTreeSet<RepoPath>,
@@ -139,32 +137,74 @@ impl Intake<'_> {
             })
         };
         let gatherer = Gatherer { tree, limits, scans: &mut self.cache.scans, spec_status: &mut spec_status };
-        let mut source = gatherer.gather(provider, dir)?;
+        let mut source = match need.provider {
+            Some(provider) => gatherer.gather(provider, &need.form, dir)?,
+            None => gatherer.gather_file(dir)?,
+        };
         source.foreign_commit = commit;
         Ok(Arc::new(source))
     }
 }
 
-/// Each source folder that a spec names, with the key that it goes under and the place of its options.
-fn folders(spec: &Spec) -> Vec<(&str, ProviderKind, &RepositoryOptions, Anchor)> {
-    if let Body::ResourceTemplate(template) = &spec.body {
-        return vec![(
-            OWN_SOURCE,
-            template.provider,
-            &template.repository_options,
-            spec.origin.at("/spec/repositoryOptions"),
-        )];
-    }
-    let inline = spec.resources().iter().enumerate().filter_map(|(index, entry)| {
-        let (provider, options) = (entry.provider?, entry.repository_options.as_ref()?);
-        Some((
-            entry.name.as_str(),
-            provider,
+/// A folder or file that a spec names.
+struct Need<'a> {
+    /// The key that it goes under.
+    name: &'a str,
+    /// `None` for an Override's one file.
+    provider: Option<ProviderId>,
+    form: Form,
+    options: RepositoryOptions,
+    at: Anchor,
+    path_at: Anchor,
+}
+
+fn needs(spec: &Spec) -> Vec<Need<'_>> {
+    let folder = |name, provider, settings: Option<&ProviderOptions>, options: RepositoryOptions, holder: &str| {
+        let at = spec.origin.at(format!("{holder}/repositoryOptions"));
+        let form = settings.and_then(|settings| settings.for_objects(provider)).map(Form::of).unwrap_or_default();
+        Some(Need {
+            name,
+            provider: Some(ProviderId::of(provider)?),
+            form,
             options,
-            spec.origin.at(format!("/spec/resources/{index}/repositoryOptions")),
-        ))
-    });
-    inline.collect()
+            path_at: at.child("directoryPath"),
+            at,
+        })
+    };
+    match &spec.body {
+        Body::ResourceTemplate(template) => {
+            let options = template.repository_options.clone();
+            Vec::from_iter(folder(OWN_SOURCE, template.provider, Some(&template.provider_options), options, "/spec"))
+        }
+        Body::Override(body) => {
+            let local = body.values_path.iter().map(|file| {
+                let path = format!("./{}", file.name.trim_start_matches("file://"));
+                (RepositoryOptions { directory_path: Some(path), ..Default::default() }, "/spec/valuesPath")
+            });
+            let other = body.repo.iter().map(|repo| {
+                let (name, branch) = (Some(repo.repository.clone()), repo.revision.clone());
+                (RepositoryOptions { name, branch, directory_path: Some(repo.path.name.clone()) }, "/spec/repo")
+            });
+            let files = local.chain(other).map(|(options, pointer)| {
+                let at = spec.origin.at(pointer);
+                Need { name: OWN_SOURCE, provider: None, form: Form::default(), options, path_at: at.clone(), at }
+            });
+            files.collect()
+        }
+        _ => {
+            let inline = spec.resources().iter().enumerate().filter_map(|(index, entry)| {
+                let (provider, options) = (entry.provider?, entry.repository_options.clone().unwrap_or_default());
+                folder(
+                    &entry.name,
+                    provider,
+                    entry.provider_options.as_ref(),
+                    options,
+                    &format!("/spec/resources/{index}"),
+                )
+            });
+            inline.collect()
+        }
+    }
 }
 
 fn directory(spec: &Spec, options: &RepositoryOptions) -> Result<RepoPath> {

@@ -52,7 +52,7 @@ pub(super) fn check(
     ledger: &Ledger,
 ) -> (BTreeMap<String, VersionId>, Vec<Diagnostic>) {
     let catalog = Catalog { ledger, branch, trunk: trunk.unwrap_or(branch), trusting: true };
-    let resolver = Resolver { catalog, grants: None, environments: &BTreeMap::new() };
+    let resolver = Resolver { catalog, grants: None, environments: &BTreeMap::new(), copies: &BTreeMap::new() };
     let spec = &declared.spec;
     if spec.id.kind == Kind::ResourceTemplate {
         return (BTreeMap::new(), check_resource_template(&resolver, declared));

@@ -87,9 +87,17 @@ fn mask_replaced(lines: &mut [(ChangeTag, String)]) {
     }
 }
 
-/// A copy of a Kubernetes object with a Secret's values hidden, marking those that differ from `before`.
+/// A copy of a Kubernetes object with a Secret's values and a Route's key hidden, marking those that differ from `before`.
 pub fn hide_secret_data(object: &Json, before: Option<&Json>) -> Json {
     let mut object = object.clone();
+    if let Some(key) = object.pointer_mut("/spec/tls/key") {
+        let changed = before.and_then(|before| before.pointer("/spec/tls/key")).is_some_and(|old| old != key);
+        *key = if changed { MASK_CHANGED } else { MASK }.into();
+    }
+    // A saved Template holds objects of its own.
+    for (index, inner) in object.get_mut("objects").and_then(Json::as_array_mut).into_iter().flatten().enumerate() {
+        *inner = hide_secret_data(inner, before.map(|before| &before["objects"][index]));
+    }
     if object["kind"] != "Secret" {
         return object;
     }

@@ -9,7 +9,7 @@ use super::Stop;
 use crate::base::{Diagnostic, Digest, Json, Value};
 use crate::expr::Scope;
 use crate::source::{ProviderId, Source};
-use crate::spec::ProviderOptions;
+use crate::spec::{IgnoreRule, OverrideFormat, ProviderOptions};
 
 /// All that a provider needs. The last applied copy is kept, sealed, so repair and removal need nothing of today's Git.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +24,27 @@ pub struct Inputs {
     /// Files for the workspace, by path, in base64.
     pub files: BTreeMap<String, Value>,
     pub immutable: BTreeSet<String>,
+    #[serde(default)]
+    pub overrides: Vec<Overlay<Value>>,
+    #[serde(default)]
+    pub ignore: Vec<IgnoreRule>,
+}
+
+/// An Override that applies to a resource. Its content is in `values`, or else in the one file of `source`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay<V> {
+    pub name: String,
+    pub format: OverrideFormat,
+    /// It names this very resource, so it is a mistake if it changes nothing there.
+    pub by_name: bool,
+    pub values: V,
+    pub source: Option<Arc<Source>>,
+}
+
+impl<V: Serialize> Overlay<V> {
+    pub fn digest(&self) -> Digest {
+        Digest::of(&(self.format, self.by_name, &self.values, self.source.as_ref().map(|source| source.digest())))
+    }
 }
 
 impl Inputs {
@@ -36,7 +57,14 @@ impl Inputs {
             &self.scope,
             &self.env,
             &self.files,
+            self.overrides.iter().map(Overlay::digest).collect::<Vec<_>>(),
+            &self.ignore,
         ))
+    }
+
+    /// Its own source, and then its overrides'.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        [&*self.source].into_iter().chain(self.overrides.iter().filter_map(|overlay| overlay.source.as_deref()))
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (&String, &Value)> {
@@ -51,7 +79,8 @@ impl Inputs {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Value> {
-        self.scope.values().chain(self.env.values()).chain(self.files.values()).chain([&self.options])
+        let overrides = self.overrides.iter().map(|overlay| &overlay.values);
+        self.scope.values().chain(self.env.values()).chain(self.files.values()).chain([&self.options]).chain(overrides)
     }
 
     /// Every secret in them, a secret file's content included.
@@ -66,6 +95,11 @@ impl Inputs {
         if self.options.has_unknown() {
             return Err(Stop::Unknown);
         }
+        self.options_so_far()
+    }
+
+    /// With a stand-in for any text that is not known yet.
+    pub fn options_so_far(&self) -> Result<ProviderOptions, Stop> {
         let json = self.options.expose();
         serde_json::from_value(if json.is_null() { Json::Object(serde_json::Map::new()) } else { json }).map_err(|_| {
             Stop::Fail(

@@ -5,9 +5,10 @@ mod inputs;
 mod rendered;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-pub use diff::{MASK_CHANGED, MaskedDiff};
-pub use inputs::Inputs;
+pub use diff::{MASK_CHANGED, MaskedDiff, hide_secret_data};
+pub use inputs::{Inputs, Overlay};
 pub use rendered::{Content, Piece, Rendered, compare};
 use serde::{Deserialize, Serialize};
 
@@ -37,8 +38,19 @@ pub struct Owned {
     pub adopted: bool,
     /// It ran to its end, so it is not missed when it goes.
     pub finished: bool,
+    /// It was healthy at `revision`.
+    pub ready: bool,
+    /// Where it can be reached.
+    pub address: Option<String>,
     /// The kind of item that it defines, all of which would go with it.
     pub defines: Option<String>,
+}
+
+/// What a resource and its environment were called when it was first applied.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FirstName {
+    pub env: String,
+    pub resource: String,
 }
 
 pub type Inventory = BTreeMap<Item, Owned>;
@@ -66,6 +78,12 @@ pub struct Change {
     pub action: Action,
     pub id: String,
     pub diff: MaskedDiff,
+    /// For drift: the fields that were changed outside Git.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
+    /// Why it cannot be made, whoever approves it.
+    #[serde(skip)]
+    pub refusal: Option<Diagnostic>,
     #[serde(skip)]
     pub loses_data: bool,
     /// It changes or deletes what somebody else made, or what another instance marked.
@@ -78,7 +96,38 @@ pub struct Change {
 
 impl Change {
     pub fn new(action: Action, id: impl Into<String>, diff: MaskedDiff, fingerprint: Digest) -> Self {
-        Self { action, id: id.into(), diff, loses_data: false, takes_over: false, fingerprint }
+        Self {
+            action,
+            id: id.into(),
+            diff,
+            edits: Vec::new(),
+            refusal: None,
+            loses_data: false,
+            takes_over: false,
+            fingerprint,
+        }
+    }
+
+    /// Its id, and its first edit.
+    pub fn summary(&self) -> String {
+        self.edits.first().map_or(self.id.clone(), |edit| format!("{} ({edit})", self.id))
+    }
+}
+
+/// Both are masked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub field: String,
+    /// The field's manager.
+    pub by: Option<String>,
+}
+
+impl std::fmt::Display for Edit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.by {
+            Some(manager) => write!(f, "{} was changed by {manager}", self.field),
+            None => write!(f, "{} was removed or reset", self.field),
+        }
     }
 }
 
@@ -95,6 +144,26 @@ pub enum Health {
     Ready,
     Pending(String),
     Failed(String),
+}
+
+/// The code of the error for something that was applied and did not become ready.
+pub const UNHEALTHY: &str = "unhealthy";
+
+impl Health {
+    /// What is still awaited, if anything. Having `waited` longer than `patience` is a failure.
+    pub fn pending(self, waited: Duration, patience: Duration) -> Result<Option<String>, Stop> {
+        let unhealthy =
+            |message: String, help: &str| Err(Stop::Retry(Diagnostic::error(UNHEALTHY, message).help(help)));
+        match self {
+            Self::Ready => Ok(None),
+            Self::Failed(why) => unhealthy(why, "commit a fix; it is also checked again"),
+            Self::Pending(why) if waited < patience => Ok(Some(why)),
+            Self::Pending(why) => unhealthy(
+                format!("not ready after {} s: {why}", patience.as_secs()),
+                "raise `timeoutSeconds` if it is only slow",
+            ),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

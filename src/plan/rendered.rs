@@ -1,22 +1,56 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::diff::hide_secret_data;
 use super::{Action, Change, MaskedDiff};
 use crate::base::{Digest, Json, Redactor};
 
-/// What would be applied, worked out with no connection. Secrets are in the clear.
-pub type Rendered = Vec<Piece>;
+/// What would be applied. Secrets are in the clear, so it is stored only sealed.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rendered {
+    pub pieces: Vec<Piece>,
+    /// Values in it that were decrypted or generated.
+    pub secrets: Vec<String>,
+    /// What was generated, by place, for the next rendering to use again.
+    pub generated: BTreeMap<String, Vec<String>>,
+    /// A Template's.
+    pub message: Option<String>,
+}
 
-#[derive(Clone, PartialEq)]
+impl Rendered {
+    /// Each with its id.
+    pub fn objects(&self) -> impl Iterator<Item = (&String, &Json)> {
+        self.pieces
+            .iter()
+            .filter_map(|piece| if let Content::Object(json) = &piece.content { Some((&piece.id, json)) } else { None })
+    }
+
+    pub fn into_objects(self) -> impl Iterator<Item = Json> {
+        self.pieces
+            .into_iter()
+            .filter_map(|piece| if let Content::Object(json) = piece.content { Some(json) } else { None })
+    }
+}
+
+impl FromIterator<Piece> for Rendered {
+    fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
+        Self { pieces: pieces.into_iter().collect(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Piece {
     pub id: String,
     pub content: Content,
+    /// The chart's file that made it.
+    #[serde(skip)]
+    pub template: Option<String>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// A Kubernetes object.
     Object(Json),

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Blobs, Digest, EnvId, Redactor, RepoPath, Result, Secret};
+use super::downloads::Downloads;
+use crate::base::{Blobs, Digest, DigestKey, EnvId, Redactor, Secret};
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::exec::Runner;
-use crate::plan::{Action, Change, Inputs, Item, MaskedDiff, Owned};
-use crate::source::{SourceFile, substitute};
+use crate::plan::{Action, Change, FirstName, Inputs, Item, MaskedDiff, Owned};
+use crate::source::Reader;
 
 /// What all resources share.
 #[derive(Clone)]
@@ -20,13 +21,19 @@ pub struct Tools {
     pub connections: Arc<Connections>,
     /// The mark of this state folder. `None` for a plan that has none, and so no inventory.
     pub instance: Option<String>,
+    pub digest_key: DigestKey,
     pub files_root: PathBuf,
+    /// Whether charts may be fetched.
+    pub fetches: bool,
+    pub downloads: Downloads,
     /// Interrupts even an apply.
     pub shutdown: CancellationToken,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
+    /// With no connection and no secret.
+    Offline,
     Preview,
     Sync,
     Drift,
@@ -37,7 +44,10 @@ pub enum Purpose {
 pub struct Cx {
     pub tools: Tools,
     pub env: EnvId,
+    pub stage: String,
     pub resource: String,
+    /// For what must not change with a rename.
+    pub first_name: FirstName,
     pub purpose: Purpose,
     /// A folder for this resource alone, and the key for what is kept there.
     pub state_dir: PathBuf,
@@ -53,18 +63,20 @@ impl Cx {
     pub fn note(&self, text: &str) {
         let text = self.redactor.redact(text);
         match self.purpose {
-            Purpose::Drift => tracing::debug!(env = %self.env, resource = self.resource, "{text}"),
+            Purpose::Offline | Purpose::Drift => tracing::debug!(env = %self.env, resource = self.resource, "{text}"),
             Purpose::Preview | Purpose::Sync => tracing::info!(env = %self.env, resource = self.resource, "{text}"),
         }
     }
 
-    /// A source file with its expressions evaluated.
-    pub fn read(&self, inputs: &Inputs, path: &RepoPath, file: &SourceFile) -> Result<Arc<[u8]>> {
-        let bytes = self.tools.blobs.read(file.blob)?;
-        if !file.templated {
-            return Ok(bytes);
+    /// It has no key to decrypt with.
+    pub fn reader<'a>(&'a self, inputs: &'a Inputs) -> Reader<'a> {
+        Reader {
+            blobs: &*self.tools.blobs,
+            scope: &inputs.scope,
+            keys: None,
+            limits: &self.tools.config.limits,
+            on_secret: &drop,
         }
-        substitute(path, &bytes, &inputs.scope).map(Arc::from).map_err(|error| error.in_file(path, file.blob))
     }
 
     /// The change for an item in a place that the connection no longer reaches.

@@ -1,30 +1,50 @@
 //! What applies a resource. A provider sees one resource's inputs and journal, and never the store.
 
 mod cx;
+mod downloads;
 mod files;
 mod kubernetes;
 mod opentofu;
+mod watch;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
+pub use watch::{Lookout, Sighting, Watched};
 
+use crate::base::Diagnostic;
 use crate::gate::Cleared;
 use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
 use crate::source::ProviderId;
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// May run a program, and has no connection.
-    async fn render(&self, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop>;
+    /// May run a program, which gets no connection. What was generated for `earlier` stays as it is.
+    async fn render(&self, inputs: &Inputs, earlier: Option<&Rendered>, cx: &Cx) -> Result<Rendered, Stop>;
 
-    /// Reads only. A removal passes an empty rendering.
+    /// Reads only. A prune passes an empty rendering.
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop>;
 
     /// Whether the rendering is to be kept with the inputs instead of made again.
-    fn renders_by_program(&self, _inputs: &Inputs) -> bool {
+    fn keeps_rendering(&self, _inputs: &Inputs) -> bool {
         false
+    }
+
+    /// Whether inputs that do not become healthy give way to the last that did.
+    fn rolls_back(&self, _inputs: &Inputs) -> bool {
+        false
+    }
+
+    /// The class and scope of the watch that would cover an item, if it can be watched.
+    fn watched_as<'i>(&self, _item: &'i Item) -> Option<(&'i str, Option<&'i str>)> {
+        None
+    }
+
+    /// Tells of each item, and then of each change, until it must start again. `Stop::Fail` means that it may not.
+    async fn watch(&self, _watched: &Watched, _tools: &Tools, _lookout: &dyn Lookout) -> Result<(), Stop> {
+        Ok(())
     }
 
     /// The outputs, if they follow from the inputs alone.
@@ -46,6 +66,9 @@ pub trait Session: Send + Sync {
     /// Sorted.
     fn wants(&self) -> Vec<Item>;
 
+    /// Lets later plans take all but these items for unchanged.
+    fn narrow(&mut self, _keys: BTreeSet<String>) {}
+
     /// `owned` includes what is about to be handed over. With the last applied inputs, any change is drift.
     async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop>;
 
@@ -62,12 +85,27 @@ pub trait Session: Send + Sync {
         Duration::ZERO
     }
 
+    /// What the plan leaves until the resource is healthy.
+    async fn finish(&mut self) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// What a person would look at next, masked.
+    async fn describe(&mut self, _failed: bool) -> Option<String> {
+        None
+    }
+
     async fn outputs(&mut self) -> Result<Outputs, Stop>;
+
+    /// What the connection would be refused.
+    async fn missing_rights(&self) -> Result<Vec<Diagnostic>, Stop> {
+        Ok(Vec::new())
+    }
 }
 
 pub fn get(id: ProviderId) -> &'static dyn Provider {
     match id {
-        ProviderId::Kubernetes => &kubernetes::Kubernetes,
+        ProviderId::Kubernetes | ProviderId::OpenShift => &kubernetes::Kubernetes,
         ProviderId::OpenTofu => &opentofu::OpenTofu,
         ProviderId::Files => &files::Files,
     }

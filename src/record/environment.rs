@@ -3,9 +3,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{CommitId, Diagnostic, Digest, EnvId, Value};
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, Timestamp, Value};
 use crate::catalog::VersionId;
-use crate::plan::{Change, Inputs, Outputs};
+use crate::plan::{Change, FirstName, Inputs, Outputs};
 use crate::resolve::Rules;
 use crate::spec::Drift;
 
@@ -107,17 +107,30 @@ pub struct Deployment {
     pub outputs: Outputs,
     /// A target can still show a value that was secret in earlier inputs.
     pub former_secrets: Vec<Value>,
+    /// Values that were decrypted or generated for `inputs`.
+    #[serde(default)]
+    pub rendered_secrets: Vec<Value>,
+    /// `inputs` were healthy at some time.
+    #[serde(default)]
+    pub was_healthy: bool,
+    /// Until then, the last inputs that were.
+    #[serde(default)]
+    pub fallback: Option<Inputs>,
+    /// Inputs that were rolled back, and why.
+    #[serde(default)]
+    pub rejected: Option<(Digest, Diagnostic)>,
+    /// `None` unless it was renamed.
+    #[serde(default)]
+    pub first_name: Option<FirstName>,
 }
 
 impl Deployment {
     /// Those that it has now, and then the former ones, newest first and each once.
     pub fn secrets(&self) -> Vec<Value> {
         let outputs = self.outputs.values().flat_map(Value::secrets);
-        let mut all: Vec<Value> = Vec::new();
-        for secret in self.inputs.secrets().iter().chain(outputs).chain(&self.former_secrets) {
-            all.extend((!all.contains(secret)).then(|| secret.clone()));
-        }
-        all
+        let (own, mut seen) = (self.inputs.secrets(), BTreeSet::new());
+        let all = own.iter().chain(&self.rendered_secrets).chain(outputs).chain(&self.former_secrets);
+        all.filter(|secret| seen.insert(Digest::of(secret))).cloned().collect()
     }
 }
 
@@ -134,6 +147,9 @@ pub struct ResourceRecord {
     pub waiting: Vec<Change>,
     pub plans: Vec<Digest>,
     pub drift: DriftRecord,
+    /// Objects, events and logs from the last wait for health.
+    #[serde(default)]
+    pub details: Option<String>,
 }
 
 /// What the last drift check left.
@@ -143,4 +159,17 @@ pub struct DriftRecord {
     /// The repair waits for this digest to be approved.
     pub plan: Option<Digest>,
     pub error: Option<Diagnostic>,
+    /// By the id of a change.
+    #[serde(default)]
+    pub fights: BTreeMap<String, Fight>,
+    /// A repair is held back until then.
+    #[serde(default)]
+    pub resumes: Option<Timestamp>,
+}
+
+/// Repairs of one item that followed each other closely.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Fight {
+    pub repairs: u32,
+    pub last: Timestamp,
 }

@@ -12,6 +12,7 @@ use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath, Timestamp};
 use crate::catalog::VersionId;
 use crate::plan::{Change, Item, Owned};
 use crate::resolve::Caution;
+use crate::spec::SpecId;
 
 pub const FORMAT: u32 = 1;
 
@@ -50,6 +51,16 @@ pub struct EnvMemo {
     /// No branch declared it at the last intake.
     pub removed: bool,
     pub caution: Option<Caution>,
+    /// Its copies at the last intake, or else itself.
+    pub members: BTreeSet<EnvId>,
+    /// Those of them that came after the first pass.
+    pub later: BTreeSet<EnvId>,
+    /// Why the removal of a member waits.
+    pub leaving: BTreeMap<EnvId, Caution>,
+    /// Its target when it last had only one.
+    pub target: Option<String>,
+    /// The Targets and Overrides that it last used.
+    pub relies: BTreeSet<SpecId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

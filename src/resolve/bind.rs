@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::references::HELM_VALUES;
 use super::{Blueprint, Bound, Choices, Node, NodeBody};
 use crate::base::{Diagnostic, EnvId, Json, Result, Value};
-use crate::expr::{Scope, Syntax, Template};
-use crate::plan::{Inputs, Outputs};
+use crate::expr::{Scope, Syntax, Template, WORKLOAD_NAME_ROOT};
+use crate::plan::{Inputs, Outputs, Overlay};
 
 /// What is known beyond the blueprint. Whatever is missing is unknown.
 #[derive(Clone, Default)]
@@ -42,14 +43,22 @@ pub fn bind(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<(Bindin
     let env = managed.env.iter().map(|bound| Ok((bound.name.clone(), as_text(value_of(bound, &scope)?))));
     let files = managed.files.iter().map(|bound| Ok((bound.name.clone(), file_content(bound, &scope)?)));
     let (env, files) = (env.collect::<Result<_>>()?, files.collect::<Result<_>>()?);
-    let options = evaluate(&managed.options, &scope, true).map_err(|error| error.context("`providerOptions`"))?;
+    let options =
+        evaluate(&managed.options, &scope, Syntax::Spec, true).map_err(|error| error.context("`providerOptions`"))?;
 
-    // Only what the source reads is kept, so that an unrelated output or label does not re-plan the resource.
-    let mentions = &managed.source.mentions;
-    for mention in mentions {
-        mention.reference.read(&scope).map_err(|error| managed.source.place(mention, error))?;
+    let overrides = managed.overrides.iter().map(|Overlay { name, format, by_name, values, source }| {
+        let values = evaluate(values, &scope, Syntax::Source, false)
+            .map_err(|error| error.context(format!("Override `{name}`")))?;
+        Ok(Overlay { name: name.clone(), format: *format, by_name: *by_name, values, source: source.clone() })
+    });
+    let overrides = overrides.collect::<Result<Vec<_>>>()?;
+    // Only what the sources read is kept, so that an unrelated output or label does not re-plan the resource.
+    let sources = managed.overrides.iter().filter_map(|overlay| overlay.source.as_ref()).chain([&managed.source]);
+    let mentions = sources.flat_map(|source| source.mentions.iter().map(move |mention| (source, mention)));
+    for (source, mention) in mentions.clone() {
+        mention.reference.read(&scope).map_err(|error| source.place(mention, error))?;
     }
-    scope.retain(|root, _| root == "var" || mentions.iter().any(|mention| mention.reference.root() == root));
+    scope.retain(|root, _| root == "var" || mentions.clone().any(|(_, mention)| mention.reference.root() == root));
     let inputs = Inputs {
         provider: managed.provider,
         options,
@@ -59,6 +68,8 @@ pub fn bind(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<(Bindin
         env,
         files,
         immutable: node.variables.iter().filter(|bound| bound.immutable).map(|bound| bound.name.clone()).collect(),
+        overrides,
+        ignore: if managed.provider.applies_objects() { blueprint.drift.ignore.clone() } else { Vec::new() },
     };
     Ok((Binding::Managed(Box::new(inputs)), variables))
 }
@@ -73,6 +84,7 @@ pub fn status_message(blueprint: &Blueprint, node: &Node, state: &str, known: &K
 fn scope(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<Scope> {
     let mut scope: Scope = blueprint.roots.iter().map(|(root, value)| (root.clone(), value.clone().into())).collect();
     scope.extend(node.workload.as_deref().map(|name| ("workload".to_owned(), Value::map([("name", name.into())]))));
+    scope.insert(WORKLOAD_NAME_ROOT.into(), node.workload.as_deref().unwrap_or(&node.name).into());
     let secrets = node.secrets.iter().map(|name| (name, known.secrets.get(name).cloned().unwrap_or(Value::Unknown)));
     scope.insert("secret".into(), Value::map(secrets));
     let resources = node.reads.iter().map(|(name, other)| {
@@ -112,7 +124,8 @@ fn merged(resources: &BTreeMap<String, Outputs>) -> Outputs {
 
 fn value_of(bound: &Bound, scope: &Scope) -> Result<Value> {
     let name = &bound.name;
-    let value = evaluate(&bound.value, scope, false).map_err(|error| error.context(format!("`{name}`")))?;
+    let value =
+        evaluate(&bound.value, scope, Syntax::Spec, false).map_err(|error| error.context(format!("`{name}`")))?;
     for choices in bound.choices.iter().filter(|_| !value.has_unknown()) {
         let allowed = choices.values.iter().map(|choice| Template::evaluate_text(choice, Syntax::Spec, scope));
         let allowed = allowed.collect::<Result<Vec<_>>>()?;
@@ -144,18 +157,20 @@ fn file_content(bound: &Bound, scope: &Scope) -> Result<Value> {
     Ok(Value::Text(STANDARD.encode(bytes)).secret_if(value.has_secret()))
 }
 
-fn evaluate(json: &Json, scope: &Scope, text_only: bool) -> Result<Value> {
+fn evaluate(json: &Json, scope: &Scope, syntax: Syntax, text_only: bool) -> Result<Value> {
     Ok(match json {
-        Json::String(text) if text_only => as_text(Template::evaluate_text(text, Syntax::Spec, scope)?),
-        Json::String(text) => Template::evaluate_text(text, Syntax::Spec, scope)?,
+        Json::String(text) if text_only => as_text(Template::evaluate_text(text, syntax, scope)?),
+        Json::String(text) => Template::evaluate_text(text, syntax, scope)?,
         Json::Array(items) => {
-            Value::List(items.iter().map(|item| evaluate(item, scope, text_only)).collect::<Result<_>>()?)
+            Value::List(items.iter().map(|item| evaluate(item, scope, syntax, text_only)).collect::<Result<_>>()?)
         }
-        Json::Object(map) => Value::Map(
-            map.iter()
-                .map(|(key, item)| Ok((key.clone(), evaluate(item, scope, text_only)?)))
-                .collect::<Result<_>>()?,
-        ),
+        Json::Object(map) => {
+            let entries = map.iter().map(|(key, item)| match text_only && key == HELM_VALUES {
+                true => Ok((key.clone(), evaluate(item, scope, Syntax::Source, false)?)),
+                false => Ok((key.clone(), evaluate(item, scope, syntax, text_only)?)),
+            });
+            Value::Map(entries.collect::<Result<_>>()?)
+        }
         other => other.clone().into(),
     })
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::base::{Digest, EnvId, Json, Origin};
 use crate::catalog::{Declared, VersionId};
+use crate::plan::Overlay;
 use crate::source::{ProviderId, Source};
-use crate::spec::{ApprovalMode, DeletionPolicy, Drift, Labels, Promotion};
+use crate::spec::{ApprovalMode, DeletionPolicy, Drift, Labels, Promotion, SpecId};
 
 pub const DEFAULT_MAX_DELETES: u32 = 20;
 
@@ -26,12 +27,19 @@ pub struct Blueprint {
     /// Environments that must be healthy first, those whose outputs it reads included.
     pub depends_on: BTreeSet<EnvId>,
     pub promotion: Option<Promotion>,
+    /// What `promotion.after` names, copy by copy.
+    pub(super) after: Vec<EnvId>,
     pub rules: Rules,
     pub drift: Drift,
     /// The value of each variable at the environment's own levels, as written.
     pub values: BTreeMap<String, String>,
     #[serde(skip)]
     pub templates: Vec<Arc<Declared>>,
+    #[serde(skip)]
+    pub rollout: Rollout,
+    /// The Targets and Overrides that it uses.
+    #[serde(skip)]
+    pub relies: BTreeSet<SpecId>,
     #[serde(skip)]
     pub origin: Origin,
     #[serde(skip)]
@@ -45,15 +53,19 @@ impl Blueprint {
 
     /// The environments that must run a release before this one does.
     pub fn promoted_after(&self) -> impl Iterator<Item = EnvId> {
-        self.promotion
-            .iter()
-            .flat_map(|promotion| &promotion.after)
-            .map(|other| EnvId::parse(&other.name, &self.id.project))
+        self.after.iter().cloned()
     }
 
     pub fn managed(&self) -> impl Iterator<Item = (&Node, &Managed)> {
         self.nodes.iter().filter_map(|node| Some((node, node.managed()?)))
     }
+}
+
+/// The order in which an Environment's copies change. It is empty for one with a single target.
+#[derive(Debug, Default)]
+pub struct Rollout {
+    pub copies: Arc<[EnvId]>,
+    pub max_parallel: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +100,8 @@ pub struct Node {
     /// The entry's name, with `@WORKLOAD` for a dedicated resource.
     pub name: String,
     pub workload: Option<String>,
+    /// In the same form as `name`.
+    pub previous_names: Vec<String>,
     pub body: NodeBody,
     /// Each after those that it reads.
     pub variables: Vec<Bound>,
@@ -126,6 +140,12 @@ pub struct Managed {
     pub source: Arc<Source>,
     pub env: Vec<Bound>,
     pub files: Vec<Bound>,
+    #[serde(serialize_with = "each_by_digest")]
+    pub overrides: Vec<Overlay<Json>>,
+}
+
+fn each_by_digest<S: Serializer>(overrides: &[Overlay<Json>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(overrides.iter().map(Overlay::digest))
 }
 
 fn by_digest<S: Serializer>(source: &Arc<Source>, serializer: S) -> Result<S::Ok, S::Error> {

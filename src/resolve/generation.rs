@@ -35,6 +35,8 @@ pub struct Want {
     pub wanted: Wanted,
     /// It was there when the state folder was new, so what it would create may exist already.
     pub first_pass: bool,
+    /// It has no record, and continues this one's.
+    pub previous: Option<EnvId>,
 }
 
 /// An error is `Held`, never `Removed`.
@@ -56,6 +58,8 @@ pub enum Caution {
     Hidden,
     /// Its last declaration never took effect, and may have asked for more care.
     LastHeld,
+    /// Another Environment names it, or may name it, in `previousNames`.
+    MaybeRenamed,
 }
 
 impl Wanted {

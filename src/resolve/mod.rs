@@ -6,9 +6,11 @@ mod compose;
 mod generation;
 mod node;
 mod references;
+mod targets;
 mod variables;
 
 pub use bind::{Binding, Known, bind, status_message};
 pub use blueprint::*;
 pub use compose::{Resolver, check_resource_template};
 pub use generation::{Caution, Generation, Head, Want, Wanted};
+pub use targets::targets;

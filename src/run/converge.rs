@@ -7,8 +7,8 @@ use chrono::Utc;
 use super::tally::row;
 use super::{DriftJob, Run, in_graph_order, locked};
 use crate::base::{EnvId, Result};
-use crate::gate::admit;
 use crate::gate::promotion::{self, Upstream};
+use crate::gate::{admit, rollout};
 use crate::plan::Stop;
 use crate::provider::Purpose;
 use crate::record::State;
@@ -45,8 +45,8 @@ impl Run<'_> {
 
     /// A repair can change outputs that later resources read, and leaves health to be proved again.
     pub(super) async fn converge_after_drift(&self, job: DriftJob) -> Result<()> {
-        if job == DriftJob::Repair {
-            // The command reports on the repair; the wait for health is the daemon's, or the next sync's.
+        if job != DriftJob::Sync {
+            // The wait for health is a run of its own, which gives way to the next repair.
             locked(&self.tally).outcome =
                 super::Outcome { converged: true, wake_at: Some(Utc::now()), ..Default::default() };
             return Ok(());
@@ -66,9 +66,25 @@ impl Run<'_> {
                 admit::dependency(id, record.as_deref(), self.generation)?;
             }
         }
-        let (Some(rules), now) = (blueprint.promotion.as_ref().filter(|_| !has_reached), Utc::now()) else {
+        if has_reached {
             return Ok(());
+        }
+        self.admit_release(blueprint)?;
+        let (state, attempted) = {
+            let record = locked(&self.record);
+            (record.state, record.attempted)
         };
+        let has_begun =
+            attempted == Some(blueprint.fingerprint()) && matches!(state, State::InProgress | State::Failed);
+        // A preview shows the whole rollout, as it would go if nothing failed.
+        if has_begun || self.purpose == Purpose::Preview {
+            return Ok(());
+        }
+        rollout::admit(blueprint, self.generation, &|id| store.env(id))
+    }
+
+    fn admit_release(&self, blueprint: &Blueprint) -> Result<(), Stop> {
+        let (Some(rules), store, now) = (&blueprint.promotion, self.store(), Utc::now()) else { return Ok(()) };
         let upstreams = blueprint.promoted_after().map(|id| {
             let wanted = self.generation.blueprint(&id).map(|other| promotion::release_of(other, now));
             Ok(Upstream { history: store.releases(&id)?, wanted, id })
@@ -97,7 +113,7 @@ impl Run<'_> {
             if record.attempted != fingerprint || gated.is_some() {
                 (record.state, record.message) = gated.unwrap_or((State::InProgress, String::new()));
                 for row in &mut record.resources {
-                    (row.waiting, row.plans) = Default::default();
+                    (row.waiting, row.plans, row.details) = Default::default();
                     if row.state == State::Waiting {
                         (row.state, row.message) = (State::Pending, String::new());
                     }

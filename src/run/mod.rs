@@ -2,36 +2,45 @@
 
 mod converge;
 mod drift;
+mod health;
 mod offline;
 mod order;
 mod prepare;
 mod preview;
 mod remove;
+mod rename;
 mod resource;
+mod rights;
 mod survey;
 mod tally;
+mod validate;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::Utc;
-pub use drift::DriftJob;
-pub use offline::{check_objects, plan_offline, render};
+pub use drift::{DriftJob, Touched};
+pub use offline::{plan_offline, render};
 use order::in_graph_order;
-pub use preview::preview;
+pub use preview::{observe, preview};
+pub use rights::check_rights;
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+pub use validate::check_objects;
 
 use crate::base::{Digest, EnvId, Redactor, Result, Timestamp};
 use crate::gate::retry::Retry;
-use crate::plan::{Item, Stop};
+use crate::plan::{FirstName, Item, Stop};
 use crate::provider::{Cx, Journal, Purpose, Tools};
 use crate::record::{Deployment, DeploymentId, EnvRecord, Owner, RunRecord, State};
 use crate::resolve::{Generation, Known, Want, Wanted};
 use crate::store::Store;
+use crate::view::EnvView;
 
 type Wants = HashMap<(EnvId, String), (Digest, Arc<[Item]>)>;
+
+type Observed = HashMap<EnvId, (Option<Digest>, EnvView)>;
 
 #[derive(Clone)]
 pub struct Services {
@@ -39,6 +48,14 @@ pub struct Services {
     pub tools: Tools,
     /// What each changed resource wants, for the inputs given, so that many prunes share one look at it.
     pub wants: Arc<Mutex<Wants>>,
+    /// Set if nothing is ever applied: the last preview of each environment, with the fingerprint that it is of.
+    pub observed: Option<Arc<Mutex<Observed>>>,
+}
+
+impl Services {
+    pub fn new(store: Arc<Store>, tools: Tools) -> Self {
+        Self { store, tools, wants: Arc::default(), observed: None }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,6 +76,8 @@ pub struct Outcome {
     pub watches_others: bool,
     /// Something changed that another environment may be waiting for.
     pub progressed: bool,
+    /// When a repair that was held back may be made.
+    pub recheck_at: Option<Timestamp>,
 }
 
 struct Run<'a> {
@@ -83,12 +102,13 @@ pub async fn attempt(
     latest: watch::Receiver<Arc<Generation>>,
     generation: &Generation,
     job: Job,
+    touched: &Touched,
     superseded: CancellationToken,
 ) -> Outcome {
     let Some(want) = generation.envs.get(id) else { return Outcome::default() };
     let (store, started) = (&services.store, Utc::now());
     let (before, stood) = (store.env(id), signal(store, id));
-    if before.is_none() && !(job.converge && matches!(want.wanted, Wanted::Present(_))) {
+    if before.is_none() && want.previous.is_none() && !(job.converge && matches!(want.wanted, Wanted::Present(_))) {
         return Outcome::default();
     }
     let run = Run {
@@ -96,7 +116,7 @@ pub async fn attempt(
         superseded,
         ..Run::new(services, id, want, generation, latest, Purpose::Sync)
     };
-    if let Err(error) = run.carry_out(job).await {
+    if let Err(error) = run.carry_out(job, touched).await {
         let message = error.redacted(&run.redactor).to_string();
         let _ = run.update(|record| (record.state, record.message) = (State::Failed, message));
         locked(&run.tally).outcome.retry = Some(Retry::Seldom);
@@ -129,14 +149,21 @@ pub async fn attempt(
             tracing::error!(env = %id, "{error}");
         }
     }
-    Outcome { progressed: signal(store, id) != stood, ..tally.outcome }
+    let recheck_at = record.resources.iter().filter_map(|row| row.drift.resumes).filter(|at| *at > started).min();
+    Outcome { progressed: signal(store, id) != stood, recheck_at, ..tally.outcome }
 }
 
 /// All that other environments can be waiting for.
 fn signal(store: &Store, id: &EnvId) -> Option<Digest> {
     let record = store.env(id)?;
     let owned: Vec<Digest> = record.deployments.keys().map(|deployment| store.inventory_digest(deployment)).collect();
-    Some(Digest::of(&(record.state == State::Failed, record.reached, record.outputs(), owned)))
+    Some(Digest::of(&(
+        record.state == State::Failed,
+        record.state == State::InProgress,
+        record.reached,
+        record.outputs(),
+        owned,
+    )))
 }
 
 impl<'a> Run<'a> {
@@ -148,7 +175,7 @@ impl<'a> Run<'a> {
         latest: watch::Receiver<Arc<Generation>>,
         purpose: Purpose,
     ) -> Self {
-        let record = services.store.env(id).map_or_else(|| EnvRecord::new(id, &want.stage), |record| (*record).clone());
+        let record = rename::record_of(&services.store, id, want).unwrap_or_else(|| EnvRecord::new(id, &want.stage));
         let redactor = Redactor::default();
         learn_secrets(&record, &redactor);
         Self {
@@ -168,14 +195,15 @@ impl<'a> Run<'a> {
     }
 
     /// Fails only for what is no one resource's fault, such as the store.
-    async fn carry_out(&self, job: Job) -> Result<()> {
+    async fn carry_out(&self, job: Job, touched: &Touched) -> Result<()> {
+        self.take_new_names()?;
         // A schedule also brings in what changes with no commit, such as a rotated secret.
         let is_settled = locked(&self.record).state == State::Success;
         if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
             self.converge().await?;
         }
         if let Some(drift) = job.drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
-            let unsettled = self.check_drift(drift).await?;
+            let unsettled = self.check_drift(drift, touched).await?;
             if unsettled && drift != DriftJob::Report {
                 self.converge_after_drift(drift).await?;
             }
@@ -205,6 +233,10 @@ impl<'a> Run<'a> {
         if self.purpose == Purpose::Preview { Ok(()) } else { self.store().save_env(&record) }
     }
 
+    fn update_deployment(&self, id: &DeploymentId, change: impl FnOnce(&mut Deployment)) -> Result<()> {
+        self.update(|record| record.deployments.get_mut(id).map_or((), change))
+    }
+
     /// Nothing is claimed for, or deleted by, a wish that a newer commit has replaced.
     fn ensure_current(&self) -> Result<(), Stop> {
         let is_current = self.latest.borrow().fingerprint(self.id) == self.want.wanted.fingerprint();
@@ -216,7 +248,17 @@ impl<'a> Run<'a> {
     }
 
     fn cx(&self, owner: &Owner, purpose: Purpose) -> Cx {
+        let first_name =
+            locked(&self.record).deployments.get(&owner.deployment).and_then(|known| known.first_name.clone());
+        self.cx_in(&self.want.stage, first_name, owner, purpose)
+    }
+
+    /// For a resource of any environment.
+    fn cx_in(&self, stage: &str, first_name: Option<FirstName>, owner: &Owner, purpose: Purpose) -> Cx {
         Cx {
+            stage: stage.to_owned(),
+            first_name: first_name
+                .unwrap_or_else(|| FirstName { env: owner.env.name.clone(), resource: owner.resource.clone() }),
             tools: self.services.tools.clone(),
             env: owner.env.clone(),
             resource: owner.resource.clone(),

@@ -1,37 +1,52 @@
 //! Rendering with no connection and no secret: for `render`, `plan --offline` and policies over objects.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::prepare::check_policies;
-use crate::base::{Diagnostic, EnvId, MASK, Redactor, Secret, Value};
-use crate::plan::{Outputs, Rendered, Stop, compare};
+use crate::base::{Diagnostic, EnvId, MASK, Redactor, Secret, UNKNOWN, Value};
+use crate::plan::{FirstName, Inputs, Outputs, Rendered, Stop, compare};
 use crate::provider::{self, Cx, Journal, Purpose, Tools};
 use crate::record::State;
 use crate::resolve::{Binding, Blueprint, Generation, Known, Node, Wanted, bind};
 use crate::view::{EnvView, ResourceView, VariableView, masked};
 
-struct Drawn<'a> {
-    node: &'a Node,
+pub struct Drawn<'a> {
+    pub node: &'a Node,
+    /// `None` for a resource that is only read, or that was passed over.
+    pub inputs: Option<Arc<Inputs>>,
     variables: Outputs,
     outputs: Outputs,
-    rendered: Result<Rendered, Diagnostic>,
+    pub rendered: Result<Rendered, Diagnostic>,
 }
 
-async fn draw<'a>(tools: &Tools, blueprint: &'a Blueprint, redactor: &Redactor) -> Vec<Drawn<'a>> {
+pub fn offline_cx(tools: &Tools, blueprint: &Blueprint, node: &Node, redactor: &Redactor) -> Cx {
+    Cx {
+        tools: tools.clone(),
+        env: blueprint.id.clone(),
+        stage: blueprint.stage.clone(),
+        resource: node.name.clone(),
+        first_name: FirstName { env: blueprint.id.name.clone(), resource: node.name.clone() },
+        purpose: Purpose::Offline,
+        state_dir: Default::default(),
+        state_key: Secret::new(String::new()),
+        redactor: redactor.clone(),
+        journal: Journal::default(),
+        superseded: tools.shutdown.clone(),
+    }
+}
+
+/// With `only_objects`, a resource that makes no Kubernetes object is passed over.
+pub async fn draw<'a>(
+    tools: &Tools,
+    blueprint: &'a Blueprint,
+    redactor: &Redactor,
+    only_objects: bool,
+) -> Vec<Drawn<'a>> {
     let (mut known, mut all) = (Known::default(), Vec::new());
     for node in &blueprint.nodes {
         known.secrets.extend(node.secrets.iter().map(|name| (name.clone(), Value::from(MASK).secret_if(true))));
-        let cx = Cx {
-            tools: tools.clone(),
-            env: blueprint.id.clone(),
-            resource: node.name.clone(),
-            purpose: Purpose::Drift,
-            state_dir: Default::default(),
-            state_key: Secret::new(String::new()),
-            redactor: redactor.clone(),
-            journal: Journal::default(),
-            superseded: tools.shutdown.clone(),
-        };
+        let (cx, mut used) = (offline_cx(tools, blueprint, node, redactor), None);
         let (mut outputs, mut variables) = (None, Outputs::new());
         let rendered = match bind(blueprint, node, &known) {
             Ok((binding, values)) => {
@@ -40,12 +55,20 @@ async fn draw<'a>(tools: &Tools, blueprint: &'a Blueprint, redactor: &Redactor) 
                 match binding {
                     Binding::Fixed(fixed) => {
                         outputs = Some(fixed);
-                        Ok(Vec::new())
+                        Ok(Rendered::default())
                     }
                     Binding::Managed(inputs) => {
                         inputs.secrets().iter().for_each(|value| redactor.learn(value));
                         outputs = provider::get(inputs.provider).outputs_ahead(&inputs, &cx);
-                        provider::get(inputs.provider).render(&inputs, &cx).await
+                        match inputs.sources().any(|source| source.unfetched)
+                            || (only_objects && !inputs.provider.applies_objects())
+                        {
+                            true => Ok(Rendered::default()),
+                            false => {
+                                let inputs: &Arc<Inputs> = used.insert(Arc::from(inputs));
+                                provider::get(inputs.provider).render(inputs, None, &cx).await
+                            }
+                        }
                     }
                 }
             }
@@ -54,9 +77,13 @@ async fn draw<'a>(tools: &Tools, blueprint: &'a Blueprint, redactor: &Redactor) 
         known.outputs.extend(outputs.clone().map(|outputs| (node.name.clone(), outputs)));
         let rendered = rendered.map_err(|stop| match stop {
             Stop::Fail(error) | Stop::Retry(error) => error,
+            Stop::Unknown => Diagnostic::notice(
+                "not-checked",
+                "it cannot be rendered before the resources that it reads are applied",
+            ),
             _ => Diagnostic::error("interrupted", "the render was interrupted").help("run the command again"),
         });
-        all.push(Drawn { node, variables, outputs: outputs.unwrap_or_default(), rendered });
+        all.push(Drawn { node, inputs: used, variables, outputs: outputs.unwrap_or_default(), rendered });
     }
     all
 }
@@ -78,10 +105,16 @@ fn env_view(id: &EnvId, generation: &Generation, resources: Vec<ResourceView>) -
 fn resource_view(drawn: &Drawn<'_>, redactor: &Redactor) -> ResourceView {
     let (state, message) = match &drawn.rendered {
         Ok(_) => (State::Success, String::new()),
-        Err(error) => (State::Failed, error.clone().redacted(redactor).to_string()),
+        Err(error) => (
+            if error.is_error() { State::Failed } else { State::Pending },
+            error.clone().redacted(redactor).to_string(),
+        ),
     };
-    let outputs =
-        masked(&drawn.outputs).into_iter().map(|(name, value)| (name, redactor.redact_json(&value))).collect();
+    let outputs = masked(&drawn.outputs)
+        .into_iter()
+        .filter(|(_, value)| value != UNKNOWN)
+        .map(|(name, value)| (name, redactor.redact_json(&value)))
+        .collect();
     ResourceView {
         name: drawn.node.name.clone(),
         version: drawn.node.version.clone(),
@@ -92,7 +125,12 @@ fn resource_view(drawn: &Drawn<'_>, redactor: &Redactor) -> ResourceView {
     }
 }
 
-fn problems(generation: &Generation, blueprint: &Blueprint, all: &[Drawn<'_>], redactor: &Redactor) -> Vec<Diagnostic> {
+pub fn problems(
+    generation: &Generation,
+    blueprint: &Blueprint,
+    all: &[Drawn<'_>],
+    redactor: &Redactor,
+) -> Vec<Diagnostic> {
     let found = all.iter().flat_map(|drawn| {
         let found = match &drawn.rendered {
             Ok(rendered) => check_policies(generation, blueprint, rendered, redactor),
@@ -110,21 +148,17 @@ fn problems(generation: &Generation, blueprint: &Blueprint, all: &[Drawn<'_>], r
 pub async fn render(tools: &Tools, generation: &Generation, id: &EnvId) -> (EnvView, Vec<Diagnostic>) {
     let Some(blueprint) = generation.blueprint(id) else { return (env_view(id, generation, Vec::new()), Vec::new()) };
     let redactor = Redactor::default();
-    let all = draw(tools, blueprint, &redactor).await;
+    let all = draw(tools, blueprint, &redactor, false).await;
     let resources = all.iter().map(|drawn| {
         let variables = drawn.node.variables.iter().filter_map(|bound| {
             let value = redactor.redact_json(&drawn.variables.get(&bound.name)?.masked());
             Some(VariableView { name: bound.name.clone(), value, from: bound.from.to_string() })
         });
-        let objects = drawn.rendered.iter().flatten().map(|piece| piece.masked(&redactor)).collect();
+        let objects =
+            drawn.rendered.iter().flat_map(|rendered| &rendered.pieces).map(|piece| piece.masked(&redactor)).collect();
         ResourceView { objects: Some(objects), variables: Some(variables.collect()), ..resource_view(drawn, &redactor) }
     });
     (env_view(id, generation, resources.collect()), problems(generation, blueprint, &all, &redactor))
-}
-
-pub async fn check_objects(tools: &Tools, generation: &Generation, blueprint: &Blueprint) -> Vec<Diagnostic> {
-    let redactor = Redactor::default();
-    problems(generation, blueprint, &draw(tools, blueprint, &redactor).await, &redactor)
 }
 
 /// The difference between two generations' renderings of an environment.
@@ -140,7 +174,7 @@ pub async fn plan_offline(
     let (redactor, mut sides) = (Redactor::default(), Vec::new());
     for blueprint in [base.blueprint(id), generation.blueprint(id)] {
         sides.push(match blueprint {
-            Some(blueprint) => draw(tools, blueprint, &redactor).await,
+            Some(blueprint) => draw(tools, blueprint, &redactor, false).await,
             None => Vec::new(),
         });
     }
@@ -161,8 +195,8 @@ pub async fn plan_offline(
     let resources = pairs.into_iter().filter_map(|(old, new)| {
         let mut view = resource_view(new.or(old)?, &redactor);
         if new.is_none_or(|new| new.rendered.is_ok()) {
-            let [old, new] =
-                [old, new].map(|side| side.and_then(|drawn| drawn.rendered.as_deref().ok()).unwrap_or_default());
+            let [old, new] = [old, new]
+                .map(|side| side.and_then(|drawn| Some(&drawn.rendered.as_ref().ok()?.pieces[..])).unwrap_or_default());
             view.changes = compare(old, new, &redactor);
             view.state = if view.changes.is_empty() { State::Success } else { State::Pending };
         }

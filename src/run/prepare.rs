@@ -1,11 +1,11 @@
 //! From a node to an open session: bind, find the deployment, render.
 
 use super::{Run, locked};
-use crate::base::{Diagnostic, Json, Redactor, Result, Value, has_errors};
+use crate::base::{Diagnostic, Digest, Redactor, Result, Value, has_errors};
 use crate::gate::policy::Policies;
-use crate::plan::{Content, Inputs, Outputs, Piece, Rendered, Stop};
+use crate::plan::{Inputs, Outputs, Rendered, Stop};
 use crate::provider::{self, Cx};
-use crate::record::{Deployment, DeploymentId, EnvRecord};
+use crate::record::{Deployment, DeploymentId, EnvRecord, Owner};
 use crate::resolve::{Binding, Blueprint, Generation, Known, Node, bind};
 use crate::spec::PolicySubject;
 
@@ -30,10 +30,7 @@ pub fn check_policies(
     redactor: &Redactor,
 ) -> Vec<Diagnostic> {
     let policies = Policies::over(PolicySubject::Objects, &generation.policies);
-    let objects = rendered
-        .iter()
-        .filter_map(|piece| if let Content::Object(json) = &piece.content { Some((&piece.id, json)) } else { None });
-    let breaches = objects.flat_map(|(id, json)| {
+    let breaches = rendered.objects().flat_map(|(id, json)| {
         policies
             .check(json, &blueprint.id.project, &blueprint.stage)
             .into_iter()
@@ -57,17 +54,27 @@ impl Run<'_> {
         Ok(binding)
     }
 
-    /// What a program rendered is kept, so that given inputs are rendered once.
-    pub(super) async fn render(&self, deployment: &DeploymentId, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
-        let provider = provider::get(inputs.provider);
-        let kept =
-            provider.renders_by_program(inputs).then(|| self.store().rendering(deployment, inputs.digest())).flatten();
-        match kept.and_then(|bytes| serde_json::from_slice::<Vec<(String, Json)>>(&bytes).ok()) {
-            Some(objects) => {
-                Ok(objects.into_iter().map(|(id, json)| Piece { id, content: Content::Object(json) }).collect())
-            }
-            None => provider.render(inputs, cx).await,
+    /// Given inputs are rendered once, if that takes a program, a key or chance. `last` is what they follow.
+    pub(super) async fn render(
+        &self,
+        owner: &Owner,
+        inputs: &Inputs,
+        last: Option<&Deployment>,
+        cx: &Cx,
+    ) -> Result<Rendered, Stop> {
+        let (provider, store) = (provider::get(inputs.provider), self.store());
+        if !provider.keeps_rendering(inputs) {
+            return provider.render(inputs, None, cx).await;
         }
+        let digest = inputs.digest();
+        if let Some(kept) =
+            store.rendering(&owner.deployment, digest).or_else(|| store.rendering(&waiting_room(owner), digest))
+        {
+            kept.secrets.iter().for_each(|secret| self.redactor.learn_text(secret));
+            return Ok(kept);
+        }
+        let earlier = last.and_then(|last| store.rendering(&owner.deployment, last.inputs.digest()));
+        provider.render(inputs, earlier.as_ref(), cx).await
     }
 
     pub(super) fn enforce_policies(&self, blueprint: &Blueprint, rendered: &Rendered, cx: &Cx) -> Result<(), Stop> {
@@ -95,10 +102,7 @@ impl Run<'_> {
     }
 }
 
-/// The form in which a rendering is kept.
-pub fn keepable(rendered: &Rendered) -> Vec<u8> {
-    let objects = rendered
-        .iter()
-        .filter_map(|piece| if let Content::Object(json) = &piece.content { Some((&piece.id, json)) } else { None });
-    serde_json::to_vec(&objects.collect::<Vec<_>>()).unwrap_or_default()
+/// Where a resource's rendering is kept while its plan waits. A new resource has no deployment until then.
+pub fn waiting_room(owner: &Owner) -> DeploymentId {
+    DeploymentId(format!("waiting-{}", Digest::of(&(&owner.env, &owner.resource)).short()))
 }

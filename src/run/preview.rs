@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Run, Services, locked};
+use super::{Outcome, Run, Services, locked};
+use crate::base::text::count;
 use crate::base::{Diagnostic, EnvId};
+use crate::gate::retry::Retry;
 use crate::provider::Purpose;
 use crate::record::State;
 use crate::resolve::{Generation, Wanted};
@@ -20,8 +22,9 @@ pub async fn preview(
     let want = generation.envs.get(id)?;
     let run =
         Run::new(services, id, want, generation, watch::Sender::new(generation.clone()).subscribe(), Purpose::Preview);
-    locked(&run.record).resources.iter_mut().for_each(|row| row.drift = Default::default());
-    let mut diagnostics: Vec<Diagnostic> = run.converge().await.err().into_iter().collect();
+    locked(&run.record).resources.iter_mut().for_each(|row| (row.drift, row.details) = Default::default());
+    let mut diagnostics: Vec<Diagnostic> =
+        run.take_new_names().err().into_iter().chain(run.converge().await.err()).collect();
     let (mut record, tally) = (locked(&run.record), locked(&run.tally));
     for row in &mut record.resources {
         // The digest is of a plan that does not wait yet, so `approve` would not take it.
@@ -45,4 +48,19 @@ pub async fn preview(
     }
     diagnostics.extend(tally.warnings.iter().cloned());
     Some((view, diagnostics))
+}
+
+/// What `serve --observe` does in the place of a run.
+pub async fn observe(services: &Services, generation: &Arc<Generation>, id: &EnvId) -> Outcome {
+    let (Some(observed), Some((view, _))) = (&services.observed, preview(services, generation, id).await) else {
+        return Outcome::default();
+    };
+    let changes =
+        |view: &EnvView| view.resources.iter().flat_map(|resource| resource.changes.clone()).collect::<Vec<_>>();
+    let last = locked(observed).insert(id.clone(), (generation.fingerprint(id), view.clone())).map(|(_, last)| last);
+    if last.is_none_or(|last| (last.state, changes(&last)) != (view.state, changes(&view))) {
+        let why = if view.message.is_empty() { String::new() } else { format!("; {}", view.message) };
+        tracing::info!(env = %id, "observed: a sync would make {}{why}", count(changes(&view).len(), "change"));
+    }
+    Outcome { converged: true, retry: (view.state == State::Failed).then_some(Retry::Seldom), ..Outcome::default() }
 }

@@ -7,7 +7,7 @@ use super::{Run, locked};
 use crate::base::{Digest, Result, graph};
 use crate::gate::prune::{self, Sorted, Survey};
 use crate::gate::{Removal, Situation};
-use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Stop};
+use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Rendered, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
 use crate::record::{Deployment, Owner, State};
 use crate::resolve::Wanted;
@@ -75,7 +75,7 @@ impl Run<'_> {
         let deletes = steps
             .iter()
             .filter_map(|(.., planned)| planned.as_ref().ok()?.as_ref())
-            .map(|planned| planned.plan.changes.len())
+            .map(|planned| planned.plan.changes.iter().filter(|change| change.action == Action::Delete).count())
             .sum();
         // What a resource needed stays until that resource has gone.
         let mut needed: BTreeMap<&String, &String> = BTreeMap::new();
@@ -144,7 +144,14 @@ impl Run<'_> {
             return Ok(None);
         }
         let (inputs, cx) = (&surplus.deployment.inputs, self.cx(&surplus.owner, self.purpose));
-        let mut session = provider::get(inputs.provider).open(inputs, Vec::new(), cx.clone()).await?;
+        let provider = provider::get(inputs.provider);
+        // It holds the hooks that run at the end. A kept one that has been lost is no reason to stay.
+        let rendered = match (surplus.whole && inputs.provider.applies_objects(), provider.keeps_rendering(inputs)) {
+            (false, _) => Rendered::default(),
+            (true, true) => self.store().rendering(&surplus.owner.deployment, inputs.digest()).unwrap_or_default(),
+            (true, false) => provider.render(inputs, None, &cx).await?,
+        };
+        let mut session = provider.open(inputs, rendered, cx.clone()).await?;
         let plan = session.plan(Goal::Remove(sorted.delete.clone()), &surplus.unwanted).await?;
         Ok(Some(Planned { session, plan, cx }))
     }
@@ -173,13 +180,12 @@ impl Run<'_> {
                     .mark_leaving(owner, &sorted.delete)
                     .ok_or_else(|| Stop::wait("some of its items have just changed hands"))?;
                 // Half destroyed is not a state to repair towards.
-                self.update(|record| {
-                    record
-                        .deployments
-                        .entry(owner.deployment.clone())
-                        .and_modify(|deployment| deployment.complete &= !surplus.whole);
-                })?;
-                self.apply(&mut *session, &cleared, owner, &cx).await?;
+                self.update_deployment(&owner.deployment, |deployment| deployment.complete &= !surplus.whole)?;
+                let result = self.apply(&mut *session, &cleared, owner, &cx).await;
+                if result.is_err() {
+                    self.describe(&mut *session, &owner.resource, &result).await?;
+                }
+                result?;
             }
         }
         if let Some(why) = sorted.blocked.first().or(sorted.handed.first().filter(|_| !is_preview)) {
@@ -227,7 +233,9 @@ impl Run<'_> {
     fn forget(&self, owner: &Owner) -> Result<()> {
         locked(&self.tally).applied.entry(owner.resource.clone()).or_default();
         locked(&self.services.wants).remove(&(owner.env.clone(), owner.resource.clone()));
-        self.store().remove_rendering(&owner.deployment);
+        [&owner.deployment, &super::prepare::waiting_room(owner)]
+            .iter()
+            .for_each(|id| self.store().keep_renderings(id, &[]));
         self.update(|record| drop(record.deployments.remove(&owner.deployment)))
     }
 }

@@ -1,24 +1,37 @@
 //! One resource: bind, render, open, plan, clear, claim, apply, health, outputs.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
-use tokio::time::{Instant, sleep};
 
-use super::prepare::{deployment_of, keepable};
+use super::prepare::{deployment_of, waiting_room};
 use super::tally::{Halt, row};
 use super::{Run, learn_secrets, locked};
-use crate::base::text::count;
-use crate::base::{Diagnostic, Digest, Result};
+use crate::base::text::{count, list};
+use crate::base::{Diagnostic, Digest, Result, Value};
 use crate::gate::{self, Approvals, Cleared, Situation};
-use crate::plan::{Goal, Health, Inputs, Item, Outputs, Owned, Plan, Stop};
+use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
 use crate::record::{Approval, Deployment, DeploymentId, Owner, State};
 use crate::resolve::{Binding, Blueprint, Node};
+use crate::spec::DriftMode;
 use crate::store::random_id;
 
 const FORMER_SECRETS_KEPT: usize = 64;
+
+/// A resource that is about to be planned.
+struct Rollout<'r> {
+    blueprint: &'r Blueprint,
+    node: &'r Node,
+    owner: Owner,
+    inputs: Inputs,
+    last: Option<Deployment>,
+    /// Those that rendering brought to light.
+    secrets: Vec<Value>,
+    /// The rendering, sealed, if it is to be kept.
+    kept: Option<Vec<u8>>,
+    cx: Cx,
+}
 
 impl Run<'_> {
     pub(super) async fn converge_node(&self, blueprint: &Blueprint, node: &Node) -> Result<Outputs, Halt> {
@@ -27,86 +40,129 @@ impl Run<'_> {
             Binding::Fixed(outputs) => return Ok(outputs),
             Binding::Managed(inputs) => *inputs,
         };
-        let found = deployment_of(&locked(&self.record), &node.name, &inputs)
-            .map(|(id, deployment)| (id.clone(), deployment.clone()));
+        let found =
+            deployment_of(&locked(&self.record), &node.name, &inputs).map(|(id, last)| (id.clone(), last.clone()));
         let (id, last) = match found {
             Some((id, deployment)) => (id, Some(deployment)),
             None => (DeploymentId(random_id()?), None),
         };
         locked(&self.tally).live.insert(id.clone());
-        let owner = self.owner(&node.name, &id);
+        let (owner, digest) = (self.owner(&node.name, &id), inputs.digest());
         if let Some(last) = &last {
             gate::check_immutable(&last.inputs, &inputs)?;
+            if let Some((_, error)) = last.rejected.as_ref().filter(|(rejected, _)| *rejected == digest) {
+                return Err(error.clone().into());
+            }
             let is_settled = last.complete && last.healthy && last.wants == self.store().inventory_digest(&id);
-            if is_settled && last.inputs.digest() == inputs.digest() && self.purpose != Purpose::Preview {
-                self.update(|record| {
-                    record.deployments.entry(id).and_modify(|same| {
-                        (same.inputs.immutable, same.needs) = (inputs.immutable, node.needs.clone())
-                    });
+            if is_settled && last.inputs.digest() == digest && self.purpose != Purpose::Preview {
+                self.update_deployment(&id, |same| {
+                    (same.inputs.immutable, same.needs) = (inputs.immutable, node.needs.clone())
                 })?;
                 return Ok(last.outputs.clone());
             }
         }
-
         let (cx, provider) = (self.cx(&owner, self.purpose), provider::get(inputs.provider));
-        let rendered = self.render(&id, &inputs, &cx).await?;
+        let rendered = self.render(&owner, &inputs, last.as_ref(), &cx).await?;
         self.enforce_policies(blueprint, &rendered, &cx)?;
-        let kept = provider.renders_by_program(&inputs).then(|| keepable(&rendered));
+        let is_kept = provider.keeps_rendering(&inputs) && self.purpose != Purpose::Preview;
+        let kept = is_kept.then(|| self.store().seal_rendering(digest, &rendered)).transpose()?;
+        let secrets = rendered.secrets.iter().map(|secret| Value::from(secret.as_str()).secret_if(true)).collect();
         let mut session = provider.open(&inputs, rendered, cx.clone()).await?;
-        let wants = session.wants();
+        self.roll_out(&mut *session, Rollout { blueprint, node, owner, inputs, last, secrets, kept, cx }).await
+    }
+
+    async fn roll_out(&self, session: &mut dyn Session, rollout: Rollout<'_>) -> Result<Outputs, Halt> {
+        let Rollout { node, owner, inputs, last, cx, .. } = &rollout;
+        let (id, wants) = (&owner.deployment, session.wants());
         locked(&self.tally).wants.insert(id.clone(), wants.clone());
-        let handed = self.settle_rivals(&owner, &wants).await?;
-        let mut owned = self.store().inventory(&id);
+        let handed = self.settle_rivals(owner, &wants).await?;
+        let mut owned = self.store().inventory(id);
         let left_behind: Vec<Item> = owned.keys().filter(|item| item.realm != session.realm()).cloned().collect();
+        let leaves_drift = wants.iter().all(|item| owned.contains_key(item)) && self.leaves_drift(&rollout);
         owned.extend(handed.iter().map(|(item, (_, known))| (item.clone(), known.clone())));
         let plan = session.plan(Goal::Converge, &owned).await?;
-
-        let predecessors = locked(&self.record)
-            .deployments
-            .values()
-            .filter(|other| other.name == node.name)
-            .map(|other| other.inputs.provider)
-            .collect::<Vec<_>>();
+        if leaves_drift {
+            let result = self.see_through(session, owner, cx, &plan.changes).await;
+            return self.conclude_node(session, &rollout, result).await;
+        }
+        let replaces = last.is_none()
+            && locked(&self.record).deployments.values().any(|other| {
+                other.name == node.name && (other.inputs.provider != inputs.provider || inputs.provider.is_stateful())
+            });
         let situation = Situation {
             first_pass: self.want.first_pass && last.is_none() && !locked(&self.record).has_succeeded,
-            replaces: last.is_none() && predecessors.iter().any(|old| *old != inputs.provider || old.is_stateful()),
+            replaces,
             moved: !left_behind.is_empty(),
-            ..self.situation(&node.name, &inputs)
+            ..self.situation(&node.name, inputs)
         };
-        let foreseen = self.guard(plan.outputs.clone());
         if self.purpose == Purpose::Preview {
+            let foreseen = self.guard(plan.outputs.clone());
             locked(&self.known).outputs.insert(node.name.clone(), foreseen.clone());
-            let cleared = self.clear(plan, &situation)?;
-            self.count_as_applied(&node.name, cleared.plan().changes.clone());
+            self.count_as_applied(&node.name, self.clear(plan, &situation)?.plan().changes.clone());
             return Ok(foreseen);
         }
-        let cleared = self.clear(plan, &situation)?;
+        locked(&self.tally).compared.insert(id.clone());
+        let (cleared, digest, room) = (self.clear(plan, &situation), inputs.digest(), waiting_room(owner));
+        // What waits must not be generated afresh, or it would never be the plan that was approved.
+        let shelf = if cleared.is_ok() { id } else { &room };
+        rollout.kept.iter().try_for_each(|sealed| self.store().save_rendering(shelf, digest, sealed))?;
+        self.store().keep_renderings(&room, &Vec::from_iter(cleared.is_err().then_some(digest)));
+        let cleared = cleared?;
         self.ensure_current()?;
 
         // The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
         // something that does not exist is harmless; something that exists with no claim would never be pruned.
-        self.record_intent(blueprint, node, &id, &inputs, &wants, !cleared.plan().changes.is_empty())?;
-        kept.iter().try_for_each(|bytes| self.store().save_rendering(&id, inputs.digest(), bytes))?;
-        if let Some(item) = self.store().claim(&owner, &wants, &handed)? {
+        self.record_intent(&rollout, &wants, !cleared.plan().changes.is_empty())?;
+        if let Some(item) = self.store().claim(owner, &wants, &handed)? {
             let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
             return Err(Stop::Retry(error.help("it is tried again")).into());
         }
-        self.store().update_claims(&owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
-        self.apply(&mut *session, &cleared, &owner, &cx).await?;
-        self.update(|record| {
-            record.deployments.entry(id.clone()).and_modify(|deployment| deployment.complete = true);
-            row(record, &node.name).drift = Default::default();
-        })?;
-        let healthy = self.await_health(&mut *session, &cx).await;
-        self.settle_journal(&owner, &cx, &[])?;
-        healthy?;
+        self.store().update_claims(owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
+        let mut result = self.apply(session, &cleared, owner, cx).await;
+        if result.is_ok() {
+            self.update(|record| {
+                record.deployments.entry(id.clone()).and_modify(|deployment| deployment.complete = true);
+                row(record, &node.name).drift = Default::default();
+            })?;
+            result = self.see_through(session, owner, cx, &cleared.plan().changes).await;
+        }
+        self.conclude_node(session, &rollout, result).await
+    }
+
+    /// These inputs were applied already, so whatever differs is drift, and it is not to be repaired just now.
+    fn leaves_drift(&self, Rollout { node, inputs, last, .. }: &Rollout<'_>) -> bool {
+        let record = locked(&self.record);
+        let is_paused = record.resources.iter().any(|row| row.name == node.name && row.drift.resumes.is_some());
+        self.purpose != Purpose::Preview
+            && inputs.provider.applies_objects()
+            && last.as_ref().is_some_and(|last| last.complete && last.inputs.digest() == inputs.digest())
+            && (is_paused || record.drift.mode.is_some_and(|mode| mode != DriftMode::Repair))
+    }
+
+    /// `result` is that of the apply and of the wait for health.
+    async fn conclude_node(
+        &self,
+        session: &mut dyn Session,
+        rollout: &Rollout<'_>,
+        result: Result<(), Stop>,
+    ) -> Result<Outputs, Halt> {
+        let Rollout { owner, inputs, .. } = rollout;
+        self.describe(session, &owner.resource, &result).await?;
+        let applied = locked(&self.record).deployments.get(&owner.deployment).cloned();
+        match (result, applied.filter(|applied| applied.fallback.is_some())) {
+            (Err(Stop::Retry(cause)), Some(failed))
+                if cause.code == UNHEALTHY && provider::get(inputs.provider).rolls_back(inputs) =>
+            {
+                return Err(Box::pin(self.roll_back(owner, failed, cause)).await?.into());
+            }
+            (result, _) => result?,
+        }
         let outputs = self.guard(session.outputs().await?);
-        self.update(|record| {
-            record
-                .deployments
-                .entry(id)
-                .and_modify(|deployment| (deployment.healthy, deployment.outputs) = (true, outputs.clone()));
+        self.update_deployment(&owner.deployment, |deployment| {
+            (deployment.healthy, deployment.was_healthy, deployment.fallback) = (true, true, None);
+            deployment.outputs = outputs.clone();
         })?;
+        self.store().keep_renderings(&owner.deployment, &[inputs.digest()]);
         Ok(outputs)
     }
 
@@ -119,7 +175,7 @@ impl Run<'_> {
             survey.hand_over(item, giver, owner)?;
         }
         // The live objects still hold their last owner's secrets.
-        let givers: std::collections::BTreeSet<_> = rivals.values().map(|(giver, _)| &giver.env).collect();
+        let givers: BTreeSet<_> = rivals.values().map(|(giver, _)| &giver.env).collect();
         givers
             .into_iter()
             .filter_map(|env| self.store().env(env))
@@ -153,33 +209,35 @@ impl Run<'_> {
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
     }
 
-    fn record_intent(
-        &self,
-        blueprint: &Blueprint,
-        node: &Node,
-        id: &DeploymentId,
-        inputs: &Inputs,
-        wants: &[Item],
-        changes: bool,
-    ) -> Result<()> {
+    fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: bool) -> Result<()> {
+        let Rollout { blueprint, node, owner, inputs, last, secrets, .. } = rollout;
         let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
+        let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
+        former_secrets.truncate(
+            FORMER_SECRETS_KEPT
+                + last.as_ref().map_or(0, |last| last.inputs.secrets().len() + last.rendered_secrets.len()),
+        );
+        let was_healthy = last.as_ref().is_some_and(|last| last.was_healthy && last.inputs.digest() == inputs.digest());
+        let fallback =
+            last.as_ref().and_then(|last| if last.was_healthy { Some(&last.inputs) } else { last.fallback.as_ref() });
+        let deployment = Deployment {
+            name: node.name.clone(),
+            inputs: inputs.clone(),
+            complete: false,
+            healthy: false,
+            wants: Digest::of(&wants),
+            needs: node.needs.clone(),
+            outputs: last.as_ref().map(|last| last.outputs.clone()).unwrap_or_default(),
+            former_secrets,
+            rendered_secrets: secrets.clone(),
+            was_healthy,
+            fallback: fallback.filter(|_| !was_healthy && inputs.provider.applies_objects()).cloned(),
+            rejected: None,
+            first_name: last.as_ref().and_then(|last| last.first_name.clone()),
+        };
+        let needed: Vec<Digest> = deployment.fallback.iter().chain([inputs]).map(Inputs::digest).collect();
         self.update(|record| {
-            let last = record.deployments.remove(id);
-            let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
-            former_secrets.truncate(FORMER_SECRETS_KEPT + inputs.secrets().len());
-            let outputs = last.map(|last| last.outputs).unwrap_or_default();
-            let (name, inputs, needs) = (node.name.clone(), inputs.clone(), node.needs.clone());
-            let deployment = Deployment {
-                name,
-                inputs,
-                complete: false,
-                healthy: false,
-                wants: Digest::of(&wants),
-                needs,
-                outputs,
-                former_secrets,
-            };
-            record.deployments.insert(id.clone(), deployment);
+            record.deployments.insert(owner.deployment.clone(), deployment);
             record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
             record.applied_rules = Some(record.rules());
             record.depends_on.extend(blueprint.depends_on.iter().cloned());
@@ -189,7 +247,9 @@ impl Run<'_> {
                 (row.state, row.message, row.error, row.waiting, row.plans) =
                     (State::InProgress, words, None, Vec::new(), Vec::new());
             }
-        })
+        })?;
+        self.store().keep_renderings(&owner.deployment, &needed);
+        Ok(())
     }
 
     /// An approval is used up before the effect, so that a failure or a crash cannot use it twice.
@@ -210,36 +270,14 @@ impl Run<'_> {
         }
         let changes = &cleared.plan().changes;
         if !changes.is_empty() {
-            let verb = if cleared.plan().goal == Goal::Repair { "repairing drift:" } else { "applying" };
-            tracing::info!(env = %self.id, resource = owner.resource, "{verb} {}", count(changes.len(), "change"));
+            let what = match cleared.plan().goal == Goal::Repair && cx.purpose == Purpose::Drift {
+                true => format!("repairing drift: {}", list(changes.iter().map(Change::summary), 3)),
+                false => format!("applying {}", count(changes.len(), "change")),
+            };
+            tracing::info!(env = %self.id, resource = owner.resource, "{}", self.redactor.redact(&what));
         }
         let applied = session.apply(cleared).await;
         self.settle_journal(owner, cx, changes)?;
         applied
-    }
-
-    async fn await_health(&self, session: &mut dyn Session, cx: &Cx) -> Result<(), Stop> {
-        let (patience, started) = (session.patience(), Instant::now());
-        let (mut pause, mut last) = (Duration::from_millis(100), String::new());
-        loop {
-            let unhealthy = |message: String| Diagnostic::error("unhealthy", message);
-            let why = match self.superseded.run_until_cancelled(session.health()).await.ok_or(Stop::Superseded)?? {
-                Health::Ready => return Ok(()),
-                Health::Failed(why) => {
-                    return Err(Stop::Retry(unhealthy(why).help("commit a fix; it is also checked again")));
-                }
-                Health::Pending(why) => why,
-            };
-            if started.elapsed() >= patience {
-                let error = unhealthy(format!("not ready after {} s: {why}", patience.as_secs()));
-                return Err(Stop::Retry(error.help("look at its events; raise `timeoutSeconds` if it is only slow")));
-            }
-            if why != last {
-                cx.note(&format!("waiting for {why}"));
-                last = why;
-            }
-            self.superseded.run_until_cancelled(sleep(pause)).await.ok_or(Stop::Superseded)?;
-            pause = (pause * 2).min(Duration::from_secs(1));
-        }
     }
 }

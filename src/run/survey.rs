@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::prepare::deployment_of;
+use super::rename::{record_of, rename_resources};
 use super::{Run, locked};
 use crate::base::EnvId;
 use crate::gate::prune::{Silent, Survey};
@@ -18,6 +19,18 @@ impl Run<'_> {
     /// Only `realms` matter: a resource that is known to be elsewhere is not asked.
     pub(super) async fn survey(&self, realms: &[String]) -> Survey {
         let (generation, mut records) = (self.latest.borrow().clone(), self.store().envs());
+        // One that has yet to take its new names is asked as it will be.
+        for (id, want) in &generation.envs {
+            let blueprint = generation
+                .blueprint(id)
+                .filter(|one| want.previous.is_some() || one.nodes.iter().any(|node| !node.previous_names.is_empty()));
+            if let Some((blueprint, mut record)) =
+                blueprint.and_then(|blueprint| Some((blueprint, record_of(self.store(), id, want)?)))
+            {
+                rename_resources(&mut record, blueprint);
+                records.insert(id.clone(), Arc::new(record));
+            }
+        }
         records.insert(self.id.clone(), Arc::new(locked(&self.record).clone()));
         let mut survey = Survey::default();
         if generation.heads.iter().any(|head| head.opaque) {
@@ -118,7 +131,7 @@ impl Run<'_> {
             match self.bind(blueprint, node, &mut known) {
                 Ok(Binding::Fixed(outputs)) => drop(known.outputs.insert(node.name.clone(), outputs)),
                 Ok(Binding::Managed(inputs)) if shares => {
-                    answers.push((node, self.wants_of(&blueprint.id, node, &inputs, record, realms).await))
+                    answers.push((node, self.wants_of(blueprint, node, &inputs, record, realms).await))
                 }
                 Err(error) if shares => answers.push((node, Err(error.into()))),
                 _ => {}
@@ -129,12 +142,13 @@ impl Run<'_> {
 
     async fn wants_of(
         &self,
-        env: &EnvId,
+        blueprint: &Blueprint,
         node: &Node,
         inputs: &crate::plan::Inputs,
         record: Option<&EnvRecord>,
         realms: &[String],
     ) -> Result<Arc<[Item]>, Stop> {
+        let env = &blueprint.id;
         let (key, digest) = ((env.clone(), node.name.clone()), inputs.digest());
         let last = record.and_then(|record| deployment_of(record, &node.name, inputs));
         if let Some((id, last)) = last {
@@ -148,11 +162,10 @@ impl Run<'_> {
             return Ok(items.clone());
         }
         let deployment = last.map_or(DeploymentId("none".into()), |(id, _)| id.clone());
-        let cx = self.cx(
-            &Owner { env: env.clone(), resource: node.name.clone(), deployment: deployment.clone() },
-            Purpose::Drift,
-        );
-        let rendered = self.render(&deployment, inputs, &cx).await?;
+        let owner = Owner { env: env.clone(), resource: node.name.clone(), deployment };
+        let last = last.map(|(_, last)| last);
+        let cx = self.cx_in(&blueprint.stage, last.and_then(|last| last.first_name.clone()), &owner, Purpose::Drift);
+        let rendered = self.render(&owner, inputs, last, &cx).await?;
         let items: Arc<[Item]> = provider::get(inputs.provider).open(inputs, rendered, cx).await?.wants().into();
         locked(&self.services.wants).insert(key, (digest, items.clone()));
         Ok(items)

@@ -19,6 +19,10 @@ pub struct Tally {
     pub live: BTreeSet<DeploymentId>,
     /// What those want, for the ones that were planned in this run.
     pub wants: BTreeMap<DeploymentId, Vec<Item>>,
+    /// Those whose every difference this run set out to mend.
+    pub compared: BTreeSet<DeploymentId>,
+    /// A drift check left something for a convergence to do.
+    pub unsettled: bool,
     pub warnings: Vec<Diagnostic>,
     pub superseded: bool,
 }

@@ -1,9 +1,11 @@
-//! A Helm chart in the repository.
+//! A Helm chart in the repository, its local dependencies, and the values files of any chart.
 
 use super::Source;
 use super::gather::{Role, Walk};
 use super::kustomize::is_kustomization;
-use crate::base::{RepoPath, Result};
+use crate::base::text::wildcard;
+use crate::base::{Diagnostic, Limits, RepoPath, Result, tree};
+use crate::yaml;
 
 pub const CHART_FILE: &str = "Chart.yaml";
 
@@ -15,10 +17,19 @@ pub enum Layout {
     Chart,
 }
 
+/// An entry of a chart's `dependencies`, or of its lock file's.
+pub struct Dependency {
+    pub name: String,
+    pub version: String,
+    pub repository: String,
+}
+
 impl Source {
     pub fn layout(&self) -> Layout {
         let has = |test: fn(&str) -> bool| self.files.keys().filter_map(|path| path.below(&self.dir)).any(test);
-        if has(is_kustomization) {
+        if self.for_helm {
+            Layout::Chart
+        } else if has(is_kustomization) {
             Layout::Kustomization
         } else if has(|name| name == CHART_FILE) {
             Layout::Chart
@@ -28,8 +39,62 @@ impl Source {
     }
 }
 
-/// Values go into `values.yaml` alone; the templates are Helm's own language.
-pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
-    let role = |below: &str| Some(if below == "values.yaml" { Role::Fragment } else { Role::Carried });
-    walk.add_folder(dir, &|_| true, &role).map(drop)
+pub fn dependencies(bytes: &[u8], limits: &Limits) -> Result<Vec<Dependency>> {
+    let documents = yaml::parse(&yaml::decode(bytes)?, limits)?;
+    let entries = documents.iter().filter_map(|chart| chart.get("dependencies")).flat_map(yaml::Node::items);
+    let all = entries.map(|entry| {
+        let [name, version, repository] =
+            ["name", "version", "repository"].map(|key| entry.text_at(key).unwrap_or_default().to_owned());
+        Dependency { name, version, repository }
+    });
+    Ok(all.collect())
+}
+
+/// Values go into values files alone; the templates are Helm's own language.
+pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath) -> Result<()> {
+    let role = |below: &str| match below {
+        "values.yaml" => Some(Role::Fragment),
+        _ if below.starts_with("templates/") || below.starts_with("crds/") => Some(Role::Verbatim),
+        _ => Some(Role::Carried),
+    };
+    let mut ahead = vec![root.clone()];
+    while let Some(dir) = ahead.pop() {
+        if !walk.followed.insert(dir.clone()) {
+            continue;
+        }
+        walk.add_folder(&dir, &|_| true, &role)?;
+        let path = dir.child(CHART_FILE);
+        let blob = walk.source.files.get(&path).map(|file| file.blob).ok_or_else(|| {
+            Diagnostic::error("missing-file", format!("`{dir}` is used as a chart, and has no {CHART_FILE}"))
+                .help("correct the path, or name a chart with `helm.repository`, `chart` and `version`")
+        })?;
+        let needed =
+            dependencies(&walk.tree().read(blob)?, walk.limits()).map_err(|error| error.in_file(&path, blob))?;
+        for local in needed.iter().filter_map(|dependency| dependency.repository.strip_prefix("file://")) {
+            ahead.push(dir.join(local).map_err(|error| error.in_file(&path, blob))?);
+        }
+    }
+    Ok(())
+}
+
+/// A name with an expression in it takes in every file that it could come to mean.
+pub(super) fn gather_values(walk: &mut Walk<'_>, dir: &RepoPath, written: &str) -> Result<()> {
+    let mut parts = written.split("$(");
+    let first = parts.next().unwrap_or_default().to_owned();
+    let path =
+        dir.join(&parts.fold(first, |all, part| all + "*" + part.split_once(")$").map_or("", |(_, rest)| rest)))?;
+    let found = match path.as_str().split_once('*') {
+        Some((fixed, _)) => {
+            let above = RepoPath::parse(fixed.rsplit_once('/').map_or("", |(above, _)| above))?;
+            let role = |below: &str| wildcard(path.as_str(), above.child(below).as_str()).then_some(Role::Fragment);
+            let is_deep = path.below(&above).is_some_and(|rest| rest.contains('/'));
+            !walk.add_folder(&above, &|_| is_deep, &role)?.is_empty()
+        }
+        None => match tree::find(walk.tree(), &path)?.filter(|found| !found.is_dir()) {
+            Some(found) => walk.add_file(&path, &found, Role::Fragment).map(|_| true)?,
+            None => false,
+        },
+    };
+    let missing = Diagnostic::error("missing-file", format!("there is no values file `{path}`"));
+    if found { Ok(()) } else { Err(missing.help("`valuesFiles` start from the source folder")) }
 }

@@ -4,11 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::module::ModuleFacts;
-use super::{CHART_FILE, Mention, ProviderId, Source, SourceFile, chart, kustomize, manifests, module, substitute};
+use super::openshift::Parameter;
+use super::placeholders::Placeholders;
+use super::{
+    CHART_FILE, Mention, ProviderId, Source, SourceFile, chart, kustomize, manifests, module, sops, substitute,
+};
 use crate::base::text::suggest;
 use crate::base::tree::{self, Found};
-use crate::base::{BlobId, Diagnostic, EntryKind, Limits, Position, RepoPath, Result, Tree};
+use crate::base::{BlobId, Diagnostic, Digest, EntryKind, Limits, Position, RepoPath, Result, Tree};
 use crate::expr::Reference;
+use crate::spec::{KubernetesOptions, PlaceholderOptions};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -23,6 +28,8 @@ pub enum SpecStatus {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {
     Carried,
+    /// Used as it is, once it is decrypted.
+    Verbatim,
     Text,
     Manifest,
     /// A patch, a values file or another input of kustomize or Helm.
@@ -34,16 +41,40 @@ pub(super) enum Role {
 pub(super) struct Scan {
     size: usize,
     templated: bool,
+    encrypted: bool,
+    parameters: Vec<Parameter>,
     mentions: Vec<(Reference, Position)>,
     errors: Vec<Diagnostic>,
     pub module: ModuleFacts,
 }
 
+/// The last two are whether the file is YAML, and a digest of whatever decides its placeholders.
+type ScanKey = (BlobId, Role, bool, Option<Digest>);
+
+/// What a spec says that decides which files its source has, and how they are read.
+#[derive(Default, serde::Serialize)]
+pub struct Form {
+    placeholders: Option<PlaceholderOptions>,
+    /// Whether the chart comes from a chart repository, if there are Helm settings.
+    remote_chart: Option<bool>,
+    values_files: Vec<String>,
+}
+
+impl Form {
+    pub fn of(options: &KubernetesOptions) -> Self {
+        Self {
+            placeholders: options.placeholders.clone().filter(|placeholders| placeholders.enabled),
+            remote_chart: options.helm.as_ref().map(|helm| helm.chart.is_some()),
+            values_files: options.helm.iter().flat_map(|helm| helm.values_files.clone()).collect(),
+        }
+    }
+}
+
 /// What is known of file contents, so that a commit costs only the files that it changes.
 #[derive(Default)]
 pub struct Scans {
-    fresh: HashMap<(BlobId, Role, bool), Arc<Scan>>,
-    old: HashMap<(BlobId, Role, bool), Arc<Scan>>,
+    fresh: HashMap<ScanKey, Arc<Scan>>,
+    old: HashMap<ScanKey, Arc<Scan>>,
 }
 
 impl Scans {
@@ -61,22 +92,48 @@ pub struct Gatherer<'a> {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn gather(self, provider: ProviderId, dir: &RepoPath) -> Result<Source, Vec<Diagnostic>> {
+    pub fn gather(self, provider: ProviderId, form: &Form, dir: &RepoPath) -> Result<Source, Vec<Diagnostic>> {
         let found = tree::find(self.tree, dir)?.filter(Found::is_dir).ok_or_else(|| no_folder(self.tree, dir))?;
-        let source = Source::at(found.path.clone());
-        let mut walk = Walk { with: self, source, bytes: 0, errors: Vec::new(), followed: BTreeSet::new() };
-        match provider {
-            ProviderId::Files => walk.add_folder(&found.path, &|_| true, &|_| Some(Role::Text)).map(drop),
-            ProviderId::OpenTofu => module::gather(&mut walk, &found.path, true),
-            ProviderId::Kubernetes if kustomize::file_in(walk.tree(), &found.path)?.is_some() => {
-                kustomize::gather(&mut walk, &found.path)
-            }
-            ProviderId::Kubernetes if tree::find(walk.tree(), &found.path.child(CHART_FILE))?.is_some() => {
-                chart::gather(&mut walk, &found.path)
-            }
-            ProviderId::Kubernetes => manifests::gather(&mut walk, &found.path),
+        let (mut walk, dir) = (self.walk(&found.path, form), &found.path);
+        walk.takes_parameters = provider == ProviderId::OpenShift;
+        match (provider, form.remote_chart) {
+            (ProviderId::Files, _) => walk.add_folder(dir, &|_| true, &|_| Some(Role::Text)).map(drop),
+            (ProviderId::OpenTofu, _) => module::gather(&mut walk, dir, true),
+            (_, Some(true)) => Ok(()),
+            (_, Some(false)) => chart::gather(&mut walk, dir),
+            _ if kustomize::file_in(walk.tree(), dir)?.is_some() => kustomize::gather(&mut walk, dir),
+            _ if tree::find(walk.tree(), &dir.child(CHART_FILE))?.is_some() => chart::gather(&mut walk, dir),
+            _ => manifests::gather(&mut walk, dir),
         }?;
-        if walk.errors.is_empty() { Ok(walk.source) } else { Err(walk.errors) }
+        form.values_files.iter().try_for_each(|file| chart::gather_values(&mut walk, dir, file))?;
+        walk.finish()
+    }
+
+    /// An Override's values or patches.
+    pub fn gather_file(self, path: &RepoPath) -> Result<Source, Vec<Diagnostic>> {
+        let found = tree::find(self.tree, path)?.filter(|found| !found.is_dir()).ok_or_else(|| {
+            Diagnostic::error("missing-file", format!("there is no file `{path}`"))
+                .help("correct the path, or commit it")
+        })?;
+        let mut walk = self.walk(&path.parent(), &Form::default());
+        walk.add_file(path, &found, Role::Fragment)?;
+        walk.finish()
+    }
+
+    fn walk(self, dir: &RepoPath, form: &Form) -> Walk<'a> {
+        Walk {
+            with: self,
+            source: Source {
+                for_helm: form.remote_chart.is_some(),
+                placeholders: form.placeholders.clone(),
+                ..Source::at(dir.clone())
+            },
+            placeholders: form.placeholders.as_ref().and_then(Placeholders::new),
+            takes_parameters: false,
+            bytes: 0,
+            errors: Vec::new(),
+            followed: BTreeSet::new(),
+        }
     }
 }
 
@@ -84,6 +141,9 @@ impl<'a> Gatherer<'a> {
 pub(super) struct Walk<'a> {
     with: Gatherer<'a>,
     pub source: Source,
+    placeholders: Option<Placeholders>,
+    /// Variables fill the parameters of Templates.
+    takes_parameters: bool,
     bytes: usize,
     pub errors: Vec<Diagnostic>,
     /// Folders whose references have been followed.
@@ -91,6 +151,10 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    fn finish(self) -> Result<Source, Vec<Diagnostic>> {
+        if self.errors.is_empty() { Ok(self.source) } else { Err(self.errors) }
+    }
+
     pub fn tree(&self) -> &'a dyn Tree {
         self.with.tree
     }
@@ -151,12 +215,15 @@ impl<'a> Walk<'a> {
         let blob = self.tree().blob(&found.path, &found.entry)?;
         let scan = self.scan(path, blob, role).map_err(|error| error.in_file(path, BlobId::default()))?;
         let executable = found.entry.kind == EntryKind::File { executable: true };
-        let file = SourceFile { blob, executable, templated: scan.templated };
+        let file = SourceFile { blob, executable, templated: scan.templated, encrypted: scan.encrypted };
         let before = self.source.files.get(path).copied();
-        if before.is_none_or(|before| file.templated && !before.templated) {
+        if before.is_none_or(|before| (file.templated && !before.templated) || (file.encrypted && !before.encrypted)) {
             self.source.files.insert(path.clone(), file);
             let mentions = scan.mentions.iter().cloned();
             self.source.mentions.extend(mentions.map(|(reference, at)| Mention { reference, file: path.clone(), at }));
+        }
+        for parameter in scan.parameters.iter().filter(|_| self.takes_parameters) {
+            *self.source.declares.entry(parameter.name.clone()).or_default() |= parameter.generated_from.is_some();
         }
         self.errors.extend(scan.errors.iter().map(|error| error.clone().in_file(path, blob)));
         self.bytes += if before.is_none() { scan.size } else { 0 };
@@ -183,48 +250,55 @@ impl<'a> Walk<'a> {
     }
 
     fn scan(&mut self, path: &RepoPath, blob: BlobId, role: Role) -> Result<Arc<Scan>> {
-        let key = (blob, role, path.is_yaml_or_json());
-        let scans = &mut *self.with.scans;
+        let form = self.source.placeholders.as_ref().map(|options| Digest::of(&(options, &self.source.dir, path)));
+        let (key, scans) = ((blob, role, path.is_yaml_or_json(), form), &*self.with.scans);
         let scan = match scans.fresh.get(&key).or_else(|| scans.old.get(&key)) {
             Some(known) => known.clone(),
-            None => Arc::new(scan(self.with.tree, path, blob, role, self.with.limits)?),
+            None => Arc::new(self.read(path, blob, role)?),
         };
-        scans.fresh.insert(key, scan.clone());
+        self.with.scans.fresh.insert(key, scan.clone());
         Ok(scan)
     }
-}
 
-fn scan(tree: &dyn Tree, path: &RepoPath, blob: BlobId, role: Role, limits: &Limits) -> Result<Scan> {
-    let mut scan = Scan { size: tree.size(blob)?, ..Scan::default() };
-    Limits::check(scan.size, limits.source_bytes, "bytes in a source folder", "sourceBytes")?;
-    if role == Role::Carried && scan.size > 1024 {
-        return Ok(scan);
-    }
-    if !matches!(role, Role::Carried | Role::Text) {
-        Limits::check(scan.size, limits.manifest_bytes, "bytes in a manifest file", "manifestBytes")?;
-    }
-    let bytes = tree.read(blob)?;
-    let checked = match role {
-        _ if bytes.starts_with(LFS_POINTER) => {
-            Err(Diagnostic::error("lfs-pointer", "this is a Git LFS pointer, not the file")
-                .help("commit the file itself; LFS content is not fetched")
-                .into())
+    fn read(&self, path: &RepoPath, blob: BlobId, role: Role) -> Result<Scan> {
+        let (mut scan, limits) = (Scan { size: self.tree().size(blob)?, ..Scan::default() }, self.limits());
+        Limits::check(scan.size, limits.source_bytes, "bytes in a source folder", "sourceBytes")?;
+        if role == Role::Carried && scan.size > 1024 {
+            return Ok(scan);
         }
-        Role::Carried | Role::Text => Ok(()),
-        Role::Manifest => manifests::check(&bytes, limits),
-        Role::Fragment => manifests::refuse_unsupported(&bytes).map_err(Vec::from),
-        Role::Module => {
-            module::facts(&bytes, path.is_yaml_or_json()).map(|facts| scan.module = facts).map_err(Vec::from)
+        if !matches!(role, Role::Carried | Role::Text) {
+            Limits::check(scan.size, limits.manifest_bytes, "bytes in a manifest file", "manifestBytes")?;
         }
-    };
-    scan.errors = checked.err().unwrap_or_default();
-    if scan.errors.is_empty() && !matches!(role, Role::Carried | Role::Module) {
-        match substitute::mentions(path, &bytes, limits) {
-            Ok(mentions) => (scan.templated, scan.mentions) = (mentions.is_some(), mentions.unwrap_or_default()),
-            Err(error) => scan.errors.push(error),
-        }
+        let bytes = self.tree().read(blob)?;
+        scan.errors = self.check(path, &bytes, role, &mut scan).err().unwrap_or_default();
+        Ok(scan)
     }
-    Ok(scan)
+
+    fn check(&self, path: &RepoPath, bytes: &[u8], role: Role, scan: &mut Scan) -> Result<(), Vec<Diagnostic>> {
+        if bytes.starts_with(LFS_POINTER) {
+            let error = Diagnostic::error("lfs-pointer", "this is a Git LFS pointer, not the file");
+            return Err(error.help("commit the file itself; LFS content is not fetched").into());
+        }
+        let (is_input, limits) = (matches!(role, Role::Manifest | Role::Fragment), self.limits());
+        scan.encrypted = (is_input || role == Role::Verbatim) && sops::is_encrypted(bytes);
+        let opened = scan.encrypted.then(|| sops::decrypt(path, bytes, None, limits)).transpose()?;
+        let placeholders = self.placeholders.as_ref().filter(|_| is_input && !scan.encrypted);
+        let marked = placeholders.map(|all| all.mark(&self.source.dir, path, bytes)).transpose()?.flatten();
+        let bytes = marked.as_ref().map_or(bytes, |marked| marked.text.as_bytes());
+        match role {
+            Role::Carried | Role::Verbatim => return Ok(()),
+            Role::Module => return Ok(module::facts(bytes, path.is_yaml_or_json()).map(|facts| scan.module = facts)?),
+            Role::Manifest => {
+                scan.parameters = manifests::check(opened.as_ref().map_or(bytes, |opened| &opened.bytes), limits)?
+            }
+            Role::Text | Role::Fragment => {}
+        }
+        let mentions = substitute::mentions(path, bytes, limits)?;
+        (scan.templated, scan.mentions) = (mentions.is_some() || marked.is_some(), mentions.unwrap_or_default());
+        scan.mentions
+            .extend(marked.iter().flat_map(|marked| &marked.slots).map(|slot| (slot.reference.clone(), slot.at)));
+        Ok(())
+    }
 }
 
 fn no_folder(tree: &dyn Tree, dir: &RepoPath) -> Diagnostic {

@@ -3,7 +3,7 @@
 use super::CHART_FILE;
 use super::gather::{Role, Walk};
 use super::kustomize::is_kustomization;
-use crate::base::text::position_at;
+use super::openshift::{self, Parameter, is_template};
 use crate::base::{Diagnostic, Json, Limits, RepoPath, Result};
 use crate::yaml::{self, Node};
 
@@ -28,25 +28,20 @@ pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check(bytes: &[u8], limits: &Limits) -> Result<(), Vec<Diagnostic>> {
-    refuse_unsupported(bytes)?;
-    let documents = yaml::parse(&yaml::decode(bytes)?, limits)?;
-    let errors: Vec<Diagnostic> =
-        documents.iter().filter_map(|node| add_objects(node, &mut Vec::new()).err()).collect();
-    if errors.is_empty() { Ok(()) } else { Err(errors) }
-}
-
-/// Text that would be applied as it is, although its author meant something else.
-pub(super) fn refuse_unsupported(bytes: &[u8]) -> Result<()> {
-    let Ok(text) = yaml::decode(bytes) else { return Ok(()) };
-    let marks = [
-        ("ENC[AES256_GCM,", "this file is encrypted with SOPS, which is not supported", "use $(secret.NAME)$ instead"),
-        (".global.Rafay.", "`{{{ .global.Rafay… }}}` is not supported", "use $(target.name)$ or $(target.labels.KEY)$"),
-    ];
-    marks.into_iter().try_for_each(|(mark, message, help)| match text.find(mark) {
-        Some(at) => Err(Diagnostic::error("unsupported", message).help(help).position(position_at(&text, at))),
-        None => Ok(()),
-    })
+/// Returns the parameters of the Templates in the file.
+pub(super) fn check(bytes: &[u8], limits: &Limits) -> Result<Vec<Parameter>, Vec<Diagnostic>> {
+    let (mut parameters, mut errors) = (Vec::new(), Vec::new());
+    for node in yaml::parse(&yaml::decode(bytes)?, limits)? {
+        let mut objects = Vec::new();
+        errors.extend(add_objects(&node, &mut objects).err());
+        for template in objects.iter().filter(|object| is_template(object)) {
+            match openshift::parameters(template) {
+                Ok(own) => parameters.extend(own),
+                Err(error) => errors.push(error.position(node.locate("/parameters"))),
+            }
+        }
+    }
+    if errors.is_empty() { Ok(parameters) } else { Err(errors) }
 }
 
 /// The Kubernetes objects in a file, with lists flattened.
@@ -66,27 +61,34 @@ fn add_objects(node: &Node, objects: &mut Vec<Json>) -> Result<()> {
         return items.items().iter().try_for_each(|item| add_objects(item, objects));
     }
     let object = node.to_json()?;
+    check_identity(&object).map_err(|(error, pointer)| error.position(node.locate(pointer)))?;
+    objects.push(object);
+    Ok(())
+}
+
+/// The error comes with its JSON pointer.
+pub fn check_identity(object: &Json) -> Result<(), (Diagnostic, &'static str)> {
+    let name = |pointer: &str| pointer[1..].replace('/', ".");
     for pointer in ["/apiVersion", "/kind", "/metadata/name"] {
         if object.pointer(pointer).and_then(Json::as_str).is_none_or(str::is_empty) {
-            let key = pointer[1..].replace('/', ".");
-            return Err(Diagnostic::error("invalid-manifest", format!("a Kubernetes object needs `{key}`, as text"))
-                .help("add or quote it; a file that is not a manifest belongs outside this folder")
-                .position(node.locate(pointer)));
+            let error = Diagnostic::error(
+                "invalid-manifest",
+                format!("a Kubernetes object needs `{}`, as text", name(pointer)),
+            );
+            return Err((
+                error.help("add or quote it; a file that is not a manifest belongs outside this folder"),
+                pointer,
+            ));
         }
     }
     for pointer in ["/metadata/namespace", "/metadata/annotations", "/metadata/labels"] {
-        let fits = |value: &Json| {
-            if pointer.ends_with("space") { value.is_string() } else { value.is_object() || value.is_string() }
-        };
-        if object.pointer(pointer).is_some_and(|value| !value.is_null() && !fits(value)) {
-            return Err(Diagnostic::error(
-                "invalid-manifest",
-                format!("`{}` has the wrong type", pointer[1..].replace('/', ".")),
-            )
-            .help("a namespace is text; labels and annotations are maps")
-            .position(node.locate(pointer)));
+        // Text may be an expression that gives a map.
+        let fits =
+            |value: &Json| value.is_null() || value.is_string() || (value.is_object() && !pointer.ends_with("space"));
+        if !object.pointer(pointer).is_none_or(fits) {
+            let error = Diagnostic::error("invalid-manifest", format!("`{}` has the wrong type", name(pointer)));
+            return Err((error.help("a namespace is text; labels and annotations are maps"), pointer));
         }
     }
-    objects.push(object);
     Ok(())
 }

@@ -1,27 +1,38 @@
 //! Source folders: which files a resource uses, whatever its variables, and how values go into them.
 
+mod alone;
 mod chart;
 mod gather;
 mod kustomize;
+mod locate;
 mod manifests;
 mod module;
+pub mod openshift;
+mod placeholders;
+mod read;
+mod schema;
+mod sops;
 mod substitute;
 mod traits;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-pub use chart::{CHART_FILE, Layout};
-pub use gather::{Gatherer, Scans, SpecStatus};
+pub use alone::check_alone;
+pub use chart::{CHART_FILE, Layout, dependencies};
+pub use gather::{Form, Gatherer, Scans, SpecStatus};
 pub use kustomize::is_kustomization;
-pub use manifests::objects;
+pub use manifests::{check_identity, objects};
 pub use module::hcl_value;
+pub use read::Reader;
+pub use schema::{Schemas, is_crd};
 use serde::{Deserialize, Serialize};
-pub use substitute::substitute;
+pub use sops::is_encrypted;
 pub use traits::ProviderId;
 
 use crate::base::{BlobId, CommitId, Diagnostic, Digest, Position, RepoPath};
 use crate::expr::Reference;
+use crate::spec::PlaceholderOptions;
 
 /// A folder and every local path that it refers to, by content. It needs no checkout to be read again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,10 +41,17 @@ pub struct Source {
     pub files: BTreeMap<RepoPath, SourceFile>,
     /// What the files' expressions read.
     pub mentions: Vec<Mention>,
-    /// The variables that a module takes, and whether it marks each sensitive.
+    /// The variables that a module or a Template takes, and whether it marks each sensitive.
     pub declares: BTreeMap<String, bool>,
     /// A module says where its state goes.
     pub own_backend: bool,
+    /// It is a chart, or holds the values files for a chart from elsewhere.
+    #[serde(default)]
+    pub for_helm: bool,
+    #[serde(default)]
+    pub placeholders: Option<PlaceholderOptions>,
+    #[serde(skip)]
+    compiled: OnceLock<Option<placeholders::Placeholders>>,
     /// The commit, if the folder is in another repository.
     pub foreign_commit: Option<CommitId>,
     /// It is in another repository, which an offline command does not fetch.
@@ -47,8 +65,11 @@ pub struct Source {
 pub struct SourceFile {
     pub blob: BlobId,
     pub executable: bool,
-    /// It has expressions or escapes in it.
+    /// It has expressions, escapes or placeholders in it.
     pub templated: bool,
+    /// With SOPS, and the resource uses it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +82,10 @@ pub struct Mention {
 impl Source {
     pub fn at(dir: RepoPath) -> Self {
         Self { dir, ..Self::default() }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.files.values().any(|file| file.encrypted)
     }
 
     pub fn unfetched() -> Self {

@@ -9,7 +9,7 @@ use crate::yaml;
 
 /// What a file's expressions read, or `None` if the file is to be used as it is.
 pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<(Reference, Position)>>> {
-    let Some(text) = text_of(path, bytes).filter(|text| text.contains(")$")) else { return Ok(None) };
+    let Some(text) = text_of(path, bytes).filter(|text| Template::may_be_in(text)) else { return Ok(None) };
     let whole = || vec![(text.to_string(), 0..text.len())];
     let pieces = match path.is_yaml_or_json().then(|| yaml::scalars(&text)) {
         Some(Ok(scalars)) => scalars.into_iter().map(|(scalar, bytes)| (scalar.text, bytes)).collect(),
@@ -22,8 +22,9 @@ pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result
     for (piece, bytes) in pieces.iter().filter(|(piece, _)| Template::may_be_in(piece)) {
         // Quotes and indentation shift a scalar's text, so its expressions are counted off in the file.
         let place = |offset: usize| {
-            let nth = piece[..offset].matches("$(").count();
-            position_at(&text, bytes.start + text[bytes.clone()].match_indices("$(").nth(nth).map_or(0, |(at, _)| at))
+            let mark = if piece[offset..].starts_with("{{{") { "{{{" } else { "$(" };
+            let nth = piece[..offset].matches(mark).count();
+            position_at(&text, bytes.start + text[bytes.clone()].match_indices(mark).nth(nth).map_or(0, |(at, _)| at))
         };
         let template = Template::parse(piece, Syntax::Source, limits).map_err(|error| {
             let line = error.line.unwrap_or(1) - 1;

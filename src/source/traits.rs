@@ -9,6 +9,7 @@ use crate::spec::{DriftMode, ProviderKind};
 #[serde(rename_all = "lowercase")]
 pub enum ProviderId {
     Kubernetes,
+    OpenShift,
     OpenTofu,
     Files,
 }
@@ -17,6 +18,7 @@ impl ProviderId {
     pub fn of(kind: ProviderKind) -> Option<Self> {
         match kind {
             ProviderKind::Kubernetes => Some(Self::Kubernetes),
+            ProviderKind::OpenShift => Some(Self::OpenShift),
             ProviderKind::OpenTofu => Some(Self::OpenTofu),
             ProviderKind::System => Some(Self::Files),
             _ => None,
@@ -33,9 +35,14 @@ impl ProviderId {
         self == Self::OpenTofu
     }
 
+    /// Its items are Kubernetes objects.
+    pub fn applies_objects(self) -> bool {
+        matches!(self, Self::Kubernetes | Self::OpenShift)
+    }
+
     /// Two resources can want the same item.
     pub fn shares_items(self) -> bool {
-        self == Self::Kubernetes
+        self.applies_objects()
     }
 
     pub fn uses_connection(self) -> bool {

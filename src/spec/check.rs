@@ -16,8 +16,11 @@ pub fn texts(json: &Json, at: &Anchor, limits: &Limits, found: &mut Vec<Diagnost
     let mut path = Vec::new();
     visit(json, &mut path, &mut |path, text| {
         let checked = match path.last() {
+            _ if is_in_values(path) => Template::parse(text, Syntax::Source, limits).map(drop),
             Some(Step::Key("successCondition" | "condition")) => check_condition(text, limits),
-            _ if text.contains("$(") || text.contains("#{") => Template::parse(text, Syntax::Spec, limits).map(drop),
+            _ if ["$(", "#{", "{{{"].iter().any(|mark| text.contains(mark)) => {
+                Template::parse(text, Syntax::Spec, limits).map(drop)
+            }
             _ => Ok(()),
         };
         if let Err(mut error) = checked {
@@ -36,7 +39,13 @@ enum Step<'a> {
     Index(usize),
 }
 
+/// Helm values and patches are read as a source file is.
+fn is_in_values(path: &[Step<'_>]) -> bool {
+    path.iter().any(|step| matches!(step, Step::Key("values")))
+}
+
 fn visit<'a>(json: &'a Json, path: &mut Vec<Step<'a>>, on_text: &mut impl FnMut(&[Step<'a>], &str)) {
+    let reads_all = is_in_values(path);
     let mut descend = |step: Step<'a>, child: &'a Json| {
         path.push(step);
         visit(child, path, on_text);
@@ -45,7 +54,7 @@ fn visit<'a>(json: &'a Json, path: &mut Vec<Step<'a>>, on_text: &mut impl FnMut(
     match json {
         Json::Array(items) => items.iter().enumerate().for_each(|(index, item)| descend(Step::Index(index), item)),
         Json::Object(map) => {
-            let read = map.iter().filter(|(key, _)| !UNREAD.contains(&key.as_str()));
+            let read = map.iter().filter(|(key, _)| reads_all || !UNREAD.contains(&key.as_str()));
             read.for_each(|(key, item)| descend(Step::Key(key), item));
         }
         Json::String(text) => on_text(path, text),
@@ -96,7 +105,8 @@ pub fn spec(spec: &Spec, found: &mut Vec<Diagnostic>) {
             });
             checker.require("/spec/schema", compiled);
         }
-        Body::Handler(_) | Body::Agent(_) | Body::Override(_) => {
+        Body::Override(body) => checker.overrides(body),
+        Body::Handler(_) | Body::Agent(_) => {
             let message = format!("{} is validated, but this kind is not run", spec.id);
             let notice = Diagnostic::notice("unsupported-kind", message).help("see docs/migrating-from-rafay.md");
             checker.report("/kind", notice);
@@ -105,7 +115,7 @@ pub fn spec(spec: &Spec, found: &mut Vec<Diagnostic>) {
     }
 }
 
-struct Checker<'a> {
+pub(super) struct Checker<'a> {
     spec: &'a Spec,
     found: &'a mut Vec<Diagnostic>,
 }
@@ -131,6 +141,8 @@ impl Checker<'_> {
         for (index, entry) in entries.iter().enumerate() {
             let at = format!("/spec/resources/{index}");
             self.values(&at, &entry.variables, &entry.contexts);
+            let others = entries[..index].iter().flat_map(|earlier| &earlier.previous_names);
+            self.previous_names(&at, &entry.previous_names, entries.iter().map(|entry| &entry.name).chain(others));
             let is_read = entry.kind() != EntryKind::ResourceTemplate;
             let (inline, managed) = (entry.provider.is_some(), !is_read);
             let conflicts = [
@@ -159,6 +171,17 @@ impl Checker<'_> {
         }
     }
 
+    fn previous_names<'n>(&mut self, at: &str, names: &[String], taken: impl Iterator<Item = &'n String> + Clone) {
+        for (index, name) in names.iter().enumerate() {
+            let at = format!("{at}/previousNames/{index}");
+            if taken.clone().any(|other| other == name) {
+                self.invalid(&at, &format!("the name `{name}` is still in use"), "remove it here, or rename its user");
+            } else if name.contains(['/', '@']) {
+                self.invalid(&at, "a previous name is a plain name", "leave the project and the target out");
+            }
+        }
+    }
+
     fn provider(&mut self, at: &str, provider: ProviderKind, options: &ProviderOptions, source: &RepositoryOptions) {
         for (_, key) in options.given().filter(|(other, _)| *other != provider) {
             let message = format!("`{key}` has no effect, since the provider is `{provider}`");
@@ -169,10 +192,10 @@ impl Checker<'_> {
         let system = options.system.as_ref().and_then(|system| system.kind);
         let unsupported = |what: String| {
             Diagnostic::error("unsupported", format!("{what} is not supported"))
-                .help("the providers are `kubernetes`, `opentofu`, and `system` with `kind: files`")
+                .help("the providers are `kubernetes`, `openshift`, `opentofu`, and `system` with `kind: files`")
         };
         match (provider, system) {
-            (ProviderKind::Kubernetes | ProviderKind::OpenTofu, _)
+            (ProviderKind::Kubernetes | ProviderKind::OpenShift | ProviderKind::OpenTofu, _)
             | (ProviderKind::System, Some(SystemKind::Files)) => {}
             (ProviderKind::System, None) => {
                 let help = "add `providerOptions: {system: {kind: files}}`";
@@ -183,7 +206,12 @@ impl Checker<'_> {
             }
             _ => return self.report(&format!("{at}/provider"), unsupported(format!("the provider `{provider}`"))),
         }
-        if source.directory_path.is_none() && source.name.is_none() {
+        let objects = options.for_objects(provider);
+        objects
+            .iter()
+            .for_each(|objects| self.kubernetes(&format!("{at}/providerOptions/{provider}"), provider, objects));
+        let is_remote_chart = objects.and_then(|objects| objects.helm.as_ref()?.chart.as_ref()).is_some();
+        if source.directory_path.is_none() && source.name.is_none() && !is_remote_chart {
             let error = Diagnostic::error("missing-key", "this resource has no source folder")
                 .help("add `repositoryOptions: {directoryPath: FOLDER}`");
             self.report(&format!("{at}/provider"), error);
@@ -249,6 +277,8 @@ impl Checker<'_> {
         self.values("/spec", &environment.variables, &environment.contexts);
         self.unique("/spec/workloads", "workload", environment.workloads.iter().map(|workload| &workload.name));
         self.schedules(&environment.schedules);
+        self.placement(environment);
+        self.previous_names("/spec", &environment.previous_names, [&self.spec.id.name].into_iter());
         self.schedule(
             "/spec/drift",
             ["schedule", "timezone"],
@@ -293,7 +323,7 @@ impl Checker<'_> {
         }
     }
 
-    fn unique<'a>(&mut self, at: &str, what: &str, names: impl Iterator<Item = &'a String>) {
+    pub(super) fn unique<'a>(&mut self, at: &str, what: &str, names: impl Iterator<Item = &'a String>) {
         let mut seen = BTreeSet::new();
         for (index, name) in names.enumerate().filter(|(_, name)| !seen.insert(*name)) {
             let error = Diagnostic::error("duplicate-name", format!("the {what} `{name}` is listed twice"));
@@ -301,17 +331,17 @@ impl Checker<'_> {
         }
     }
 
-    fn require<T>(&mut self, at: &str, result: Result<T>) {
+    pub(super) fn require<T>(&mut self, at: &str, result: Result<T>) {
         if let Err(error) = result {
             self.report(at, error);
         }
     }
 
-    fn invalid(&mut self, at: &str, message: &str, help: &str) {
+    pub(super) fn invalid(&mut self, at: &str, message: &str, help: &str) {
         self.report(at, Diagnostic::error("invalid-value", message).help(help));
     }
 
-    fn report(&mut self, at: &str, diagnostic: Diagnostic) {
+    pub(super) fn report(&mut self, at: &str, diagnostic: Diagnostic) {
         self.found.push(diagnostic.at(self.spec.origin.at(at)));
     }
 }

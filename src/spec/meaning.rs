@@ -27,7 +27,8 @@ fn canonical(json: &mut Json) {
         Json::Array(items) => items.iter_mut().for_each(canonical),
         Json::Object(map) => {
             map.retain(|key, value| !(value.is_null() || key == "description" || (key == "directoryPath")));
-            for (key, value) in map {
+            // Helm values are the chart's language: there a null, a description and an order all count.
+            for (key, value) in map.iter_mut().filter(|(key, _)| *key != "values") {
                 canonical(value);
                 if let Some(items) = value.as_array_mut().filter(|_| UNORDERED.contains(&key.as_str())) {
                     items.sort_by_cached_key(Json::to_string);

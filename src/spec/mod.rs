@@ -1,6 +1,7 @@
 //! The kinds that users write, their schemas and their schedules. Rafay's spellings end here.
 
 mod check;
+mod check_kubernetes;
 mod explain;
 mod kinds;
 mod meaning;
@@ -10,11 +11,14 @@ mod read;
 mod reference;
 mod schedule;
 mod schema;
+mod selector;
 #[cfg(test)]
 mod tests;
 
+pub use check_kubernetes::whole_match;
 pub use explain::explain;
 pub use kinds::*;
 pub use read::{SpecFile, normalised, read};
 pub use schedule::{Schedule, parse_duration};
 pub use schema::{schema, schema_for_all};
+pub use selector::Selector;

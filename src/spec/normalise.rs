@@ -114,8 +114,10 @@ impl Normaliser<'_> {
                 non_empty(entries.collect())
             }
             (Shape::Fields(fields, _), Content::Map(entries)) => non_empty(self.fields(entries, fields)),
-            (Shape::Fields(_, Some(key)), Content::Scalar(scalar)) => {
-                non_empty(Map::from_iter([(key.clone(), scalar.text.as_str().into())]))
+            (Shape::Fields(fields, Some(key)), Content::Scalar(scalar)) => {
+                let text = Json::from(scalar.text.as_str());
+                let is_list = fields.iter().any(|field| field.name == *key && matches!(field.shape, Shape::List(_)));
+                non_empty(Map::from_iter([(key.clone(), if is_list { vec![text].into() } else { text })]))
             }
             _ => node.to_json().map_err(|error| self.report(error)).ok(),
         }

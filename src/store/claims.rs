@@ -1,11 +1,11 @@
 //! Who owns each item: the only state that runs share.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::{Batch, Store, locked};
 use crate::base::{Digest, Result};
 use crate::plan::{Inventory, Item, Owned};
-use crate::record::{Claim, DeploymentId, Owner};
+use crate::record::{Claim, DeploymentId, EnvRecord, Owner};
 
 #[derive(Default)]
 pub struct Claims {
@@ -66,6 +66,49 @@ impl Store {
         )
     }
 
+    pub fn claim_on(&self, item: &Item) -> Option<(Owner, Owned)> {
+        let claims = locked(&self.claims);
+        Some((claims.owners.get(item)?.clone(), claims.owned(item)?.clone()))
+    }
+
+    pub fn items_where(&self, test: &dyn Fn(&Item) -> bool) -> Vec<Item> {
+        locked(&self.claims).owners.keys().filter(|item| test(item)).cloned().collect()
+    }
+
+    /// The keys of a deployment's items that were seen at another revision than the recorded one, or seen gone.
+    pub fn moved_on(&self, deployment: &DeploymentId, seen: &BTreeMap<Item, Option<String>>) -> BTreeSet<String> {
+        let claims = locked(&self.claims);
+        let moved = seen.iter().filter(|(item, revision)| {
+            let owned = claims.inventories.get(deployment).and_then(|inventory| inventory.get(item));
+            owned.is_some_and(|owned| revision.is_none() || owned.revision != **revision)
+        });
+        moved.map(|(item, _)| item.key.clone()).collect()
+    }
+
+    /// Commits `batch` together with the names that `record` now gives its claims' owners.
+    pub(super) fn commit_with_owners(&self, mut batch: Batch, record: &EnvRecord) -> Result<()> {
+        let (mut claims, mut renamed) = (locked(&self.claims), Vec::new());
+        for (id, deployment) in &record.deployments {
+            let owner = Owner { env: record.id.clone(), resource: deployment.name.clone(), deployment: id.clone() };
+            for (item, owned) in claims.inventories.get(id).into_iter().flatten() {
+                self.put(
+                    &mut batch,
+                    &self.claim_key(item),
+                    &Claim { item: item.clone(), owner: owner.clone(), owned: owned.clone() },
+                )?;
+                renamed.push((item.clone(), owner.clone()));
+            }
+        }
+        self.commit(batch)?;
+        claims.owners.extend(renamed);
+        Ok(())
+    }
+
+    /// An object's name can hold a secret, and keys are not sealed.
+    fn claim_key(&self, item: &Item) -> String {
+        format!("claim/{}", self.digest_key.digest(item))
+    }
+
     /// The claims that others have on these items.
     pub fn rival_claims(&self, items: &[Item], ours: &DeploymentId) -> BTreeMap<Item, (Owner, Owned)> {
         let claims = locked(&self.claims);
@@ -123,8 +166,7 @@ impl Store {
     fn write_claims(&self, claims: &mut Claims, owner: &Owner, entries: Vec<(Item, Option<Owned>)>) -> Result<()> {
         let mut batch = Batch::default();
         for (item, owned) in &entries {
-            // An object's name can hold a secret, and keys are not sealed.
-            let key = format!("claim/{}", self.digest_key.digest(item));
+            let key = self.claim_key(item);
             match owned.clone() {
                 Some(owned) => {
                     self.put(&mut batch, &key, &Claim { item: item.clone(), owner: owner.clone(), owned })?

@@ -2,6 +2,7 @@
 
 mod claims;
 mod folder;
+mod renderings;
 mod seal;
 mod tables;
 

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::folder::write_whole;
 use super::{Batch, Store, locked};
 use crate::base::{Digest, EnvId, Result, Timestamp};
 use crate::catalog::{Ledger, Version, VersionId};
-use crate::record::{Approval, DeploymentId, EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
+use crate::record::{Approval, EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
 
 const RUNS_KEPT: usize = 50;
 
@@ -51,6 +50,32 @@ impl Store {
         locked(&self.envs).insert(record.id.clone(), Arc::new(record.clone()));
         self.revision.send_modify(|revision| *revision += 1);
         saved
+    }
+
+    /// Saves a record whose resources, or whose id, had other names. Its claims and its history go with it, in one step.
+    pub fn rename(&self, old: Option<&EnvId>, record: &EnvRecord) -> Result<()> {
+        let mut batch = Batch::default();
+        if let Some(old) = old {
+            ["env", "approvals", "releases"].iter().for_each(|table| batch.remove(key(table, old)));
+            self.put(&mut batch, &key("releases", &record.id), &self.releases(old)?)?;
+            for run in self.runs(Some(old))? {
+                let at = run.ended.timestamp_micros();
+                batch.remove(format!("{}/{at:020}", key("run", old)));
+                self.put(
+                    &mut batch,
+                    &format!("{}/{at:020}", key("run", &record.id)),
+                    &RunRecord { env: record.id.clone(), ..run },
+                )?;
+            }
+        }
+        self.put(&mut batch, &key("env", &record.id), record)?;
+        self.commit_with_owners(batch, record)?;
+        let mut envs = locked(&self.envs);
+        envs.retain(|id, _| Some(id) != old);
+        envs.insert(record.id.clone(), Arc::new(record.clone()));
+        drop(envs);
+        self.revision.send_modify(|revision| *revision += 1);
+        Ok(())
     }
 
     /// Its runs stay, as the record of what was destroyed.
@@ -118,18 +143,5 @@ impl Store {
         let mut statuses = before.clone();
         change(&mut statuses);
         if statuses == before { Ok(false) } else { self.put_one("statuses", &statuses).map(|()| true) }
-    }
-
-    /// What was rendered for a deployment, if it was for these inputs. It is a file, since sled holds large values badly.
-    pub fn rendering(&self, deployment: &DeploymentId, inputs: Digest) -> Option<Vec<u8>> {
-        self.sealer.open(&inputs.0, &std::fs::read(self.path("rendered").join(&deployment.0)).ok()?).ok()
-    }
-
-    pub fn save_rendering(&self, deployment: &DeploymentId, inputs: Digest, bytes: &[u8]) -> Result<()> {
-        write_whole(&self.path("rendered").join(&deployment.0), &self.sealer.seal(&inputs.0, bytes)?)
-    }
-
-    pub fn remove_rendering(&self, deployment: &DeploymentId) {
-        let _ = std::fs::remove_file(self.path("rendered").join(&deployment.0));
     }
 }

@@ -23,6 +23,18 @@ pub struct Report {
     /// The files that a command wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Vec<Edit>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Vec<CheckView>>,
+    /// The daemon only observes, so the environments are as a plan shows them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observing: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckView {
+    pub name: String,
+    pub ok: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +82,9 @@ pub struct ResourceView {
     pub changes: Vec<Change>,
     /// The digests that `approve --plan` takes.
     pub plans: Vec<String>,
+    /// Objects, events and container logs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objects: Option<Vec<Json>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -197,6 +212,11 @@ impl ResourceView {
         let drift = &record.drift;
         let note = drift.error.as_ref().map(|error| format!("the drift check failed: {}", error.message));
         let note = note.or_else(|| drift.plan.map(|_| "the repair needs approval".to_owned()));
+        let note = note.or_else(|| {
+            let until = drift.resumes?.format("%Y-%m-%d %H:%M:%S UTC");
+            let what = crate::base::text::list(drift.changes.iter().map(Change::summary), 3);
+            Some(format!("backing off until {until}, in a fight with another controller over {what}; `drift.ignore` would leave it to them"))
+        });
         let message = [Some(record.message.clone()).filter(|text| !text.is_empty()), note];
         Self {
             name: record.name.clone(),
@@ -213,6 +233,7 @@ impl ResourceView {
                 .cloned()
                 .collect(),
             plans: record.plans.iter().chain(&drift.plan).map(|plan| plan.short()).collect(),
+            details: record.details.clone(),
             objects: None,
             variables: None,
         }

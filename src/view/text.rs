@@ -141,6 +141,20 @@ pub fn plan_text(report: &Report) -> String {
     format!("{}{}\n", environments_text(&shown, Detail::Diffs), paint(BOLD, format!("Plan: {}", totals.join(", "))))
 }
 
+pub fn checks_text(report: &Report) -> String {
+    let (checks, mut out) = (report.checks.as_deref().unwrap_or_default(), String::new());
+    let width = checks.iter().map(|check| check.name.chars().count()).max().unwrap_or_default();
+    for check in checks {
+        let verdict = if check.ok { paint(GREEN, "ok    ") } else { paint(RED, "failed") };
+        line(
+            &mut out,
+            0,
+            &[verdict, paint(BOLD, format!("{:width$}", check.name)), paint(Style::new(), &check.message)],
+        );
+    }
+    if checks.is_empty() { "there is nothing to check: name the operator's file with `--config`\n".into() } else { out }
+}
+
 pub fn edits_text(edits: &[Edit]) -> String {
     edits.iter().map(|edit| format!("{}  {}\n", paint(BOLD, &edit.file), paint(Style::new(), &edit.change))).collect()
 }
@@ -162,6 +176,7 @@ fn resource_text(out: &mut String, env: &EnvView, resource: &ResourceView, width
     if shown < resource.changes.len() {
         line(out, 4, &[paint(DIM, format!("and {}", count(resource.changes.len() - shown, "more change")))]);
     }
+    resource.details.iter().flat_map(|details| details.lines()).for_each(|text| line(out, 4, &[paint(DIM, text)]));
     for plan in &resource.plans {
         line(out, 4, &[paint(YELLOW, format!("to go ahead: trueup approve {} --plan {plan}", env.id()))]);
     }

@@ -13,7 +13,7 @@ pub fn duplicate(key: &str, first: Option<Position>, second: Position) -> Diagno
 
 pub fn unrendered() -> Diagnostic {
     Diagnostic::error("unrendered-template", "this is an unrendered `{{ }}` template, not YAML")
-        .help("render the file before you commit it, or quote the value if the braces are meant as text")
+        .help("enable `placeholders` to fill it from variables, or quote the value if the braces are meant as text")
 }
 
 pub fn syntax(text: &str, error: &ScanError) -> Diagnostic {

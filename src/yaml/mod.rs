@@ -7,6 +7,7 @@ mod mistakes;
 mod node;
 mod parse;
 mod scalar;
+mod shield;
 #[cfg(test)]
 mod tests;
 

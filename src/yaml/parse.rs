@@ -6,7 +6,7 @@ use base64::Engine;
 use granit_parser::{Event, Options, Parser, ScalarStyle, Span, Tag};
 
 use super::mistakes::{duplicate, position, syntax, unrendered};
-use super::{Content, Node, Scalar, Style};
+use super::{Content, Node, Scalar, Style, shield};
 use crate::base::{Diagnostic, Limits, Position, Result};
 
 /// A long scalar costs an alias as much as this many nodes for each such run of bytes.
@@ -14,6 +14,7 @@ const BYTES_PER_NODE: usize = 64;
 
 /// Every document of a file. An empty document is a null scalar.
 pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Node>> {
+    let text = &*shield::raise(text);
     match read(text, limits) {
         Err(error) if error.code == "yaml-syntax" => match with_comment_spaced(text, &error) {
             Some(spaced) => parse_spaced(spaced, limits),
@@ -58,7 +59,7 @@ fn parse_spaced(mut text: String, limits: &Limits) -> Result<Vec<Node>> {
 
 /// Each scalar as written, keys too, with the bytes that spell it: quotes and a block's header included.
 pub fn scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
-    let mut found = Vec::new();
+    let (text, mut found) = (&*shield::raise(text), Vec::new());
     let mut parser = parser(text);
     while let Some(step) = parser.next_event() {
         if let (Event::Scalar { value, style, tag, .. }, span) = step.map_err(|error| syntax(text, &error))? {
@@ -167,7 +168,7 @@ impl Builder<'_> {
 }
 
 fn scalar(value: Cow<'_, str>, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar> {
-    let mut text = if style.is_omitted() { String::new() } else { value.into_owned() };
+    let mut text = if style.is_omitted() { String::new() } else { shield::lower(value.into_owned()) };
     let style = match tag.filter(|tag| tag.handle() == "tag:yaml.org,2002:").map(Tag::suffix) {
         Some("int" | "float" | "bool" | "null" | "merge") => Style::Plain,
         Some("binary") => {

@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use crate::sandbox::*;
+use crate::stand_in::{Answer, serve};
 
 #[test]
 fn a_local_commit_is_seen_without_a_poll_and_commands_work_meanwhile() {
@@ -69,28 +70,17 @@ fn a_silent_server_meets_the_timeout() {
 
 /// A forge that refuses, as a real one cannot be made to. It answers 429 while `limited`, and 201 otherwise.
 fn flaky_forge(limited: Arc<Mutex<bool>>, posted: Arc<Mutex<Vec<String>>>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let (mut request, mut buffer) = (String::new(), [0; 4096]);
-            while let (false, Ok(read @ 1..)) =
-                (request.ends_with('}'), if request.ends_with('}') { Ok(0) } else { stream.read(&mut buffer) })
-            {
-                request += &String::from_utf8_lossy(&buffer[..read]);
-            }
-            let Some((head, body)) = request.split_once("\r\n\r\n") else { continue };
-            let mut status = "429 Too Many Requests\r\nRetry-After: 1";
-            if !*limited.lock().unwrap() {
-                let (commit, body) =
-                    (&head.split_once("/statuses/").unwrap().1[..40], body.parse::<serde_json::Value>().unwrap());
-                posted.lock().unwrap().push(format!("{commit} {}", body["state"].as_str().unwrap()));
-                status = "201 Created";
-            }
-            let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+    let address = serve(None, move |asked| {
+        if *limited.lock().unwrap() {
+            return Answer { headers: vec![("Retry-After", "1".into())], ..Answer::new(429, "") };
         }
+        let (commit, body) =
+            (asked.path.rsplit('/').next().unwrap(), serde_json::from_slice::<serde_json::Value>(&asked.body).unwrap());
+        assert_eq!(asked.method, "POST");
+        posted.lock().unwrap().push(format!("{commit} {}", body["state"].as_str().unwrap()));
+        Answer::new(201, "")
     });
-    url
+    format!("http://{address}")
 }
 
 #[test]

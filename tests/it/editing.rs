@@ -68,7 +68,11 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
     sandbox
         .write("infra/main.tf", "variable \"size\" {}\nmodule \"m\" { source = \"../modules/m\" }")
         .write("modules/m/main.tf", "");
-    sandbox.write("chart/Chart.yaml", "name: c").write("chart/templates/c.yaml", manifest).run("init").exits(0);
+    sandbox
+        .write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
+        .write("chart/templates/c.yaml", manifest)
+        .run("init")
+        .exits(0);
     assert_eq!(
         sandbox.git("ls-files -o trueup"),
         "trueup/.schemas/Environment.json\ntrueup/chart.yaml\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"

@@ -26,7 +26,7 @@ const LAYERS: [(&str, &str); 25] = [
     ("forge", "config record connect"),
     ("intake", "PURE git"),
     ("run", "PURE store provider"),
-    ("engine", "PURE git store connect intake run"),
+    ("engine", "PURE git store connect provider intake run"),
     ("report", "PURE store forge"),
     ("app", "PURE git store connect exec provider forge intake run engine report"),
     ("server", "view app"),

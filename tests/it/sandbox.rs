@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 /// Only ends a hang; no test depends on how long anything takes.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Sandbox {
     dir: tempfile::TempDir,
@@ -136,15 +136,19 @@ impl Sandbox {
 
     /// Runs in the repository, with the operator's file.
     pub fn start(&self, arguments: &str) -> Running {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
+        command.args(arguments.split(' ')).current_dir(self.path("repo")).env_clear();
+        command.env("HOME", self.path("home")).env("TRUEUP_CONFIG", self.path("trueup.yaml"));
+        self.start_program(
+            command.env("PATH", std::env::var_os("PATH").unwrap()).envs(self.env.borrow().iter().cloned()),
+        )
+    }
+
+    pub fn start_program(&self, command: &mut Command) -> Running {
         let number = self.started.replace(self.started.get() + 1);
         let logs = ["stdout", "stderr"].map(|stream| self.path(&format!("{number}.{stream}")));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
-        command.args(arguments.split(' ')).current_dir(self.path("repo")).env_clear().stdin(Stdio::null());
-        command.env("HOME", self.path("home")).env("TRUEUP_CONFIG", self.path("trueup.yaml"));
-        command.env("PATH", std::env::var_os("PATH").unwrap()).envs(self.env.borrow().iter().cloned());
-        let child =
-            command.stdout(File::create(&logs[0]).unwrap()).stderr(File::create(&logs[1]).unwrap()).spawn().unwrap();
-        Running { child, logs }
+        command.stdin(Stdio::null()).stdout(File::create(&logs[0]).unwrap()).stderr(File::create(&logs[1]).unwrap());
+        Running { child: command.spawn().unwrap(), logs }
     }
 
     pub fn run(&self, arguments: &str) -> Out {

@@ -212,7 +212,7 @@ fn policies_cover_specs_and_rendered_objects() {
     );
     sandbox.write(
         "app/d.yaml",
-        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: d}\nspec:\n  replicas: $(var.n)$\n",
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: d}\nspec:\n  selector: {}\n  template: {}\n  replicas: $(var.n)$\n",
     );
     let over_specs = spec(
         "Policy",

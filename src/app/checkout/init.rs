@@ -102,7 +102,7 @@ fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report)
             })
         };
         let gatherer = Gatherer { tree, limits, scans: &mut scans, spec_status: &mut spec_status };
-        match provider.map(|provider| (provider, gatherer.gather(provider, &dir))) {
+        match provider.map(|provider| (provider, gatherer.gather(provider, &Default::default(), &dir))) {
             Some((provider, Ok(source))) if !source.files.is_empty() => found.push((provider, source)),
             Some((_, Err(errors))) => skipped.extend(errors.into_iter().take(1).map(|error| (dir.clone(), error))),
             _ => {}

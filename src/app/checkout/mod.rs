@@ -69,13 +69,18 @@ impl Checkout {
 }
 
 /// A mirror for other repositories, and a store for a plan, where there is no state folder.
-struct Scratch {
+pub(super) struct Scratch {
     dir: tempfile::TempDir,
-    mirror: Mirror,
+    pub mirror: Mirror,
 }
 
 impl Scratch {
-    fn new(setup: &Setup) -> Result<Self> {
+    pub fn store(&self) -> Result<Arc<Store>> {
+        let folder = StateFolder::lock(&self.dir.path().join("state"))?.ok_or_else(super::interrupted)?;
+        Ok(Arc::new(Store::open(folder, Some(Secret::new(random_id()? + &random_id()?)))?))
+    }
+
+    pub fn new(setup: &Setup) -> Result<Self> {
         let dir =
             tempfile::tempdir().map_err(|error| Diagnostic::io("make a folder in", &std::env::temp_dir(), error))?;
         crate::git::configure(&setup.config, dir.path())?;
@@ -83,12 +88,13 @@ impl Scratch {
     }
 }
 
-async fn read_offline(
+pub(super) async fn read_offline(
     setup: &Setup,
     checkout: Checkout,
     mirror: Option<Mirror>,
     shutdown: &CancellationToken,
 ) -> Result<(Reading, Tools)> {
+    let fetches = mirror.is_some();
     let basis = Basis {
         config: setup.config.clone(),
         check_grants: setup.config_file.is_some(),
@@ -97,7 +103,7 @@ async fn read_offline(
         lists_names: false,
     };
     let reading = blocking(shutdown, move || basis.read(&checkout)).await??;
-    let tools = tools(setup, reading.blobs.clone(), shutdown.clone());
+    let tools = Tools { fetches, ..tools(setup, reading.blobs.clone(), shutdown.clone()) };
     Ok((reading, tools))
 }
 
@@ -140,10 +146,9 @@ pub async fn plan_without_state(
     shutdown: &CancellationToken,
 ) -> Result<Report> {
     let scratch = Scratch::new(setup)?;
-    let folder = StateFolder::lock(&scratch.dir.path().join("state"))?.ok_or_else(super::interrupted)?;
-    let store = Arc::new(Store::open(folder, Some(Secret::new(random_id()? + &random_id()?)))?);
+    let store = scratch.store()?;
     let (reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
-    let mut report = preview(Services { store, tools, wants: Arc::default() }, reading, envs).await?;
+    let mut report = preview(Services::new(store, tools), reading, envs).await?;
     report.add([Diagnostic::notice(
         "no-state",
         "this plan has no state folder, so it shows no prunes, and no state that trueup keeps for a module",
@@ -155,7 +160,7 @@ pub async fn plan_without_state(
 pub async fn plan(services: &Services, mirror: &Mirror, checkout: Checkout, envs: &[String]) -> Result<Report> {
     let reading = read_with_state(services, mirror, checkout).await?;
     let tools = Tools { blobs: reading.blobs.clone(), ..services.tools.clone() };
-    preview(Services { store: services.store.clone(), tools, wants: Arc::default() }, reading, envs).await
+    preview(Services::new(services.store.clone(), tools), reading, envs).await
 }
 
 async fn read_with_state(services: &Services, mirror: &Mirror, checkout: Checkout) -> Result<Reading> {

@@ -28,7 +28,11 @@ pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, n
         Some(Wanted::Held(errors)) => return Ok(Report { diagnostics: errors.clone(), ..Report::default() }),
         _ => return Err(not_declared()),
     };
-    let spec = &branch.specs.get(&SpecId::new(Kind::Environment, &id.project, &id.name)).ok_or_else(not_declared)?.spec;
+    let spec = &branch
+        .specs
+        .get(&SpecId::new(Kind::Environment, &id.project, &id.declared().name))
+        .ok_or_else(not_declared)?
+        .spec;
     let (Body::Environment(environment), Some(promotion)) =
         (&spec.body, blueprint.promotion.as_ref().filter(|rules| !rules.after.is_empty()))
     else {

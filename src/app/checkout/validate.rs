@@ -2,16 +2,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkout, read_offline};
 use crate::app::Setup;
 use crate::base::{BlobId, Blobs, Diagnostic, Limits, RepoPath, Result, Severity};
-use crate::gate::policy::Policies;
 use crate::intake::Locator;
-use crate::resolve::Wanted;
-use crate::spec::{self, Kind, PolicySubject, SpecId};
+use crate::resolve::{Blueprint, Wanted};
+use crate::spec::{self, Kind, SpecId};
 use crate::view::Report;
 
 /// Reads the whole repository, since specs refer to each other, and reports what touches `paths`.
@@ -27,22 +25,22 @@ pub async fn validate(
     let (taken, generation) = (&reading.taken, &reading.taken.generation);
     let is_asked = |file: &RepoPath| paths.iter().any(|path| path == file || file.below(path).is_some());
     let asked: BTreeSet<&SpecId> = taken.files.iter().filter(|(_, file)| is_asked(file)).map(|(id, _)| id).collect();
-    let envs =
-        generation.envs.iter().filter(|(id, _)| asked.contains(&SpecId::new(Kind::Environment, &id.project, &id.name)));
+    let is_used =
+        |blueprint: &Blueprint| blueprint.managed().any(|(_, managed)| managed.source.files.keys().any(is_asked));
+    let envs = generation.envs.iter().filter(|(id, _)| {
+        asked.contains(&SpecId::new(Kind::Environment, &id.project, &id.declared().name))
+            || generation.blueprint(id).is_some_and(|blueprint| {
+                is_used(blueprint) || blueprint.templates.iter().any(|template| asked.contains(&template.spec.id))
+            })
+    });
     let mut found: Vec<Diagnostic> = Vec::new();
     for (_, want) in envs.clone() {
         found.extend(if let Wanted::Held(errors) = &want.wanted { &errors[..] } else { &[] }.iter().cloned());
     }
     let faulty = taken.branches.iter().flat_map(|branch| branch.broken.iter().chain(&branch.refused));
     found.extend(faulty.filter(|(id, _)| asked.contains(id)).flat_map(|(_, errors)| errors.clone()));
-    if !Policies::over(PolicySubject::Objects, &generation.policies).is_empty() {
-        let blueprints = envs.filter_map(|(id, _)| generation.blueprint(id));
-        found.extend(
-            join_all(blueprints.map(|blueprint| crate::run::check_objects(&tools, generation, blueprint)))
-                .await
-                .concat(),
-        );
-    }
+    let blueprints: Vec<&Blueprint> = envs.filter_map(|(id, _)| Some(&**generation.blueprint(id)?)).collect();
+    found.extend(crate::run::check_objects(&tools, generation, &blueprints).await);
     for path in paths.iter().filter(|path| {
         root.join(path.as_str()).is_file() && !taken.record.spec_files.values().any(|files| files.contains(path))
     }) {
@@ -58,7 +56,7 @@ pub async fn validate(
             alone(&root.join(path.as_str()), path, &setup.config.limits)?
         });
     }
-    let count = asked.len();
+    let count = if asked.is_empty() { blueprints.len() } else { asked.len() };
     let is_whole = paths.iter().any(|path| path.is_root() || Some(path) == scope.as_ref());
     let mut reading = reading;
     reading.taken.locator.locate(&mut found);
@@ -102,24 +100,26 @@ fn alone(file: &std::path::Path, name: &RepoPath, limits: &Limits) -> Result<Vec
     let bytes: Arc<[u8]> = std::fs::read(file).map_err(|error| Diagnostic::io("read", file, error))?.into();
     let mut read = spec::read(name, BlobId::default(), &bytes, true, limits);
     if read.foreign {
-        let manifests = crate::source::objects(&bytes, limits);
-        let other = match manifests {
-            Ok(objects) if !objects.is_empty() => {
-                Diagnostic::notice("not-a-spec", "its Kubernetes objects are checked for syntax and identity only")
-            }
+        let other = match crate::source::check_alone(name, &bytes, limits) {
+            Ok(Some(faults)) => faults,
             Err(error)
                 if read.holds_specs()
                     || error.code != "invalid-manifest"
                     || String::from_utf8_lossy(&bytes).contains("apiVersion") =>
             {
-                error
+                vec![error]
             }
             _ => {
                 Diagnostic::warning("not-a-spec", "this file holds no spec or manifest, so only its syntax was checked")
                     .help("a spec has `apiVersion: trueup/v1`")
+                    .into()
             }
         };
-        read.diagnostics.push(other.in_file(name, BlobId::default()));
+        read.diagnostics.extend(
+            other
+                .into_iter()
+                .map(|found| if found.file.is_some() { found } else { found.in_file(name, BlobId::default()) }),
+        );
     }
     Locator::new(Arc::new(OneFile(bytes)), read.sensitive.into_iter().collect(), *limits).locate(&mut read.diagnostics);
     Ok(read.diagnostics)

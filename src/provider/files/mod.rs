@@ -17,14 +17,14 @@ pub struct Files;
 
 #[async_trait]
 impl Provider for Files {
-    async fn render(&self, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
+    async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &Cx) -> Result<Rendered, Stop> {
         let (source, mut size) = (&inputs.source, 0);
         let pieces = source.files.iter().map(|(path, file)| {
-            let bytes = cx.read(inputs, path, file)?;
+            let bytes = cx.reader(inputs).read(source, path, file)?;
             size += bytes.len();
             Limits::check(size, cx.tools.config.limits.manifest_bytes, "bytes in a render", "manifestBytes")?;
             let id = path.below(&source.dir).unwrap_or(path.as_str()).to_owned();
-            Ok(Piece { id, content: Content::File { bytes, executable: file.executable } })
+            Ok(Piece { id, content: Content::File { bytes, executable: file.executable }, template: None })
         });
         pieces.collect()
     }
@@ -32,7 +32,7 @@ impl Provider for Files {
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {
         let realm = format!("files:{}", cx.tools.files_root.display());
         let private = inputs.values().any(Value::has_secret);
-        Ok(Box::new(Folder { realm, prefix: prefix(&cx), private, rendered, steps: Vec::new(), cx }))
+        Ok(Box::new(Folder { realm, prefix: prefix(&cx), private, rendered: rendered.pieces, steps: Vec::new(), cx }))
     }
 
     fn outputs_ahead(&self, _: &Inputs, cx: &Cx) -> Option<Outputs> {
@@ -41,7 +41,7 @@ impl Provider for Files {
 }
 
 fn prefix(cx: &Cx) -> String {
-    format!("{}/{}/{}/", cx.env.project, cx.env.name, cx.resource)
+    format!("{}/{}/{}/", cx.env.project, cx.first_name.env, cx.first_name.resource)
 }
 
 fn outputs(cx: &Cx) -> Outputs {
@@ -54,7 +54,7 @@ struct Folder {
     prefix: String,
     /// The resource has secrets, so its files are for their owner alone.
     private: bool,
-    rendered: Rendered,
+    rendered: Vec<Piece>,
     /// What each item is to hold, and whether that means touching the disk.
     steps: Vec<(Item, Option<Content>, bool)>,
     cx: Cx,

@@ -1,29 +1,41 @@
 //! Requests to the API server. Objects stay JSON, since typed ones silently drop unknown keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::{Method, StatusCode};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions, Status};
 use serde::de::DeserializeOwned;
 
-use super::object::{INSTANCE, Object};
+use super::fields::OURS;
+use super::object::Object;
+use super::request::{APPLY, Request};
 use crate::base::text::clip;
 use crate::base::{Diagnostic, Json, Redactor};
-use crate::connect::{Cluster, Reply};
+use crate::config::Identity;
+use crate::connect::{Call, Cluster, Reply};
 use crate::plan::Stop;
+use crate::provider::Tools;
+use crate::spec::PropagationPolicy;
 
 pub const JSON: &str = "application/json";
-const FIELD_MANAGER: &str = "trueup";
 
 pub struct Api {
     pub cluster: Arc<Cluster>,
+    identity: Option<Identity>,
 }
 
 impl Api {
-    /// The cluster's identity, which stays the same through any address or connection.
+    pub async fn connect(tools: &Tools, connection: &str, project: &str) -> Result<Self, Stop> {
+        let identity = tools.config.identity(connection, project)?;
+        Ok(Self { cluster: tools.connections.cluster(connection).await.map_err(Stop::Retry)?, identity })
+    }
+
+    /// The cluster's identity, which stays the same through any address, connection or impersonated user.
     pub async fn realm(&self) -> Result<String, Stop> {
-        let reply = self.send(Method::GET, "/api/v1/namespaces/kube-system", JSON, None).await?;
+        let call = Call { method: Method::GET, path: "/api/v1/namespaces/kube-system", accept: JSON, identity: None };
+        let reply = self.cluster.send(&call, None).await.map_err(Stop::Retry)?;
         // An account that is limited to its namespaces cannot read that, so the address must do.
         if reply.status == StatusCode::FORBIDDEN {
             return Ok(self.cluster.server.clone());
@@ -40,7 +52,27 @@ impl Api {
         accept: &str,
         body: Option<(&str, Vec<u8>)>,
     ) -> Result<Reply, Stop> {
-        self.cluster.send(method, path, accept, body).await.map_err(Stop::Retry)
+        let call = Call { method, path, accept, identity: self.identity.as_ref() };
+        let mut reply = self.cluster.send(&call, body).await.map_err(Stop::Retry)?;
+        // OpenShift tells an ordinary user nothing of a project that is not theirs, even that it does not exist.
+        if call.method == Method::GET
+            && reply.status == StatusCode::FORBIDDEN
+            && path.starts_with("/apis/project.openshift.io/v1/projects/")
+        {
+            reply.status = StatusCode::NOT_FOUND;
+        }
+        Ok(reply)
+    }
+
+    pub async fn stream(
+        &self,
+        path: &str,
+        accept: &str,
+        longest: Duration,
+        on_line: impl FnMut(&[u8]),
+    ) -> Result<StatusCode, Stop> {
+        let call = Call { method: Method::GET, path, accept, identity: self.identity.as_ref() };
+        self.cluster.stream(&call, longest, on_line).await.map_err(Stop::Retry)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, what: &str) -> Result<Option<T>, Stop> {
@@ -48,29 +80,29 @@ impl Api {
         if is_absent(&reply) { Ok(None) } else { parse(&reply, &format!("read {what}")).map(Some) }
     }
 
-    pub async fn apply(&self, object: &Object, instance: Option<&str>, dry_run: bool) -> Result<Reply, Stop> {
+    pub async fn write(
+        &self,
+        object: &Object,
+        Request { method, content_type, body }: Request,
+        dry_run: bool,
+    ) -> Result<Reply, Stop> {
         let Some(endpoint) = &object.endpoint else { return Err(unknown_kind(object)) };
-        let mut json = object.json.clone();
-        if let Some(instance) = instance {
-            json["metadata"]["annotations"][INSTANCE] = instance.into();
-        }
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true{dry_run}", endpoint.path(&object.key));
-        // The server reads this as YAML, which refuses some characters that JSON leaves raw.
-        self.send(
-            Method::PATCH,
-            &path,
-            JSON,
-            Some(("application/apply-patch+yaml", crate::yaml::inline(&json).into_bytes())),
-        )
-        .await
+        let (path, content_type) = match method {
+            Method::POST => (endpoint.collection(object.key.namespace.as_deref()), JSON),
+            _ => (endpoint.path(&object.key), content_type),
+        };
+        // An apply is strict of its own accord; any other request would drop a misspelt key.
+        let manner = if content_type == APPLY { "force=true" } else { "fieldValidation=Strict" };
+        let path = format!("{path}?fieldManager={OURS}&{manner}{}", if dry_run { "&dryRun=All" } else { "" });
+        // The server reads an apply as YAML, which refuses some characters that JSON leaves raw.
+        self.send(method, &path, JSON, Some((content_type, crate::yaml::inline(&body).into_bytes()))).await
     }
 
     /// With a UID, a later object of the same name is never the one deleted.
-    pub async fn delete(&self, path: &str, uid: &str) -> Result<Reply, Stop> {
+    pub async fn delete(&self, path: &str, uid: &str, propagation: PropagationPolicy) -> Result<Reply, Stop> {
         let options = DeleteOptions {
             preconditions: Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None }),
-            propagation_policy: Some("Background".into()),
+            propagation_policy: Some(format!("{propagation:?}")),
             ..DeleteOptions::default()
         };
         self.send(Method::DELETE, path, JSON, Some((JSON, serde_json::to_vec(&options).unwrap_or_default()))).await
@@ -112,11 +144,8 @@ pub fn refusal(reply: &Reply, action: &str, sent: Option<&Json>) -> Stop {
     let is_ours =
         said.contains("failed to create typed patch object") || matches!(reply.status.as_u16(), 400 | 413 | 415 | 422);
     let help = match reply.status.as_u16() {
-        _ if said.contains("immutable") => {
-            "that field cannot change: give the object a new name, or delete it yourself and sync"
-        }
         _ if is_ours => "correct the manifest",
-        403 => "grant the connection's account this right, or see which admission rule refused it",
+        403 => "`trueup check` names the rights that are missing; if none is, an admission rule refused it",
         404 if said.contains("namespaces") => {
             "add the Namespace to the manifests, or name it in `providerOptions.kubernetes.namespace`"
         }

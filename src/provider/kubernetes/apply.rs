@@ -5,59 +5,110 @@ use http::{Method, StatusCode};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Cluster;
 use super::api::{JSON, is_absent, parse, refusal};
-use super::health::has_finished;
-use super::object::{IMPLICIT, INSTANCE, Key, Object, essence};
+use super::hooks::Phase;
+use super::object::{CRD, IMPLICIT, INSTANCE, Key, Object};
+use super::remove::Doomed;
+use super::settings::FIRST;
+use super::{Cluster, Step};
+use crate::base::Json;
 use crate::base::text::count;
-use crate::base::{Digest, Json};
-use crate::plan::{Owned, Stop};
+use crate::connect::Reply;
+use crate::plan::Stop;
 
 /// How long the kind of a CRD that was just applied may take to be served.
 const CRD_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Cluster {
-    pub(super) async fn apply_in_waves(&mut self) -> Result<(), Stop> {
+    /// With `waits`, objects are ready before those of a higher order begin.
+    pub(super) async fn apply_in_order(&mut self, waits: bool) -> Result<(), Stop> {
         if self.work.create_namespace {
             self.create_namespace().await?;
         }
-        let mut waves: BTreeMap<u8, Vec<usize>> = BTreeMap::new();
-        self.work.apply.iter().for_each(|index| waves.entry(self.objects[*index].key.wave()).or_default().push(*index));
-        let defines_kinds = self.work.apply.iter().any(|index| self.objects[*index].key.class() == super::object::CRD);
-        for wave in waves.into_values() {
-            let settle_by = defines_kinds.then(|| Instant::now() + CRD_PATIENCE);
-            let results = self.api.all(wave.iter().map(|index| self.apply_one(*index, settle_by)).collect()).await;
-            let results = wave.into_iter().zip(results).map(|(index, result)| {
-                self.remember(index, result?);
-                self.cx.journal.done(&self.objects[index].key.to_string());
-                Ok(())
-            });
-            first_failure(results.collect())?;
+        let mut groups: BTreeMap<(i64, u8), Vec<usize>> = BTreeMap::new();
+        for index in self.work.steps.keys() {
+            groups.entry((self.order_of(*index), self.objects[*index].key.wave())).or_default().push(*index);
+        }
+        let rest = groups.split_off(&(FIRST + 1, 0));
+        for group in groups.into_values() {
+            self.apply_group(group).await?;
+        }
+        self.run_hooks(Phase::Before).await?;
+        let mut reached = FIRST;
+        for ((order, _), group) in rest {
+            if waits && order != reached && self.options.wait != Some(false) {
+                let earlier =
+                    (0..self.objects.len()).filter(|index| (FIRST + 1..order).contains(&self.order_of(*index)));
+                self.await_ready(earlier.collect()).await?;
+            }
+            reached = order;
+            self.apply_group(group).await?;
         }
         Ok(())
     }
 
-    async fn apply_one(&self, index: usize, settle_by: Option<Instant>) -> Result<Owned, Stop> {
-        let object = &self.objects[index];
-        let action = format!("apply {}", object.key);
+    fn order_of(&self, index: usize) -> i64 {
+        let settings = self.objects[index].settings;
+        if matches!(self.work.steps.get(&index), Some(Step::Create)) {
+            settings.create_order
+        } else {
+            settings.modify_order
+        }
+    }
+
+    async fn apply_group(&mut self, group: Vec<usize>) -> Result<(), Stop> {
+        let requests = group.iter().map(|index| self.apply_one(&self.objects[*index], &self.work.steps[index]));
+        let results = self.api.all(requests.collect()).await;
+        let results = group.into_iter().zip(results).map(|(index, live)| {
+            let is_new = matches!(self.work.steps[&index], Step::Replace(_));
+            let adopted = !is_new && self.owned.get(&index).is_some_and(|owned| owned.adopted);
+            self.remember(index, self.marks(&live?, &self.objects[index], adopted));
+            self.cx.journal.done(&self.objects[index].key.to_string());
+            self.work.applied.insert(index);
+            Ok(())
+        });
+        first_failure(results.collect()).map(drop)
+    }
+
+    /// Returns the object as it was stored.
+    pub(super) async fn apply_one(&self, object: &Object, step: &Step) -> Result<Json, Stop> {
+        let (action, started) = (format!("apply {}", object.key), Instant::now());
+        if let (Step::Replace(uid), Some(endpoint)) = (step, &object.endpoint) {
+            let (key, endpoint) = (object.key.clone(), endpoint.clone());
+            Box::pin(self.delete_now(&Doomed { key, endpoint, uid: uid.clone(), settings: object.settings })).await?;
+        }
         loop {
             if self.cx.tools.shutdown.is_cancelled() {
                 return Err(Stop::Superseded);
             }
-            let reply = self.api.apply(object, self.cx.tools.instance.as_deref(), false).await?;
+            let reply = Box::pin(self.send(object, step)).await?;
             if reply.status.is_success() {
-                let adopted = self.owned.get(&index).is_some_and(|owned| owned.adopted);
-                return Ok(marks(&parse(&reply, &action)?, object, adopted));
+                return parse(&reply, &action);
             }
             // Accepted is not ready: a new CRD, or its new schema, takes a moment to be served.
             let said = String::from_utf8_lossy(&reply.body);
-            let too_early = (is_absent(&reply) && !object.served && !said.contains("namespaces"))
-                || (said.contains("not declared in schema")
-                    && settle_by.is_some_and(|by| Instant::now() + CRD_PATIENCE * 9 / 10 < by));
-            if !too_early || settle_by.is_none_or(|by| Instant::now() > by) {
+            let patience = match is_absent(&reply) && !object.served && !said.contains("namespaces") {
+                true => CRD_PATIENCE,
+                false if said.contains("not declared in schema") => CRD_PATIENCE / 10,
+                false => Duration::ZERO,
+            };
+            if started.elapsed() >= patience
+                || !self.work.steps.keys().any(|index| self.objects[*index].key.class() == CRD)
+            {
                 return Err(refusal(&reply, &action, Some(&object.json)));
             }
             sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn send(&self, object: &Object, step: &Step) -> Result<Reply, Stop> {
+        match step {
+            Step::Update { adopting } => match self.read(object).await? {
+                Some(mut live) => self.update(object, &mut live, *adopting, false).await,
+                None => self.create(object, false).await,
+            },
+            _ if object.key.is_project() && self.requests_projects().await? => self.request_project(&object.json).await,
+            _ => self.create(object, false).await,
         }
     }
 
@@ -66,7 +117,10 @@ impl Cluster {
         let annotations = json!({IMPLICIT: "true", INSTANCE: self.cx.tools.instance});
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace, "annotations": annotations}});
         let body = Some((JSON, namespace.to_string().into_bytes()));
-        let reply = self.api.send(Method::POST, "/api/v1/namespaces?fieldManager=trueup", JSON, body).await?;
+        let reply = match self.requests_projects().await? {
+            true => self.request_project(&namespace).await?,
+            false => self.api.send(Method::POST, "/api/v1/namespaces?fieldManager=trueup", JSON, body).await?,
+        };
         let id = Key::namespace(&self.namespace).to_string();
         match reply.status {
             StatusCode::CONFLICT => {}
@@ -74,21 +128,6 @@ impl Cluster {
             _ => return Err(refusal(&reply, &format!("create {id}"), None)),
         }
         Ok(())
-    }
-}
-
-/// What to remember of a live object that is as `object` asks.
-pub fn marks(live: &Json, object: &Object, adopted: bool) -> Owned {
-    let text = |key: &str| live["metadata"][key].as_str().map(str::to_owned);
-    let seen = Some(Digest::of(&essence(live.clone())));
-    Owned {
-        uid: text("uid"),
-        sent: Some(object.digest),
-        revision: text("resourceVersion"),
-        seen,
-        adopted,
-        finished: has_finished(live),
-        defines: live["spec"]["names"]["kind"].as_str().map(str::to_owned),
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 
-use super::api::Api;
+use super::api::{Api, parse};
 use super::object::{CRD, Endpoint, Key, Object, encode, version_path};
+use crate::base::json::{items, text};
 use crate::base::{Digest, Json};
 use crate::plan::Stop;
 
 /// Gives each manifest its key and endpoint, and sorts them by key.
 pub async fn locate(api: &Api, manifests: Vec<Json>, namespace: &str) -> Result<Vec<Object>, Stop> {
-    let text = |json: &Json| json.as_str().unwrap_or_default().to_owned();
+    let text = |json: &Json| text(json).to_owned();
     let versions: BTreeSet<String> = manifests.iter().map(|json| text(&json["apiVersion"])).collect();
     let answers = api.all(versions.iter().map(|version| kinds_in(api, version)).collect()).await;
     let served: BTreeMap<&String, _> =
@@ -32,7 +33,15 @@ pub async fn locate(api: &Api, manifests: Vec<Json>, namespace: &str) -> Result<
             metadata.remove("namespace");
             metadata.extend(key.namespace.clone().map(|name| ("namespace".to_owned(), name.into())));
         }
-        Object { key, digest: Digest::of(&json), json, endpoint, served }
+        Object {
+            key,
+            digest: Digest::of(&json),
+            json,
+            endpoint,
+            served,
+            settings: Default::default(),
+            ignored: Default::default(),
+        }
     });
     let mut objects: Vec<Object> = objects.collect();
     objects.sort_by(|a, b| a.key.cmp(&b.key));
@@ -57,7 +66,27 @@ pub async fn any_endpoint(api: &Api, group: &str, kind: &str) -> Result<Option<E
     Ok(None)
 }
 
-async fn kinds_in(api: &Api, api_version: &str) -> Result<BTreeMap<String, Endpoint>, Stop> {
+/// The server's version, and its APIs as Helm's `.Capabilities` names them.
+pub async fn capabilities(api: &Api) -> Result<(Option<String>, Vec<String>), Stop> {
+    const WITH_KINDS: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+    let about: Json = api.get("/version", "the server's version").await?.unwrap_or_default();
+    let groups: Json = parse(&api.send(http::Method::GET, "/apis", WITH_KINDS, None).await?, "list the APIs")?;
+    let mut apis = Vec::new();
+    // A server before 1.30 gives the second form, which has no kinds.
+    for group in items(&groups["items"]).iter().chain(items(&groups["groups"])) {
+        for version in items(&group["versions"]) {
+            let name = group["metadata"]["name"].as_str().or(group["name"].as_str()).unwrap_or_default();
+            let api = format!("{name}/{}", text(&version["version"]));
+            apis.extend(
+                items(&version["resources"]).iter().map(|one| format!("{api}/{}", text(&one["responseKind"]["kind"]))),
+            );
+            apis.push(api);
+        }
+    }
+    Ok((about["gitVersion"].as_str().map(str::to_owned), apis))
+}
+
+pub async fn kinds_in(api: &Api, api_version: &str) -> Result<BTreeMap<String, Endpoint>, Stop> {
     let list: Option<APIResourceList> = api.get(&version_path(api_version), &format!("the API {api_version}")).await?;
     let resources = list.into_iter().flat_map(|list| list.resources).filter(|resource| !resource.name.contains('/'));
     let endpoints = resources.map(|resource| {

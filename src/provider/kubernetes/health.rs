@@ -1,49 +1,76 @@
 //! Whether objects are ready, by the conventions that kstatus describes.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
 use super::Cluster;
 use super::apply::first_failure;
 use super::object::{CRD, Key, NAMESPACE, Object};
 use crate::base::Json;
+use crate::base::json::{items, text};
 use crate::base::text::count;
 use crate::plan::{Health, Owned, Stop};
+use crate::provider::Session;
+
+const DEPLOYMENT_CONFIG: (&str, &str) = ("apps.openshift.io", "DeploymentConfig");
 
 impl Cluster {
-    pub(super) async fn look_at_health(&mut self) -> Result<Health, Stop> {
-        let is_watched = |index: &usize| {
-            has_status(&self.objects[*index]) && self.owned.get(index).is_some_and(|owned| !owned.finished)
-        };
-        let watched = self.unready.clone().unwrap_or_else(|| (0..self.objects.len()).filter(is_watched).collect());
+    /// An object that was ready when it was last seen, and has not been touched since, costs no request.
+    pub(super) async fn look_at_health(&mut self, mut indexes: Vec<usize>) -> Result<Health, Stop> {
+        let waits_for_balancers = self.options.wait_for_load_balancers != Some(false);
+        indexes.retain(|index| {
+            let object = &self.objects[*index];
+            has_status(object)
+                && (waits_for_balancers || object.key.class() != ("", "Service"))
+                && self.owned.get(index).is_some_and(|owned| !owned.finished && !owned.ready)
+        });
         let lives =
-            first_failure(self.api.all(watched.iter().map(|index| self.read(&self.objects[*index])).collect()).await)?;
-        let (mut unready, mut first) = (Vec::new(), None);
-        for (index, live) in watched.into_iter().zip(lives) {
-            let object = &self.objects[index];
-            let expired = object.json["spec"]["ttlSecondsAfterFinished"].is_number();
-            match live.as_ref().map(|live| assess(&object.key, live)) {
-                Some(Health::Failed(why)) => return Ok(Health::Failed(format!("{}: {why}", object.key))),
-                Some(Health::Pending(why)) => {
-                    first.get_or_insert(format!("{}: {why}", object.key));
-                    unready.push(index);
+            first_failure(self.api.all(indexes.iter().map(|index| self.read(&self.objects[*index])).collect()).await)?;
+        let (mut failed, mut pending) = (Vec::new(), Vec::new());
+        for (index, live) in indexes.into_iter().zip(lives) {
+            let (object, known) = (&self.objects[index], &self.owned[&index]);
+            match live.as_ref().map(|live| (assess(&object.key, live), live)) {
+                Some((Health::Failed(why), _)) => failed.push((index, format!("{}: {why}", object.key))),
+                Some((Health::Pending(why), _)) => pending.push((index, format!("{}: {why}", object.key))),
+                Some((Health::Ready, live)) => {
+                    // If more than its status has moved, the next plan must still look at it.
+                    let now = self.marks(live, object, known.adopted);
+                    let is_same = (&now.uid, now.seen) == (&known.uid, known.seen);
+                    let later =
+                        Owned { ready: true, finished: now.finished, address: now.address.clone(), ..known.clone() };
+                    match self.work.steps.contains_key(&index) && !self.work.applied.contains(&index) {
+                        // It has drifted and is left so. Saved marks would say that it is as Git asks.
+                        true => drop(self.owned.insert(index, later)),
+                        false => self.remember(index, if is_same { now } else { later }),
+                    }
                 }
-                None if !expired => return Ok(Health::Failed(format!("{} was deleted", object.key))),
-                _ => {}
-            }
-            if let Some(owned) = self.owned.get(&index).filter(|_| live.as_ref().is_some_and(has_finished)) {
-                self.remember(index, Owned { finished: true, ..owned.clone() });
+                None if object.json["spec"]["ttlSecondsAfterFinished"].is_number() => {}
+                None => failed.push((index, format!("{} was deleted", object.key))),
             }
         }
-        let others = unready.len().saturating_sub(1);
-        self.unready = Some(unready);
-        Ok(match first {
-            None => Health::Ready,
-            Some(first) if others == 0 => Health::Pending(first),
-            Some(first) => Health::Pending(format!("{first} (and {})", count(others, "more object"))),
+        self.unready = failed.iter().chain(&pending).map(|(index, _)| *index).collect();
+        Ok(match (failed.first(), &pending[..]) {
+            (Some((_, why)), _) => Health::Failed(why.clone()),
+            (None, []) => Health::Ready,
+            (None, [(_, why)]) => Health::Pending(why.clone()),
+            (None, [(_, why), others @ ..]) => {
+                Health::Pending(format!("{why} (and {})", count(others.len(), "more object")))
+            }
         })
     }
 
-    async fn read(&self, object: &Object) -> Result<Option<Json>, Stop> {
-        let Some(endpoint) = &object.endpoint else { return Ok(None) };
-        self.api.get(&endpoint.path(&object.key), &object.key.to_string()).await
+    /// Between the orders of one apply.
+    pub(super) async fn await_ready(&mut self, indexes: Vec<usize>) -> Result<(), Stop> {
+        let (started, mut pause, patience) = (Instant::now(), Duration::from_millis(100), self.patience());
+        while let Some(why) = self.look_at_health(indexes.clone()).await?.pending(started.elapsed(), patience)? {
+            if pause == Duration::from_millis(100) {
+                self.cx.note(&format!("waiting for {why}"));
+            }
+            self.cx.superseded.run_until_cancelled(sleep(pause)).await.ok_or(Stop::Superseded)?;
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
+        Ok(())
     }
 }
 
@@ -52,6 +79,12 @@ fn has_status(object: &Object) -> bool {
         ("", "Pod" | "PersistentVolumeClaim" | "ReplicationController") => true,
         ("", "Service") => object.json["spec"]["type"] == "LoadBalancer",
         NAMESPACE | ("batch", "CronJob") => false,
+        (group, kind)
+            if group.ends_with(".openshift.io")
+                && matches!(kind, "Project" | "Template" | "BuildConfig" | "RoleBinding") =>
+        {
+            false
+        }
         ("" | "rbac.authorization.k8s.io" | "networking.k8s.io" | "autoscaling" | "policy" | "storage.k8s.io", _) => {
             false
         }
@@ -75,7 +108,7 @@ fn condition(live: &Json, name: &str, status: &str) -> Option<String> {
     )
 }
 
-fn assess(key: &Key, live: &Json) -> Health {
+pub fn assess(key: &Key, live: &Json) -> Health {
     let (spec, status) = (&live["spec"], &live["status"]);
     let number = |field: &str| status[field].as_i64().unwrap_or(0);
     let short = |field: &str, wanted: i64, state: &str| {
@@ -83,7 +116,10 @@ fn assess(key: &Key, live: &Json) -> Health {
     };
     let unless = |holds: bool, why: &str| (!holds).then(|| why.to_owned());
     let replicas = spec["replicas"].as_i64().unwrap_or(1);
-    let is_workload = key.group == "apps" && key.kind != "ControllerRevision";
+    let is_workload = (key.group == "apps" && key.kind != "ControllerRevision") || key.class() == DEPLOYMENT_CONFIG;
+    if live["metadata"]["deletionTimestamp"].is_string() {
+        return Health::Pending("it is being deleted".into());
+    }
     if (is_workload || status["observedGeneration"].is_number())
         && number("observedGeneration") < live["metadata"]["generation"].as_i64().unwrap_or(0)
     {
@@ -92,19 +128,48 @@ fn assess(key: &Key, live: &Json) -> Health {
     let failure = match key.class() {
         ("apps", "Deployment") => condition(live, "Progressing", "False"),
         ("batch", "Job") => condition(live, "Failed", "True"),
-        ("", "Pod") => unless(status["phase"] != "Failed", "the pod failed"),
+        ("", "Pod") => unless(status["phase"] != "Failed", "the pod failed").or_else(|| {
+            let is_crashing = |one: &&Json| one["state"]["waiting"]["reason"] == "CrashLoopBackOff";
+            let crashing = items(&status["containerStatuses"])
+                .iter()
+                .find(is_crashing)
+                .filter(|_| spec["restartPolicy"] == "Always")?;
+            Some(format!("the container {} keeps crashing", text(&crashing["name"])))
+        }),
+        ("", "PersistentVolumeClaim") => unless(status["phase"] != "Lost", "its volume is lost"),
+        DEPLOYMENT_CONFIG => condition(live, "Progressing", "False"),
+        ("route.openshift.io", "Route") => {
+            let refusal = |router: &Json| condition(&serde_json::json!({"status": router}), "Admitted", "False");
+            items(&status["ingress"]).iter().map(refusal).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop())
+        }
         CRD => condition(live, "NamesAccepted", "False"),
         _ => condition(live, "Stalled", "True"),
     };
     let pending = match key.class() {
-        ("apps", "Deployment") if spec["paused"] == true => None,
+        ("apps", "Deployment") | DEPLOYMENT_CONFIG if spec["paused"] == true => None,
+        DEPLOYMENT_CONFIG if number("latestVersion") == 0 => {
+            // With no trigger, nothing happens until somebody starts a rollout.
+            let has_triggers = !spec["triggers"].as_array().is_some_and(Vec::is_empty);
+            unless(!has_triggers, "its first rollout has not begun; it may be waiting for an image")
+        }
+        DEPLOYMENT_CONFIG => {
+            let is_done =
+                items(&status["conditions"]).iter().any(|one| one["reason"] == "NewReplicationControllerAvailable");
+            let running = if spec["test"] == true { 0 } else { replicas };
+            unless(is_done, "its rollout has not finished").or_else(|| short("availableReplicas", running, "available"))
+        }
+        ("apiregistration.k8s.io", "APIService") => {
+            unless(condition(live, "Available", "True").is_some(), "it is not available")
+        }
         ("apps", "Deployment") => short("updatedReplicas", replicas, "updated")
             .or_else(|| unless(number("replicas") <= number("updatedReplicas"), "old replicas are still running"))
             .or_else(|| short("availableReplicas", replicas, "available")),
         ("apps", "StatefulSet") => {
             let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
             let to_update = if spec["updateStrategy"]["type"] == "OnDelete" { 0 } else { replicas - held_back };
-            short("readyReplicas", replicas, "ready").or_else(|| short("updatedReplicas", to_update, "updated"))
+            short("readyReplicas", replicas, "ready")
+                .or_else(|| short("updatedReplicas", to_update, "updated"))
+                .or_else(|| unless(number("replicas") <= replicas, "old replicas are still running"))
         }
         ("apps", "DaemonSet") => {
             let nodes = number("desiredNumberScheduled");
@@ -118,7 +183,10 @@ fn assess(key: &Key, live: &Json) -> Health {
             unless(status["phase"] == "Succeeded" || condition(live, "Ready", "True").is_some(), "it is not ready")
         }
         ("", "PersistentVolumeClaim") => unless(status["phase"] == "Bound", "it is not bound"),
-        ("", "Service") => unless(status["loadBalancer"]["ingress"][0].is_object(), "its load balancer has no address"),
+        ("", "Service") => unless(
+            spec["type"] != "LoadBalancer" || status["loadBalancer"]["ingress"][0].is_object(),
+            "its load balancer has no address",
+        ),
         CRD => unless(condition(live, "Established", "True").is_some(), "it is not established"),
         _ => condition(live, "Reconciling", "True")
             .or_else(|| condition(live, "Ready", "False"))

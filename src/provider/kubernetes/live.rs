@@ -9,9 +9,9 @@ use super::api::{Api, is_absent, parse};
 use super::object::{Endpoint, Key, encode};
 use crate::plan::Stop;
 
-const ONE: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const MANY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const PAGE: usize = 1000;
+pub const ONE: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+pub const MANY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+pub const PAGE: usize = 1000;
 
 /// With fewer objects of a kind, or fewer namespaces, asking for each is cheaper than listing what is not ours.
 const WORTH_A_LIST: usize = 4;
@@ -59,14 +59,14 @@ async fn of_kind(
             .iter()
             .map(|index| ((wanted[*index].1.namespace.as_deref(), wanted[*index].1.name.as_str()), *index))
             .collect();
-        let mut scopes: BTreeSet<Option<&str>> = places.keys().map(|(namespace, _)| *namespace).collect();
-        if scopes.len() >= WORTH_A_LIST {
-            scopes = BTreeSet::from([None]);
+        let scopes: BTreeSet<Option<&str>> = places.keys().map(|(namespace, _)| *namespace).collect();
+        if scopes.len() >= WORTH_A_LIST
+            && let Some(found) = list(api, endpoint, None, &places).await?
+        {
+            return Ok(found);
         }
-        let mut lists = Vec::new();
-        for scope in scopes {
-            lists.push(list(api, endpoint, scope, &places).await?);
-        }
+        let lists = api.all(scopes.into_iter().map(|scope| list(api, endpoint, scope, &places)).collect()).await;
+        let lists = lists.into_iter().collect::<Result<Vec<_>, _>>()?;
         if let Some(lists) = lists.into_iter().collect::<Option<Vec<_>>>() {
             return Ok(lists.concat());
         }

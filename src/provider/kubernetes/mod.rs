@@ -1,177 +1,99 @@
-//! Manifests, kustomizations and charts, by server-side apply.
+//! Kubernetes and OpenShift objects, from manifests, kustomizations, charts and Templates.
 
 mod api;
 mod apply;
+mod compare;
+mod describe;
 mod discovery;
+mod fields;
 mod health;
+mod hooks;
+mod ignore;
 mod live;
 mod object;
+mod outputs;
 mod plan;
-mod programs;
+mod project;
 mod remove;
 mod render;
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+mod request;
+mod rights;
+mod session;
+mod settings;
+mod update;
+mod watch;
 
 use api::Api;
 use async_trait::async_trait;
-use object::{Key, Object};
+use object::Key;
+use session::{Cluster, Step};
 
-use super::{Cx, Provider, Session};
-use crate::base::{Diagnostic, UNKNOWN};
-use crate::gate::Cleared;
-use crate::plan::{Content, Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
-use crate::source::Layout;
+use super::{Cx, Lookout, Provider, Session, Tools, Watched};
+use crate::base::Diagnostic;
+use crate::plan::{Inputs, Item, Outputs, Owned, Rendered, Stop};
+use crate::source::{Layout, ProviderId};
 use crate::spec::KubernetesOptions;
-
-const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
 
 pub struct Kubernetes;
 
 #[async_trait]
 impl Provider for Kubernetes {
-    async fn render(&self, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
-        render::render(inputs, cx).await
+    async fn render(&self, inputs: &Inputs, earlier: Option<&Rendered>, cx: &Cx) -> Result<Rendered, Stop> {
+        render::render(inputs, earlier, cx).await
     }
 
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {
-        let options = options(inputs)?;
-        let api = Api { cluster: cx.tools.connections.cluster(&inputs.connection).await.map_err(Stop::Retry)? };
-        let realm = api.realm().await?;
-        let manifests = rendered.into_iter().filter_map(|piece| match piece.content {
-            Content::Object(json) => Some(json),
-            Content::File { .. } => None,
-        });
-        let namespace = options.namespace.clone().unwrap_or_else(|| api.cluster.namespace.clone());
-        let objects = discovery::locate(&api, manifests.collect(), &namespace).await?;
-        if objects.iter().any(|object| object.key.to_string().contains(UNKNOWN)) {
-            return Err(Stop::Unknown);
-        }
-        if let Some(pair) = objects.windows(2).find(|pair| pair[0].key == pair[1].key) {
-            return Err(duplicate(&pair[0].key.to_string()).into());
-        }
-        Ok(Box::new(Cluster {
-            api,
-            realm,
-            options,
-            namespace,
-            objects,
-            work: Work::default(),
-            owned: BTreeMap::new(),
-            unready: None,
-            cx,
-        }))
+        Ok(Box::new(Cluster::open(inputs, rendered, cx).await?))
     }
 
-    fn renders_by_program(&self, inputs: &Inputs) -> bool {
+    fn keeps_rendering(&self, inputs: &Inputs) -> bool {
         inputs.source.layout() != Layout::Manifests
+            || inputs.provider == ProviderId::OpenShift
+            || inputs.sources().any(|source| source.is_encrypted())
+    }
+
+    fn rolls_back(&self, inputs: &Inputs) -> bool {
+        options(inputs).is_ok_and(|options| options.rollback_on_failure == Some(true))
     }
 
     fn outputs_ahead(&self, inputs: &Inputs, _: &Cx) -> Option<Outputs> {
-        Some(outputs(&options(inputs).ok()?.namespace?))
+        Some(outputs::ahead(&options(inputs).ok()?.namespace.filter(|_| !inputs.options.has_unknown())?))
     }
 
     fn holds(&self, outer: &Item, owned: &Owned, inner: &Item) -> bool {
-        let is_container = outer.key.starts_with("core/Namespace/") || outer.key.starts_with("apiextensions.k8s.io/");
+        let is_container = ["core/Namespace/", "apiextensions.k8s.io/", "project.openshift.io/"]
+            .iter()
+            .any(|start| outer.key.starts_with(start));
         is_container
             && Key::parse(&outer.key)
                 .zip(Key::parse(&inner.key))
                 .is_some_and(|(outer, inner)| outer.holds(owned.defines.as_deref(), &inner))
     }
+
+    fn watched_as<'i>(&self, item: &'i Item) -> Option<(&'i str, Option<&'i str>)> {
+        let (place, _name) = item.key.rsplit_once('/').filter(|_| !item.key.starts_with("trueup/"))?;
+        let within = place.rsplit_once('/').filter(|(class, _)| class.contains('/'));
+        Some(within.map_or((place, None), |(class, namespace)| (class, Some(namespace))))
+    }
+
+    async fn watch(&self, watched: &Watched, tools: &Tools, lookout: &dyn Lookout) -> Result<(), Stop> {
+        watch::follow(&Api::connect(tools, &watched.connection, &watched.project).await?, watched, lookout).await
+    }
 }
 
 fn options(inputs: &Inputs) -> Result<KubernetesOptions, Stop> {
-    Ok(inputs.options()?.kubernetes.unwrap_or_default())
+    let options = inputs.options_so_far()?;
+    Ok(if inputs.provider == ProviderId::OpenShift { options.openshift } else { options.kubernetes }
+        .unwrap_or_default())
 }
 
-fn outputs(namespace: &str) -> Outputs {
-    Outputs::from([("namespace".to_owned(), namespace.into())])
+/// Helm's name for it. It stays through a rename, since a chart puts it into its objects' names.
+fn release_name(options: &KubernetesOptions, cx: &Cx) -> String {
+    let named = options.helm.as_ref().and_then(|helm| helm.release_name.clone());
+    named.unwrap_or_else(|| cx.first_name.resource.to_lowercase().replace(['@', '_'], "-"))
 }
 
 fn duplicate(id: &str) -> Diagnostic {
     Diagnostic::error("duplicate-object", format!("{id} is declared twice"))
         .help("keep one; the second would overwrite the first")
-}
-
-struct Cluster {
-    api: Api,
-    realm: String,
-    options: KubernetesOptions,
-    namespace: String,
-    /// Sorted by key.
-    objects: Vec<Object>,
-    work: Work,
-    /// The newest that is known of each object, by its index.
-    owned: BTreeMap<usize, Owned>,
-    /// The objects that were not ready at the last look.
-    unready: Option<Vec<usize>>,
-    cx: Cx,
-}
-
-/// The saved plan.
-#[derive(Default)]
-struct Work {
-    create_namespace: bool,
-    /// Indexes of objects.
-    apply: Vec<usize>,
-    delete: Vec<remove::Doomed>,
-    /// Items that need no request: gone already, replaced by somebody else's, or marked to be kept.
-    release: Vec<Item>,
-}
-
-impl Cluster {
-    fn item(&self, key: &Key) -> Item {
-        Item { realm: self.realm.clone(), key: key.to_string() }
-    }
-
-    fn remember(&mut self, index: usize, owned: Owned) {
-        self.cx.journal.record(&self.item(&self.objects[index].key), Some(owned.clone()));
-        self.owned.insert(index, owned);
-    }
-}
-
-#[async_trait]
-impl Session for Cluster {
-    fn realm(&self) -> &str {
-        &self.realm
-    }
-
-    fn wants(&self) -> Vec<Item> {
-        let mut items: Vec<Item> = self.objects.iter().map(|object| self.item(&object.key)).collect();
-        items.sort();
-        items
-    }
-
-    async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
-        self.work = Work::default();
-        let superseded = self.cx.superseded.clone();
-        let planning = async {
-            match &goal {
-                Goal::Remove(items) => self.plan_removal(items, owned).await,
-                Goal::Converge | Goal::Repair => self.plan_apply(goal == Goal::Repair, owned).await,
-            }
-        };
-        let changes = superseded.run_until_cancelled(planning).await.ok_or(Stop::Superseded)??;
-        Ok(Plan { goal, changes, outputs: outputs(&self.namespace) })
-    }
-
-    async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
-        match cleared.plan().goal {
-            Goal::Remove(_) => self.delete().await,
-            Goal::Converge | Goal::Repair => self.apply_in_waves().await,
-        }
-    }
-
-    async fn health(&mut self) -> Result<Health, Stop> {
-        if self.options.wait == Some(false) { Ok(Health::Ready) } else { self.look_at_health().await }
-    }
-
-    fn patience(&self) -> Duration {
-        Duration::from_secs(self.options.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
-    }
-
-    async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        Ok(outputs(&self.namespace))
-    }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::ignore::Ignored;
+use super::settings::Settings;
 use crate::base::{Digest, Json};
 
 /// The annotation that says which state folder applied an object.
@@ -12,10 +14,13 @@ pub const IMPLICIT: &str = "trueup/implicit";
 pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 
+const PROJECT: (&str, &str) = ("project.openshift.io", "Project");
+
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 /// Only for when there is no cluster to ask.
-const CLUSTER_SCOPED: [&str; 18] = [
+const CLUSTER_SCOPED: [&str; 19] = [
+    "SecurityContextConstraints",
     "Namespace",
     "Node",
     "PersistentVolume",
@@ -51,6 +56,7 @@ impl Key {
         let text = |pointer: &str| json.pointer(pointer).and_then(Json::as_str).unwrap_or_default();
         let (kind, own) = (text("/kind"), Some(text("/metadata/namespace")).filter(|name| !name.is_empty()));
         let guess = !CLUSTER_SCOPED.contains(&kind)
+            && !text("/apiVersion").starts_with(PROJECT.0)
             && (!kind.starts_with("Cluster") || (own.is_some() && !kind.starts_with("ClusterRole")));
         Self {
             group: text("/apiVersion").rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
@@ -82,6 +88,14 @@ impl Key {
         (&self.group, &self.kind)
     }
 
+    pub fn is_project(&self) -> bool {
+        self.class() == PROJECT
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        matches!(self.class(), NAMESPACE | PROJECT)
+    }
+
     /// A name with one of these would reach another path of the API.
     pub fn is_addressable(&self) -> bool {
         let is_segment = |text: &String| !text.contains('/') && !matches!(text.as_str(), "." | "..");
@@ -91,7 +105,7 @@ impl Key {
     /// `defines` is a CRD's kind. Where that is not known, it may be any in its group.
     pub fn holds(&self, defines: Option<&str>, inner: &Self) -> bool {
         match self.class() {
-            NAMESPACE => inner.namespace.as_ref() == Some(&self.name),
+            NAMESPACE | PROJECT => inner.namespace.as_ref() == Some(&self.name),
             CRD => self
                 .name
                 .split_once('.')
@@ -101,20 +115,21 @@ impl Key {
     }
 
     pub fn loses_data(&self) -> bool {
-        matches!(self.class(), NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+        matches!(self.class(), NAMESPACE | PROJECT | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
     }
 
     /// Waves are applied in order and deleted in reverse.
     pub fn wave(&self) -> u8 {
         match self.class() {
-            NAMESPACE | CRD => 0,
-            ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => 2,
+            NAMESPACE | PROJECT | CRD => 0,
+            ("image.openshift.io", _) => 1,
+            ("rbac.authorization.k8s.io" | "authorization.openshift.io", "RoleBinding" | "ClusterRoleBinding") => 2,
             ("", "Pod" | "ReplicationController") => 3,
             ("" | "rbac.authorization.k8s.io" | "storage.k8s.io" | "scheduling.k8s.io" | "node.k8s.io", _) => 1,
             ("networking.k8s.io", "IngressClass" | "NetworkPolicy") => 1,
             // Before their servers run, these would make the API server refuse other objects.
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 5,
-            ("apps" | "batch", _) => 3,
+            ("apps" | "batch" | "apps.openshift.io", _) => 3,
             _ => 4,
         }
     }
@@ -166,6 +181,20 @@ pub struct Object {
     pub endpoint: Option<Endpoint>,
     /// The server knows this version of the kind already.
     pub served: bool,
+    pub settings: Settings,
+    pub ignored: Ignored,
+}
+
+impl Object {
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.json["metadata"]["annotations"][name].as_str()
+    }
+
+    /// The same place, with no content.
+    pub fn bare(&self) -> Self {
+        let (key, endpoint) = (self.key.clone(), self.endpoint.clone());
+        Self { key, endpoint, json: Json::Null, ignored: Ignored::default(), ..*self }
+    }
 }
 
 /// An object without what the server, kubectl and we add for our own purposes.
@@ -183,19 +212,4 @@ pub fn essence(mut json: Json) -> Json {
         metadata.retain(|key, value| key != "annotations" || value.as_object().is_some_and(|all| !all.is_empty()));
     }
     json
-}
-
-/// The parts of `live` that `desired` speaks of, for a diff that the server could not make.
-pub fn project(live: &Json, desired: &Json) -> Json {
-    match (live, desired) {
-        (Json::Object(live), Json::Object(desired)) => {
-            live.iter().filter_map(|(key, value)| Some((key.clone(), project(value, desired.get(key)?)))).collect()
-        }
-        (Json::Array(live), Json::Array(desired)) => live
-            .iter()
-            .enumerate()
-            .map(|(at, item)| desired.get(at).map_or(item.clone(), |wanted| project(item, wanted)))
-            .collect(),
-        _ => live.clone(),
-    }
 }

@@ -1,26 +1,28 @@
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use http::StatusCode;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::api::refusal;
 use super::apply::first_failure;
+use super::hooks::Phase;
 use super::object::{Endpoint, INSTANCE, Key, essence};
+use super::settings::{FIRST, Settings, is_kept};
 use super::{Cluster, discovery, live};
 use crate::base::text::list;
 use crate::base::{Diagnostic, Digest, Json};
 use crate::plan::{Action, Change, Inventory, Item, MaskedDiff, Stop};
 use crate::provider::Session;
 
-/// `"false"` on a live object keeps it when Git drops it.
-const PRUNE: &str = "trueup/prune";
-
 pub struct Doomed {
-    key: Key,
-    endpoint: Endpoint,
-    uid: String,
+    pub key: Key,
+    pub endpoint: Endpoint,
+    pub uid: String,
+    pub settings: Settings,
 }
 
 impl Cluster {
@@ -33,7 +35,11 @@ impl Cluster {
         let mut endpoints: BTreeMap<(&str, &str), Option<Endpoint>> = BTreeMap::new();
         for (_, key) in &keys {
             if let Entry::Vacant(unknown) = endpoints.entry(key.class()) {
-                unknown.insert(discovery::any_endpoint(&self.api, &key.group, &key.kind).await?);
+                unknown.insert(if key.group == "trueup" {
+                    None
+                } else {
+                    discovery::any_endpoint(&self.api, &key.group, &key.kind).await?
+                });
             }
         }
         let reads =
@@ -47,6 +53,7 @@ impl Cluster {
                 None => self.work.release.push((*item).clone()),
             }
         }
+        self.plan_delete_hooks(items, &mut changes).await?;
         Ok(changes)
     }
 
@@ -65,49 +72,78 @@ impl Cluster {
             (metadata["uid"].as_str().unwrap_or_default().to_owned(), metadata["annotations"][INSTANCE].as_str());
         let is_ours =
             owned.uid.as_ref().map_or(mark == ours, |recorded| *recorded == uid && (mark.is_none() || mark == ours));
-        if !is_ours || metadata["annotations"][PRUNE] == "false" {
+        if !is_ours || is_kept(&live) {
             return Ok(None);
         }
+        let (settings, _) = Settings::of(&live, key, &self.options);
         let diff = MaskedDiff::of_objects(Some(&essence(live)), None, &self.cx.redactor);
         let change = Change::new(Action::Delete, &item.key, diff, Digest::of(&uid));
         let change = Change { loses_data: key.loses_data(), takes_over: key.loses_data() && owned.adopted, ..change };
-        Ok(Some((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid }, change)))
+        Ok(Some((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid, settings }, change)))
     }
 
     pub(super) async fn delete(&mut self) -> Result<(), Stop> {
+        self.run_hooks(Phase::Before).await?;
+        let mut groups: BTreeMap<(i64, Reverse<u8>), Vec<&Doomed>> = BTreeMap::new();
+        for doomed in &self.work.delete {
+            groups.entry((doomed.settings.destroy_order, Reverse(doomed.key.wave()))).or_default().push(doomed);
+        }
+        let last = groups
+            .split_off(&(-FIRST, Reverse(u8::MAX)))
+            .into_values()
+            .flatten()
+            .map(|doomed| doomed.key.clone())
+            .collect::<Vec<_>>();
+        for group in groups.into_values() {
+            self.delete_group(group).await?;
+        }
+        // While their namespace and their kinds are still there.
+        self.run_hooks(Phase::After).await?;
+        self.delete_group(self.work.delete.iter().filter(|doomed| last.contains(&doomed.key)).collect()).await?;
         for item in &self.work.release {
             self.cx.journal.record(item, None);
             self.cx.journal.done(&item.key);
         }
-        let mut waves: BTreeMap<u8, Vec<&Doomed>> = BTreeMap::new();
-        self.work.delete.iter().for_each(|doomed| waves.entry(doomed.key.wave()).or_default().push(doomed));
-        let deadline = Instant::now() + self.patience();
-        for wave in waves.into_values().rev() {
-            let results = self.api.all(wave.iter().map(|doomed| self.delete_one(doomed)).collect()).await;
-            let accepted =
-                wave.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| *doomed).collect();
-            // A controller in a later wave may be needed to finish these objects' finalizers.
-            self.await_gone(accepted, deadline).await?;
-            first_failure(results)?;
-        }
         Ok(())
+    }
+
+    async fn delete_group(&self, group: Vec<&Doomed>) -> Result<(), Stop> {
+        let results = self.api.all(group.iter().map(|doomed| self.delete_one(doomed)).collect()).await;
+        let accepted: Vec<&Doomed> =
+            group.into_iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed).collect();
+        accepted.iter().for_each(|doomed| self.cx.journal.done(&doomed.key.to_string()));
+        // A controller in a later group may be needed to finish these objects' finalizers.
+        let on_gone = |doomed: &Doomed| self.cx.journal.record(&self.item(&doomed.key), None);
+        self.await_gone(accepted, &self.cx.superseded, &on_gone).await?;
+        first_failure(results).map(drop)
+    }
+
+    /// For an object that is about to be made again, so a newer commit waits for it.
+    pub(super) async fn delete_now(&self, doomed: &Doomed) -> Result<(), Stop> {
+        self.delete_one(doomed).await?;
+        self.await_gone(vec![doomed], &self.cx.tools.shutdown, &|_| {}).await
     }
 
     async fn delete_one(&self, doomed: &Doomed) -> Result<(), Stop> {
         if self.cx.tools.shutdown.is_cancelled() {
             return Err(Stop::Superseded);
         }
-        let reply = self.api.delete(&doomed.endpoint.path(&doomed.key), &doomed.uid).await?;
-        match reply.status {
-            StatusCode::NOT_FOUND | StatusCode::CONFLICT => {}
-            status if status.is_success() => self.cx.journal.done(&doomed.key.to_string()),
-            _ => return Err(refusal(&reply, &format!("delete {}", doomed.key), None)),
+        let reply =
+            self.api.delete(&doomed.endpoint.path(&doomed.key), &doomed.uid, doomed.settings.propagation).await?;
+        match reply.status.is_success() || matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) {
+            true => Ok(()),
+            false => Err(refusal(&reply, &format!("delete {}", doomed.key), None)),
         }
-        Ok(())
     }
 
     /// An item stays in the inventory until its object has gone.
-    async fn await_gone(&self, mut left: Vec<&Doomed>, deadline: Instant) -> Result<(), Stop> {
+    async fn await_gone(
+        &self,
+        mut left: Vec<&Doomed>,
+        interrupt: &CancellationToken,
+        on_gone: &(dyn Fn(&Doomed) + Sync),
+    ) -> Result<(), Stop> {
+        let deadline = Instant::now() + self.patience();
         let mut pause = Duration::from_millis(50);
         loop {
             let found =
@@ -117,7 +153,7 @@ impl Cluster {
                 .into_iter()
                 .enumerate()
                 .partition(|(at, doomed)| found.get(at).is_some_and(|meta| meta.uid == doomed.uid));
-            gone.iter().for_each(|(_, doomed)| self.cx.journal.record(&self.item(&doomed.key), None));
+            gone.iter().for_each(|(_, doomed)| on_gone(doomed));
             left = staying.into_iter().map(|(_, doomed)| doomed).collect();
             if left.is_empty() {
                 return Ok(());
@@ -130,7 +166,7 @@ impl Cluster {
             if pause == Duration::from_millis(400) {
                 self.cx.note(&format!("waiting for {names} to go"));
             }
-            self.cx.superseded.run_until_cancelled(sleep(pause)).await.ok_or(Stop::Superseded)?;
+            interrupt.run_until_cancelled(sleep(pause)).await.ok_or(Stop::Superseded)?;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
     }

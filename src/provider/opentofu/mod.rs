@@ -22,14 +22,15 @@ pub struct OpenTofu;
 
 #[async_trait]
 impl Provider for OpenTofu {
-    async fn render(&self, inputs: &Inputs, cx: &Cx) -> Result<Rendered, Stop> {
-        let file = |id: String, bytes, executable| Piece { id, content: Content::File { bytes, executable } };
+    async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &Cx) -> Result<Rendered, Stop> {
+        let file =
+            |id: String, bytes, executable| Piece { id, content: Content::File { bytes, executable }, template: None };
         let variables = crate::yaml::emit(&setup::variables(inputs));
         let mut pieces = vec![file("(variables)".into(), variables.into_bytes().into(), false)];
         for (path, about) in &inputs.source.files {
             pieces.push(file(path.to_string(), cx.tools.blobs.read(about.blob)?, about.executable));
         }
-        Ok(pieces)
+        Ok(Rendered::from_iter(pieces))
     }
 
     async fn open(&self, inputs: &Inputs, _: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {

@@ -35,7 +35,7 @@ pub async fn prepare(inputs: &Inputs, options: &TofuOptions, cx: &Cx) -> Result<
             .help("install OpenTofu 1.7 or later on PATH, or set `programs.tofu` in the operator's file")
     })?;
     // A preview runs beside syncs, and must not take their place.
-    let name = Digest::of(&(&cx.tools.instance, &cx.env, &cx.resource)).short();
+    let name = Digest::of(&(&cx.tools.instance, &cx.env.project, &cx.first_name)).short();
     let workspace = if cx.purpose == Purpose::Preview { Workspace::new() } else { Workspace::named(&name) }?;
     let source = &inputs.source;
     for (path, file) in &source.files {

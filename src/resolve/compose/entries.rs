@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Composer;
-use crate::base::text::{pointer_segment, wildcard};
+use crate::base::text::pointer_segment;
 use crate::base::{Anchor, Diagnostic, Json};
 use crate::catalog::{OWN_SOURCE, Selected};
+use crate::expr::Template;
+use crate::plan::Overlay;
 use crate::resolve::node::{Settler, Values};
 use crate::resolve::references::{self, Read};
 use crate::resolve::variables::{Levels, Written};
 use crate::resolve::{Managed, Node, NodeBody};
 use crate::source::{ProviderId, Source};
-use crate::spec::{Body, EntryKind, Kind, Labels, ProviderOptions, ResourceEntry};
+use crate::spec::{Body, EntryKind, Kind, Labels, ProviderOptions, RepositoryType, ResourceEntry};
 
 const MESSAGE_PREFIX: &str = "eaas.envmgmt.io/";
 const MESSAGE_STATES: [&str; 4] = ["inprogress", "success", "failed", "waiting"];
@@ -33,6 +35,7 @@ impl<'a> Composer<'_, 'a> {
         let node = Node {
             name: entry.name.clone(),
             workload: None,
+            previous_names: entry.previous_names.clone(),
             body: NodeBody::Static,
             variables: Vec::new(),
             needs: BTreeSet::new(),
@@ -54,7 +57,8 @@ impl<'a> Composer<'_, 'a> {
     fn managed(&mut self, holder: &Selected<'a>, loose: &mut Loose<'a>) -> Option<()> {
         let (spec, entry) = (&*holder.declared.spec, loose.entry);
         let mut own = Levels::default();
-        let (provider, options, options_at, source) = if let Some(provider) = entry.provider {
+        let mut written_in = spec;
+        let (provider, mut options, options_at, source) = if let Some(provider) = entry.provider {
             let options = entry.provider_options.as_ref().map(options_json).unwrap_or_default();
             (provider, options, loose.at.child("providerOptions"), holder.declared.sources.get(&entry.name)?)
         } else {
@@ -73,6 +77,7 @@ impl<'a> Composer<'_, 'a> {
             self.resolved.insert(entry.name.clone(), selected);
             self.add_resource_template_levels(&mut own, &declared.spec, template);
             let origin = &declared.spec.origin;
+            written_in = &declared.spec;
             loose.node.version = template.version.clone();
             loose.add_messages(&declared.spec.metadata.annotations, &origin.at("/metadata/annotations"));
             let options = options_json(&template.provider_options);
@@ -84,18 +89,28 @@ impl<'a> Composer<'_, 'a> {
         own.add_variables(&written, &entry.variables);
 
         let provider = ProviderId::of(provider)?;
+        self.locate_chart(&mut options, &written_in.id.project, &options_at)?;
         let mut reads = references::in_json(&options, &|| options_at.clone());
         reads.extend(references::in_source(source));
+        let chosen = provider.applies_objects().then(|| self.overrides(entry, &written_in.metadata.labels, source));
+        let overrides = chosen.into_iter().flatten().map(|chosen| {
+            let (spec, values) = (&chosen.declared.spec, chosen.body.values.clone().unwrap_or_default());
+            reads.extend(references::in_values(&values, &|| spec.origin.at("/spec/values")));
+            reads.extend(chosen.source().into_iter().flat_map(|source| references::in_source(source)));
+            let (format, source) = (chosen.body.r#type, chosen.source().cloned());
+            Overlay { name: spec.id.path(), format, by_name: chosen.by_name, values, source }
+        });
+        let overrides: Vec<_> = overrides.collect();
         let shown = entry.annotations.values().chain(loose.node.messages.values());
         let shown = shown.flat_map(|text| references::in_text(text, &|| loose.at.clone()));
         reads.extend(shown.filter(|read| read.reference.root() == "var"));
         let Values { variables, env, files, reads } = self.values(&entry.name, &own, Some((provider, source)), reads);
-        if source.unfetched {
+        if source.unfetched || overrides.iter().flat_map(|overlay| &overlay.source).any(|source| source.unfetched) {
             // What its files read is not known offline.
             self.reached.extend(0..self.shared.0.len());
         }
-        self.refuse_overrides(loose);
-        loose.node.body = NodeBody::Managed(Managed { provider, options, source: source.clone(), env, files });
+        loose.node.body =
+            NodeBody::Managed(Managed { provider, options, source: source.clone(), env, files, overrides });
         (loose.node.variables, loose.reads) = (variables, reads);
         Some(())
     }
@@ -125,8 +140,15 @@ impl<'a> Composer<'_, 'a> {
             loose.node.body = NodeBody::Environment(crate::base::EnvId::parse(loose.entry.refers_to(), self.project));
             return Some(());
         }
-        let other = self.other_environment(loose.entry.refers_to(), &loose.at)?;
-        let declared = self.resolver.environments.get(&other)?.as_ref();
+        let others = self.other_environment(loose.entry.refers_to(), true, &loose.at)?;
+        let [other] = &others[..] else {
+            let message =
+                format!("`{}` has a copy on each of several targets, and none on this one", loose.entry.refers_to());
+            let error = Diagnostic::error("ambiguous-name", message)
+                .help(format!("name one in `template`, as in `{}`", others.first()?));
+            return self.keep(Err(error.at(loose.at.clone()).into()));
+        };
+        let declared = self.resolver.environments.get(&other.declared())?.as_ref();
         if other.project != self.project && !declared.is_some_and(|declared| declared.spec.is_shared_with(self.project))
         {
             let message =
@@ -135,7 +157,7 @@ impl<'a> Composer<'_, 'a> {
             return self.keep(Err(error.at(loose.at.clone()).into()));
         }
         self.depends_on.insert(other.clone());
-        loose.node.body = NodeBody::Environment(other);
+        loose.node.body = NodeBody::Environment(other.clone());
         Some(())
     }
 
@@ -160,24 +182,27 @@ impl<'a> Composer<'_, 'a> {
         settler.settle(reads)
     }
 
-    /// Applying a resource without its Override would deploy something that its authors did not ask for.
-    fn refuse_overrides(&mut self, loose: &Loose<'a>) {
-        let overrides = self.resolver.catalog.branch.of_kind(Kind::Override).map(|declared| &declared.spec);
-        for spec in overrides.filter(|spec| {
-            self.environment.is_some() && (spec.id.project == self.project || spec.is_shared_with(self.project))
-        }) {
-            let Body::Override(body) = &spec.body else { continue };
-            let pattern = body.resource.selector.as_ref().and_then(|selector| selector.name.as_deref());
-            if pattern.is_none_or(|pattern| {
-                wildcard(pattern, &loose.entry.name) || wildcard(pattern, loose.entry.refers_to())
-            }) {
-                let message =
-                    format!("{} selects the resource `{}`, and overrides are not applied", spec.id, loose.entry.name);
-                let error =
-                    Diagnostic::error("unsupported", message).help("use variables or a kustomize overlay instead");
-                self.found.push(error.at(spec.origin.at("/spec/resource")));
+    /// Puts a Repository's address in the place of its name.
+    fn locate_chart(&mut self, options: &mut Json, home: &str, at: &Anchor) -> Option<()> {
+        for (provider, settings) in options.as_object_mut().into_iter().flatten() {
+            let Some(Json::String(name)) = settings.pointer_mut("/helm/repository") else { continue };
+            let at = at.child(provider).child("helm/repository");
+            if name.contains("://") || Template::may_be_in(name) {
+                continue;
+            }
+            match &self.keep(self.resolver.catalog.find(Kind::Repository, name, home, &at))?.spec.body {
+                Body::Repository(repository) if repository.r#type == RepositoryType::Helm => {
+                    name.clone_from(&repository.endpoint)
+                }
+                _ => {
+                    let error =
+                        Diagnostic::error("invalid-value", format!("the Repository `{name}` is not of type Helm"));
+                    return self
+                        .keep(Err(error.help("for a chart in Git, name it in `repositoryOptions`").at(at).into()));
+                }
             }
         }
+        Some(())
     }
 }
 
@@ -196,7 +221,7 @@ impl Loose<'_> {
 pub(super) fn options_json(options: &ProviderOptions) -> Json {
     fn strip(json: &mut Json) {
         if let Json::Object(map) = json {
-            map.values_mut().for_each(strip);
+            map.iter_mut().filter(|(key, _)| *key != references::HELM_VALUES).for_each(|(_, value)| strip(value));
             map.retain(|_, value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty));
         }
     }

@@ -2,17 +2,17 @@
 
 mod contexts;
 mod entries;
+mod overrides;
+mod place;
 mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use serde_json::json;
-
 use super::node::unknown_variable;
 use super::references;
 use super::variables::{Class, Levels, Written, resource_selector};
-use super::{Blueprint, DEFAULT_MAX_DELETES, Rules};
+use super::{Blueprint, DEFAULT_MAX_DELETES, Rollout, Rules};
 use crate::base::text::{suggest, wildcard};
 use crate::base::{Anchor, Diagnostic, EnvId, Json, Severity, has_errors};
 use crate::catalog::{Catalog, Declared, OWN_SOURCE, Selected, VersionId};
@@ -25,6 +25,8 @@ pub struct Resolver<'a> {
     pub grants: Option<&'a Config>,
     /// Every environment that exists, with its spec if that is valid.
     pub environments: &'a BTreeMap<EnvId, Option<Arc<Declared>>>,
+    /// The copies of those that have them, in the order of a rollout.
+    pub copies: &'a BTreeMap<EnvId, Arc<[EnvId]>>,
 }
 
 /// The state of one environment's, or one template's, composition.
@@ -45,6 +47,7 @@ struct Composer<'r, 'a> {
     /// The frozen resource template that each entry means.
     resolved: BTreeMap<String, Selected<'a>>,
     depends_on: BTreeSet<EnvId>,
+    relies: BTreeSet<SpecId>,
     /// A context could not be read, so what seems undeclared or unset may not be.
     lacks_context: bool,
     found: Vec<Diagnostic>,
@@ -54,6 +57,7 @@ impl<'a> Resolver<'a> {
     /// The blueprint, unless the diagnostics hold an error.
     pub fn environment(
         &self,
+        id: &EnvId,
         declared: &'a Arc<Declared>,
         stage: &'a str,
         in_use: &BTreeSet<VersionId>,
@@ -62,7 +66,7 @@ impl<'a> Resolver<'a> {
         let Body::Environment(environment) = &spec.body else { return (None, Vec::new()) };
         let mut composer = Composer::new(self, spec, stage, in_use);
         composer.environment = Some((environment, spec.origin.at("/spec/variables")));
-        let blueprint = composer.blueprint(declared, environment);
+        let blueprint = composer.blueprint(id, declared, environment);
         (blueprint.filter(|_| !has_errors(&composer.found)), composer.findings())
     }
 
@@ -96,14 +100,19 @@ impl<'r, 'a> Composer<'r, 'a> {
             templates: Vec::new(),
             resolved: BTreeMap::new(),
             depends_on: BTreeSet::new(),
+            relies: BTreeSet::new(),
             lacks_context: false,
             found: Vec::new(),
         }
     }
 
-    fn blueprint(&mut self, declared: &'a Arc<Declared>, environment: &'a Environment) -> Option<Blueprint> {
+    fn blueprint(
+        &mut self,
+        id: &EnvId,
+        declared: &'a Arc<Declared>,
+        environment: &'a Environment,
+    ) -> Option<Blueprint> {
         let spec = &*declared.spec;
-        let id = EnvId::new(&spec.id.project, &spec.id.name);
         let template = match &environment.template {
             Some(named) => {
                 let at = spec.origin.at("/spec/template");
@@ -118,7 +127,7 @@ impl<'r, 'a> Composer<'r, 'a> {
             None => None,
         };
         let version = template.as_ref().and_then(|selected| selected.declared.spec.version()).map(str::to_owned);
-        let connection = self.set_roots(spec, environment, version.as_deref())?;
+        let connection = self.set_roots(id, spec, environment, version.as_deref())?;
 
         template.iter().for_each(|selected| self.add_template_levels(selected.declared));
         let written = Written { level: spec.id.to_string().into(), origin: &spec.origin, pointer: "/spec".into() };
@@ -133,7 +142,7 @@ impl<'r, 'a> Composer<'r, 'a> {
         let holders: Vec<Selected<'a>> =
             template.into_iter().chain([Selected { declared, version: None, frozen: None }]).collect();
         let nodes = self.nodes(&holders);
-        self.link_environments(spec, environment);
+        let after = self.link_environments(spec, environment);
         let nodes = nodes?;
         self.check_reach(own, &holders);
         if let Some(grants) = self.resolver.grants
@@ -145,10 +154,21 @@ impl<'r, 'a> Composer<'r, 'a> {
         {
             self.found.push(error.at(spec.origin.at("/spec/target")));
         }
+        let has_objects =
+            nodes.iter().filter_map(|node| node.managed()).any(|managed| managed.provider.applies_objects());
+        if !has_objects && !environment.drift.ignore.is_empty() {
+            let warning = Diagnostic::warning(
+                "ignored-key",
+                "`ignore` has no effect: no resource here applies Kubernetes objects",
+            );
+            self.found.push(
+                warning.help("in a module, use `lifecycle.ignore_changes`").at(spec.origin.at("/spec/drift/ignore")),
+            );
+        }
         let values = self.promoted_values(spec, environment, &nodes);
         let max_deletes = environment.max_deletes.unwrap_or(DEFAULT_MAX_DELETES);
         Some(Blueprint {
-            id,
+            id: id.clone(),
             stage: self.stage.to_owned(),
             version,
             uses: std::mem::take(&mut self.uses),
@@ -157,6 +177,12 @@ impl<'r, 'a> Composer<'r, 'a> {
             nodes,
             depends_on: std::mem::take(&mut self.depends_on),
             promotion: environment.promotion.clone(),
+            after,
+            rollout: Rollout {
+                copies: self.resolver.copies.get(&id.declared()).cloned().unwrap_or_default(),
+                max_parallel: environment.target.as_ref().and_then(|target| target.max_parallel).unwrap_or(1) as usize,
+            },
+            relies: std::mem::take(&mut self.relies),
             rules: Rules { approval: environment.approval, deletion: environment.deletion_policy, max_deletes },
             drift: environment.drift.clone(),
             values,
@@ -164,46 +190,6 @@ impl<'r, 'a> Composer<'r, 'a> {
             origin: spec.origin.clone(),
             fingerprint: OnceLock::new(),
         })
-    }
-
-    /// Returns the target's connection.
-    fn set_roots(&mut self, spec: &Spec, environment: &Environment, version: Option<&str>) -> Option<String> {
-        let (catalog, at) = (self.resolver.catalog, spec.origin.at("/spec/target"));
-        let name = environment.target.as_ref().and_then(|target| target.name.as_deref()).unwrap_or(DEFAULT_CONNECTION);
-        let declared = match catalog.identify(Kind::Target, name, self.project, &at) {
-            Ok(Some(_)) => Some(self.keep(catalog.find(Kind::Target, name, self.project, &at))?),
-            // An unreadable file may hold the Target that maps this name to another connection.
-            Ok(None)
-                if !catalog.branch.opaque.is_empty() && environment.target.is_some() && !self.is_connection(name) =>
-            {
-                return self.keep(Err(catalog.branch.opaque.clone()));
-            }
-            Ok(None) => None,
-            Err(errors) => return self.keep(Err(errors)),
-        };
-        let (mut connection, mut target) = (name, json!({"name": name, "labels": {}, "tags": []}));
-        if let Some((Spec { id, metadata, .. }, Body::Target(body))) =
-            declared.map(|declared| (&*declared.spec, &declared.spec.body))
-        {
-            connection = body.connection.as_deref().unwrap_or(&id.name);
-            target = json!({"name": id.name, "labels": metadata.labels, "tags": body.tags});
-        }
-        let (project, metadata) = (self.project, &spec.metadata);
-        let about = json!({
-            "name": spec.id.name, "id": format!("{project}/{}", spec.id.name), "project": {"name": project, "id": project},
-            "stage": self.stage, "version": version, "labels": metadata.labels, "annotations": metadata.annotations,
-        });
-        // Nothing of the commit is here: it would change every resource's inputs with every commit.
-        let trigger =
-            json!({"payload": {"action": "deploy", "project": project, "username": "trueup", "is_sso_user": false}});
-        self.roots = [("environment", about), ("target", target), ("trigger", trigger)]
-            .map(|(root, value)| (root.to_owned(), value))
-            .into();
-        Some(connection.to_owned())
-    }
-
-    fn is_connection(&self, name: &str) -> bool {
-        self.resolver.grants.is_none_or(|grants| grants.connections.contains_key(name))
     }
 
     fn add_template_levels(&mut self, declared: &'a Declared) {
@@ -237,24 +223,6 @@ impl<'r, 'a> Composer<'r, 'a> {
         self.uses.extend(selected.version.clone());
         self.templates.push(selected.declared.clone());
         Some(selected)
-    }
-
-    fn link_environments(&mut self, spec: &Spec, environment: &Environment) {
-        for (index, named) in environment.depends_on.iter().enumerate() {
-            let other = self.other_environment(&named.name, &spec.origin.at(format!("/spec/dependsOn/{index}")));
-            self.depends_on.extend(other);
-        }
-        for (index, named) in environment.promotion.iter().flat_map(|promotion| &promotion.after).enumerate() {
-            self.other_environment(&named.name, &spec.origin.at(format!("/spec/promotion/after/{index}")));
-        }
-    }
-
-    fn other_environment(&mut self, reference: &str, at: &Anchor) -> Option<EnvId> {
-        let id = EnvId::parse(reference, self.project);
-        if self.resolver.environments.contains_key(&id) {
-            return Some(id);
-        }
-        self.keep(Err(self.resolver.catalog.unknown(Kind::Environment, &id.name, &id.project, at)))
     }
 
     /// `own` is where the Environment's own definitions start among the shared ones.

@@ -89,6 +89,12 @@ impl<'a> Composer<'_, 'a> {
             let mut node = Node {
                 name: named(&loose.node.name, workload),
                 workload: workload.map(str::to_owned),
+                previous_names: loose
+                    .node
+                    .previous_names
+                    .iter()
+                    .map(|old| workload.map_or(old.clone(), |workload| format!("{old}@{workload}")))
+                    .collect(),
                 ..loose.node.clone()
             };
             for other in needs {
@@ -144,7 +150,16 @@ impl<'a> Composer<'_, 'a> {
                 Some(Some(other)) => check_output(reference, &other.node),
             },
             (root, _) => match self.roots.get(root) {
-                Some(value) => reference.read(&Scope::from([(root.to_owned(), Value::from(value.clone()))])).map(drop),
+                Some(value) => {
+                    let read = reference.read(&Scope::from([(root.to_owned(), Value::from(value.clone()))]));
+                    read.map(drop).map_err(|error| {
+                        if root == "target" {
+                            error.context(format!("on the target `{}`", crate::base::json::text(&value["name"])))
+                        } else {
+                            error
+                        }
+                    })
+                }
                 None => Ok(()),
             },
         }

@@ -2,8 +2,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ContextFile, ContextRef, EnvVar, Hooks, LATEST, Labels, NAME_PATTERN, Named, ResourceEntry, Sharing, TaskSchedule,
-    Variable, VersionState,
+    ContextFile, ContextRef, EnvVar, Hooks, IgnoreRule, LATEST, Labels, NAME_PATTERN, Named, ResourceEntry, Sharing,
+    TaskSchedule, Variable, VersionState,
 };
 use crate::base::Json;
 
@@ -55,8 +55,7 @@ pub struct Environment {
     /// Limits a run to some resources.
     #[schemars(extend("x-unsupported" = "every changed resource is reconciled"))]
     pub reconcile_resources: Vec<Named>,
-    /// Names that this environment had before.
-    #[schemars(extend("x-unsupported" = "Kubernetes objects are handed over without it; others cannot be renamed"))]
+    /// Names that this environment had before, in the same project and stage. It keeps their state.
     pub previous_names: Vec<String>,
     /// Where programs run.
     #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
@@ -89,19 +88,28 @@ impl TemplateRef {
     }
 }
 
-/// A target. Text alone is its name.
+/// One target, or a copy named `ENVIRONMENT@TARGET` on each of many. Text alone is the one target's name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[schemars(extend("x-shorthand" = "name"))]
 pub struct TargetRef {
     /// A Target, or a connection in the operator's file.
     pub name: Option<String>,
-    /// A copy on every target with these labels.
-    #[schemars(extend("x-unsupported" = "name one target"))]
+    /// A copy on each of these Targets or connections. They roll out in this order, and others by name.
+    pub names: Vec<String>,
+    /// A copy on every Target with all of these labels.
     pub labels: Labels,
-    /// A copy on every target with these tags.
-    #[schemars(extend("x-unsupported" = "name one target"))]
+    /// A copy on every Target with all of these tags.
     pub tags: Vec<String>,
+    /// How many copies change at a time. A failure stops those that have not begun. Default: 1.
+    #[schemars(range(min = 1))]
+    pub max_parallel: Option<u32>,
+}
+
+impl TargetRef {
+    pub fn fans_out(&self) -> bool {
+        !(self.names.is_empty() && self.labels.is_empty() && self.tags.is_empty())
+    }
 }
 
 /// A user of dedicated resources. Text alone is its name.
@@ -164,6 +172,8 @@ pub struct Drift {
     pub timezone: Option<String>,
     /// Default: `report` for OpenTofu and `repair` for the rest.
     pub mode: Option<DriftMode>,
+    /// Fields of Kubernetes objects that are neither compared nor written once the object exists.
+    pub ignore: Vec<IgnoreRule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@
 //! safe to pass over with a warning.
 
 mod environment;
+mod kubernetes;
 mod others;
 mod providers;
 mod tasks;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use environment::*;
+pub use kubernetes::*;
 pub use others::*;
 pub use providers::*;
 use schemars::JsonSchema;

@@ -42,7 +42,7 @@ pub enum RepositoryType {
 pub struct Target {
     /// A connection in the operator's file. Default: the Target's name.
     pub connection: Option<String>,
-    /// Tags, read as `$(target.tags)$`.
+    /// Tags that an Environment can choose it by, read as `$(target.tags)$`.
     pub tags: Vec<String>,
     /// Which other projects may use it.
     pub sharing: Option<Sharing>,
@@ -151,7 +151,7 @@ pub struct Agent {
     pub sharing: Option<Sharing>,
 }
 
-/// Helm values or manifest patches for chosen resources. It is validated only: a resource that it selects is held.
+/// Helm values or manifest patches for chosen resources. Several apply in the order of their names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Override {
@@ -159,19 +159,32 @@ pub struct Override {
     pub r#type: OverrideFormat,
     /// The resources that it changes.
     pub resource: OverrideResource,
-    /// The targets where it applies.
+    /// The targets where it applies. Default: all.
     pub placement: Option<Placement>,
-    /// The values, in place.
+    /// The values, or a list of patches, in place.
     pub values: Option<Json>,
     /// A `file://` path to the values, from this file's folder.
     pub values_path: Option<Named>,
     /// The values, in another repository.
-    pub repo: Option<Json>,
+    pub repo: Option<OverrideRepo>,
     /// Which other projects may use it.
     pub sharing: Option<Sharing>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+/// A file in another repository.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("required" = ["repository", "path"]))]
+pub struct OverrideRepo {
+    /// A Repository.
+    pub repository: String,
+    /// Its branch or tag. Default: its default branch.
+    pub revision: Option<String>,
+    /// The file, from the repository's root.
+    pub path: Named,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OverrideFormat {
     #[default]
     Helm,
@@ -184,7 +197,7 @@ pub enum OverrideFormat {
 pub struct OverrideResource {
     /// Rafay's class of resource, such as `Workload` or `Addon`.
     pub r#type: Option<String>,
-    /// Which of them.
+    /// Which of them. Default: all that it fits.
     pub selector: Option<ResourceSelector>,
 }
 
@@ -193,9 +206,9 @@ pub struct OverrideResource {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[schemars(extend("x-shorthand" = "name"))]
 pub struct ResourceSelector {
-    /// A resource's name.
+    /// A resource's name or its template's, with `*` for anything.
     pub name: Option<String>,
-    /// A label selector.
+    /// A label selector over the template's labels. `rafay.dev/name` is the resource's name.
     pub selector: Option<String>,
 }
 
@@ -203,8 +216,19 @@ pub struct ResourceSelector {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Placement {
-    /// A list of `key` and `value` pairs.
-    pub labels: Vec<Labels>,
+    /// Labels that the target must have; of several with one key, any. `rafay.dev/clusterName` is the target's name.
+    pub labels: Vec<PlacementLabel>,
     /// A label selector, such as `tier=gold`.
     pub selector: Option<String>,
+}
+
+/// A target's label.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("required" = ["key"]))]
+pub struct PlacementLabel {
+    /// Its key.
+    pub key: String,
+    /// Its value. Default: any.
+    pub value: Option<String>,
 }

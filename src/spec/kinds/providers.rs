@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HandlerRef, Task, Volume};
+use super::{HandlerRef, KubernetesOptions, Task, Volume};
 use crate::base::Json;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +68,15 @@ pub struct ProviderOptions {
 }
 
 impl ProviderOptions {
+    /// The settings of either provider that applies Kubernetes objects.
+    pub fn for_objects(&self, provider: ProviderKind) -> Option<&KubernetesOptions> {
+        match provider {
+            ProviderKind::Kubernetes => self.kubernetes.as_ref(),
+            ProviderKind::OpenShift => self.openshift.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Each provider that has settings here, with their key.
     pub fn given(&self) -> impl Iterator<Item = (ProviderKind, &'static str)> {
         let all = [
@@ -82,34 +91,6 @@ impl ProviderOptions {
         ];
         all.into_iter().filter(|(given, ..)| *given).map(|(_, provider, key)| (provider, key))
     }
-}
-
-/// Settings for manifests, kustomizations and charts.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct KubernetesOptions {
-    /// The namespace of objects that name none. It is created if missing. Default: the connection's.
-    pub namespace: Option<String>,
-    /// Wait until the objects are ready. Default: true.
-    pub wait: Option<bool>,
-    /// How long to wait for objects to become ready, or to go. Default: 180.
-    #[schemars(range(min = 1))]
-    pub timeout_seconds: Option<u32>,
-    /// A chart from a chart repository.
-    #[schemars(extend("x-unsupported" = "only a chart in the source folder is rendered; `helm pull --untar` copies one"))]
-    pub helm: Option<HelmOptions>,
-}
-
-/// A Helm chart.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct HelmOptions {
-    /// The chart repository.
-    pub repository: Option<String>,
-    /// The chart's name.
-    pub chart: Option<String>,
-    /// The chart's version.
-    pub version: Option<String>,
 }
 
 /// Settings for a module.

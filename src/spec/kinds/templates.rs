@@ -173,8 +173,7 @@ pub struct ResourceEntry {
     /// A patch to the resource template.
     #[schemars(extend("x-unsupported" = "templates cannot be patched; use variables"))]
     pub overrides: Option<Json>,
-    /// Names that this resource had before.
-    #[schemars(extend("x-unsupported" = "Kubernetes objects are handed over without it; others cannot be renamed"))]
+    /// Names that this resource had before. It keeps their state.
     pub previous_names: Vec<String>,
 }
 

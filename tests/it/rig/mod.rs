@@ -56,11 +56,20 @@ fn make_ready(namespace: &str, name: &str) {
     kubectl(&format!("patch -n {namespace} deployment/{name} --subresource status --type merge -p {status}"));
 }
 
-/// How many requests other than reads trueup has made about a namespace, dry runs included.
-fn writes_in(namespace: &str) -> usize {
+/// What trueup has asked about a namespace, from the audit log. A watch is there from its start.
+fn requests_in(namespace: &str) -> Vec<Value> {
     let log = std::fs::read_to_string(setting("RIG_KUBE_AUDIT")).unwrap();
-    let ours = log.lines().filter(|line| line.contains("\"userAgent\":\"trueup/") && line.contains(namespace));
-    ours.filter(|line| !line.contains("\"verb\":\"get\"") && !line.contains("\"verb\":\"list\"")).count()
+    let ours = log.lines().filter(|line| line.contains(namespace) && line.contains("\"userAgent\":\"trueup/"));
+    ours.filter_map(|line| line.parse().ok()).collect()
+}
+
+fn is_read(request: &Value) -> bool {
+    ["get", "list", "watch"].iter().any(|verb| request["verb"] == *verb)
+}
+
+/// Dry runs included.
+fn writes_in(namespace: &str) -> usize {
+    requests_in(namespace).iter().filter(|request| !is_read(request)).count()
 }
 
 /// A private repository in Gitea, which is the sandbox's `origin`.

@@ -1,38 +1,6 @@
+//! Syncing, pruning and handing over.
+
 use super::*;
-
-/// A sandbox, and a namespace that does not exist yet.
-fn cluster() -> (Sandbox, String) {
-    let sandbox = Sandbox::new();
-    sandbox.set_env("KUBECONFIG", &kubeconfig());
-    (sandbox, unique("test"))
-}
-
-/// An Environment whose manifests are in the folder of its name.
-fn env(name: &str, namespace: &str, options: &str) -> String {
-    let options = format!("providerOptions: {{kubernetes: {{namespace: {namespace}, {options}}}}}");
-    spec(
-        "Environment",
-        name,
-        &format!(
-            "resources: [{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: {name}}}}}]"
-        ),
-    )
-}
-
-fn config(name: &str, value: &str) -> String {
-    format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{k: '{value}'}}}}\n")
-}
-
-fn deployment(image: &str) -> String {
-    let pod = format!("metadata: {{labels: {{a: b}}}}, spec: {{containers: [{{name: c, image: {image}}}]}}");
-    format!(
-        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: web}}, spec: {{selector: {{matchLabels: {{a: b}}}}, template: {{{pod}}}}}}}"
-    )
-}
-
-fn uid(namespace: &str, object: &str) -> Value {
-    live(namespace, object)["metadata"]["uid"].clone()
-}
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
@@ -207,16 +175,14 @@ fn a_newer_commit_replaces_a_health_wait_and_a_timeout_fails() {
 #[ignore = "needs Kubernetes: tests/run"]
 fn a_finished_job_that_vanished_is_not_drift_and_a_deleted_object_is() {
     let (sandbox, ns) = cluster();
-    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}";
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/job.yaml", job).write("a/c.yaml", config("c", "one")).commit();
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/job.yaml", job("j", "i", ""))
+        .write("a/c.yaml", config("c", "one"))
+        .commit();
     let syncing = sandbox.start("sync");
     eventually("the Job exists", || !live(&ns, "job/j").is_null());
-    let (at, met) = (
-        "2026-01-01T00:00:00Z",
-        ["SuccessCriteriaMet", "Complete"].map(|name| json!({"type": name, "status": "True"})),
-    );
-    let status = json!({"status": {"startTime": at, "completionTime": at, "succeeded": 1, "conditions": met}});
-    kubectl(&format!("patch -n {ns} job/j --subresource status --type merge -p {status}"));
+    end_job(&ns, "j", true);
     syncing.wait().exits(0);
     kubectl(&format!("delete -n {ns} job/j configmap/c"));
     assert_eq!(sandbox.json("drift").exits(3).changes(), [format!("create core/ConfigMap/{ns}/c")]);
@@ -295,28 +261,6 @@ fn manifests_are_read_as_kubectl_reads_them() {
         agreed_on_a_value += usize::from(theirs.is_some());
     }
     assert_eq!(agreed_on_a_value, 4);
-}
-
-#[test]
-#[ignore = "needs Kubernetes: tests/run"]
-fn a_chart_that_init_found_syncs_and_one_with_hooks_or_generated_values_is_refused() {
-    let (sandbox, ns) = cluster();
-    sandbox
-        .write("a/Chart.yaml", "{apiVersion: v2, name: a, version: 1.0.0}")
-        .write("a/values.yaml", "k: $(environment.name)$");
-    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  k: {{ .Values.k }}-{{ .Release.Namespace }}\n";
-    sandbox.write("a/templates/c.yaml", template).run("init").exits(0);
-    sandbox.run("render --env a").exits(0).says("k: a-default");
-    sandbox.write("trueup/a.yaml", env("a", &ns, "")).sync().exits(0);
-    assert_eq!(live(&ns, "configmap/app")["data"]["k"], format!("a-{ns}"));
-    sandbox.assert_settled();
-    sandbox
-        .write("a/templates/c.yaml", template.replace(".Values.k", "randAlpha 20"))
-        .sync()
-        .exits(1)
-        .says("differs from one render");
-    let hook = template.replace("metadata:", "metadata:\n  annotations: {helm.sh/hook: pre-delete}");
-    sandbox.write("a/templates/c.yaml", hook).sync().exits(1).says("is a hook");
 }
 
 #[test]

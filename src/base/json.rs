@@ -1,0 +1,26 @@
+//! Reading and changing JSON of any shape. Indexing to write would panic on a user's wrong type.
+
+use super::Json;
+
+/// Empty for anything but text.
+pub fn text(json: &Json) -> &str {
+    json.as_str().unwrap_or_default()
+}
+
+/// Empty for anything but a list.
+pub fn items(json: &Json) -> &[Json] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Makes the maps on the way. Where something else is in the way it does nothing, and leaves that to be reported.
+pub fn set(json: &mut Json, path: &[&str], value: Json) {
+    let Some((key, rest)) = path.split_first() else { return *json = value };
+    if json.is_null() || json.is_object() {
+        set(&mut json[*key], rest, value);
+    }
+}
+
+pub fn remove(json: &mut Json, path: &[&str]) -> Option<Json> {
+    let (last, above) = path.split_last()?;
+    above.iter().try_fold(json, |json, key| json.get_mut(*key))?.as_object_mut()?.remove(*last)
+}

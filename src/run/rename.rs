@@ -1,0 +1,67 @@
+//! Carries an environment's record, and its resources' state, over from their previous names.
+
+use super::{Run, locked};
+use crate::base::{EnvId, Result};
+use crate::plan::FirstName;
+use crate::provider::Purpose;
+use crate::record::EnvRecord;
+use crate::resolve::{Blueprint, Want};
+use crate::store::Store;
+
+/// The record that `id` carries on from, under its own name.
+pub fn record_of(store: &Store, id: &EnvId, want: &Want) -> Option<EnvRecord> {
+    let mut record = (*store.env(id).or_else(|| store.env(want.previous.as_ref()?))?).clone();
+    if record.id != *id {
+        let old = std::mem::replace(&mut record.id, id.clone());
+        for deployment in record.deployments.values_mut() {
+            deployment.first_name.get_or_insert(FirstName { env: old.name.clone(), resource: deployment.name.clone() });
+        }
+    }
+    Some(record)
+}
+
+/// Returns whether any resource had a previous name.
+pub fn rename_resources(record: &mut EnvRecord, blueprint: &Blueprint) -> bool {
+    let mut renamed = false;
+    for node in &blueprint.nodes {
+        let is_deployed = |name: &&String| record.deployments.values().any(|deployment| deployment.name == **name);
+        let is_free = |name: &&String| blueprint.nodes.iter().all(|other| other.name != **name);
+        let Some(old) =
+            node.previous_names.iter().filter(is_free).find(is_deployed).filter(|_| !is_deployed(&&node.name))
+        else {
+            continue;
+        };
+        for deployment in record.deployments.values_mut() {
+            if deployment.needs.remove(old) {
+                deployment.needs.insert(node.name.clone());
+            }
+            if deployment.name == *old {
+                deployment.first_name.get_or_insert(FirstName { env: record.id.name.clone(), resource: old.clone() });
+                deployment.name.clone_from(&node.name);
+            }
+        }
+        record.resources.retain(|row| row.name != node.name);
+        record.resources.iter_mut().filter(|row| row.name == *old).for_each(|row| row.name.clone_from(&node.name));
+        renamed = true;
+    }
+    renamed
+}
+
+impl Run<'_> {
+    /// It changes nothing on a target, so no gate holds it back.
+    pub(super) fn take_new_names(&self) -> Result<()> {
+        let mut record = locked(&self.record);
+        let previous = self
+            .want
+            .previous
+            .as_ref()
+            .filter(|old| self.store().env(self.id).is_none() && self.store().env(old).is_some());
+        let renamed =
+            self.generation.blueprint(self.id).is_some_and(|blueprint| rename_resources(&mut record, blueprint));
+        if self.purpose == Purpose::Preview || (previous.is_none() && !renamed) {
+            return Ok(());
+        }
+        previous.iter().for_each(|old| tracing::info!(env = %self.id, "carries on from `{old}`"));
+        self.store().rename(previous, &record)
+    }
+}

@@ -1,0 +1,63 @@
+//! Checks a file of manifests that no spec gives values to.
+
+use std::collections::BTreeMap;
+
+use super::manifests::{check_identity, objects};
+use super::{Schemas, openshift, sops};
+use crate::base::json::{items, text};
+use crate::base::{BlobId, Diagnostic, Json, Limits, Origin, RepoPath, Result, UNKNOWN};
+use crate::expr::Template;
+use crate::yaml;
+
+/// `None` if it holds no object.
+pub fn check_alone(file: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<Diagnostic>>> {
+    let opened = sops::is_encrypted(bytes).then(|| sops::decrypt(file, bytes, None, limits)).transpose()?;
+    let bytes = opened.as_ref().map_or(bytes, |opened| &opened.bytes);
+    let (all, mut schemas, mut found) = (objects(bytes, limits)?, Schemas::default(), Vec::new());
+    all.iter().for_each(|object| schemas.learn(object));
+    for (document, node) in yaml::parse(&yaml::decode(bytes)?, limits)?.iter().enumerate() {
+        let (origin, root) = (Origin { file: file.clone(), blob: BlobId::default(), document }, node.to_json()?);
+        let listed =
+            items(&root["items"]).iter().enumerate().map(|(index, item)| (format!("/items/{index}"), item.clone()));
+        let mut ahead: Vec<(String, Json, bool)> =
+            listed.chain([(String::new(), root.clone())]).map(|(at, json)| (at, json, false)).collect();
+        while let Some((at, mut object, is_inner)) = ahead.pop() {
+            if let Err((error, pointer)) = check_identity(&object) {
+                found.extend(is_inner.then(|| error.at(origin.at(format!("{at}{pointer}")))));
+                continue;
+            }
+            openshift::modernise(&mut object);
+            if openshift::is_template(&object) {
+                let values: BTreeMap<_, _> =
+                    openshift::parameters(&object)?.into_iter().map(|one| (one.name, UNKNOWN.to_owned())).collect();
+                let inner = openshift::process(&object, &values).0.into_iter().enumerate();
+                ahead.extend(inner.map(|(index, json)| (format!("{at}/objects/{index}"), json, true)));
+            }
+            blank_expressions(&mut object);
+            for (mut fault, pointer) in schemas.check(&object) {
+                if is_inner && fault.code == "unknown-key" {
+                    fault = Diagnostic::warning(
+                        "ignored-key",
+                        format!("{} is dropped, as OpenShift drops it", fault.message),
+                    );
+                }
+                found.push(fault.at(origin.at(format!("{at}{pointer}"))));
+            }
+            if !schemas.knows(&object) && !is_inner && !text(&object["apiVersion"]).starts_with("trueup/") {
+                let message =
+                    format!("there is no schema for {} here, so only its identity was checked", text(&object["kind"]));
+                found.push(Diagnostic::notice("not-checked", message).at(origin.at(format!("{at}/kind"))));
+            }
+        }
+    }
+    Ok(Some(found).filter(|_| !all.is_empty()))
+}
+
+fn blank_expressions(json: &mut Json) {
+    match json {
+        Json::String(text) if Template::may_be_in(text) => *text = UNKNOWN.into(),
+        Json::Array(items) => items.iter_mut().for_each(blank_expressions),
+        Json::Object(map) => map.values_mut().for_each(blank_expressions),
+        _ => {}
+    }
+}
