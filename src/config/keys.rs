@@ -162,7 +162,7 @@ pub enum SecretRef {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(deny_unknown_fields, default, expecting = "{env: NAME} or {file: PATH}")]
 pub struct SecretConfig {
     pub env: Option<String>,
     pub file: Option<PathBuf>,

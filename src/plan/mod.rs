@@ -36,8 +36,12 @@ pub struct Owned {
     pub seen: Option<Digest>,
     /// It existed before we took it over.
     pub adopted: bool,
+    /// It holds generated text, which is nowhere else.
+    pub unique: bool,
     /// It ran to its end, so it is not missed when it goes.
     pub finished: bool,
+    /// Why it failed, which still holds when it has expired.
+    pub failure: Option<String>,
     /// It was healthy at `revision`.
     pub ready: bool,
     /// Where it can be reached.

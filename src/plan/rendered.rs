@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::diff::hide_secret_data;
 use super::{Action, Change, MaskedDiff};
-use crate::base::{Digest, Json, Redactor};
+use crate::base::{Diagnostic, Digest, Json, Redactor};
 
 /// What would be applied. Secrets are in the clear, so it is stored only sealed.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Rendered {
     pub generated: BTreeMap<String, Vec<String>>,
     /// A Template's.
     pub message: Option<String>,
+    #[serde(skip)]
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Rendered {

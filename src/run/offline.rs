@@ -133,7 +133,10 @@ pub fn problems(
 ) -> Vec<Diagnostic> {
     let found = all.iter().flat_map(|drawn| {
         let found = match &drawn.rendered {
-            Ok(rendered) => check_policies(generation, blueprint, rendered, redactor),
+            Ok(rendered) => {
+                let warnings = rendered.warnings.iter().map(|warning| warning.clone().redacted(redactor));
+                warnings.chain(check_policies(generation, blueprint, rendered, redactor)).collect()
+            }
             Err(error) => vec![error.clone().redacted(redactor)],
         };
         found.into_iter().map(|found| {

@@ -36,8 +36,13 @@ pub async fn preview(
     }
     let mut view = EnvView::of(id, want, Some(&record), generation);
     view.add_applied(&tally.applied);
-    if view.state == State::Success && (!tally.applied.is_empty() || view.removed) {
+    let is_new = services.tools.instance.is_some() && want.previous.is_none() && services.store.env(id).is_none();
+    if view.state == State::Success && (!tally.applied.is_empty() || view.removed || is_new) {
         view.state = State::Pending;
+        if tally.applied.values().all(Vec::is_empty) {
+            view.message =
+                format!("it is {}, and nothing that runs changes", if view.removed { "removed" } else { "new" });
+        }
     }
     if let Wanted::Present(blueprint) = &want.wanted {
         (view.version, view.commit) = (blueprint.version.clone(), None);

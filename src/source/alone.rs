@@ -34,15 +34,9 @@ pub fn check_alone(file: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Opt
                 ahead.extend(inner.map(|(index, json)| (format!("{at}/objects/{index}"), json, true)));
             }
             blank_expressions(&mut object);
-            for (mut fault, pointer) in schemas.check(&object) {
-                if is_inner && fault.code == "unknown-key" {
-                    fault = Diagnostic::warning(
-                        "ignored-key",
-                        format!("{} is dropped, as OpenShift drops it", fault.message),
-                    );
-                }
-                found.push(fault.at(origin.at(format!("{at}{pointer}"))));
-            }
+            let dropped = if is_inner { Schemas::drop_unknown(&mut object) } else { Vec::new() };
+            let faults = dropped.into_iter().chain(schemas.check(&object));
+            found.extend(faults.map(|(fault, pointer)| fault.at(origin.at(format!("{at}{pointer}")))));
             if !schemas.knows(&object) && !is_inner && !text(&object["apiVersion"]).starts_with("trueup/") {
                 let message =
                     format!("there is no schema for {} here, so only its identity was checked", text(&object["kind"]));

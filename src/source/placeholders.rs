@@ -12,6 +12,8 @@ use crate::yaml::{self, Style};
 #[derive(Clone, Debug)]
 pub struct Placeholders {
     pattern: Regex,
+    /// A placeholder with a default, as Flux and shells write it.
+    defaulted: Regex,
     excluded: Option<Regex>,
     encodings: Vec<(Regex, &'static Encoding)>,
 }
@@ -40,6 +42,7 @@ impl Placeholders {
         });
         Some(Self {
             pattern: Regex::new(&pattern).ok()?,
+            defaulted: Regex::new(&format!(r"{}[A-Za-z_]\w*:[-=]", regex::escape(open))).ok()?,
             excluded: options.exclude_file_names_regex.as_deref().and_then(|files| whole_match(files).ok()),
             encodings: encodings.collect(),
         })
@@ -64,6 +67,11 @@ impl Placeholders {
                 false => Ok(None),
             };
         };
+        if let Some(found) = self.defaulted.find(&text).filter(|_| !is_excluded) {
+            let help = "give the variable that default in the spec, or exclude the file with `excludeFileNamesRegex`";
+            let error = Diagnostic::error("unsupported", "a placeholder cannot have a default").help(help);
+            return Err(error.position(position_at(&text, found.start())));
+        }
         let (word, mut slots) = (format!("slot{}x", Digest::of_bytes(bytes).short()), Vec::new());
         let (mut at, mut seen) = (Position { line: 1, column: 1 }, 0);
         let marked = self.pattern.replacen(if is_excluded { "" } else { &text }, 0, |found: &Captures<'_>| {

@@ -179,6 +179,12 @@ fn a_template_takes_variables_and_says_which_it_requires() {
         [&json!("apps.openshift.io/v1"), &metadata, &json!(2)]
     );
     sandbox.run("validate --schema-only app/t.yaml").exits(0);
+    sandbox
+        .write("app/t.yaml", template.replace("strategy", "stratgey"))
+        .run("validate")
+        .exits(0)
+        .says("app/t.yaml:15")
+        .says("is dropped");
     sandbox.write("app/t.yaml", template.replace("Rolling", "Roling"));
     for command in ["validate", "validate --schema-only app/t.yaml"] {
         assert_eq!(faults(&sandbox.json(command)), ["invalid-value app/t.yaml:15"]);
@@ -216,4 +222,14 @@ fn settings_that_cannot_work_are_refused() {
         let annotated = DEPLOYMENT.replace("  name: web", &format!("  name: web\n  annotations: {{{annotation}}}"));
         sandbox("kubernetes", "", "").write("app/web.yaml", annotated).run("validate").exits(1).says(said);
     }
+}
+
+#[test]
+fn a_placeholder_with_a_default_is_refused() {
+    let sandbox = Sandbox::new();
+    let options = "providerOptions: {kubernetes: {placeholders: {enabled: true, delimiters: '${ }'}}}";
+    let resource = format!("{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: a}}}}");
+    sandbox.write("a.yaml", spec("Environment", "a", &format!("resources: [{resource}]")));
+    sandbox.write("a/c.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: ${name:=c}\n");
+    sandbox.run("validate").exits(1).says("a/c.yaml:4").says("cannot have a default");
 }

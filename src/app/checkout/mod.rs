@@ -149,11 +149,15 @@ pub async fn plan_without_state(
     let store = scratch.store()?;
     let (reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
     let mut report = preview(Services::new(store, tools), reading, envs).await?;
-    report.add([Diagnostic::notice(
-        "no-state",
-        "this plan has no state folder, so it shows no prunes, and no state that trueup keeps for a module",
-    )
-    .help("pass `--state` or `--config`, or compare with a commit: `--offline --base REF`")]);
+    let (lack, help) = match setup.names_state {
+        true => ("nothing has been synced with this state folder", "check its path, if this is not a first sync"),
+        false => (
+            "there is no state folder",
+            "pass `--state` or `--config`, or compare with a commit: `--offline --base REF`",
+        ),
+    };
+    let message = format!("{lack}, so this plan shows no prunes, and no state that trueup keeps for a module");
+    report.add([Diagnostic::notice("no-state", message).help(help)]);
     Ok(report)
 }
 

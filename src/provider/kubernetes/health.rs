@@ -31,7 +31,12 @@ impl Cluster {
         for (index, live) in indexes.into_iter().zip(lives) {
             let (object, known) = (&self.objects[index], &self.owned[&index]);
             match live.as_ref().map(|live| (assess(&object.key, live), live)) {
-                Some((Health::Failed(why), _)) => failed.push((index, format!("{}: {why}", object.key))),
+                Some((Health::Failed(why), _)) => {
+                    failed.push((index, format!("{}: {why}", object.key)));
+                    if expires(object) {
+                        self.remember(index, Owned { failure: Some(why), ..known.clone() });
+                    }
+                }
                 Some((Health::Pending(why), _)) => pending.push((index, format!("{}: {why}", object.key))),
                 Some((Health::Ready, live)) => {
                     // If more than its status has moved, the next plan must still look at it.
@@ -45,7 +50,9 @@ impl Cluster {
                         false => self.remember(index, if is_same { now } else { later }),
                     }
                 }
-                None if object.json["spec"]["ttlSecondsAfterFinished"].is_number() => {}
+                None if expires(object) => failed.extend(known.failure.as_ref().map(|why| {
+                    (index, format!("{}: {why}; it has since expired, and runs again when it is changed", object.key))
+                })),
                 None => failed.push((index, format!("{} was deleted", object.key))),
             }
         }
@@ -72,6 +79,10 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+pub fn expires(object: &Object) -> bool {
+    object.key.class() == ("batch", "Job") && object.json["spec"]["ttlSecondsAfterFinished"].is_number()
 }
 
 fn has_status(object: &Object) -> bool {

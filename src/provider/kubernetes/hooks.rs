@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::compare::{is_only_bookkeeping, project};
 use super::health::assess;
-use super::object::{INSTANCE, Key, Object};
+use super::object::{INSTANCE, Key, Object, essence};
 use super::remove::Doomed;
 use super::request::{MERGE_PATCH, Request};
 use super::settings::is_kept;
@@ -33,6 +34,8 @@ pub struct Agenda {
     phases: Vec<Phase>,
     /// What the release's item is to say. In it `seen` is what the first phase ran for, and `sent` the second.
     release: Option<Owned>,
+    /// Hooks that were ordinary objects of this resource until now.
+    converted: Vec<String>,
 }
 
 /// In Helm's words, when an object runs. `None` for one that is no hook.
@@ -63,18 +66,25 @@ impl Cluster {
     }
 
     /// Puts the hooks that are due around `changes`, and returns whether there are any.
-    pub(super) fn plan_hooks(&mut self, inventory: &Inventory, changes: &mut Vec<Change>) -> bool {
-        let Some(item) = self.release_item() else { return false };
+    pub(super) async fn plan_hooks(&mut self, inventory: &Inventory, changes: &mut Vec<Change>) -> Result<bool, Stop> {
+        let Some(item) = self.release_item() else { return Ok(false) };
         let last = inventory.get(&item).cloned().unwrap_or_default();
         let digest =
             Some(Digest::of(&self.objects.iter().chain(&self.hooks).map(|object| object.digest).collect::<Vec<_>>()));
-        let was_applied =
+        // Namespaces and CRDs come before the first hook, and may be shared, so they are no sign of a release.
+        let is_sign = |object: &Object| object.key.wave() > 0;
+        let is_applied =
             |object: &Object| inventory.get(&self.item(&object.key)).is_some_and(|owned| owned.uid.is_some());
-        let existed =
-            self.objects.iter().any(was_applied) || changes.iter().any(|change| change.action == Action::Adopt);
+        let was_applied = |object: &Object| is_sign(object) && is_applied(object);
+        let adopts = |change: &Change| {
+            change.action == Action::Adopt && Key::parse(&change.id).is_some_and(|key| key.wave() > 0)
+        };
+        let existed = self.objects.iter().any(was_applied) || changes.iter().any(adopts);
+        let is_found = |(index, owned): (&usize, &Owned)| owned.uid.is_some() && is_sign(&self.objects[*index]);
         let is_upgrade = last.finished
             || (existed && last.revision.is_none())
-            || (self.cx.tools.instance.is_none() && self.owned.values().any(|owned| owned.uid.is_some()));
+            || (self.cx.tools.instance.is_none() && self.owned.iter().any(is_found));
+        let converted = self.hooks.iter().filter(|hook| is_applied(hook)).map(|hook| hook.key.to_string()).collect();
         // Whoever made this release has run its hooks.
         let is_inherited = last.seen.is_none()
             && is_upgrade
@@ -89,8 +99,8 @@ impl Cluster {
         let release =
             Owned { seen: digest, finished: is_upgrade, revision: Some(INSTALLING.into()), ..Owned::default() };
         self.work.agenda =
-            Agenda { event: if is_upgrade { "upgrade" } else { "install" }, phases, release: Some(release) };
-        self.show_hooks(changes)
+            Agenda { event: if is_upgrade { "upgrade" } else { "install" }, phases, release: Some(release), converted };
+        self.show_hooks(changes).await
     }
 
     pub(super) async fn plan_delete_hooks(&mut self, items: &[Item], changes: &mut Vec<Change>) -> Result<(), Stop> {
@@ -105,24 +115,39 @@ impl Cluster {
         }
         let has_begun = self.work.delete.is_empty() && !self.objects.is_empty();
         let phases = if has_begun { vec![Phase::After] } else { vec![Phase::Before, Phase::After] };
-        self.work.agenda = Agenda { event: "delete", phases, release: None };
-        self.show_hooks(changes);
-        Ok(())
+        self.work.agenda = Agenda { event: "delete", phases, ..Agenda::default() };
+        self.show_hooks(changes).await.map(drop)
     }
 
-    fn show_hooks(&self, changes: &mut Vec<Change>) -> bool {
-        let [before, after] = [Phase::Before, Phase::After].map(|phase| {
-            let shown = self.due(phase).into_iter().map(move |hook| {
-                let diff =
-                    self.diff(None, &hook.json).noted(&format!("a {} hook", self.event(phase)), &self.cx.redactor);
-                Change::new(Action::Create, hook.key.to_string(), diff, hook.digest)
-            });
-            shown.collect::<Vec<_>>()
-        });
+    async fn show_hooks(&self, changes: &mut Vec<Change>) -> Result<bool, Stop> {
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for (phase, shown) in [(Phase::Before, &mut before), (Phase::After, &mut after)] {
+            for hook in self.due(phase) {
+                let mut change = self.hook_change(hook).await?;
+                change.diff = change.diff.noted(&format!("a {} hook", self.event(phase)), &self.cx.redactor);
+                shown.push(change);
+            }
+        }
         let any = !before.is_empty() || !after.is_empty();
         changes.splice(0..0, before);
         changes.extend(after);
-        any
+        Ok(any)
+    }
+
+    /// A hook takes the place of its namesake, which for anything but a Job or Pod may hold what someone needs.
+    async fn hook_change(&self, hook: &Object) -> Result<Change, Stop> {
+        let id = hook.key.to_string();
+        let is_ours = |live: &Json| live["metadata"]["annotations"][INSTANCE].is_string();
+        let live = if runs(hook) { None } else { self.read(hook).await? };
+        let live = live.filter(|live| !is_ours(live) || self.work.agenda.converted.contains(&id));
+        let Some(live) = live else {
+            return Ok(Change::new(Action::Create, id, self.diff(None, &hook.json), hook.digest));
+        };
+        let (action, before) = (if is_ours(&live) { Action::Replace } else { Action::Adopt }, essence(live));
+        let change = Change::new(action, id, self.diff(Some(&before), &hook.json), Digest::of(&(hook.digest, &before)));
+        let differs = ["data", "binaryData"].iter().any(|key| before[key] != hook.json[key])
+            || !is_only_bookkeeping(&project(&before, &hook.json), &hook.json);
+        Ok(Change { takes_over: action == Action::Adopt && differs, ..change })
     }
 
     fn event(&self, phase: Phase) -> String {
@@ -174,12 +199,13 @@ impl Cluster {
     }
 
     async fn run_hook(&self, hook: &Object) -> Result<(), Stop> {
-        let runs = matches!(hook.key.class(), ("batch", "Job") | ("", "Pod"));
+        let runs = runs(hook);
         if let Some(earlier) = self.read(hook).await? {
             let annotations = &earlier["metadata"]["annotations"];
             let is_foreign =
                 annotations[INSTANCE].as_str().is_some_and(|mark| Some(mark) != self.cx.tools.instance.as_deref());
-            if events(&earlier).is_none() || is_foreign {
+            if is_foreign || (events(&earlier).is_none() && !self.work.agenda.converted.contains(&hook.key.to_string()))
+            {
                 let error = Diagnostic::error(
                     "disputed",
                     format!("the hook {} exists, and is not this release's hook", hook.key),
@@ -248,6 +274,10 @@ impl Cluster {
         let uid = json::text(&live["metadata"]["uid"]).to_owned();
         self.delete_now(&Doomed { key: hook.key.clone(), endpoint, uid, settings: hook.settings }).await
     }
+}
+
+fn runs(hook: &Object) -> bool {
+    matches!(hook.key.class(), ("batch", "Job") | ("", "Pod"))
 }
 
 /// In one spelling for both tools.

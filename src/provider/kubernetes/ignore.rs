@@ -24,7 +24,9 @@ impl Ignored {
             |pattern: &Option<String>, name: &str| pattern.as_ref().is_none_or(|pattern| wildcard(pattern, name));
         let namespace = key.namespace.as_deref().unwrap_or_default();
         for rule in rules.iter().filter(|rule| {
-            fits(&rule.kind, &key.kind) && fits(&rule.name, &key.name) && fits(&rule.namespace, namespace)
+            fits(&rule.kind.as_deref().map(str::to_lowercase), &key.kind.to_lowercase())
+                && fits(&rule.name, &key.name)
+                && fits(&rule.namespace, namespace)
         }) {
             ignored.patterns.extend(rule.paths.iter().map(|pointer| parse(pointer)));
             ignored.managers.extend(rule.managers.iter().cloned());

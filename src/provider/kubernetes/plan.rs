@@ -67,7 +67,7 @@ impl Cluster {
             }
         }
         if !is_repair {
-            needs_namespace |= self.plan_hooks(inventory, &mut changes);
+            needs_namespace |= Box::pin(self.plan_hooks(inventory, &mut changes)).await?;
         }
         if needs_namespace && self.namespace_is_missing().await? {
             self.work.create_namespace = true;
@@ -125,12 +125,18 @@ impl Cluster {
         let annotations = &live["metadata"]["annotations"];
         let (mark, ours) = (annotations[INSTANCE].as_str(), self.cx.tools.instance.as_deref());
         let is_foreign = mark.zip(ours).is_some_and(|(mark, ours)| mark != ours);
+        let release =
+            annotations["meta.helm.sh/release-name"].as_str().filter(|name| self.is_chart && *name != self.release);
+        let other_release =
+            release.map(|name| format!("it is of the Helm release `{name}`; to continue that, set `helm.releaseName`"));
         let is_our_namespace = annotations[IMPLICIT].is_string() && mark == ours;
         // A claim with no UID was never carried out, unless the object has our mark. With no state, any mark must do.
         let is_owned =
             owned.map_or(ours.is_none() && mark.is_some(), |owned| owned.uid.is_some() || mark == ours) && !is_foreign;
         let (adopting, is_marked) = (!is_owned && !is_our_namespace, mark == ours || object.key.is_project());
-        let adopted = adopting || (is_owned && owned.is_some_and(|owned| owned.adopted));
+        // One that somebody made again is repaired, but what it holds is no longer ours to delete.
+        let is_remade = |owned: &Owned| mark.is_none() && owned.uid.as_deref() != live["metadata"]["uid"].as_str();
+        let adopted = adopting || (is_owned && owned.is_some_and(|owned| owned.adopted || is_remade(owned)));
         if same_object.is_some_and(|owned| owned.seen == Some(Digest::of(&essence(live.clone())))) && is_marked {
             return Ok(Verdict::Unchanged(Some(self.marks(&live, object, adopted))));
         }
@@ -163,6 +169,7 @@ impl Cluster {
         let edits = if same_object.is_some() { edits(&live, &before, &after, &self.cx.redactor) } else { Vec::new() };
         let notes = edits.iter().rev().map(ToString::to_string).chain(note);
         let notes = notes.chain(is_foreign.then(|| "another trueup instance has marked it".to_owned()));
+        let notes = notes.chain(other_release.clone().filter(|_| adopting));
         let diff = notes.fold(self.diff(Some(&before), &after), |diff, note| diff.noted(&note, &self.cx.redactor));
         // Other fields may move between an approval and its use, as a controller's do, without changing what is done.
         let fingerprint = Digest::of(&(&marks.uid, differences(&before, &after)));
@@ -170,7 +177,11 @@ impl Cluster {
         let change = Change {
             loses_data,
             takes_over: (loses_data && adopted)
-                || (adopting && (is_foreign || action == Action::Replace || !is_only_bookkeeping(&before, &after))),
+                || (adopting
+                    && (is_foreign
+                        || other_release.is_some()
+                        || action == Action::Replace
+                        || !is_only_bookkeeping(&before, &after))),
             refusal: refuse_replacement(object, &live, &fixed),
             edits,
             ..Change::new(action, object.key.to_string(), diff, fingerprint)
@@ -179,9 +190,7 @@ impl Cluster {
     }
 
     async fn judge_absent(&self, object: &Object, same_wish: Option<&Owned>, redefined: bool) -> Result<Verdict, Stop> {
-        let expires =
-            object.key.class() == ("batch", "Job") && object.json["spec"]["ttlSecondsAfterFinished"].is_number();
-        if same_wish.is_some_and(|owned| owned.finished || (expires && owned.uid.is_some())) {
+        if same_wish.is_some_and(|owned| owned.finished || (super::health::expires(object) && owned.uid.is_some())) {
             return Ok(Verdict::Unchanged(None));
         }
         let mut diff = self.diff(None, &object.json);

@@ -25,6 +25,13 @@ pub struct Doomed {
     pub settings: Settings,
 }
 
+enum Fate {
+    Doomed(Box<(Doomed, Change)>),
+    Kept,
+    /// Or no longer the one that we applied.
+    Gone,
+}
+
 impl Cluster {
     pub(super) async fn plan_removal(&mut self, items: &[Item], inventory: &Inventory) -> Result<Vec<Change>, Stop> {
         let (here, elsewhere): (Vec<&Item>, Vec<&Item>) = items.iter().partition(|item| item.realm == self.realm);
@@ -44,42 +51,53 @@ impl Cluster {
         }
         let reads =
             keys.iter().map(|(item, key)| self.read_doomed(item, key, endpoints[&key.class()].as_ref(), inventory));
-        for ((item, _), found) in keys.iter().zip(first_failure(self.api.all(reads.collect()).await)?) {
-            match found {
-                Some((doomed, change)) => {
-                    self.work.delete.push(doomed);
-                    changes.push(change);
+        let fates = first_failure(self.api.all(reads.collect()).await)?;
+        let kept = keys.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Kept));
+        let kept: Vec<&Key> = kept.map(|((_, key), _)| key).collect();
+        for ((item, key), fate) in keys.iter().zip(fates) {
+            let defines = inventory.get(item).and_then(|owned| owned.defines.as_deref());
+            match (fate, kept.iter().find(|inner| key.holds(defines, inner))) {
+                (Fate::Doomed(found), None) => {
+                    self.work.delete.push(found.0);
+                    changes.push(found.1);
                 }
-                None => self.work.release.push((*item).clone()),
+                (Fate::Doomed(_), Some(inner)) => {
+                    self.cx.note(&format!("{key} stays, since it holds {inner}, which is marked to be kept"));
+                    self.work.release.push((*item).clone());
+                }
+                (Fate::Kept | Fate::Gone, _) => self.work.release.push((*item).clone()),
             }
         }
         self.plan_delete_hooks(items, &mut changes).await?;
         Ok(changes)
     }
 
-    /// `None` if the object is gone, is not the one that we applied, or asks to be kept.
     async fn read_doomed(
         &self,
         item: &Item,
         key: &Key,
         endpoint: Option<&Endpoint>,
         inventory: &Inventory,
-    ) -> Result<Option<(Doomed, Change)>, Stop> {
-        let (Some(endpoint), Some(owned)) = (endpoint, inventory.get(item)) else { return Ok(None) };
-        let Some(live) = self.api.get::<Json>(&endpoint.path(key), &item.key).await? else { return Ok(None) };
+    ) -> Result<Fate, Stop> {
+        let (Some(endpoint), Some(owned)) = (endpoint, inventory.get(item)) else { return Ok(Fate::Gone) };
+        let Some(live) = self.api.get::<Json>(&endpoint.path(key), &item.key).await? else { return Ok(Fate::Gone) };
         let (metadata, ours) = (&live["metadata"], self.cx.tools.instance.as_deref());
         let (uid, mark) =
             (metadata["uid"].as_str().unwrap_or_default().to_owned(), metadata["annotations"][INSTANCE].as_str());
         let is_ours =
             owned.uid.as_ref().map_or(mark == ours, |recorded| *recorded == uid && (mark.is_none() || mark == ours));
         if !is_ours || is_kept(&live) {
-            return Ok(None);
+            return Ok(if is_kept(&live) { Fate::Kept } else { Fate::Gone });
         }
         let (settings, _) = Settings::of(&live, key, &self.options);
         let diff = MaskedDiff::of_objects(Some(&essence(live)), None, &self.cx.redactor);
         let change = Change::new(Action::Delete, &item.key, diff, Digest::of(&uid));
-        let change = Change { loses_data: key.loses_data(), takes_over: key.loses_data() && owned.adopted, ..change };
-        Ok(Some((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid, settings }, change)))
+        let change = Change {
+            loses_data: key.loses_data() || owned.unique,
+            takes_over: key.loses_data() && owned.adopted,
+            ..change
+        };
+        Ok(Fate::Doomed(Box::new((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid, settings }, change))))
     }
 
     pub(super) async fn delete(&mut self) -> Result<(), Stop> {

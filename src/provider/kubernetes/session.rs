@@ -25,6 +25,7 @@ pub struct Cluster {
     pub api: Api,
     pub realm: String,
     pub is_openshift: bool,
+    pub is_chart: bool,
     pub options: KubernetesOptions,
     pub namespace: String,
     pub release: String,
@@ -33,6 +34,8 @@ pub struct Cluster {
     pub hooks: Vec<Object>,
     /// A Template's.
     pub message: Option<String>,
+    /// The keys of the Secrets that hold generated text, which nothing could bring back.
+    pub unique: BTreeSet<String>,
     /// The keys that a plan is limited to.
     pub only: Option<BTreeSet<String>>,
     pub work: Work,
@@ -79,6 +82,7 @@ impl Cluster {
         let api = Api::connect(&cx.tools, &inputs.connection, &cx.env.project).await?;
         let namespace = options.namespace.clone().unwrap_or_else(|| api.cluster.namespace.clone());
         let message = rendered.message.clone();
+        let generated: Vec<String> = rendered.generated.values().flatten().cloned().collect();
         let (realm, located) =
             tokio::join!(api.realm(), discovery::locate(&api, rendered.into_objects().collect(), &namespace));
         let (realm, mut all) = (realm?, located?);
@@ -104,7 +108,16 @@ impl Cluster {
             Layout::Chart => super::release_name(&options, &cx),
             _ => format!("{}.{}.{}", cx.env.project, cx.first_name.env, cx.first_name.resource),
         };
+        let holds_generated = |object: &&Object| {
+            let data =
+                object.json["data"].as_object().into_iter().flatten().filter(|_| object.key.class() == ("", "Secret"));
+            let mut texts = data.filter_map(|(_, value)| super::render::decode(value.as_str()?));
+            !generated.is_empty() && texts.any(|text| generated.iter().any(|made| text.contains(made)))
+        };
+        let unique = objects.iter().filter(holds_generated).map(|object| object.key.to_string()).collect();
         Ok(Self {
+            unique,
+            is_chart: inputs.source.layout() == Layout::Chart,
             api,
             realm,
             is_openshift: inputs.provider == ProviderId::OpenShift,
@@ -155,7 +168,9 @@ impl Cluster {
             revision: text("resourceVersion"),
             seen: Some(Digest::of(&essence(live.clone()))),
             adopted,
+            unique: self.unique.contains(&object.key.to_string()),
             finished: has_finished(live),
+            failure: None,
             ready: matches!(assess(&object.key, live), Health::Ready),
             address: outputs::address(&object.key, live),
             defines: live["spec"]["names"]["kind"].as_str().map(str::to_owned),

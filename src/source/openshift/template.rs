@@ -88,7 +88,7 @@ mod tests {
         let values = [("N", "3"), ("T", "a: \"b\""), ("NS", "there")].map(|(name, value)| (name.into(), value.into()));
         let template = json!({"labels": {"k${N}": "${N}", "own": "new"}, "message": "${N} ${X}", "objects": [
             {"apiVersion": "v1", "kind": "Route", "metadata": {"namespace": "fixed", "labels": {"own": "old"}},
-             "spec": {"${N}": "${N}", "typed": "${{N}}", "text": "${{T}}", "part": "x${{N}}", "other": "${X} ${{X}}"}},
+             "spec": {"host": "", "${N}": "${N}", "typed": "${{N}}", "text": "${{T}}", "part": "x${{N}}", "other": "${X} ${{X}}"}},
             {"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "${NS}"}},
         ]});
         let (objects, message) = process(&template, &values.into());

@@ -83,10 +83,17 @@ impl Schemas {
     }
 
     /// Drops the fields that a built-in kind does not have, as a server does for a Template's objects.
-    pub fn drop_unknown(object: &mut Json) {
+    pub fn drop_unknown(object: &mut Json) -> Vec<Fault> {
+        let mut dropped = Vec::new();
         if let Some(schema) = builtin::schema(text(&object["apiVersion"]), text(&object["kind"])) {
-            prune(object, &schema.json, "", &mut Vec::new());
+            prune(object, &schema.json, "", &mut dropped);
         }
+        let warn = |fault: Diagnostic| {
+            let warning =
+                Diagnostic::warning("ignored-key", format!("{} is dropped, as OpenShift drops it", fault.message));
+            warning.help(fault.help.clone().unwrap_or_default())
+        };
+        dropped.into_iter().map(|(fault, pointer)| (warn(fault), pointer)).collect()
     }
 
     fn unknown_kind(&self, version: &str, kind: &str) -> Option<Fault> {

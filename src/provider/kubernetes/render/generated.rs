@@ -1,18 +1,26 @@
 //! Keeps what a chart generates, such as a password or a certificate, from one rendering to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use regex::Regex;
 
 use super::shape::Shape;
 use crate::base::json::text;
 use crate::base::text::plain;
-use crate::base::{Diagnostic, Json, Result};
+use crate::base::{Diagnostic, Digest, Json, Result};
 use crate::provider::kubernetes::fields::{self, Path};
 
 /// Shorter generated text is a suffix or a counter, and masking it would hide ordinary words.
 const SHORTEST_SECRET: usize = 8;
+
+/// Where the digest of the chart's ConfigMaps and Secrets is kept, as they were before any Override.
+const CONFIGURATION: &str = "#configuration";
+
+static BCRYPT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$2[aby]\$(?:0\d|1[0-2])\$[./A-Za-z0-9]{53}").expect("a fixed pattern"));
 
 /// A value that differs from one rendering to the next.
 pub struct Variation {
@@ -77,53 +85,51 @@ pub fn predecessor<'e>(
     })
 }
 
-/// Puts the earlier values back. `before` has each object's earlier state, by index; `earlier` is the whole last
-/// rendering, if there is one. Returns what is now in the holes, and those of them that are secrets.
+/// Puts the earlier values back. `before` has each object's earlier state, by index. Returns what is now in the holes,
+/// and the secrets among that.
 pub fn pin(
     objects: &mut [Json],
     variations: &[Variation],
     before: &HashMap<usize, Json>,
-    earlier: Option<&[&Json]>,
     kept: &Kept,
 ) -> (Kept, Vec<String>) {
     let old_holes = |one: &Variation| {
         let old = plain(fields::get(before.get(&one.object)?, &one.path)?);
         one.shape.holes_in(&if one.encoded { decode(&old)? } else { old })
     };
-    // The hash of a password that the user gives differs each time too, and must follow that password.
-    let is_hash =
-        |one: &&Variation| ["$2a$", "$2y$"].iter().any(|mark| one.shape.fill(&one.shape.holes).contains(mark));
     let (checksums, mut values): (Vec<&Variation>, Vec<&Variation>) =
         variations.iter().partition(|one| one.is_checksum());
-    if values.iter().all(is_hash) && earlier.is_some() {
-        values.clear();
-    }
-    let mut known: HashMap<&String, String> = HashMap::new();
-    for one in &values {
-        let remembered = || kept.get(&one.place(objects)).filter(|holes| holes.len() == one.shape.holes.len()).cloned();
-        known.extend(one.shape.holes.iter().zip(old_holes(one).or_else(remembered).into_iter().flatten()));
-    }
+    // The hash of a password that the user gives differs each time too, and must follow that password.
+    values.retain(|one| !kept.contains_key(CONFIGURATION) || !one.hashes_given_text(variations));
+    let recalled: Vec<Vec<Option<String>>> =
+        values.iter().map(|one| one.recall(objects, kept, old_holes(one))).collect();
+    // One value may be used in many places, some of them new.
+    let pairs = values.iter().zip(&recalled).flat_map(|(one, old)| one.shape.holes.iter().zip(old));
+    let known: HashMap<&String, &String> = pairs.filter_map(|(new, old)| Some((new, old.as_ref()?))).collect();
     let (mut now, mut secrets) = (Kept::new(), Vec::new());
-    for one in values {
-        // One value may be used in many places, some of them new.
-        let by_value = || one.shape.holes.iter().map(|new| known.get(new).unwrap_or(new).clone()).collect();
-        let holes = old_holes(one).unwrap_or_else(by_value);
+    for (one, old) in values.iter().zip(&recalled) {
+        let holes =
+            one.shape.holes.iter().zip(old).map(|(new, old)| old.as_ref().or(known.get(new).copied()).unwrap_or(new));
+        let holes: Vec<String> = holes.cloned().collect();
         one.write(objects, &holes);
-        secrets.extend(holes.iter().filter(|hole| hole.len() >= SHORTEST_SECRET && one.path[0] != "metadata").cloned());
+        if one.path[0] != "metadata" || one.path[1] == "annotations" {
+            let all = holes.iter().cloned().chain([one.shape.span(&holes)]);
+            secrets.extend(all.filter(|hole| hole.len() >= SHORTEST_SECRET));
+        }
+        now.extend(one.labels(objects).into_iter().zip(holes.iter().map(|hole| vec![hole.clone()])));
         now.insert(one.place(objects), holes);
     }
     // A checksum of generated values says only that the pods are to restart, which they must if their configuration changed.
-    let configuration = |all: &mut dyn Iterator<Item = &Json>| -> Vec<(Json, Json)> {
-        all.filter(|one| one["kind"] == "Secret" || one["kind"] == "ConfigMap")
-            .map(|one| (one["metadata"]["name"].clone(), one["data"].clone()))
-            .collect()
-    };
-    if earlier.is_none_or(|earlier| configuration(&mut earlier.iter().copied()) == configuration(&mut objects.iter())) {
+    let configuration = objects.iter().filter(|one| one["kind"] == "Secret" || one["kind"] == "ConfigMap");
+    let configuration: Vec<_> = configuration.map(|one| (&one["metadata"]["name"], &one["data"])).collect();
+    let configuration = vec![Digest::of(&configuration).to_string()];
+    if kept.get(CONFIGURATION).is_none_or(|last| *last == configuration) {
         checksums
             .into_iter()
             .filter_map(|one| Some((one, old_holes(one)?)))
             .for_each(|(one, holes)| one.write(objects, &holes));
     }
+    now.insert(CONFIGURATION.into(), configuration);
     (now, secrets)
 }
 
@@ -140,6 +146,39 @@ impl Variation {
             "annotations".into(),
             self.path[self.path.len() - 1].clone(),
         ])
+    }
+
+    /// Whether it has a bcrypt hash, and none of the generated values is what was hashed.
+    fn hashes_given_text(&self, all: &[Variation]) -> bool {
+        let text = self.shape.fill(&self.shape.holes);
+        let Some(hash) = BCRYPT.find(&text) else { return false };
+        let generated = all.iter().filter(|one| !one.is_checksum()).map(|one| &one.shape);
+        let generated =
+            generated.map(|shape| (shape, shape.fill(&shape.holes))).filter(|(_, whole)| !BCRYPT.is_match(whole));
+        let candidates: BTreeSet<String> =
+            generated.flat_map(|(shape, whole)| [shape.holes.clone(), vec![whole]].concat()).collect();
+        // bcrypt reads no more than 72 bytes.
+        !candidates.iter().any(|one| one.len() <= 72 && bcrypt::verify(one, hash.as_str()).unwrap_or(false))
+    }
+
+    /// What each hole held. `found` is what the earlier text has in them, if it fits the new shape.
+    fn recall(&self, objects: &[Json], kept: &Kept, found: Option<Vec<String>>) -> Vec<Option<String>> {
+        let labelled: Vec<Option<String>> =
+            self.labels(objects).iter().map(|label| kept.get(label)?.first().cloned()).collect();
+        let in_order = kept.get(&self.place(objects)).filter(|holes| holes.len() == labelled.len()).cloned();
+        match in_order.or(found).filter(|_| labelled.contains(&None)) {
+            Some(holes) => holes.into_iter().map(Some).collect(),
+            None => labelled,
+        }
+    }
+
+    /// A name for each hole that holds when others are added, dropped or moved: the word before it.
+    fn labels(&self, objects: &[Json]) -> Vec<String> {
+        let (place, leads) = (self.place(objects), self.shape.leads());
+        let label = |(at, lead): (usize, &&str)| {
+            format!("{place}#{lead}#{}", leads[..at].iter().filter(|other| *other == lead).count())
+        };
+        leads.iter().enumerate().map(label).collect()
     }
 
     fn place(&self, objects: &[Json]) -> String {

@@ -16,6 +16,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sources::Sources;
 
+pub use self::generated::decode;
 use super::object::Key;
 use super::settings::Settings;
 use super::{fields, hooks, project};
@@ -119,7 +120,7 @@ async fn build_chart(
             .zip(sources.live(&unknown, options).await?)
             .filter_map(|(index, live)| Some((index, live?))),
     );
-    let (kept, secrets) = generated::pin(&mut objects, &variations, &before, last.as_deref(), &rendered.generated);
+    let (kept, secrets) = generated::pin(&mut objects, &variations, &before, &rendered.generated);
     rendered.generated = kept;
     secrets.into_iter().for_each(|secret| sources.learn(secret));
     Ok((objects, templates))

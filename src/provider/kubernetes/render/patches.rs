@@ -46,6 +46,7 @@ pub fn apply(
                     json::remove(&mut rest, identity);
                 }
                 merge(object, &rest);
+                crate::source::check_identity(object).map_err(|(error, _)| error)?;
                 continue;
             };
             let steps: json_patch::Patch = serde_json::from_value(steps.clone()).map_err(|_| {

@@ -73,6 +73,20 @@ impl Shape {
         holes.iter().zip(&self.holes).all(|(old, new)| !old.contains('\n') || new.contains('\n')).then_some(holes)
     }
 
+    /// The last word before each hole.
+    pub fn leads(&self) -> Vec<&str> {
+        let words =
+            self.fixed[..self.holes.len()].iter().map(|fixed| fixed.rsplit(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.map(|mut words| words.find(|word| !word.is_empty()).unwrap_or_default()).collect()
+    }
+
+    /// From the first hole to the last, such as a whole UUID.
+    pub fn span(&self, holes: &[String]) -> String {
+        let whole = self.fill(holes);
+        let ends = self.fixed.first().zip(self.fixed.last());
+        ends.and_then(|(first, last)| whole.get(first.len()..whole.len() - last.len())).unwrap_or_default().to_owned()
+    }
+
     pub fn fill(&self, holes: &[String]) -> String {
         self.fixed
             .iter()

@@ -12,6 +12,9 @@ use crate::provider::{Cx, Purpose};
 use crate::source::{Reader, Source, SourceFile};
 use crate::spec::KubernetesOptions;
 
+/// Masking every `1` or `app` in a plan would garble it, and give the value away too.
+const SHORTEST_DECRYPTED: usize = 4;
+
 pub struct Sources<'a> {
     pub inputs: &'a Inputs,
     pub cx: &'a Cx,
@@ -27,7 +30,11 @@ impl<'a> Sources<'a> {
         let (cx, tools) = (self.cx, &self.cx.tools);
         let keys = (file.encrypted && cx.purpose != Purpose::Offline)
             .then(|| tools.connections.age_keys(&cx.stage, &cx.env.project));
-        let (keys, on_secret) = (keys.transpose()?, |secret| self.learn(secret));
+        let (keys, on_secret) = (keys.transpose()?, |secret: String| {
+            if secret.len() >= SHORTEST_DECRYPTED {
+                self.learn(secret)
+            }
+        });
         Reader { keys: keys.as_deref(), on_secret: &on_secret, ..cx.reader(self.inputs) }.read(source, path, file)
     }
 

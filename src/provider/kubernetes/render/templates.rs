@@ -60,7 +60,16 @@ pub async fn process(
             [rendered.message.take(), message].into_iter().flatten().reduce(|one, other| one + "\n" + &other);
         for mut object in own {
             check_identity(&object).map_err(|(error, _)| about(error))?;
-            Schemas::drop_unknown(&mut object);
+            for (warning, pointer) in
+                Schemas::drop_unknown(&mut object).into_iter().filter(|_| sources.cx.purpose == Purpose::Offline)
+            {
+                rendered.warnings.push(sources.inputs.source.blame(
+                    &sources.cx.reader(sources.inputs),
+                    &object,
+                    &pointer,
+                    warning,
+                ));
+            }
             objects.push(object);
         }
     }

@@ -37,6 +37,7 @@ fn a_manifest_is_decrypted_only_with_a_granted_key_and_only_if_it_is_intact() {
     sandbox.run("render --env a").exits(0).says("p: (sensitive)");
     sandbox.configure(&keys("projects: [another]")).sync().exits(1).says("none of the age keys");
     assert_eq!(written_in(&ns), [""; 0]);
+    sandbox.run("check").exits(1).says("none of the age keys");
     sandbox.configure(&keys("")).json("sync").exits(0);
     assert_eq!(
         [secret(&ns, "s"), live(&ns, "configmap/c")["data"].clone()],
