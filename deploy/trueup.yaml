@@ -4,8 +4,6 @@ source:
   token: {file: /etc/trueup/git-token}
 forge:
   type: gitea
-  url: https://git.example.com
-  repository: acme/config
 connections:
   default:
     kubernetes: {kubeconfig: /etc/trueup/kubeconfig}

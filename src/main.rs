@@ -18,6 +18,8 @@ mod provider;
 mod record;
 mod report;
 mod resolve;
+mod review;
+mod revise;
 mod run;
 mod server;
 mod source;

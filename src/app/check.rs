@@ -29,7 +29,11 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
     let (scratch, config, mut outcomes) = (Scratch::new(setup)?, &setup.config, Vec::<Outcome>::new());
     let (generation, tools) = match &config.source.url {
         Some(url) => {
-            let tracker = Arc::new(Tracker::new(config.clone(), scratch.store()?)?);
+            let tracker = Arc::new(Tracker::new(
+                config.clone(),
+                scratch.store()?,
+                super::tokens(config, crate::forge::open(config).ok().flatten()),
+            )?);
             let (tools, generation) = (
                 tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone()),
                 blocking(shutdown, move || tracker.refresh()).await?,
@@ -54,7 +58,8 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
         generation.envs.keys().filter_map(|id| Some(&**generation.blueprint(id)?)).collect();
     outcomes.extend(secrets(&tools));
     if let Some(forge) = crate::forge::open(config).transpose() {
-        outcomes.push(("forge".into(), async { forge?.check().await }.await.map_err(Vec::from)));
+        outcomes
+            .push(("forge".into(), async { forge?.check().await.map_err(Diagnostic::from) }.await.map_err(Vec::from)));
     }
     outcomes.extend(join_all(programs(config, &blueprints).into_iter().map(|name| program(&tools, name))).await);
     let clusters = join_all(clusters(config, &generation).into_iter().map(|name| cluster(&tools, name))).await;

@@ -16,10 +16,12 @@ use tokio_util::sync::CancellationToken;
 use crate::base::{Blobs, Diagnostic, DigestKey, Result};
 use crate::config::Config;
 use crate::connect::{Connections, read_secret};
-use crate::engine::{self, Engine, Tracker};
+use crate::engine::{self, Engine, TokenSource, Tracker};
 use crate::exec::Runner;
+use crate::forge::Forge;
 use crate::provider::Tools;
 use crate::report::Reporter;
+use crate::review::Reviewer;
 use crate::run::Services;
 use crate::store::{StateFolder, Store, read_binding};
 
@@ -29,8 +31,10 @@ pub struct App {
     tracker: Arc<Tracker>,
     engine: Engine,
     reporter: Option<Arc<Reporter>>,
+    reviewer: Option<Arc<Reviewer>>,
     is_daemon: bool,
-    coordinator: tokio::sync::Mutex<Option<JoinHandle<()>>>,
+    /// Those that may own a child program.
+    tasks: tokio::sync::Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl App {
@@ -48,7 +52,8 @@ impl App {
             store.folder().bind(&crate::record::Binding { config: setup.config_file.clone(), ..binding })?;
         }
         crate::git::configure(&config, &store.path("git-home"))?;
-        let tracker = Arc::new(Tracker::new(config.clone(), store.clone())?);
+        let forge = crate::forge::open(&config)?;
+        let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), tokens(&config, forge.clone()))?);
         let tools = Tools {
             instance: Some(store.instance.clone()),
             digest_key: store.digest_key.clone(),
@@ -56,17 +61,35 @@ impl App {
         };
         let services = Services { observed: setup.observes.then(Arc::default), ..Services::new(store.clone(), tools) };
         // A status would say that a commit was synced, or is about to be.
-        let forge = crate::forge::open(&config)?.filter(|_| !setup.observes);
-        let reporter = forge.map(|forge| Arc::new(Reporter::new(forge, store, tracker.generations())));
+        let forge = forge.filter(|_| !setup.observes);
+        let reporter = forge.clone().map(|forge| Arc::new(Reporter::new(forge, store, tracker.generations())));
         let (engine, coordinator) = Engine::start(services.clone(), &tracker, is_daemon);
         if let Some(reporter) = reporter.clone() {
             let shutdown = shutdown.clone();
             tokio::spawn(async move { shutdown.run_until_cancelled(reporter.run()).await });
         }
+        let reviews = is_daemon && config.forge.as_ref().is_some_and(|forge| forge.reviews != Some(false));
+        let reviewer =
+            forge.filter(|_| reviews).map(|forge| Reviewer::new(forge, &services, tracker.clone(), engine.clone()));
+        let reviewer = reviewer.transpose()?;
+        let tasks: Vec<_> =
+            reviewer.clone().map(|reviewer| tokio::spawn(reviewer.run())).into_iter().chain([coordinator]).collect();
         if is_daemon {
             tokio::spawn(engine::poll(tracker.clone(), config, shutdown));
         }
-        Ok(Arc::new(Self { services, tracker, engine, reporter, is_daemon, coordinator: Some(coordinator).into() }))
+        Ok(Arc::new(Self { services, tracker, engine, reporter, reviewer, is_daemon, tasks: tasks.into() }))
+    }
+
+    /// Takes a webhook's delivery, if it is authentic. All that it does is bring the next poll forward.
+    pub fn deliver(&self, headers: &http::HeaderMap, body: &[u8]) -> bool {
+        let place = self.config().forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
+        let secret = place.and_then(|place| read_secret(place).inspect_err(|error| tracing::warn!("{error}")).ok());
+        let is_authentic = secret.is_some_and(|secret| crate::forge::is_authentic(&secret, headers, body));
+        if is_authentic {
+            self.tracker.hasten();
+            self.reviewer.iter().for_each(|reviewer| reviewer.hasten());
+        }
+        is_authentic
     }
 
     pub fn config(&self) -> &Config {
@@ -89,10 +112,17 @@ impl App {
     /// Interrupts what is running, and waits for it to end.
     pub async fn stop(&self) {
         self.shutdown().cancel();
-        if let Some(coordinator) = self.coordinator.lock().await.take() {
-            let _ = coordinator.await;
+        for task in self.tasks.lock().await.drain(..) {
+            let _ = task.await;
         }
     }
+}
+
+/// A GitHub App's token fetches too.
+fn tokens(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<TokenSource> {
+    let hosts_source = config.forge.as_ref()?.site(config).ok()?.hosts_source;
+    let (forge, runtime) = (forge.filter(|_| hosts_source)?, tokio::runtime::Handle::current());
+    Some(Box::new(move || Ok(runtime.block_on(forge.git_token())?)))
 }
 
 /// Tools with no state folder behind them.

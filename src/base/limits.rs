@@ -17,6 +17,7 @@ pub struct Limits {
     pub expression_bytes: usize,
     pub expression_depth: usize,
     pub objects: usize,
+    pub webhook_bytes: usize,
 }
 
 impl Default for Limits {
@@ -31,6 +32,7 @@ impl Default for Limits {
             expression_bytes: 64 * 1024,
             expression_depth: 64,
             objects: 50_000,
+            webhook_bytes: 25 * MIB,
         }
     }
 }

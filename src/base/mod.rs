@@ -6,6 +6,7 @@ pub mod graph;
 mod ids;
 pub mod json;
 mod limits;
+pub mod parallel;
 mod path;
 mod redact;
 mod secret;

@@ -56,6 +56,7 @@ pub enum Format {
     Json,
     Github,
     Sarif,
+    Markdown,
 }
 
 #[derive(Subcommand)]

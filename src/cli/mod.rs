@@ -13,7 +13,7 @@ mod validate;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use output::{Exit, Output};
 use terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,6 +37,9 @@ pub fn main() -> ExitCode {
     // Before any other use: left to start itself, OpenSSL frees its state at exit, under threads that still run.
     openssl::init();
     let Cli { command, shared } = Cli::parse();
+    if shared.format == args::Format::Markdown && !matches!(command, Command::Plan { .. }) {
+        Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `plan` has `--format markdown`").exit();
+    }
     let is_daemon = matches!(command, Command::Serve { .. });
     let terminal = Terminal::install(is_daemon, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
     let context = Context {

@@ -8,7 +8,7 @@ use super::{Context, Exit};
 use crate::app::{App, Options, Setup};
 use crate::base::{Diagnostic, Result};
 use crate::config::without_credentials;
-use crate::server::{serve_probes, socket};
+use crate::server::{serve_http, socket};
 use crate::store::StateFolder;
 
 /// A command such as `status` may hold the folder for a moment.
@@ -40,7 +40,7 @@ impl Daemon {
         }
         let daemon = Self { socket: socket::serve(app.clone())?, app: app.clone() };
         if let Some(address) = app.config().listen {
-            match serve_probes(app.clone(), address).await {
+            match serve_http(app.clone(), address).await {
                 Ok(address) => tracing::info!("listening on http://{address}"),
                 Err(error) => {
                     daemon.stop().await;

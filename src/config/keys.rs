@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
+use ssh_key::PublicKey;
 
+use super::ForgeConfig;
 use crate::base::Limits;
 
 pub const DEFAULT_CONNECTION: &str = "default";
@@ -44,6 +46,9 @@ pub struct SourceConfig {
     pub ssh_key: Option<SecretRef>,
     pub known_hosts: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+    /// With any, a stage's commit must be signed by one.
+    #[serde(deserialize_with = "public_keys")]
+    pub signers: Vec<PublicKey>,
 }
 
 impl Default for SourceConfig {
@@ -58,6 +63,7 @@ impl Default for SourceConfig {
             ssh_key: None,
             known_hosts: None,
             ca_file: None,
+            signers: Vec::new(),
         }
     }
 }
@@ -80,25 +86,6 @@ pub struct RepositoryConfig {
 pub struct StageConfig {
     pub name: String,
     pub branch: String,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ForgeConfig {
-    pub r#type: ForgeType,
-    pub url: String,
-    /// `owner/name`.
-    pub repository: String,
-    /// Default: the source's.
-    pub token: Option<SecretRef>,
-    pub ca_file: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ForgeType {
-    #[serde(alias = "forgejo")]
-    Gitea,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -221,4 +208,10 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     let parsed = humantime::parse_duration(&String::deserialize(deserializer)?).ok();
     let sane = parsed.filter(|duration| !duration.is_zero() && duration.as_secs() <= 7 * 86_400);
     sane.ok_or_else(|| serde::de::Error::custom("expected a duration of at most a week, such as 15s or 2m"))
+}
+
+fn public_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PublicKey>, D::Error> {
+    let keys = Vec::<String>::deserialize(deserializer)?.into_iter().map(|line| PublicKey::from_openssh(&line).ok());
+    let keys = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty());
+    keys.ok_or_else(|| serde::de::Error::custom("expected one or more public keys, each as in a .pub file"))
 }

@@ -1,8 +1,10 @@
 //! The operator's file, and which stage and project may use what it grants.
 
+mod forge;
 mod grants;
 mod keys;
 mod parse;
 
+pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
 pub use keys::*;
 pub use parse::{parse, without_credentials};

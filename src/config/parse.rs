@@ -7,7 +7,7 @@ use crate::base::{Diagnostic, Limits, Position, RepoPath, Result};
 use crate::yaml::{self, Node};
 
 /// Keys of the full design that this release does not act on.
-const UNSUPPORTED: [&str; 4] = ["smtp", "webhookSecret", "openstack", "hosts"];
+const UNSUPPORTED: [&str; 3] = ["smtp", "openstack", "hosts"];
 
 /// Reads the operator's file. Relative paths in it start from its folder.
 pub fn parse(bytes: &[u8], file: &Path) -> Result<Config> {
@@ -109,20 +109,10 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
             );
         }
     }
-    if let Some(forge) = &config.forge {
-        if forge.repository.split('/').filter(|part| !part.is_empty()).count() != 2 {
-            return fail("/forge/repository", "`repository` must be owner/name", "write it as in acme/config");
-        }
-        if !url::Url::parse(&forge.url).is_ok_and(|url| url.scheme().starts_with("http") && url.password().is_none()) {
-            return fail(
-                "/forge/url",
-                "`url` must be an http(s) address with no password",
-                "give the token under `token`",
-            );
-        }
-        if forge.token.is_none() && config.source.token.is_none() {
-            return fail("/forge", "the forge needs a token", "add `token: {env: NAME}`");
-        }
+    // With no `source.url` here, `--repo` may still supply what the forge leaves out.
+    let forge = config.forge.as_ref().filter(|forge| config.source.url.is_some() || forge.repository.is_some());
+    if let Some((message, help)) = forge.and_then(|forge| forge.conflict(config)) {
+        return fail("/forge", message, help);
     }
     let named = config.secrets.iter().map(|(name, secret)| (format!("/secrets/{name}"), secret));
     let keys = config.sops.age_keys.iter().enumerate().map(|(index, key)| (format!("/sops/ageKeys/{index}"), key));
@@ -207,16 +197,18 @@ fn anchor_paths(config: &mut Config, base: &Path) {
     let programs = [&mut config.programs.tofu, &mut config.programs.kustomize, &mut config.programs.helm];
     paths.extend(programs.into_iter().filter(|path| path.as_ref().is_some_and(|path| path.components().count() > 1)));
     paths.extend(config.secrets.values_mut().chain(&mut config.sops.age_keys).map(|secret| &mut secret.file));
+    let mut app_key = None;
     if let Some(forge) = &mut config.forge {
         paths.push(&mut forge.ca_file);
-        secrets.push(&mut forge.token);
+        secrets.extend([&mut forge.token, &mut forge.webhook_secret]);
+        app_key = forge.app.as_mut().map(|app| &mut app.private_key);
     }
     for repository in config.repositories.values_mut() {
         paths.extend([&mut repository.known_hosts, &mut repository.ca_file]);
         secrets.extend([&mut repository.token, &mut repository.ssh_key]);
     }
     let mut all: Vec<&mut PathBuf> =
-        paths.into_iter().flatten().chain(secrets.into_iter().flatten().filter_map(file)).collect();
+        paths.into_iter().flatten().chain(secrets.into_iter().flatten().chain(app_key).filter_map(file)).collect();
     for connection in config.connections.values_mut() {
         let mut settings: Vec<&mut Setting> = connection.env.values_mut().collect();
         if let Some(cluster) = &mut connection.kubernetes {

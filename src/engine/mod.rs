@@ -11,11 +11,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use coordinator::{Coordinator, Message, Waiter};
-pub use others::Others;
+pub use others::{Others, Reach};
 pub use poll::poll;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-pub use tracker::Tracker;
+pub use tracker::{TokenSource, Tracker};
 
 use crate::base::EnvId;
 use crate::run::{Job, Services};

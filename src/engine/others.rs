@@ -17,18 +17,26 @@ pub fn credentials(access: &RepositoryConfig) -> Result<Credentials> {
     Ok(Credentials { username: access.username.clone(), token, ssh_key })
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Fetch,
+    /// Each is taken as it was last fetched.
+    Stored,
+    /// The same, and one that never was is fetched and not remembered.
+    Peek,
+}
+
 /// Other repositories, fetched into the same mirror, so that any file can be read by its id alone.
 pub struct Others<'a> {
     config: &'a Config,
     mirror: &'a Mirror,
-    /// Otherwise each is taken as it was last fetched.
-    fetches: bool,
+    reach: Reach,
     pub(super) seen: RefCell<Seen>,
 }
 
 impl<'a> Others<'a> {
-    pub fn new(config: &'a Config, mirror: &'a Mirror, fetches: bool) -> Self {
-        Self { config, mirror, fetches, seen: RefCell::default() }
+    pub fn new(config: &'a Config, mirror: &'a Mirror, reach: Reach) -> Self {
+        Self { config, mirror, reach, seen: RefCell::default() }
     }
 
     pub(super) fn head(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
@@ -39,14 +47,15 @@ impl<'a> Others<'a> {
     fn look_up(&self, url: &str, branch: Option<&str>, project: &str) -> Result<CommitId> {
         let (access, name) =
             (self.config.repository_access(url, project)?, format!("others/{}", Digest::of(&(url, branch)).short()));
-        let commit = if self.fetches {
+        let stored = self.mirror.resolve(&format!("refs/trueup/{name}"));
+        let commit = if self.reach == Reach::Fetch || (self.reach == Reach::Peek && stored.is_none()) {
             let remote = Remote { url, credentials: credentials(&access)? };
             let choose = |offered: &crate::git::Advertised| {
                 branch.map(str::to_owned).or(offered.default_branch.clone()).into_iter().collect()
             };
             self.mirror.fetch(&remote, true, choose)?.into_values().next()
         } else {
-            self.mirror.resolve(&format!("refs/trueup/{name}"))
+            stored.clone()
         };
         let commit = commit.ok_or_else(|| {
             Diagnostic::error(
@@ -55,9 +64,10 @@ impl<'a> Others<'a> {
             )
             .help("correct `repositoryOptions.branch`, or push it")
         })?;
-        if let Some(old) =
-            self.mirror.resolve(&format!("refs/trueup/{name}")).filter(|old| !self.mirror.descends_from(&commit, old))
-        {
+        if self.reach == Reach::Peek {
+            return Ok(commit);
+        }
+        if let Some(old) = stored.filter(|old| !self.mirror.descends_from(&commit, old)) {
             self.mirror.pin(&old)?;
         }
         self.mirror.set_ref(&name, &commit).map(|()| commit)

@@ -1,4 +1,4 @@
-//! When to fetch. A watcher only hastens a poll that the timer guarantees.
+//! When to fetch. A watcher or a webhook only hastens a poll that the timer guarantees.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 const SETTLE: Duration = Duration::from_millis(30);
 
 pub async fn poll(tracker: Arc<Tracker>, config: Arc<Config>, shutdown: CancellationToken) {
-    let nudge = Arc::new(Notify::new());
+    let nudge = tracker.nudge.clone();
     let (mut watcher, mut failures) = (None, 0);
     let polling = async {
         loop {

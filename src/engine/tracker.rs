@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use super::others::{Others, Seen, credentials};
-use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Tree};
+use super::others::{Others, Reach, Seen, credentials};
+use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Tree};
 use crate::catalog::Standing;
 use crate::config::{Config, without_credentials};
 use crate::git::{Mirror, Remote};
@@ -15,12 +15,17 @@ use crate::record::IntakeRecord;
 use crate::resolve::Generation;
 use crate::store::{Store, read_binding};
 
+/// Gives a token for the source where the operator names none. It may block.
+pub type TokenSource = Box<dyn Fn() -> Result<Option<Secret<String>>> + Send + Sync>;
+
 pub struct Tracker {
     config: Arc<Config>,
     store: Arc<Store>,
     pub mirror: Mirror,
     generations: watch::Sender<Arc<Generation>>,
     last: Mutex<Last>,
+    tokens: Option<TokenSource>,
+    pub(super) nudge: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -34,9 +39,40 @@ struct Last {
 }
 
 impl Tracker {
-    pub fn new(config: Arc<Config>, store: Arc<Store>) -> Result<Self> {
+    pub fn new(config: Arc<Config>, store: Arc<Store>, tokens: Option<TokenSource>) -> Result<Self> {
         let mirror = Mirror::open_or_create(&store.path("mirror.git"))?;
-        Ok(Self { config, store, mirror, generations: watch::Sender::default(), last: Mutex::default() })
+        Ok(Self {
+            config,
+            store,
+            mirror,
+            generations: watch::Sender::default(),
+            last: Mutex::default(),
+            tokens,
+            nudge: Arc::default(),
+        })
+    }
+
+    /// Has a daemon fetch now.
+    pub fn hasten(&self) {
+        self.nudge.notify_one();
+    }
+
+    /// It may block.
+    pub fn remote(&self) -> Result<Remote<'_>> {
+        let url = self.config.source.url.as_deref().ok_or_else(|| {
+            Diagnostic::error("no-repository", "no repository is named")
+                .help("pass `--repo URL|PATH`, or set `source.url` in the operator's file")
+        })?;
+        let mut credentials = credentials(&self.config.source_access())?;
+        if let Some(tokens) = self.tokens.as_ref().filter(|_| credentials.token.is_none()) {
+            credentials.token = tokens()?;
+        }
+        Ok(Remote { url, credentials })
+    }
+
+    /// Each stage's name and branch.
+    pub fn stage_branches(&self) -> Result<Vec<(String, String)>> {
+        Ok(self.stages(&self.store.intake_record()?))
     }
 
     pub fn generations(&self) -> watch::Receiver<Arc<Generation>> {
@@ -108,11 +144,7 @@ impl Tracker {
 
     /// Returns the record with the new heads.
     fn fetch(&self, mut record: IntakeRecord) -> Result<IntakeRecord> {
-        let url = self.config.source.url.as_deref().ok_or_else(|| {
-            Diagnostic::error("no-repository", "no repository is named")
-                .help("pass `--repo URL|PATH`, or set `source.url` in the operator's file")
-        })?;
-        let remote = Remote { url, credentials: credentials(&self.config.source_access())? };
+        let remote = self.remote()?;
         let before = record.last_heads.clone();
         let heads = self.mirror.fetch(&remote, false, |offered| {
             let usual = || ["main", "master"].into_iter().find(|name| offered.has_branch(name)).map(str::to_owned);
@@ -120,7 +152,7 @@ impl Tracker {
             record.default_branch = record.default_branch.take().or(offered_default).or_else(usual);
             self.stages(&record).into_iter().map(|(_, branch)| branch).collect()
         })?;
-        let shown = without_credentials(url);
+        let shown = without_credentials(remote.url);
         if self.stages(&record).is_empty() {
             return Err(Diagnostic::error("missing-branch", format!("{shown} has no default branch"))
                 .help("push a commit, or list `stages` in the operator's file"));
@@ -144,7 +176,7 @@ impl Tracker {
 
     /// `record` has the heads to read. With `is_live`, other repositories are fetched and the result is saved.
     fn read(&self, last: &mut Last, record: IntakeRecord, is_live: bool) -> Result<Arc<Generation>> {
-        let others = Others::new(&self.config, &self.mirror, is_live);
+        let others = Others::new(&self.config, &self.mirror, if is_live { Reach::Fetch } else { Reach::Stored });
         let (stored, ledger) = self.store.intake()?;
         let others_stand = || {
             last.others
@@ -161,11 +193,7 @@ impl Tracker {
             }
             return Ok(generation.clone());
         }
-        let inputs: Vec<Input> = self
-            .stages(&record)
-            .into_iter()
-            .map(|(stage, branch)| self.input(stage, &branch, &record, &stored))
-            .collect();
+        let inputs = self.inputs(&self.mirror, &record, &stored);
         if record.heads.is_empty() && !is_live {
             return Ok(Arc::default());
         }
@@ -175,7 +203,10 @@ impl Tracker {
             any_stage: false,
             trusting: false,
             scope: RepoPath::parse(&self.config.source.path)?,
-            history: inputs.last().and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?))),
+            history: inputs
+                .last()
+                .filter(|trunk| trunk.tree.is_ok())
+                .and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?))),
             blobs: Arc::new(self.mirror.clone()),
             elsewhere: &others,
             cache: &mut last.cache,
@@ -211,7 +242,22 @@ impl Tracker {
         Ok(generation)
     }
 
-    fn input(&self, stage: String, branch: &str, record: &IntakeRecord, stored: &IntakeRecord) -> Input {
+    /// Each stage's files at the heads in `record`. `stored` has the heads before.
+    pub fn inputs(&self, mirror: &Mirror, record: &IntakeRecord, stored: &IntakeRecord) -> Vec<Input> {
+        self.stages(record)
+            .into_iter()
+            .map(|(stage, branch)| self.input(mirror, stage, &branch, record, stored))
+            .collect()
+    }
+
+    fn input(
+        &self,
+        mirror: &Mirror,
+        stage: String,
+        branch: &str,
+        record: &IntakeRecord,
+        stored: &IntakeRecord,
+    ) -> Input {
         let commit = record.heads.get(branch).cloned();
         let missing = || {
             Diagnostic::error("missing-branch", format!("the repository has no branch `{branch}`"))
@@ -220,11 +266,12 @@ impl Tracker {
         let tree = commit
             .as_ref()
             .ok_or_else(missing)
-            .and_then(|commit| Ok(Arc::new(self.mirror.tree(commit)?) as Arc<dyn Tree>));
+            .and_then(|commit| mirror.check_signature(commit, &self.config.source.signers).map(|()| commit))
+            .and_then(|commit| Ok(Arc::new(mirror.tree(commit)?) as Arc<dyn Tree>));
         let rewritten = commit
             .as_ref()
             .zip(stored.last_heads.get(branch))
-            .is_some_and(|(new, old)| !self.mirror.descends_from(new, old));
+            .is_some_and(|(new, old)| !mirror.descends_from(new, old));
         Input { stage, commit, tree, rewritten }
     }
 }

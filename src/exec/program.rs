@@ -80,12 +80,21 @@ impl Runner {
         Self { permits: Semaphore::new(at_once) }
     }
 
+    /// For code that is not trusted.
+    pub fn refusing() -> Self {
+        let runner = Self::new(0);
+        runner.permits.close();
+        runner
+    }
+
     /// Always waits for the child to end, so the future must not be dropped.
     pub async fn run(&self, invocation: Invocation<'_>) -> Result<Finished> {
         let Invocation { program, arguments, workspace, dir, env, timeout, interrupt, on_line } = invocation;
         let mut finished =
             Finished { code: None, stdout: Vec::new(), stderr: String::new(), timed_out: false, interrupted: true };
-        let Some(_permit) = interrupt.run_until_cancelled(self.permits.acquire()).await else { return Ok(finished) };
+        let Some(permit) = interrupt.run_until_cancelled(self.permits.acquire()).await else { return Ok(finished) };
+        let _permit =
+            permit.map_err(|_| Diagnostic::error("untrusted", "no program runs for a commit that is not trusted"))?;
         finished.interrupted = false;
         let failed = |error: std::io::Error| Diagnostic::io("run", program, error);
         // Files rather than pipes: a child whose pipe breaks dies at once, with its state unsaved.

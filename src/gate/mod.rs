@@ -2,6 +2,7 @@
 
 pub mod admit;
 mod approve;
+pub mod consent;
 pub mod fight;
 pub mod policy;
 pub mod promotion;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use git2::{
     AutotagOption, Cred, CredentialType, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions,
-    RemoteCallbacks,
+    PushOptions, RemoteCallbacks,
 };
 
 use super::Mirror;
@@ -47,9 +47,11 @@ impl Advertised {
         self.find(name, false).is_some()
     }
 
-    /// The ref and commit of a branch, or else of a tag.
+    /// The ref and commit of a branch or a whole ref, or else of a tag.
     fn find(&self, name: &str, tags: bool) -> Option<(String, Oid)> {
-        let (branch, tag) = (format!("refs/heads/{name}"), format!("refs/tags/{name}"));
+        let is_whole = name.starts_with("refs/") && !tags;
+        let (branch, tag) =
+            (if is_whole { name.to_owned() } else { format!("refs/heads/{name}") }, format!("refs/tags/{name}"));
         let tagged = || self.refs.get(&format!("{tag}^{{}}")).or(self.refs.get(&tag)).map(|id| (tag.clone(), *id));
         self.refs.get(&branch).map(|id| (branch, *id)).or_else(|| tagged().filter(|_| tags))
     }
@@ -110,6 +112,23 @@ impl Mirror {
             repository.find_commit(*id).map_err(explain)?;
         }
         Ok(found.into_iter().map(|(name, (_, id))| (name, CommitId(id.to_string()))).collect())
+    }
+
+    /// Replaces whatever the branch has.
+    pub fn push(&self, remote: &Remote<'_>, commit: &CommitId, branch: &str) -> Result<()> {
+        let (repository, login) = (self.handle()?, Login::default());
+        let mut callbacks = callbacks(remote, &login);
+        callbacks.push_update_reference(|_, refusal| refusal.map_or(Ok(()), |why| Err(git2::Error::from_str(why))));
+        let mut options = PushOptions::new();
+        options.remote_callbacks(callbacks).proxy_options(proxy());
+        let pushed = repository
+            .remote_anonymous(remote.url)
+            .and_then(|mut origin| origin.push(&[format!("+{commit}:refs/heads/{branch}")], Some(&mut options)));
+        pushed.map_err(|error| {
+            let message = explain(remote, &error, &login).message.replacen("fetch", &format!("push `{branch}` to"), 1);
+            Diagnostic::error("push-failed", message)
+                .help("the source's token or key must be allowed to write that branch")
+        })
     }
 }
 

@@ -44,6 +44,15 @@ impl Mirror {
         Some(Repository::open(path).ok()?.commondir().join("refs/heads"))
     }
 
+    /// The same repository, with a reader of its own.
+    pub fn reopen(&self) -> Result<Self> {
+        self.handle().map(Self::from)
+    }
+
+    pub fn has(&self, commit: &CommitId) -> bool {
+        oid(commit).is_ok_and(|id| self.reader().find_commit(id).is_ok())
+    }
+
     pub(super) fn handle(&self) -> Result<Repository> {
         Repository::open(&self.path).map_err(failed("open the mirror"))
     }
@@ -97,6 +106,10 @@ impl Mirror {
         Ok(())
     }
 
+    pub fn remove_ref(&self, name: &str) {
+        let _ = self.reader().find_reference(&format!("refs/trueup/{name}")).and_then(|mut found| found.delete());
+    }
+
     pub fn pin(&self, commit: &CommitId) -> Result<()> {
         self.set_ref(&format!("pins/{commit}"), commit)
     }
@@ -148,7 +161,7 @@ impl Blobs for Mirror {
     }
 }
 
-fn oid(commit: &CommitId) -> Result<Oid> {
+pub(super) fn oid(commit: &CommitId) -> Result<Oid> {
     commit.0.parse().map_err(failed("read a commit id"))
 }
 

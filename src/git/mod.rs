@@ -3,12 +3,15 @@
 pub mod author;
 mod fetch;
 mod folder;
+mod merge;
 mod mirror;
 mod settings;
+mod signature;
 mod tree;
 
 pub use fetch::{Advertised, Credentials, Remote, local_path};
 pub use folder::Folder;
+pub use merge::Rewrite;
 pub use mirror::Mirror;
 pub use settings::configure;
 pub use tree::Layered;

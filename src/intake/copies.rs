@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Intake;
 use super::environments::Standing;
-use super::{Intake, parallel};
 use crate::base::json::text;
+use crate::base::parallel;
 use crate::base::{Diagnostic, EnvId, has_errors};
 use crate::catalog::{Branch, Catalog, Declared, Ledger};
 use crate::record::{EnvMemo, IntakeRecord};

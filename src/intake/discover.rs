@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{Input, Intake, parallel};
+use super::{Input, Intake};
+use crate::base::parallel;
 use crate::base::tree::{self, Found};
 use crate::base::{BlobId, Blobs, CommitId, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree};
 use crate::catalog::{Branch, Declared, VersionId};

@@ -5,7 +5,6 @@ mod discover;
 mod environments;
 mod excerpt;
 mod history;
-mod parallel;
 mod renames;
 mod sources;
 mod versions;
@@ -15,7 +14,7 @@ use std::sync::Arc;
 
 pub use discover::{Cache, IGNORE_FILE};
 pub use excerpt::Locator;
-pub use sources::Elsewhere;
+pub use sources::{Elsewhere, Nowhere};
 
 use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
 use crate::catalog::{Branch, Ledger, Standing, VersionId};

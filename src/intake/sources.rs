@@ -217,3 +217,12 @@ fn directory(spec: &Spec, options: &RepositoryOptions) -> Result<RepoPath> {
     // Rafay's files often start a path with `/`, and mean the repository's root.
     if is_relative { spec.origin.file.parent().join(written) } else { RepoPath::parse(written.trim_start_matches('/')) }
 }
+
+/// Leaves every other repository unfetched.
+pub struct Nowhere;
+
+impl Elsewhere for Nowhere {
+    fn tree(&self, _: &str, _: Option<&str>, _: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>> {
+        Ok(None)
+    }
+}

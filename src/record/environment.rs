@@ -41,6 +41,9 @@ pub struct EnvRecord {
     pub uses: BTreeSet<VersionId>,
     /// The fingerprint that `state` is about.
     pub attempted: Option<Digest>,
+    /// The commit that first asked for that.
+    #[serde(default)]
+    pub cause: Option<CommitId>,
     /// The fingerprint whose resources were all applied. Applying anything else clears it.
     pub reached: Option<Digest>,
     pub has_succeeded: bool,
@@ -64,6 +67,7 @@ impl EnvRecord {
             version: None,
             uses: BTreeSet::new(),
             attempted: None,
+            cause: None,
             reached: None,
             has_succeeded: false,
             applied_rules: None,

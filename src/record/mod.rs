@@ -1,11 +1,13 @@
 //! Everything that is persisted. A change that an older release would misread needs a new `FORMAT` and a migration.
 
 mod environment;
+mod review;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use environment::*;
+pub use review::*;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath, Timestamp};
@@ -15,6 +17,8 @@ use crate::resolve::Caution;
 use crate::spec::SpecId;
 
 pub const FORMAT: u32 = 1;
+
+pub const SYNC_CONTEXT: &str = "trueup/sync";
 
 /// What a state folder is for. It is kept in the clear, so that commands can find the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,7 +136,16 @@ pub struct CommitStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StatusRecord {
     pub commit: CommitId,
+    #[serde(default = "sync_context")]
+    pub context: String,
+    /// A branch or ref that has the commit.
+    #[serde(default)]
+    pub branch: Option<String>,
     pub since: Timestamp,
     pub desired: CommitStatus,
     pub posted: Option<CommitStatus>,
+}
+
+fn sync_context() -> String {
+    SYNC_CONTEXT.into()
 }

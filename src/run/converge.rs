@@ -12,10 +12,22 @@ use crate::gate::{admit, rollout};
 use crate::plan::Stop;
 use crate::provider::Purpose;
 use crate::record::State;
-use crate::resolve::{Blueprint, Node, Wanted, status_message};
+use crate::resolve::{Blueprint, Generation, Node, Wanted, status_message};
+use crate::store::Store;
 
 /// How many releases an environment in a promotion remembers. Any other needs only its last.
 const RELEASES_KEPT: usize = 200;
+
+/// Whether its promotion rules let an environment take this release now.
+pub fn admit_release(store: &Store, generation: &Generation, blueprint: &Blueprint) -> Result<(), Stop> {
+    let (Some(rules), now) = (&blueprint.promotion, Utc::now()) else { return Ok(()) };
+    let upstreams = blueprint.promoted_after().map(|id| {
+        let wanted = generation.blueprint(&id).map(|other| promotion::release_of(other, now));
+        Ok(Upstream { history: store.releases(&id)?, wanted, id })
+    });
+    promotion::admit(blueprint, &store.releases(&blueprint.id)?, &upstreams.collect::<Result<Vec<_>>>()?, now)?;
+    admit::windows(&rules.windows, now)
+}
 
 impl Run<'_> {
     pub(super) async fn converge(&self) -> Result<()> {
@@ -69,7 +81,7 @@ impl Run<'_> {
         if has_reached {
             return Ok(());
         }
-        self.admit_release(blueprint)?;
+        admit_release(store, self.generation, blueprint)?;
         let (state, attempted) = {
             let record = locked(&self.record);
             (record.state, record.attempted)
@@ -81,16 +93,6 @@ impl Run<'_> {
             return Ok(());
         }
         rollout::admit(blueprint, self.generation, &|id| store.env(id))
-    }
-
-    fn admit_release(&self, blueprint: &Blueprint) -> Result<(), Stop> {
-        let (Some(rules), store, now) = (&blueprint.promotion, self.store(), Utc::now()) else { return Ok(()) };
-        let upstreams = blueprint.promoted_after().map(|id| {
-            let wanted = self.generation.blueprint(&id).map(|other| promotion::release_of(other, now));
-            Ok(Upstream { history: store.releases(&id)?, wanted, id })
-        });
-        promotion::admit(blueprint, &store.releases(self.id)?, &upstreams.collect::<Result<Vec<_>>>()?, now)?;
-        admit::windows(&rules.windows, now)
     }
 
     fn await_dependents(&self) -> Result<(), Stop> {
@@ -118,6 +120,9 @@ impl Run<'_> {
                         (row.state, row.message) = (State::Pending, String::new());
                     }
                 }
+            }
+            if record.attempted != fingerprint {
+                record.cause = self.generation.commit(&self.want.stage).cloned();
             }
             (record.attempted, record.stage) = (fingerprint, self.want.stage.clone());
             if let Some(blueprint) = blueprint {

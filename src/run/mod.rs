@@ -19,10 +19,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::Utc;
+pub use converge::admit_release;
 pub use drift::{DriftJob, Touched};
 pub use offline::{plan_offline, render};
 use order::in_graph_order;
-pub use preview::{observe, preview};
+pub use preview::{Previewed, observe, preview};
 pub use rights::check_rights;
 use tally::Tally;
 use tokio::sync::watch;

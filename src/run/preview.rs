@@ -6,29 +6,37 @@ use tokio::sync::watch;
 
 use super::{Outcome, Run, Services, locked};
 use crate::base::text::count;
-use crate::base::{Diagnostic, EnvId};
+use crate::base::{Diagnostic, Digest, EnvId};
 use crate::gate::retry::Retry;
 use crate::provider::Purpose;
 use crate::record::State;
 use crate::resolve::{Generation, Wanted};
 use crate::view::EnvView;
 
+#[derive(Clone)]
+pub struct Previewed {
+    pub view: EnvView,
+    pub diagnostics: Vec<Diagnostic>,
+    /// The digests of the plans that would wait for approval.
+    pub plans: Vec<Digest>,
+}
+
 /// An environment that would change is `pending`, or `waiting` if a gate would stop it.
-pub async fn preview(
-    services: &Services,
-    generation: &Arc<Generation>,
-    id: &EnvId,
-) -> Option<(EnvView, Vec<Diagnostic>)> {
+pub async fn preview(services: &Services, generation: &Arc<Generation>, id: &EnvId) -> Option<Previewed> {
     let want = generation.envs.get(id)?;
     let run =
         Run::new(services, id, want, generation, watch::Sender::new(generation.clone()).subscribe(), Purpose::Preview);
-    locked(&run.record).resources.iter_mut().for_each(|row| (row.drift, row.details) = Default::default());
+    locked(&run.record)
+        .resources
+        .iter_mut()
+        .for_each(|row| (row.drift, row.details, row.plans, row.waiting) = Default::default());
     let mut diagnostics: Vec<Diagnostic> =
         run.take_new_names().err().into_iter().chain(run.converge().await.err()).collect();
     let (mut record, tally) = (locked(&run.record), locked(&run.tally));
+    let mut plans = Vec::new();
     for row in &mut record.resources {
         // The digest is of a plan that does not wait yet, so `approve` would not take it.
-        row.plans.clear();
+        plans.append(&mut row.plans);
         row.outputs = locked(&run.known).outputs.get(&row.name).cloned().unwrap_or_default();
         if row.state == State::Success && tally.applied.contains_key(&row.name) {
             row.state = State::Pending;
@@ -52,12 +60,13 @@ pub async fn preview(
         });
     }
     diagnostics.extend(tally.warnings.iter().cloned());
-    Some((view, diagnostics))
+    Some(Previewed { view, diagnostics, plans })
 }
 
 /// What `serve --observe` does in the place of a run.
 pub async fn observe(services: &Services, generation: &Arc<Generation>, id: &EnvId) -> Outcome {
-    let (Some(observed), Some((view, _))) = (&services.observed, preview(services, generation, id).await) else {
+    let (Some(observed), Some(Previewed { view, .. })) = (&services.observed, preview(services, generation, id).await)
+    else {
         return Outcome::default();
     };
     let changes =

@@ -97,6 +97,8 @@ impl Run<'_> {
         };
         if self.purpose == Purpose::Preview {
             let foreseen = self.guard(plan.outputs.clone());
+            // As in a sync, a prune comes after this apply, and its approval is for these inputs.
+            self.update_deployment(id, |deployment| deployment.inputs = inputs.clone())?;
             locked(&self.known).outputs.insert(node.name.clone(), foreseen.clone());
             self.count_as_applied(&node.name, self.clear(plan, &situation)?.plan().changes.clone());
             return Ok(foreseen);

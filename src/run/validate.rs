@@ -4,16 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use futures::{StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
 use super::locked;
 use super::offline::{Drawn, draw, problems};
-use crate::base::{Diagnostic, Digest, Json, Redactor, Severity, Value};
+use crate::base::{Diagnostic, Digest, Json, Redactor, Severity, Value, parallel};
 use crate::plan::{Content, Inputs, Piece};
 use crate::provider::Tools;
 use crate::resolve::{Blueprint, Generation};
 use crate::source::{Reader, Schemas, is_crd};
 
 const AT_ONCE: usize = 8;
+
+/// More environments than this are shared among the cores.
+const BATCH: usize = 512;
 
 /// An object whose schema may be in another environment.
 struct Custom {
@@ -55,13 +60,20 @@ pub async fn check_objects(tools: &Tools, generation: &Generation, asked: &[&Blu
             findings.check(tools, blueprint, drawn, &redactor);
         }
     };
-    let visits: Vec<_> = asked.iter().copied().filter(has_objects).map(|blueprint| || visit(blueprint)).collect();
-    run_all(visits).await;
+    let visit_all = async |all: Vec<&Blueprint>| {
+        let in_turn =
+            async |some: &[&Blueprint]| run_all(some.iter().map(|blueprint| || visit(blueprint)).collect()).await;
+        if all.len() <= BATCH {
+            return in_turn(&all).await;
+        }
+        // Plain manifests keep one core busy, and wait for nothing.
+        let (runtime, batches) = (Handle::current(), all.chunks(AT_ONCE).collect::<Vec<_>>());
+        block_in_place(|| parallel::map(&batches, |batch| runtime.block_on(in_turn(batch))));
+    };
+    visit_all(asked.iter().copied().filter(has_objects).collect()).await;
     if !locked(&findings).customs.is_empty() {
         let others = generation.envs.keys().filter(|id| !ids.contains(id)).filter_map(|id| generation.blueprint(id));
-        let visits: Vec<_> =
-            others.map(|blueprint| &**blueprint).filter(has_objects).map(|blueprint| || visit(blueprint)).collect();
-        run_all(visits).await;
+        visit_all(others.map(|blueprint| &**blueprint).filter(has_objects).collect()).await;
     }
     let Findings { mut found, schemas, customs, .. } = std::mem::take(&mut *locked(&findings));
     for Custom { inputs, piece, redactor, about } in customs {
@@ -179,7 +191,7 @@ fn excuse(drawn: &mut Drawn<'_>) {
         .any(|value: &Value| value.has_unknown() || value.masked().to_string().contains(crate::base::MASK))
         || inputs.sources().any(|source| source.is_encrypted());
     match &*error.code {
-        "missing-program" => error.severity = Severity::Notice,
+        "missing-program" | "untrusted" => error.severity = Severity::Notice,
         "helm" | "kustomize" if has_stand_ins => error.severity = Severity::Warning,
         _ => return,
     }

@@ -1,7 +1,8 @@
-//! Ways in: a socket in the state folder for commands, and HTTP for probes.
+//! Ways in: a socket in the state folder for commands, and HTTP for probes and webhooks.
 
-mod probes;
 pub mod progress;
+mod routes;
 pub mod socket;
+mod webhook;
 
-pub use probes::serve_probes;
+pub use routes::serve_http;

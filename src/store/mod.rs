@@ -3,6 +3,7 @@
 mod claims;
 mod folder;
 mod renderings;
+mod reviews;
 mod seal;
 mod tables;
 
@@ -21,7 +22,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret};
-use crate::record::{EnvRecord, FORMAT};
+use crate::record::{EnvRecord, FORMAT, ReviewRecord};
 
 const CACHE_BYTES: u64 = 8 << 20;
 const LOCK_ATTEMPTS: usize = 1500;
@@ -41,6 +42,7 @@ pub struct Store {
     updating: Mutex<()>,
     broken: AtomicBool,
     revision: watch::Sender<u64>,
+    reviews: watch::Sender<reviews::Reviews>,
 }
 
 /// Writes that happen together or not at all.
@@ -74,12 +76,15 @@ impl Store {
             updating: Mutex::default(),
             broken: AtomicBool::new(false),
             revision: watch::Sender::new(0),
+            reviews: watch::Sender::default(),
         };
         store.instance = store.check_format()?;
         store.envs = Mutex::new(
             store.scan::<EnvRecord>("env/")?.into_iter().map(|record| (record.id.clone(), Arc::new(record))).collect(),
         );
         store.claims = Mutex::new(store.scan("claim/")?.into_iter().collect());
+        let reviews = store.scan::<Arc<ReviewRecord>>("review/")?.into_iter().map(|review| (review.number, review));
+        store.reviews.send_replace(reviews.collect());
         Ok(store)
     }
 

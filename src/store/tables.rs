@@ -17,7 +17,12 @@ fn key(table: &str, id: &EnvId) -> String {
 impl Store {
     pub fn intake(&self) -> Result<(IntakeRecord, Ledger)> {
         let versions: Vec<(VersionId, Version)> = self.scan("version/")?;
-        Ok((self.get("intake")?.unwrap_or_default(), Ledger(versions.into_iter().collect())))
+        Ok((self.intake_record()?, Ledger(versions.into_iter().collect())))
+    }
+
+    /// Without the ledger, which is slow to read.
+    pub fn intake_record(&self) -> Result<IntakeRecord> {
+        Ok(self.get("intake")?.unwrap_or_default())
     }
 
     /// Writes the versions that differ from `before`, in one step with the record.
@@ -136,12 +141,11 @@ impl Store {
         Ok(self.get("statuses")?.unwrap_or_default())
     }
 
-    /// Returns whether anything changed.
-    pub fn update_statuses(&self, change: impl FnOnce(&mut Vec<StatusRecord>)) -> Result<bool> {
+    pub fn update_statuses(&self, change: impl FnOnce(&mut Vec<StatusRecord>)) -> Result<()> {
         let _updating = locked(&self.updating);
         let before = self.statuses()?;
         let mut statuses = before.clone();
         change(&mut statuses);
-        if statuses == before { Ok(false) } else { self.put_one("statuses", &statuses).map(|()| true) }
+        if statuses == before { Ok(()) } else { self.put_one("statuses", &statuses) }
     }
 }

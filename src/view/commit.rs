@@ -1,4 +1,4 @@
-//! The `trueup/sync` status of a stage's commit.
+//! The statuses of a stage's commit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,54 +6,100 @@ use std::sync::Arc;
 use super::EnvView;
 use crate::base::EnvId;
 use crate::base::text::{clip, count};
-use crate::record::{CommitStatus, EnvRecord, State, Verdict};
+use crate::record::{CommitStatus, EnvRecord, SYNC_CONTEXT, State, Verdict};
 use crate::resolve::{Generation, Head, Wanted};
 
 /// The shortest limit among forges.
 const DESCRIPTION_CHARS: usize = 140;
+const MOST_ENVIRONMENTS: usize = 20;
 
-/// `heads` are the stages whose branches point at the commit.
-pub fn commit_status(
+/// By context. `heads` are the stages whose branches point at the commit, and `has` tells the contexts that it has already.
+pub fn commit_statuses(
     heads: &[&Head],
     generation: &Generation,
     records: &BTreeMap<EnvId, Arc<EnvRecord>>,
-) -> CommitStatus {
+    has: &dyn Fn(&str) -> bool,
+) -> Vec<(String, CommitStatus)> {
     let wants = generation.envs.iter().filter(|(_, want)| heads.iter().any(|head| head.stage == want.stage));
     let wants = wants.filter(|(_, want)| !matches!(want.wanted, Wanted::Kept));
     let views: Vec<EnvView> =
         wants.map(|(id, want)| EnvView::of(id, want, records.get(id).map(|record| &**record), generation)).collect();
+    let changed = views.iter().filter_map(|view| {
+        let context = format!("{SYNC_CONTEXT}/{}/{}", view.project, view.name);
+        let (is_known, cause) = (has(&context), records.get(&view.id()).and_then(|record| record.cause.as_ref()));
+        let is_changed =
+            view.state != State::Success || view.removed || (cause.is_some() && cause == heads[0].commit.as_ref());
+        (is_known || is_changed).then_some((is_known, context, view))
+    });
+    let mut changed: Vec<_> = changed.collect();
+    changed.sort_by_key(|(is_known, _, view)| std::cmp::Reverse((*is_known, view.state)));
+    let each = changed.into_iter().take(MOST_ENVIRONMENTS).map(|(_, context, view)| (context, of_environment(view)));
+    each.chain([(SYNC_CONTEXT.to_owned(), of_all(heads, &views))]).collect()
+}
+
+fn of_all(heads: &[&Head], views: &[EnvView]) -> CommitStatus {
     let first_in = |state: State| views.iter().find(|view| view.state == state);
-    let error = heads.iter().flat_map(|head| &head.diagnostics).find(|diagnostic| diagnostic.is_error());
-    let (verdict, description) = if let Some(error) = error {
-        (
-            Verdict::Failure,
-            [error.place(), Some(error.message.clone())].into_iter().flatten().collect::<Vec<_>>().join(": "),
-        )
+    if let Some(error) = heads.iter().flat_map(|head| &head.diagnostics).find(|diagnostic| diagnostic.is_error()) {
+        CommitStatus::of_error(error)
     } else if let Some(view) = first_in(State::Failed).or(first_in(State::Held)) {
-        (Verdict::Failure, format!("{} {}: {}", view.id(), view.state, view.message))
+        CommitStatus::new(Verdict::Failure, &format!("{} {}: {}", view.id(), view.state, view.message))
     } else if first_in(State::Pending).or(first_in(State::InProgress)).is_some() {
-        return CommitStatus::syncing();
+        CommitStatus::syncing()
     } else if let Some(view) = first_in(State::Waiting) {
-        (Verdict::Pending, format!("{}: {}", view.id(), view.message))
+        CommitStatus::new(Verdict::Pending, &format!("{}: {}", view.id(), view.message))
     } else {
-        (
-            Verdict::Success,
-            format!("{} in sync", count(views.iter().filter(|view| !view.removed).count(), "environment")),
-        )
-    };
-    CommitStatus {
-        verdict,
-        description: clip(&description.split_whitespace().collect::<Vec<_>>().join(" "), DESCRIPTION_CHARS),
+        let running = views.iter().filter(|view| !view.removed).count();
+        CommitStatus::new(Verdict::Success, &format!("{} in sync", count(running, "environment")))
     }
 }
 
-/// The end of a pending status whose commit is no longer a head. It is neither a success nor a failure.
-pub fn overtaken() -> CommitStatus {
-    CommitStatus { verdict: Verdict::Error, description: "superseded by a newer commit before it finished".into() }
+fn of_environment(view: &EnvView) -> CommitStatus {
+    let (verdict, usual) = match view.state {
+        State::Success if view.removed => (Verdict::Success, "removed"),
+        State::Success => (Verdict::Success, "in sync"),
+        State::Pending => return CommitStatus::syncing(),
+        State::InProgress => (Verdict::Pending, "syncing"),
+        State::Waiting => (Verdict::Pending, &*view.message),
+        State::Held | State::Failed => (Verdict::Failure, &*view.message),
+    };
+    let words = Some(own_words(view)).filter(|words| !words.is_empty());
+    CommitStatus::new(verdict, words.as_deref().unwrap_or(usual))
+}
+
+/// The templates' messages for a rollout that is under way or has succeeded. Any other state's are in its `message`.
+pub fn own_words(view: &EnvView) -> String {
+    let speaking = view.resources.iter().filter(|resource| {
+        matches!(view.state, State::Success | State::InProgress)
+            && resource.state == view.state
+            && !(resource.drifted || resource.unchecked || resource.message.is_empty())
+    });
+    speaking.map(|resource| resource.message.as_str()).collect::<Vec<_>>().join("; ")
 }
 
 impl CommitStatus {
+    pub fn new(verdict: Verdict, description: &str) -> Self {
+        Self {
+            verdict,
+            description: clip(&description.split_whitespace().collect::<Vec<_>>().join(" "), DESCRIPTION_CHARS),
+        }
+    }
+
+    pub fn of_error(error: &crate::base::Diagnostic) -> Self {
+        let parts = [error.place(), Some(error.message.clone())];
+        Self::new(Verdict::Failure, &parts.into_iter().flatten().collect::<Vec<_>>().join(": "))
+    }
+
     pub fn syncing() -> Self {
-        Self { verdict: Verdict::Pending, description: "syncing".into() }
+        Self::new(Verdict::Pending, "syncing")
+    }
+
+    /// The end of a pending status that nothing will finish. It is neither a success nor a failure.
+    pub fn overtaken(context: &str) -> Self {
+        let cause = if context.starts_with(SYNC_CONTEXT) {
+            "superseded by a newer commit"
+        } else {
+            "the pull request changed or ended"
+        };
+        Self::new(Verdict::Error, &format!("{cause} before it finished"))
     }
 }

@@ -50,6 +50,9 @@ pub struct VersionView {
     pub name: String,
     pub version: String,
     pub state: Standing,
+    /// In a plan: a merge to the trunk would activate it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub activates: bool,
     /// The environments that run it.
     pub environments: Vec<String>,
 }
@@ -125,6 +128,7 @@ impl Report {
             name: id.template.name.clone(),
             version: id.version.clone(),
             state: *state,
+            activates: false,
             environments: users.remove(id).unwrap_or_default(),
         });
         let mut report = Self { versions: versions.collect(), ..Self::default() };

@@ -77,7 +77,9 @@ fn flaky_forge(limited: Arc<Mutex<bool>>, posted: Arc<Mutex<Vec<String>>>) -> St
         let (commit, body) =
             (asked.path.rsplit('/').next().unwrap(), serde_json::from_slice::<serde_json::Value>(&asked.body).unwrap());
         assert_eq!(asked.method, "POST");
-        posted.lock().unwrap().push(format!("{commit} {}", body["state"].as_str().unwrap()));
+        if body["context"] == "trueup/sync" {
+            posted.lock().unwrap().push(format!("{commit} {}", body["state"].as_str().unwrap()));
+        }
         Answer::new(201, "")
     });
     format!("http://{address}")
@@ -87,9 +89,9 @@ fn flaky_forge(limited: Arc<Mutex<bool>>, posted: Arc<Mutex<Vec<String>>>) -> St
 fn a_forge_that_is_down_blocks_nothing_and_catches_up() {
     let (sandbox, limited, posted) = (Sandbox::new(), Arc::new(Mutex::new(true)), Arc::new(Mutex::new(Vec::new())));
     let url = flaky_forge(limited.clone(), posted.clone());
-    sandbox
-        .set_env("TOKEN", "forge-token")
-        .configure(&format!("forge: {{type: gitea, url: '{url}', repository: a/b, token: {{env: TOKEN}}}}"));
+    sandbox.set_env("TOKEN", "forge-token").configure(&format!(
+        "forge: {{type: gitea, url: '{url}', repository: a/b, reviews: false, token: {{env: TOKEN}}}}"
+    ));
     let first = sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "").commit();
     sandbox.json("sync").exits(0).says("cannot post a commit status");
     let waits = sandbox.remove("a.yaml").commit();

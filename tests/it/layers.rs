@@ -5,7 +5,7 @@ use std::path::Path;
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 25] = [
+const LAYERS: [(&str, &str); 27] = [
     ("base", ""),
     ("yaml", ""),
     ("expr", ""),
@@ -28,7 +28,9 @@ const LAYERS: [(&str, &str); 25] = [
     ("run", "PURE store provider"),
     ("engine", "PURE git store connect provider intake run"),
     ("report", "PURE store forge"),
-    ("app", "PURE git store connect exec provider forge intake run engine report"),
+    ("revise", "PURE git intake"),
+    ("review", "PURE git store connect exec provider forge intake run engine revise"),
+    ("app", "PURE git store connect exec provider forge intake run engine report revise review"),
     ("server", "view app"),
     ("cli", "PURE git store app server"),
 ];

@@ -4,6 +4,7 @@ mod commands;
 mod daemon;
 mod editing;
 mod files;
+mod forges;
 mod histories;
 mod layers;
 mod objects;

@@ -134,6 +134,16 @@ impl Sandbox {
         self.git("rev-parse HEAD")
     }
 
+    /// Makes a key beside the repository, and returns its public half.
+    pub fn ssh_key(&self, name: &str, kind: &str) -> String {
+        output_of(
+            Command::new("ssh-keygen")
+                .args(["-q", "-t", kind, "-N", "", "-C", "", "-f", name])
+                .current_dir(self.path("")),
+        );
+        fs::read_to_string(self.path(&format!("{name}.pub"))).unwrap().trim().to_owned()
+    }
+
     /// Runs in the repository, with the operator's file.
     pub fn start(&self, arguments: &str) -> Running {
         let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Checkout;
-use super::editor::Editor;
 use super::read::{Basis, Reading};
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, Result, has_errors};
 use crate::catalog::{Branch, Catalog, VersionId};
 use crate::config::Config;
 use crate::git::Mirror;
+use crate::revise::Editor;
 use crate::spec::{Body, Kind, Spec, SpecId};
 use crate::store::Store;
 use crate::view::Report;
@@ -44,7 +44,8 @@ pub fn bump(
         _ => names.iter().map(|name| find(branch, name)).collect::<Result<_>>()?,
     };
     let catalog = Catalog { ledger: &reading.taken.ledger, branch, trunk: branch, trusting: true };
-    let mut bumper = Bumper { reading: &reading, catalog, editor: Editor::new(&checkout.root), moved: BTreeMap::new() };
+    let mut bumper =
+        Bumper { reading: &reading, catalog, editor: Editor::new(reading.blobs.clone()), moved: BTreeMap::new() };
     // Each kind refers only to those before it.
     for kind in [Kind::ResourceTemplate, Kind::EnvironmentTemplate, Kind::Environment] {
         for spec in branch.of_kind(kind).map(|declared| &*declared.spec) {
@@ -54,7 +55,7 @@ pub fn bump(
             }
         }
     }
-    bumper.editor.save()
+    super::save::save(&checkout.root, bumper.editor)
 }
 
 struct Bumper<'a> {

@@ -1,10 +1,9 @@
 //! Commands about a working tree: what is in the folder now, committed or not.
 
 mod bump;
-mod editor;
 mod init;
-mod promote;
 mod read;
+mod save;
 mod validate;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +12,8 @@ use std::sync::Arc;
 pub use bump::bump;
 use futures::future::join_all;
 pub use init::init;
-pub use promote::promote;
 use read::{Basis, Reading};
+pub use save::promote;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 pub use validate::{validate, validate_documents};
@@ -176,8 +175,9 @@ async fn read_with_state(services: &Services, mirror: &Mirror, checkout: Checkou
 async fn preview(services: Services, mut reading: Reading, envs: &[String]) -> Result<Report> {
     let generation = Arc::new(reading.taken.generation.clone());
     let ids = select(&generation, envs)?;
+    let all = join_all(ids.iter().map(|id| run::preview(&services, &generation, id))).await;
     let views: Vec<(EnvView, Vec<Diagnostic>)> =
-        join_all(ids.iter().map(|id| run::preview(&services, &generation, id))).await.into_iter().flatten().collect();
+        all.into_iter().flatten().map(|one| (one.view, one.diagnostics)).collect();
     if services.tools.shutdown.is_cancelled() {
         return Err(super::interrupted());
     }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Checkout;
-use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
+use crate::base::{Blobs, Diagnostic, EnvId, RepoPath, Result, Tree};
 use crate::catalog::{Ledger, Standing, VersionId};
 use crate::config::Config;
-use crate::engine::Others;
+use crate::engine::{Others, Reach};
 use crate::git::{Folder, Layered, Mirror};
-use crate::intake::{Cache, DEFAULT_STAGE, Elsewhere, Input, Intake, Taken};
+use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake, Nowhere, Taken};
 use crate::record::IntakeRecord;
 use crate::resolve::{Generation, Wanted};
 use crate::store::Store;
@@ -36,14 +36,6 @@ pub struct Reading {
     pub names_taken: BTreeSet<VersionId>,
 }
 
-struct Nowhere;
-
-impl Elsewhere for Nowhere {
-    fn tree(&self, _: &str, _: Option<&str>, _: &str) -> Result<Option<(CommitId, Arc<dyn Tree>)>> {
-        Ok(None)
-    }
-}
-
 impl Basis {
     pub fn read(&self, checkout: &Checkout) -> Result<Reading> {
         let folder: Arc<dyn Tree> = Arc::new(Folder::open(&checkout.root));
@@ -61,7 +53,7 @@ impl Basis {
             })
         });
         let base = base.transpose()?;
-        let others = self.mirror.as_ref().map(|mirror| Others::new(&self.config, mirror, true));
+        let others = self.mirror.as_ref().map(|mirror| Others::new(&self.config, mirror, Reach::Fetch));
         let stage = self.config.stages.last().map_or(DEFAULT_STAGE, |trunk| &trunk.name);
         let mut intake = Intake {
             config: &self.config,
@@ -138,7 +130,7 @@ impl Reading {
             view.environments = users.remove(id).unwrap_or_default();
             let is_new = self.taken.ledger.0.get(id).is_some_and(|version| version.commit.is_none());
             if *standing == Standing::Active && is_new && self.ledger_before.is_some() {
-                view.state = Standing::Draft;
+                (view.state, view.activates) = (Standing::Draft, true);
                 found.push(Diagnostic::notice(
                     "will-activate",
                     format!("merging this to the trunk activates and freezes {id}"),

@@ -135,7 +135,6 @@ pub struct Promotion {
     /// Times when changes may, or may not, roll out.
     pub windows: Vec<Window>,
     /// Keep a pull request open that promotes the newest release that passed.
-    #[schemars(extend("x-ignored" = "pull requests are not opened; run `trueup promote`"))]
     pub propose: bool,
 }
 

@@ -117,9 +117,18 @@ fn push(sandbox: &Sandbox) -> String {
 }
 
 fn api(path: &str, body: Option<Value>) -> Value {
+    api_as("rig", if body.is_some() { "POST" } else { "GET" }, path, body).unwrap()
+}
+
+/// The error is curl's.
+fn api_as(user: &str, method: &str, path: &str, body: Option<Value>) -> Result<Value, String> {
     let mut curl = Command::new("curl");
     curl.args(["-sS", "--noproxy", "*", "-H", &format!("Authorization: token {}", setting("RIG_GITEA_TOKEN"))]);
-    body.iter()
-        .for_each(|body| _ = curl.args(["--fail", "-H", "Content-Type: application/json", "-d", &body.to_string()]));
-    output_of(curl.arg(format!("{}/api/v1/{path}", setting("RIG_GITEA_URL")))).parse().unwrap_or_default()
+    curl.args(["-X", method, "-H", &format!("Sudo: {user}")]);
+    body.iter().for_each(|body| {
+        _ = curl.args(["--fail-with-body", "-H", "Content-Type: application/json", "-d", &body.to_string()])
+    });
+    let output = curl.arg(format!("{}/api/v1/{path}", setting("RIG_GITEA_URL"))).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    if output.status.success() { Ok(text.parse().unwrap_or_default()) } else { Err(format!("{path}: {text}")) }
 }

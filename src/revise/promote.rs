@@ -2,32 +2,30 @@
 
 use chrono::Utc;
 
-use super::editor::Editor;
-use super::{Checkout, read_with_state};
-use crate::app::select;
+use super::Editor;
 use crate::base::text::list;
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, EnvId, Result};
 use crate::catalog::Catalog;
 use crate::gate::promotion::{newest_passed, soaking_until};
-use crate::git::Mirror;
+use crate::intake::Taken;
+use crate::record::Release;
 use crate::resolve::Wanted;
-use crate::run::Services;
 use crate::spec::{Body, Kind, SpecId};
-use crate::view::Report;
 use crate::yaml::Step;
 
-pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, name: &str) -> Result<Report> {
-    let mut editor = Editor::new(&checkout.root);
-    let taken = read_with_state(services, mirror, checkout).await?.taken;
-    let id = select(&taken.generation, &[name.to_owned()])?.pop_first().unwrap_or_else(|| name.to_owned().into());
-    let (branch, not_declared) = (&taken.branches[0], || {
-        Diagnostic::error("unknown-environment", format!("this folder does not declare `{id}`"))
-    });
-    let blueprint = match taken.generation.envs.get(&id).map(|want| &want.wanted) {
+/// A notice if a newer release is soaking, or else the errors that hold the environment.
+type Promoted = Result<Option<Diagnostic>, Vec<Diagnostic>>;
+
+/// `histories` are those of the environments that go before it.
+pub fn promote(taken: &Taken, id: &EnvId, histories: &[Vec<Release>], editor: &mut Editor) -> Result<Promoted> {
+    let not_declared = || Diagnostic::error("unknown-environment", format!("this folder does not declare `{id}`"));
+    let blueprint = match taken.generation.envs.get(id).map(|want| &want.wanted) {
         Some(Wanted::Present(blueprint)) => blueprint,
-        Some(Wanted::Held(errors)) => return Ok(Report { diagnostics: errors.clone(), ..Report::default() }),
+        Some(Wanted::Held(errors)) => return Ok(Err(errors.clone())),
         _ => return Err(not_declared()),
     };
+    let trunk = taken.branches.last().ok_or_else(not_declared)?;
+    let branch = taken.branches.iter().find(|branch| branch.stage == blueprint.stage).unwrap_or(trunk);
     let spec = &branch
         .specs
         .get(&SpecId::new(Kind::Environment, &id.project, &id.declared().name))
@@ -39,20 +37,18 @@ pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, n
         return Err(Diagnostic::error("no-promotion", format!("`{id}` has no `promotion.after`"))
             .help("name the environments that go before it"));
     };
-    let histories =
-        blueprint.promoted_after().map(|other| services.store.releases(&other)).collect::<Result<Vec<_>>>()?;
     let (now, first) = (Utc::now(), list(blueprint.promoted_after().take(1), 1));
-    let soaking = soaking_until(promotion, &histories, now)?.map(|until| {
+    let soaking = soaking_until(promotion, histories, now)?.map(|until| {
         format!("the newest release is soaking in `{first}` until {}", until.format("%Y-%m-%d %H:%M:%S UTC"))
     });
-    let release = newest_passed(promotion, &histories, now)?.ok_or_else(|| {
+    let release = newest_passed(promotion, histories, now)?.ok_or_else(|| {
         let message =
             format!("no release has been healthy for the whole `soak` in {}", list(blueprint.promoted_after(), 5));
         Diagnostic::error("nothing-passed", message)
             .help(soaking.as_deref().unwrap_or("`trueup status` shows how it stands"))
     })?;
 
-    let catalog = Catalog { ledger: &taken.ledger, branch, trunk: branch, trusting: true };
+    let catalog = Catalog { ledger: &taken.ledger, branch, trunk, trusting: true };
     let template = environment
         .template
         .iter()
@@ -86,7 +82,5 @@ pub async fn promote(services: &Services, mirror: &Mirror, checkout: Checkout, n
             if is_secret { format!("`{id}`: `{name}` changed") } else { format!("`{id}`: {name} {old} -> {new}") };
         editor.set(&spec.origin, &[Step::Key("variables"), Step::Named(name), Step::Key("value")], new, change)?;
     }
-    let mut report = editor.save()?;
-    report.add(soaking.map(|message| Diagnostic::notice("soaking", message)));
-    Ok(report)
+    Ok(Ok(soaking.map(|message| Diagnostic::notice("soaking", message))))
 }

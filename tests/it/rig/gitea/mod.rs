@@ -7,6 +7,8 @@ use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 
 use super::*;
 
+mod pulls;
+
 fn hosted() -> (Sandbox, Hosted) {
     let sandbox = Sandbox::new();
     let hosted = Hosted::new(&sandbox);
@@ -61,14 +63,7 @@ fn https_needs_its_ca_and_a_good_token() {
 #[ignore = "needs Gitea: tests/run"]
 fn ssh_needs_a_key_and_a_known_host() {
     let (sandbox, hosted) = hosted();
-    let keygen = |name: &str| {
-        output_of(
-            Command::new("ssh-keygen")
-                .args(["-q", "-t", "ed25519", "-N", "", "-C", "", "-f", name])
-                .current_dir(sandbox.path("")),
-        );
-        fs::read_to_string(sandbox.path(&format!("{name}.pub"))).unwrap()
-    };
+    let keygen = |name: &str| sandbox.ssh_key(name, "ed25519");
     api(
         &format!("repos/rig/{}/keys", hosted.name),
         Some(json!({"title": "deploy", "key": keygen("key"), "read_only": true})),

@@ -1,0 +1,121 @@
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+
+use super::Reporter;
+use crate::base::{CommitId, Result};
+use crate::forge::{Answer, Refusal};
+use crate::record::{CommitStatus, SYNC_CONTEXT, StatusRecord, Verdict};
+use crate::resolve::Head;
+use crate::view::commit_statuses;
+
+/// While a forge is down, at most this many statuses of commits that are no longer heads wait for it.
+const BACKLOG: usize = 2000;
+
+type Place = (CommitId, String);
+
+impl Reporter {
+    /// Works out what each status should say.
+    pub(super) fn judge(&self) -> Result<()> {
+        let generation = self.generations.borrow().clone();
+        // A failed fetch says nothing about the commit that was read before it.
+        let is_read = !generation.is_stale && !generation.heads.is_empty();
+        let mut heads: BTreeMap<&CommitId, Vec<&Head>> = BTreeMap::new();
+        for (commit, head) in
+            generation.heads.iter().filter_map(|head| Some((head.commit.as_ref().filter(|_| is_read)?, head)))
+        {
+            heads.entry(commit).or_default().push(head);
+        }
+        let (records, reviews) = (self.store.envs(), self.store.reviews());
+        self.store.update_statuses(|statuses| {
+            let mut wanted: BTreeMap<Place, (CommitStatus, Option<&String>)> = BTreeMap::new();
+            for (commit, heads) in heads {
+                let known: Vec<&str> =
+                    statuses.iter().filter(|one| one.commit == *commit).map(|one| &*one.context).collect();
+                let all = commit_statuses(&heads, &generation, &records, &|context| known.contains(&context));
+                wanted.extend(all.into_iter().map(|(context, status)| ((commit.clone(), context), (status, None))));
+            }
+            for (review, (context, status)) in
+                reviews.values().flat_map(|review| review.statuses.iter().map(move |one| (review, one)))
+            {
+                // Two pull requests can have one head, and then the worse of them speaks.
+                let said = wanted
+                    .entry((review.head.clone(), context.clone()))
+                    .or_insert((status.clone(), Some(&review.branch)));
+                if severity(status) > severity(&said.0) {
+                    said.0 = status.clone();
+                }
+            }
+            let mut backlog = 0;
+            statuses.reverse();
+            statuses.retain_mut(|status| match wanted.remove(&(status.commit.clone(), status.context.clone())) {
+                Some((desired, _)) => {
+                    status.desired = desired;
+                    true
+                }
+                None if !is_read && status.context.starts_with(SYNC_CONTEXT) => true,
+                None => {
+                    if status.desired.verdict == Verdict::Pending {
+                        status.desired = CommitStatus::overtaken(&status.context);
+                    }
+                    backlog += usize::from(status.posted.is_none());
+                    status.posted.as_ref().map_or(backlog <= BACKLOG, |posted| *posted != status.desired)
+                }
+            });
+            statuses.reverse();
+            let branches = if wanted.values().any(|(_, branch)| branch.is_none()) {
+                self.store.intake_record().unwrap_or_default().heads
+            } else {
+                BTreeMap::new()
+            };
+            for ((commit, context), (desired, branch)) in wanted {
+                let branch = branch
+                    .or_else(|| branches.iter().find(|(_, head)| **head == commit).map(|(branch, _)| branch))
+                    .cloned();
+                statuses.push(StatusRecord { commit, context, branch, since: Utc::now(), desired, posted: None });
+            }
+        })
+    }
+
+    pub(super) async fn post_status(&self, status: &StatusRecord) -> Answer<()> {
+        // Whoever follows a commit sees it begin, however quickly it ends.
+        let begins =
+            status.context == SYNC_CONTEXT && status.posted.is_none() && status.desired.verdict == Verdict::Success;
+        let mut next = if begins { CommitStatus::syncing() } else { status.desired.clone() };
+        match self.forge.post_status(status, &next).await {
+            // The commit is gone, or has all the statuses that it can take.
+            Err(refusal) if matches!(refusal.status, Some(400 | 422)) => {
+                tracing::warn!(
+                    "`{}` is not posted to {}: {}",
+                    status.context,
+                    status.commit.short(),
+                    refusal.error.message
+                );
+                next = status.desired.clone();
+            }
+            other => other.map_err(|refusal| Refusal {
+                error: refusal.error.context("cannot post a commit status"),
+                ..refusal
+            })?,
+        }
+        let is_it = |one: &StatusRecord| one.commit == status.commit && one.context == status.context;
+        Ok(self.store.update_statuses(|all| match all.iter_mut().find(|one| is_it(one)) {
+            Some(one) => one.posted = Some(next),
+            // It was dropped as done while this was on its way, and so must be put right again.
+            None => all.push(StatusRecord {
+                desired: status.posted.clone().unwrap_or(next.clone()),
+                posted: Some(next),
+                ..status.clone()
+            }),
+        })?)
+    }
+}
+
+fn severity(status: &CommitStatus) -> u8 {
+    match status.verdict {
+        Verdict::Success => 0,
+        Verdict::Pending => 1,
+        Verdict::Error => 2,
+        Verdict::Failure => 3,
+    }
+}

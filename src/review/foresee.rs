@@ -1,0 +1,154 @@
+//! Merges in memory, and reads the result as the daemon would read that commit. Nothing is saved.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use super::{Reviewer, locked};
+use crate::base::text::list;
+use crate::base::{CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
+use crate::catalog::{Ledger, Standing};
+use crate::engine::{Others, Reach};
+use crate::intake::{Cache, Elsewhere, Intake, Locator, Nowhere, Taken};
+use crate::record::IntakeRecord;
+use crate::resolve::{Generation, Wanted};
+use crate::view::Report;
+
+/// What all pull requests share, so that each costs little more than its own files.
+#[derive(Default)]
+pub struct Desk {
+    cache: Cache,
+    /// The generation that the rest is for.
+    of: Weak<Generation>,
+    stored: (IntakeRecord, Ledger),
+    /// It, as it reads with no other repository.
+    plain: Option<Arc<Generation>>,
+}
+
+pub struct Foreseen {
+    pub generation: Arc<Generation>,
+    pub affected: BTreeSet<EnvId>,
+    /// The findings that the merge brings, and the versions that it activates.
+    pub report: Report,
+    pub changes_policies: bool,
+    /// The base has all of it already.
+    pub is_empty: bool,
+    pub locator: Locator,
+}
+
+impl Reviewer {
+    pub(super) fn foresee(
+        &self,
+        current: &Arc<Generation>,
+        stage: &str,
+        head: &CommitId,
+        is_trusted: bool,
+    ) -> Result<Foreseen> {
+        let base = current.commit(stage).ok_or_else(moved)?;
+        let merge = self.mirror.merge(base, head)?;
+        let mut desk = locked(&self.desk);
+        // An error's excerpt would show an outsider the files of a private repository.
+        let before = match (is_trusted, desk.plain.clone().filter(|_| desk.of.as_ptr() == Arc::as_ptr(current))) {
+            (true, _) => current.clone(),
+            (false, Some(plain)) => plain,
+            (false, None) => {
+                let plain = Arc::new(self.take(&mut desk, current, None, false)?.generation);
+                desk.plain.insert(plain).clone()
+            }
+        };
+        let taken = self.take(&mut desk, current, Some((stage, head, Arc::new(merge.tree))), is_trusted)?;
+        drop(desk);
+        let after = taken.generation;
+
+        // What was wrong before is not this pull request's doing, unless it edits that very file.
+        let likeness = |found: &Diagnostic| (found.code.clone(), found.file.clone(), found.message.clone());
+        let known: BTreeSet<_> = before.heads.iter().flat_map(|head| &head.diagnostics).map(likeness).collect();
+        let is_new = |found: &Diagnostic| {
+            !known.contains(&likeness(found))
+                || (found.is_error() && found.file.as_ref().is_some_and(|file| merge.changed.contains(file)))
+        };
+        let affected =
+            after.envs.iter().filter(|(id, want)| match (&want.wanted, before.envs.get(id).map(|want| &want.wanted)) {
+                (Wanted::Held(errors), Some(Wanted::Held(_))) => errors.iter().any(is_new),
+                (Wanted::Removed(_), None) => false,
+                (now, then) => then.is_none_or(|then| then.fingerprint() != now.fingerprint()),
+            });
+        let mut affected: BTreeSet<EnvId> = affected.map(|(id, _)| id.clone()).collect();
+        let mut report = Report::of(&after, &Default::default());
+        report.diagnostics.retain(is_new);
+        for (view, (id, standing)) in report.versions.iter_mut().zip(&after.versions) {
+            view.activates = *standing == Standing::Active && before.versions.get(id) != Some(standing);
+        }
+        report.versions.retain(|view| view.activates);
+        let policies =
+            |generation: &Generation| generation.policies.iter().map(|spec| spec.meaning()).collect::<Vec<_>>();
+        let mut changes_policies = policies(&before) != policies(&after);
+        let is_ours =
+            changes_policies || !(affected.is_empty() && report.diagnostics.is_empty() && report.versions.is_empty());
+        if is_ours && !merge.conflicts.is_empty() {
+            let error = Diagnostic::error(
+                "merge-conflict",
+                format!("it conflicts with its base in {}", list(&merge.conflicts, 10)),
+            );
+            (affected, changes_policies, report) = Default::default();
+            report.add([error.help("merge the base into it, or rebase it")]);
+        }
+        Ok(Foreseen {
+            generation: Arc::new(after),
+            affected,
+            report,
+            changes_policies,
+            is_empty: merge.changed.is_empty(),
+            locator: taken.locator,
+        })
+    }
+
+    /// The specs behind a generation.
+    pub(super) fn specs_of(&self, current: &Arc<Generation>) -> Result<Taken> {
+        self.take(&mut locked(&self.desk), current, None, true)
+    }
+
+    /// `merged` stands in for one stage's files.
+    fn take(
+        &self,
+        desk: &mut Desk,
+        current: &Arc<Generation>,
+        merged: Option<(&str, &CommitId, Arc<dyn Tree>)>,
+        is_trusted: bool,
+    ) -> Result<Taken> {
+        if desk.of.as_ptr() != Arc::as_ptr(current) {
+            (desk.stored, desk.plain, desk.of) = (self.store.intake()?, None, Arc::downgrade(current));
+        }
+        let ((record, ledger), config) = (&desk.stored, self.config());
+        let mut inputs = self.tracker.inputs(&self.mirror, record, record);
+        if !inputs.iter().map(|input| &input.commit).eq(current.heads.iter().map(|head| &head.commit)) {
+            return Err(moved());
+        }
+        let history = inputs
+            .last()
+            .filter(|trunk| trunk.tree.is_ok())
+            .and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?)));
+        if let Some((stage, head, tree)) = merged {
+            inputs
+                .iter_mut()
+                .filter(|input| input.stage == stage)
+                .for_each(|input| (input.commit, input.tree) = (Some(head.clone()), Ok(tree.clone())));
+        }
+        let others = Others::new(config, &self.mirror, Reach::Peek);
+        let mut intake = Intake {
+            config,
+            check_grants: true,
+            any_stage: false,
+            trusting: false,
+            scope: RepoPath::parse(&config.source.path)?,
+            history,
+            blobs: Arc::new(self.mirror.clone()),
+            elsewhere: if is_trusted { &others } else { &Nowhere as &dyn Elsewhere },
+            cache: &mut desk.cache,
+        };
+        Ok(intake.take(&inputs, record, ledger, &self.store.envs().into_keys().collect()))
+    }
+}
+
+fn moved() -> Diagnostic {
+    Diagnostic::error("interrupted", "its base has just moved").help("it is tried again")
+}

@@ -1,0 +1,253 @@
+//! Validates and plans the environments that a merge would change. One whose inputs stand is not planned again.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::foresee::Foreseen;
+use super::hear::Distrust;
+use super::visit::Visit;
+use crate::base::text::list;
+use crate::base::{CommitId, Diagnostic, Digest, EnvId};
+use crate::exec::Runner;
+use crate::forge::{Answer, Pull};
+use crate::gate::retry::Retry;
+use crate::plan::Stop;
+use crate::provider::Tools;
+use crate::record::{CommitStatus, ReviewRecord, State};
+use crate::resolve::{Blueprint, Generation, NodeBody, Wanted};
+use crate::run::{self, Previewed, Services};
+use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown};
+use crate::view::{EnvView, Report, pull};
+
+const ENVIRONMENTS_AT_ONCE: usize = 4;
+
+pub struct Preview {
+    subject: (CommitId, String, Weak<Generation>),
+    pub distrust: Option<Distrust>,
+    pub envs: BTreeMap<EnvId, Planned>,
+    /// The merge's generation, cut down to what those and their gates read.
+    generation: Generation,
+    /// What the offline checks were of, and what they found.
+    checked: (Digest, Vec<Diagnostic>),
+    pub basis: Digest,
+    /// It touches something of ours.
+    pub is_news: bool,
+    pub text: String,
+    pub statuses: BTreeMap<String, CommitStatus>,
+    pub plans: BTreeMap<Digest, EnvId>,
+}
+
+#[derive(Clone)]
+pub struct Planned {
+    /// What the merge asks of it, and how it stood.
+    basis: (Digest, Digest),
+    previewed: Previewed,
+    /// How often it has failed, and when it is tried again.
+    retry: Option<(u32, Instant)>,
+}
+
+impl Planned {
+    fn is_due(&self) -> bool {
+        self.retry.is_some_and(|(_, at)| at <= Instant::now())
+    }
+}
+
+impl Visit {
+    pub(super) fn is_current(&self, preview: &Preview, pull: &Pull) -> bool {
+        let (head, base, generation) = &preview.subject;
+        // A sync that is under way is left to end first.
+        let is_busy = |id: &EnvId| self.reviewer.store.env(id).is_some_and(|record| record.state == State::InProgress);
+        let stands = |(id, planned): (&EnvId, &Planned)| {
+            !planned.is_due() && (is_busy(id) || planned.basis.1 == self.standing(&preview.generation, id))
+        };
+        (head, base, generation.as_ptr()) == (&pull.head, &pull.base, Arc::as_ptr(&self.generation))
+            && preview.envs.iter().all(stands)
+    }
+
+    /// `None` if it was superseded.
+    pub(super) async fn preview(
+        &self,
+        review: &mut ReviewRecord,
+        pull: &Pull,
+        last: Option<&Preview>,
+    ) -> Answer<Option<Preview>> {
+        let reviewer = &self.reviewer;
+        let distrust = reviewer.distrust(pull, review).await?;
+        let Some(_permit) = self.superseded.run_until_cancelled(reviewer.previews.acquire()).await else {
+            return Ok(None);
+        };
+        let (current, stage, head) =
+            (self.generation.clone(), self.listing.stages[&pull.base].clone(), pull.head.clone());
+        let foreseen = reviewer.blocking(move |this| this.foresee(&current, &stage, &head, distrust.is_none())).await;
+        let Foreseen { generation, affected, mut report, changes_policies, mut locator, .. } = match foreseen {
+            Err(error) if error.code == "interrupted" => return Ok(None),
+            // A green status must not outlive the base that it was for.
+            Err(error) => {
+                review.statuses = pull::unreadable(&error);
+                return reviewer.store.save_review(review).and(Err(error)).map_err(Into::into);
+            }
+            // It has most likely just been merged, and its approvals must outlast that.
+            Ok(Foreseen { is_empty: true, .. })
+                if self.listing.may_lag && review.comment.as_ref().is_some_and(|draft| draft.head == pull.head) =>
+            {
+                return Ok(None);
+            }
+            Ok(foreseen) => foreseen,
+        };
+        let policies: Vec<Digest> = generation.policies.iter().map(|spec| spec.meaning()).collect();
+        let wish = |id: &EnvId| Digest::of(&(generation.fingerprint(id), &policies, distrust, held(&generation, id)));
+        let bases: BTreeMap<&EnvId, (Digest, Digest)> =
+            affected.iter().map(|id| (id, (wish(id), self.standing(&generation, id)))).collect();
+        let (basis, earlier) = (Digest::of(&(&bases, &pull.base)), |id: &EnvId| {
+            last.and_then(|last| last.envs.get(id)).filter(|planned| planned.basis == bases[id])
+        });
+        let mut envs: BTreeMap<EnvId, Planned> = affected
+            .iter()
+            .filter_map(|id| Some((id.clone(), earlier(id).filter(|planned| !planned.is_due())?.clone())))
+            .collect();
+        let due: Vec<&EnvId> = affected.iter().filter(|id| !envs.contains_key(id)).collect();
+        if !due.is_empty() && distrust.is_none() {
+            tracing::info!("pull request {}: planning {}", self.number, list(&due, 5));
+            if review.basis != basis {
+                review.statuses = pull::planning(&review.statuses);
+                reviewer.store.save_review(review)?;
+            }
+        }
+
+        let mut tools = Tools { shutdown: self.superseded.clone(), ..reviewer.tools.clone() };
+        if distrust.is_some() {
+            (tools.runner, tools.fetches, tools.downloads) = (Arc::new(Runner::refusing()), false, Default::default());
+        }
+        let asked = generation.envs.keys().filter(|id| changes_policies || affected.contains(id));
+        let asked: Vec<&Blueprint> = asked.filter_map(|id| Some(&**generation.blueprint(id)?)).collect();
+        let key =
+            Digest::of(&asked.iter().map(|blueprint| (wish(&blueprint.id), &blueprint.origin)).collect::<Vec<_>>());
+        let mut found = match last.filter(|last| last.checked.0 == key) {
+            Some(last) => last.checked.1.clone(),
+            None => run::check_objects(&tools, &generation, &asked).await,
+        };
+        locator.locate(&mut found);
+        report.add(found.clone());
+        let validity = pull::validity(&report);
+
+        let services = Services::new(reviewer.store.clone(), tools);
+        for some in due.chunks(ENVIRONMENTS_AT_ONCE) {
+            let all =
+                join_all(some.iter().map(|id| plan(&services, &generation, id, distrust)).collect::<Vec<_>>()).await;
+            if self.superseded.is_cancelled() {
+                return Ok(None);
+            }
+            for (id, mut previewed) in some.iter().zip(all).filter_map(|(id, previewed)| Some((*id, previewed?))) {
+                locator.locate(&mut previewed.diagnostics);
+                let failures = earlier(id).and_then(|planned| planned.retry).map_or(0, |(failures, _)| failures + 1);
+                let retry = (previewed.view.state == State::Failed)
+                    .then(|| (failures, Instant::now() + Retry::Seldom.delay(failures)));
+                envs.insert(id.clone(), Planned { basis: bases[id], previewed, retry });
+            }
+        }
+        if self.superseded.is_cancelled() {
+            return Ok(None);
+        }
+
+        report.environments = envs.values().map(|planned| planned.previewed.view.clone()).collect();
+        report.add(
+            envs.values()
+                .flat_map(|planned| planned.previewed.diagnostics.clone())
+                .chain(readers(&generation, &report))
+                .collect::<Vec<_>>(),
+        );
+        let depth = if distrust.is_some() { Depth::Unplanned } else { Depth::Planned };
+        let gates: Vec<_> = affected.iter().filter_map(|id| Some((id, self.gate(&generation, id)?))).collect();
+        let plans =
+            envs.iter().flat_map(|(id, planned)| planned.previewed.plans.iter().map(|plan| (*plan, id.clone())));
+        Ok(Some(Preview {
+            subject: (pull.head.clone(), pull.base.clone(), Arc::downgrade(&self.generation)),
+            distrust,
+            generation: cut_down(&generation, &affected.iter().collect::<Vec<_>>()),
+            checked: (key, found),
+            basis,
+            is_news: !(report.environments.is_empty() && report.diagnostics.is_empty() && report.versions.is_empty()),
+            text: plan_markdown(&report, depth, reviewer.forge.comment_limit() - FRAME_BYTES),
+            statuses: pull::statuses(validity, &report, depth, &gates),
+            plans: plans.collect(),
+            envs,
+        }))
+    }
+
+    /// All that a plan reads from our records.
+    fn standing(&self, generation: &Generation, id: &EnvId) -> Digest {
+        let store = &self.reviewer.store;
+        let own = store.env(id).map(|record| (record.reached, record.attempted, record.state == State::Success));
+        let read = generation.blueprint(id).into_iter().flat_map(|blueprint| &blueprint.depends_on);
+        let outputs: Vec<_> = read.map(|other| store.env(other).map(|record| record.outputs())).collect();
+        Digest::of(&(own, outputs, self.gate(generation, id)))
+    }
+
+    /// Why a promotion gate would stop the release, if the environment has one.
+    fn gate(&self, generation: &Generation, id: &EnvId) -> Option<Result<(), String>> {
+        let blueprint = generation.blueprint(id)?;
+        blueprint.promotion.as_ref().filter(|rules| !rules.after.is_empty() || !rules.windows.is_empty())?;
+        Some(run::admit_release(&self.reviewer.store, generation, blueprint).map_err(|stop| match stop {
+            Stop::Wait { why, .. } => why,
+            Stop::Fail(error) | Stop::Retry(error) => error.message.clone(),
+            _ => "it waits".into(),
+        }))
+    }
+}
+
+async fn plan(
+    services: &Services,
+    generation: &Arc<Generation>,
+    id: &EnvId,
+    distrust: Option<Distrust>,
+) -> Option<Previewed> {
+    if distrust.is_none() {
+        return run::preview(services, generation, id).await;
+    }
+    let want = generation.envs.get(id)?;
+    let mut view = EnvView { resources: Vec::new(), ..EnvView::of(id, want, None, generation) };
+    view.version = generation.blueprint(id).and_then(|blueprint| blueprint.version.clone());
+    if view.state != State::Held {
+        (view.state, view.message) =
+            (State::Pending, if view.removed { "it would be removed".into() } else { String::new() });
+    }
+    Some(Previewed { view, diagnostics: Vec::new(), plans: Vec::new() })
+}
+
+fn held<'g>(generation: &'g Generation, id: &EnvId) -> &'g [Diagnostic] {
+    if let Some(Wanted::Held(errors)) = generation.envs.get(id).map(|want| &want.wanted) { errors } else { &[] }
+}
+
+/// A plan has the outputs of other environments as they are now.
+fn readers(generation: &Generation, report: &Report) -> Vec<Diagnostic> {
+    let changing =
+        report.environments.iter().filter(|env| env.resources.iter().any(|resource| !resource.changes.is_empty()));
+    let changing: Vec<EnvId> = changing.map(EnvView::id).collect();
+    let reads = |blueprint: &&Arc<Blueprint>| {
+        blueprint.nodes.iter().any(|node| matches!(&node.body, NodeBody::Environment(id) if changing.contains(id)))
+    };
+    let all: Vec<&EnvId> = generation
+        .envs
+        .keys()
+        .filter_map(|id| generation.blueprint(id))
+        .filter(reads)
+        .map(|blueprint| &blueprint.id)
+        .collect();
+    let message = format!(
+        "if outputs change, these environments read them and change too, in ways not shown here: {}",
+        list(&all, 10)
+    );
+    Vec::from_iter((!all.is_empty()).then(|| Diagnostic::notice("reads-outputs", message)))
+}
+
+fn cut_down(generation: &Generation, ids: &[&EnvId]) -> Generation {
+    let upstreams =
+        ids.iter().filter_map(|id| generation.blueprint(id)).flat_map(|blueprint| blueprint.promoted_after());
+    let kept = upstreams
+        .chain(ids.iter().map(|id| (*id).clone()))
+        .filter_map(|id| Some((id.clone(), generation.envs.get(&id)?.clone())));
+    Generation { envs: kept.collect(), ..Generation::default() }
+}
