@@ -72,6 +72,9 @@ impl App {
         let reviewer =
             forge.filter(|_| reviews).map(|forge| Reviewer::new(forge, &services, tracker.clone(), engine.clone()));
         let reviewer = reviewer.transpose()?;
+        for number in services.store.reviews().into_keys().filter(|_| is_daemon && !reviews) {
+            services.store.update_review(number, |review| *review = None)?;
+        }
         let tasks: Vec<_> =
             reviewer.clone().map(|reviewer| tokio::spawn(reviewer.run())).into_iter().chain([coordinator]).collect();
         if is_daemon {

@@ -140,7 +140,7 @@ fn pull(json: &Json) -> Answer<Pull> {
             number: json["number"].as_u64()?,
             fate: if json["state"] == "open" { Fate::Open } else { merge.map_or(Fate::Closed, Fate::Merged) },
             // Gitea gives none for a branch that it cannot find.
-            head: commit(&head["sha"]).unwrap_or(crate::base::CommitId(String::new())),
+            head: commit(&head["sha"]).unwrap_or_default(),
             base: json["base"]["ref"].as_str()?.to_owned(),
             branch: head["ref"].as_str().filter(|name| !is_fork && !name.starts_with("refs/")).map(str::to_owned),
             is_borrowed: is_fork && head["repo"]["owner"]["id"] != author.id,

@@ -6,7 +6,7 @@ use super::http::Api;
 use super::{Answer, Comment, Endorsement, Fate, Forge, Proposal, Pull, User, comment, commit, time, understood, user};
 use crate::base::json::items;
 use crate::base::text::clip;
-use crate::base::{CommitId, Diagnostic, Json, Secret};
+use crate::base::{Diagnostic, Json, Secret};
 use crate::record::{CommitStatus, StatusRecord, Verdict};
 
 const DEVELOPER: u64 = 30;
@@ -75,7 +75,10 @@ impl Forge for GitLab {
                     }
                     Ok(())
                 }
-                Err(mut refusal) if refusal.status == Some(404) && refusal.error.message.contains("Commit") => {
+                Err(mut refusal)
+                    if refusal.status == Some(404)
+                        && refusal.error.message.to_lowercase().contains("commit not found") =>
+                {
                     refusal.status = Some(422);
                     Err(refusal)
                 }
@@ -162,7 +165,7 @@ impl Forge for GitLab {
 fn pull(json: &Json) -> Answer<Pull> {
     let is_fork = json["source_project_id"] != json["target_project_id"];
     let read = || {
-        let head = commit(&json["sha"]).unwrap_or(CommitId(String::new()));
+        let head = commit(&json["sha"]).unwrap_or_default();
         // A fast-forward has no merge commit.
         let merge = || commit(&json["merge_commit_sha"]).or(commit(&json["squash_commit_sha"])).unwrap_or(head.clone());
         Some(Pull {

@@ -35,11 +35,10 @@ pub fn command(body: &str) -> Option<Command<'_>> {
 /// The error says why it is not taken.
 pub fn admit(command: &Command<'_>, at: Timestamp, review: &ReviewRecord) -> Result<Verb, &'static str> {
     let verb = command.verb.ok_or("the commands are `/trueup plan` and `/trueup approve`")?;
-    let was_shown = review.posted.as_ref().is_some_and(|posted| posted.head == review.head && posted.since <= at);
+    let was_shown = review.shown().is_some_and(|posted| posted.since <= at);
     match command.commit {
         Some(named) if named.len() < SHORTEST_ID => Err("a commit is named by 12 digits or more"),
         Some(named) if !review.head.0.starts_with(named) => Err("it names another commit"),
-        Some(_) if verb == Verb::Plan => Ok(verb),
         _ if was_shown => Ok(verb),
         _ => Err("it was written before this commit was shown here"),
     }
@@ -52,7 +51,7 @@ pub fn approved<'a>(
 ) -> BTreeMap<Digest, &'a Assent> {
     let of_head = reviews.iter().filter(|(commit, _)| commit.as_ref().is_none_or(|commit| *commit == review.head));
     let assents = review.assents.iter().chain(of_head.map(|(_, assent)| assent));
-    let shown = review.posted.iter().filter(|posted| posted.head == review.head).flat_map(|posted| &posted.plans);
+    let shown = review.shown().into_iter().flat_map(|posted| &posted.plans);
     shown
         .filter_map(|(plan, since)| Some((*plan, assents.clone().filter(|assent| assent.at >= *since).min()?)))
         .collect()
@@ -71,13 +70,13 @@ mod tests {
         let plans = [(Digest::of(&1), at(10)), (Digest::of(&2), at(20))].into();
         let posted = Posted {
             id: 1,
-            author: 1,
+            base: String::new(),
             draft: Digest::default(),
             head: CommitId(head.repeat(40)),
             since: at(10),
             plans,
         };
-        ReviewRecord { posted: Some(posted), ..ReviewRecord::new(1, CommitId("a".repeat(40))) }
+        ReviewRecord { posted: Some(posted), head: CommitId("a".repeat(40)), ..Default::default() }
     }
 
     #[test]
@@ -91,7 +90,9 @@ mod tests {
             assert_eq!(taken(quoted, 10, "a"), None);
         }
         assert_eq!(taken("/trueup approve\r\nlooks right", 10, "a"), Some(true));
-        assert_eq!(taken("/trueup plan aaaaaaaaaaaa", 0, "b"), Some(true));
+        assert_eq!(taken("/trueup plan aaaaaaaaaaaa", 10, "a"), Some(true));
+        let retargeted = ReviewRecord { base: "main".into(), ..shown("a") };
+        assert!(admit(&command("/trueup plan").unwrap(), at(99), &retargeted).is_err());
         for (body, second, head) in [
             ("/trueup plan", 9, "a"),
             ("/trueup plan", 99, "b"),

@@ -114,11 +114,21 @@ impl Mirror {
         Ok(found.into_iter().map(|(name, (_, id))| (name, CommitId(id.to_string()))).collect())
     }
 
-    /// Replaces whatever the branch has.
+    /// Replaces what the branch has, if that is a commit of our own.
     pub fn push(&self, remote: &Remote<'_>, commit: &CommitId, branch: &str) -> Result<()> {
         let (repository, login) = (self.handle()?, Login::default());
         let mut callbacks = callbacks(remote, &login);
         callbacks.push_update_reference(|_, refusal| refusal.map_or(Ok(()), |why| Err(git2::Error::from_str(why))));
+        let is_ours = |id: Oid| {
+            id.is_zero()
+                || repository
+                    .find_commit(id)
+                    .is_ok_and(|old| old.committer().email_bytes() == super::merge::OWN_ADDRESS.as_bytes())
+        };
+        callbacks.push_negotiation(|updates| match updates.iter().all(|update| is_ours(update.src())) {
+            true => Ok(()),
+            false => Err(git2::Error::from_str("it has someone else's commit, and must be deleted first")),
+        });
         let mut options = PushOptions::new();
         options.remote_callbacks(callbacks).proxy_options(proxy());
         let pushed = repository

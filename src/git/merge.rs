@@ -10,6 +10,8 @@ use super::tree::CommitTree;
 use super::{Mirror, failed};
 use crate::base::{BlobId, CommitId, Diagnostic, RepoPath, Result};
 
+pub(super) const OWN_ADDRESS: &str = "trueup@noreply.invalid";
+
 pub struct Merge {
     /// Where the two sides conflict, it has the head's.
     pub tree: CommitTree,
@@ -58,7 +60,7 @@ impl Mirror {
             update.upsert(path.as_str(), repository.blob(new).map_err(&failed)?, mode);
         }
         let made = update.create_updated(&repository, &tree).and_then(|root| {
-            let who = Signature::now("trueup", "trueup@noreply.invalid")?;
+            let who = Signature::now("trueup", OWN_ADDRESS)?;
             repository.commit(None, &who, &who, message, &repository.find_tree(root)?, &[&parent])
         });
         Ok(CommitId(made.map_err(&failed)?.to_string()))

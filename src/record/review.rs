@@ -8,10 +8,11 @@ use super::{CommitStatus, State};
 use crate::base::{CommitId, Digest, EnvId, Timestamp};
 
 /// The reporter writes `posted`, and the pull request's own review all else.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReviewRecord {
     pub number: u64,
     pub head: CommitId,
+    pub base: String,
     /// The branch or ref that `head` is on.
     pub branch: String,
     /// For `head`, by context. A pull request that has ended has none.
@@ -24,8 +25,8 @@ pub struct ReviewRecord {
     pub heard: u64,
     /// Why the last command was not taken.
     pub reply: Option<String>,
-    /// The commit that a writer allowed to be planned.
-    pub allowed: Option<CommitId>,
+    /// A writer allowed `head` to be planned against `base`.
+    pub is_allowed: bool,
     /// Each `/trueup approve` of `head`.
     pub assents: Vec<Assent>,
     pub merge: Option<Merged>,
@@ -37,6 +38,7 @@ pub struct ReviewRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Draft {
     pub head: CommitId,
+    pub base: String,
     pub preview: String,
     /// What goes around the preview.
     pub before: String,
@@ -50,10 +52,10 @@ pub struct Draft {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Posted {
     pub id: u64,
-    pub author: i64,
     pub draft: Digest,
     pub head: CommitId,
-    /// Since when it has shown `head`, and each plan.
+    pub base: String,
+    /// Since when it has shown `head` against `base`, and each plan.
     pub since: Timestamp,
     pub plans: BTreeMap<Digest, Timestamp>,
 }
@@ -94,10 +96,9 @@ pub struct ProposalRecord {
 }
 
 impl ReviewRecord {
-    pub fn new(number: u64, head: CommitId) -> Self {
-        let (branch, statuses, basis, comment, posted, heard, reply, allowed, assents, merge, is_over) =
-            Default::default();
-        Self { number, head, branch, statuses, basis, comment, posted, heard, reply, allowed, assents, merge, is_over }
+    /// The comment on the forge, if it is of this head and base.
+    pub fn shown(&self) -> Option<&Posted> {
+        self.posted.as_ref().filter(|posted| posted.head == self.head && posted.base == self.base)
     }
 
     /// The comment, if the forge does not have it yet.

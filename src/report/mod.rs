@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::base::Result;
-use crate::forge::{Answer, Forge};
+use crate::base::{CommitId, Result};
+use crate::forge::{Answer, Forge, Refusal};
 use crate::gate::retry::backoff;
 use crate::record::SYNC_CONTEXT;
 use crate::resolve::Generation;
@@ -19,16 +19,25 @@ use crate::store::Store;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
-/// For a comment that the forge refuses, as on a locked pull request.
+/// For the comment of a pull request that has ended.
+const MOST_TRIES: u32 = 10;
+
+/// The longest, for one post that the forge refuses, as on a locked pull request or a protected branch.
 const REFUSED_PAUSE: Duration = Duration::from_secs(600);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Post {
+    Comment(u64),
+    Status(CommitId, String),
+}
 
 pub struct Reporter {
     forge: Arc<dyn Forge>,
     store: Arc<Store>,
     generations: watch::Receiver<Arc<Generation>>,
     has_news: Notify,
-    /// When each refused comment may be tried again. It is held while posting.
-    refused: Mutex<HashMap<u64, Instant>>,
+    /// How often each has been refused, and when it is tried again. It is held while posting.
+    refused: Mutex<HashMap<Post, (u32, Instant)>>,
 }
 
 impl Reporter {
@@ -56,10 +65,16 @@ impl Reporter {
         let posting = async {
             let mut failures = 0;
             loop {
-                let Err(refusal) = self.post().await else {
-                    failures = 0;
-                    let _ = timeout(REFUSED_PAUSE, self.has_news.notified()).await;
-                    continue;
+                let refusal = match self.post().await {
+                    Ok(single) => {
+                        single.iter().for_each(|refusal| tracing::warn!("{}", refusal.error));
+                        let again = self.refused.lock().await.values().map(|(_, until)| *until).min();
+                        let _ =
+                            timeout_at(again.unwrap_or(Instant::now() + REFUSED_PAUSE), self.has_news.notified()).await;
+                        failures = 0;
+                        continue;
+                    }
+                    Err(refusal) => refusal,
                 };
                 if failures == 0 {
                     tracing::warn!("{}", refusal.error);
@@ -77,39 +92,46 @@ impl Reporter {
     /// One try, for a command that is about to exit. What fails is posted by the next.
     pub async fn flush(&self) -> Result<()> {
         self.judge()?;
-        Ok(self.post().await?)
+        self.post().await?.map_or(Ok(()), |refusal| Err(refusal.error))
     }
 
     /// What runs comes first. A comment goes before its statuses, so that a green one has its plan beside it.
-    async fn post(&self) -> Answer<()> {
-        let mut refused = self.refused.lock().await;
+    /// Returns the first refusal that was about one post alone, which holds up no other.
+    async fn post(&self) -> Answer<Option<Refusal>> {
+        let (mut refused, mut first) = (self.refused.lock().await, None);
         loop {
-            refused.retain(|_, until| *until > Instant::now());
-            let due =
-                self.store.statuses()?.into_iter().filter(|status| status.posted.as_ref() != Some(&status.desired));
-            let status = due.min_by_key(|status| {
-                (!status.context.starts_with(SYNC_CONTEXT), status.context == SYNC_CONTEXT && status.posted.is_some())
-            });
-            let review = self
-                .store
-                .reviews()
-                .into_values()
-                .find(|review| !refused.contains_key(&review.number) && review.unposted().is_some());
-            match (status, review) {
-                (Some(status), None) => self.post_status(&status).await?,
-                (Some(status), _) if status.context.starts_with(SYNC_CONTEXT) => self.post_status(&status).await?,
-                (_, Some(review)) => match self.post_comment(&review).await {
-                    Err(refusal) if refusal.status.is_some() => {
-                        tracing::warn!("cannot comment on pull request {}: {}", review.number, refusal.error);
-                        refused.insert(review.number, Instant::now() + REFUSED_PAUSE);
-                        if review.is_over {
-                            self.store
-                                .update_review(review.number, |ended| drop(ended.take_if(|ended| ended.is_over)))?;
-                        }
+            let is_due = |post: Post| refused.get(&post).is_none_or(|(_, until)| *until <= Instant::now());
+            let mut all = self.store.statuses()?;
+            all.retain(|status| is_due(Post::Status(status.commit.clone(), status.context.clone())));
+            let status = statuses::next(all);
+            let is_urgent = status.as_ref().is_some_and(|status| status.context.starts_with(SYNC_CONTEXT));
+            let mut reviews = self.store.reviews().into_values().filter(|_| !is_urgent);
+            let (post, answer) = match (
+                reviews.find(|review| is_due(Post::Comment(review.number)) && review.unposted().is_some()),
+                status,
+            ) {
+                (Some(review), _) => (Post::Comment(review.number), self.post_comment(&review).await),
+                (None, Some(status)) => {
+                    (Post::Status(status.commit.clone(), status.context.clone()), self.post_status(&status).await)
+                }
+                (None, None) => {
+                    refused.retain(|_, (_, until)| *until > Instant::now());
+                    return Ok(first);
+                }
+            };
+            let failures = refused.remove(&post).map_or(0, |(failures, _)| failures + 1);
+            match answer {
+                Err(refusal) if refusal.status.is_some() => {
+                    if let (Post::Comment(number), MOST_TRIES..) = (&post, failures) {
+                        self.store.update_review(*number, |review| drop(review.take_if(|review| review.is_over)))?;
                     }
-                    other => other?,
-                },
-                (None, None) => return Ok(()),
+                    refused.insert(
+                        post,
+                        (failures, Instant::now() + backoff(Duration::from_secs(2), failures, REFUSED_PAUSE)),
+                    );
+                    first = first.or(Some(refusal).filter(|_| failures == 0));
+                }
+                other => other?,
             }
         }
     }

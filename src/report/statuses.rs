@@ -111,6 +111,16 @@ impl Reporter {
     }
 }
 
+/// Commits go in order, the stages' first. The last word on each is that of `trueup/sync`.
+pub(super) fn next(mut all: Vec<StatusRecord>) -> Option<StatusRecord> {
+    all.retain(|status| status.posted.as_ref() != Some(&status.desired));
+    let commit = all.iter().min_by_key(|status| !status.context.starts_with(SYNC_CONTEXT))?.commit.clone();
+    let own = all.into_iter().filter(|status| status.commit == commit);
+    own.min_by_key(|status| {
+        (!status.context.starts_with(SYNC_CONTEXT), status.context == SYNC_CONTEXT && status.posted.is_some())
+    })
+}
+
 fn severity(status: &CommitStatus) -> u8 {
     match status.verdict {
         Verdict::Success => 0,

@@ -69,7 +69,7 @@ impl Visit {
             };
             review.reply = taken.err().filter(|_| review.posted.is_some()).map(str::to_owned);
             match taken {
-                Ok(Verb::Plan) => (review.allowed, replans) = (Some(review.head.clone()), true),
+                Ok(Verb::Plan) => (review.is_allowed, replans) = (true, true),
                 Ok(Verb::Approve) => review.assents.push(Assent { by: comment.author.login, at: comment.created }),
                 Err(_) => {}
             }
@@ -103,7 +103,7 @@ impl Reviewer {
             () if self.mirror.check_signature(&pull.head, &self.config().source.signers).is_err() => {
                 Some(Distrust::Unsigned)
             }
-            () if review.allowed.as_ref() == Some(&pull.head) => None,
+            () if review.is_allowed => None,
             () if !self.may_write(&pull.author).await? => Some(Distrust::Outsider),
             () => pull.is_borrowed.then_some(Distrust::Borrowed),
         })

@@ -97,10 +97,22 @@ impl Reviewer {
         let missing = || open().filter(|pull| !self.mirror.has(&pull.head));
         let wanted: Vec<&Pull> = missing().collect();
         if !wanted.is_empty() {
-            // A forge moves its own ref a moment after the branch.
-            let refs =
-                wanted.iter().flat_map(|pull| [Some(self.forge.head_ref(pull.number)), pull.branch.clone()]).flatten();
-            self.mirror.fetch(&self.tracker.remote()?, false, |_| refs.collect())?;
+            let remote = self.tracker.remote()?;
+            let fetch = |pulls: &[&Pull]| {
+                // A forge moves its own ref a moment after the branch.
+                let refs = pulls
+                    .iter()
+                    .flat_map(|pull| [Some(self.forge.head_ref(pull.number)), pull.branch.clone()])
+                    .flatten();
+                self.mirror.fetch(&remote, false, |_| refs.collect())
+            };
+            // If the remote answers at all, one commit that cannot be fetched must not stop the rest.
+            if fetch(&wanted).is_err() {
+                fetch(&[])?;
+                for (pull, error) in wanted.iter().filter_map(|pull| Some((pull, fetch(&[pull]).err()?))) {
+                    tracing::warn!("pull request {}: {error}", pull.number);
+                }
+            }
         }
         for pull in wanted.into_iter().filter(|pull| self.mirror.has(&pull.head)) {
             self.mirror.set_ref(&format!("pulls/{}", pull.number), &pull.head)?;

@@ -38,6 +38,8 @@ pub struct Reviewer {
     tools: Tools,
     mirror: Mirror,
     desk: Mutex<foresee::Desk>,
+    /// For a merge that may turn out to need no plan, and for one that does.
+    looks: Semaphore,
     previews: Semaphore,
     writers: Mutex<HashMap<User, (bool, Instant)>>,
     has_news: Notify,
@@ -55,7 +57,19 @@ impl Reviewer {
         };
         let (store, previews, (desk, writers, has_news)) =
             (services.store.clone(), Semaphore::new(PREVIEWS_AT_ONCE), Default::default());
-        Ok(Arc::new(Self { forge, store, tracker, engine, tools, mirror, desk, previews, writers, has_news }))
+        Ok(Arc::new(Self {
+            forge,
+            store,
+            tracker,
+            engine,
+            tools,
+            mirror,
+            desk,
+            looks: Semaphore::new(2),
+            previews,
+            writers,
+            has_news,
+        }))
     }
 
     /// Has it ask the forge now.
@@ -74,9 +88,9 @@ impl Reviewer {
     ) -> Result<T> {
         let this = self.clone();
         let ended = self.tools.shutdown.run_until_cancelled(tokio::task::spawn_blocking(move || work(&this))).await;
-        ended
-            .and_then(Result::ok)
-            .ok_or_else(|| Diagnostic::error("interrupted", "the review was cut short").help("it is tried again"))?
+        let ended = ended
+            .ok_or_else(|| Diagnostic::error("interrupted", "the review was cut short").help("it is tried again"))?;
+        ended.map_err(|_| Diagnostic::error("internal", "trueup met a fault of its own").help("please report it"))?
     }
 }
 

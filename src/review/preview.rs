@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use futures::future::join_all;
+use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::foresee::Foreseen;
 use super::hear::Distrust;
 use super::visit::Visit;
 use crate::base::text::list;
-use crate::base::{CommitId, Diagnostic, Digest, EnvId};
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, has_errors};
 use crate::exec::Runner;
 use crate::forge::{Answer, Pull};
 use crate::gate::retry::Retry;
@@ -19,7 +20,7 @@ use crate::provider::Tools;
 use crate::record::{CommitStatus, ReviewRecord, State};
 use crate::resolve::{Blueprint, Generation, NodeBody, Wanted};
 use crate::run::{self, Previewed, Services};
-use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown};
+use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown, shows};
 use crate::view::{EnvView, Report, pull};
 
 const ENVIRONMENTS_AT_ONCE: usize = 4;
@@ -37,7 +38,9 @@ pub struct Preview {
     pub is_news: bool,
     pub text: String,
     pub statuses: BTreeMap<String, CommitStatus>,
+    /// Those that would wait for approval and are shown, and how many more would.
     pub plans: BTreeMap<Digest, EnvId>,
+    pub unshown: usize,
 }
 
 #[derive(Clone)]
@@ -47,6 +50,13 @@ pub struct Planned {
     previewed: Previewed,
     /// How often it has failed, and when it is tried again.
     retry: Option<(u32, Instant)>,
+}
+
+enum Attempt {
+    Done(Box<Preview>),
+    Superseded,
+    /// It has something to plan, and so have too many others.
+    Queued,
 }
 
 impl Planned {
@@ -74,26 +84,55 @@ impl Visit {
         pull: &Pull,
         last: Option<&Preview>,
     ) -> Answer<Option<Preview>> {
+        let mut turn = None;
+        loop {
+            match Box::pin(self.attempt(review, pull, last, turn)).await? {
+                Attempt::Done(preview) => return Ok(Some(*preview)),
+                Attempt::Superseded => return Ok(None),
+                Attempt::Queued => {
+                    turn =
+                        self.superseded.run_until_cancelled(self.reviewer.previews.acquire()).await.and_then(Result::ok)
+                }
+            }
+        }
+    }
+
+    /// One that is queued lets go of the merge, which is large, and has said that it is pending.
+    async fn attempt(
+        &self,
+        review: &mut ReviewRecord,
+        pull: &Pull,
+        last: Option<&Preview>,
+        turn: Option<SemaphorePermit<'_>>,
+    ) -> Answer<Attempt> {
         let reviewer = &self.reviewer;
         let distrust = reviewer.distrust(pull, review).await?;
-        let Some(_permit) = self.superseded.run_until_cancelled(reviewer.previews.acquire()).await else {
-            return Ok(None);
+        let Some(look) = self.superseded.run_until_cancelled(reviewer.looks.acquire()).await else {
+            return Ok(Attempt::Superseded);
         };
         let (current, stage, head) =
             (self.generation.clone(), self.listing.stages[&pull.base].clone(), pull.head.clone());
         let foreseen = reviewer.blocking(move |this| this.foresee(&current, &stage, &head, distrust.is_none())).await;
         let Foreseen { generation, affected, mut report, changes_policies, mut locator, .. } = match foreseen {
-            Err(error) if error.code == "interrupted" => return Ok(None),
+            Err(error) if error.code == "interrupted" => return Ok(Attempt::Superseded),
             // A green status must not outlive the base that it was for.
             Err(error) => {
-                review.statuses = pull::unreadable(&error);
+                review.statuses = pull::after(&review.statuses, pull::unreadable(&error));
+                let text = plan_markdown(
+                    &Report { diagnostics: error.clone().into(), ..Report::default() },
+                    Depth::Planned,
+                    FRAME_BYTES,
+                );
+                review.comment.iter_mut().for_each(|draft| {
+                    (draft.preview, draft.after, draft.plans) = (text.clone(), String::new(), BTreeMap::new())
+                });
                 return reviewer.store.save_review(review).and(Err(error)).map_err(Into::into);
             }
             // It has most likely just been merged, and its approvals must outlast that.
             Ok(Foreseen { is_empty: true, .. })
                 if self.listing.may_lag && review.comment.as_ref().is_some_and(|draft| draft.head == pull.head) =>
             {
-                return Ok(None);
+                return Ok(Attempt::Superseded);
             }
             Ok(foreseen) => foreseen,
         };
@@ -109,12 +148,18 @@ impl Visit {
             .filter_map(|id| Some((id.clone(), earlier(id).filter(|planned| !planned.is_due())?.clone())))
             .collect();
         let due: Vec<&EnvId> = affected.iter().filter(|id| !envs.contains_key(id)).collect();
-        if !due.is_empty() && distrust.is_none() {
+        let has_plans = !due.is_empty() && distrust.is_none();
+        if has_plans && review.basis != basis {
+            review.statuses = pull::planning(&review.statuses);
+            reviewer.store.save_review(review)?;
+        }
+        let turn = turn.or_else(|| reviewer.previews.try_acquire().ok());
+        if has_plans && turn.is_none() {
+            return Ok(Attempt::Queued);
+        }
+        let _look = turn.is_none().then_some(look);
+        if has_plans {
             tracing::info!("pull request {}: planning {}", self.number, list(&due, 5));
-            if review.basis != basis {
-                review.statuses = pull::planning(&review.statuses);
-                reviewer.store.save_review(review)?;
-            }
         }
 
         let mut tools = Tools { shutdown: self.superseded.clone(), ..reviewer.tools.clone() };
@@ -122,13 +167,17 @@ impl Visit {
             (tools.runner, tools.fetches, tools.downloads) = (Arc::new(Runner::refusing()), false, Default::default());
         }
         let asked = generation.envs.keys().filter(|id| changes_policies || affected.contains(id));
-        let asked: Vec<&Blueprint> = asked.filter_map(|id| Some(&**generation.blueprint(id)?)).collect();
+        let asked: Vec<&Blueprint> = asked
+            .filter_map(|id| Some(&**generation.blueprint(id)?))
+            .filter(|one| distrust.is_none() || is_local(one))
+            .collect();
         let key =
             Digest::of(&asked.iter().map(|blueprint| (wish(&blueprint.id), &blueprint.origin)).collect::<Vec<_>>());
-        let mut found = match last.filter(|last| last.checked.0 == key) {
-            Some(last) => last.checked.1.clone(),
-            None => run::check_objects(&tools, &generation, &asked).await,
-        };
+        let mut found =
+            match last.filter(|last| last.checked.0 == key && (due.is_empty() || !has_errors(&last.checked.1))) {
+                Some(last) => last.checked.1.clone(),
+                None => run::check_objects(&tools, &generation, &asked).await,
+            };
         locator.locate(&mut found);
         report.add(found.clone());
         let validity = pull::validity(&report);
@@ -138,7 +187,7 @@ impl Visit {
             let all =
                 join_all(some.iter().map(|id| plan(&services, &generation, id, distrust)).collect::<Vec<_>>()).await;
             if self.superseded.is_cancelled() {
-                return Ok(None);
+                return Ok(Attempt::Superseded);
             }
             for (id, mut previewed) in some.iter().zip(all).filter_map(|(id, previewed)| Some((*id, previewed?))) {
                 locator.locate(&mut previewed.diagnostics);
@@ -149,7 +198,7 @@ impl Visit {
             }
         }
         if self.superseded.is_cancelled() {
-            return Ok(None);
+            return Ok(Attempt::Superseded);
         }
 
         report.environments = envs.values().map(|planned| planned.previewed.view.clone()).collect();
@@ -161,20 +210,24 @@ impl Visit {
         );
         let depth = if distrust.is_some() { Depth::Unplanned } else { Depth::Planned };
         let gates: Vec<_> = affected.iter().filter_map(|id| Some((id, self.gate(&generation, id)?))).collect();
-        let plans =
-            envs.iter().flat_map(|(id, planned)| planned.previewed.plans.iter().map(|plan| (*plan, id.clone())));
-        Ok(Some(Preview {
+        let text = plan_markdown(&report, depth, reviewer.forge.comment_limit() - FRAME_BYTES);
+        let waiting = || envs.values().map(|planned| &planned.previewed).filter(|one| !one.plans.is_empty());
+        let shown = waiting().filter(|one| shows(&text, &one.view));
+        let plans: BTreeMap<Digest, EnvId> =
+            shown.flat_map(|one| one.plans.iter().map(|plan| (*plan, one.view.id()))).collect();
+        Ok(Attempt::Done(Box::new(Preview {
             subject: (pull.head.clone(), pull.base.clone(), Arc::downgrade(&self.generation)),
             distrust,
             generation: cut_down(&generation, &affected.iter().collect::<Vec<_>>()),
             checked: (key, found),
             basis,
             is_news: !(report.environments.is_empty() && report.diagnostics.is_empty() && report.versions.is_empty()),
-            text: plan_markdown(&report, depth, reviewer.forge.comment_limit() - FRAME_BYTES),
+            text,
             statuses: pull::statuses(validity, &report, depth, &gates),
-            plans: plans.collect(),
+            unshown: waiting().map(|one| one.plans.len()).sum::<usize>() - plans.len(),
+            plans,
             envs,
-        }))
+        })))
     }
 
     /// All that a plan reads from our records.
@@ -215,6 +268,18 @@ async fn plan(
             (State::Pending, if view.removed { "it would be removed".into() } else { String::new() });
     }
     Some(Previewed { view, diagnostics: Vec::new(), plans: Vec::new() })
+}
+
+/// A frozen version has another repository's files at hand, and an error could show them to an outsider.
+fn is_local(blueprint: &Blueprint) -> bool {
+    blueprint.managed().all(|(_, managed)| {
+        managed
+            .overrides
+            .iter()
+            .filter_map(|overlay| overlay.source.as_ref())
+            .chain([&managed.source])
+            .all(|source| source.foreign_commit.is_none())
+    })
 }
 
 fn held<'g>(generation: &'g Generation, id: &EnvId) -> &'g [Diagnostic] {

@@ -58,8 +58,12 @@ impl Visit {
         match (review, pull) {
             (Some(review), _) if review.merge.is_some() && !review.is_over => self.follow(review, memory).await,
             (review, Some(pull)) if pull.fate == Fate::Open && is_ours => {
-                self.review(review.unwrap_or_else(|| ReviewRecord::new(self.number, pull.head.clone())), pull, memory)
-                    .await
+                self.review(
+                    review.unwrap_or_else(|| ReviewRecord { number: self.number, ..Default::default() }),
+                    pull,
+                    memory,
+                )
+                .await
             }
             (Some(review), _) if review.is_over && review.unposted().is_none() => {
                 self.reviewer.mirror.remove_ref(&format!("pulls/{}", self.number));
@@ -109,7 +113,9 @@ impl Visit {
         if !memory.preview.as_ref().is_some_and(|preview| self.is_current(preview, pull)) {
             memory.preview = self.preview(&mut review, pull, memory.preview.as_ref()).await?;
         }
-        let Some(preview) = &memory.preview else { return Ok(()) };
+        // A base that moved during the plan is looked at first.
+        let is_newest = Arc::ptr_eq(&self.generation, &self.reviewer.tracker.generations().borrow());
+        let Some(preview) = memory.preview.as_ref().filter(|_| is_newest) else { return Ok(()) };
         let mut approved = consent::approved(&review, &memory.heard.reviews);
         approved.retain(|plan, _| preview.plans.contains_key(plan));
         let after = footer(&Footer {
@@ -119,27 +125,33 @@ impl Visit {
                 .distrust
                 .filter(|_| !preview.envs.is_empty())
                 .map(|distrust| (distrust.why(), distrust.can_be_allowed())),
+            unshown: preview.unshown,
             unapproved: preview.plans.len() - approved.len(),
             approvers: approved.values().map(|assent| assent.by.as_str()).collect::<BTreeSet<_>>(),
             reply: review.reply.as_deref(),
         });
         review.comment = (preview.is_news || review.posted.is_some()).then(|| Draft {
             head: pull.head.clone(),
+            base: pull.base.clone(),
             preview: preview.text.clone(),
             before: String::new(),
             after,
             envs: preview.envs.keys().cloned().collect(),
             plans: preview.plans.clone(),
         });
-        (review.statuses, review.basis) = (preview.statuses.clone(), preview.basis);
+        (review.statuses, review.basis) =
+            (crate::view::pull::after(&review.statuses, preview.statuses.clone()), preview.basis);
         Ok(self.reviewer.store.save_review(&review)?)
     }
 }
 
-/// Nothing that was said of one commit holds for the next.
+/// Nothing that was said of one commit holds for the next, or against another stage's credentials.
 fn move_head(review: &mut ReviewRecord, pull: &Pull) {
     if review.head != pull.head {
-        review.head = pull.head.clone();
-        (review.statuses, review.assents, review.reply, review.basis) = Default::default();
+        review.statuses.clear();
+    }
+    if (&review.head, &review.base) != (&pull.head, &pull.base) {
+        (review.head, review.base) = (pull.head.clone(), pull.base.clone());
+        (review.is_allowed, review.assents, review.reply, review.basis) = Default::default();
     }
 }

@@ -98,7 +98,9 @@ impl Run<'_> {
         if self.purpose == Purpose::Preview {
             let foreseen = self.guard(plan.outputs.clone());
             // As in a sync, a prune comes after this apply, and its approval is for these inputs.
-            self.update_deployment(id, |deployment| deployment.inputs = inputs.clone())?;
+            self.update_deployment(id, |deployment| {
+                (deployment.inputs, deployment.wants) = (inputs.clone(), Digest::of(&wants))
+            })?;
             locked(&self.known).outputs.insert(node.name.clone(), foreseen.clone());
             self.count_as_applied(&node.name, self.clear(plan, &situation)?.plan().changes.clone());
             return Ok(foreseen);

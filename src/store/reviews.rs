@@ -50,6 +50,15 @@ impl Store {
         Ok(())
     }
 
+    /// The id of the user that our last comment appeared under.
+    pub fn forge_user(&self) -> Result<Option<i64>> {
+        self.get("forge-user")
+    }
+
+    pub fn set_forge_user(&self, id: i64) -> Result<()> {
+        if self.forge_user()? == Some(id) { Ok(()) } else { self.put_one("forge-user", &id) }
+    }
+
     pub fn proposals(&self) -> Result<BTreeMap<EnvId, ProposalRecord>> {
         Ok(self.get("proposals")?.unwrap_or_default())
     }

@@ -52,6 +52,14 @@ pub fn statuses(
     all.into_iter().filter_map(|(context, status)| Some((context.to_owned(), status?))).collect()
 }
 
+/// A status cannot be taken off a commit, so a gate that has gone is reported as open.
+pub fn after(last: &Statuses, mut now: Statuses) -> Statuses {
+    if last.contains_key(PROMOTION) {
+        now.entry(PROMOTION.into()).or_insert_with(|| CommitStatus::new(Verdict::Success, "no gate applies"));
+    }
+    now
+}
+
 pub fn planning(last: &Statuses) -> Statuses {
     let mut all = last.clone();
     all.insert(PLAN.into(), CommitStatus::new(Verdict::Pending, "planning"));

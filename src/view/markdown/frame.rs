@@ -17,6 +17,8 @@ pub struct Footer<'a> {
     pub base: &'a str,
     /// Why it was not planned, and whether a writer can allow it.
     pub distrust: Option<(&'a str, bool)>,
+    /// Plans that are too long to be approved here.
+    pub unshown: usize,
     pub unapproved: usize,
     pub approvers: BTreeSet<&'a str>,
     pub reply: Option<&'a str>,
@@ -40,12 +42,19 @@ pub fn footer(footer: &Footer<'_>) -> String {
         let plans = count(footer.unapproved, "plan");
         format!("**To approve** {plans} ahead of the merge, a writer gives an approving review or comments `/trueup approve`.")
     });
+    let unshown = (footer.unshown > 0).then(|| {
+        format!(
+            "**No approval here covers** {}, cut from this comment. After the merge, use `trueup approve`.",
+            count(footer.unshown, "plan")
+        )
+    });
     let reply = footer.reply.map(|why| format!("**The last command was not taken:** {why}."));
     let basis = format!(
         "<sub>trueup, for `{id}` merged into {}. Comment `/trueup plan` to plan again.</sub>",
         code(footer.base)
     );
-    [distrust, approved, waits, reply, Some(basis)].into_iter().flatten().collect::<Vec<_>>().join("\n\n") + "\n"
+    [distrust, approved, waits, unshown, reply, Some(basis)].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        + "\n"
 }
 
 /// What goes before the preview, and after it. `has_arrived` once the daemon has read the merge.

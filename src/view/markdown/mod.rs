@@ -8,7 +8,7 @@ mod plan;
 mod tests;
 
 pub use frame::{FRAME_BYTES, Footer, footer, proposal_text, rollout};
-pub use plan::{Depth, plan_markdown, summary};
+pub use plan::{Depth, plan_markdown, shows, summary};
 
 /// Lines under `head`, as many as fit in `room` bytes, and a count of the rest.
 fn rows(head: &str, rows: impl IntoIterator<Item = String>, room: usize) -> String {

@@ -34,10 +34,7 @@ pub fn plan_markdown(report: &Report, depth: Depth, room: usize) -> String {
     };
     let mut out = format!("### {sign} {}\n\n", summary(report, depth));
     let room = room.saturating_sub(REST.len());
-    let doomed =
-        envs.iter().flat_map(|env| changes(env).filter(|change| destroys(change)).map(move |change| (env, change)));
-    let doomed =
-        doomed.map(|(env, change)| format!("| **{}** | {} | {} |\n", verb(change.action), code(&change.id), name(env)));
+    let doomed = envs.iter().flat_map(|env| doomed_rows(env));
     out += &rows("#### Deletes and replacements\n\n| Action | What | Environment |\n|---|---|---|\n", doomed, room / 3);
     out += &problems(report, &envs, room / 4);
     let versions = report.versions.iter().filter(|version| version.activates).map(|version| {
@@ -49,26 +46,33 @@ pub fn plan_markdown(report: &Report, depth: Depth, room: usize) -> String {
         let (totals, note) = (totals(changes(env), ""), code(if env.state == State::Held { "" } else { &env.message }));
         let outlook = match env.state {
             State::Held => "held by an error",
-            State::Failed => "cannot be planned",
-            State::Waiting => "waits",
+            State::Failed => "cannot be planned:",
+            State::Waiting => "waits:",
             _ if depth == Depth::Unplanned => "not planned",
             _ if env.removed => "is removed",
             _ => "rolls out",
         };
+        let version = code(env.version.as_deref().filter(|_| outlook == "rolls out").unwrap_or_default());
         format!(
-            "| {} | {} | {totals} | {outlook} {note} |\n",
+            "| {} | {totals} | {} |\n",
             name(env),
-            code(env.version.as_deref().unwrap_or_default())
+            [outlook, &version, &note].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
         )
     });
-    out += &rows(
-        "#### Environments\n\n| Environment | Version | Changes | After the merge |\n|---|---|---|---|\n",
-        table,
-        room / 4,
-    );
+    out += &rows("#### Environments\n\n| Environment | Changes | After the merge |\n|---|---|---|\n", table, room / 4);
     let (folded, is_cut) = diffs(&envs, room.saturating_sub(out.len()));
     let has_more = is_cut || out.contains("\n… and ");
     out + &folded + if has_more { REST } else { "" }
+}
+
+/// Whether `markdown` names the environment, and all that is deleted or replaced in it.
+pub fn shows(markdown: &str, env: &EnvView) -> bool {
+    doomed_rows(env).chain([format!("\n| {} |", name(env))]).all(|row| markdown.contains(&row))
+}
+
+fn doomed_rows(env: &EnvView) -> impl Iterator<Item = String> {
+    let doomed = changes(env).filter(|change| destroys(change));
+    doomed.map(|change| format!("| **{}** | {} | {} |\n", verb(change.action), code(&change.id), name(env)))
 }
 
 /// One line, with no text from the repository.

@@ -87,6 +87,15 @@ fn an_oversized_plan_keeps_its_deletes_and_says_how_to_see_the_rest() {
 }
 
 #[test]
+fn an_environment_is_shown_only_with_all_of_its_deletes() {
+    let ids: Vec<String> = (0..500).map(|number| format!("item-{number}")).collect();
+    let all: Vec<_> = ids.iter().map(|id| (Action::Delete, &**id, "")).collect();
+    let report = Report { environments: vec![env("few", &all[..2]), env("many", &all)], ..Default::default() };
+    let markdown = plan_markdown(&report, Depth::Planned, 9000);
+    assert!(shows(&markdown, &report.environments[0]) && !shows(&markdown, &report.environments[1]));
+}
+
+#[test]
 fn environments_that_change_alike_share_a_diff() {
     let environments =
         [("a", "same"), ("b", "same"), ("c", "other")].map(|(name, text)| env(name, &[(Action::Update, name, text)]));

@@ -209,3 +209,51 @@ fn with_signers_only_their_commits_are_applied_or_planned() {
     push_signed("rsa", "change");
     world.until_comment(pull, "+rsa on change");
 }
+
+#[test]
+fn a_refused_status_holds_up_no_comment_and_a_copied_marker_takes_none_over() {
+    let world = with_app(gitlab::world());
+    let (World { sandbox, host }, daemon) = (&world, world.start(""));
+    let protected = sandbox.commit();
+    host.model().protected = protected.clone();
+    sandbox.git("push -q origin main");
+    sandbox.write("app/f", "two\n");
+    let (head, pull) = (world.push("change"), {
+        let mut model = host.model();
+        let pull = model.open(Who::Outsider, "change".into(), "main".into()).unwrap();
+        model.write_note(Who::Outsider, pull, None, "first".into());
+        pull
+    });
+    let comment = world.until_comment(pull, "**Not planned:**");
+    world.until_status(&head, "trueup/plan pending");
+    host.model().notes[0].body = comment.clone();
+    host.act(Who::Outsider, pull, Act::Close);
+    eventually("it is forgotten", || !sandbox.path(&format!("state/mirror.git/refs/trueup/pulls/{pull}")).exists());
+    sandbox.write("app/f", "three\n");
+    let head = world.push("change");
+    host.act(Who::Outsider, pull, Act::Reopen);
+    world.until_comment(pull, &head[..12]);
+    assert_eq!(std::mem::take(&mut host.model().notes[0].body), comment);
+    host.model().protected.clear();
+    world.until_status(&protected, "trueup/sync success");
+
+    world.until_status(&head, "trueup/plan pending");
+    daemon.stop().exits(0);
+    let _daemon = sandbox.configure(&host.config().replace("forge: {", "forge: {reviews: false, ")).serve();
+    world.until_status(&head, "trueup/plan error");
+}
+
+#[test]
+fn a_proposal_overwrites_nobody_s_branch() {
+    let world = gitlab::world();
+    let World { sandbox, host } = &world;
+    let env =
+        |name: &str, more: &str| files_env(name, "app", &format!("variables: [{{name: image, value: one}}], {more}"));
+    sandbox.write("first.yaml", env("first", "")).write("app/f", "$(var.image)$");
+    sandbox.write("prod.yaml", env("prod", "promotion: {after: [first], variables: [image], propose: true},"));
+    let (theirs, daemon) = (world.push("trueup/promote/default/prod"), world.start(""));
+    sandbox.edit("first.yaml", "value: one", "value: two");
+    world.push("main");
+    eventually("it says why", || daemon.log().contains("someone else's commit"));
+    assert_eq!((world.on("trueup/promote/default/prod").git("rev-parse HEAD"), host.pulls()), (theirs, vec![]));
+}

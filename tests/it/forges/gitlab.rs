@@ -75,6 +75,7 @@ fn post_status(model: &mut Model, commit: &str, body: &Value) -> Answer {
     let status = [commit.to_owned(), text(&body["name"]), text(&body["state"]), text(&body["description"])];
     let last = model.statuses.iter().rfind(|other| other[..2] == status[..2]).map_or("", |last| &last[2]);
     match (last, &*status[2]) {
+        _ if model.protected == commit => refuse(403, "403 Forbidden"),
         _ if !model.has_commit(commit) => refuse(404, "404 Commit Not Found"),
         _ if body["ref"].is_null()
             && model.pulls.iter().any(|pull| pull.head == commit && pull.author == Who::Outsider) =>

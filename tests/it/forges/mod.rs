@@ -2,8 +2,8 @@
 
 mod faults;
 mod github;
-mod gitlab;
-mod model;
+pub mod gitlab;
+pub mod model;
 pub mod scenarios;
 
 use crate::sandbox::*;

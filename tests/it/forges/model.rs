@@ -42,6 +42,8 @@ pub struct Model {
     /// Each as `METHOD PATH STATUS`.
     pub requests: Vec<String>,
     pub outage: Option<fn() -> Answer>,
+    /// Statuses of this commit are forbidden.
+    pub protected: String,
     pub token: String,
     /// The App's public key, in PEM.
     pub app_key: Vec<u8>,

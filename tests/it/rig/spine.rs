@@ -68,3 +68,38 @@ fn a_merge_becomes_a_running_environment_and_a_commit_status() {
     sandbox.assert_never_shown(&String::from_utf8(password).unwrap());
     sandbox.assert_never_shown(&setting("RIG_GITEA_TOKEN"));
 }
+
+#[test]
+#[ignore = "needs Kubernetes and OpenTofu: tests/run"]
+fn a_review_approves_the_deletes_and_replacements_that_its_preview_showed() {
+    use crate::forges::{Act, Host, Who, World, gitlab};
+    let (World { sandbox, host }, namespace) = (gitlab::world(), unique("review"));
+    let world = World { sandbox: with_tofu(sandbox), host };
+    let (sandbox, host) = (world.sandbox.set_env("KUBECONFIG", &kubeconfig()), &world.host);
+    let options = format!("providerOptions: {{kubernetes: {{namespace: {namespace}, wait: false}}}}");
+    let resources = format!(
+        "resources: [{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: app}}}}, \
+         {{name: db, provider: opentofu, repositoryOptions: {{directoryPath: db}}}}]"
+    );
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: cache}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let daemon = world.start("");
+    sandbox.write("a.yaml", spec("Environment", "a", &resources)).write("app/claim.yaml", claim);
+    sandbox.write("app/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}");
+    sandbox.write("db/main.tf", "resource \"terraform_data\" \"db\" {\n  triggers_replace = 1\n}\n");
+    world.until_status(&world.push("main"), "trueup/sync success");
+    kubectl(&format!(r#"patch -n {namespace} pvc/cache -p {{"metadata":{{"finalizers":null}}}}"#));
+
+    sandbox.remove("app/claim.yaml").edit("db/main.tf", "= 1", "= 2");
+    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    let comment = world.until_comment(pull, "**To approve** 2 plans");
+    assert!(
+        comment.contains("| **replace** | `terraform_data.db` |")
+            && comment.contains("| **delete** | `core/PersistentVolumeClaim/")
+    );
+    assert!(!live(&namespace, "pvc/cache").is_null());
+    host.act(Who::Writer, pull, Act::Approve);
+    host.act(Who::Writer, pull, Act::Squash);
+    world.until_comment(pull, "Merged and rolled out");
+    assert!(live(&namespace, "pvc/cache").is_null());
+    daemon.stop().exits(0);
+}
