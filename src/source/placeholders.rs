@@ -36,7 +36,7 @@ impl Placeholders {
     /// `None` unless they are enabled. The spec's reader has checked the options.
     pub fn new(options: &PlaceholderOptions) -> Option<Self> {
         let (open, close) = options.marks().filter(|_| options.enabled)?;
-        let pattern = format!(r"{} *([A-Za-z_][\w.-]*) *{}", regex::escape(open), regex::escape(close));
+        let pattern = format!(r"{}[\pZ\t]*([A-Za-z_][\w.-]*)[\pZ\t]*{}", regex::escape(open), regex::escape(close));
         let encodings = options.file_encodings.iter().filter_map(|(files, label)| {
             Some((whole_match(files).ok()?, Encoding::for_label_no_replacement(label.as_bytes())?))
         });

@@ -233,3 +233,17 @@ fn a_placeholder_with_a_default_is_refused() {
     sandbox.write("a/c.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: ${name:=c}\n");
     sandbox.run("validate").exits(1).says("a/c.yaml:4").says("cannot have a default");
 }
+
+#[test]
+fn a_pasted_placeholder_and_a_patch_with_a_lower_case_kind_take_effect() {
+    let sandbox = Sandbox::new();
+    let options = "providerOptions: {kubernetes: {placeholders: {enabled: true}}}";
+    let resource = format!("{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: a}}}}");
+    sandbox.write(
+        "a.yaml",
+        spec("Environment", "a", &format!("variables: [{{name: n, value: filled}}], resources: [{resource}]")),
+    );
+    sandbox.write("o.yaml", spec("Override", "o", "type: Yaml, values: {kind: configmap, data: {k: patched}}"));
+    sandbox.write("a/c.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c-{{\u{a0}n\u{a0}}}\n");
+    sandbox.run("render --env a").exits(0).says("name: c-filled").says("k: patched").says("kind: ConfigMap");
+}

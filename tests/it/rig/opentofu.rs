@@ -207,3 +207,24 @@ fn a_destructive_repair_waits_and_its_approval_outlasts_a_report() {
     sandbox.json("drift").exits(3);
     assert_eq!(sandbox.json("sync").exits(0).changes(), ["replace terraform_data.x"]);
 }
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn previous_names_carry_a_module_s_state() {
+    let sandbox = with_tofu(Sandbox::new());
+    let resource = "resources: [{name: db, provider: opentofu, repositoryOptions: {directoryPath: module}}]";
+    sandbox.write("a.yaml", spec("Environment", "a", resource));
+    sandbox
+        .write(
+            "module/main.tf",
+            "resource \"terraform_data\" \"x\" {}\noutput \"id\" { value = terraform_data.x.id }\n",
+        )
+        .commit();
+    let id = sandbox.json("sync --yes").exits(0).env("a")["resources"][0]["outputs"]["id"].clone();
+    let renamed = resource.replace("name: db,", "name: store, previousNames: [db],");
+    let out =
+        sandbox.write("a.yaml", spec("Environment", "b", &format!("previousNames: [a], {renamed}"))).sync().exits(0);
+    assert!(id.is_string() && out.changes().is_empty());
+    assert_eq!(out.env("b")["resources"][0]["outputs"]["id"], id);
+    sandbox.run("drift").exits(0);
+}

@@ -30,7 +30,7 @@ pub fn apply(
             let fits = |(key, own): (&str, Option<&str>)| {
                 wanted[key].as_str().is_none_or(|pattern| wildcard(pattern, own.unwrap_or_default()))
             };
-            object["kind"] == kind
+            text(&object["kind"]).eq_ignore_ascii_case(kind)
                 && (patch["apiVersion"].is_null() || group(patch) == group(object))
                 && ["name", "namespace"].into_iter().zip(own).all(fits)
         };
@@ -42,7 +42,7 @@ pub fn apply(
         for object in meant {
             let Some(steps) = patch.get("patch") else {
                 let mut rest = patch.clone();
-                for identity in [&["apiVersion"][..], &["metadata", "name"], &["metadata", "namespace"]] {
+                for identity in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]] {
                     json::remove(&mut rest, identity);
                 }
                 merge(object, &rest);
