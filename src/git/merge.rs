@@ -18,6 +18,8 @@ pub struct Merge {
     /// The files in which it differs from the base.
     pub changed: BTreeSet<String>,
     pub conflicts: Vec<String>,
+    /// The base has all that the head brings, as it has after a squash.
+    pub is_empty: bool,
 }
 
 pub struct Rewrite {
@@ -35,11 +37,15 @@ impl Mirror {
                 true => (head.tree_id(), Vec::new()),
                 false => take_theirs(repository, repository.merge_commits(&base, &head, None)?)?,
             };
-            let diff = repository.diff_tree_to_tree(Some(&base.tree()?), Some(&repository.find_tree(root)?), None)?;
-            let changed = diff
-                .deltas()
-                .filter_map(|delta| Some(String::from_utf8_lossy(delta.new_file().path_bytes()?).into_owned()));
-            Ok(Merge { tree: CommitTree::new(self.clone(), root), changed: changed.collect(), conflicts })
+            let changed = differences(repository, base.tree_id(), root)?;
+            // A squashed delete can conflict with itself, when Git takes it for half of a rename.
+            let is_squashed = || {
+                let fork = repository.find_commit(repository.merge_base(base.id(), head.id())?)?.tree_id();
+                let own = differences(repository, fork, head.tree_id())?;
+                differences(repository, base.tree_id(), head.tree_id()).map(|apart| apart.is_disjoint(&own))
+            };
+            let is_empty = changed.is_empty() || (!conflicts.is_empty() && is_squashed().unwrap_or(false));
+            Ok(Merge { tree: CommitTree::new(self.clone(), root), changed, conflicts, is_empty })
         };
         merge(&self.reader()).map_err(failed("merge"))
     }
@@ -65,6 +71,15 @@ impl Mirror {
         });
         Ok(CommitId(made.map_err(&failed)?.to_string()))
     }
+}
+
+fn differences(repository: &Repository, one: Oid, other: Oid) -> Result<BTreeSet<String>, git2::Error> {
+    let diff =
+        repository.diff_tree_to_tree(Some(&repository.find_tree(one)?), Some(&repository.find_tree(other)?), None)?;
+    Ok(diff
+        .deltas()
+        .filter_map(|delta| Some(String::from_utf8_lossy(delta.new_file().path_bytes()?).into_owned()))
+        .collect())
 }
 
 /// Writes a merged index as a tree, and names the files that conflicted.

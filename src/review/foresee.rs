@@ -97,7 +97,7 @@ impl Reviewer {
             affected,
             report,
             changes_policies,
-            is_empty: merge.changed.is_empty(),
+            is_empty: merge.is_empty,
             locator: taken.locator,
         })
     }

@@ -257,3 +257,28 @@ fn a_proposal_overwrites_nobody_s_branch() {
     eventually("it says why", || daemon.log().contains("someone else's commit"));
     assert_eq!((world.on("trueup/promote/default/prod").git("rev-parse HEAD"), host.pulls()), (theirs, vec![]));
 }
+
+#[test]
+fn an_approval_outlasts_a_forge_that_is_slow_to_call_its_pull_request_merged() {
+    let world = gitlab::world();
+    let World { sandbox, host } = &world;
+    sandbox
+        .write("a.yaml", files_env("a", "app", "maxDeletes: 0,"))
+        .write("app/kept", "1")
+        .write("app/doomed", "alike");
+    let _daemon = world.start("");
+    sandbox.remove("app/doomed");
+    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    world.until_comment(pull, "**To approve**");
+    host.act(Who::Writer, pull, Act::Approve);
+    world.on("main").remove("app/doomed").write("unrelated", "alike");
+    let merge = world.push("main");
+    world.until_status(&merge, "trueup/sync/default/a pending app: needs approval");
+    let polls = || host.count(|request| request.contains("merge_requests?"));
+    let later = polls() + 4;
+    eventually("it has looked again", || polls() >= later);
+    let mut model = host.model();
+    (model.pull(pull).is_open, model.pull(pull).merge) = (false, Some(merge));
+    drop(model);
+    world.until_comment(pull, "Merged and rolled out");
+}
