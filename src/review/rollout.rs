@@ -27,7 +27,7 @@ impl Visit {
         let commit = merge.commit.clone();
         let has_arrived = self.reviewer.blocking(move |this| Ok(this.mirror.descends_from(&head, &commit))).await?;
         if has_arrived {
-            self.note_results(&mut merge, &draft.envs);
+            self.note_results(&mut merge, &draft.envs, draft.head == review.head && !draft.envs.is_empty());
         }
         (draft.before, draft.after) = markdown::rollout(&merge, has_arrived);
         review.is_over =
@@ -59,8 +59,9 @@ impl Visit {
         Ok(())
     }
 
-    /// The merge may have changed more than the last preview saw.
-    fn note_results(&self, merge: &mut Merged, previewed: &BTreeSet<EnvId>) {
+    /// Where no preview of what was merged names its environments, all that its commit set going stand in. Those
+    /// include the work of any merge that was read together with it.
+    fn note_results(&self, merge: &mut Merged, previewed: &BTreeSet<EnvId>, is_whole: bool) {
         let (store, generation) = (&self.reviewer.store, &self.generation);
         let records = store.envs();
         let is_head = |stage: &str| generation.commit(stage) == Some(&merge.commit);
@@ -70,7 +71,7 @@ impl Visit {
                 None => want.wanted.fingerprint().is_some() && is_head(&want.stage),
             }
         });
-        let caused = caused.map(|(id, _)| id);
+        let caused = caused.map(|(id, _)| id).take(if is_whole { 0 } else { usize::MAX });
         for id in previewed.iter().chain(caused).chain(merge.results.keys()).cloned().collect::<BTreeSet<_>>() {
             let (last, fingerprint, record) = (merge.results.get(&id), generation.fingerprint(&id), records.get(&id));
             if last.is_some_and(Arrival::is_final) {

@@ -140,7 +140,7 @@ pub fn an_approval_is_for_the_plan_that_was_shown(world: &World<impl Host>) {
     assert_eq!(names.map(|name| sandbox.applied(&format!("{name}/app/doomed")).is_some()), [false, false, true, true]);
     sandbox.json("runs review").says(&format!(" in pull request {}", pulls[1]));
     host.act(Who::Writer, pulls[2], Act::Say("/trueup approve"));
-    world.until_comment(pulls[2], "Merged and rolled out");
+    world.until_comment(pulls[2], "Merged and rolled out to 1 environment");
     daemon.stop().exits(0);
     sandbox.json("sync").exits(3);
 }
