@@ -75,7 +75,9 @@ impl Reviewer {
         let passed = rules.map(|rules| newest_passed(rules, &histories, Utc::now())).transpose()?.flatten();
         let release = passed.map(|passed| Digest::of(&(&passed.uses, &passed.values)));
         let parent = blueprint.and_then(|one| generation.commit(&one.stage));
-        let key = Digest::of(&(release, parent, open.map(|pull| (pull.number, &pull.head))));
+        // The forge may be in the middle of merging it, and closing it then leaves it closed and never merged.
+        let may_be_merging = open.is_some() && (listing.may_lag || !Arc::ptr_eq(generation, &listing.generation));
+        let key = Digest::of(&(release, parent, open.map(|pull| (pull.number, &pull.head)), may_be_merging));
         if last == Some(key) {
             return Ok(key);
         }
@@ -102,6 +104,7 @@ impl Reviewer {
                 let proposal = Proposal { branch: &branch, base, title: &title, body: &body };
                 self.offer(id, record, release, &proposal, (parent.clone(), files), open).await?
             }
+            (None, Some(_)) if may_be_merging && release.is_some() => {}
             (None, Some(pull)) => {
                 self.forge.close_pull(pull.number).await.and_then(|()| {
                     Ok(self.store.set_proposal(id, Some(ProposalRecord { content: None, ..record }))?)

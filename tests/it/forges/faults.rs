@@ -282,3 +282,24 @@ fn an_approval_outlasts_a_forge_that_is_slow_to_call_its_pull_request_merged() {
     drop(model);
     world.until_comment(pull, "Merged and rolled out");
 }
+
+#[test]
+fn a_proposal_is_not_closed_while_the_forge_merges_it() {
+    let world = github::world();
+    let World { sandbox, host } = &world;
+    let env =
+        |name: &str, more: &str| files_env(name, "app", &format!("variables: [{{name: image, value: one}}], {more}"));
+    sandbox.write("first.yaml", env("first", "")).write("app/f", "$(var.image)$");
+    sandbox.write("prod.yaml", env("prod", "promotion: {after: [first], variables: [image], propose: true},"));
+    let _daemon = world.start("");
+    sandbox.edit("first.yaml", "value: one", "value: two");
+    world.push("main");
+    eventually("it is proposed", || host.pulls() == [1]);
+    world.until_comment(1, "+two");
+    sandbox.edit("prod.yaml", "value: one", "value: two");
+    world.until_status(&world.push("main"), "trueup/sync success");
+    let polls = || host.count(|request| request.contains("/pulls?"));
+    let later = polls() + 4;
+    eventually("it has looked again", || polls() >= later);
+    assert_eq!(host.pulls(), [1]);
+}
