@@ -25,9 +25,14 @@ mod server;
 mod source;
 mod spec;
 mod store;
+mod task;
+mod vault;
 mod view;
 mod yaml;
 
 fn main() -> std::process::ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == exec::SUPERVISE) {
+        return exec::supervise(provider::keeper);
+    }
     cli::main()
 }

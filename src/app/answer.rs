@@ -1,15 +1,15 @@
 use std::collections::BTreeSet;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
 use super::checkout::{self, Checkout};
-use super::{App, blocking, interrupted};
+use super::{ActionRequest, App, Asker, StateRequest, blocking, interrupted};
 use crate::base::text::{list, suggest};
-use crate::base::{DEFAULT_PROJECT, Diagnostic, EnvId, Result};
+use crate::base::{DEFAULT_PROJECT, Diagnostic, EnvId, Result, Timestamp, locked};
 use crate::git::{Mirror, local_path};
-use crate::record::{Approval, State};
+use crate::record::State;
 use crate::resolve::Generation;
 use crate::run::{DriftJob, Job};
 use crate::view::{EnvView, Report};
@@ -17,20 +17,73 @@ use crate::view::{EnvView, Report};
 /// An empty `envs` means every environment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    Status { envs: Vec<String> },
-    Runs { env: Option<String> },
-    Sync { envs: Vec<String>, approve_all: bool },
-    Drift { envs: Vec<String>, repair: bool },
-    Approve { env: String, plans: Vec<String>, by: String },
-    Plan { checkout: Checkout, envs: Vec<String> },
-    Promote { checkout: Checkout, env: String },
-    Bump { checkout: Checkout, templates: Vec<String> },
+    Status {
+        envs: Vec<String>,
+    },
+    Runs {
+        env: Option<String>,
+    },
+    Sync {
+        envs: Vec<String>,
+        approve_all: bool,
+    },
+    Drift {
+        envs: Vec<String>,
+        repair: bool,
+    },
+    Decide {
+        env: String,
+        plans: Vec<String>,
+        approves: bool,
+        asker: Asker,
+    },
+    /// With `waits`, the answer is that of the pass that carries it out.
+    Run {
+        request: ActionRequest,
+        waits: bool,
+        asker: Asker,
+    },
+    Logs {
+        env: String,
+        run: Option<String>,
+        from: usize,
+        awaits: bool,
+    },
+    Outputs {
+        env: String,
+        resource: Option<String>,
+        reveals: Option<Asker>,
+    },
+    Audit {
+        env: Option<String>,
+    },
+    State {
+        env: String,
+        resource: String,
+        request: StateRequest,
+        asker: Asker,
+    },
+    Plan {
+        checkout: Checkout,
+        envs: Vec<String>,
+    },
+    Promote {
+        checkout: Checkout,
+        env: String,
+    },
+    Bump {
+        checkout: Checkout,
+        templates: Vec<String>,
+    },
 }
 
 impl App {
     pub async fn answer(self: &Arc<Self>, request: Request) -> Result<Report> {
         if self.services.observed.is_some()
-            && matches!(request, Request::Sync { .. } | Request::Drift { .. } | Request::Approve { .. })
+            && matches!(
+                request,
+                Request::Sync { .. } | Request::Drift { .. } | Request::Decide { .. } | Request::Run { .. }
+            )
         {
             let error = Diagnostic::error("observing", "the daemon on this state folder only observes");
             return Err(
@@ -44,27 +97,37 @@ impl App {
             }
             Request::Runs { env } => {
                 let generation = self.current().await?;
-                // A removed environment's runs are kept, so its name need not be known.
-                let id = env.map(|name| {
-                    select(&generation, std::slice::from_ref(&name))
-                        .ok()
-                        .and_then(|mut one| one.pop_first())
-                        .unwrap_or_else(|| name.into())
-                });
+                let id = match env {
+                    Some(name) => Some(self.one(&name).await?),
+                    None => None,
+                };
                 let runs = self.services.store.runs(id.as_ref())?.into_iter().rev().map(Into::into).collect();
                 Ok(Report { runs: Some(runs), diagnostics: Vec::new(), ..self.report(&generation, &BTreeSet::new()) })
             }
             Request::Sync { envs, approve_all } => {
-                self.pass(Job { converge: true, drift: Some(DriftJob::Sync), approve_all }, &envs).await
+                self.pass(Job { converge: true, drift: Some(DriftJob::Sync), approve_all }, &envs, Utc::now()).await
             }
             Request::Drift { envs, repair } => {
                 self.pass(
                     Job { drift: Some(if repair { DriftJob::Repair } else { DriftJob::Report }), ..Job::default() },
                     &envs,
+                    Utc::now(),
                 )
                 .await
             }
-            Request::Approve { env, plans, by } => self.approve(&env, &plans, &by).await,
+            Request::Decide { env, plans, approves, asker } => self.decide(&env, &plans, approves, asker).await,
+            Request::Run { request, waits, asker } => {
+                let (started, ordered) = (Utc::now(), self.order(&request, &asker).await?);
+                if waits {
+                    self.pass(Job { converge: true, ..Job::default() }, &[request.env], started).await
+                } else {
+                    Ok(ordered)
+                }
+            }
+            Request::Logs { env, run, from, awaits } => self.logs(&env, run, from, awaits).await,
+            Request::Outputs { env, resource, reveals } => self.outputs(&env, resource.as_deref(), reveals).await,
+            Request::Audit { env } => self.audit_log(env.as_deref()).await,
+            Request::State { env, resource, request, asker } => self.state(&env, &resource, request, &asker).await,
             Request::Plan { checkout, envs } => {
                 checkout::plan(&self.services, &self.tracker.mirror, checkout, &envs).await
             }
@@ -78,13 +141,14 @@ impl App {
         }
     }
 
-    async fn current(&self) -> Result<Arc<Generation>> {
+    pub(super) async fn current(&self) -> Result<Arc<Generation>> {
         let tracker = self.tracker.clone();
         blocking(self.shutdown(), move || tracker.current()).await?
     }
 
-    async fn pass(&self, job: Job, names: &[String]) -> Result<Report> {
-        let (started, tracker, store) = (Utc::now(), self.tracker.clone(), &self.services.store);
+    /// The answer has what was done since `started`.
+    async fn pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
+        let (tracker, store) = (self.tracker.clone(), &self.services.store);
         // A drift check is about what was applied, so it neither needs the remote nor activates anything.
         let generation =
             blocking(
@@ -100,9 +164,17 @@ impl App {
         let overtaken =
             envs.iter().any(|id| newest.envs.contains_key(id) && newest.fingerprint(id) != generation.fingerprint(id));
         let mut report = self.report(if overtaken { &newest } else { &generation }, &envs);
+        let mut failures = Vec::new();
         for view in &mut report.environments {
-            store.runs_since(&view.id(), started)?.iter().rev().for_each(|run| view.add_applied(&run.changes));
+            for run in store.runs_since(&view.id(), started)?.iter().rev() {
+                view.add_applied(&run.changes);
+                let action = run.action.as_ref().filter(|_| run.state == State::Failed && run.message != view.message);
+                failures.extend(action.map(|action| {
+                    Diagnostic::error("action-failed", format!("`{}`, `{action}`: {}", run.env, run.message))
+                }));
+            }
         }
+        report.add(failures);
         if !job.converge {
             // Only the checks' own failures: an error in Git is not a finding of theirs.
             report.diagnostics.clear();
@@ -132,58 +204,9 @@ impl App {
         Ok(report)
     }
 
-    async fn approve(&self, name: &str, prefixes: &[String], by: &str) -> Result<Report> {
-        let generation = self.current().await?;
-        let (mut envs, store) = (select(&generation, &[name.to_owned()])?, &self.services.store);
-        // Among an Environment's copies, only those with such a plan are meant.
-        let waits = |id: &&EnvId| {
-            let is_named = |plan: &crate::base::Digest| {
-                prefixes.is_empty() || prefixes.iter().any(|prefix| plan.to_string().starts_with(prefix))
-            };
-            store.env(id).is_some_and(|record| record.awaited_plans().any(is_named))
-        };
-        let waiting: BTreeSet<EnvId> = envs.iter().filter(waits).cloned().collect();
-        if !waiting.is_empty() {
-            envs = waiting;
-        }
-        for id in &envs {
-            let record = store.env(id);
-            let mut plans: Vec<_> = record.iter().flat_map(|record| record.awaited_plans()).copied().collect();
-            if plans.is_empty() {
-                let waits = record
-                    .filter(|record| record.state == State::Waiting)
-                    .map(|record| format!("it waits for something else: {}", record.message));
-                return Err(Diagnostic::error(
-                    "nothing-to-approve",
-                    format!("`{id}` has no plan that waits for approval"),
-                )
-                .help(waits.unwrap_or_else(|| "`trueup status` shows what waits".into())));
-            }
-            let names =
-                |prefix: &String, plan: &crate::base::Digest| prefix.len() >= 6 && plan.to_string().starts_with(prefix);
-            if let Some(unknown) = prefixes.iter().find(|prefix| !plans.iter().any(|plan| names(prefix, plan))) {
-                return Err(Diagnostic::error("plan-changed", format!("`{id}` has no waiting plan `{unknown}`")).help(
-                    format!(
-                        "the plan may have changed, so look at `trueup status` again; waiting now: {}",
-                        list(plans.iter().map(|plan| plan.short()), 5)
-                    ),
-                ));
-            }
-            plans.retain(|plan| prefixes.is_empty() || prefixes.iter().any(|prefix| names(prefix, plan)));
-            store.update_approvals(id, |approvals| {
-                approvals.retain(|approval| !plans.contains(&approval.plan));
-                approvals.extend(plans.iter().map(|plan| Approval { plan: *plan, by: by.to_owned(), at: Utc::now() }));
-            })?;
-            tracing::info!(env = %id, "approved by {by}: {}", list(plans.iter().map(|plan| plan.short()), 5));
-        }
-        let report = Report { diagnostics: Vec::new(), ..self.report(&generation, &envs) };
-        envs.into_iter().for_each(|id| self.engine.nudge(id));
-        Ok(report)
-    }
-
-    fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
+    pub(super) fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
         let records = self.services.store.envs();
-        let observed = self.services.observed.as_ref().map(|all| all.lock().unwrap_or_else(PoisonError::into_inner));
+        let observed = self.services.observed.as_ref().map(|all| locked(all));
         let views = envs.iter().filter_map(|id| {
             let want = generation.envs.get(id)?;
             let Some(observed) = &observed else {

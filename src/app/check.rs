@@ -1,6 +1,7 @@
 //! Tries every connection, secret, program and permission, and changes nothing.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +13,11 @@ use super::{Setup, blocking, tools};
 use crate::base::json::text;
 use crate::base::text::count;
 use crate::base::{Diagnostic, Json, Result, has_errors};
-use crate::config::{Config, without_credentials};
+use crate::config::{Config, Programs, without_credentials};
 use crate::connect::{Call, read_secret};
 use crate::engine::Tracker;
-use crate::exec::{Invocation, Workspace, find_program};
+use crate::exec::{Invocation, Program, find_program};
+use crate::plan::DRIVER;
 use crate::provider::Tools;
 use crate::resolve::{Blueprint, Generation};
 use crate::source::{Layout, ProviderId};
@@ -61,12 +63,23 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
         outcomes
             .push(("forge".into(), async { forge?.check().await.map_err(Diagnostic::from) }.await.map_err(Vec::from)));
     }
-    outcomes.extend(join_all(programs(config, &blueprints).into_iter().map(|name| program(&tools, name))).await);
+    outcomes.extend(
+        join_all(programs(config, &blueprints).into_iter().map(|(name, path)| program(&tools, name, path))).await,
+    );
+    for (name, engine) in config.agents.iter().filter_map(|(name, agent)| Some((name, agent.container.as_ref()?))) {
+        let version = async { crate::provider::engine(engine)?.version().await };
+        outcomes.push((format!("agent {name}"), version.await.map_err(Vec::from)));
+    }
+    if let Some(smtp) = &config.smtp {
+        outcomes
+            .push(("mail".into(), crate::task::check_smtp(smtp).await.map(|()| smtp.host.clone()).map_err(Vec::from)));
+    }
     let clusters = join_all(clusters(config, &generation).into_iter().map(|name| cluster(&tools, name))).await;
     let is_down =
         |name: &str| clusters.iter().any(|(own, found)| *own == format!("connection {name}") && found.is_err());
     let asked = blueprints.iter().filter(|one| {
-        one.managed().any(|(_, managed)| managed.provider.applies_objects()) && !is_down(&one.connection)
+        one.managed().any(|(_, managed)| managed.provider.applies_objects() && managed.cluster.is_none())
+            && !is_down(&one.connection)
     });
     let asked: Vec<&Blueprint> = asked.copied().collect();
     let rights = join_all(asked.iter().map(|blueprint| crate::run::check_rights(&tools, blueprint))).await;
@@ -121,22 +134,32 @@ fn secrets(tools: &Tools) -> Vec<Outcome> {
 }
 
 /// Those that the operator names, and those that a resource needs.
-fn programs(config: &Config, blueprints: &[&Blueprint]) -> BTreeSet<&'static str> {
-    let needed = blueprints.iter().flat_map(|blueprint| blueprint.managed()).filter_map(|(_, managed)| {
+fn programs<'c>(config: &'c Config, blueprints: &[&Blueprint]) -> BTreeSet<(&'static str, Option<&'c Path>)> {
+    let needed = blueprints.iter().flat_map(|blueprint| blueprint.managed()).filter_map(|(node, managed)| {
+        let has_driver = node.flow.as_ref().is_some_and(|flow| !flow.at(DRIVER).is_empty());
+        let has_image = config
+            .agents
+            .get(&managed.agent)
+            .is_some_and(|agent| agent.container.as_ref().is_some_and(|engine| engine.image.is_some()));
+        let has_terraform = || !config.programs.terraform.is_empty() || find_program("terraform", None).is_some();
         match (managed.provider, managed.source.layout()) {
-            (ProviderId::OpenTofu, _) => Some("tofu"),
-            (ProviderId::Files, _) | (_, Layout::Manifests) => None,
+            (ProviderId::OpenTofu, _) if has_driver || has_image => None,
+            (ProviderId::OpenTofu, _) => {
+                Some(if managed.options["terraform"].is_object() && has_terraform() { "terraform" } else { "tofu" })
+            }
+            (provider, _) if !provider.applies_objects() => None,
+            (_, Layout::Manifests) => None,
             (_, Layout::Kustomization) => Some("kustomize"),
             (_, Layout::Chart) => Some("helm"),
         }
     });
-    needed
-        .chain(["tofu", "kustomize", "helm"].into_iter().filter(|name| config.programs.named(name).is_some()))
-        .collect()
+    let listed = Programs::NAMES
+        .into_iter()
+        .flat_map(|name| config.programs.named(name).iter().map(move |path| (name, Some(&**path))));
+    needed.filter(|name| config.programs.named(name).is_empty()).map(|name| (name, None)).chain(listed).collect()
 }
 
-async fn program(tools: &Tools, name: &str) -> Outcome {
-    let configured = tools.config.programs.named(name);
+async fn program(tools: &Tools, name: &str, configured: Option<&Path>) -> Outcome {
     let asking = async {
         let own = find_program(name, configured).map(|program| (program, &["version"][..]));
         let built_in = || find_program("kubectl", None).filter(|_| name == "kustomize" && configured.is_none());
@@ -145,16 +168,11 @@ async fn program(tools: &Tools, name: &str) -> Outcome {
                 Diagnostic::error("missing-program", format!("there is no `{name}`"))
                     .help(format!("install it on PATH, or set `programs.{name}` in the operator's file"))
             })?;
-        let workspace = Workspace::new()?;
+        let (workspace, local) = (tools.runner.workspace()?, Program::Local(program.clone()));
         let invocation = Invocation {
-            program: &program,
-            arguments: arguments.iter().map(Into::into).collect(),
-            dir: workspace.path().to_owned(),
-            workspace: &workspace,
-            env: &Default::default(),
-            timeout: Duration::from_secs(30),
-            interrupt: &tools.shutdown,
-            on_line: None,
+            arguments: arguments.iter().map(|word| (*word).to_owned()).collect(),
+            env: [("CHECKPOINT_DISABLE".into(), "1".into())].into(),
+            ..Invocation::new(&local, &workspace, Duration::from_secs(30), &tools.shutdown)
         };
         let finished = tools.runner.run(invocation).await?;
         let said = String::from_utf8_lossy(&finished.stdout);
@@ -173,8 +191,9 @@ async fn program(tools: &Tools, name: &str) -> Outcome {
 
 fn clusters<'a>(config: &'a Config, generation: &'a Generation) -> BTreeSet<&'a str> {
     let blueprints = generation.envs.keys().filter_map(|id| generation.blueprint(id));
-    let used =
-        blueprints.filter(|blueprint| blueprint.managed().any(|(_, managed)| managed.provider.applies_objects()));
+    let used = blueprints.filter(|blueprint| {
+        blueprint.managed().any(|(_, managed)| managed.provider.applies_objects() && managed.cluster.is_none())
+    });
     let listed = config
         .connections
         .iter()

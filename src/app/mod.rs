@@ -1,14 +1,19 @@
 //! Start and shutdown, and each request's answer, whichever transport brought it.
 
+mod act;
 mod answer;
+mod bounds;
 mod check;
 pub mod checkout;
+mod inspect;
 mod options;
 
 use std::sync::Arc;
 
+pub use act::{ActionRequest, Asker};
 pub use answer::{Request, select};
 pub use check::check;
+pub use inspect::StateRequest;
 pub use options::{Options, Setup};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +22,7 @@ use crate::base::{Blobs, Diagnostic, DigestKey, Result};
 use crate::config::Config;
 use crate::connect::{Connections, read_secret};
 use crate::engine::{self, Engine, TokenSource, Tracker};
-use crate::exec::Runner;
+use crate::exec::{Runner, Workspace};
 use crate::forge::Forge;
 use crate::provider::Tools;
 use crate::report::Reporter;
@@ -54,7 +59,10 @@ impl App {
         crate::git::configure(&config, &store.path("git-home"))?;
         let forge = crate::forge::open(&config)?;
         let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), tokens(&config, forge.clone()))?);
+        let bounds = bounds::with_work(setup)?;
+        Workspace::sweep(&bounds);
         let tools = Tools {
+            runner: Arc::new(Runner::new(config.concurrency.programs, bounds)),
             instance: Some(store.instance.clone()),
             digest_key: store.digest_key.clone(),
             ..tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
@@ -131,8 +139,10 @@ fn tokens(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<TokenSource>
 /// Tools with no state folder behind them.
 fn tools(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> Tools {
     let config = setup.config.clone();
-    let (runner, connections) =
-        (Arc::new(Runner::new(config.concurrency.programs)), Arc::new(Connections::new(config.clone())));
+    let (runner, connections) = (
+        Arc::new(Runner::new(config.concurrency.programs, bounds::without_work(setup))),
+        Arc::new(Connections::new(config.clone())),
+    );
     Tools {
         config,
         blobs,

@@ -24,3 +24,22 @@ pub fn remove(json: &mut Json, path: &[&str]) -> Option<Json> {
     let (last, above) = path.split_last()?;
     above.iter().try_fold(json, |json, key| json.get_mut(*key))?.as_object_mut()?.remove(*last)
 }
+
+/// Removes each key that is null, false or empty, except below the keys in `verbatim`.
+pub fn drop_unset(json: &mut Json, verbatim: &[&str]) {
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(|item| drop_unset(item, verbatim)),
+        Json::Object(map) => {
+            map.iter_mut()
+                .filter(|(key, _)| !verbatim.contains(&key.as_str()))
+                .for_each(|(_, value)| drop_unset(value, verbatim));
+            map.retain(|_, value| match value {
+                Json::Null | Json::Bool(false) => false,
+                Json::Array(items) => !items.is_empty(),
+                Json::Object(inner) => !inner.is_empty(),
+                _ => true,
+            });
+        }
+        _ => {}
+    }
+}

@@ -18,6 +18,7 @@ pub struct Limits {
     pub expression_depth: usize,
     pub objects: usize,
     pub webhook_bytes: usize,
+    pub run_log_bytes: usize,
 }
 
 impl Default for Limits {
@@ -33,6 +34,7 @@ impl Default for Limits {
             expression_depth: 64,
             objects: 50_000,
             webhook_bytes: 25 * MIB,
+            run_log_bytes: 32 * MIB,
         }
     }
 }
@@ -43,6 +45,11 @@ impl Limits {
 
     /// Enough for that depth. The pages are untouched until they are needed, so they cost no memory.
     pub const STACK_BYTES: usize = 64 << 20;
+
+    /// For text that has already been accepted under the operator's limits.
+    pub fn for_checked_text() -> Self {
+        Self { expression_bytes: usize::MAX, expression_depth: Self::MAX_DEPTH, ..Self::default() }
+    }
 
     /// `what` names the thing counted, as in "bytes in a spec file".
     pub fn check(count: usize, limit: usize, what: &str, setting: &str) -> Result<()> {

@@ -6,6 +6,7 @@ pub mod graph;
 mod ids;
 pub mod json;
 mod limits;
+mod log;
 pub mod parallel;
 mod path;
 mod redact;
@@ -18,6 +19,7 @@ pub use diagnostic::{Anchor, Diagnostic, Origin, Position, Result, Severity, has
 pub use digest::{Digest, DigestKey};
 pub use ids::{BlobId, CommitId, DEFAULT_PROJECT, EnvId};
 pub use limits::Limits;
+pub use log::{Lines, Log};
 pub use path::RepoPath;
 pub use redact::{MASK, Redactor};
 pub use secret::Secret;
@@ -26,3 +28,8 @@ pub use value::{UNKNOWN, Value};
 
 pub type Json = serde_json::Value;
 pub type Timestamp = chrono::DateTime<chrono::Utc>;
+
+/// A panic fails one run, and must not take every later one with it.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

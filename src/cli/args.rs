@@ -161,12 +161,55 @@ pub enum Command {
         repair: bool,
     },
     /// Approve an environment's waiting plans; the next pass applies them
-    Approve {
+    Approve(Decision),
+    /// Refuse an environment's waiting plans; they are held until they change, or are approved
+    Reject(Decision),
+    /// Order an action or a schedule; the next pass carries it out
+    Run {
         env: String,
-        /// Only the plan with this digest; may be repeated
-        #[arg(long, value_name = "DIGEST")]
-        plan: Vec<String>,
+        /// Its name; `deploy` runs everything again, with Git's values
+        action: String,
+        /// The resource whose action it is
+        #[arg(long)]
+        resource: Option<String>,
+        /// An input; may be repeated
+        #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+        /// An input from a file, as for a secret; - is standard input
+        #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
+        set_file: Vec<(String, String)>,
+        /// For the audit log
+        #[arg(long)]
+        reason: Option<String>,
+        /// Sync the environment now, and exit as that does
+        #[arg(long)]
+        wait: bool,
     },
+    /// Print the log of the run that is under way, or else of the last
+    Logs {
+        env: String,
+        /// Another run, by the id that `runs` shows
+        #[arg(long, value_name = "RUN")]
+        run: Option<String>,
+        /// Keep printing until the run ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Print an environment's outputs, with secrets masked
+    Outputs {
+        env: String,
+        resource: Option<String>,
+        /// Print this one's value alone
+        output: Option<String>,
+        /// Show secrets too; the audit log records it
+        #[arg(long)]
+        reveal: bool,
+    },
+    /// List who approved, rejected, ran or read what, the oldest first
+    Audit { env: Option<String> },
+    /// Move a module's state in or out
+    #[command(subcommand)]
+    State(StateCommand),
     /// Give templates new versions, and move the references to them
     Bump {
         #[arg(required_unless_present = "changed", conflicts_with = "changed", value_name = "TEMPLATE")]
@@ -197,6 +240,51 @@ pub enum Command {
 }
 
 #[derive(Args)]
+pub struct Decision {
+    pub env: String,
+    /// Only the plan with this digest; may be repeated
+    #[arg(long, value_name = "DIGEST")]
+    pub plan: Vec<String>,
+    /// For the audit log
+    #[arg(long)]
+    pub reason: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum StateCommand {
+    /// Print the state, with its secrets
+    Pull {
+        #[command(flatten)]
+        module: Module,
+        /// An earlier version
+        #[arg(long, value_name = "NUMBER")]
+        version: Option<u64>,
+    },
+    /// Make a file the state, even before the resource is declared
+    Push {
+        #[command(flatten)]
+        module: Module,
+        /// - is standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Take another lineage, or an older serial
+        #[arg(long)]
+        force: bool,
+    },
+    /// List the versions that are kept
+    Versions {
+        #[command(flatten)]
+        module: Module,
+    },
+}
+
+#[derive(Args)]
+pub struct Module {
+    pub env: String,
+    pub resource: String,
+}
+
+#[derive(Args)]
 pub struct Envs {
     /// Only these environments, as NAME, PROJECT/NAME or NAME@TARGET
     #[arg(value_name = "ENV")]
@@ -209,6 +297,12 @@ impl Envs {
     pub fn all(self) -> Vec<String> {
         [self.named, self.env].concat()
     }
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or_else(|| "it has no `=`".to_owned())
 }
 
 fn kind(name: &str) -> Result<Kind, String> {

@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
-use crate::app::{App, Request, Setup};
+use crate::app::{App, Request, Setup, StateRequest};
 use crate::base::{Diagnostic, Result};
 use crate::config::without_credentials;
 use crate::server::socket;
@@ -37,7 +37,9 @@ impl<'a> Client<'a> {
 
     pub async fn ask(&mut self, request: Request) -> Result<Report> {
         let (state, shutdown) = (&self.setup.state, &self.context.shutdown);
-        let starts_afresh = matches!(request, Request::Sync { .. }) && self.setup.config.source.url.is_some();
+        let starts_afresh =
+            matches!(request, Request::Sync { .. } | Request::State { request: StateRequest::Push { .. }, .. })
+                && self.setup.config.source.url.is_some();
         if !self.setup.has_state() && !starts_afresh {
             return Err(Diagnostic::error(
                 "no-state",

@@ -4,6 +4,7 @@ mod annotations;
 mod args;
 mod connect;
 mod demo;
+mod inspect;
 mod output;
 mod serve;
 mod stateful;
@@ -20,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::checkout::{self, Checkout};
-use crate::app::{Options, Request};
+use crate::app::{ActionRequest, Options, Request};
 use crate::base::{Limits, Result};
 use crate::view::{self, Report};
 
@@ -127,7 +128,23 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
             Ok(Exit::Done)
         }
         Command::Drift { envs, repair } => stateful::drift(context, envs.all(), repair).await,
-        Command::Approve { env, plan } => stateful::approve(context, env, plan).await,
+        Command::Approve(decision) => stateful::decide(context, decision, true).await,
+        Command::Reject(decision) => stateful::decide(context, decision, false).await,
+        Command::Run { env, action, resource, set, set_file, reason, wait } => {
+            let from_files = set_file.into_iter().map(|(name, file)| Ok((name, inspect::read_value(file.as_ref())?)));
+            let values = set.into_iter().map(Ok).chain(from_files).collect::<Result<_>>()?;
+            stateful::run(context, ActionRequest { env, action, resource, values }, reason, wait).await
+        }
+        Command::Logs { env, run, follow } => inspect::logs(context, env, run, follow).await,
+        Command::Outputs { env, resource, output, reveal } => {
+            inspect::outputs(context, env, resource, output, reveal).await
+        }
+        Command::Audit { env } => {
+            let report = connect::once(context, Request::Audit { env }).await?;
+            output.print(&report, || view::audit_text(&report));
+            Ok(Exit::Done)
+        }
+        Command::State(command) => inspect::state(context, command).await,
         Command::Bump { templates, base, path, .. } => {
             let report = stateful::bump(context, Checkout::around(&path, base)?.0, templates).await?;
             Ok(output.edits(&report, "no frozen template has changed, going by the trunk's tip and any state folder"))

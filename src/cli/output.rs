@@ -84,7 +84,9 @@ impl Output {
             }
         });
         let failed_check = report.environments.iter().flat_map(|env| &env.resources).any(|resource| resource.unchecked);
-        let unsettled = report.environments.iter().any(|env| env.state != State::Success || env.drifted);
+        let has_waiting_action = |env: &view::EnvView| env.resources.iter().any(|resource| !resource.plans.is_empty());
+        let unsettled =
+            report.environments.iter().any(|env| env.state != State::Success || env.drifted || has_waiting_action(env));
         Exit::of_errors(report).or(if failed_check {
             Exit::Failed
         } else if unsettled {

@@ -2,11 +2,11 @@
 
 use std::io::IsTerminal;
 
-use super::args::Format;
+use super::args::{Decision, Format};
 use super::connect::{self, Client};
 use super::{Context, Exit};
 use crate::app::checkout::{self, Checkout};
-use crate::app::{Request, Setup};
+use crate::app::{ActionRequest, Asker, Request, Setup};
 use crate::base::text::count;
 use crate::base::{Result, has_errors};
 use crate::plan::Action;
@@ -53,9 +53,20 @@ async fn sync_and_ask(context: &Context, client: &mut Client<'_>, envs: Vec<Stri
         let report = client.ask(Request::Sync { envs: envs.clone(), approve_all: yes }).await?;
         let exit = context.output.environments(&report);
         let mut approved = false;
-        for env in report.environments.iter().filter(|env| can_ask && !plans(env).is_empty()) {
+        for env in report
+            .environments
+            .iter()
+            .filter(|env| can_ask && env.state != crate::record::State::Held && !plans(env).is_empty())
+        {
             if confirm(context, &question(env)).await {
-                client.ask(Request::Approve { env: env.id().into(), plans: plans(env), by: user() }).await?;
+                client
+                    .ask(Request::Decide {
+                        env: env.id().into(),
+                        plans: plans(env),
+                        approves: true,
+                        asker: asker(None),
+                    })
+                    .await?;
                 approved = true;
             }
         }
@@ -87,10 +98,9 @@ async fn confirm(context: &Context, question: &str) -> bool {
     matches!(answer, Some(Ok(Some(Ok(answer)))) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-fn user() -> String {
-    std::env::var("SUDO_USER")
-        .or_else(|_| std::env::var("USER"))
-        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
+pub fn asker(reason: Option<String>) -> Asker {
+    let name = std::env::var("SUDO_USER").or_else(|_| std::env::var("USER"));
+    Asker { by: name.unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw())), reason }
 }
 
 pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result<Exit> {
@@ -112,14 +122,33 @@ pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result
     })
 }
 
-pub async fn approve(context: &Context, env: String, plans: Vec<String>) -> Result<Exit> {
-    let mut report = connect::once(context, Request::Approve { env, plans: plans.clone(), by: user() }).await?;
+pub async fn run(context: &Context, request: ActionRequest, reason: Option<String>, waits: bool) -> Result<Exit> {
+    let report = connect::once(context, Request::Run { request, waits, asker: asker(reason) }).await?;
+    if waits {
+        return Ok(context.output.environments(&report));
+    }
+    context.output.print(&report, || {
+        "ordered; a running daemon carries it out now, and otherwise the next `trueup sync` does\n".into()
+    });
+    Ok(Exit::Done)
+}
+
+pub async fn decide(
+    context: &Context,
+    Decision { env, plan: plans, reason }: Decision,
+    approves: bool,
+) -> Result<Exit> {
+    let mut report =
+        connect::once(context, Request::Decide { env, plans: plans.clone(), approves, asker: asker(reason) }).await?;
     for resource in report.environments.iter_mut().flat_map(|env| &mut env.resources) {
         resource.plans.retain(|plan| {
             !plans.is_empty() && !plans.iter().any(|given| given.starts_with(plan) || plan.starts_with(given))
         });
     }
-    let closing = "approved; a running daemon applies it now, and otherwise the next `trueup sync` does\n";
+    let closing = match approves {
+        true => "approved; a running daemon applies it now, and otherwise the next `trueup sync` does\n",
+        false => "rejected; it is held until the plan changes, or somebody approves it\n",
+    };
     context.output.print(&report, || view::environments_text(&report, Detail::Brief) + closing);
     Ok(Exit::Done)
 }

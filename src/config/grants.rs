@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use super::keys::*;
 use super::without_credentials;
 use crate::base::text::suggest;
@@ -41,6 +43,11 @@ impl Config {
         admit("secret", name, [(&granted.stages, stage), (&granted.projects, project)])
     }
 
+    /// The files that hold credentials.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        super::parse::paths(&mut self.clone()).1.into_iter().map(|path| path.clone()).collect()
+    }
+
     pub fn source_access(&self) -> RepositoryConfig {
         let SourceConfig { username, token, ssh_key, known_hosts, ca_file, .. } = self.source.clone();
         RepositoryConfig { username, token, ssh_key, known_hosts, ca_file, ..RepositoryConfig::default() }
@@ -71,7 +78,7 @@ impl Config {
     }
 }
 
-fn admit(what: &str, name: &str, limits: [(&Option<Vec<String>>, &str); 2]) -> Result<()> {
+pub(super) fn admit(what: &str, name: &str, limits: [(&Option<Vec<String>>, &str); 2]) -> Result<()> {
     for ((allowed, asking), key) in limits.into_iter().zip(["stage", "project"]) {
         if allowed.as_ref().is_some_and(|allowed| !allowed.iter().any(|one| one == asking)) {
             return Err(Diagnostic::error(
@@ -84,7 +91,7 @@ fn admit(what: &str, name: &str, limits: [(&Option<Vec<String>>, &str); 2]) -> R
     Ok(())
 }
 
-fn missing<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Diagnostic {
+pub(super) fn missing<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Diagnostic {
     Diagnostic::error("not-granted", format!("the operator's file has no {what} `{name}`")).help(suggest(
         name,
         known.map(String::as_str),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use ssh_key::PublicKey;
 
-use super::ForgeConfig;
+use super::{AgentConfig, AgentPools, ForgeConfig, SmtpConfig};
 use crate::base::Limits;
 
 pub const DEFAULT_CONNECTION: &str = "default";
@@ -22,7 +22,12 @@ pub struct Config {
     pub repositories: BTreeMap<String, RepositoryConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
     pub sops: Sops,
+    pub agents: BTreeMap<String, AgentConfig>,
+    pub agent_pools: AgentPools,
+    pub smtp: Option<SmtpConfig>,
     pub state: Option<PathBuf>,
+    /// The folder for workspaces and caches.
+    pub work: Option<PathBuf>,
     pub key: Option<SecretRef>,
     pub listen: Option<SocketAddr>,
     pub files: FilesConfig,
@@ -153,6 +158,8 @@ pub enum SecretRef {
 pub struct SecretConfig {
     pub env: Option<String>,
     pub file: Option<PathBuf>,
+    /// Where trueup may send it.
+    pub hosts: Option<Vec<String>>,
     pub stages: Option<Vec<String>>,
     pub projects: Option<Vec<String>>,
 }
@@ -177,15 +184,22 @@ pub struct FilesConfig {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Programs {
-    pub tofu: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub tofu: Vec<PathBuf>,
+    #[serde(deserialize_with = "one_or_more")]
+    pub terraform: Vec<PathBuf>,
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
+    /// Landlock is not applied.
+    pub unconfined: bool,
 }
 
 impl Programs {
-    pub fn named(&self, name: &str) -> Option<&std::path::Path> {
-        let all = [("tofu", &self.tofu), ("kustomize", &self.kustomize), ("helm", &self.helm)];
-        all.into_iter().find(|(own, _)| *own == name)?.1.as_deref()
+    pub const NAMES: [&str; 4] = ["tofu", "terraform", "kustomize", "helm"];
+
+    pub fn named(&self, name: &str) -> &[PathBuf] {
+        let all = [&self.tofu[..], &self.terraform, self.kustomize.as_slice(), self.helm.as_slice()];
+        Self::NAMES.iter().zip(all).find(|(own, _)| **own == name).map_or(&[], |(_, paths)| paths)
     }
 }
 
@@ -214,4 +228,17 @@ fn public_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PublicK
     let keys = Vec::<String>::deserialize(deserializer)?.into_iter().map(|line| PublicKey::from_openssh(&line).ok());
     let keys = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty());
     keys.ok_or_else(|| serde::de::Error::custom("expected one or more public keys, each as in a .pub file"))
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a path, or a list of paths")]
+    enum Paths {
+        One(PathBuf),
+        More(Vec<PathBuf>),
+    }
+    Ok(match Paths::deserialize(deserializer)? {
+        Paths::One(path) => vec![path],
+        Paths::More(paths) => paths,
+    })
 }

@@ -1,10 +1,12 @@
 //! The operator's file, and which stage and project may use what it grants.
 
+mod agents;
 mod forge;
 mod grants;
 mod keys;
 mod parse;
 
+pub use agents::*;
 pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
 pub use keys::*;
 pub use parse::{parse, without_credentials};

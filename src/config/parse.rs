@@ -7,7 +7,7 @@ use crate::base::{Diagnostic, Limits, Position, RepoPath, Result};
 use crate::yaml::{self, Node};
 
 /// Keys of the full design that this release does not act on.
-const UNSUPPORTED: [&str; 3] = ["smtp", "openstack", "hosts"];
+const UNSUPPORTED: [&str; 1] = ["openstack"];
 
 /// Reads the operator's file. Relative paths in it start from its folder.
 pub fn parse(bytes: &[u8], file: &Path) -> Result<Config> {
@@ -125,9 +125,14 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
             return fail(&format!("/connections/{name}/kubernetes"), message, help);
         }
     }
+    check_agents(config).map_err(|(pointer, message, help)| (pointer, invalid(message).help(help)))?;
+    if let Some(index) = config.sops.age_keys.iter().position(|key| key.hosts.is_some()) {
+        return fail(&format!("/sops/ageKeys/{index}/hosts"), "an age key is never sent anywhere", "remove `hosts`");
+    }
+    let agents = config.agents.iter().map(|(name, agent)| (format!("/agents/{name}"), &agent.stages));
     let secrets = secrets.map(|(pointer, secret)| (pointer, &secret.stages));
     let connections = config.connections.iter().map(|(name, c)| (format!("/connections/{name}"), &c.stages));
-    for (pointer, stages) in secrets.chain(connections).filter(|_| !names.is_empty()) {
+    for (pointer, stages) in secrets.chain(connections).chain(agents).filter(|_| !names.is_empty()) {
         if let Some(stage) = stages.iter().flatten().find(|stage| !names.contains(stage)) {
             return fail(&(pointer + "/stages"), &format!("unknown stage `{stage}`"), "use a name from `stages`");
         }
@@ -139,6 +144,32 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
         return fail("/concurrency", "concurrency must be from 1 to 4096", "correct it");
     }
     Ok(())
+}
+
+fn check_agents(config: &Config) -> Result<(), (String, &'static str, &'static str)> {
+    if let Some((name, _)) = config.agents.iter().find(|(_, agent)| !agent.local && agent.container.is_none()) {
+        return Err((
+            format!("/agents/{name}"),
+            "this agent can run nothing",
+            "set `local: true`, `container` or both",
+        ));
+    }
+    for (name, members) in &config.agent_pools {
+        let is_agent = |name: &String| config.agents.contains_key(name) || name == super::DEFAULT_AGENT;
+        if is_agent(name) || members.is_empty() || !members.iter().all(is_agent) {
+            return Err((
+                format!("/agentPools/{name}"),
+                "a pool is a list of agents",
+                "list names from `agents`, and give the pool a name of its own",
+            ));
+        }
+    }
+    match &config.smtp {
+        Some(smtp) if smtp.username.is_some() != smtp.password.is_some() => {
+            Err(("/smtp".into(), "`username` and `password` go together", "give both"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The message and help, if the keys contradict each other.
@@ -185,44 +216,60 @@ fn conflict(cluster: &KubernetesConnection) -> Option<(&'static str, &'static st
 }
 
 fn anchor_paths(config: &mut Config, base: &Path) {
-    fn file(secret: &mut SecretRef) -> Option<&mut PathBuf> {
-        if let SecretRef::File { file } = secret { Some(file) } else { None }
-    }
-    let source = &mut config.source;
-    if let Some(url) = source.url.as_mut().filter(|url| !url.contains(':')) {
+    if let Some(url) = config.source.url.as_mut().filter(|url| !url.contains(':')) {
         *url = base.join(&url).display().to_string();
     }
-    let mut paths = vec![&mut config.state, &mut config.files.root, &mut source.known_hosts, &mut source.ca_file];
-    let mut secrets = vec![&mut config.key, &mut source.token, &mut source.ssh_key];
-    let programs = [&mut config.programs.tofu, &mut config.programs.kustomize, &mut config.programs.helm];
-    paths.extend(programs.into_iter().filter(|path| path.as_ref().is_some_and(|path| path.components().count() > 1)));
-    paths.extend(config.secrets.values_mut().chain(&mut config.sops.age_keys).map(|secret| &mut secret.file));
-    let mut app_key = None;
+    let (plain, secret) = paths(config);
+    plain.into_iter().chain(secret).for_each(|path| *path = base.join(&path));
+}
+
+/// Every path in it: those of credentials come second.
+pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf>) {
+    let source = &mut config.source;
+    let mut plain =
+        vec![&mut config.state, &mut config.work, &mut config.files.root, &mut source.known_hosts, &mut source.ca_file];
+    let mut secrets = vec![config.key.as_mut(), source.token.as_mut(), source.ssh_key.as_mut()];
+    let named = config.secrets.values_mut().chain(&mut config.sops.age_keys);
+    let mut files: Vec<&mut PathBuf> = named.filter_map(|secret| secret.file.as_mut()).collect();
     if let Some(forge) = &mut config.forge {
-        paths.push(&mut forge.ca_file);
-        secrets.extend([&mut forge.token, &mut forge.webhook_secret]);
-        app_key = forge.app.as_mut().map(|app| &mut app.private_key);
+        plain.push(&mut forge.ca_file);
+        secrets.extend([
+            forge.token.as_mut(),
+            forge.webhook_secret.as_mut(),
+            forge.app.as_mut().map(|app| &mut app.private_key),
+        ]);
+    }
+    if let Some(smtp) = &mut config.smtp {
+        plain.push(&mut smtp.ca_file);
+        secrets.push(smtp.password.as_mut());
     }
     for repository in config.repositories.values_mut() {
-        paths.extend([&mut repository.known_hosts, &mut repository.ca_file]);
-        secrets.extend([&mut repository.token, &mut repository.ssh_key]);
+        plain.extend([&mut repository.known_hosts, &mut repository.ca_file]);
+        secrets.extend([repository.token.as_mut(), repository.ssh_key.as_mut()]);
     }
-    let mut all: Vec<&mut PathBuf> =
-        paths.into_iter().flatten().chain(secrets.into_iter().flatten().chain(app_key).filter_map(file)).collect();
     for connection in config.connections.values_mut() {
         let mut settings: Vec<&mut Setting> = connection.env.values_mut().collect();
         if let Some(cluster) = &mut connection.kubernetes {
-            all.extend([&mut cluster.kubeconfig, &mut cluster.ca_file].into_iter().flatten());
-            let credentials = [&mut cluster.token, &mut cluster.client_certificate, &mut cluster.client_key];
-            all.extend(credentials.into_iter().flatten().filter_map(file));
+            plain.push(&mut cluster.ca_file);
+            files.extend(&mut cluster.kubeconfig);
+            secrets.extend(
+                [&mut cluster.token, &mut cluster.client_certificate, &mut cluster.client_key].map(Option::as_mut),
+            );
             settings.extend(&mut cluster.proxy);
         }
-        all.extend(settings.into_iter().filter_map(|setting| match setting {
-            Setting::Secret(secret) => file(secret),
+        secrets.extend(settings.into_iter().map(|setting| match setting {
+            Setting::Secret(secret) => Some(secret),
             Setting::Plain(_) => None,
         }));
     }
-    all.into_iter().for_each(|path| *path = base.join(&path));
+    files.extend(secrets.into_iter().flatten().filter_map(|secret| match secret {
+        SecretRef::File { file } => Some(file),
+        SecretRef::Env { .. } => None,
+    }));
+    let Programs { tofu, terraform, kustomize, helm, .. } = &mut config.programs;
+    let engines = config.agents.values_mut().filter_map(|agent| Some(&mut agent.container.as_mut()?.engine));
+    let programs = tofu.iter_mut().chain(terraform).chain(kustomize).chain(helm).chain(engines);
+    (plain.into_iter().flatten().chain(programs.filter(|path| path.components().count() > 1)).collect(), files)
 }
 
 /// A repository's address as it may be shown or stored.
@@ -263,7 +310,9 @@ mod tests {
     fn mistakes_have_a_line_and_never_quote_a_credential() {
         for (text, code, line) in [
             ("state: x\nsource:\n  intervall: 5s", "unknown-key", 3),
-            ("state: x\nsmtp: {host: a}", "unsupported", 2),
+            ("state: x\nconnections: {a: {openstack: {region: b}}}", "unsupported", 2),
+            ("state: x\nagentPools: {a: [b]}", "invalid-config", 2),
+            ("state: x\nagents: {a: {stages: [b]}}", "invalid-config", 2),
             ("source:\n  token: hunter2", "invalid-config", 2),
             ("state: x\nsecrets:\n  db: hunter2", "invalid-config", 3),
             ("stages:\n- {name: a, branch: x}\n- {name: b, branch: x}", "invalid-config", 3),

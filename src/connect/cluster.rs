@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::base::text::causes;
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, Result, Secret};
 use crate::config::{Config, DEFAULT_CONNECTION, Identity, KubernetesConnection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,19 +41,26 @@ pub struct Reply {
 }
 
 impl Cluster {
-    pub(super) async fn connect(name: &str, config: &Config) -> Result<Self> {
+    pub(super) async fn connect(name: &str, config: &Config, made: Option<Secret<String>>) -> Result<Self> {
         let failed = |cause: String| {
-            Diagnostic::error("connection", format!("cannot set up the connection `{name}`: {cause}"))
-                .help(format!("set KUBECONFIG, or correct `connections.{name}.kubernetes` in the operator's file"))
+            Diagnostic::error("connection", format!("cannot set up the connection `{name}`: {cause}")).help(
+                match made {
+                    Some(_) => "correct the values of the `cluster` resource".into(),
+                    None => {
+                        format!("set KUBECONFIG, or correct `connections.{name}.kubernetes` in the operator's file")
+                    }
+                },
+            )
         };
         let settings = match config.connections.get(name).map(|connection| connection.kubernetes.clone()) {
+            _ if made.is_some() => KubernetesConnection::default(),
             Some(Some(settings)) => settings,
             _ if name == DEFAULT_CONNECTION => KubernetesConnection::default(),
             // Falling back to the default cluster would apply to the wrong one.
             Some(None) => return Err(failed("it has no `kubernetes` key".into())),
             None => return Err(super::no_connection(name)),
         };
-        let mut kube = super::kubeconfig::load(&settings).await.map_err(failed)?;
+        let mut kube = super::kubeconfig::load(&settings, made.as_ref()).await.map_err(failed)?;
         (kube.connect_timeout, kube.default_retry) = (Some(CONNECT_TIMEOUT), false);
         let is_unverified = kube.accept_invalid_certs;
         let (server, namespace) =

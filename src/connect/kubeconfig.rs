@@ -6,12 +6,16 @@ use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig, Kubeconfi
 use serde_json::json;
 
 use super::read_secret;
+use crate::base::Secret;
 use crate::base::text::causes;
 use crate::config::{KubernetesConnection, SecretRef, Setting};
 
 /// The error is a cause that is safe to show.
-pub async fn load(settings: &KubernetesConnection) -> Result<kube::Config, String> {
-    let mut config = match file(settings)? {
+pub async fn load(settings: &KubernetesConnection, made: Option<&Secret<String>>) -> Result<kube::Config, String> {
+    let made = made.map(|text| {
+        serde_json::from_str(text.expose()).map(Some).map_err(|_| "its kubeconfig is not valid".to_owned())
+    });
+    let mut config = match made.unwrap_or_else(|| file(settings))? {
         Some(file) => {
             let options = KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() };
             kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())?

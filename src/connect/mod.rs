@@ -5,14 +5,16 @@ mod kubeconfig;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 pub use cluster::{Call, Cluster, Reply};
 use tokio::sync::OnceCell;
 
-use crate::base::text::causes;
-use crate::base::{Diagnostic, Result, Secret, Value};
+use crate::base::text::{causes, wildcard};
+use crate::base::{Diagnostic, Redactor, Result, Secret, Value, locked};
 use crate::config::{Config, RepositoryConfig, SecretRef, Setting};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -20,24 +22,65 @@ const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Connections {
     config: Arc<Config>,
     clusters: Mutex<HashMap<String, Arc<OnceCell<Arc<Cluster>>>>>,
+    /// The kubeconfigs of clusters that environments have made, by the name that `enrol` gave each.
+    made: Mutex<HashMap<String, Secret<String>>>,
 }
 
 impl Connections {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, clusters: Mutex::default() }
+        Self { config, clusters: Mutex::default(), made: Mutex::default() }
+    }
+
+    /// Returns a name that `cluster` takes, and that no connection can have.
+    pub fn enrol(&self, kubeconfig: String) -> String {
+        let mut made = locked(&self.made);
+        let known = made.iter().find(|(_, known)| *known.expose() == kubeconfig).map(|(name, _)| name.clone());
+        let name = known.unwrap_or_else(|| format!("(cluster {})", made.len() + 1));
+        made.insert(name.clone(), Secret::new(kubeconfig));
+        name
+    }
+
+    /// Refuses text that holds a secret whose `hosts` leave out this address. `read` has the secrets as they were read.
+    pub fn check_sending(&self, address: &str, text: &str, read: &BTreeMap<String, Value>) -> Result<()> {
+        let url = url::Url::parse(address).ok();
+        let host = url.as_ref().and_then(url::Url::host_str).unwrap_or_default();
+        let with_port =
+            format!("{host}:{}", url.as_ref().and_then(url::Url::port_or_known_default).unwrap_or_default());
+        let is_listed = |pattern: &String| [host, &with_port].iter().any(|own| wildcard(&pattern.to_lowercase(), own));
+        for name in self
+            .config
+            .secrets
+            .iter()
+            .filter(|(_, secret)| secret.hosts.as_ref().is_some_and(|hosts| !hosts.iter().any(is_listed)))
+            .map(|(name, _)| name)
+        {
+            // By content, since it may have come through a variable or an output.
+            let finder = Redactor::default();
+            let then = read.get("secret").and_then(|all| if let Value::Map(all) = all { all.get(name) } else { None });
+            self.secret(name).ok().flatten().iter().chain(then).for_each(|value| finder.learn(value));
+            if finder.redact(text) != text {
+                return Err(Diagnostic::error(
+                    "not-granted",
+                    format!("the secret `{name}` may not be sent to {with_port}"),
+                )
+                .help("correct the address, or ask the operator to add it to the secret's `hosts`"));
+            }
+        }
+        Ok(())
     }
 
     /// The same client each time, until it has failed: then the kubeconfig is read again, in case it was rotated.
     pub async fn cluster(&self, name: &str) -> Result<Arc<Cluster>> {
         let cell = {
-            let mut clusters = self.clusters.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut clusters = locked(&self.clusters);
             let cell = clusters.entry(name.to_owned()).or_default();
             if cell.get().is_some_and(|cluster| cluster.has_failed()) {
                 *cell = Arc::default();
             }
             cell.clone()
         };
-        cell.get_or_try_init(async || Cluster::connect(name, &self.config).await.map(Arc::new)).await.cloned()
+        let made = locked(&self.made).get(name).cloned();
+        cell.get_or_try_init(async || Cluster::connect(name, &self.config, made).await.map(Arc::new)).await.cloned()
     }
 
     /// The environment variables that a connection gives to programs.
@@ -96,15 +139,32 @@ pub fn read_secret(place: &SecretRef) -> Result<Secret<String>> {
     }
 }
 
-/// It follows no redirect, which would turn a POST into a GET that seems to succeed.
 pub fn http_client(ca_file: Option<&Path>) -> Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder().timeout(HTTP_TIMEOUT).redirect(reqwest::redirect::Policy::none());
+    let mut builder = reqwest::Client::builder().timeout(HTTP_TIMEOUT);
     if let Some(file) = ca_file {
         let pem = std::fs::read(file).map_err(|error| Diagnostic::io("read", file, error))?;
         let certificates = reqwest::Certificate::from_pem_bundle(&pem)
             .map_err(|error| Diagnostic::io("load", file, causes(&error)))?;
         builder = builder.tls_certs_merge(certificates);
     }
+    build(builder)
+}
+
+/// Its caller keeps the deadline. `ca` is in PEM, or that in base64.
+pub fn task_client(ca: Option<&str>, is_insecure: bool) -> Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder().tls_danger_accept_invalid_certs(is_insecure);
+    if let Some(text) = ca {
+        let pem = STANDARD.decode(text.trim()).unwrap_or_else(|_| text.into());
+        let certificates = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
+        let invalid = || Diagnostic::error("invalid-value", "`caCert` holds no certificate").help("give it in PEM");
+        builder = builder.tls_certs_merge(certificates.ok_or_else(invalid)?);
+    }
+    build(builder)
+}
+
+/// It follows no redirect, which would turn a POST into a GET that seems to succeed, or take a secret elsewhere.
+fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
+    let builder = builder.redirect(reqwest::redirect::Policy::none());
     builder.user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION"))).build().map_err(|error| {
         Diagnostic::error("http", format!("cannot make an HTTP client: {}", causes(&error)))
             .help("check the proxy variables")

@@ -104,12 +104,13 @@ fn posts_for(services: &Services, record: &EnvRecord) -> BTreeSet<Post> {
         record.deployments.iter().filter(|(_, one)| one.complete && record.drift.mode != Some(DriftMode::Off))
     {
         let (inputs, inventory) = (&deployment.inputs, services.store.inventory(id));
+        let Ok(connection) = services.tools.route(inputs) else { continue };
         let is_shared = matches!(services.tools.config.identity(&inputs.connection, &record.id.project), Ok(None));
         let places =
             inventory.keys().filter_map(|item| Some((&item.realm, provider::get(inputs.provider).watched_as(item)?)));
         posts.extend(places.collect::<BTreeSet<_>>().into_iter().map(|(realm, (class, scope))| {
             let project = if is_shared { String::new() } else { record.id.project.clone() };
-            let (connection, realm, class) = (inputs.connection.clone(), realm.clone(), class.to_owned());
+            let (connection, realm, class) = (connection.clone(), realm.clone(), class.to_owned());
             (inputs.provider, Watched { connection, project, realm, class, scope: scope.map(str::to_owned) })
         }));
     }

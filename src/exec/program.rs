@@ -1,24 +1,30 @@
+//! The daemon's side of running a program.
+
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::Workspace;
-use crate::base::{Diagnostic, Result};
+use super::brief::{Brief, Confinement, Notice};
+use super::output::{Follower, POLL};
+use super::{Container, SUPERVISE, Workspace};
+use crate::base::{Diagnostic, Json, Result};
 
 /// Between the one SIGINT and SIGKILL: time for OpenTofu to finish a call and save its state.
 const GRACE: Duration = Duration::from_secs(60);
-const OUTPUT_POLL: Duration = Duration::from_millis(250);
-const MAX_OUTPUT_BYTES: usize = 512 << 20;
+const TASK_GRACE: Duration = Duration::from_secs(5);
+
+/// Plugins make sockets in TMPDIR, and a socket's path is short.
+const LONGEST_TMPDIR: usize = 80;
 
 /// What a child inherits. Anything else must come from its connection or its specs.
 const INHERITED: [&str; 11] = [
@@ -35,29 +41,81 @@ const INHERITED: [&str; 11] = [
     "TF_PLUGIN_CACHE_DIR",
 ];
 
+#[derive(Clone)]
+pub enum Program {
+    Local(PathBuf),
+    Container(Box<Container>),
+}
+
 pub struct Invocation<'a> {
-    pub program: &'a Path,
-    /// Anyone on the machine can read these, so they never hold a value from a spec.
-    pub arguments: Vec<OsString>,
+    pub program: &'a Program,
+    /// Anyone on the machine can read these, so they never hold a secret.
+    pub arguments: Vec<String>,
     pub workspace: &'a Workspace,
     pub dir: PathBuf,
-    pub env: &'a BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
     pub timeout: Duration,
     pub interrupt: &'a CancellationToken,
     /// Given each line of its output as it comes.
     pub on_line: Option<&'a (dyn Fn(&str) + Sync)>,
+    /// It has no state to save, so it is stopped sooner, and its children with it.
+    pub is_task: bool,
+    /// Hidden paths that it may use after all.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    /// For the supervisor's `Keeper`.
+    pub custody: Option<Json>,
 }
 
+impl<'a> Invocation<'a> {
+    pub fn new(
+        program: &'a Program,
+        workspace: &'a Workspace,
+        timeout: Duration,
+        interrupt: &'a CancellationToken,
+    ) -> Self {
+        Self {
+            program,
+            arguments: Vec::new(),
+            workspace,
+            dir: workspace.path().to_owned(),
+            env: BTreeMap::new(),
+            timeout,
+            interrupt,
+            on_line: None,
+            is_task: false,
+            readable: Vec::new(),
+            writable: Vec::new(),
+            custody: None,
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Finished {
+    /// `None` if it was killed.
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
     pub timed_out: bool,
     pub interrupted: bool,
+    pub out_of_memory: bool,
+    /// Why its keeper could not save what it left.
+    pub unsaved: Option<String>,
+}
+
+/// Where programs work, and what they may not touch.
+#[derive(Clone, Default)]
+pub struct Bounds {
+    /// Holds the workspaces and caches. With none, workspaces are in TMPDIR.
+    pub work: Option<PathBuf>,
+    /// `None` leaves programs unconfined.
+    pub hidden: Option<Vec<PathBuf>>,
 }
 
 pub struct Runner {
     permits: Semaphore,
+    pub bounds: Bounds,
 }
 
 /// The operator's setting, or else the first on PATH.
@@ -76,118 +134,135 @@ pub fn find_program(name: &str, configured: Option<&Path>) -> Option<PathBuf> {
 }
 
 impl Runner {
-    pub fn new(at_once: usize) -> Self {
-        Self { permits: Semaphore::new(at_once) }
+    pub fn new(at_once: usize, bounds: Bounds) -> Self {
+        Self { permits: Semaphore::new(at_once), bounds }
     }
 
     /// For code that is not trusted.
     pub fn refusing() -> Self {
-        let runner = Self::new(0);
+        let runner = Self::new(0, Bounds::default());
         runner.permits.close();
         runner
     }
 
+    pub fn workspace(&self) -> Result<Workspace> {
+        Workspace::new(&self.bounds)
+    }
+
     /// Always waits for the child to end, so the future must not be dropped.
     pub async fn run(&self, invocation: Invocation<'_>) -> Result<Finished> {
-        let Invocation { program, arguments, workspace, dir, env, timeout, interrupt, on_line } = invocation;
-        let mut finished =
-            Finished { code: None, stdout: Vec::new(), stderr: String::new(), timed_out: false, interrupted: true };
-        let Some(permit) = interrupt.run_until_cancelled(self.permits.acquire()).await else { return Ok(finished) };
+        let Some(permit) = invocation.interrupt.run_until_cancelled(self.permits.acquire()).await else {
+            return Ok(Finished { interrupted: true, ..Finished::default() });
+        };
         let _permit =
             permit.map_err(|_| Diagnostic::error("untrusted", "no program runs for a commit that is not trusted"))?;
-        finished.interrupted = false;
-        let failed = |error: std::io::Error| Diagnostic::io("run", program, error);
-        // Files rather than pipes: a child whose pipe breaks dies at once, with its state unsaved.
-        let (stdout, stderr) = (output_file(workspace).map_err(failed)?, output_file(workspace).map_err(failed)?);
-        let mut command = tokio::process::Command::new(program);
-        command.args(arguments).current_dir(dir).env_clear().stdin(Stdio::null()).stdout(stdout.0).stderr(stderr.0);
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.env("HOME", workspace.path()).envs(env);
-        // In its own group, Ctrl-C at our terminal does not reach it; a second SIGINT would make OpenTofu abandon its state.
-        let mut child = command.process_group(0).spawn().map_err(failed)?;
-        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let (mut reader, mut lines_done) = (stdout.1, 0);
-        let (mut deadline, mut signalled) = (Instant::now() + timeout, false);
-        loop {
-            let mut status = None;
-            tokio::select! {
-                ended = child.wait() => status = Some(ended.map_err(failed)?),
-                () = interrupt.cancelled(), if !signalled => finished.interrupted = true,
-                () = sleep_until(deadline.min(Instant::now() + OUTPUT_POLL)) => {}
-            }
-            let room = MAX_OUTPUT_BYTES - finished.stdout.len();
-            let _ = (&mut reader).take(room as u64).read_to_end(&mut finished.stdout);
-            if let Some((on_line, end)) = on_line.zip(finished.stdout.iter().rposition(|byte| *byte == b'\n')) {
-                String::from_utf8_lossy(&finished.stdout[lines_done..=end.max(lines_done.max(1) - 1)])
-                    .lines()
-                    .for_each(on_line);
-                lines_done = end + 1;
-            }
-            let is_late = Instant::now() >= deadline || room == 0;
-            match (status, pid) {
-                (Some(status), _) => break finished.code = status.code(),
-                (None, Some(pid)) if signalled && Instant::now() >= deadline => {
-                    let _ = kill_process_group(pid, Signal::KILL);
-                    deadline += GRACE;
-                }
-                (None, Some(pid)) if !signalled && (is_late || finished.interrupted) => {
-                    let _ = kill_process(pid, Signal::INT);
-                    (deadline, signalled, finished.timed_out) = (Instant::now() + GRACE, true, is_late);
-                }
-                _ => {}
+        let mut brief = self.brief(&invocation);
+        match invocation.program {
+            Program::Local(_) => run_supervised(brief, &invocation).await,
+            Program::Container(container) => {
+                let launch = container.launch(&invocation, &mut brief, self.workspace()?)?;
+                let finished = run_supervised(brief.clone(), &invocation).await;
+                let out_of_memory = launch.conclude(&brief, finished.as_ref().ok()).await;
+                finished.map(|finished| Finished { out_of_memory, ..finished })
             }
         }
-        if let Some(pid) = pid.filter(|_| signalled) {
-            let _ = kill_process_group(pid, Signal::KILL);
+    }
+
+    fn brief(&self, invocation: &Invocation<'_>) -> Brief {
+        let (workspace, own) = (invocation.workspace.path(), invocation.workspace.path().display().to_string());
+        let mut env = inherited(&INHERITED);
+        env.extend((own.len() <= LONGEST_TMPDIR).then(|| ("TMPDIR".to_owned(), own.clone())));
+        env.insert("HOME".into(), own);
+        env.extend(invocation.env.clone());
+        let confinement = self.bounds.hidden.as_ref().map(|hidden| Confinement {
+            hidden: hidden.iter().chain(&self.bounds.work).cloned().collect(),
+            readable: invocation.readable.clone(),
+            writable: invocation.writable.iter().cloned().chain([workspace.to_owned()]).collect(),
+        });
+        Brief {
+            daemon: std::process::id(),
+            program: match invocation.program {
+                Program::Local(path) => path.clone(),
+                Program::Container(container) => container.engine.program.clone(),
+            },
+            arguments: invocation.arguments.clone(),
+            dir: invocation.dir.clone(),
+            env,
+            workspace: workspace.to_owned(),
+            output: PathBuf::new(),
+            timeout: invocation.timeout,
+            grace: if invocation.is_task { TASK_GRACE } else { GRACE },
+            interrupts_group: invocation.is_task,
+            confinement,
+            removal: None,
+            custody: invocation.custody.clone(),
         }
-        let mut errors = Vec::new();
-        let _ = stderr.1.take(1 << 20).read_to_end(&mut errors);
-        finished.stderr = String::from_utf8_lossy(&errors).into_owned();
-        Ok(finished)
     }
 }
 
-/// A file with no name: one handle to write it, and one to read it from the start.
-fn output_file(workspace: &Workspace) -> std::io::Result<(File, File)> {
-    let file = tempfile::NamedTempFile::new_in(workspace.path())?;
-    let reader = file.reopen()?;
-    Ok((file.into_file(), reader))
+pub(super) fn inherited(names: &[&str]) -> BTreeMap<String, String> {
+    names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+async fn run_supervised(brief: Brief, invocation: &Invocation<'_>) -> Result<Finished> {
+    let program = brief.program.clone();
+    follow(brief, invocation).await.map_err(|error| Diagnostic::io("run", &program, error))
+}
 
-    async fn shell(script: &str, timeout: Duration) -> Finished {
-        let workspace = Workspace::new().unwrap();
-        let invocation = Invocation {
-            program: Path::new("/bin/sh"),
-            arguments: vec!["-c".into(), script.into()],
-            dir: workspace.path().to_owned(),
-            workspace: &workspace,
-            env: &BTreeMap::new(),
-            timeout,
-            interrupt: &CancellationToken::new(),
-            on_line: Some(&|_| {}),
-        };
-        Runner::new(1).run(invocation).await.unwrap()
+async fn follow(mut brief: Brief, invocation: &Invocation<'_>) -> io::Result<Finished> {
+    let output_file = || NamedTempFile::new_in(invocation.workspace.path());
+    let (stdout, stderr) = (output_file()?, output_file()?);
+    let mut outputs = [Follower::new(stdout.reopen()?), Follower::new(stderr.reopen()?)];
+    brief.output = stdout.path().to_owned();
+    let (mut supervisor, socket) = start_supervisor(&stdout, &stderr)?;
+    let (reader, mut writer) = socket.into_split();
+    writer.write_all((serde_json::to_string(&brief)? + "\n").as_bytes()).await?;
+    let (mut notices, mut finished) = (BufReader::new(reader).lines(), Finished::default());
+    let (mut group, mut is_asked, mut has_ended) = (None, false, false);
+    while !has_ended {
+        tokio::select! {
+            line = notices.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
+                Some(Notice::Started(pid)) => group = i32::try_from(pid).ok().and_then(Pid::from_raw),
+                Some(Notice::Refused(why)) => return Err(io::Error::other(why)),
+                Some(Notice::Ended(ending)) => {
+                    (finished.code, finished.unsaved, has_ended) = (ending.code, ending.unsaved, true);
+                    finished.timed_out |= ending.timed_out;
+                }
+                // The supervisor was killed, and nothing else would keep the deadline.
+                None => {
+                    group.into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
+                    has_ended = true;
+                }
+            },
+            () = invocation.interrupt.cancelled(), if !finished.interrupted => finished.interrupted = true,
+            () = tokio::time::sleep(POLL) => {}
+        }
+        for output in &mut outputs {
+            match invocation.on_line {
+                Some(on_line) => output.new_lines(has_ended).iter().for_each(|line| on_line(line)),
+                None => output.read(),
+            }
+            finished.timed_out |= output.is_full();
+        }
+        if (finished.interrupted || finished.timed_out) && !std::mem::replace(&mut is_asked, true) {
+            let _ = writer.write_all(b"\n").await;
+        }
     }
+    tokio::spawn(async move { supervisor.wait().await });
+    let [stdout, stderr] = outputs.map(|output| output.bytes);
+    let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(1 << 20)..]).into_owned();
+    Ok(Finished { stdout, stderr, ..finished })
+}
 
-    #[tokio::test]
-    async fn at_its_deadline_a_child_gets_one_interrupt_and_time_to_finish() {
-        // As the daemon does. Tests that were started in the background ignore SIGINT, and a child would inherit that.
-        let _handler = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt()).unwrap();
-        let script =
-            "trap 'echo interrupted; stop=1' INT; while [ -z \"$stop\" ]; do sleep 0.1; done; sleep 0.6; echo saved";
-        let finished = shell(script, Duration::from_secs(1)).await;
-        assert!(finished.timed_out);
-        assert_eq!(String::from_utf8_lossy(&finished.stdout), "interrupted\nsaved\n");
-    }
-
-    #[tokio::test]
-    async fn a_child_gets_a_clean_environment() {
-        assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
-        let env = String::from_utf8(shell("env", Duration::from_secs(60)).await.stdout).unwrap();
-        assert!(env.contains("PATH=") && !env.contains("CARGO_MANIFEST_DIR"));
-    }
+fn start_supervisor(stdout: &NamedTempFile, stderr: &NamedTempFile) -> io::Result<(tokio::process::Child, UnixStream)> {
+    // The link still leads to this very release after an upgrade has replaced the file.
+    let own =
+        Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists()).map_or_else(std::env::current_exe, Ok)?;
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let mut command = tokio::process::Command::new(own);
+    command.arg0("trueup").arg(SUPERVISE).current_dir("/").env_clear().envs(inherited(&["LD_LIBRARY_PATH"]));
+    command.stdin(OwnedFd::from(theirs)).stdout(stdout.as_file().try_clone()?).stderr(stderr.as_file().try_clone()?);
+    // In its own group, Ctrl-C at our terminal does not reach it.
+    Ok((command.process_group(0).spawn()?, UnixStream::from_std(ours)?))
 }

@@ -1,68 +1,137 @@
-use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
+
+use super::Bounds;
 use crate::base::{Diagnostic, RepoPath, Result};
 
-/// A program that outlived a killed daemon may use its workspace for as long as it runs.
-const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
+const PREFIX: &str = "trueup-";
+
+/// A workspace with this file may hold the only copy of a state.
+const PINNED: &str = ".pinned";
 
 /// A fresh private folder, outside the state folder, that goes when it is dropped. It never holds a symlink of ours.
-pub struct Workspace(tempfile::TempDir);
+pub struct Workspace {
+    path: PathBuf,
+    /// Locked, which shows that it is in use.
+    folder: File,
+}
 
 impl Workspace {
-    pub fn new() -> Result<Self> {
-        let made = tempfile::Builder::new().prefix("trueup-").permissions(fs::Permissions::from_mode(0o700)).tempdir();
-        made.map(Self).map_err(|error| Diagnostic::io("make a workspace in", &std::env::temp_dir(), error))
+    pub fn new(bounds: &Bounds) -> Result<Self> {
+        Self::make(bounds, "", 8)
     }
 
     /// At the same path each time, unless that is taken, since a plan that holds its own path must not differ by it.
-    pub fn named(name: &str) -> Result<Self> {
-        let prefix = format!("trueup-{name}");
-        let path = std::env::temp_dir().join(&prefix);
-        let left_by_a_crash = path.symlink_metadata().is_ok_and(|about| {
-            let age = about.modified().ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
-            about.is_dir() && about.uid() == rustix::process::geteuid().as_raw() && age > ABANDONED_AFTER
-        });
-        if left_by_a_crash {
-            let _ = fs::remove_dir_all(&path);
-        }
-        let made = tempfile::Builder::new()
-            .prefix(&prefix)
-            .rand_bytes(0)
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir();
-        made.map(Self).or_else(|_| Self::new())
+    pub fn named(bounds: &Bounds, name: &str) -> Result<Self> {
+        let Some(work) = &bounds.work else { return Self::new(bounds) };
+        remove_if_abandoned(&work.join(format!("{PREFIX}{name}")));
+        Self::make(bounds, name, 0).or_else(|_| Self::new(bounds))
+    }
+
+    fn make(bounds: &Bounds, name: &str, random_bytes: usize) -> Result<Self> {
+        let (root, prefix) = (bounds.work.clone().unwrap_or_else(std::env::temp_dir), format!("{PREFIX}{name}"));
+        let make = || {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix(&prefix).rand_bytes(random_bytes).permissions(fs::Permissions::from_mode(0o700));
+            let path = builder.tempdir_in(root.canonicalize()?)?.keep();
+            Ok::<Self, io::Error>(Self { folder: mark_in_use(&path)?, path })
+        };
+        make().map_err(|error| Diagnostic::io("make a workspace in", &root, error))
+    }
+
+    /// Removes what a crash left, which holds inputs in the clear.
+    pub fn sweep(bounds: &Bounds) {
+        let entries = bounds.work.iter().flat_map(fs::read_dir).flatten().flatten();
+        let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+        ours.for_each(|entry| remove_if_abandoned(&entry.path()));
+    }
+
+    /// Keeps the workspace at `path` from being removed, or lets it be again.
+    pub fn pin(path: &Path, is_pinned: bool) {
+        let _ = if is_pinned { fs::create_dir(path.join(PINNED)) } else { fs::remove_dir(path.join(PINNED)) };
     }
 
     /// Also the programs' home, and the place for files that are not the repository's.
     pub fn path(&self) -> &Path {
-        self.0.path()
+        &self.path
     }
 
     pub fn source_path(&self, path: &RepoPath) -> PathBuf {
-        self.path().join("source").join(path.as_str())
+        self.path.join("source").join(path.as_str()).components().collect()
     }
 
     pub fn write_source(&self, path: &RepoPath, bytes: &[u8], executable: bool) -> Result<()> {
-        let file = self.source_path(path);
-        let write = || {
-            fs::create_dir_all(self.source_path(&path.parent()))?;
-            fs::write(&file, bytes)?;
-            fs::set_permissions(&file, fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
-        };
-        write().map_err(|error| Diagnostic::io("write", &file, error))
+        self.write_below(&["source"].into_iter().chain(path.segments()).collect::<Vec<_>>(), bytes, executable)
+            .map(drop)
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
-        let file = self.path().join(name);
-        fs::write(&file, bytes).map_err(|error| Diagnostic::io("write", &file, error))?;
+        self.write_below(&name.split('/').collect::<Vec<_>>(), bytes, false)
+    }
+
+    pub fn make_source_dir(&self, dir: &RepoPath) -> Result<()> {
+        let made = self.open_dir(&["source"].into_iter().chain(dir.segments()).collect::<Vec<_>>());
+        made.map(drop).map_err(|error| Diagnostic::io("make", &self.source_path(dir), error))
+    }
+
+    /// It follows no link that a program has left on the way.
+    fn write_below(&self, segments: &[&str], bytes: &[u8], executable: bool) -> Result<PathBuf> {
+        let file = self.path.join(segments.join("/"));
+        let write = || {
+            let (name, above) = segments.split_last().ok_or(io::ErrorKind::InvalidInput)?;
+            let (dir, flags) =
+                (self.open_dir(above)?, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC);
+            let _ = unlinkat(&dir, *name, AtFlags::empty());
+            File::from(openat(&dir, *name, flags, Mode::from(if executable { 0o755 } else { 0o644 }))?).write_all(bytes)
+        };
+        write().map_err(|error| Diagnostic::io("write", &file, error))?;
         Ok(file)
+    }
+
+    fn open_dir(&self, segments: &[&str]) -> io::Result<OwnedFd> {
+        segments.iter().try_fold(self.folder.try_clone()?.into(), |above: OwnedFd, name| {
+            let _ = mkdirat(&above, *name, Mode::from(0o755));
+            Ok(openat(&above, *name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+        })
     }
 
     /// Turns this workspace's paths in a program's message back into the repository's.
     pub fn relative(&self, text: &str) -> String {
-        text.replace(&self.source_path(&RepoPath::root()).display().to_string(), "")
+        text.replace(&format!("{}/", self.source_path(&RepoPath::root()).display()), "")
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if !self.path.join(PINNED).exists() {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+/// A plain file that a program wrote. It follows no link: a confined program must not get us to read for it.
+pub fn read_own_file(path: &Path, most_bytes: u64) -> Option<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let is_plain = file.metadata().ok()?.is_file() && path.canonicalize().ok()? == path;
+    let mut bytes = Vec::new();
+    file.take(most_bytes).read_to_end(&mut bytes).ok().filter(|_| is_plain).map(|_| bytes)
+}
+
+pub(super) fn mark_in_use(path: &Path) -> io::Result<File> {
+    let folder = File::open(path)?;
+    folder.lock_shared().map(|()| folder)
+}
+
+pub(super) fn remove_if_abandoned(path: &Path) {
+    let Ok(folder) = File::open(path) else { return };
+    if folder.try_lock().is_ok() && !path.join(PINNED).exists() {
+        let _ = fs::remove_dir_all(path);
     }
 }

@@ -9,8 +9,8 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-pub use ast::Reference;
+pub use ast::{ROOTS, Reference};
 pub use builtin::{CLUSTER_NAME_LABEL, WORKLOAD_NAME_ROOT};
-pub use condition::check_condition;
+pub use condition::{Condition, Verdict, check_condition};
 pub use eval::Scope;
 pub use template::{Syntax, Template};

@@ -69,8 +69,11 @@ impl Template {
     }
 
     pub fn parse_checked(text: &str, syntax: Syntax) -> Result<Self> {
-        let limits = Limits { expression_bytes: usize::MAX, expression_depth: Limits::MAX_DEPTH, ..Limits::default() };
-        Self::parse(text, syntax, &limits)
+        Self::parse(text, syntax, &Limits::for_checked_text())
+    }
+
+    pub(super) fn into_whole(mut self) -> Option<Expr> {
+        self.is_whole().then(|| self.parts.remove(0).expr)
     }
 
     /// Whether evaluating gives back the text as it is.
@@ -102,6 +105,15 @@ impl Template {
     /// The values side by side, for a preview that shows the known text around an unknown part. Secrets are exposed.
     pub fn expose_text(&self, scope: &Scope) -> Result<String> {
         self.parts.iter().map(|part| Ok(evaluate(&part.expr, scope)?.expose_text())).collect()
+    }
+
+    /// The text, with each value as `quote` writes it after the text before it. Secrets are exposed.
+    pub fn expose_quoted(&self, scope: &Scope, quote: impl Fn(&str, &Value) -> String) -> Result<String> {
+        self.parts.iter().try_fold(String::new(), |before, part| {
+            let value = evaluate(&part.expr, scope)?;
+            let text = if part.written { quote(&before, &value) } else { value.expose_text() };
+            Ok(before + &text)
+        })
     }
 
     fn push_text(&mut self, text: &str, offset: usize) {

@@ -1,7 +1,7 @@
 //! Requests about one repository, by the rules that forges set: paging, conditional reads and rate limits.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::app::App;
 use super::{Answer, Refusal, understood};
 use crate::base::text::{causes, clip};
-use crate::base::{Diagnostic, Json, Secret};
+use crate::base::{Diagnostic, Json, Secret, locked};
 use crate::config::{ForgeType, SecretRef, Site};
 use crate::connect::read_secret;
 
@@ -228,10 +228,6 @@ impl Reply {
             asked.or(reset.filter(|_| is_limit)).map(|seconds: i64| Duration::from_secs(seconds.max(1).unsigned_abs()));
         seconds.or(is_limit.then_some(USUAL_PAUSE)).map(|pause| pause.min(LONGEST_PAUSE))
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ const HORIZON: usize = 2000;
 pub fn dependency(id: &EnvId, record: Option<&EnvRecord>, generation: &Generation) -> Result<(), Stop> {
     let is_ready = record.is_some_and(|record| {
         let wanted = generation.fingerprint(id).or(record.reached);
-        record.state != State::Failed && record.reached.is_some() && record.reached == wanted
+        record.state < State::Held && record.reached.is_some() && record.reached == wanted
     });
     if is_ready { Ok(()) } else { Err(Stop::wait(format!("waiting for the environment `{id}` to be healthy"))) }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::text::{count, list};
 use crate::base::{Diagnostic, Digest, DigestKey, EnvId, Result};
 use crate::plan::{Action, Change, Goal, Inputs, Plan, Stop};
+use crate::record::Rejection;
 use crate::resolve::{Caution, Rules};
 use crate::spec::{ApprovalMode, DeletionPolicy};
 
@@ -25,10 +26,27 @@ impl Cleared {
     }
 }
 
-pub enum Approvals {
-    These(BTreeSet<Digest>),
+#[derive(Default)]
+pub struct Approvals {
+    pub given: BTreeSet<Digest>,
+    pub rejections: Vec<Rejection>,
     /// `sync --yes`.
-    All,
+    pub all: bool,
+}
+
+impl Approvals {
+    /// With `needs_a_look`, only an approval by name will do.
+    pub fn judge(&self, digest: Digest, why: String, needs_a_look: bool) -> Result<(), Stop> {
+        match self.rejections.iter().find(|rejection| rejection.plan == digest) {
+            Some(Rejection { by, reason, .. }) => {
+                let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+                Err(Stop::Held { digest, why: format!("rejected by {by}{reason}: {why}") })
+            }
+            None if self.given.contains(&digest) || (self.all && !needs_a_look) => Ok(()),
+            None if needs_a_look => Err(Stop::Held { digest, why }),
+            None => Err(Stop::Approval { digest, why }),
+        }
+    }
 }
 
 /// Why items are to go.
@@ -38,6 +56,8 @@ pub enum Removal {
     /// The resource is still declared, and now asks for nothing.
     EmptyRender,
     Environment(Option<Caution>),
+    /// Git still declares the environment, and an action or a schedule destroys it.
+    Ordered,
 }
 
 /// What the gate must know beyond the plan.
@@ -65,13 +85,14 @@ pub fn clear(plan: Plan, situation: &Situation<'_>, key: &DigestKey, approvals: 
     if let Some(refusal) = plan.changes.iter().find_map(|change| change.refusal.clone()) {
         return Err(Stop::Fail(refusal));
     }
-    let Some(why) = reason_to_wait(&plan, situation) else { return Ok(Cleared { plan, approval: None }) };
+    let doubts: Vec<&String> = plan.changes.iter().filter_map(|change| change.doubt.as_ref()).collect();
+    let doubt = (!doubts.is_empty()).then(|| format!("{}; look before you approve", list(doubts, 5)));
+    let Some(why) = doubt.clone().or_else(|| reason_to_wait(&plan, situation)) else {
+        return Ok(Cleared { plan, approval: None });
+    };
     let changes: Vec<_> = plan.changes.iter().map(|change| (&change.id, change.action, change.fingerprint)).collect();
     let digest = key.digest(&(situation.env, situation.resource, situation.inputs, &plan.goal, changes));
-    match approvals {
-        Approvals::These(approved) if !approved.contains(&digest) => Err(Stop::Approval { digest, why }),
-        _ => Ok(Cleared { plan, approval: Some(digest) }),
-    }
+    approvals.judge(digest, why, doubt.is_some()).map(|()| Cleared { plan, approval: Some(digest) })
 }
 
 fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
@@ -110,8 +131,10 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
         return always;
     }
     let strict = when(rules.approval == ApprovalMode::Always && plan.goal != Goal::Repair, "`approval` is `always`");
-    if let Some(Removal::Environment(_)) = removal {
-        let what = if situation.env.target().is_some() {
+    if let Some(Removal::Environment(_) | Removal::Ordered) = removal {
+        let what = if removal == Some(Removal::Ordered) {
+            "an action or a schedule destroys the environment"
+        } else if situation.env.target().is_some() {
             "Git no longer asks for a copy on this target"
         } else {
             "the Environment was removed from Git"
@@ -213,11 +236,11 @@ mod tests {
         let (env, key) = (EnvId::new("p", "e"), DigestKey::new(b"k"));
         let situation = situation(&env, ApprovalMode::Always);
         let Err(Stop::Approval { digest, .. }) =
-            clear(plan(Action::Update, "a"), &situation, &key, &Approvals::These([].into()))
+            clear(plan(Action::Update, "a"), &situation, &key, &Approvals::default())
         else {
             panic!("it should wait")
         };
-        let approved = Approvals::These([digest].into());
+        let approved = Approvals { given: [digest].into(), ..Approvals::default() };
         assert!(clear(plan(Action::Update, "a"), &situation, &key, &approved).is_ok());
         assert!(clear(plan(Action::Update, "b"), &situation, &key, &approved).is_err());
         let other_inputs = Situation { inputs: Digest::of(&1), ..situation };

@@ -9,5 +9,6 @@ pub mod promotion;
 pub mod prune;
 pub mod retry;
 pub mod rollout;
+pub mod schedule;
 
 pub use approve::{Approvals, Cleared, Removal, Situation, check_immutable, clear};

@@ -16,7 +16,7 @@ impl Retry {
         match stop {
             Stop::Retry(_) => Some(Self::Soon),
             Stop::Fail(_) => Some(Self::Seldom),
-            Stop::Approval { .. } | Stop::Wait { .. } | Stop::Unknown | Stop::Superseded => None,
+            Stop::Approval { .. } | Stop::Held { .. } | Stop::Wait { .. } | Stop::Unknown | Stop::Superseded => None,
         }
     }
 

@@ -19,7 +19,7 @@ pub fn admit(
             return Err(Stop::wait(format!("the rollout has stopped, since `{earlier}` is held")));
         };
         match record_of(earlier) {
-            Some(record) if record.state == State::Failed && record.attempted == Some(wanted) => {
+            Some(record) if record.state >= State::Held && record.attempted == Some(wanted) => {
                 return Err(Stop::wait(format!("the rollout has stopped, since `{earlier}` failed")));
             }
             Some(record) if record.reached == Some(wanted) && record.state != State::InProgress => {}

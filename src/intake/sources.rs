@@ -38,6 +38,10 @@ impl Intake<'_> {
             let (mut sources, mut found) = (BTreeMap::new(), Vec::new());
             for need in needs(&spec) {
                 let Need { name, options, at, path_at, .. } = &need;
+                if need.provider.is_some_and(ProviderId::is_sourceless) && !options.names_folder() {
+                    sources.insert((*name).to_owned(), Arc::default());
+                    continue;
+                }
                 let gathered = directory(&spec, options).map_err(Vec::from).and_then(|dir| {
                     // A frozen version keeps the commit that it had, and needs no fetch.
                     let frozen =
@@ -161,10 +165,13 @@ struct Need<'a> {
 fn needs(spec: &Spec) -> Vec<Need<'_>> {
     let folder = |name, provider, settings: Option<&ProviderOptions>, options: RepositoryOptions, holder: &str| {
         let at = spec.origin.at(format!("{holder}/repositoryOptions"));
-        let form = settings.and_then(|settings| settings.for_objects(provider)).map(Form::of).unwrap_or_default();
+        let form = settings.and_then(|settings| {
+            settings.for_objects(provider).map(Form::of).or_else(|| settings.for_module(provider).map(Form::of_module))
+        });
+        let form = form.unwrap_or_default();
         Some(Need {
             name,
-            provider: Some(ProviderId::of(provider)?),
+            provider: Some(ProviderId::of(provider, settings)?),
             form,
             options,
             path_at: at.child("directoryPath"),

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::Stop;
+use super::{Stop, Workflow};
 use crate::base::{Diagnostic, Digest, Json, Value};
 use crate::expr::Scope;
 use crate::source::{ProviderId, Source};
@@ -28,6 +28,11 @@ pub struct Inputs {
     pub overrides: Vec<Overlay<Value>>,
     #[serde(default)]
     pub ignore: Vec<IgnoreRule>,
+    pub workflow: Option<Workflow>,
+    /// Where the provider's program runs. It is no part of the digest.
+    pub agent: String,
+    /// A kubeconfig that stands in for the connection.
+    pub cluster: Option<Value>,
 }
 
 /// An Override that applies to a resource. Its content is in `values`, or else in the one file of `source`.
@@ -59,7 +64,14 @@ impl Inputs {
             &self.files,
             self.overrides.iter().map(Overlay::digest).collect::<Vec<_>>(),
             &self.ignore,
+            self.workflow.as_ref().map(Workflow::digest),
+            &self.cluster,
         ))
+    }
+
+    /// Its tasks are what makes it.
+    pub fn runs_tasks(&self) -> bool {
+        self.provider == ProviderId::Custom
     }
 
     /// Its own source, and then its overrides'.
@@ -80,7 +92,13 @@ impl Inputs {
 
     pub fn values(&self) -> impl Iterator<Item = &Value> {
         let overrides = self.overrides.iter().map(|overlay| &overlay.values);
-        self.scope.values().chain(self.env.values()).chain(self.files.values()).chain([&self.options]).chain(overrides)
+        self.scope
+            .values()
+            .chain(self.env.values())
+            .chain(self.files.values())
+            .chain([&self.options])
+            .chain(overrides)
+            .chain(&self.cluster)
     }
 
     /// Every secret in them, a secret file's content included.
@@ -88,7 +106,8 @@ impl Inputs {
         let files = self.files.values().filter(|file| file.has_secret());
         let contents = files.filter_map(|file| STANDARD.decode(file.expose_text()).ok());
         let contents = contents.map(|bytes| Value::from(&*String::from_utf8_lossy(&bytes)).secret_if(true));
-        self.values().flat_map(Value::secrets).cloned().chain(contents).collect()
+        let read = self.workflow.iter().flat_map(|workflow| workflow.scope.values());
+        self.values().chain(read).flat_map(Value::secrets).cloned().chain(contents).collect()
     }
 
     pub fn options(&self) -> Result<ProviderOptions, Stop> {

@@ -1,16 +1,20 @@
 //! What a provider is given, what it proposes, and why it may stop.
 
+mod bound;
 mod diff;
 mod inputs;
 mod rendered;
+pub mod tasks;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use bound::{Bound, Choices, HELM_VALUES, evaluate};
 pub use diff::{MASK_CHANGED, MaskedDiff, hide_secret_data};
 pub use inputs::{Inputs, Overlay};
 pub use rendered::{Content, Piece, Rendered, compare};
 use serde::{Deserialize, Serialize};
+pub use tasks::{DRIVER, Flow, OWN_TASKS, Polling, Surroundings, Task, Work, Workflow};
 
 use crate::base::{Diagnostic, Digest, Value};
 
@@ -93,6 +97,9 @@ pub struct Change {
     /// It changes or deletes what somebody else made, or what another instance marked.
     #[serde(skip)]
     pub takes_over: bool,
+    /// Why making it might make something a second time.
+    #[serde(skip)]
+    pub doubt: Option<String>,
     /// Covers what the change does, secrets included and nothing volatile. It is shown only inside a keyed digest.
     #[serde(skip)]
     pub fingerprint: Digest,
@@ -108,6 +115,7 @@ impl Change {
             refusal: None,
             loses_data: false,
             takes_over: false,
+            doubt: None,
             fingerprint,
         }
     }
@@ -177,6 +185,11 @@ pub enum Stop {
         digest: Digest,
         why: String,
     },
+    /// The same, but `sync --yes` is not enough: somebody has said no, or must look first.
+    Held {
+        digest: Digest,
+        why: String,
+    },
     /// Until another environment moves, or until the time given.
     Wait {
         why: String,
@@ -194,6 +207,11 @@ pub enum Stop {
 impl Stop {
     pub fn wait(why: impl Into<String>) -> Self {
         Self::Wait { why: why.into(), until: None }
+    }
+
+    /// The digest whose approval would end it.
+    pub fn awaits(&self) -> Option<Digest> {
+        if let Self::Approval { digest, .. } | Self::Held { digest, .. } = self { Some(*digest) } else { None }
     }
 }
 

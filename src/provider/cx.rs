@@ -1,16 +1,17 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
 use super::downloads::Downloads;
-use crate::base::{Blobs, Digest, DigestKey, EnvId, Redactor, Secret};
+use crate::base::{Blobs, Digest, DigestKey, EnvId, Log, Redactor, locked};
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::exec::Runner;
-use crate::plan::{Action, Change, FirstName, Inputs, Item, MaskedDiff, Owned};
+use crate::plan::{Action, Change, FirstName, Inputs, Item, MaskedDiff, Owned, Stop};
 use crate::source::Reader;
+use crate::vault::Vault;
 
 /// What all resources share.
 #[derive(Clone)]
@@ -28,6 +29,17 @@ pub struct Tools {
     pub downloads: Downloads,
     /// Interrupts even an apply.
     pub shutdown: CancellationToken,
+}
+
+impl Tools {
+    /// The name under which the resource's cluster is reached.
+    pub fn route(&self, inputs: &Inputs) -> Result<String, Stop> {
+        match &inputs.cluster {
+            Some(kubeconfig) if kubeconfig.has_unknown() => Err(Stop::Unknown),
+            Some(kubeconfig) => Ok(self.connections.enrol(kubeconfig.expose_text())),
+            None => Ok(inputs.connection.clone()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,9 +61,13 @@ pub struct Cx {
     /// For what must not change with a rename.
     pub first_name: FirstName,
     pub purpose: Purpose,
-    /// A folder for this resource alone, and the key for what is kept there.
-    pub state_dir: PathBuf,
-    pub state_key: Secret<String>,
+    /// A folder for this resource alone.
+    pub vault: Vault,
+    /// These inputs have not been applied to their end, or somebody asks for them to be applied again.
+    pub is_afresh: bool,
+    /// The last that were applied.
+    pub earlier: Option<Arc<Inputs>>,
+    pub log: Log,
     pub redactor: Redactor,
     pub journal: Journal,
     /// Interrupts anything but an apply.
@@ -61,11 +77,28 @@ pub struct Cx {
 impl Cx {
     /// Live progress.
     pub fn note(&self, text: &str) {
+        if self.purpose == Purpose::Sync {
+            self.record(text);
+        }
         let text = self.redactor.redact(text);
         match self.purpose {
             Purpose::Offline | Purpose::Drift => tracing::debug!(env = %self.env, resource = self.resource, "{text}"),
             Purpose::Preview | Purpose::Sync => tracing::info!(env = %self.env, resource = self.resource, "{text}"),
         }
+    }
+
+    pub fn warn(&self, text: &str) {
+        if self.purpose == Purpose::Drift {
+            return self.note(text);
+        }
+        self.record(&format!("warning: {text}"));
+        // At this level a command shows it too, since its result does not repeat it.
+        tracing::info!(env = %self.env, resource = self.resource, "warning: {}", self.redactor.redact(text));
+    }
+
+    /// To the run's log alone.
+    pub fn record(&self, text: &str) {
+        self.log.say(chrono::Utc::now(), &self.resource, &self.redactor.redact(text));
     }
 
     /// It has no key to decrypt with.
@@ -101,14 +134,14 @@ pub struct Entries {
 
 impl Journal {
     pub fn record(&self, item: &Item, owned: Option<Owned>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).items.push((item.clone(), owned));
+        locked(&self.0).items.push((item.clone(), owned));
     }
 
     pub fn done(&self, change: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).done.insert(change.to_owned());
+        locked(&self.0).done.insert(change.to_owned());
     }
 
     pub fn take(&self) -> Entries {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut locked(&self.0))
     }
 }

@@ -1,20 +1,29 @@
 //! What applies a resource. A provider sees one resource's inputs and journal, and never the store.
 
+mod cluster;
+mod credential;
+mod custom;
 mod cx;
 mod downloads;
 mod files;
 mod kubernetes;
+mod launch;
 mod opentofu;
+mod single;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
+pub use launch::{Place, engine, own_folder};
+pub use opentofu::{keeper, keeps_state, push_state};
 pub use watch::{Lookout, Sighting, Watched};
 
 use crate::base::Diagnostic;
+use crate::exec::Workspace;
 use crate::gate::Cleared;
 use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
 use crate::source::ProviderId;
@@ -69,6 +78,16 @@ pub trait Session: Send + Sync {
     /// Lets later plans take all but these items for unchanged.
     fn narrow(&mut self, _keys: BTreeSet<String>) {}
 
+    /// The workspace that hooks share with it, and variables that name its files there.
+    async fn workspace(&mut self) -> Result<Option<(Arc<Workspace>, BTreeMap<String, String>)>, Stop> {
+        Ok(None)
+    }
+
+    /// What comes before any plan. `plan` does it if nobody has.
+    async fn init(&mut self) -> Result<(), Stop> {
+        Ok(())
+    }
+
     /// `owned` includes what is about to be handed over. With the last applied inputs, any change is drift.
     async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop>;
 
@@ -108,5 +127,8 @@ pub fn get(id: ProviderId) -> &'static dyn Provider {
         ProviderId::Kubernetes | ProviderId::OpenShift => &kubernetes::Kubernetes,
         ProviderId::OpenTofu => &opentofu::OpenTofu,
         ProviderId::Files => &files::Files,
+        ProviderId::Custom => &custom::Custom,
+        ProviderId::Credential => &credential::Credential,
+        ProviderId::Cluster => &cluster::Cluster,
     }
 }

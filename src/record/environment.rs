@@ -54,6 +54,7 @@ pub struct EnvRecord {
     pub depends_on: BTreeSet<EnvId>,
     pub deployments: BTreeMap<DeploymentId, Deployment>,
     pub resources: Vec<ResourceRecord>,
+    pub work: super::WorkRecord,
 }
 
 impl EnvRecord {
@@ -76,6 +77,7 @@ impl EnvRecord {
             depends_on: BTreeSet::new(),
             deployments: BTreeMap::new(),
             resources: Vec::new(),
+            work: Default::default(),
         }
     }
 
@@ -88,7 +90,10 @@ impl EnvRecord {
     }
 
     pub fn awaited_plans(&self) -> impl Iterator<Item = &Digest> {
-        self.resources.iter().flat_map(|resource| resource.plans.iter().chain(&resource.drift.plan))
+        self.resources
+            .iter()
+            .chain(&self.work.waiting)
+            .flat_map(|resource| resource.plans.iter().chain(&resource.drift.plan))
     }
 }
 

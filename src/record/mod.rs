@@ -2,6 +2,7 @@
 
 mod environment;
 mod review;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 pub use environment::*;
 pub use review::*;
 use serde::{Deserialize, Serialize};
+pub use work::*;
 
 use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath, Timestamp};
 use crate::catalog::VersionId;
@@ -88,15 +90,19 @@ pub struct Approval {
     pub at: Timestamp,
 }
 
-/// A run that changed something, or ended otherwise than the one before.
+/// A run that changed something, ran a task, or ended otherwise than the one before.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRecord {
+    /// It names its log.
+    pub id: String,
     pub env: EnvId,
     pub commit: Option<CommitId>,
     pub started: Timestamp,
     pub ended: Timestamp,
     pub state: State,
     pub message: String,
+    /// The action or schedule that it is for.
+    pub action: Option<String>,
     /// What was applied, by resource.
     pub changes: BTreeMap<String, Vec<Change>>,
     pub approvals: Vec<Approval>,

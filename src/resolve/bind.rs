@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
-use super::references::HELM_VALUES;
-use super::{Blueprint, Bound, Choices, Node, NodeBody};
-use crate::base::{Diagnostic, EnvId, Json, Result, Value};
+use super::{Blueprint, Node, NodeBody, Routine};
+use crate::base::{EnvId, Result, Value};
 use crate::expr::{Scope, Syntax, Template, WORKLOAD_NAME_ROOT};
-use crate::plan::{Inputs, Outputs, Overlay};
+use crate::plan::tasks::readable;
+use crate::plan::{Inputs, Outputs, Overlay, Workflow, evaluate};
+
+/// Stands for the connection of a resource that goes to a cluster of its environment's own.
+const OWN_CLUSTER: &str = "(its own cluster)";
 
 /// What is known beyond the blueprint. Whatever is missing is unknown.
 #[derive(Clone, Default)]
@@ -19,6 +19,8 @@ pub struct Known {
     /// Other environments' outputs, by resource.
     pub environments: BTreeMap<EnvId, BTreeMap<String, Outputs>>,
     pub secrets: BTreeMap<String, Value>,
+    /// Variables that an action has set, by node.
+    pub given: BTreeMap<String, Outputs>,
 }
 
 pub enum Binding {
@@ -40,8 +42,9 @@ pub fn bind(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<(Bindin
             return Ok((Binding::Fixed(known.environments.get(other).map(merged).unwrap_or_default()), variables));
         }
     };
-    let env = managed.env.iter().map(|bound| Ok((bound.name.clone(), as_text(value_of(bound, &scope)?))));
-    let files = managed.files.iter().map(|bound| Ok((bound.name.clone(), file_content(bound, &scope)?)));
+    let workflow = workflow(blueprint, node, &scope);
+    let env = managed.env.iter().map(|bound| bound.as_env(&scope));
+    let files = managed.files.iter().map(|bound| bound.as_file(&scope));
     let (env, files) = (env.collect::<Result<_>>()?, files.collect::<Result<_>>()?);
     let options =
         evaluate(&managed.options, &scope, Syntax::Spec, true).map_err(|error| error.context("`providerOptions`"))?;
@@ -63,7 +66,17 @@ pub fn bind(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<(Bindin
         provider: managed.provider,
         options,
         source: managed.source.clone(),
-        connection: if managed.provider.uses_connection() { blueprint.connection.clone() } else { String::new() },
+        connection: match &managed.cluster {
+            Some(_) => OWN_CLUSTER.into(),
+            None if managed.provider.uses_connection() => blueprint.connection.clone(),
+            None => String::new(),
+        },
+        cluster: managed.cluster.as_ref().map(|name| {
+            let outputs = node.reads.get(name).and_then(|other| known.outputs.get(other));
+            outputs.and_then(|outputs| outputs.get("kubeconfig")).cloned().unwrap_or(Value::Unknown)
+        }),
+        workflow,
+        agent: managed.agent.clone(),
         scope,
         env,
         files,
@@ -72,6 +85,31 @@ pub fn bind(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<(Bindin
         ignore: if managed.provider.applies_objects() { blueprint.drift.ignore.clone() } else { Vec::new() },
     };
     Ok((Binding::Managed(Box::new(inputs)), variables))
+}
+
+/// For the node of an environment's hooks, or of an action.
+pub fn bind_flow(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<Option<Workflow>> {
+    Ok(workflow(blueprint, node, &scope(blueprint, node, known)?))
+}
+
+fn workflow(blueprint: &Blueprint, node: &Node, all: &Scope) -> Option<Workflow> {
+    let (flow, mut scope) = (node.flow.clone()?, Scope::new());
+    flow.reads.iter().for_each(|reference| keep_read(&mut scope, all, &reference.0));
+    ["var", "trigger"].iter().for_each(|root| keep_read(&mut scope, all, &[(*root).to_owned()]));
+    let source = node.managed().map(|managed| managed.source.clone()).unwrap_or_default();
+    Some(Workflow { flow, scope, connection: blueprint.connection.clone(), source })
+}
+
+/// What was given, and the defaults for the rest.
+pub fn routine_values(blueprint: &Blueprint, routine: &Routine, known: &Known, given: &Outputs) -> Result<Outputs> {
+    let (scope, mut values) = (scope(blueprint, &routine.node, known)?, given.clone());
+    for input in routine.inputs.iter().filter(|input| !given.contains_key(&input.name)) {
+        if let Some(default) = &input.default {
+            let value = crate::plan::tasks::known(default.evaluate(&scope)?, &input.name)?;
+            values.insert(input.name.clone(), value.secret_if(input.sensitive));
+        }
+    }
+    Ok(values)
 }
 
 /// The template's own words for a state, with secrets masked. `None` if it has none, or they cannot be evaluated yet.
@@ -91,26 +129,27 @@ fn scope(blueprint: &Blueprint, node: &Node, known: &Known) -> Result<Scope> {
         let body = blueprint.nodes.iter().find(|node| node.name == *other).map(|node| &node.body);
         let value = match body {
             Some(NodeBody::Environment(id)) => known.environments.get(id).map(|resources| {
-                let each = resources.iter().map(|(name, outputs)| (name, Value::map([("output", readable(outputs))])));
-                Value::map([("output", readable(&merged(resources))), ("resource", Value::map(each))])
+                let each = resources.iter().map(|(name, outputs)| (name, readable(outputs)));
+                let mut all = readable(&merged(resources));
+                if let Value::Map(all) = &mut all {
+                    all.insert("resource".into(), Value::map(each));
+                }
+                all
             }),
-            _ => known.outputs.get(other).map(|outputs| Value::map([("output", readable(outputs))])),
+            _ => known.outputs.get(other).map(readable),
         };
         (name, value.unwrap_or(Value::Unknown))
     });
     scope.insert("resource".into(), Value::map(resources));
-    scope.insert("var".into(), Value::Map(BTreeMap::new()));
-    for bound in &node.variables {
-        let value = value_of(bound, &scope)?;
+    let given = known.given.get(&node.name).cloned().unwrap_or_default();
+    scope.insert("var".into(), Value::Map(given.clone()));
+    for bound in node.variables.iter().filter(|bound| !given.contains_key(&bound.name)) {
+        let value = bound.evaluate(&scope)?;
         if let Some(Value::Map(variables)) = scope.get_mut("var") {
             variables.insert(bound.name.clone(), value);
         }
     }
     Ok(scope)
-}
-
-fn readable(outputs: &Outputs) -> Value {
-    Value::map(outputs.iter().map(|(name, value)| (name, Value::map([("value", value.clone())]))))
 }
 
 /// An environment's outputs by their names alone, leaving out any name that two of its resources have.
@@ -122,59 +161,15 @@ fn merged(resources: &BTreeMap<String, Outputs>) -> Outputs {
         .collect()
 }
 
-fn value_of(bound: &Bound, scope: &Scope) -> Result<Value> {
-    let name = &bound.name;
-    let value =
-        evaluate(&bound.value, scope, Syntax::Spec, false).map_err(|error| error.context(format!("`{name}`")))?;
-    for choices in bound.choices.iter().filter(|_| !value.has_unknown()) {
-        let allowed = choices.values.iter().map(|choice| Template::evaluate_text(choice, Syntax::Spec, scope));
-        let allowed = allowed.collect::<Result<Vec<_>>>()?;
-        let evaluated = Choices { values: allowed.iter().map(Value::expose_text).collect(), several: choices.several };
-        if !allowed.iter().any(Value::has_unknown) && !evaluated.admit(&value.expose_text()) {
-            return Err(Diagnostic::error(
-                "override-restricted",
-                format!("the value of `{name}` is not one of its choices"),
-            )
-            .help("see `options.override` where it is declared"));
+/// Only what the references read, so that nothing else can make a task run again.
+fn keep_read(kept: &mut Scope, all: &Scope, path: &[String]) {
+    let Some((key, value)) = path.first().and_then(|key| all.get_key_value(key)) else { return };
+    match value {
+        Value::Map(inner) if path.len() > 1 => {
+            if let Value::Map(kept) = kept.entry(key.clone()).or_insert_with(|| Value::Map(Scope::new())) {
+                keep_read(kept, inner, &path[1..]);
+            }
         }
+        _ => drop(kept.insert(key.clone(), value.clone())),
     }
-    Ok(value.secret_if(bound.sensitive))
-}
-
-fn file_content(bound: &Bound, scope: &Scope) -> Result<Value> {
-    let value = value_of(bound, scope)?;
-    if value.has_unknown() {
-        return Ok(value);
-    }
-    let text = value.expose_text();
-    let bytes = match bound.value.as_str().is_some_and(Template::may_be_in) {
-        true => text.into_bytes(),
-        false => STANDARD.decode(text.split_whitespace().collect::<String>()).map_err(|_| {
-            Diagnostic::error("invalid-value", format!("the data of the file `{}` is not base64", bound.name))
-                .help("encode it")
-        })?,
-    };
-    Ok(Value::Text(STANDARD.encode(bytes)).secret_if(value.has_secret()))
-}
-
-fn evaluate(json: &Json, scope: &Scope, syntax: Syntax, text_only: bool) -> Result<Value> {
-    Ok(match json {
-        Json::String(text) if text_only => as_text(Template::evaluate_text(text, syntax, scope)?),
-        Json::String(text) => Template::evaluate_text(text, syntax, scope)?,
-        Json::Array(items) => {
-            Value::List(items.iter().map(|item| evaluate(item, scope, syntax, text_only)).collect::<Result<_>>()?)
-        }
-        Json::Object(map) => {
-            let entries = map.iter().map(|(key, item)| match text_only && key == HELM_VALUES {
-                true => Ok((key.clone(), evaluate(item, scope, Syntax::Source, false)?)),
-                false => Ok((key.clone(), evaluate(item, scope, syntax, text_only)?)),
-            });
-            Value::Map(entries.collect::<Result<_>>()?)
-        }
-        other => other.clone().into(),
-    })
-}
-
-fn as_text(value: Value) -> Value {
-    if value.has_unknown() { Value::Unknown } else { Value::Text(value.expose_text()).secret_if(value.has_secret()) }
 }

@@ -3,11 +3,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::Routine;
 use crate::base::{Digest, EnvId, Json, Origin};
 use crate::catalog::{Declared, VersionId};
-use crate::plan::Overlay;
+use crate::plan::{Bound, Choices, Flow, Overlay};
 use crate::source::{ProviderId, Source};
-use crate::spec::{ApprovalMode, DeletionPolicy, Drift, Labels, Promotion, SpecId};
+use crate::spec::{ApprovalMode, DeletionPolicy, Drift, Labels, Promotion, SpecId, ValueType};
 
 pub const DEFAULT_MAX_DELETES: u32 = 20;
 
@@ -24,6 +25,9 @@ pub struct Blueprint {
     pub roots: BTreeMap<String, Json>,
     /// Each after those that it needs.
     pub nodes: Vec<Node>,
+    /// The environment's own.
+    pub hooks: Option<Node>,
+    pub routines: Vec<Routine>,
     /// Environments that must be healthy first, those whose outputs it reads included.
     pub depends_on: BTreeSet<EnvId>,
     pub promotion: Option<Promotion>,
@@ -49,6 +53,23 @@ pub struct Blueprint {
 impl Blueprint {
     pub fn fingerprint(&self) -> Digest {
         *self.fingerprint.get_or_init(|| Digest::of(self))
+    }
+
+    /// Changes when there is something to deploy, or the hooks have changed.
+    pub fn deployment_digest(&self) -> Digest {
+        let nodes = self.nodes.iter().chain(&self.hooks).map(|node| {
+            let managed = node.managed().map(|own| {
+                (
+                    &own.options,
+                    own.source.digest(),
+                    &own.env,
+                    &own.files,
+                    own.overrides.iter().map(Overlay::digest).collect::<Vec<_>>(),
+                )
+            });
+            (&node.name, &node.variables, managed, node.flow.as_ref().map(|flow| flow.digest()))
+        });
+        Digest::of(&(&self.connection, nodes.collect::<Vec<_>>()))
     }
 
     /// The environments that must run a release before this one does.
@@ -113,9 +134,46 @@ pub struct Node {
     /// Status messages, by state.
     pub messages: Labels,
     pub version: Option<String>,
+    pub flow: Option<Arc<Flow>>,
+    /// What binds an action's value for each variable that has any rule.
+    #[serde(skip)]
+    pub rules: BTreeMap<String, VariableRules>,
+}
+
+#[derive(Clone, Debug)]
+pub struct VariableRules {
+    pub limits: Vec<Choices>,
+    pub value_type: Option<ValueType>,
+    pub sensitive: bool,
 }
 
 impl Node {
+    pub(super) fn named(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            workload: None,
+            previous_names: Vec::new(),
+            body: NodeBody::Static,
+            variables: Vec::new(),
+            needs: BTreeSet::new(),
+            reads: BTreeMap::new(),
+            secrets: BTreeSet::new(),
+            messages: Labels::new(),
+            version: None,
+            flow: None,
+            rules: BTreeMap::new(),
+        }
+    }
+
+    /// Its name without its workload.
+    pub fn entry(&self) -> &str {
+        self.name.split('@').next().unwrap_or_default()
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&Bound> {
+        self.variables.iter().find(|bound| bound.name == name)
+    }
+
     pub fn managed(&self) -> Option<&Managed> {
         match &self.body {
             NodeBody::Managed(managed) => Some(managed),
@@ -142,6 +200,9 @@ pub struct Managed {
     pub files: Vec<Bound>,
     #[serde(serialize_with = "each_by_digest")]
     pub overrides: Vec<Overlay<Json>>,
+    pub agent: String,
+    /// The resource whose cluster it goes to.
+    pub cluster: Option<String>,
 }
 
 fn each_by_digest<S: Serializer>(overrides: &[Overlay<Json>], serializer: S) -> Result<S::Ok, S::Error> {
@@ -150,35 +211,4 @@ fn each_by_digest<S: Serializer>(overrides: &[Overlay<Json>], serializer: S) -> 
 
 fn by_digest<S: Serializer>(source: &Arc<Source>, serializer: S) -> Result<S::Ok, S::Error> {
     source.digest().serialize(serializer)
-}
-
-/// A variable after precedence.
-#[derive(Clone, Debug, Serialize)]
-pub struct Bound {
-    pub name: String,
-    /// Text anywhere in it may hold expressions.
-    pub value: Json,
-    pub sensitive: bool,
-    pub immutable: bool,
-    /// Restrictions that can be checked only once expressions have values.
-    pub choices: Vec<Choices>,
-    /// The level that gave the value.
-    #[serde(skip)]
-    pub from: Arc<str>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Choices {
-    pub values: Vec<String>,
-    pub several: bool,
-}
-
-impl Choices {
-    pub fn admit(&self, value: &str) -> bool {
-        let listed = |value: &str| self.values.iter().any(|choice| choice == value);
-        match serde_json::from_str::<Vec<Json>>(value) {
-            Ok(chosen) if self.several => chosen.iter().all(|one| listed(&crate::base::text::plain(one))),
-            _ => listed(value),
-        }
-    }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Bound;
+use super::VariableRules;
 use super::references::{self, Read};
-use super::variables::{Class, Definition, Levels, settle};
+use super::variables::{Class, Definition, Levels, limit_of, settle};
 use crate::base::text::suggest;
 use crate::base::{Anchor, Diagnostic, graph};
+use crate::plan::Bound;
 
 /// A definition, with its index if it is one of the shared ones.
 type Reaching<'r, 'a> = (Option<usize>, &'r Definition<'a>);
@@ -15,6 +16,7 @@ pub struct Values<'s> {
     pub variables: Vec<Bound>,
     pub env: Vec<Bound>,
     pub files: Vec<Bound>,
+    pub rules: BTreeMap<String, VariableRules>,
     /// Every path that the resource or its values read.
     pub reads: Vec<Read<'s>>,
 }
@@ -98,7 +100,18 @@ impl<'a> Settler<'_, 'a> {
             bound.sensitive |= self.module.get(&bound.name) == Some(&true);
             bound
         });
-        Values { variables: variables.collect(), env, files, reads }
+        let rules =
+            by_name.iter().filter(|((class, _), _)| *class == Class::Variable as u8).filter_map(|((_, name), all)| {
+                let levels = || all.iter().map(|(_, definition)| *definition);
+                let rules = VariableRules {
+                    limits: levels().filter_map(limit_of).collect(),
+                    value_type: levels().rev().find_map(|definition| definition.value_type),
+                    sensitive: levels().any(|definition| definition.sensitive),
+                };
+                (!rules.limits.is_empty() || rules.value_type.is_some() || rules.sensitive)
+                    .then(|| ((*name).to_owned(), rules))
+            });
+        Values { variables: variables.collect(), env, files, rules: rules.collect(), reads }
     }
 
     /// `Err` once an error has been reported.
@@ -108,10 +121,7 @@ impl<'a> Settler<'_, 'a> {
         let required = definitions.iter().find(|definition| definition.options.required);
         match (settle(name, &definitions), required.zip(self.environment)) {
             (Ok(Some((bound, winner))), _) => {
-                let at = || winner.anchor().child("value");
-                reads.extend(references::in_json(&bound.value, &at));
-                let choices = bound.choices.iter().flat_map(|choices| &choices.values);
-                reads.extend(choices.flat_map(|choice| references::in_text(choice, &at)));
+                reads.extend(references::in_bound(&bound, &|| winner.anchor()));
                 Ok(Some(bound))
             }
             (Ok(None), Some((definition, environment))) => {

@@ -1,11 +1,9 @@
 //! What a resource's expressions read, and where each is written.
 
 use crate::base::{Anchor, Diagnostic, Json};
-use crate::expr::{Reference, Syntax, Template};
+use crate::expr::{Condition, Reference, Syntax, Template};
+use crate::plan::{Bound, HELM_VALUES};
 use crate::source::{Mention, Source};
-
-/// The key in `providerOptions` below which values keep their types and their nulls.
-pub const HELM_VALUES: &str = "values";
 
 pub struct Read<'a> {
     pub reference: Reference,
@@ -18,6 +16,10 @@ enum Place<'a> {
 }
 
 impl Read<'_> {
+    pub fn moved_to(self, at: &Anchor) -> Self {
+        Self { place: Place::Spec(at.clone()), ..self }
+    }
+
     pub fn blame(&self, diagnostic: Diagnostic) -> Diagnostic {
         match &self.place {
             Place::Spec(anchor) => diagnostic.at(anchor.clone()),
@@ -39,6 +41,27 @@ pub fn in_text(text: &str, at: &dyn Fn() -> Anchor) -> Vec<Read<'static>> {
 
 pub fn in_json(json: &Json, at: &dyn Fn() -> Anchor) -> Vec<Read<'static>> {
     search(json, Syntax::Spec, at)
+}
+
+pub fn in_bound(bound: &Bound, definition: &dyn Fn() -> Anchor) -> Vec<Read<'static>> {
+    let at = || definition().child("value");
+    let choices = bound.choices.iter().flat_map(|choices| &choices.values);
+    in_json(&bound.value, &at).into_iter().chain(choices.flat_map(|choice| in_text(choice, &at))).collect()
+}
+
+/// `options` has a map of settings under each type's name.
+pub fn in_task(options: &Json, at: &Anchor) -> Vec<Read<'static>> {
+    let types = options.as_object().into_iter().flatten();
+    let settings =
+        types.flat_map(|(kind, all)| all.as_object().into_iter().flatten().map(move |(key, value)| (kind, key, value)));
+    let settings = settings.filter(|(_, key, _)| !matches!(key.as_str(), "script" | "successCondition"));
+    settings.flat_map(|(kind, key, value)| in_json(value, &|| at.child(kind).child(key))).collect()
+}
+
+pub fn in_condition(text: &str, at: &Anchor) -> Vec<Read<'static>> {
+    let Ok(condition) = Condition::parse_checked(text) else { return Vec::new() };
+    let references = condition.references().into_iter().cloned();
+    references.map(|reference| Read { reference, place: Place::Spec(at.clone()) }).collect()
 }
 
 /// Helm values and patches are read as a source file is.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Bound, Choices};
 use crate::base::text::{list, wildcard};
 use crate::base::{Anchor, Diagnostic, Json, Origin, Result};
 use crate::expr::{Syntax, Template};
+use crate::plan::{Bound, Choices};
 use crate::source::hcl_value;
 use crate::spec::{ContextFile, EnvVar, OverrideType, ValueType, Variable, VariableOptions};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Variable,
     Env,
@@ -22,7 +22,7 @@ pub struct Definition<'a> {
     pub class: Class,
     pub name: &'a str,
     pub value: Option<&'a str>,
-    value_type: Option<ValueType>,
+    pub value_type: Option<ValueType>,
     pub options: &'a VariableOptions,
     pub sensitive: bool,
     /// Its own, or else those of a weaker definition of its name.
@@ -45,6 +45,16 @@ impl<'a> Definition<'a> {
             wildcard(pattern, resource).then_some(if name == "*" { self.name } else { name })
         });
         selected.chain(self.selectors.is_empty().then_some(self.name))
+    }
+
+    /// The names under which `hook.POINT.TASK.INPUT` sends it to a task.
+    pub fn names_in_hook(&self, point: &str, task: &str) -> impl Iterator<Item = &'a str> {
+        self.selectors.iter().filter_map(move |selector| {
+            let (rest, name) = selector.strip_prefix("hook.")?.rsplit_once('.')?;
+            let (points, tasks) = rest.rsplit_once('.')?;
+            (wildcard(&points.to_lowercase(), &point.to_lowercase()) && wildcard(tasks, task))
+                .then_some(if name == "*" { self.name } else { name })
+        })
     }
 }
 
@@ -148,22 +158,28 @@ pub fn settle<'d, 'a>(name: &str, definitions: &[&'d Definition<'a>]) -> Result<
     Ok(Some((Bound { name: name.to_owned(), value, sensitive, immutable, choices, from }, definition)))
 }
 
-/// The restriction, if expressions keep it from being checked now.
-fn check_override(name: &str, value: &str, weaker: &Definition<'_>, sensitive: bool) -> Result<Option<Choices>> {
-    let rule = &weaker.options.r#override;
+/// What a stronger level may set: no choices at all if it may set nothing.
+pub fn limit_of(definition: &Definition<'_>) -> Option<Choices> {
+    let rule = &definition.options.r#override;
     let values = match rule.r#type {
-        OverrideType::Allowed => return Ok(None),
-        OverrideType::NotAllowed => {
-            return Err(Diagnostic::error(
-                "override-not-allowed",
-                format!("{} does not allow `{name}` to be overridden", weaker.level),
-            )
-            .help("remove it here, or change `options.override.type` there"));
-        }
+        OverrideType::Allowed => return None,
+        OverrideType::NotAllowed => return Some(Choices { values: Vec::new(), several: false }),
         OverrideType::Restricted => rule.restricted_values.clone(),
         OverrideType::RestrictedKeyValues => rule.restricted_key_values.values().cloned().collect(),
     };
-    let choices = Choices { values, several: rule.multi_select };
+    Some(Choices { values, several: rule.multi_select })
+}
+
+/// The restriction, if expressions keep it from being checked now.
+fn check_override(name: &str, value: &str, weaker: &Definition<'_>, sensitive: bool) -> Result<Option<Choices>> {
+    let (rule, Some(choices)) = (&weaker.options.r#override, limit_of(weaker)) else { return Ok(None) };
+    if rule.r#type == OverrideType::NotAllowed {
+        return Err(Diagnostic::error(
+            "override-not-allowed",
+            format!("{} does not allow `{name}` to be overridden", weaker.level),
+        )
+        .help("remove it here, or change `options.override.type` there"));
+    }
     if choices.admit(value) {
         return Ok(None);
     }
@@ -182,15 +198,22 @@ fn check_override(name: &str, value: &str, weaker: &Definition<'_>, sensitive: b
 
 /// JSON and HCL are parsed before expressions are evaluated, so that a value cannot add structure.
 fn typed(text: &str, value_type: ValueType) -> Result<Json> {
-    if let Some(name) = text.strip_prefix("sealed://") {
-        return Ok(format!("$(secret.{})$", Json::from(name.trim())).into());
+    if let Some(expression) = unsealed(text) {
+        return Ok(expression.into());
     }
     let is_whole =
         || Template::may_be_in(text) && Template::parse_checked(text.trim(), Syntax::Spec).is_ok_and(|t| t.is_whole());
+    if value_type != ValueType::Text && is_whole() { Ok(text.trim().into()) } else { literal(text, value_type) }
+}
+
+/// The expression that `sealed://NAME` stands for.
+pub fn unsealed(text: &str) -> Option<String> {
+    Some(format!("$(secret.{})$", Json::from(text.strip_prefix("sealed://")?.trim())))
+}
+
+pub fn literal(text: &str, value_type: ValueType) -> Result<Json> {
     match value_type {
-        ValueType::Text => Ok(text.into()),
-        _ if is_whole() => Ok(text.trim().into()),
-        ValueType::Expression => Ok(text.into()),
+        ValueType::Text | ValueType::Expression => Ok(text.into()),
         ValueType::Hcl => hcl_value(text),
         ValueType::Json => serde_json::from_str(text).map_err(|error| {
             Diagnostic::error("invalid-value", format!("the value is not JSON, from its column {}", error.column()))

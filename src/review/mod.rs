@@ -10,12 +10,12 @@ mod rollout;
 mod visit;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, Result, locked};
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::engine::{Engine, Tracker};
@@ -50,7 +50,10 @@ impl Reviewer {
         let (config, mirror) = (&services.tools.config, tracker.mirror.reopen()?);
         let tools = Tools {
             blobs: Arc::new(mirror.clone()),
-            runner: Arc::new(Runner::new(config.concurrency.programs.div_ceil(4))),
+            runner: Arc::new(Runner::new(
+                config.concurrency.programs.div_ceil(4),
+                services.tools.runner.bounds.clone(),
+            )),
             connections: Arc::new(Connections::new(config.clone())),
             downloads: Default::default(),
             ..services.tools.clone()
@@ -92,8 +95,4 @@ impl Reviewer {
             .ok_or_else(|| Diagnostic::error("interrupted", "the review was cut short").help("it is tried again"))?;
         ended.map_err(|_| Diagnostic::error("internal", "trueup met a fault of its own").help("please report it"))?
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

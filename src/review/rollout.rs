@@ -50,10 +50,10 @@ impl Visit {
             store.save_review(&ReviewRecord { merge: Some(merge.clone()), ..review.clone() })?;
             let by = format!("{} in pull request {}", assent.by, self.number);
             tracing::info!(env = %id, "approved by {by}: {}", plan.short());
-            store.update_approvals(&id, |all| {
-                all.retain(|approval| approval.plan != plan);
-                all.push(Approval { plan, by, at: assent.at });
-            })?;
+            // Whoever rejected it has seen what the reviewer had not: the plan as it waits.
+            if store.rejections(&id)?.iter().all(|rejection| rejection.plan != plan) {
+                store.approve(&id, Approval { plan, by, at: assent.at }, None, Utc::now())?;
+            }
             self.reviewer.engine.nudge(id);
         }
         Ok(())
@@ -71,7 +71,7 @@ impl Visit {
                 None => want.wanted.fingerprint().is_some() && is_head(&want.stage),
             }
         });
-        let caused = caused.map(|(id, _)| id).take(if is_whole { 0 } else { usize::MAX });
+        let caused: Vec<&EnvId> = if is_whole { Vec::new() } else { caused.map(|(id, _)| id).collect() };
         for id in previewed.iter().chain(caused).chain(merge.results.keys()).cloned().collect::<BTreeSet<_>>() {
             let (last, fingerprint, record) = (merge.results.get(&id), generation.fingerprint(&id), records.get(&id));
             if last.is_some_and(Arrival::is_final) {

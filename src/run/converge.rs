@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use chrono::Utc;
 
-use super::tally::row;
+use super::hooks::HOOKS;
+use super::tally::{Halt, row};
 use super::{DriftJob, Run, in_graph_order, locked};
 use crate::base::{EnvId, Result};
 use crate::gate::promotion::{self, Upstream};
@@ -29,15 +30,22 @@ pub fn admit_release(store: &Store, generation: &Generation, blueprint: &Bluepri
     admit::windows(&rules.windows, now)
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     pub(super) async fn converge(&self) -> Result<()> {
-        let blueprint = match &self.want.wanted {
-            Wanted::Present(blueprint) => Some(&**blueprint),
-            Wanted::Removed(_) => None,
+        match &self.want.wanted {
+            Wanted::Present(declared) => {
+                let work = &mut locked(&self.record).work;
+                work.release_values(declared);
+                work.parked = work.parked.clone().filter(|_| work.is_parked(declared));
+                work.forced.retain(|name, _| name == HOOKS || declared.nodes.iter().any(|node| node.name == *name));
+                locked(&self.known).given = work.given(declared);
+            }
+            Wanted::Removed(_) => locked(&self.record).work.parked = None,
             Wanted::Held(_) | Wanted::Kept => return Ok(()),
-        };
+        }
+        let blueprint = self.blueprint();
         locked(&self.tally).outcome = super::Outcome { converged: true, ..Default::default() };
-        let has_reached = locked(&self.record).reached == self.want.wanted.fingerprint();
+        let has_reached = blueprint.is_some() && locked(&self.record).reached == self.want.wanted.fingerprint();
         let gate =
             blueprint.map_or_else(|| self.await_dependents(), |blueprint| self.admit(blueprint, has_reached)).err();
         if let Some(stop) = gate.as_ref().filter(|_| self.purpose != Purpose::Preview) {
@@ -46,13 +54,30 @@ impl Run<'_> {
             if has_reached && locked(&self.record).attempted == self.want.wanted.fingerprint() {
                 return Ok(());
             }
-            return self.begin(blueprint, Some((state, message)));
+            return self.begin(Some((state, message)));
         }
-        self.begin(blueprint, None)?;
-        if self.run_nodes(blueprint).await? {
-            self.remove_unwanted().await?;
+        self.begin(None)?;
+        locked(&self.record).resources.retain(|row| row.name != HOOKS);
+        let begun = async {
+            let tasks = self.environment_tasks(blueprint)?;
+            self.run_hooks(tasks.as_ref().filter(|_| blueprint.is_some()), "onInit").await?;
+            Ok::<_, Halt>(tasks.filter(|_| blueprint.is_none()))
+        };
+        match begun.await {
+            Ok(for_destroy) if self.run_nodes(blueprint).await? => self.remove_unwanted(for_destroy.as_ref()).await?,
+            Ok(_) => {}
+            Err(halt) => self.halt(HOOKS, halt)?,
+        }
+        if self.purpose != Purpose::Preview {
+            self.end_environment_hooks(blueprint).await.or_else(|halt| self.halt(HOOKS, halt))?;
         }
         self.conclude(blueprint, gate)
+    }
+
+    /// `None` if it is to be destroyed.
+    pub(super) fn blueprint(&self) -> Option<&'a Blueprint> {
+        let declared = self.generation.blueprint(self.id)?;
+        (!locked(&self.record).work.is_parked(declared)).then_some(&**declared)
     }
 
     /// A repair can change outputs that later resources read, and leaves health to be proved again.
@@ -86,8 +111,8 @@ impl Run<'_> {
             let record = locked(&self.record);
             (record.state, record.attempted)
         };
-        let has_begun =
-            attempted == Some(blueprint.fingerprint()) && matches!(state, State::InProgress | State::Failed);
+        let has_begun = attempted == Some(blueprint.fingerprint())
+            && matches!(state, State::InProgress | State::Held | State::Failed);
         // A preview shows the whole rollout, as it would go if nothing failed.
         if has_begun || self.purpose == Purpose::Preview {
             return Ok(());
@@ -108,7 +133,7 @@ impl Run<'_> {
     }
 
     /// `gated` is the state and message if it may not start.
-    fn begin(&self, blueprint: Option<&Blueprint>, gated: Option<(State, String)>) -> Result<()> {
+    fn begin(&self, gated: Option<(State, String)>) -> Result<()> {
         let fingerprint = self.want.wanted.fingerprint();
         self.update(|record| {
             // A retry leaves the last result standing, so that statuses do not flap.
@@ -125,7 +150,7 @@ impl Run<'_> {
                 record.cause = self.generation.commit(&self.want.stage).cloned();
             }
             (record.attempted, record.stage) = (fingerprint, self.want.stage.clone());
-            if let Some(blueprint) = blueprint {
+            if let Some(blueprint) = self.generation.blueprint(self.id) {
                 (record.newest_rules, record.drift) = (blueprint.rules, blueprint.drift.clone());
             }
         })
@@ -210,7 +235,10 @@ impl Run<'_> {
             let deployed: BTreeSet<String> =
                 record.deployments.values().map(|deployment| deployment.name.clone()).collect();
             let place = |name: &str| nodes().position(|node| node.name == name);
-            record.resources.retain(|row| place(&row.name).is_some() || deployed.contains(&row.name));
+            let is_stopped = record.resources.iter().any(|row| row.name == HOOKS && row.state != State::Success);
+            record.resources.retain(|row| {
+                place(&row.name).is_some() || deployed.contains(&row.name) || (row.name == HOOKS && is_stopped)
+            });
             record.resources.sort_by_key(|row| place(&row.name).unwrap_or(usize::MAX));
             let worst =
                 record.resources.iter().rev().max_by_key(|row| row.state).filter(|row| row.state != State::Success);
@@ -222,28 +250,54 @@ impl Run<'_> {
                 .max_by_key(|(state, _)| *state)
                 .unwrap_or((State::Success, String::new()));
             let Some(blueprint) = blueprint else {
-                is_gone = record.state == State::Success && !is_preview;
-                record.message = if is_gone { "removed".into() } else { std::mem::take(&mut record.message) };
+                let is_done = record.state == State::Success && !is_preview;
+                is_gone = is_done && record.work.parked.is_none();
+                if is_done {
+                    (record.reached, record.work.deployed_at, record.work.hooked) = Default::default();
+                    record.depends_on.clear();
+                    record.message = record
+                        .work
+                        .parked
+                        .as_ref()
+                        .map_or("removed".into(), |parked| format!("destroyed by `{}`", parked.action));
+                }
                 return;
             };
             let is_whole =
                 |id| record.deployments.get(id).is_some_and(|deployment| deployment.complete && deployment.healthy);
-            if locked(&self.known).outputs.len() == blueprint.nodes.len() && live.iter().all(is_whole) {
+            if locked(&self.known).outputs.len() == blueprint.nodes.len() && live.iter().all(is_whole) && !is_stopped {
                 if record.reached != Some(blueprint.fingerprint()) {
-                    record.commit = commit;
+                    (record.commit, record.work.deployed_at) = (commit, None);
                 }
+                record.work.deployed_at.get_or_insert_with(Utc::now);
                 (record.reached, record.version) = (Some(blueprint.fingerprint()), blueprint.version.clone());
                 (record.uses, record.depends_on) = (blueprint.uses.clone(), blueprint.depends_on.clone());
             }
             if record.state == State::Success {
                 (record.has_succeeded, record.applied_rules) = (true, Some(blueprint.rules));
+                let is_kept =
+                    |name: &String| name.starts_with('(') || record.deployments.keys().any(|id| id.0 == *name);
+                record.work.journals.retain(|name, _| is_kept(name));
             }
         })?;
         match blueprint {
             Some(blueprint) if !is_preview => self.note_release(blueprint),
-            None if is_gone => self.store().remove_env(self.id),
+            None if is_gone => {
+                let cx = self.own_cx(HOOKS)?;
+                [cx.cache(), cx.vault].iter().for_each(crate::vault::Vault::destroy);
+                self.store().remove_env(self.id)
+            }
+            None if !is_preview && locked(&self.record).reached.is_none() => self.end_soak(),
             _ => Ok(()),
         }
+    }
+
+    /// What has been destroyed proves nothing about its release.
+    fn end_soak(&self) -> Result<()> {
+        let mut history = self.store().releases(self.id)?;
+        let open = history.iter_mut().filter(|ran| ran.healthy_until.is_none());
+        let ended = open.map(|ran| ran.healthy_until = Some(Utc::now())).count();
+        if ended > 0 { self.store().save_releases(self.id, &history) } else { Ok(()) }
     }
 
     fn note_release(&self, blueprint: &Blueprint) -> Result<()> {

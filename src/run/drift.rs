@@ -92,7 +92,7 @@ impl Run<'_> {
         let mut found = DriftRecord { fights, ..DriftRecord::default() };
         match self.check(check, &mut found).await {
             Ok(needs_more) => locked(&self.tally).unsettled |= needs_more,
-            Err(Halt(Stop::Approval { digest, .. }, _)) => found.plan = Some(digest),
+            Err(Halt(Stop::Approval { digest, .. } | Stop::Held { digest, .. }, _)) => found.plan = Some(digest),
             Err(Halt(Stop::Fail(error) | Stop::Retry(error), _)) => found.error = Some(error.redacted(&self.redactor)),
             Err(_) => return true,
         }

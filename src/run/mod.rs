@@ -3,20 +3,24 @@
 mod converge;
 mod drift;
 mod health;
+mod hooks;
 mod offline;
 mod order;
+mod orders;
 mod prepare;
 mod preview;
+mod recording;
 mod remove;
 mod rename;
 mod resource;
 mod rights;
 mod survey;
 mod tally;
+mod tasks;
 mod validate;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use chrono::Utc;
 pub use converge::admit_release;
@@ -24,17 +28,19 @@ pub use drift::{DriftJob, Touched};
 pub use offline::{plan_offline, render};
 use order::in_graph_order;
 pub use preview::{Previewed, observe, preview};
+pub use recording::Recording;
+use recording::Recordings;
 pub use rights::check_rights;
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 pub use validate::check_objects;
 
-use crate::base::{Digest, EnvId, Redactor, Result, Timestamp};
+use crate::base::{Digest, EnvId, Redactor, Result, Timestamp, locked};
 use crate::gate::retry::Retry;
 use crate::plan::{FirstName, Item, Stop};
 use crate::provider::{Cx, Journal, Purpose, Tools};
-use crate::record::{Deployment, DeploymentId, EnvRecord, Owner, RunRecord, State};
+use crate::record::{Deployment, DeploymentId, EnvRecord, Order, Owner, State};
 use crate::resolve::{Generation, Known, Want, Wanted};
 use crate::store::Store;
 use crate::view::EnvView;
@@ -49,13 +55,15 @@ pub struct Services {
     pub tools: Tools,
     /// What each changed resource wants, for the inputs given, so that many prunes share one look at it.
     pub wants: Arc<Mutex<Wants>>,
+    /// The runs that are under way.
+    pub recordings: Arc<Mutex<Recordings>>,
     /// Set if nothing is ever applied: the last preview of each environment, with the fingerprint that it is of.
     pub observed: Option<Arc<Mutex<Observed>>>,
 }
 
 impl Services {
     pub fn new(store: Arc<Store>, tools: Tools) -> Self {
-        Self { store, tools, wants: Arc::default(), observed: None }
+        Self { store, tools, wants: Arc::default(), recordings: Arc::default(), observed: None }
     }
 }
 
@@ -95,6 +103,7 @@ struct Run<'a> {
     record: Mutex<EnvRecord>,
     known: Mutex<Known>,
     tally: Mutex<Tally>,
+    recording: Mutex<Recording>,
 }
 
 pub async fn attempt(
@@ -122,36 +131,13 @@ pub async fn attempt(
         let _ = run.update(|record| (record.state, record.message) = (State::Failed, message));
         locked(&run.tally).outcome.retry = Some(Retry::Seldom);
     }
-    let (record, tally) = (locked(&run.record), std::mem::take(&mut *locked(&run.tally)));
-    let is_news = before.as_ref().is_none_or(|old| {
-        (old.state, &old.message, old.attempted) != (record.state, &record.message, record.attempted)
-    });
-    if (is_news && record.state != State::InProgress) || !tally.applied.is_empty() {
-        match record.state {
-            State::Failed => tracing::error!(env = %id, "failed: {}", record.message),
-            State::Waiting => tracing::warn!(env = %id, "waiting: {}", record.message),
-            state => {
-                tracing::info!(env = %id, "{}", if record.message.is_empty() { state.to_string() } else { record.message.clone() })
-            }
-        }
-        let (commit, message) = (generation.commit(&want.stage).cloned(), record.message.clone());
-        let (changes, approvals) = (tally.applied, tally.approvals);
-        let run = RunRecord {
-            env: id.clone(),
-            commit,
-            started,
-            ended: Utc::now(),
-            state: record.state,
-            message,
-            changes,
-            approvals,
-        };
-        if let Err(error) = store.add_run(&run) {
-            tracing::error!(env = %id, "{error}");
-        }
+    if let Err(error) = async { run.report(before.as_deref()).and(run.wind_up().await) }.await {
+        tracing::error!(env = %id, "{}", error.redacted(&run.redactor));
     }
+    locked(&services.recordings).remove(id);
+    let (record, outcome) = (locked(&run.record), locked(&run.tally).outcome);
     let recheck_at = record.resources.iter().filter_map(|row| row.drift.resumes).filter(|at| *at > started).min();
-    Outcome { progressed: signal(store, id) != stood, recheck_at, ..tally.outcome }
+    Outcome { progressed: signal(store, id) != stood, recheck_at, ..outcome }
 }
 
 /// All that other environments can be waiting for.
@@ -159,7 +145,7 @@ fn signal(store: &Store, id: &EnvId) -> Option<Digest> {
     let record = store.env(id)?;
     let owned: Vec<Digest> = record.deployments.keys().map(|deployment| store.inventory_digest(deployment)).collect();
     Some(Digest::of(&(
-        record.state == State::Failed,
+        record.state >= State::Held,
         record.state == State::InProgress,
         record.reached,
         record.outputs(),
@@ -192,15 +178,21 @@ impl<'a> Run<'a> {
             record: Mutex::new(record),
             known: Mutex::default(),
             tally: Mutex::default(),
+            recording: Mutex::default(),
         }
     }
 
     /// Fails only for what is no one resource's fault, such as the store.
     async fn carry_out(&self, job: Job, touched: &Touched) -> Result<()> {
+        self.begin_recording()?;
         self.take_new_names()?;
         // A schedule also brings in what changes with no commit, such as a rotated secret.
         let is_settled = locked(&self.record).state == State::Success;
         if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
+            if let Wanted::Present(blueprint) = &self.want.wanted {
+                self.follow_schedules(blueprint)?;
+                self.take_orders(blueprint)?;
+            }
             self.converge().await?;
         }
         if let Some(drift) = job.drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
@@ -209,18 +201,70 @@ impl<'a> Run<'a> {
                 self.converge_after_drift(drift).await?;
             }
         }
-        self.drop_stale_approvals()
+        Ok(())
+    }
+
+    /// Records the run, unless it did nothing and ended as the one before.
+    fn report(&self, before: Option<&EnvRecord>) -> Result<()> {
+        let (state, message, attempted) = {
+            let record = locked(&self.record);
+            (record.state, record.message.clone(), record.attempted)
+        };
+        let is_news = before.is_none_or(|old| (old.state, &old.message, old.attempted) != (state, &message, attempted));
+        let (has_acted, action) = {
+            let tally = locked(&self.tally);
+            (
+                !tally.applied.is_empty() || tally.has_run_tasks,
+                (!tally.actions.is_empty()).then(|| tally.actions.join(", ")),
+            )
+        };
+        if !((is_news && state != State::InProgress) || has_acted || action.is_some()) {
+            return Ok(());
+        }
+        match state {
+            State::Failed | State::Held => tracing::error!(env = %self.id, "{state}: {message}"),
+            State::Waiting => tracing::warn!(env = %self.id, "waiting: {message}"),
+            _ => {
+                tracing::info!(env = %self.id, "{}", if message.is_empty() { state.to_string() } else { message.clone() })
+            }
+        }
+        self.record_run(state, message, action)
+    }
+
+    /// Runs the workflows that were ordered, and sees when a schedule is next due.
+    async fn wind_up(&self) -> Result<()> {
+        let has_converged = locked(&self.tally).outcome.converged;
+        if let Some(blueprint) = self.generation.blueprint(self.id).filter(|_| has_converged) {
+            self.run_workflows(blueprint).await?;
+            let next = self.follow_schedules(blueprint)?;
+            // One may have come due while this run went on.
+            let is_new =
+                |order: &Order| !locked(&self.record).work.waiting.iter().any(|row| row.name == orders::row_of(order));
+            let now = self.store().orders(self.id)?.iter().any(is_new).then(Utc::now);
+            [next, now].into_iter().for_each(|at| self.wake_at(at));
+        }
+        self.drop_stale_verdicts()
     }
 
     /// An approval for a plan that no longer waits must not be there when the same plan comes round again.
-    fn drop_stale_approvals(&self) -> Result<()> {
+    fn drop_stale_verdicts(&self) -> Result<()> {
         let record = locked(&self.record);
-        if record.state == State::InProgress {
+        if record.state == State::InProgress || locked(&self.tally).superseded {
             return Ok(());
         }
-        self.store().update_approvals(self.id, |approvals| {
-            approvals.retain(|approval| record.awaited_plans().any(|plan| *plan == approval.plan))
-        })
+        let kept = record.work.attempts().flat_map(|attempt| &attempt.cleared);
+        let awaited: Vec<&Digest> = record.awaited_plans().chain(kept).collect();
+        self.store().update_approvals(self.id, |all| all.retain(|approval| awaited.contains(&&approval.plan)))?;
+        // A failure hides what waited, and a rejection must outlast that.
+        if record.state == State::Failed {
+            return Ok(());
+        }
+        self.store().update_rejections(self.id, |all| all.retain(|rejection| awaited.contains(&&rejection.plan)))
+    }
+
+    fn wake_at(&self, at: Option<Timestamp>) {
+        let outcome = &mut locked(&self.tally).outcome;
+        outcome.wake_at = [outcome.wake_at, at].into_iter().flatten().min();
     }
 
     fn store(&self) -> &'a Store {
@@ -264,8 +308,10 @@ impl<'a> Run<'a> {
             env: owner.env.clone(),
             resource: owner.resource.clone(),
             purpose,
-            state_dir: self.store().path("resources").join(&owner.deployment.0),
-            state_key: self.store().derive(&format!("resource {}", owner.deployment.0)),
+            vault: self.store().vault(&owner.deployment),
+            is_afresh: false,
+            earlier: None,
+            log: locked(&self.recording).log.clone(),
             redactor: self.redactor.clone(),
             journal: Journal::default(),
             superseded: self.superseded.clone(),
@@ -275,8 +321,5 @@ impl<'a> Run<'a> {
 
 fn learn_secrets(record: &EnvRecord, redactor: &Redactor) {
     record.deployments.values().flat_map(Deployment::secrets).for_each(|secret| redactor.learn(&secret));
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    record.work.values().for_each(|value| redactor.learn(value));
 }

@@ -9,6 +9,7 @@ use crate::plan::{FirstName, Inputs, Outputs, Rendered, Stop, compare};
 use crate::provider::{self, Cx, Journal, Purpose, Tools};
 use crate::record::State;
 use crate::resolve::{Binding, Blueprint, Generation, Known, Node, Wanted, bind};
+use crate::vault::Vault;
 use crate::view::{EnvView, ResourceView, VariableView, masked};
 
 pub struct Drawn<'a> {
@@ -28,8 +29,10 @@ pub fn offline_cx(tools: &Tools, blueprint: &Blueprint, node: &Node, redactor: &
         resource: node.name.clone(),
         first_name: FirstName { env: blueprint.id.name.clone(), resource: node.name.clone() },
         purpose: Purpose::Offline,
-        state_dir: Default::default(),
-        state_key: Secret::new(String::new()),
+        vault: Vault::new(Default::default(), Secret::new(String::new())),
+        is_afresh: true,
+        earlier: None,
+        log: Default::default(),
         redactor: redactor.clone(),
         journal: Journal::default(),
         superseded: tools.shutdown.clone(),

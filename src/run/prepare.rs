@@ -4,10 +4,11 @@ use super::{Run, locked};
 use crate::base::{Diagnostic, Digest, Redactor, Result, Value, has_errors};
 use crate::gate::policy::Policies;
 use crate::plan::{Inputs, Outputs, Rendered, Stop};
-use crate::provider::{self, Cx};
-use crate::record::{Deployment, DeploymentId, EnvRecord, Owner};
+use crate::provider::{self, Cx, Purpose};
+use crate::record::{Deployment, DeploymentId, EnvRecord, Owner, Shelved};
 use crate::resolve::{Binding, Blueprint, Generation, Known, Node, bind};
 use crate::spec::PolicySubject;
+use crate::vault::random_id;
 
 /// The deployment that these inputs continue.
 pub fn deployment_of<'r>(
@@ -42,16 +43,39 @@ pub fn check_policies(
 impl Run<'_> {
     /// Reads the node's secrets into `known`, and binds it.
     pub(super) fn bind(&self, blueprint: &Blueprint, node: &Node, known: &mut Known) -> Result<Binding> {
-        for name in &node.secrets {
-            known.secrets.extend(self.services.tools.connections.secret(name)?.map(|secret| (name.clone(), secret)));
-        }
-        known.secrets.values().for_each(|secret| self.redactor.learn(secret));
+        self.read_secrets(node, known)?;
         let (binding, variables) = bind(blueprint, node, known)?;
         variables.values().for_each(|value| self.redactor.learn(value));
         if let Binding::Managed(inputs) = &binding {
             inputs.secrets().iter().for_each(|value| self.redactor.learn(value));
         }
         Ok(binding)
+    }
+
+    pub(super) fn read_secrets(&self, node: &Node, known: &mut Known) -> Result<()> {
+        for name in &node.secrets {
+            known.secrets.extend(self.services.tools.connections.secret(name)?.map(|secret| (name.clone(), secret)));
+        }
+        known.secrets.values().for_each(|secret| self.redactor.learn(secret));
+        Ok(())
+    }
+
+    /// The id for a deployment that is yet to be made. Its folder may hold a pushed state, or its hooks' volumes.
+    pub(super) fn next_deployment(&self, name: &str, inputs: &Inputs) -> Result<DeploymentId> {
+        let record = locked(&self.record);
+        let fits = |shelved: &Shelved| {
+            let is_own = shelved.connection.as_ref().is_none_or(|connection| *connection == inputs.connection);
+            is_own && !record.deployments.contains_key(&shelved.deployment)
+        };
+        if let Some(shelved) = self.store().shelved(self.id, name)?.filter(fits) {
+            return Ok(shelved.deployment);
+        }
+        let deployment = DeploymentId(random_id()?);
+        // A pushed state must find the folder that the waiting plan is for, and hooks their journal.
+        if (inputs.workflow.is_some() || inputs.provider.is_stateful()) && self.purpose != Purpose::Preview {
+            self.store().shelve(self.id, name, Some(Shelved { deployment: deployment.clone(), connection: None }))?;
+        }
+        Ok(deployment)
     }
 
     /// Given inputs are rendered once, if that takes a program, a key or chance. `last` is what they follow.

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::hooks::undone;
 use super::tally::{Halt, row};
+use super::tasks::{DESTROY, Tasks};
 use super::{Run, locked};
 use crate::base::{Digest, Result, graph};
 use crate::gate::prune::{self, Sorted, Survey};
 use crate::gate::{Removal, Situation};
 use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Rendered, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Deployment, Owner, State};
+use crate::record::{Deployment, Owner, Shelved, State};
 use crate::resolve::Wanted;
 use crate::spec::DeletionPolicy;
+use crate::vault::Vault;
 
 /// A deployment with items that it no longer wants.
 struct Surplus {
@@ -30,12 +33,13 @@ struct Planned {
 }
 
 impl Run<'_> {
-    pub(super) async fn remove_unwanted(&self) -> Result<()> {
-        let all = self.surpluses();
+    /// `own` are the environment's hooks, if the whole of it is to go.
+    pub(super) async fn remove_unwanted(&self, own: Option<&Tasks>) -> Result<()> {
+        let (all, blueprint) = (self.surpluses(), self.blueprint());
         self.update(|record| {
             let is_live = |name: &str| {
                 locked(&self.known).outputs.contains_key(name)
-                    || self.generation.blueprint(self.id).is_some_and(|b| b.nodes.iter().any(|node| node.name == name))
+                    || blueprint.is_some_and(|blueprint| blueprint.nodes.iter().any(|node| node.name == name))
             };
             for row in record.resources.iter_mut().filter(|row| !is_live(&row.name)) {
                 (row.state, row.message, row.error, row.waiting, row.plans) =
@@ -69,8 +73,23 @@ impl Run<'_> {
             let sorted = prune::sort(&surplus.unwanted, &staying, &survey, &|outer, owned, inner| {
                 provider.holds(outer, owned, inner)
             });
-            let planned = self.plan_removal(surplus, &sorted).await;
-            steps.push((surplus, sorted, planned));
+            let (owner, deployment) = (&surplus.owner, &surplus.deployment);
+            let tasks = match surplus.whole {
+                true => self.resource_tasks(
+                    owner,
+                    &deployment.inputs,
+                    Some(deployment),
+                    DESTROY,
+                    !sorted.delete.is_empty(),
+                )?,
+                false => None,
+            };
+            // With nothing left to delete, only the hooks after a destroy that has been made are owed.
+            let has_applied =
+                |tasks: &Tasks| self.attempt_of(&tasks.journal, tasks.goal).is_some_and(|attempt| attempt.has_applied);
+            let tasks = tasks.filter(|tasks| !sorted.delete.is_empty() || has_applied(tasks));
+            let planned = self.plan_removal(surplus, &sorted, tasks.as_ref()).await;
+            steps.push((surplus, sorted, tasks, planned));
         }
         let deletes = steps
             .iter()
@@ -79,7 +98,7 @@ impl Run<'_> {
             .sum();
         // What a resource needed stays until that resource has gone.
         let mut needed: BTreeMap<&String, &String> = BTreeMap::new();
-        for (surplus, sorted, planned) in steps {
+        for (surplus, sorted, tasks, planned) in steps {
             let (name, shares) = (&surplus.owner.resource, surplus.deployment.inputs.provider.shares_items());
             let replaces = surplus.whole
                 && locked(&self.record).deployments.values().any(|other| {
@@ -100,7 +119,13 @@ impl Run<'_> {
                 ..self.situation(name, &surplus.deployment.inputs)
             };
             let after = needed.get(name).copied().filter(|_| surplus.whole);
-            if let Err(halt) = self.remove(surplus, &sorted, planned, &situation, after).await {
+            let hooks = [own, tasks.as_ref()];
+            let removed = async {
+                self.remove(surplus, &sorted, planned?, (&situation, after), hooks).await?;
+                self.run_hooks(tasks.as_ref(), "destroy.destroy.after").await.map_err(Halt::from)
+            };
+            let removed = self.end_hooks(tasks.as_ref(), Box::pin(removed).await).await;
+            if let Err(halt) = removed.and_then(|()| self.let_go(surplus, &sorted)) {
                 needed.extend(surplus.deployment.needs.iter().filter(|_| surplus.whole).map(|need| (need, name)));
                 self.halt(name, halt)?;
             }
@@ -110,6 +135,7 @@ impl Run<'_> {
 
     /// In the reverse of the order in which they were made.
     fn surpluses(&self) -> Vec<Surplus> {
+        let is_parked = self.blueprint().is_none();
         let (record, tally) = (locked(&self.record), locked(&self.tally));
         let all = record.deployments.iter().filter_map(|(id, deployment)| {
             let (whole, wants) = (!tally.live.contains(id), tally.wants.get(id));
@@ -117,6 +143,7 @@ impl Run<'_> {
             unwanted.retain(|item, _| wants.is_none_or(|wants| wants.binary_search(item).is_err()));
             let removal = match &self.want.wanted {
                 Wanted::Removed(caution) => Removal::Environment(*caution),
+                _ if is_parked => Removal::Ordered,
                 _ if wants.is_some_and(Vec::is_empty) => Removal::EmptyRender,
                 _ => Removal::Pruned,
             };
@@ -139,7 +166,12 @@ impl Run<'_> {
         all
     }
 
-    async fn plan_removal(&self, surplus: &Surplus, sorted: &Sorted) -> Result<Option<Planned>, Stop> {
+    async fn plan_removal(
+        &self,
+        surplus: &Surplus,
+        sorted: &Sorted,
+        tasks: Option<&Tasks>,
+    ) -> Result<Option<Planned>, Halt> {
         if sorted.delete.is_empty() {
             return Ok(None);
         }
@@ -152,57 +184,65 @@ impl Run<'_> {
             (true, false) => provider.render(inputs, None, &cx).await?,
         };
         let mut session = provider.open(inputs, rendered, cx.clone()).await?;
-        let plan = session.plan(Goal::Remove(sorted.delete.clone()), &surplus.unwanted).await?;
+        let plan =
+            self.plan_with_hooks(tasks, &mut *session, Goal::Remove(sorted.delete.clone()), &surplus.unwanted).await?;
         Ok(Some(Planned { session, plan, cx }))
     }
 
+    /// `after` is a resource that must go first. `hooks` are the environment's and the resource's.
     async fn remove(
         &self,
         surplus: &Surplus,
         sorted: &Sorted,
-        planned: Result<Option<Planned>, Stop>,
-        situation: &Situation<'_>,
-        after: Option<&String>,
+        planned: Option<Planned>,
+        (situation, after): (&Situation<'_>, Option<&String>),
+        hooks @ [_, tasks]: [Option<&Tasks>; 2],
     ) -> Result<(), Halt> {
-        let (owner, is_preview) = (&surplus.owner, self.purpose == Purpose::Preview);
-        if let Some(Planned { mut session, plan, cx }) = planned? {
-            let cleared = self.clear(plan, situation)?;
-            if is_preview {
-                self.count_as_applied(&owner.resource, cleared.plan().changes.clone());
-            } else if let Some(other) = after {
-                // Its approval, if it has one, is kept for when its turn comes.
-                self.update(|record| row(record, &owner.resource).plans.extend(cleared.approval()))?;
-                return Err(Halt(Stop::wait(format!("it goes after `{other}`")), cleared.plan().changes.clone()));
-            } else {
-                self.ensure_current()?;
-                let _leaving = self
-                    .store()
-                    .mark_leaving(owner, &sorted.delete)
-                    .ok_or_else(|| Stop::wait("some of its items have just changed hands"))?;
-                // Half destroyed is not a state to repair towards.
-                self.update_deployment(&owner.deployment, |deployment| deployment.complete &= !surplus.whole)?;
-                let result = self.apply(&mut *session, &cleared, owner, &cx).await;
-                if result.is_err() {
-                    self.describe(&mut *session, &owner.resource, &result).await?;
-                }
-                result?;
-            }
+        let (owner, Some(Planned { mut session, plan, cx })) = (&surplus.owner, planned) else { return Ok(()) };
+        let cleared = self.clear(plan, situation)?;
+        if self.purpose == Purpose::Preview {
+            self.count_as_applied(&owner.resource, cleared.plan().changes.clone());
+            return Ok(());
         }
+        if let Some(other) = after {
+            // Its approval, if it has one, is kept for when its turn comes.
+            self.update(|record| row(record, &owner.resource).plans.extend(cleared.approval()))?;
+            return Err(Halt(Stop::wait(format!("it goes after `{other}`")), cleared.plan().changes.clone()));
+        }
+        // Only now: a removal that nobody has approved must set nothing going.
+        for tasks in hooks {
+            self.keep_approval(tasks, &cleared)?;
+            self.run_hooks(tasks, "onInit").await.map_err(|stop| undone(stop, cleared.plan()))?;
+        }
+        self.before_effect(tasks, "destroy", &mut *session, &cleared).await?;
+        self.ensure_current()?;
+        let _leaving = self
+            .store()
+            .mark_leaving(owner, &sorted.delete)
+            .ok_or_else(|| Stop::wait("some of its items have just changed hands"))?;
+        // Half destroyed is not a state to repair towards.
+        self.update_deployment(&owner.deployment, |deployment| deployment.complete &= !surplus.whole)?;
+        if let Err(stop) = self.apply_with_tasks(tasks, &mut *session, &cleared, owner, &cx).await {
+            self.describe(&mut *session, &owner.resource, &Err(stop.clone())).await?;
+            return Err(undone(stop, cleared.plan()));
+        }
+        Ok(self.hook(tasks, "destroy.after", &mut *session).await?)
+    }
+
+    fn let_go(&self, surplus: &Surplus, sorted: &Sorted) -> Result<(), Halt> {
+        let (owner, is_preview) = (&surplus.owner, self.purpose == Purpose::Preview);
         if let Some(why) = sorted.blocked.first().or(sorted.handed.first().filter(|_| !is_preview)) {
             return Err(Stop::wait(why).into());
         }
-        if !is_preview {
-            self.store().update_claims(owner, sorted.release.iter().map(|item| (item.clone(), None)).collect())?;
-            if surplus.whole {
-                self.forget(owner)?;
-                // Only what a clean destroy left: an empty state, and nothing that was rescued.
-                for file in
-                    ["terraform.tfstate", "terraform.tfstate.backup"].iter().filter(|_| sorted.release.is_empty())
-                {
-                    let _ = std::fs::remove_file(self.cx(owner, self.purpose).state_dir.join(file));
-                }
-                let _ = std::fs::remove_dir(self.cx(owner, self.purpose).state_dir);
-            }
+        if is_preview {
+            return Ok(());
+        }
+        self.store().update_claims(owner, sorted.release.iter().map(|item| (item.clone(), None)).collect())?;
+        if surplus.whole {
+            self.forget(owner)?;
+            // A state that another resource has taken over is not empty.
+            let cx = self.cx(owner, self.purpose);
+            [cx.cache(), cx.vault].iter().filter(|_| sorted.release.is_empty()).for_each(Vault::destroy);
         }
         Ok(())
     }
@@ -221,9 +261,16 @@ impl Run<'_> {
             return Ok(());
         }
         self.ensure_current()?;
-        let state_dir = self.cx(&surplus.owner, self.purpose).state_dir;
-        let kept =
-            if state_dir.exists() { format!("; its state stays in {}", state_dir.display()) } else { String::new() };
+        let (Surplus { owner, deployment, .. }, mut kept) = (surplus, "");
+        if self.store().vault(&owner.deployment).dir.exists() {
+            let connection = Some(deployment.inputs.connection.clone());
+            self.store().shelve(
+                self.id,
+                &owner.resource,
+                Some(Shelved { deployment: owner.deployment.clone(), connection }),
+            )?;
+            kept = "; its state is kept, for `trueup state pull` or for when it is declared again";
+        }
         tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, as `deletionPolicy` asks{kept}");
         self.store()
             .update_claims(&surplus.owner, surplus.unwanted.keys().map(|item| (item.clone(), None)).collect())?;
@@ -236,6 +283,9 @@ impl Run<'_> {
         [&owner.deployment, &super::prepare::waiting_room(owner)]
             .iter()
             .for_each(|id| self.store().keep_renderings(id, &[]));
-        self.update(|record| drop(record.deployments.remove(&owner.deployment)))
+        self.update(|record| {
+            record.deployments.remove(&owner.deployment);
+            record.work.journals.remove(&owner.deployment.0);
+        })
     }
 }

@@ -40,6 +40,8 @@ pub fn rename_resources(record: &mut EnvRecord, blueprint: &Blueprint) -> bool {
                 deployment.name.clone_from(&node.name);
             }
         }
+        let held = record.work.held.remove(old);
+        record.work.held.extend(held.map(|held| (node.name.clone(), held)));
         record.resources.retain(|row| row.name != node.name);
         record.resources.iter_mut().filter(|row| row.name == *old).for_each(|row| row.name.clone_from(&node.name));
         renamed = true;

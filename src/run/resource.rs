@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::Utc;
+use std::sync::Arc;
 
+use chrono::Utc;
+use serde_json::json;
+
+use super::hooks::undone;
 use super::prepare::{deployment_of, waiting_room};
 use super::tally::{Halt, row};
+use super::tasks::{DEPLOY, Tasks};
 use super::{Run, learn_secrets, locked};
 use crate::base::text::{count, list};
 use crate::base::{Diagnostic, Digest, Result, Value};
 use crate::gate::{self, Approvals, Cleared, Situation};
 use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Approval, Deployment, DeploymentId, Owner, State};
+use crate::record::{Approval, AuditEntry, Deployment, Owner, State};
 use crate::resolve::{Binding, Blueprint, Node};
 use crate::spec::DriftMode;
-use crate::store::random_id;
 
 const FORMER_SECRETS_KEPT: usize = 64;
 
@@ -31,6 +35,7 @@ struct Rollout<'r> {
     /// The rendering, sealed, if it is to be kept.
     kept: Option<Vec<u8>>,
     cx: Cx,
+    tasks: Option<&'r Tasks>,
 }
 
 impl Run<'_> {
@@ -44,35 +49,62 @@ impl Run<'_> {
             deployment_of(&locked(&self.record), &node.name, &inputs).map(|(id, last)| (id.clone(), last.clone()));
         let (id, last) = match found {
             Some((id, deployment)) => (id, Some(deployment)),
-            None => (DeploymentId(random_id()?), None),
+            None => (self.next_deployment(&node.name, &inputs)?, None),
         };
         locked(&self.tally).live.insert(id.clone());
         let (owner, digest) = (self.owner(&node.name, &id), inputs.digest());
-        if let Some(last) = &last {
-            gate::check_immutable(&last.inputs, &inputs)?;
-            if let Some((_, error)) = last.rejected.as_ref().filter(|(rejected, _)| *rejected == digest) {
-                return Err(error.clone().into());
-            }
-            let is_settled = last.complete && last.healthy && last.wants == self.store().inventory_digest(&id);
-            if is_settled && last.inputs.digest() == digest && self.purpose != Purpose::Preview {
-                self.update_deployment(&id, |same| {
-                    (same.inputs.immutable, same.needs) = (inputs.immutable, node.needs.clone())
-                })?;
-                return Ok(last.outputs.clone());
-            }
+        let is_forced = locked(&self.record).work.forced.contains_key(&node.name);
+        let is_afresh = is_forced || last.as_ref().is_none_or(|last| !last.complete || last.inputs.digest() != digest);
+        let rolled_back = last.as_ref().and_then(|last| last.rejected.as_ref());
+        if let Some((_, error)) = rolled_back.filter(|(rejected, _)| *rejected == digest && !is_forced) {
+            return Err(error.clone().into());
         }
-        let (cx, provider) = (self.cx(&owner, self.purpose), provider::get(inputs.provider));
-        let rendered = self.render(&owner, &inputs, last.as_ref(), &cx).await?;
-        self.enforce_policies(blueprint, &rendered, &cx)?;
-        let is_kept = provider.keeps_rendering(&inputs) && self.purpose != Purpose::Preview;
+        let tasks = self.resource_tasks(&owner, &inputs, last.as_ref(), DEPLOY, is_afresh)?;
+        if let Some(last) = last.as_ref().filter(|_| !is_afresh && tasks.is_none() && self.purpose != Purpose::Preview)
+            && last.healthy
+            && last.wants == self.store().inventory_digest(&id)
+        {
+            self.update_deployment(&id, |same| {
+                (same.inputs.immutable, same.needs) = (inputs.immutable, node.needs.clone());
+                (same.inputs.agent, same.inputs.workflow) = (inputs.agent, inputs.workflow);
+            })?;
+            return Ok(last.outputs.clone());
+        }
+        let earlier = last.as_ref().map(|last| Arc::new(last.inputs.clone()));
+        let cx = Cx { is_afresh, earlier, ..self.cx(&owner, self.purpose) };
+        let tasks = tasks.as_ref();
+        let result = Box::pin(self.deploy(Rollout {
+            blueprint,
+            node,
+            owner,
+            inputs,
+            last,
+            secrets: Vec::new(),
+            kept: None,
+            cx,
+            tasks,
+        }))
+        .await;
+        self.end_hooks(tasks, result).await
+    }
+
+    async fn deploy(&self, mut rollout: Rollout<'_>) -> Result<Outputs, Halt> {
+        let Rollout { blueprint, owner, inputs, last, cx, tasks, .. } = &rollout;
+        last.iter().try_for_each(|last| gate::check_immutable(&last.inputs, inputs))?;
+        self.run_hooks(*tasks, "onInit").await?;
+        let (provider, digest) = (provider::get(inputs.provider), inputs.digest());
+        let rendered = self.render(owner, inputs, last.as_ref(), cx).await?;
+        self.enforce_policies(blueprint, &rendered, cx)?;
+        let is_kept = provider.keeps_rendering(inputs) && self.purpose != Purpose::Preview;
         let kept = is_kept.then(|| self.store().seal_rendering(digest, &rendered)).transpose()?;
         let secrets = rendered.secrets.iter().map(|secret| Value::from(secret.as_str()).secret_if(true)).collect();
-        let mut session = provider.open(&inputs, rendered, cx.clone()).await?;
-        self.roll_out(&mut *session, Rollout { blueprint, node, owner, inputs, last, secrets, kept, cx }).await
+        let mut session = provider.open(inputs, rendered, cx.clone()).await?;
+        (rollout.secrets, rollout.kept) = (secrets, kept);
+        self.roll_out(&mut *session, rollout).await
     }
 
     async fn roll_out(&self, session: &mut dyn Session, rollout: Rollout<'_>) -> Result<Outputs, Halt> {
-        let Rollout { node, owner, inputs, last, cx, .. } = &rollout;
+        let (Rollout { node, owner, inputs, last, cx, .. }, tasks) = (&rollout, rollout.tasks);
         let (id, wants) = (&owner.deployment, session.wants());
         locked(&self.tally).wants.insert(id.clone(), wants.clone());
         let handed = self.settle_rivals(owner, &wants).await?;
@@ -80,7 +112,7 @@ impl Run<'_> {
         let left_behind: Vec<Item> = owned.keys().filter(|item| item.realm != session.realm()).cloned().collect();
         let leaves_drift = wants.iter().all(|item| owned.contains_key(item)) && self.leaves_drift(&rollout);
         owned.extend(handed.iter().map(|(item, (_, known))| (item.clone(), known.clone())));
-        let plan = session.plan(Goal::Converge, &owned).await?;
+        let plan = self.plan_with_hooks(tasks, session, Goal::Converge, &owned).await?;
         if leaves_drift {
             let result = self.see_through(session, owner, cx, &plan.changes).await;
             return self.conclude_node(session, &rollout, result).await;
@@ -96,7 +128,8 @@ impl Run<'_> {
             ..self.situation(&node.name, inputs)
         };
         if self.purpose == Purpose::Preview {
-            let foreseen = self.guard(plan.outputs.clone());
+            let unchanged = last.as_ref().filter(|_| inputs.runs_tasks() && plan.changes.is_empty());
+            let foreseen = self.guard(unchanged.map_or(&plan.outputs, |last| &last.outputs).clone());
             // As in a sync, a prune comes after this apply, and its approval is for these inputs.
             self.update_deployment(id, |deployment| {
                 (deployment.inputs, deployment.wants) = (inputs.clone(), Digest::of(&wants))
@@ -107,6 +140,10 @@ impl Run<'_> {
         }
         locked(&self.tally).compared.insert(id.clone());
         let (cleared, digest, room) = (self.clear(plan, &situation), inputs.digest(), waiting_room(owner));
+        let cleared = match cleared {
+            Ok(cleared) => self.before_effect(tasks, "apply", session, &cleared).await.map(|()| cleared),
+            halted => halted,
+        };
         // What waits must not be generated afresh, or it would never be the plan that was approved.
         let shelf = if cleared.is_ok() { id } else { &room };
         rollout.kept.iter().try_for_each(|sealed| self.store().save_rendering(shelf, digest, sealed))?;
@@ -122,7 +159,10 @@ impl Run<'_> {
             return Err(Stop::Retry(error.help("it is tried again")).into());
         }
         self.store().update_claims(owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
-        let mut result = self.apply(session, &cleared, owner, cx).await;
+        let mut result = self.apply_with_tasks(tasks, session, &cleared, owner, cx).await;
+        if let Some(stop) = result.as_ref().err().filter(|stop| stop.awaits().is_some()) {
+            return Err(undone(stop.clone(), cleared.plan()));
+        }
         if result.is_ok() {
             self.update(|record| {
                 record.deployments.entry(id.clone()).and_modify(|deployment| deployment.complete = true);
@@ -134,12 +174,12 @@ impl Run<'_> {
     }
 
     /// These inputs were applied already, so whatever differs is drift, and it is not to be repaired just now.
-    fn leaves_drift(&self, Rollout { node, inputs, last, .. }: &Rollout<'_>) -> bool {
+    fn leaves_drift(&self, Rollout { node, inputs, cx, .. }: &Rollout<'_>) -> bool {
         let record = locked(&self.record);
         let is_paused = record.resources.iter().any(|row| row.name == node.name && row.drift.resumes.is_some());
         self.purpose != Purpose::Preview
             && inputs.provider.applies_objects()
-            && last.as_ref().is_some_and(|last| last.complete && last.inputs.digest() == inputs.digest())
+            && !cx.is_afresh
             && (is_paused || record.drift.mode.is_some_and(|mode| mode != DriftMode::Repair))
     }
 
@@ -150,7 +190,7 @@ impl Run<'_> {
         rollout: &Rollout<'_>,
         result: Result<(), Stop>,
     ) -> Result<Outputs, Halt> {
-        let Rollout { owner, inputs, .. } = rollout;
+        let (Rollout { owner, inputs, last, .. }, tasks) = (rollout, rollout.tasks);
         self.describe(session, &owner.resource, &result).await?;
         let applied = locked(&self.record).deployments.get(&owner.deployment).cloned();
         match (result, applied.filter(|applied| applied.fallback.is_some())) {
@@ -161,12 +201,20 @@ impl Run<'_> {
             }
             (result, _) => result?,
         }
-        let outputs = self.guard(session.outputs().await?);
+        let outputs = self.guard(match tasks {
+            _ if !inputs.runs_tasks() => session.outputs().await?,
+            Some(tasks) => self.task_outputs(tasks)?,
+            None => last.as_ref().map(|last| last.outputs.clone()).unwrap_or_default(),
+        });
         self.update_deployment(&owner.deployment, |deployment| {
             (deployment.healthy, deployment.was_healthy, deployment.fallback) = (true, true, None);
             deployment.outputs = outputs.clone();
         })?;
         self.store().keep_renderings(&owner.deployment, &[inputs.digest()]);
+        tasks.iter().for_each(|tasks| locked(&tasks.scene).outputs = Some(outputs.clone()));
+        for step in ["apply.after", "output.before", "output.after"] {
+            self.hook(tasks, step, session).await?;
+        }
         Ok(outputs)
     }
 
@@ -205,12 +253,33 @@ impl Run<'_> {
 
     pub(super) fn clear(&self, plan: Plan, situation: &Situation<'_>) -> Result<Cleared, Halt> {
         // A blanket yes must not destroy a state whose heir has merely not had its turn.
-        let approvals = match self.approve_all && !(situation.stateful && situation.undecided.is_some()) {
-            true => Approvals::All,
-            false => Approvals::These(self.store().approvals(self.id)?.iter().map(|approval| approval.plan).collect()),
-        };
+        let approvals = self.approvals(!(situation.stateful && situation.undecided.is_some()))?;
         let changes = plan.changes.clone();
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
+    }
+
+    pub(super) fn approvals(&self, takes_blanket: bool) -> Result<Approvals> {
+        let given = self.store().approvals(self.id)?.iter().map(|approval| approval.plan).collect();
+        Ok(Approvals { given, rejections: self.store().rejections(self.id)?, all: self.approve_all && takes_blanket })
+    }
+
+    pub(super) fn use_approval(&self, plan: Digest, cx: &Cx) -> Result<()> {
+        let mut given = None;
+        self.store().update_approvals(self.id, |all| given = all.extract_if(.., |one| one.plan == plan).last())?;
+        let is_blanket = given.is_none();
+        let used = given.unwrap_or(Approval { plan, by: "sync --yes".into(), at: Utc::now() });
+        if is_blanket {
+            self.store().audit(&AuditEntry::new(
+                used.at,
+                &used.by,
+                "approve",
+                self.id,
+                json!({"plan": plan.short()}),
+            ))?;
+        }
+        cx.record(&format!("approved by {}", used.by));
+        locked(&self.tally).approvals.push(used);
+        Ok(())
     }
 
     fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: bool) -> Result<()> {
@@ -242,6 +311,7 @@ impl Run<'_> {
         let needed: Vec<Digest> = deployment.fallback.iter().chain([inputs]).map(Inputs::digest).collect();
         self.update(|record| {
             record.deployments.insert(owner.deployment.clone(), deployment);
+            record.work.forced.remove(&node.name);
             record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
             record.applied_rules = Some(record.rules());
             record.depends_on.extend(blueprint.depends_on.iter().cloned());
@@ -253,7 +323,9 @@ impl Run<'_> {
             }
         })?;
         self.store().keep_renderings(&owner.deployment, &needed);
-        Ok(())
+        let is_taken =
+            self.store().shelved(self.id, &node.name)?.is_some_and(|shelved| shelved.deployment == owner.deployment);
+        if is_taken { self.store().shelve(self.id, &node.name, None) } else { Ok(()) }
     }
 
     /// An approval is used up before the effect, so that a failure or a crash cannot use it twice.
@@ -265,13 +337,7 @@ impl Run<'_> {
         cx: &Cx,
     ) -> Result<(), Stop> {
         self.store().check_writable()?;
-        if let Some(plan) = cleared.approval() {
-            let mut used = Approval { plan, by: "sync --yes".into(), at: Utc::now() };
-            self.store().update_approvals(self.id, |all| {
-                all.extract_if(.., |one| one.plan == plan).for_each(|one| used = one)
-            })?;
-            locked(&self.tally).approvals.push(used);
-        }
+        cleared.approval().into_iter().try_for_each(|plan| self.use_approval(plan, cx))?;
         let changes = &cleared.plan().changes;
         if !changes.is_empty() {
             let what = match cleared.plan().goal == Goal::Repair && cx.purpose == Purpose::Drift {
@@ -279,6 +345,7 @@ impl Run<'_> {
                 false => format!("applying {}", count(changes.len(), "change")),
             };
             tracing::info!(env = %self.id, resource = owner.resource, "{}", self.redactor.redact(&what));
+            cx.record(&what);
         }
         let applied = session.apply(cleared).await;
         self.settle_journal(owner, cx, changes)?;

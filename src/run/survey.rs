@@ -41,6 +41,7 @@ impl Run<'_> {
             let record = records.get(id).map(|record| &**record);
             match &want.wanted {
                 Wanted::Kept => continue,
+                Wanted::Present(blueprint) if record.is_some_and(|record| record.work.is_parked(blueprint)) => {}
                 Wanted::Present(blueprint)
                     if id != self.id && record.is_some_and(|record| self.is_settled(record, blueprint)) =>
                 {
@@ -114,7 +115,8 @@ impl Run<'_> {
         record: Option<&EnvRecord>,
         realms: &[String],
     ) -> Vec<(&'b Node, Result<Arc<[Item]>, Stop>)> {
-        let mut known = Known::default();
+        let mut known =
+            Known { given: record.map(|record| record.work.given(blueprint)).unwrap_or_default(), ..Known::default() };
         let deployments = record.iter().flat_map(|record| record.deployments.values());
         known.outputs.extend(
             deployments.filter(|one| !one.outputs.is_empty()).map(|one| (one.name.clone(), one.outputs.clone())),

@@ -25,6 +25,9 @@ pub struct Tally {
     pub unsettled: bool,
     pub warnings: Vec<Diagnostic>,
     pub superseded: bool,
+    pub has_run_tasks: bool,
+    /// The deploys and destroys that were ordered.
+    pub actions: Vec<String>,
 }
 
 /// A stop, with the changes that it leaves undone.
@@ -53,6 +56,11 @@ impl Run<'_> {
             Stop::Approval { why, .. } => {
                 (State::Waiting, format!("needs approval: {}", self.redactor.redact(why)), None)
             }
+            // The plan is sound, so a preview does not count it as an error.
+            Stop::Held { why, .. } if self.purpose == crate::provider::Purpose::Preview => {
+                (State::Waiting, self.redactor.redact(why), None)
+            }
+            Stop::Held { why, .. } => (State::Held, self.redactor.redact(why), None),
             Stop::Wait { why, until } => {
                 tally.outcome.wake_at = [tally.outcome.wake_at, *until].into_iter().flatten().min();
                 tally.outcome.watches_others |= until.is_none();
@@ -79,7 +87,7 @@ impl Run<'_> {
                 (row.state, row.message, row.error) = (state, message, error);
             }
             row.waiting.extend(self.masked(changes));
-            row.plans.extend(if let Stop::Approval { digest, .. } = stop { Some(digest) } else { None });
+            row.plans.extend(stop.awaits());
         })
     }
 

@@ -1,4 +1,4 @@
-//! One JSON request, then lines of progress and one answer. Only the state folder's owner can connect.
+//! A token and one JSON request, then lines of progress and one answer. Only the state folder's owner can connect.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,10 +15,17 @@ use tokio::task::JoinSet;
 use super::progress::{self, Line};
 use crate::app::{App, Request};
 use crate::base::{Diagnostic, Result};
+use crate::vault::random_id;
 use crate::view::Report;
 
 const NAME: &str = "socket";
-const MAX_REQUEST_BYTES: u64 = 1 << 20;
+
+/// A confined program runs as that owner and can connect too, but it cannot read this file.
+const TOKEN: &str = "socket.token";
+const TOKEN_BYTES: u64 = 33;
+
+/// A request may hold a module's state.
+const MAX_REQUEST_BYTES: u64 = 1 << 30;
 
 /// The most that every Unix allows in a socket's address.
 const MAX_PATH_BYTES: usize = 100;
@@ -43,7 +50,9 @@ fn address(state: &Path) -> io::Result<(PathBuf, File)> {
 /// Answers until shutdown. The task ends once the requests under way have, since a plan may own a child.
 pub fn serve(app: Arc<App>) -> Result<tokio::task::JoinHandle<()>> {
     let path = app.state_path().join(NAME);
+    let token: Arc<str> = (random_id()? + &random_id()?).into();
     let bind = || {
+        fs::write(app.state_path().join(TOKEN), &*token)?;
         let _ = fs::remove_file(&path);
         let (address, _folder) = address(app.state_path())?;
         let listener = UnixListener::bind(address)?;
@@ -54,7 +63,7 @@ pub fn serve(app: Arc<App>) -> Result<tokio::task::JoinHandle<()>> {
         let mut requests = JoinSet::new();
         while let Some(accepted) = app.shutdown().run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => drop(requests.spawn(answer(app.clone(), stream))),
+                Ok((stream, _)) => drop(requests.spawn(answer(app.clone(), stream, token.clone()))),
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
             }
             while requests.try_join_next().is_some() {}
@@ -65,9 +74,15 @@ pub fn serve(app: Arc<App>) -> Result<tokio::task::JoinHandle<()>> {
     }))
 }
 
-async fn answer(app: Arc<App>, stream: UnixStream) {
+async fn answer(app: Arc<App>, stream: UnixStream, token: Arc<str>) {
     let (reader, mut writer) = stream.into_split();
-    let mut lines = BufReader::new(reader.take(MAX_REQUEST_BYTES)).lines();
+    let mut lines = BufReader::new(reader.take(TOKEN_BYTES)).lines();
+    let given = app.shutdown().run_until_cancelled(lines.next_line()).await.and_then(Result::ok).flatten();
+    if !given.is_some_and(|given| given.len() == token.len() && openssl::memcmp::eq(given.as_bytes(), token.as_bytes()))
+    {
+        return;
+    }
+    lines.get_mut().get_mut().set_limit(MAX_REQUEST_BYTES);
     let Some(Ok(Some(line))) = app.shutdown().run_until_cancelled(lines.next_line()).await else { return };
     let mut progress = progress::subscribe();
     let answering = async {
@@ -100,7 +115,8 @@ async fn answer(app: Arc<App>, stream: UnixStream) {
 pub async fn ask(state: &Path, request: &Request, on_progress: impl Fn(&Line)) -> Option<Result<Report>> {
     let (address, _folder) = address(state).ok()?;
     let mut stream = UnixStream::connect(address).await.ok()?;
-    stream.write_all(format!("{}\n", serde_json::to_string(request).ok()?).as_bytes()).await.ok()?;
+    let token = fs::read_to_string(state.join(TOKEN)).ok()?;
+    stream.write_all(format!("{token}\n{}\n", serde_json::to_string(request).ok()?).as_bytes()).await.ok()?;
     let mut lines = BufReader::new(stream).lines();
     loop {
         match serde_json::from_str(&lines.next_line().await.ok()??).ok()? {

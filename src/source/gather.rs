@@ -13,7 +13,7 @@ use crate::base::text::suggest;
 use crate::base::tree::{self, Found};
 use crate::base::{BlobId, Diagnostic, Digest, EntryKind, Limits, Position, RepoPath, Result, Tree};
 use crate::expr::Reference;
-use crate::spec::{KubernetesOptions, PlaceholderOptions};
+use crate::spec::{KubernetesOptions, PlaceholderOptions, TofuOptions};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -58,6 +58,8 @@ pub struct Form {
     /// Whether the chart comes from a chart repository, if there are Helm settings.
     remote_chart: Option<bool>,
     values_files: Vec<String>,
+    /// Files and folders that a module's settings name.
+    module_paths: Vec<String>,
 }
 
 impl Form {
@@ -66,7 +68,15 @@ impl Form {
             placeholders: options.placeholders.clone().filter(|placeholders| placeholders.enabled),
             remote_chart: options.helm.as_ref().map(|helm| helm.chart.is_some()),
             values_files: options.helm.iter().flat_map(|helm| helm.values_files.clone()).collect(),
+            module_paths: Vec::new(),
         }
+    }
+
+    pub fn of_module(options: &TofuOptions) -> Self {
+        let backend_files = options.backend_configs.iter().filter(|entry| !entry.contains('='));
+        let paths = options.var_files.iter().chain(&options.plugin_dirs).chain(backend_files);
+        let paths = paths.filter(|path| path.starts_with("../") && !crate::expr::Template::may_be_in(path));
+        Self { module_paths: paths.cloned().collect(), ..Self::default() }
     }
 }
 
@@ -99,12 +109,14 @@ impl<'a> Gatherer<'a> {
         match (provider, form.remote_chart) {
             (ProviderId::Files, _) => walk.add_folder(dir, &|_| true, &|_| Some(Role::Text)).map(drop),
             (ProviderId::OpenTofu, _) => module::gather(&mut walk, dir, true),
+            (ProviderId::Custom, _) => walk.add_folder(dir, &|_| true, &|_| Some(Role::Carried)).map(drop),
             (_, Some(true)) => Ok(()),
             (_, Some(false)) => chart::gather(&mut walk, dir),
             _ if kustomize::file_in(walk.tree(), dir)?.is_some() => kustomize::gather(&mut walk, dir),
             _ if tree::find(walk.tree(), &dir.child(CHART_FILE))?.is_some() => chart::gather(&mut walk, dir),
             _ => manifests::gather(&mut walk, dir),
         }?;
+        form.module_paths.iter().try_for_each(|path| module::gather_named(&mut walk, &dir.join(path)?))?;
         form.values_files.iter().try_for_each(|file| chart::gather_values(&mut walk, dir, file))?;
         walk.finish()
     }

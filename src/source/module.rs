@@ -77,6 +77,18 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Res
     Ok(())
 }
 
+/// A file or folder outside the module that its settings name.
+pub(super) fn gather_named(walk: &mut Walk<'_>, path: &RepoPath) -> Result<()> {
+    match tree::find(walk.tree(), path)? {
+        Some(found) if found.is_dir() => walk.add_folder(path, &|_| true, &|_| Some(Role::Carried)).map(drop),
+        Some(found) => walk.add_file(path, &found, Role::Carried).map(drop),
+        None => {
+            Err(Diagnostic::error("missing-file", format!("`providerOptions` names `{path}`, which does not exist"))
+                .help("correct the path, which starts from the module, or commit it"))
+        }
+    }
+}
+
 pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     let text = String::from_utf8_lossy(bytes);
     let text = text.trim_start_matches('\u{feff}');

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{DriftMode, ProviderKind};
+use crate::spec::{DriftMode, ProviderKind, ProviderOptions, SystemKind};
 
 /// The providers that run. The spec reader has already refused the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -12,22 +12,36 @@ pub enum ProviderId {
     OpenShift,
     OpenTofu,
     Files,
+    Custom,
+    Credential,
+    Cluster,
 }
 
 impl ProviderId {
-    pub fn of(kind: ProviderKind) -> Option<Self> {
+    /// OpenTofu and Terraform are one, since they share their state.
+    pub fn of(kind: ProviderKind, options: Option<&ProviderOptions>) -> Option<Self> {
         match kind {
             ProviderKind::Kubernetes => Some(Self::Kubernetes),
             ProviderKind::OpenShift => Some(Self::OpenShift),
-            ProviderKind::OpenTofu => Some(Self::OpenTofu),
-            ProviderKind::System => Some(Self::Files),
+            ProviderKind::OpenTofu | ProviderKind::Terraform => Some(Self::OpenTofu),
+            ProviderKind::Custom => Some(Self::Custom),
+            ProviderKind::System => Some(match options?.system.as_ref()?.kind? {
+                SystemKind::Files => Self::Files,
+                SystemKind::Credential => Self::Credential,
+                SystemKind::Cluster => Self::Cluster,
+            }),
             _ => None,
         }
     }
 
     /// What it made is known only from state, and may hold data.
     pub fn is_stateful(self) -> bool {
-        self == Self::OpenTofu
+        matches!(self, Self::OpenTofu | Self::Credential)
+    }
+
+    /// It may have no source folder.
+    pub fn is_sourceless(self) -> bool {
+        matches!(self, Self::Custom | Self::Credential | Self::Cluster)
     }
 
     /// Environment variables and context files reach it.
@@ -46,7 +60,7 @@ impl ProviderId {
     }
 
     pub fn uses_connection(self) -> bool {
-        self != Self::Files
+        !matches!(self, Self::Files | Self::Credential | Self::Cluster)
     }
 
     pub fn default_drift_mode(self) -> DriftMode {

@@ -9,7 +9,7 @@ use crate::base::{Anchor, Diagnostic, Digest, Json, Limits, Result, Severity};
 use crate::expr::{Syntax, Template, check_condition};
 
 /// Keys whose text is prose, or another language's.
-const UNREAD: [&str; 6] = ["description", "readme", "schema", "function", "script", "displayMetadata"];
+const UNREAD: [&str; 5] = ["description", "readme", "schema", "function", "displayMetadata"];
 
 /// Checks the syntax of every expression and condition below `at`.
 pub fn texts(json: &Json, at: &Anchor, limits: &Limits, found: &mut Vec<Diagnostic>) {
@@ -17,6 +17,7 @@ pub fn texts(json: &Json, at: &Anchor, limits: &Limits, found: &mut Vec<Diagnost
     visit(json, &mut path, &mut |path, text| {
         let checked = match path.last() {
             _ if is_in_values(path) => Template::parse(text, Syntax::Source, limits).map(drop),
+            Some(Step::Key("script")) => Ok(()),
             Some(Step::Key("successCondition" | "condition")) => check_condition(text, limits),
             _ if ["$(", "#{", "{{{"].iter().any(|mark| text.contains(mark)) => {
                 Template::parse(text, Syntax::Spec, limits).map(drop)
@@ -86,14 +87,17 @@ pub fn spec(spec: &Spec, found: &mut Vec<Diagnostic>) {
         checker.versioning(&versioning);
     }
     checker.resources(spec.resources());
+    checker.hooks("/spec", spec.hooks(), matches!(spec.body, Body::ResourceTemplate(_)));
     match &spec.body {
         Body::ResourceTemplate(template) => {
             checker.provider("/spec", template.provider, &template.provider_options, &template.repository_options);
             checker.values("/spec", &template.variables, &template.contexts);
+            checker.actions(&template.actions, true);
         }
         Body::EnvironmentTemplate(template) => {
             checker.values("/spec", &template.variables, &template.contexts);
             checker.schedules(&template.schedules);
+            checker.actions(&template.actions, false);
         }
         Body::Environment(environment) => checker.environment(environment),
         Body::ConfigContext(context) => checker.values("/spec", &context.variables, &[]),
@@ -106,12 +110,8 @@ pub fn spec(spec: &Spec, found: &mut Vec<Diagnostic>) {
             checker.require("/spec/schema", compiled);
         }
         Body::Override(body) => checker.overrides(body),
-        Body::Handler(_) | Body::Agent(_) => {
-            let message = format!("{} is validated, but this kind is not run", spec.id);
-            let notice = Diagnostic::notice("unsupported-kind", message).help("see docs/migrating-from-rafay.md");
-            checker.report("/kind", notice);
-        }
-        Body::Repository(_) | Body::Target(_) | Body::Project(_) => {}
+        Body::Handler(handler) => checker.handler("/spec", handler),
+        Body::Agent(_) | Body::Repository(_) | Body::Target(_) | Body::Project(_) => {}
     }
 }
 
@@ -141,6 +141,7 @@ impl Checker<'_> {
         for (index, entry) in entries.iter().enumerate() {
             let at = format!("/spec/resources/{index}");
             self.values(&at, &entry.variables, &entry.contexts);
+            self.hooks(&at, entry.hooks.as_deref(), true);
             let others = entries[..index].iter().flat_map(|earlier| &earlier.previous_names);
             self.previous_names(&at, &entry.previous_names, entries.iter().map(|entry| &entry.name).chain(others));
             let is_read = entry.kind() != EntryKind::ResourceTemplate;
@@ -156,6 +157,8 @@ impl Checker<'_> {
                 ("repositoryOptions", !inline && entry.repository_options.is_some(), "without `provider`"),
                 ("provider", inline && is_read, "on a static resource"),
                 ("variables", is_read && !entry.variables.is_empty(), "on a static resource"),
+                ("hooks", is_read && entry.hooks.is_some(), "on a static resource"),
+                ("cluster", is_read && entry.cluster.is_some(), "on a static resource"),
                 ("contexts", is_read && !entry.contexts.is_empty(), "on a static resource"),
                 ("resourceOptions/dedicated", is_read && entry.resource_options.dedicated, "on a static resource"),
                 ("type", entry.r#type.is_some_and(|t| (t == EntryType::Static) == managed), "with this `kind`"),
@@ -179,46 +182,6 @@ impl Checker<'_> {
             } else if name.contains(['/', '@']) {
                 self.invalid(&at, "a previous name is a plain name", "leave the project and the target out");
             }
-        }
-    }
-
-    fn provider(&mut self, at: &str, provider: ProviderKind, options: &ProviderOptions, source: &RepositoryOptions) {
-        for (_, key) in options.given().filter(|(other, _)| *other != provider) {
-            let message = format!("`{key}` has no effect, since the provider is `{provider}`");
-            let warning =
-                Diagnostic::warning("ignored-key", message).help("move the settings under that provider's name");
-            self.report(&format!("{at}/providerOptions/{key}"), warning);
-        }
-        let system = options.system.as_ref().and_then(|system| system.kind);
-        let unsupported = |what: String| {
-            Diagnostic::error("unsupported", format!("{what} is not supported"))
-                .help("the providers are `kubernetes`, `openshift`, `opentofu`, and `system` with `kind: files`")
-        };
-        match (provider, system) {
-            (ProviderKind::Kubernetes | ProviderKind::OpenShift | ProviderKind::OpenTofu, _)
-            | (ProviderKind::System, Some(SystemKind::Files)) => {}
-            (ProviderKind::System, None) => {
-                let help = "add `providerOptions: {system: {kind: files}}`";
-                return self.invalid(&format!("{at}/provider"), "`provider: system` needs a kind", help);
-            }
-            (ProviderKind::System, Some(_)) => {
-                return self.report(&format!("{at}/providerOptions/system/kind"), unsupported("this kind".into()));
-            }
-            _ => return self.report(&format!("{at}/provider"), unsupported(format!("the provider `{provider}`"))),
-        }
-        let objects = options.for_objects(provider);
-        objects
-            .iter()
-            .for_each(|objects| self.kubernetes(&format!("{at}/providerOptions/{provider}"), provider, objects));
-        let is_remote_chart = objects.and_then(|objects| objects.helm.as_ref()?.chart.as_ref()).is_some();
-        if source.directory_path.is_none() && source.name.is_none() && !is_remote_chart {
-            let error = Diagnostic::error("missing-key", "this resource has no source folder")
-                .help("add `repositoryOptions: {directoryPath: FOLDER}`");
-            self.report(&format!("{at}/provider"), error);
-        }
-        if source.branch.is_some() && source.name.is_none() {
-            let help = "add the Repository's `name`; this repository is read at the spec's own commit";
-            self.invalid(&format!("{at}/repositoryOptions/branch"), "`branch` needs `name`", help);
         }
     }
 
@@ -254,18 +217,18 @@ impl Checker<'_> {
             let message = format!("`{name}` is restricted, but has no choices");
             self.invalid(&(here() + "/options/override"), &message, &format!("list them under `{missing}`"));
         }
-        for (index, context) in contexts.iter().enumerate() {
-            match &context.data {
-                Some(data) => self.values(&format!("{at}/contexts/{index}/data"), &data.variables, &[]),
-                None if context.name.is_none() => {
-                    self.invalid(
-                        &format!("{at}/contexts/{index}"),
-                        "this context is empty",
-                        "give it `name` or `data`",
-                    );
-                }
-                None => {}
-            }
+        self.contexts(&format!("{at}/contexts"), contexts);
+    }
+
+    pub(super) fn contexts(&mut self, at: &str, contexts: &[ContextRef]) {
+        contexts.iter().enumerate().for_each(|(index, context)| self.context(&format!("{at}/{index}"), context));
+    }
+
+    pub(super) fn context(&mut self, at: &str, context: &ContextRef) {
+        match &context.data {
+            Some(data) => self.values(&format!("{at}/data"), &data.variables, &[]),
+            None if context.name.is_none() => self.invalid(at, "this context is empty", "give it `name` or `data`"),
+            None => {}
         }
     }
 
@@ -277,6 +240,8 @@ impl Checker<'_> {
         self.values("/spec", &environment.variables, &environment.contexts);
         self.unique("/spec/workloads", "workload", environment.workloads.iter().map(|workload| &workload.name));
         self.schedules(&environment.schedules);
+        self.opt_outs(&environment.schedule_optouts);
+        self.actions(&environment.actions, false);
         self.placement(environment);
         self.previous_names("/spec", &environment.previous_names, [&self.spec.id.name].into_iter());
         self.schedule(
@@ -306,15 +271,7 @@ impl Checker<'_> {
         }
     }
 
-    fn schedules(&mut self, schedules: &[TaskSchedule]) {
-        for (index, cadence) in schedules.iter().enumerate().filter_map(|(index, s)| Some((index, s.cadence.as_ref()?)))
-        {
-            let (at, keys) = (format!("/spec/schedules/{index}/cadence"), ["cronExpression", "cronTimezone"]);
-            self.schedule(&at, keys, cadence.cron_expression.as_deref(), &cadence.cron_timezone);
-        }
-    }
-
-    fn schedule(&mut self, at: &str, keys: [&str; 2], schedule: Option<&str>, zone: &Option<String>) {
+    pub(super) fn schedule(&mut self, at: &str, keys: [&str; 2], schedule: Option<&str>, zone: &Option<String>) {
         if let Some(schedule) = schedule {
             self.require(&format!("{at}/{}", keys[0]), Schedule::parse(schedule, None));
         }

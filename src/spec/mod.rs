@@ -2,6 +2,8 @@
 
 mod check;
 mod check_kubernetes;
+mod check_provider;
+mod check_tasks;
 mod explain;
 mod kinds;
 mod meaning;

@@ -39,8 +39,8 @@ fn every_error_is_reported() {
 
 #[test]
 fn a_key_that_is_not_acted_on_is_named_unless_it_is_empty() {
-    assert_eq!(codes(&template("  hooks: {onInit: [{name: gate, type: approval}]}")), ["Error unsupported"]);
-    assert_eq!(codes(&template("  agents: [{name: a}]")), ["Warning ignored-key"]);
+    assert_eq!(codes(&template("  contexts: [{data: {files: [{name: f, mountPath: /f}]}}]")), ["Error unsupported"]);
+    assert_eq!(codes(&template("  artifactDriver: a")), ["Warning ignored-key"]);
     assert!(codes(&template("  agents: []\n  hooks: {provider: {terraform: {deploy: {init: {}}}}}")).is_empty());
 }
 

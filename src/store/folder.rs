@@ -1,11 +1,11 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::seal::random;
 use crate::base::{Diagnostic, Result, Secret};
 use crate::record::Binding;
+use crate::vault::{random, write_whole};
 
 const BINDING: &str = "binding.json";
 
@@ -65,18 +65,4 @@ impl StateFolder {
 
 pub fn read_binding(state: &Path) -> Option<Binding> {
     serde_json::from_slice(&fs::read(state.join(BINDING)).ok()?).ok()
-}
-
-/// Readable by its owner alone, and whole or absent after a crash.
-pub(super) fn write_whole(file: &Path, bytes: &[u8]) -> Result<()> {
-    let dir = file.parent().unwrap_or(Path::new("."));
-    let write = || {
-        fs::create_dir_all(dir)?;
-        let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
-        temporary.write_all(bytes)?;
-        temporary.as_file().sync_all()?;
-        temporary.persist(file)?;
-        File::open(dir)?.sync_all()
-    };
-    write().map_err(|error| Diagnostic::io("write", file, error))
 }

@@ -1,28 +1,29 @@
 //! The state folder: sealed records in sled, and files beside it.
 
+mod audit;
 mod claims;
 mod folder;
 mod renderings;
+mod requests;
 mod reviews;
-mod seal;
+mod runs;
 mod tables;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use folder::{StateFolder, read_binding};
-use seal::Sealer;
-pub use seal::random_id;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret};
-use crate::record::{EnvRecord, FORMAT, ReviewRecord};
+use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
+use crate::record::{DeploymentId, EnvRecord, FORMAT, ReviewRecord};
+use crate::vault::{Sealer, Vault, random_id};
 
 const CACHE_BYTES: u64 = 8 << 20;
 const LOCK_ATTEMPTS: usize = 1500;
@@ -96,9 +97,11 @@ impl Store {
         self.folder.path().join(name)
     }
 
-    /// A secret of its own for each purpose, from the one key.
-    pub fn derive(&self, purpose: &str) -> Secret<String> {
-        self.sealer.derive(purpose)
+    pub fn vault(&self, deployment: &DeploymentId) -> Vault {
+        Vault::new(
+            self.path("resources").join(&deployment.0),
+            self.sealer.derive(&format!("resource {}", deployment.0)),
+        )
     }
 
     /// Wakes when an environment's record changes.
@@ -204,10 +207,6 @@ fn open_db(path: &Path) -> sled::Result<sled::Db> {
             opened => return opened,
         }
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

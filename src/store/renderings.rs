@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::Store;
-use super::folder::write_whole;
 use crate::base::{Digest, Result};
 use crate::plan::Rendered;
 use crate::record::DeploymentId;
+use crate::vault::write_whole;
 
 impl Store {
     pub fn rendering(&self, deployment: &DeploymentId, inputs: Digest) -> Option<Rendered> {

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::runs::run_key;
 use super::{Batch, Store, locked};
-use crate::base::{Digest, EnvId, Result, Timestamp};
+use crate::base::{Digest, EnvId, Result};
 use crate::catalog::{Ledger, Version, VersionId};
-use crate::record::{Approval, EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
+use crate::record::{EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
 
-const RUNS_KEPT: usize = 50;
+/// The tables that go with an environment.
+const OWN: [&str; 5] = ["env", "approvals", "rejections", "orders", "releases"];
 
-fn key(table: &str, id: &EnvId) -> String {
+pub(super) fn key(table: &str, id: &EnvId) -> String {
     format!("{table}/{}/{}", id.project, id.name)
 }
 
@@ -61,16 +63,12 @@ impl Store {
     pub fn rename(&self, old: Option<&EnvId>, record: &EnvRecord) -> Result<()> {
         let mut batch = Batch::default();
         if let Some(old) = old {
-            ["env", "approvals", "releases"].iter().for_each(|table| batch.remove(key(table, old)));
+            OWN.iter().for_each(|table| batch.remove(key(table, old)));
             self.put(&mut batch, &key("releases", &record.id), &self.releases(old)?)?;
+            self.put(&mut batch, &key("orders", &record.id), &self.orders(old)?)?;
             for run in self.runs(Some(old))? {
-                let at = run.ended.timestamp_micros();
-                batch.remove(format!("{}/{at:020}", key("run", old)));
-                self.put(
-                    &mut batch,
-                    &format!("{}/{at:020}", key("run", &record.id)),
-                    &RunRecord { env: record.id.clone(), ..run },
-                )?;
+                batch.remove(run_key(old, run.ended));
+                self.put(&mut batch, &run_key(&record.id, run.ended), &RunRecord { env: record.id.clone(), ..run })?;
             }
         }
         self.put(&mut batch, &key("env", &record.id), record)?;
@@ -86,23 +84,11 @@ impl Store {
     /// Its runs stay, as the record of what was destroyed.
     pub fn remove_env(&self, id: &EnvId) -> Result<()> {
         let mut batch = Batch::default();
-        ["env", "approvals", "releases"].iter().for_each(|table| batch.remove(key(table, id)));
+        OWN.iter().for_each(|table| batch.remove(key(table, id)));
         self.commit(batch)?;
         locked(&self.envs).remove(id);
         self.revision.send_modify(|revision| *revision += 1);
         Ok(())
-    }
-
-    pub fn approvals(&self, id: &EnvId) -> Result<Vec<Approval>> {
-        Ok(self.get(&key("approvals", id))?.unwrap_or_default())
-    }
-
-    pub fn update_approvals(&self, id: &EnvId, change: impl FnOnce(&mut Vec<Approval>)) -> Result<()> {
-        let _updating = locked(&self.updating);
-        let mut approvals = self.approvals(id)?;
-        let before = Digest::of(&approvals);
-        change(&mut approvals);
-        if Digest::of(&approvals) == before { Ok(()) } else { self.put_one(&key("approvals", id), &approvals) }
     }
 
     pub fn releases(&self, id: &EnvId) -> Result<Vec<Release>> {
@@ -111,30 +97,6 @@ impl Store {
 
     pub fn save_releases(&self, id: &EnvId, history: &[Release]) -> Result<()> {
         self.put_one(&key("releases", id), &history)
-    }
-
-    pub fn runs_since(&self, id: &EnvId, since: Timestamp) -> Result<Vec<RunRecord>> {
-        let prefix = key("run", id);
-        let entries = self.db.range(format!("{prefix}/{:020}", since.timestamp_micros())..format!("{prefix}/~"));
-        entries
-            .map(|entry| {
-                entry.map_err(|error| self.failure(error)).and_then(|(key, sealed)| self.decode(&key, &sealed))
-            })
-            .collect()
-    }
-
-    /// Oldest first.
-    pub fn runs(&self, id: Option<&EnvId>) -> Result<Vec<RunRecord>> {
-        let mut runs: Vec<RunRecord> = self.scan(&id.map_or("run/".to_owned(), |id| key("run", id) + "/"))?;
-        runs.sort_by_key(|run| run.ended);
-        Ok(runs)
-    }
-
-    pub fn add_run(&self, run: &RunRecord) -> Result<()> {
-        let (mut batch, prefix) = (Batch::default(), key("run", &run.env) + "/");
-        self.db.scan_prefix(&prefix).keys().rev().skip(RUNS_KEPT - 1).flatten().for_each(|old| batch.remove(old));
-        self.put(&mut batch, &format!("{prefix}{:020}", run.ended.timestamp_micros()), run)?;
-        self.commit(batch)
     }
 
     pub fn statuses(&self) -> Result<Vec<StatusRecord>> {

@@ -9,6 +9,6 @@ mod text;
 pub use commit::{commit_statuses, own_words};
 pub use report::*;
 pub use text::{
-    Detail, checks_text, diagnostics_text, edits_text, environments_text, plan_text, render_text, runs_text,
-    versions_text,
+    Detail, audit_text, checks_text, diagnostics_text, edits_text, environments_text, log_text, outputs_text,
+    plan_text, render_text, runs_text, state_versions_text, versions_text,
 };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{CommitId, Diagnostic, EnvId, Json, Timestamp};
 use crate::catalog::Standing;
 use crate::plan::{Change, Outputs};
-use crate::record::{EnvRecord, ResourceRecord, RunRecord, State};
+use crate::record::{AuditEntry, EnvRecord, ResourceRecord, RunRecord, State};
 use crate::resolve::{Generation, Want, Wanted};
 use crate::spec::Kind;
 
@@ -25,9 +25,37 @@ pub struct Report {
     pub edited: Option<Vec<Edit>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checks: Option<Vec<CheckView>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Vec<AuditEntry>>,
+    /// A module's, which `state pull` prints as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    #[serde(default, rename = "stateVersions", skip_serializing_if = "Option::is_none")]
+    pub state_versions: Option<Vec<StateVersionView>>,
     /// The daemon only observes, so the environments are as a plan shows them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub observing: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogView {
+    /// `None` until the run has begun.
+    pub run: Option<String>,
+    pub lines: Vec<String>,
+    /// The number of the line after them.
+    pub next: usize,
+    pub ended: bool,
+}
+
+/// A damaged one has no lineage or serial.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StateVersionView {
+    pub version: u64,
+    pub saved: Option<Timestamp>,
+    pub lineage: Option<String>,
+    pub serial: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +132,7 @@ pub struct VariableView {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunView {
+    pub id: String,
     pub project: String,
     pub name: String,
     pub commit: Option<CommitId>,
@@ -111,6 +140,7 @@ pub struct RunView {
     pub ended: Timestamp,
     pub state: State,
     pub message: String,
+    pub action: Option<String>,
     pub approvers: Vec<String>,
     pub changes: BTreeMap<String, Vec<Change>>,
 }
@@ -158,7 +188,14 @@ impl EnvView {
         let mut view =
             Self { project, name, stage, removed: matches!(want.wanted, Wanted::Removed(_)), ..Self::default() };
         if let Some(record) = record {
-            view.resources = record.resources.iter().map(ResourceView::of).collect();
+            view.resources = record.resources.iter().chain(&record.work.waiting).map(ResourceView::of).collect();
+            for (held, resource) in
+                view.resources.iter_mut().filter_map(|one| Some((record.work.held.get(&one.name)?, one)))
+            {
+                let notes = held.iter().map(|(name, held)| format!("`{name}` is set by the action `{}`", held.action));
+                let own = Some(std::mem::take(&mut resource.message)).filter(|text| !text.is_empty());
+                resource.message = own.into_iter().chain(notes).collect::<Vec<_>>().join("; ");
+            }
             view.drifted = view.resources.iter().any(|resource| resource.drifted);
             (view.state, view.message) = (record.state, record.message.clone());
             (view.commit, view.version) = (record.commit.clone(), record.version.clone());
@@ -176,8 +213,15 @@ impl EnvView {
         }
         if let Wanted::Present(blueprint) = &want.wanted {
             let new = blueprint.nodes.iter().filter(|node| !view.resources.iter().any(|known| known.name == node.name));
-            let new: Vec<_> =
-                new.map(|node| ResourceView { name: node.name.clone(), ..ResourceView::default() }).collect();
+            let is_parked = record.is_some_and(|record| record.work.is_parked(blueprint));
+            let (state, message) = if is_parked { (State::Success, "destroyed") } else { (State::Pending, "") };
+            let new = new.map(|node| ResourceView {
+                name: node.name.clone(),
+                state,
+                message: message.into(),
+                ..ResourceView::default()
+            });
+            let new: Vec<_> = new.collect();
             view.resources.extend(new);
         }
         view
@@ -250,8 +294,20 @@ pub fn masked(outputs: &Outputs) -> BTreeMap<String, Json> {
 
 impl From<RunRecord> for RunView {
     fn from(run: RunRecord) -> Self {
-        let RunRecord { env, commit, started, ended, state, message, changes, approvals } = run;
+        let RunRecord { id, action, env, commit, started, ended, state, message, changes, approvals } = run;
         let approvers = approvals.into_iter().map(|approval| approval.by).collect();
-        Self { project: env.project, name: env.name, commit, started, ended, state, message, approvers, changes }
+        Self {
+            id,
+            action,
+            project: env.project,
+            name: env.name,
+            commit,
+            started,
+            ended,
+            state,
+            message,
+            approvers,
+            changes,
+        }
     }
 }

@@ -170,7 +170,7 @@ fn resource_text(out: &mut String, env: &EnvView, resource: &ResourceView, width
     for (name, value) in &resource.outputs {
         line(out, 4, &[paint(DIM, format!("{name} = {}", plain(value)))]);
     }
-    let in_full = detail == Detail::Diffs || resource.drifted || resource.state == State::Waiting;
+    let in_full = detail == Detail::Diffs || resource.drifted || matches!(resource.state, State::Waiting | State::Held);
     let shown = if in_full { resource.changes.len() } else { resource.changes.len().min(LISTED_CHANGES) };
     resource.changes[..shown].iter().for_each(|change| change_text(out, change, in_full));
     if shown < resource.changes.len() {
@@ -253,15 +253,64 @@ pub fn runs_text(report: &Report) -> String {
         let commit = run.commit.as_ref().map(|commit| commit.short().to_owned()).unwrap_or_default();
         let changes = run.changes.values().map(Vec::len).sum::<usize>().to_string();
         [
+            run.id.clone(),
             run.ended.format("%Y-%m-%d %H:%M:%S").to_string(),
             name,
             commit,
             run.state.to_string(),
             changes,
+            run.action.clone().unwrap_or_default(),
             run.approvers.join(", "),
         ]
     });
-    table(["ENDED (UTC)", "ENVIRONMENT", "COMMIT", "STATE", "CHANGES", "APPROVED BY"], rows.collect())
+    table(["RUN", "ENDED (UTC)", "ENVIRONMENT", "COMMIT", "STATE", "CHANGES", "ACTION", "APPROVED BY"], rows.collect())
+}
+
+pub fn log_text(lines: &[String]) -> String {
+    lines.iter().map(|text| paint(Style::new(), without_colours(text)) + "\n").collect()
+}
+
+fn without_colours(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+pub fn outputs_text(report: &Report) -> String {
+    let resources =
+        report.environments.iter().flat_map(|env| env.resources.iter().map(move |resource| (env, resource)));
+    let rows = resources.flat_map(|(env, resource)| {
+        resource
+            .outputs
+            .iter()
+            .map(|(name, value)| [env.id().to_string(), resource.name.clone(), name.clone(), plain(value)])
+    });
+    table(["ENVIRONMENT", "RESOURCE", "OUTPUT", "VALUE"], rows.collect())
+}
+
+pub fn audit_text(report: &Report) -> String {
+    let rows = report.audit.iter().flatten().map(|entry| {
+        let details = entry.details.as_object().into_iter().flatten();
+        let details = details.filter(|(key, value)| {
+            *key != "order" && !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty())
+        });
+        [
+            entry.at.format("%Y-%m-%d %H:%M:%S").to_string(),
+            entry.by.clone(),
+            entry.event.clone(),
+            crate::base::EnvId::new(&entry.project, &entry.environment).to_string(),
+            details.map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(" "),
+            entry.reason.clone().unwrap_or_default().replace('\n', " "),
+        ]
+    });
+    table(["AT (UTC)", "BY", "EVENT", "ENVIRONMENT", "DETAILS", "REASON"], rows.collect())
+}
+
+pub fn state_versions_text(report: &Report) -> String {
+    let rows = report.state_versions.iter().flatten().map(|one| {
+        let saved = one.saved.map(|at| at.format("%Y-%m-%d %H:%M:%S").to_string()).unwrap_or_default();
+        let serial = one.serial.map_or("damaged".into(), |serial| serial.to_string());
+        [one.version.to_string(), saved, serial, one.lineage.clone().unwrap_or_default()]
+    });
+    table(["VERSION", "SAVED (UTC)", "SERIAL", "LINEAGE"], rows.collect())
 }
 
 fn table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> String {

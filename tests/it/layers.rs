@@ -5,7 +5,7 @@ use std::path::Path;
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 27] = [
+const LAYERS: [(&str, &str); 29] = [
     ("base", ""),
     ("yaml", ""),
     ("expr", ""),
@@ -19,19 +19,21 @@ const LAYERS: [(&str, &str); 27] = [
     ("gate", "spec plan resolve record"),
     ("view", "yaml spec catalog plan resolve record"),
     ("git", "config"),
-    ("store", "catalog plan record"),
+    ("vault", ""),
+    ("store", "catalog plan record vault"),
     ("connect", "config"),
     ("exec", ""),
-    ("provider", "yaml spec config source plan gate connect exec"),
+    ("provider", "yaml spec config source plan gate vault connect exec"),
+    ("task", "expr spec config plan gate vault connect exec provider"),
     ("forge", "config record connect"),
     ("intake", "PURE git"),
-    ("run", "PURE store provider"),
+    ("run", "PURE vault store exec provider task"),
     ("engine", "PURE git store connect provider intake run"),
     ("report", "PURE store forge"),
     ("revise", "PURE git intake"),
     ("review", "PURE git store connect exec provider forge intake run engine revise"),
-    ("app", "PURE git store connect exec provider forge intake run engine report revise review"),
-    ("server", "view app"),
+    ("app", "PURE git vault store connect exec provider task forge intake run engine report revise review"),
+    ("server", "view vault app"),
     ("cli", "PURE git store app server"),
 ];
 

@@ -14,5 +14,6 @@ mod safety;
 mod sandbox;
 mod stand_in;
 mod targets;
+mod tasks;
 mod variables;
 mod versions;

@@ -64,10 +64,15 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
+pub fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
 impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self { dir: tempfile::tempdir().unwrap(), env: RefCell::default(), started: Cell::new(0) };
         fs::create_dir(sandbox.path("repo")).unwrap();
+        fs::create_dir(sandbox.path("world")).unwrap();
         sandbox.git("init -q -b main");
         sandbox.configure("");
         sandbox
@@ -75,6 +80,15 @@ impl Sandbox {
 
     pub fn path(&self, below: &str) -> PathBuf {
         self.dir.path().canonicalize().unwrap().join(below)
+    }
+
+    /// A file that confined programs may write. They can add none beside the state folder.
+    pub fn world(&self, name: &str) -> PathBuf {
+        self.path("world").join(name)
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.world(name)).unwrap_or_default().lines().map(str::to_owned).collect()
     }
 
     /// The operator's file. It follows `repo` unless `more` has its own `source`.
@@ -234,6 +248,10 @@ impl Running {
         out
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends SIGTERM.
     pub fn stop(self) -> Out {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), rustix::process::Signal::TERM)
@@ -305,6 +323,13 @@ impl Out {
             .flat_map(|resource| resource["changes"].as_array().unwrap().clone())
             .map(|change| words(&change, &["action", "id"]))
             .collect()
+    }
+
+    /// Those of the first environment's resource.
+    #[track_caller]
+    pub fn outputs(&self, resource: &str) -> Value {
+        let resources = self.list("environments")[0]["resources"].clone();
+        resources.as_array().unwrap().iter().find(|one| one["name"] == resource).unwrap()["outputs"].clone()
     }
 
     /// The codes of the errors.

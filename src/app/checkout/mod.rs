@@ -24,7 +24,8 @@ use crate::git::Mirror;
 use crate::intake::IGNORE_FILE;
 use crate::provider::Tools;
 use crate::run::{self, Services};
-use crate::store::{StateFolder, Store, random_id};
+use crate::store::{StateFolder, Store};
+use crate::vault::random_id;
 use crate::view::{EnvView, Report};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

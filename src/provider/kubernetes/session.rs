@@ -79,7 +79,7 @@ pub enum Step {
 impl Cluster {
     pub async fn open(inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Self, Stop> {
         let options = super::options(inputs)?;
-        let api = Api::connect(&cx.tools, &inputs.connection, &cx.env.project).await?;
+        let api = Api::connect(&cx.tools, &cx.tools.route(inputs)?, &cx.env.project).await?;
         let namespace = options.namespace.clone().unwrap_or_else(|| api.cluster.namespace.clone());
         let message = rendered.message.clone();
         let generated: Vec<String> = rendered.generated.values().flatten().cloned().collect();

@@ -1,122 +1,195 @@
 //! The program's commands, and its messages as diagnostics.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::custody::{Custody, MAX_STATE_BYTES};
+use crate::base::json::{items, text};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Json, Position, RepoPath};
-use crate::exec::{Finished, Invocation, Workspace};
+use crate::base::{Diagnostic, Digest, Json, Position, RepoPath};
+use crate::exec::{Finished, Invocation, Keeper, Workspace, read_own_file};
 use crate::plan::Stop;
 use crate::provider::Cx;
+use crate::provider::launch::Launch;
 
 pub struct Tofu {
-    pub program: PathBuf,
-    pub workspace: Workspace,
+    pub name: &'static str,
+    pub launch: Launch,
+    pub workspace: Arc<Workspace>,
     pub dir: RepoPath,
     pub variables_file: PathBuf,
-    pub env: BTreeMap<String, String>,
+    /// The copy of the state that we keep, and its digest as it was given.
+    pub state_file: Option<PathBuf>,
+    pub given: Option<Digest>,
+    pub init_flags: Vec<String>,
+    pub plugin_cache: Option<PathBuf>,
     pub timeout: Duration,
     pub cx: Cx,
 }
 
+pub struct SavedPlan {
+    /// Applying it would do something, if only to an output.
+    pub has_work: bool,
+    pub json: Json,
+    file: Option<Digest>,
+}
+
 impl Tofu {
-    pub async fn init(&self, flags: &[String]) -> Result<(), Stop> {
+    pub async fn init(&self) -> Result<(), Stop> {
+        self.cx.note("initialising");
+        let mut invocation = self.invocation(&["init", "-no-color"], &self.init_flags, &self.cx.superseded);
+        // No code of the module runs yet, so only now may the cache be written.
+        invocation.readable.retain(|path| Some(path) != self.plugin_cache.as_ref());
+        invocation.writable.extend(self.plugin_cache.clone());
         // A registry or a backend that is down is the usual cause, and that passes.
-        self.run(&["init", "-no-color"], flags, &self.cx.superseded, None).await.map(drop).map_err(|stop| match stop {
+        self.run("init", invocation).await.map(drop).map_err(|stop| match stop {
             Stop::Fail(error) => Stop::Retry(error),
             other => other,
         })
     }
 
     /// Null if there is none yet.
-    pub async fn pull_state(&self) -> Result<Json, Stop> {
-        // Never interrupted: it is brief, and after an apply its answer must be recorded.
-        let finished = self.run(&["state", "pull", "-no-color"], &[], &CancellationToken::new(), None).await?;
-        if finished.stdout.trim_ascii().is_empty() { Ok(Json::Null) } else { parse(&finished.stdout) }
-    }
-
-    /// Saves a plan. Returns whether applying it would do anything, and its JSON form.
-    pub async fn plan(&self, flags: &[String]) -> Result<(bool, Json), Stop> {
-        let own = [format!("-var-file={}", self.variables_file.display()), format!("-out={}", self.plan_file())];
-        let planned = self
-            .run(&["plan", "-json", "-detailed-exitcode"], &[flags, &own].concat(), &self.cx.superseded, None)
-            .await?;
-        let shown = self.run(&["show", "-json", "-no-color"], &[self.plan_file()], &self.cx.superseded, None).await?;
-        Ok((planned.code == Some(2), parse(&shown.stdout)?))
-    }
-
-    pub async fn apply(&self, flags: &[String]) -> Result<(), Stop> {
-        let on_line = |line: &str| {
-            let event: Json = serde_json::from_str(line).unwrap_or_default();
-            let (address, action) =
-                (event["hook"]["resource"]["addr"].as_str().unwrap_or_default(), &event["hook"]["action"]);
-            // The program's own messages hold ids and provisioners' output, which may be secret.
-            let action = action.as_str().unwrap_or_default();
-            match event["type"].as_str() {
-                Some("apply_start") => self.cx.note(&format!("{address}: {action} started")),
-                Some("apply_progress") => {
-                    self.cx.note(&format!("{address}: {action} running for {} s", event["hook"]["elapsed_seconds"]))
-                }
-                Some("apply_complete") => self.cx.journal.done(address),
-                _ => {}
+    pub async fn read_state(&self) -> Result<Json, Stop> {
+        let bytes = match &self.state_file {
+            Some(file) => read_own_file(file, MAX_STATE_BYTES).unwrap_or_default(),
+            // Never interrupted: it is brief, and after an apply its answer must be recorded.
+            None => {
+                self.run("state pull", self.invocation(&["state", "pull", "-no-color"], &[], &CancellationToken::new()))
+                    .await?
+                    .stdout
             }
         };
-        self.run(&["apply", "-json"], &[flags, &[self.plan_file()]].concat(), &self.cx.tools.shutdown, Some(&on_line))
-            .await
-            .map(drop)
-            .inspect_err(|_| self.rescue_state())
+        if bytes.trim_ascii().is_empty() { Ok(Json::Null) } else { self.parse(&bytes) }
     }
 
-    /// When it cannot write to the backend, the program leaves the state in the workspace, which is about to go.
-    fn rescue_state(&self) {
-        let errored = self.workspace.source_path(&self.dir.child("errored.tfstate"));
-        let kept = self.cx.state_dir.join(format!("errored-{}.tfstate", chrono::Utc::now().timestamp()));
-        if errored.exists()
-            && std::fs::create_dir_all(&self.cx.state_dir).and_then(|()| std::fs::copy(&errored, &kept)).is_ok()
-        {
-            tracing::error!(env = %self.cx.env, resource = self.cx.resource, "the state could not be saved to its backend, and is in {}", kept.display());
+    /// What the next run will start from.
+    pub async fn read_kept_state(&self) -> Result<Json, Stop> {
+        match &self.state_file {
+            Some(_) => self.cx.vault.newest_state()?.map_or(Ok(Json::Null), |bytes| self.parse(&bytes)),
+            None => self.read_state().await,
         }
     }
 
-    fn plan_file(&self) -> String {
-        self.workspace.path().join("saved.tfplan").display().to_string()
+    pub async fn plan(&self, flags: &[String]) -> Result<SavedPlan, Stop> {
+        let (file, interrupt) = (self.plan_file().display().to_string(), &self.cx.superseded);
+        let flags = [flags, &[format!("-var-file={}", self.variables_file.display()), format!("-out={file}")]].concat();
+        let planned =
+            self.run("plan", self.invocation(&["plan", "-json", "-detailed-exitcode"], &flags, interrupt)).await?;
+        let digest = self.plan_digest();
+        let shown = self.run("show", self.invocation(&["show", "-json", "-no-color"], &[file], interrupt)).await?;
+        Ok(SavedPlan { has_work: planned.code == Some(2), json: self.parse(&shown.stdout)?, file: digest })
     }
 
-    async fn run(
-        &self,
+    pub async fn apply(&self, plan: &SavedPlan, flags: &[String]) -> Result<(), Stop> {
+        let mut custody = self.custody(&plan.json)?;
+        if !plan.has_work {
+            return Ok(custody.end(Some(0))?);
+        }
+        if plan.file.is_none() || self.plan_digest() != plan.file {
+            return Err(Diagnostic::error("plan-changed", "the saved plan was changed after it was made")
+                .help("a hook may only read it")
+                .into());
+        }
+        let on_line = |line: &str| self.report(&serde_json::from_str(line).unwrap_or_default());
+        let flags = [flags, &[self.plan_file().display().to_string()]].concat();
+        let invocation = Invocation {
+            on_line: Some(&on_line),
+            custody: serde_json::to_value(custody).ok(),
+            ..self.invocation(&["apply", "-json"], &flags, &self.cx.tools.shutdown)
+        };
+        self.run("apply", invocation).await.map(drop)
+    }
+
+    /// The program's own messages hold ids, which may be secret.
+    fn report(&self, event: &Json) {
+        let (hook, cx) = (&event["hook"], &self.cx);
+        let (address, action) = (text(&hook["resource"]["addr"]), text(&hook["action"]));
+        match text(&event["type"]) {
+            "apply_start" => cx.note(&format!("{address}: {action} started")),
+            "apply_progress" => cx.note(&format!("{address}: {action} running for {} s", hook["elapsed_seconds"])),
+            "provision_progress" => cx.record(&format!("{address}: {}", text(&hook["output"]))),
+            "diagnostic" => cx.record(text(&event["@message"])),
+            "apply_complete" => {
+                cx.record(&format!("{address}: {action} done"));
+                cx.journal.done(address);
+            }
+            _ => {}
+        }
+    }
+
+    fn custody(&self, plan: &Json) -> Result<Custody, Stop> {
+        let creates = |resource: &&Json| items(&resource["change"]["actions"]).iter().any(|action| action == "create");
+        Ok(Custody {
+            vault: self.cx.vault.clone(),
+            workspace: self.workspace.path().to_owned(),
+            state_file: self.state_file.clone(),
+            errored_file: self.workspace.source_path(&self.dir.child("errored.tfstate")),
+            version: self.cx.vault.next_state_version()?,
+            saved: self.given,
+            volumes: self.launch.volumes.clone(),
+            planned: items(&plan["resource_changes"])
+                .iter()
+                .filter(creates)
+                .map(|resource| text(&resource["address"]).to_owned())
+                .collect(),
+            progress: Default::default(),
+        })
+    }
+
+    pub fn plan_file(&self) -> PathBuf {
+        self.workspace.path().join("saved.tfplan")
+    }
+
+    fn plan_digest(&self) -> Option<Digest> {
+        read_own_file(&self.plan_file(), MAX_STATE_BYTES).map(|bytes| Digest::of_bytes(&bytes))
+    }
+
+    fn invocation<'a>(
+        &'a self,
         command: &[&str],
         flags: &[String],
-        interrupt: &CancellationToken,
-        on_line: Option<&(dyn Fn(&str) + Sync)>,
-    ) -> Result<Finished, Stop> {
-        let arguments = command.iter().copied().chain(flags.iter().map(String::as_str)).map(Into::into).collect();
-        let (workspace, dir) = (&self.workspace, self.workspace.source_path(&self.dir));
-        let invocation = Invocation {
-            program: &self.program,
-            arguments,
-            workspace,
-            dir,
-            env: &self.env,
-            timeout: self.timeout,
-            interrupt,
-            on_line,
-        };
-        let finished = self.cx.tools.runner.run(invocation).await?;
-        let name = command[0];
+        interrupt: &'a CancellationToken,
+    ) -> Invocation<'a> {
+        let (launch, command) = (&self.launch, command.iter().map(|word| (*word).to_owned()));
+        Invocation {
+            arguments: launch.arguments.iter().cloned().chain(command).chain(flags.iter().cloned()).collect(),
+            dir: self.workspace.source_path(&self.dir),
+            env: launch.env.clone(),
+            readable: launch.readable.iter().chain(&self.plugin_cache).cloned().collect(),
+            ..Invocation::new(&launch.program, &self.workspace, self.timeout, interrupt)
+        }
+    }
+
+    async fn run(&self, command: &str, invocation: Invocation<'_>) -> Result<Finished, Stop> {
+        let (finished, name) = (self.cx.tools.runner.run(invocation).await?, format!("{} {command}", self.name));
+        if let Some(why) = &finished.unsaved {
+            return Err(Stop::Retry(Diagnostic::error("unsaved", format!("after {name}: {why}"))));
+        }
         match finished.code {
             Some(0) => Ok(finished),
-            Some(2) if name == "plan" && !finished.interrupted && !finished.timed_out => Ok(finished),
+            Some(2) if command == "plan" && !finished.interrupted && !finished.timed_out => Ok(finished),
             _ if finished.interrupted => Err(Stop::Superseded),
             _ if finished.timed_out => {
-                Err(Diagnostic::error("timeout", format!("tofu {name} did not finish in {} s", self.timeout.as_secs()))
+                Err(Diagnostic::error("timeout", format!("{name} did not finish in {} s", self.timeout.as_secs()))
                     .help("it was interrupted; raise `timeoutSeconds` if it needs longer")
                     .into())
             }
-            _ => Err(self.failure(name, &finished)),
+            code if code.is_none() || finished.out_of_memory => {
+                let why = if finished.out_of_memory { " for going over its memory limit" } else { "" };
+                let error = Diagnostic::error("killed", format!("{name} was killed{why}"));
+                Err(Stop::Retry(error.help("the next sync lists whatever it made and did not record, and holds that")))
+            }
+            _ => Err(self.failure(&name, &finished)),
         }
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Result<Json, Stop> {
+        let error = || Diagnostic::error("opentofu", format!("the state, or the output of {}, is not JSON", self.name));
+        Ok(serde_json::from_slice(bytes)
+            .map_err(|_| error().help("it must be release 1.0 or later, and a driver must print nothing else"))?)
     }
 
     fn failure(&self, name: &str, finished: &Finished) -> Stop {
@@ -129,7 +202,9 @@ impl Tofu {
             Some(first) => {
                 [text(&first["summary"]), text(&first["detail"])].join(": ").trim_end_matches(": ").to_owned()
             }
-            None if finished.stderr.trim().is_empty() => "it was killed".to_owned(),
+            None if finished.stderr.trim().is_empty() => {
+                format!("it exited with {}", finished.code.unwrap_or_default())
+            }
             None => finished.stderr.trim().trim_start_matches("Error: ").to_owned(),
         };
         if errors.len() > 1 {
@@ -142,7 +217,7 @@ impl Tofu {
             "correct the module or its variables"
         };
         let mut error =
-            Diagnostic::error("opentofu", format!("tofu {name} failed: {}", self.workspace.relative(&said))).help(help);
+            Diagnostic::error("opentofu", format!("{name} failed: {}", self.workspace.relative(&said))).help(help);
         let range = errors.first().map(|first| &first["range"]).filter(|range| range.is_object());
         if let Some((range, file)) =
             range.and_then(|range| Some((range, self.dir.join(range["filename"].as_str()?).ok()?)))
@@ -153,13 +228,4 @@ impl Tofu {
         }
         if is_locked { Stop::Retry(error) } else { Stop::Fail(error) }
     }
-}
-
-fn parse(bytes: &[u8]) -> Result<Json, Stop> {
-    serde_json::from_slice(bytes).map_err(|_| {
-        Stop::Fail(
-            Diagnostic::error("opentofu", "tofu's output is not JSON")
-                .help("check that `tofu` is OpenTofu 1.7 or later"),
-        )
-    })
 }

@@ -1,24 +1,76 @@
-//! A module, through the `tofu` program. The saved plan is what is applied.
+//! A module, through OpenTofu or Terraform. The saved plan is what is applied.
 
 mod changes;
 mod command;
+mod custody;
+mod program;
 mod setup;
+mod state;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use command::Tofu;
+use command::{SavedPlan, Tofu};
+use custody::{Custody, Mishap};
+pub use state::push_state;
 
 use super::{Cx, Provider, Purpose, Session};
-use crate::base::{Diagnostic, Json, Value};
+use crate::base::{Diagnostic, Digest, Json, Value};
+use crate::exec::{Keeper, Workspace};
 use crate::gate::Cleared;
-use crate::plan::{Content, Goal, Inputs, Inventory, Item, Outputs, Owned, Piece, Plan, Rendered, Stop};
+use crate::plan::{
+    Action, Change, Content, Goal, Inputs, Inventory, Item, MaskedDiff, Outputs, Owned, Piece, Plan, Rendered, Stop,
+};
 use crate::spec::TofuOptions;
 
 const REALM: &str = "opentofu";
 
+const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
+
 /// While a module moves between environments, both plan against its one state.
 const DEFAULT_LOCK_TIMEOUT_SECONDS: u32 = 60;
 
+/// How long past its own timeout an apply may hold its lock: its grace, and the saving of its state.
+const LOCK_MARGIN: Duration = Duration::from_secs(120);
+
 pub struct OpenTofu;
+
+/// What a supervisor is given with an apply.
+pub fn keeper(custody: Json) -> Option<Box<dyn Keeper>> {
+    Some(Box::new(serde_json::from_value::<Custody>(custody).ok()?))
+}
+
+/// Whether its state is in its vault, and not in a backend of its own.
+pub fn keeps_state(inputs: &Inputs) -> bool {
+    Settings::of(inputs).is_ok_and(|settings| setup::keeps_state(inputs, &settings.options).unwrap_or(true))
+}
+
+struct Settings {
+    options: TofuOptions,
+    is_terraform: bool,
+    timeout: Duration,
+}
+
+impl Settings {
+    fn of(inputs: &Inputs) -> Result<Self, Stop> {
+        let all = inputs.options()?;
+        let (is_terraform, options) = (all.terraform.is_some(), *all.terraform.or(all.open_tofu).unwrap_or_default());
+        let driver = inputs
+            .workflow
+            .iter()
+            .flat_map(|workflow| workflow.flow.at(crate::plan::DRIVER))
+            .find_map(|task| task.timeout);
+        let own = options.timeout_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Ok(Self {
+            options,
+            is_terraform,
+            timeout: own.or(driver).unwrap_or(Duration::from_secs(DEFAULT_TIMEOUT_SECONDS.into())),
+        })
+    }
+}
 
 #[async_trait]
 impl Provider for OpenTofu {
@@ -34,54 +86,65 @@ impl Provider for OpenTofu {
     }
 
     async fn open(&self, inputs: &Inputs, _: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {
-        let options = *inputs.options()?.open_tofu.unwrap_or_default();
-        let key = cx.state_dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let item = Item { realm: REALM.into(), key };
-        Ok(Box::new(Module {
-            inputs: inputs.clone(),
-            options,
-            item,
-            tofu: None,
-            state: Json::Null,
-            has_work: false,
-            cx,
-        }))
+        let settings = Settings::of(inputs)?;
+        let (lock, trace) = match cx.purpose {
+            Purpose::Sync | Purpose::Drift => {
+                let patience = settings.timeout + LOCK_MARGIN;
+                (Some(state::lock("", patience, &cx).await?), state::recover(patience, &cx).await?)
+            }
+            _ if cx.tools.instance.is_some() => (None, Custody::peek(&cx.vault)?),
+            _ => (None, None),
+        };
+        let (inputs, item) = (inputs.clone(), Item { realm: REALM.into(), key: cx.vault.id() });
+        let (tofu, is_initialised, state, saved) = Default::default();
+        Ok(Box::new(Module { inputs, settings, item, tofu, is_initialised, state, saved, trace, lock, cx }))
     }
 }
 
 struct Module {
     inputs: Inputs,
-    options: TofuOptions,
+    settings: Settings,
     /// The one item: the state.
     item: Item,
     tofu: Option<Tofu>,
-    /// As last pulled. Null if there is none.
+    is_initialised: bool,
+    /// As last read. Null if there is none.
     state: Json,
-    /// The saved plan changes something, if only an output.
-    has_work: bool,
+    saved: Option<SavedPlan>,
+    /// Of the last apply, if it did not end well.
+    trace: Option<Custody>,
+    lock: Option<File>,
     cx: Cx,
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         // Only if it is empty, as after a first plan that was not applied.
-        if self.cx.purpose != Purpose::Preview {
-            let _ = std::fs::remove_dir(&self.cx.state_dir);
+        if self.lock.is_some() {
+            let _ = std::fs::remove_dir(&self.cx.vault.dir);
         }
     }
 }
 
 impl Module {
-    /// The lineage is the state's UID: it shows when two resources are one state in a module's own backend.
-    fn record_state(&self) {
-        let uid = self.state["lineage"].as_str().filter(|lineage| !lineage.is_empty()).map(str::to_owned);
-        if uid.is_some() {
-            self.cx.journal.record(&self.item, Some(Owned { uid, ..Owned::default() }));
+    async fn tofu(&mut self) -> Result<&Tofu, Stop> {
+        if self.inputs.values().any(Value::has_unknown) {
+            return Err(Stop::Unknown);
         }
+        let tofu = match self.tofu.take() {
+            Some(tofu) => tofu,
+            None => setup::prepare(&self.inputs, &self.settings, &self.cx).await?,
+        };
+        Ok(self.tofu.insert(tofu))
+    }
+
+    /// The lineage is the state's UID: it shows when two resources are one state in a module's own backend.
+    fn lineage(&self) -> Option<&str> {
+        self.state["lineage"].as_str().filter(|lineage| !lineage.is_empty())
     }
 
     fn plan_flags(&self, goal: &Goal) -> Vec<String> {
-        let options = &self.options;
+        let options = &self.settings.options;
         let mut flags: Vec<String> = options.var_files.iter().map(|file| format!("-var-file={file}")).collect();
         match goal {
             Goal::Remove(_) => flags.push("-destroy".into()),
@@ -95,11 +158,32 @@ impl Module {
     }
 
     fn lock_flags(&self) -> Vec<String> {
-        let unlocked = self.options.lock == Some(false) || self.cx.purpose == Purpose::Preview;
+        let options = &self.settings.options;
+        let unlocked = options.lock == Some(false) || self.cx.purpose == Purpose::Preview;
         vec![
             format!("-lock={}", !unlocked),
-            format!("-lock-timeout={}s", self.options.lock_timeout_seconds.unwrap_or(DEFAULT_LOCK_TIMEOUT_SECONDS)),
+            format!("-lock-timeout={}s", options.lock_timeout_seconds.unwrap_or(DEFAULT_LOCK_TIMEOUT_SECONDS)),
         ]
+    }
+
+    /// Marks what the last apply may have made without recording it, so that a person decides.
+    fn add_doubts(&self, plan: &Json, changes: &mut Vec<Change>) {
+        let Some(trace) = &self.trace else { return };
+        let cause = match trace.progress.mishap {
+            Some(Mishap::Refused) => "its backend refused the state, which `trueup state pull` has",
+            _ => "the last apply was killed",
+        };
+        for (address, doubt) in trace.unrecorded(plan) {
+            let (redactor, doubt) = (&self.cx.redactor, format!("{doubt}, and is not in the state ({cause})"));
+            let at = changes.iter().position(|change| change.id == *address).unwrap_or_else(|| {
+                let diff = MaskedDiff::default().noted("it is left as it is, and not managed", redactor);
+                changes.push(Change::new(Action::Update, address, diff, Digest::default()));
+                changes.len() - 1
+            });
+            let change = &mut changes[at];
+            change.diff = std::mem::take(&mut change.diff).noted(&doubt, redactor);
+            (change.fingerprint, change.doubt) = (Digest::of(&(change.fingerprint, &doubt)), Some(doubt));
+        }
     }
 }
 
@@ -113,52 +197,75 @@ impl Session for Module {
         vec![self.item.clone()]
     }
 
-    async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
-        if self.inputs.values().any(Value::has_unknown) {
-            return Err(Stop::Unknown);
+    async fn workspace(&mut self) -> Result<Option<(Arc<Workspace>, BTreeMap<String, String>)>, Stop> {
+        let saved = self.saved.as_ref().map(|saved| saved.json.to_string());
+        let tofu = self.tofu().await?;
+        let mut files = BTreeMap::new();
+        if let Some(json) = saved {
+            files.insert(
+                "TRUEUP_PLAN_JSON".into(),
+                tofu.workspace.write("plan.json", json.as_bytes())?.display().to_string(),
+            );
+            files.insert("TRUEUP_PLAN_FILE".into(), tofu.plan_file().display().to_string());
         }
-        let flags = self.plan_flags(&goal);
-        let tofu = self.tofu.insert(setup::prepare(&self.inputs, &self.options, &self.cx).await?);
-        self.state = tofu.pull_state().await?;
+        Ok(Some((tofu.workspace.clone(), files)))
+    }
+
+    async fn init(&mut self) -> Result<(), Stop> {
+        if !self.is_initialised {
+            self.tofu().await?.init().await?;
+            self.is_initialised = true;
+        }
+        Ok(())
+    }
+
+    async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
+        self.init().await?;
+        self.state = self.tofu().await?.read_state().await?;
         // OpenTofu would take this for a first run, and make everything a second time.
-        if self.state["lineage"].as_str().is_none_or(str::is_empty)
-            && owned.get(&self.item).is_some_and(|owned| owned.uid.is_some())
-        {
-            let kept = self.cx.state_dir.join(setup::STATE_FILE);
+        if self.lineage().is_none() && owned.get(&self.item).is_some_and(|owned| owned.uid.is_some()) {
             return Err(Diagnostic::error("state-lost", "the module's state is empty, although it was applied before")
-                .help(format!(
-                    "restore {} from its .backup, or point the module at the backend that has the state",
-                    kept.display()
-                ))
+                .help("put it back with `trueup state push`, or in the module's own backend with `tofu state push`")
                 .into());
         }
         changes::outputs(&self.state["outputs"]).values().for_each(|output| self.cx.redactor.learn(output));
         self.cx.note("planning");
-        let (has_work, plan) = tofu.plan(&flags).await?;
-        self.has_work = has_work;
-        let outputs = changes::outputs(&plan["planned_values"]["outputs"]);
+        let flags = self.plan_flags(&goal);
+        let saved = self.tofu().await?.plan(&flags).await?;
+        let outputs = changes::outputs(&saved.json["planned_values"]["outputs"]);
         outputs.values().for_each(|output| self.cx.redactor.learn(output));
-        let mut changes = changes::list(&plan, &self.cx.redactor);
+        let mut changes = changes::list(&saved.json, &self.cx.redactor);
         // Beside other changes they are only consequences. Alone, they are all that a gate has to see.
         if changes.is_empty() && goal == Goal::Converge {
-            changes = changes::of_outputs(&plan, &self.cx.redactor);
+            changes = changes::of_outputs(&saved.json, &self.cx.redactor);
         }
+        self.add_doubts(&saved.json, &mut changes);
+        self.saved = Some(saved);
         Ok(Plan { goal, changes, outputs })
     }
 
     async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
-        let Some(tofu) = &self.tofu else { return Ok(()) };
-        let applied = if self.has_work { tofu.apply(&self.lock_flags()).await } else { Ok(()) };
+        let (Some(tofu), Some(saved)) = (&self.tofu, &self.saved) else { return Ok(()) };
+        let applied = tofu.apply(saved, &self.lock_flags()).await;
         // After a failure too, since part of the plan may now exist.
-        let pulled = if self.has_work { tofu.pull_state().await.map(|state| self.state = state) } else { Ok(()) };
-        self.record_state();
+        let read = async {
+            let cx = Cx { superseded: Default::default(), ..self.cx.clone() };
+            state::recover(Duration::from_secs(10), &cx).await?;
+            if saved.has_work { tofu.read_kept_state().await } else { Ok(self.state.clone()) }
+        };
+        let read = read.await.map(|state| self.state = state);
+        let uid = self.lineage().map(str::to_owned);
+        if uid.is_some() {
+            self.cx.journal.record(&self.item, Some(Owned { uid, ..Owned::default() }));
+        }
+        changes::outputs(&self.state["outputs"]).values().for_each(|output| self.cx.redactor.learn(output));
         applied?;
         cleared.plan().changes.iter().for_each(|change| self.cx.journal.done(&change.id));
         if matches!(cleared.plan().goal, Goal::Remove(_)) {
             self.cx.journal.record(&self.item, None);
             return Ok(());
         }
-        pulled
+        read
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {

@@ -1,27 +1,22 @@
-//! A workspace in which the module is ready to plan.
+//! A workspace in which the module is ready for `init`.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::command::Tofu;
+use super::custody::OWNER_FILE;
+use super::{Settings, program};
 use crate::base::{Diagnostic, Digest, Json, Result};
-use crate::exec::{Workspace, find_program};
+use crate::exec::Workspace;
 use crate::plan::{Inputs, Stop};
+use crate::provider::launch::Place;
 use crate::provider::{Cx, Purpose};
 use crate::spec::{BackendType, TofuOptions};
 
-pub const STATE_FILE: &str = "terraform.tfstate";
-
-const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
-
-/// The least that OpenTofu accepts. The passphrase is 256 random bits, so more would only cost time.
-const KEY_ITERATIONS: u32 = 200_000;
+const STATE_FILE: &str = "terraform.tfstate";
+const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 
 /// Those that the module declares, with secrets in the clear.
 pub fn variables(inputs: &Inputs) -> Json {
@@ -29,90 +24,94 @@ pub fn variables(inputs: &Inputs) -> Json {
     declared.map(|(name, value)| (name.clone(), value.expose())).collect()
 }
 
-pub async fn prepare(inputs: &Inputs, options: &TofuOptions, cx: &Cx) -> Result<Tofu, Stop> {
-    let program = find_program("tofu", cx.tools.config.programs.tofu.as_deref()).ok_or_else(|| {
-        Diagnostic::error("missing-program", "the `tofu` program was not found")
-            .help("install OpenTofu 1.7 or later on PATH, or set `programs.tofu` in the operator's file")
-    })?;
+pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<Tofu, Stop> {
+    let (options, source, runner) = (&settings.options, &inputs.source, &cx.tools.runner);
     // A preview runs beside syncs, and must not take their place.
     let name = Digest::of(&(&cx.tools.instance, &cx.env.project, &cx.first_name)).short();
-    let workspace = if cx.purpose == Purpose::Preview { Workspace::new() } else { Workspace::named(&name) }?;
-    let source = &inputs.source;
-    for (path, file) in &source.files {
-        workspace.write_source(path, &cx.tools.blobs.read(file.blob)?, file.executable)?;
-    }
-    for (name, data) in &inputs.files {
-        workspace.write_source(
-            &source.dir.join(name)?,
-            &STANDARD.decode(data.expose_text()).unwrap_or_default(),
-            false,
-        )?;
-    }
-    for file in &options.var_files {
-        source.dir.join(file)?;
-    }
-    let variables_file = workspace.write("variables.tfvars.json", variables(inputs).to_string().as_bytes())?;
+    let workspace =
+        if cx.purpose == Purpose::Preview { runner.workspace() } else { Workspace::named(&runner.bounds, &name) }?;
+    cx.lay_out(&workspace, source)?;
+    workspace.write(OWNER_FILE, cx.vault.id().as_bytes())?;
+    let place = Place { workspace: &workspace, dir: &source.dir, connection: &inputs.connection, name: "" };
+    let (name, mut launch) =
+        program::choose(inputs, settings.is_terraform, options.version.as_deref(), place, cx).await?;
+    cx.furnish(&mut launch, place, &inputs.env, &inputs.files)?;
+    options.volumes.iter().try_for_each(|volume| cx.mount(&mut launch, volume, place))?;
+    let always = [("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")];
+    launch.env.extend(always.map(|(key, value)| (key.to_owned(), value.to_owned())));
 
-    // The operator's values win, so that a spec cannot point a connection's credentials at another endpoint.
-    let granted = cx.tools.connections.env(&inputs.connection)?;
-    granted.values().for_each(|value| cx.redactor.learn(value));
-    let mut env: BTreeMap<String, String> =
-        inputs.env.iter().chain(&granted).map(|(key, value)| (key.clone(), value.expose_text())).collect();
-    env.extend([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0")].map(|(key, value)| (key.to_owned(), value.to_owned())));
+    for path in options.var_files.iter().chain(options.plugin_dirs.iter().filter(|dir| !dir.starts_with('/'))) {
+        source.dir.join(path)?;
+    }
+    let mut init_flags: Vec<String> = options.plugin_dirs.iter().map(|dir| format!("-plugin-dir={dir}")).collect();
+    let is_ours_to_set =
+        init_flags.is_empty() && !launch.env.contains_key(PLUGIN_CACHE) && std::env::var_os(PLUGIN_CACHE).is_none();
+    let plugin_cache = is_ours_to_set.then(|| plugin_cache(cx)).flatten();
+    if let Some(dir) = &plugin_cache {
+        launch.env.insert(PLUGIN_CACHE.into(), dir.display().to_string());
+        // Otherwise a module with no lock file downloads its plugins each time. One with a lock file keeps its checks.
+        let has_lock_file = source.files.contains_key(&source.dir.child(".terraform.lock.hcl"));
+        launch
+            .env
+            .extend((!has_lock_file).then(|| ("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE".into(), "1".into())));
+    }
 
-    let mut init_flags = Vec::new();
-    let asks_for_ours = options.use_system_state_store || options.backend_type == Some(BackendType::System);
-    let asks_for_own = options.backend_type.is_some() || !options.backend_configs.is_empty();
-    if source.own_backend && !asks_for_ours {
-        init_flags = backend_flags(inputs, options, &workspace)?;
-    } else if asks_for_own && !asks_for_ours {
-        return Err(Diagnostic::error(
-            "invalid-value",
-            "`backendType` or `backendConfigs` is set, but the module has no `backend` block",
-        )
-        .help("add the block, or remove them to have trueup keep the state")
-        .into());
+    let (mut state_file, mut given) = (None, None);
+    if keeps_state(inputs, options)? {
+        let state = if cx.tools.instance.is_some() { cx.vault.newest_state()? } else { None };
+        given = state.as_deref().map(Digest::of_bytes);
+        state_file = Some(hand_over(state, inputs, &workspace)?);
+        // Another workspace would be another state file, and the module's own encryption one that we cannot check.
+        launch.env.retain(|key, _| key != "TF_WORKSPACE" && key != "TF_ENCRYPTION");
     } else {
-        keep_state(inputs, &workspace, &mut env, cx)?;
+        init_flags.extend(backend_flags(inputs, options, &workspace)?);
     }
-    let timeout = Duration::from_secs(options.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into());
-    let tofu = Tofu { program, dir: source.dir.clone(), workspace, variables_file, env, timeout, cx: cx.clone() };
-    cx.note("initialising");
-    tofu.init(&init_flags).await?;
-    Ok(tofu)
+    Ok(Tofu {
+        name,
+        launch,
+        variables_file: workspace.write("variables.tfvars.json", variables(inputs).to_string().as_bytes())?,
+        workspace: Arc::new(workspace),
+        dir: source.dir.clone(),
+        state_file,
+        given,
+        init_flags,
+        plugin_cache,
+        timeout: settings.timeout,
+        cx: cx.clone(),
+    })
 }
 
-/// Points the module at a state file of ours, which OpenTofu itself encrypts.
-fn keep_state(inputs: &Inputs, workspace: &Workspace, env: &mut BTreeMap<String, String>, cx: &Cx) -> Result<()> {
-    let kept = cx.state_dir.join(STATE_FILE);
-    let path = if cx.purpose == Purpose::Preview {
-        let copy = workspace.path().join(STATE_FILE);
-        match fs::copy(&kept, &copy) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(Diagnostic::io("copy", &kept, error)),
-            _ => copy,
-        }
-    } else {
-        fs::create_dir_all(&cx.state_dir).map_err(|error| Diagnostic::io("make", &cx.state_dir, error))?;
-        kept
-    };
-    let backend =
-        json!({"terraform": {"backend": {"local": {"path": path, "workspace_dir": cx.state_dir.join("workspaces")}}}});
+pub fn keeps_state(inputs: &Inputs, options: &TofuOptions) -> Result<bool> {
+    let asks_for_ours = options.use_system_state_store || options.backend_type == Some(BackendType::System);
+    let asks_for_own = options.backend_type.is_some() || !options.backend_configs.is_empty();
+    if asks_for_own && !asks_for_ours && !inputs.source.own_backend {
+        let error = Diagnostic::error(
+            "invalid-value",
+            "`backendType` or `backendConfigs` is set, but the module has no `backend` block",
+        );
+        return Err(error.help("add the block, or remove them to have trueup keep the state"));
+    }
+    Ok(asks_for_ours || !inputs.source.own_backend)
+}
+
+/// A module decides where its plugins come from, so only those that already trust each other share a cache.
+fn plugin_cache(cx: &Cx) -> Option<PathBuf> {
+    let sharers = Digest::of(&(&cx.env.project, &cx.stage, cx.purpose == Purpose::Preview));
+    let dir = cx.tools.runner.bounds.work.as_ref()?.join("plugins").join(sharers.short());
+    std::fs::create_dir_all(&dir).ok().map(|()| dir)
+}
+
+/// The program works on a copy, since it may not open the state folder, and writes its file in place.
+fn hand_over(state: Option<Vec<u8>>, inputs: &Inputs, workspace: &Workspace) -> Result<PathBuf> {
+    state.map(|bytes| workspace.write(STATE_FILE, &bytes)).transpose()?;
+    let path = workspace.path().join(STATE_FILE);
+    let backend = json!({"terraform": {"backend": {"local": {"path": path}}}});
     workspace.write_source(
         &inputs.source.dir.child("zz_trueup_override.tf.json"),
         backend.to_string().as_bytes(),
         false,
     )?;
-    let passphrase = cx.state_key.expose();
-    cx.redactor.learn_text(passphrase);
-    let method = "{\n method = method.aes_gcm.trueup\n enforced = true\n}";
-    let encryption = format!(
-        "key_provider \"pbkdf2\" \"trueup\" {{\n passphrase = \"{passphrase}\"\n iterations = {KEY_ITERATIONS}\n hash_function = \"sha256\"\n}}\n\
-         method \"aes_gcm\" \"trueup\" {{\n keys = key_provider.pbkdf2.trueup\n}}\nstate {method}\nplan {method}\n"
-    );
-    env.insert("TF_ENCRYPTION".into(), encryption);
-    // Another workspace would be another state file, which nothing would ever destroy.
-    env.remove("TF_WORKSPACE");
-    Ok(())
+    Ok(path)
 }
 
 /// Settings go through a file, since they often hold credentials.

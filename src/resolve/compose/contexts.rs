@@ -14,35 +14,45 @@ impl<'a> Composer<'_, 'a> {
         home: &str,
     ) {
         for (index, context) in contexts.iter().enumerate() {
-            let pointer = format!("{}/contexts/{index}", owner.pointer);
-            let (written, variables, envs, files) = if let Some(data) = &context.data {
-                let level = format!("a context of {}", owner.level).into();
-                (
-                    Written { level, origin: owner.origin, pointer: pointer + "/data" },
-                    &data.variables,
-                    &data.envs,
-                    &data.files,
-                )
-            } else {
-                let at = owner.origin.at(pointer);
-                let Some(name) = self.context_name(context.name.as_deref().unwrap_or_default(), &at) else { continue };
-                // A name that the environment's values choose is looked up among what the environment may see.
-                let home = if context.name.as_deref() == Some(&name) { home } else { self.project };
-                let Some(declared) = self.keep(self.resolver.catalog.find(Kind::ConfigContext, &name, home, &at))
-                else {
-                    self.lacks_context = true;
-                    continue;
-                };
-                let spec = &*declared.spec;
-                let Body::ConfigContext(data) = &spec.body else { continue };
-                let written =
-                    Written { level: spec.id.to_string().into(), origin: &spec.origin, pointer: "/spec".into() };
-                (written, &data.variables, &data.envs, &data.files)
-            };
-            levels.add_variables(&written, variables);
-            levels.add_envs(&written, "envs", envs);
-            levels.add_files(&written, files);
+            self.add_context(levels, owner, context, &format!("contexts/{index}"), home);
         }
+    }
+
+    /// `below` leads from the owner's pointer to the context.
+    pub(super) fn add_context(
+        &mut self,
+        levels: &mut Levels<'a>,
+        owner: &Written<'a>,
+        context: &'a ContextRef,
+        below: &str,
+        home: &str,
+    ) {
+        let pointer = format!("{}/{below}", owner.pointer);
+        let (written, variables, envs, files) = if let Some(data) = &context.data {
+            let level = format!("a context of {}", owner.level).into();
+            (
+                Written { level, origin: owner.origin, pointer: pointer + "/data" },
+                &data.variables,
+                &data.envs,
+                &data.files,
+            )
+        } else {
+            let at = owner.origin.at(pointer);
+            let Some(name) = self.context_name(context.name.as_deref().unwrap_or_default(), &at) else { return };
+            // A name that the environment's values choose is looked up among what the environment may see.
+            let home = if context.name.as_deref() == Some(&name) { home } else { self.project };
+            let Some(declared) = self.keep(self.resolver.catalog.find(Kind::ConfigContext, &name, home, &at)) else {
+                self.lacks_context = true;
+                return;
+            };
+            let spec = &*declared.spec;
+            let Body::ConfigContext(data) = &spec.body else { return };
+            let written = Written { level: spec.id.to_string().into(), origin: &spec.origin, pointer: "/spec".into() };
+            (written, &data.variables, &data.envs, &data.files)
+        };
+        levels.add_variables(&written, variables);
+        levels.add_envs(&written, "envs", envs);
+        levels.add_files(&written, files);
     }
 
     pub(super) fn add_resource_template_levels(

@@ -1,20 +1,26 @@
 //! One resource entry to a node that is not yet wired to the others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Composer;
+use super::agents::choice;
+use super::routines::{Home, LooseRoutine};
+use super::tasks::{Draft, with_secrets};
 use crate::base::text::pointer_segment;
 use crate::base::{Anchor, Diagnostic, Json};
 use crate::catalog::{OWN_SOURCE, Selected};
+use crate::config::Ability;
 use crate::expr::Template;
-use crate::plan::Overlay;
+use crate::plan::{self, DRIVER, HELM_VALUES, OWN_TASKS, Overlay, Work};
 use crate::resolve::node::{Settler, Values};
 use crate::resolve::references::{self, Read};
 use crate::resolve::variables::{Levels, Written};
 use crate::resolve::{Managed, Node, NodeBody};
 use crate::source::{ProviderId, Source};
-use crate::spec::{Body, EntryKind, Kind, Labels, ProviderOptions, RepositoryType, ResourceEntry};
+use crate::spec::{
+    Body, EntryKind, HandlerRef, Kind, Labels, ProviderKind, ProviderOptions, RepositoryType, ResourceEntry, Spec, Task,
+};
 
 const MESSAGE_PREFIX: &str = "eaas.envmgmt.io/";
 const MESSAGE_STATES: [&str; 4] = ["inprogress", "success", "failed", "waiting"];
@@ -26,25 +32,24 @@ pub(super) struct Loose<'a> {
     pub reads: Vec<Read<'a>>,
     /// What the status messages read. It orders nothing, and may be the node's own outputs.
     pub shown: Vec<Read<'a>>,
+    pub routines: Vec<LooseRoutine<'a>>,
+}
+
+/// A resource's provider and its settings, in a template or in place.
+pub(super) struct Definition<'a> {
+    pub spec: &'a Spec,
+    pub provider: ProviderKind,
+    pub options: Option<&'a ProviderOptions>,
+    /// The place of the keys `provider` and `providerOptions`.
+    pub at: Anchor,
 }
 
 impl<'a> Composer<'_, 'a> {
     pub(super) fn loose(&mut self, holder: &Selected<'a>, index: usize) -> Option<Loose<'a>> {
         let spec = &*holder.declared.spec;
         let (entry, at) = (&spec.resources()[index], spec.origin.at(format!("/spec/resources/{index}")));
-        let node = Node {
-            name: entry.name.clone(),
-            workload: None,
-            previous_names: entry.previous_names.clone(),
-            body: NodeBody::Static,
-            variables: Vec::new(),
-            needs: BTreeSet::new(),
-            reads: BTreeMap::new(),
-            secrets: BTreeSet::new(),
-            messages: Labels::new(),
-            version: None,
-        };
-        let mut loose = Loose { node, entry, at, reads: Vec::new(), shown: Vec::new() };
+        let node = Node { previous_names: entry.previous_names.clone(), ..Node::named(&entry.name) };
+        let mut loose = Loose { node, entry, at, reads: Vec::new(), shown: Vec::new(), routines: Vec::new() };
         match entry.kind() {
             EntryKind::ResourceTemplate => self.managed(holder, &mut loose)?,
             EntryKind::Resource => self.fixed(&spec.id.project, &mut loose)?,
@@ -57,10 +62,10 @@ impl<'a> Composer<'_, 'a> {
     fn managed(&mut self, holder: &Selected<'a>, loose: &mut Loose<'a>) -> Option<()> {
         let (spec, entry) = (&*holder.declared.spec, loose.entry);
         let mut own = Levels::default();
-        let mut written_in = spec;
-        let (provider, mut options, options_at, source) = if let Some(provider) = entry.provider {
-            let options = entry.provider_options.as_ref().map(options_json).unwrap_or_default();
-            (provider, options, loose.at.child("providerOptions"), holder.declared.sources.get(&entry.name)?)
+        let (definition, template, source) = if let Some(provider) = entry.provider {
+            let definition =
+                Definition { spec, provider, options: entry.provider_options.as_ref(), at: loose.at.clone() };
+            (definition, None, holder.declared.sources.get(&entry.name)?)
         } else {
             let selected = match holder.frozen.and_then(|frozen| frozen.resolved.get(&entry.name)) {
                 Some(frozen) => self.select_id(&frozen.template, Some(&frozen.version), &loose.at),
@@ -77,21 +82,38 @@ impl<'a> Composer<'_, 'a> {
             self.resolved.insert(entry.name.clone(), selected);
             self.add_resource_template_levels(&mut own, &declared.spec, template);
             let origin = &declared.spec.origin;
-            written_in = &declared.spec;
             loose.node.version = template.version.clone();
             loose.add_messages(&declared.spec.metadata.annotations, &origin.at("/metadata/annotations"));
-            let options = options_json(&template.provider_options);
-            (template.provider, options, origin.at("/spec/providerOptions"), declared.sources.get(OWN_SOURCE)?)
+            let (provider, options) = (template.provider, Some(&template.provider_options));
+            let definition = Definition { spec: &declared.spec, provider, options, at: origin.at("/spec") };
+            (definition, Some(template), declared.sources.get(OWN_SOURCE)?)
         };
         let level = format!("the resource `{}` of {}", entry.name, spec.id).into();
         let written = Written { level, origin: &spec.origin, pointer: loose.at.pointer.clone() };
         self.add_contexts(&mut own, &written, &entry.contexts, &spec.id.project);
         own.add_variables(&written, &entry.variables);
 
-        let provider = ProviderId::of(provider)?;
+        let (provider, written_in) = (ProviderId::of(definition.provider, definition.options)?, definition.spec);
+        let (mut options, options_at) = (options_json(&definition), definition.at.child("providerOptions"));
+        let agents = template.map(|own| choice(&own.agents, &own.agent_pools, &definition.at)).unwrap_or_default();
+        let mut draft =
+            self.own_tasks(&definition, Draft::new(&entry.name, &own, &agents), &entry.name, template.is_some());
+        self.add_hooks(&mut draft, spec, entry.hooks.as_deref(), &loose.at.child("hooks"), Some(definition.provider));
+        self.link_tasks(&mut draft);
+        let Draft { flow, reads: task_reads, .. } = draft;
+        let runs_own_program = provider.runs_programs() && flow.at(DRIVER).is_empty();
+        let agent = self.agent(&agents, if runs_own_program { Ability::Program } else { Ability::Any }, &loose.at);
+        if let Some(template) = template {
+            loose.routines =
+                self.actions(written_in, &template.actions, &Home { entry, levels: &own, agents: &agents });
+        }
         self.locate_chart(&mut options, &written_in.id.project, &options_at)?;
         let mut reads = references::in_json(&options, &|| options_at.clone());
-        reads.extend(references::in_source(source));
+        reads.extend(references::in_source(source).chain(task_reads));
+        if let Some(cluster) = &entry.cluster {
+            let output = format!("$(resource.{}.output.kubeconfig.value)$", Json::from(cluster.as_str()));
+            reads.extend(references::in_text(&output, &|| loose.at.child("cluster")));
+        }
         let chosen = provider.applies_objects().then(|| self.overrides(entry, &written_in.metadata.labels, source));
         let overrides = chosen.into_iter().flatten().map(|chosen| {
             let (spec, values) = (&chosen.declared.spec, chosen.body.values.clone().unwrap_or_default());
@@ -104,15 +126,73 @@ impl<'a> Composer<'_, 'a> {
         let shown = entry.annotations.values().chain(loose.node.messages.values());
         let shown = shown.flat_map(|text| references::in_text(text, &|| loose.at.clone()));
         reads.extend(shown.filter(|read| read.reference.root() == "var"));
-        let Values { variables, env, files, reads } = self.values(&entry.name, &own, Some((provider, source)), reads);
+        let runs_programs = provider.runs_programs() || !flow.points.is_empty();
+        let Values { variables, env, files, rules, reads } =
+            self.values(&entry.name, &own, Some(source), runs_programs, reads);
+        (loose.node.flow, loose.node.rules) = (Draft::finish(flow, &env, &files, &loose.at), rules);
+        let (env, files) = if provider.runs_programs() { (env, files) } else { Default::default() };
         if source.unfetched || overrides.iter().flat_map(|overlay| &overlay.source).any(|source| source.unfetched) {
             // What its files read is not known offline.
             self.reached.extend(0..self.shared.0.len());
         }
-        loose.node.body =
-            NodeBody::Managed(Managed { provider, options, source: source.clone(), env, files, overrides });
+        loose.node.body = NodeBody::Managed(Managed {
+            provider,
+            options,
+            source: source.clone(),
+            env,
+            files,
+            overrides,
+            agent,
+            cluster: entry.cluster.clone(),
+        });
         (loose.node.variables, loose.reads) = (variables, reads);
         Some(())
+    }
+
+    /// A template's hooks, a `custom` resource's tasks, and a module's driver.
+    pub(super) fn own_tasks<'d>(
+        &mut self,
+        definition: &Definition<'a>,
+        mut draft: Draft<'d, 'a>,
+        name: &str,
+        is_template: bool,
+    ) -> Draft<'d, 'a> {
+        let (spec, at) = (definition.spec, definition.at.child("providerOptions"));
+        draft.flow.own = Some(name.to_owned());
+        let hooks = spec.hooks().filter(|_| is_template);
+        self.add_hooks(&mut draft, spec, hooks, &definition.at.child("hooks"), Some(definition.provider));
+        let Some(options) = definition.options else { return draft };
+        if let Some(custom) = options.custom.as_ref().filter(|_| definition.provider == ProviderKind::Custom) {
+            self.add_tasks(&mut draft, OWN_TASKS, spec, &custom.tasks, &at.child("custom/tasks"));
+            (draft.flow.reverses, draft.flow.outputs) = (custom.reverse_on_destroy, custom.outputs.clone());
+            let reads =
+                references::in_json(&custom.outputs.clone().into_iter().collect(), &|| at.child("custom/outputs"));
+            self.sort_reads(&mut draft, "", "", &[], reads);
+        }
+        if let Some(driver) = HandlerRef::either(&options.driver, &options.workflow_handler) {
+            self.add_task(
+                &mut draft,
+                DRIVER,
+                spec,
+                &Task { name: DRIVER.into(), ..Task::default() },
+                Some(driver),
+                &at,
+            );
+            let is_plain = |task: &plan::Task| {
+                matches!(task.work, Work::Container(_) | Work::Script(_))
+                    && (task.retries, task.outputs.len()) == (0, 0)
+                    && task.polling.is_none()
+                    && task.success.is_none()
+            };
+            if !draft.flow.at(DRIVER).iter().all(is_plain) {
+                let error = Diagnostic::error(
+                    "invalid-value",
+                    "a module's driver is a container or a script, with no retries, polling, outputs or success condition",
+                );
+                self.found.push(error.help("remove those, or use the handler in a hook").at(at.child(driver.1)));
+            }
+        }
+        draft
     }
 
     fn fixed(&mut self, home: &str, loose: &mut Loose<'a>) -> Option<()> {
@@ -127,7 +207,7 @@ impl<'a> Composer<'_, 'a> {
         );
         // Fixed values: no stronger level reaches them.
         let shared = std::mem::take(&mut self.shared);
-        let values = self.values(&loose.entry.name, &own, None, Vec::new());
+        let values = self.values(&loose.entry.name, &own, None, false, Vec::new());
         self.shared = shared;
         loose.add_messages(&spec.metadata.annotations, &spec.origin.at("/metadata/annotations"));
         (loose.node.variables, loose.reads) = (values.variables, values.reads);
@@ -165,7 +245,8 @@ impl<'a> Composer<'_, 'a> {
         &mut self,
         resource: &str,
         own: &Levels<'a>,
-        applied: Option<(ProviderId, &Arc<Source>)>,
+        source: Option<&Arc<Source>>,
+        runs_programs: bool,
         reads: Vec<Read<'a>>,
     ) -> Values<'a> {
         let no_module = BTreeMap::new();
@@ -173,8 +254,8 @@ impl<'a> Composer<'_, 'a> {
             resource,
             own,
             shared: &self.shared,
-            module: applied.map_or(&no_module, |(_, source)| &source.declares),
-            runs_programs: applied.is_some_and(|(provider, _)| provider.runs_programs()),
+            module: source.map_or(&no_module, |source| &source.declares),
+            runs_programs,
             environment: self.environment.as_ref().map(|(_, at)| at),
             reached: &mut self.reached,
             found: &mut self.found,
@@ -218,13 +299,22 @@ impl Loose<'_> {
 }
 
 /// Only what is set, so that a key added by a later release changes no digest.
-pub(super) fn options_json(options: &ProviderOptions) -> Json {
+pub(super) fn options_json(definition: &Definition<'_>) -> Json {
     fn strip(json: &mut Json) {
         if let Json::Object(map) = json {
-            map.iter_mut().filter(|(key, _)| *key != references::HELM_VALUES).for_each(|(_, value)| strip(value));
+            map.iter_mut().filter(|(key, _)| *key != HELM_VALUES).for_each(|(_, value)| strip(value));
             map.retain(|_, value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty));
         }
     }
+    let Definition { provider, options, .. } = *definition;
+    if options.is_none() && provider != ProviderKind::Terraform {
+        return Json::Null;
+    }
+    // Tasks are in the node's flow. `terraform` is set exactly when that is the program to run.
+    let mut options =
+        ProviderOptions { custom: None, driver: None, workflow_handler: None, ..options.cloned().unwrap_or_default() };
+    options.terraform = (provider == ProviderKind::Terraform).then(|| options.terraform.take().unwrap_or_default());
+    options.system = options.system.map(|system| if system.cluster.is_some() { with_secrets(&system) } else { system });
     let mut json = serde_json::to_value(options).unwrap_or_default();
     strip(&mut json);
     json

@@ -1,9 +1,12 @@
 //! Puts an Environment, its template and their resources together.
 
+mod agents;
 mod contexts;
 mod entries;
 mod overrides;
 mod place;
+mod routines;
+mod tasks;
 mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +42,8 @@ struct Composer<'r, 'a> {
     in_use: &'r BTreeSet<VersionId>,
     roots: BTreeMap<String, Json>,
     shared: Levels<'a>,
+    /// Where the environment's programs run.
+    agents: agents::Choice,
     reached: BTreeSet<usize>,
     /// Variables that choose a context, which is a use too.
     chosen_by: BTreeSet<String>,
@@ -79,7 +84,7 @@ impl<'a> Resolver<'a> {
         let mut composer = Composer::new(self, &declared.spec, &self.catalog.branch.stage, &nothing);
         let selected = Selected { declared, version: None, frozen: None };
         composer.add_template_levels(declared);
-        composer.nodes(&[selected]);
+        composer.graph(&[selected]);
         (std::mem::take(&mut composer.resolved), composer.findings())
     }
 }
@@ -94,6 +99,7 @@ impl<'r, 'a> Composer<'r, 'a> {
             in_use,
             roots: BTreeMap::new(),
             shared: Levels::default(),
+            agents: Vec::new(),
             reached: BTreeSet::new(),
             chosen_by: BTreeSet::new(),
             uses: BTreeSet::new(),
@@ -141,15 +147,25 @@ impl<'r, 'a> Composer<'r, 'a> {
 
         let holders: Vec<Selected<'a>> =
             template.into_iter().chain([Selected { declared, version: None, frozen: None }]).collect();
-        let nodes = self.nodes(&holders);
+        let chosen = agents::choice(&environment.agents, &environment.agent_pools, &spec.origin.at("/spec"));
+        if !chosen.is_empty() {
+            self.agents = chosen;
+        }
+        let graph = self.graph(&holders);
         let after = self.link_environments(spec, environment);
-        let nodes = nodes?;
+        let wiring::Graph { nodes, hooks, routines } = graph?;
+        let has_tasks = nodes
+            .iter()
+            .chain(&hooks)
+            .chain(routines.iter().map(|routine| &routine.node))
+            .any(|node| node.flow.is_some());
         self.check_reach(own, &holders);
         if let Some(grants) = self.resolver.grants
-            && nodes
-                .iter()
-                .filter_map(|node| node.managed())
-                .any(|managed| managed.provider.uses_connection() || connection != DEFAULT_CONNECTION)
+            && (has_tasks
+                || nodes
+                    .iter()
+                    .filter_map(|node| node.managed())
+                    .any(|managed| managed.provider.uses_connection() || connection != DEFAULT_CONNECTION))
             && let Err(error) = grants.check_connection(&connection, self.stage, self.project)
         {
             self.found.push(error.at(spec.origin.at("/spec/target")));
@@ -175,6 +191,8 @@ impl<'r, 'a> Composer<'r, 'a> {
             connection,
             roots: std::mem::take(&mut self.roots),
             nodes,
+            hooks,
+            routines,
             depends_on: std::mem::take(&mut self.depends_on),
             promotion: environment.promotion.clone(),
             after,
@@ -199,7 +217,8 @@ impl<'r, 'a> Composer<'r, 'a> {
         let mut shared = std::mem::take(&mut self.shared);
         self.add_contexts(&mut shared, &written, &template.contexts, &spec.id.project);
         shared.add_variables(&written, &template.variables);
-        self.shared = shared;
+        (self.shared, self.agents) =
+            (shared, agents::choice(&template.agents, &template.agent_pools, &spec.origin.at("/spec")));
     }
 
     fn select(
@@ -244,6 +263,15 @@ impl<'r, 'a> Composer<'r, 'a> {
                         error.help("write `resource.NAME.VARIABLE`, with `*` for any name").at(definition.anchor()),
                     );
                 }
+            }
+            if definition.selectors.iter().all(|selector| selector.starts_with("hook."))
+                && !definition.selectors.is_empty()
+            {
+                let warning = Diagnostic::warning("unused-variable", format!("`{}` reaches no hook", definition.name));
+                let warning =
+                    warning.help("write `hook.POINT.TASK.INPUT`, with `*` for any name").at(definition.anchor());
+                self.found.extend((!self.reached.contains(&index)).then_some(warning));
+                continue;
             }
             let aim = definition
                 .options
@@ -322,10 +350,16 @@ pub fn check_resource_template<'a>(resolver: &Resolver<'a>, declared: &'a Declar
     let mut composer = Composer::new(resolver, spec, &resolver.catalog.branch.stage, &nothing);
     let mut own = Levels::default();
     composer.add_resource_template_levels(&mut own, spec, template);
-    let options = entries::options_json(&template.provider_options);
-    let mut reads = references::in_json(&options, &|| spec.origin.at("/spec/providerOptions"));
+    let (provider, options, agents) = (template.provider, Some(&template.provider_options), Vec::new());
+    let definition = entries::Definition { spec, provider, options, at: spec.origin.at("/spec") };
+    let mut draft =
+        composer.own_tasks(&definition, tasks::Draft::new(&spec.id.name, &own, &agents), &spec.id.name, true);
+    composer.link_tasks(&mut draft);
+    let mut reads =
+        references::in_json(&entries::options_json(&definition), &|| spec.origin.at("/spec/providerOptions"));
+    reads.append(&mut draft.reads);
     reads.extend(references::in_source(source));
-    let values = composer.values(&spec.id.name, &own, None, reads);
+    let values = composer.values(&spec.id.name, &own, None, false, reads);
     let is_open =
         template.contexts.iter().filter_map(|context| context.name.as_deref()).any(crate::expr::Template::may_be_in);
     let declared = || {

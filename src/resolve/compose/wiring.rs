@@ -8,11 +8,19 @@ use crate::base::text::suggest;
 use crate::base::{Diagnostic, Result, Value, graph};
 use crate::catalog::Selected;
 use crate::expr::{Reference, Scope};
-use crate::resolve::{Node, NodeBody};
+use crate::resolve::{Node, NodeBody, Routine};
+use crate::source::ProviderId;
+
+pub(super) struct Graph {
+    /// In order.
+    pub nodes: Vec<Node>,
+    pub hooks: Option<Node>,
+    pub routines: Vec<Routine>,
+}
 
 impl<'a> Composer<'_, 'a> {
-    /// The nodes of the holders' entries, in order. `None` if an entry or the graph has an error.
-    pub(super) fn nodes(&mut self, holders: &[Selected<'a>]) -> Option<Vec<Node>> {
+    /// `None` if an entry or the graph has an error.
+    pub(super) fn graph(&mut self, holders: &[Selected<'a>]) -> Option<Graph> {
         let mut all: BTreeMap<&str, Option<Loose<'a>>> = BTreeMap::new();
         for holder in holders {
             for (index, entry) in holder.declared.spec.resources().iter().enumerate() {
@@ -33,6 +41,7 @@ impl<'a> Composer<'_, 'a> {
         }
         let mut needs: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for (name, loose) in all.iter().filter_map(|(name, loose)| Some((*name, loose.as_ref()?))) {
+            self.found.extend(check_cluster(loose, &all));
             let own = needs.entry(name).or_default();
             for (index, named) in loose.entry.depends_on.iter().enumerate() {
                 match all.get_key_value(named.name.as_str()) {
@@ -52,6 +61,14 @@ impl<'a> Composer<'_, 'a> {
                 own.extend(other.filter(|_| orders).map(|(other, _)| *other));
             }
         }
+        let (hooks, shared) = (self.environment_hooks(holders), self.environment_routines(holders));
+        let routines: Vec<_> = shared.iter().chain(all.values().flatten().flat_map(|loose| &loose.routines)).collect();
+        for loose in hooks.iter().chain(routines.iter().map(|routine| &routine.loose)) {
+            for read in &loose.reads {
+                let checked = self.check_read(&read.reference, loose, &all);
+                self.found.extend(checked.err().map(|error| read.blame(error)));
+            }
+        }
         let order = graph::order(&needs).map_err(|cycle| {
             let error = Diagnostic::error("cycle", format!("resources need each other: {}", graph::show_cycle(&cycle)))
                 .help("remove a `dependsOn`, or an expression that reads an output");
@@ -62,11 +79,22 @@ impl<'a> Composer<'_, 'a> {
             all.iter().filter_map(|(name, loose)| Some((*name, loose.as_ref()?))).collect();
         let mut nodes: Vec<Node> =
             order.iter().flat_map(|name| self.instances(all[name], &needs[name], &all)).collect();
+        let (count, nothing) = (nodes.len(), BTreeSet::new());
+        nodes.extend(hooks.iter().flat_map(|loose| self.instances(loose, &nothing, &all)));
+        let mut owners = Vec::new();
+        for routine in routines {
+            let own = self.instances(&routine.loose, &nothing, &all);
+            owners.extend(own.iter().map(|_| routine));
+            nodes.extend(own);
+        }
         spread_sensitivity(
             &mut nodes,
             self.shared.0.iter().filter(|shared| shared.sensitive).map(|shared| shared.name),
         );
-        Some(nodes)
+        let mut others = nodes.split_off(count).into_iter();
+        let hooks = hooks.and_then(|_| others.next());
+        let routines = owners.into_iter().zip(others).map(|(routine, node)| self.aim(routine, node, &nodes)).collect();
+        Some(Graph { nodes, hooks, routines })
     }
 
     fn instances(&mut self, loose: &Loose<'a>, needs: &BTreeSet<&str>, all: &BTreeMap<&str, &Loose<'a>>) -> Vec<Node> {
@@ -125,7 +153,7 @@ impl<'a> Composer<'_, 'a> {
             ("var" | "resource" | "secret", None) => {
                 wrong(format!("`{reference}` needs a name after it"), "write it as in `var.NAME`")
             }
-            ("current", _) => wrong("`current` exists only in a handler".into(), "read `var.NAME` instead"),
+            ("current", _) => wrong("`current` exists only in a task".into(), "read `var.NAME` instead"),
             ("workload", _) if !is_dedicated => {
                 wrong("`workload` exists only in a dedicated resource".into(), "set `resourceOptions.dedicated: true`")
             }
@@ -166,6 +194,17 @@ impl<'a> Composer<'_, 'a> {
     }
 }
 
+fn check_cluster(loose: &Loose<'_>, all: &BTreeMap<&str, Option<Loose<'_>>>) -> Option<Diagnostic> {
+    let other = all.get(loose.entry.cluster.as_deref()?)?.as_ref()?;
+    let provider = |loose: &Loose<'_>| loose.node.managed().map(|managed| managed.provider);
+    let fits = provider(loose).is_some_and(ProviderId::applies_objects) && provider(other) == Some(ProviderId::Cluster);
+    let error = Diagnostic::error(
+        "invalid-value",
+        "`cluster` sends Kubernetes objects to a `system` resource of `kind: cluster`",
+    );
+    (!fits).then(|| error.help("name such a resource, or remove it").at(loose.at.child("cluster")))
+}
+
 fn check_output(reference: &Reference, node: &Node) -> Result<()> {
     let is_environment = matches!(node.body, NodeBody::Environment(_));
     let rest = match reference.segment(2) {
@@ -175,6 +214,7 @@ fn check_output(reference: &Reference, node: &Node) -> Result<()> {
     let help = format!("write resource.\"{}\".output.NAME.value", node.name);
     match rest {
         [output, _, value, ..] if output == "output" && value == "value" => {}
+        [task, _, output, ..] if task == "task" && output == "output" => {}
         _ => {
             return Err(
                 Diagnostic::error("unknown-reference", format!("`{reference}` is not an output's value")).help(help)

@@ -2,10 +2,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ContextFile, ContextRef, EnvVar, Hooks, IgnoreRule, LATEST, Labels, NAME_PATTERN, Named, ResourceEntry, Sharing,
-    TaskSchedule, Variable, VersionState,
+    Action, ContextFile, ContextRef, EnvVar, Hooks, IgnoreRule, LATEST, Labels, NAME_PATTERN, Named, OptOut,
+    ResourceEntry, Sharing, TaskSchedule, Variable, VersionState,
 };
-use crate::base::Json;
 
 /// One running copy: a template or resources, values, a target and a stage.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -44,24 +43,21 @@ pub struct Environment {
     /// Which other projects may read its outputs.
     pub sharing: Option<Sharing>,
     /// Tasks that run around its resources.
-    #[schemars(extend("x-unsupported" = "hooks are not run"))]
     pub hooks: Option<Box<Hooks>>,
     /// Deploys, destroys and tasks on a timetable.
-    #[schemars(extend("x-unsupported" = "only `drift.schedule` runs on a timetable"))]
     pub schedules: Vec<TaskSchedule>,
     /// Schedules to skip for a while.
-    #[schemars(extend("x-ignored" = "there are no task schedules to skip"))]
-    pub schedule_optouts: Vec<Json>,
+    pub schedule_optouts: Vec<OptOut>,
+    /// Work that `trueup run` starts.
+    pub actions: Vec<Action>,
     /// Limits a run to some resources.
-    #[schemars(extend("x-unsupported" = "every changed resource is reconciled"))]
+    #[schemars(extend("x-unsupported" = "every changed resource is reconciled; an action can deploy some again"))]
     pub reconcile_resources: Vec<Named>,
     /// Names that this environment had before, in the same project and stage. It keeps their state.
     pub previous_names: Vec<String>,
-    /// Where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
+    /// Where programs run, unless a resource or a task says otherwise. It beats the template's choice.
     pub agents: Vec<Named>,
     /// Pools of places where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
     pub agent_pools: Vec<Named>,
     /// Rafay's sealed secret file.
     #[schemars(extend("x-ignored" = "`sealed://NAME` is read from `secrets` in the operator's file"))]
@@ -169,7 +165,7 @@ pub struct Drift {
     pub schedule: Option<String>,
     /// An IANA zone, such as `Europe/Berlin`. Default: UTC.
     pub timezone: Option<String>,
-    /// Default: `report` for OpenTofu and `repair` for the rest.
+    /// Default: `report` for modules and credentials, and `repair` for the rest.
     pub mode: Option<DriftMode>,
     /// Fields of Kubernetes objects that are neither compared nor written once the object exists.
     pub ignore: Vec<IgnoreRule>,

@@ -8,9 +8,11 @@ mod environment;
 mod kubernetes;
 mod others;
 mod providers;
+mod routines;
 mod tasks;
 mod templates;
 mod variables;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,11 +21,13 @@ pub use environment::*;
 pub use kubernetes::*;
 pub use others::*;
 pub use providers::*;
+pub use routines::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tasks::*;
 pub use templates::*;
 pub use variables::*;
+pub use work::*;
 
 use crate::base::{DEFAULT_PROJECT, Origin};
 
@@ -167,6 +171,15 @@ impl Spec {
         self.sharing().is_some_and(|sharing| {
             sharing.enabled && sharing.projects.iter().any(|other| other.name == "*" || other.name == project)
         })
+    }
+
+    pub fn hooks(&self) -> Option<&Hooks> {
+        match &self.body {
+            Body::ResourceTemplate(body) => body.hooks.as_deref(),
+            Body::EnvironmentTemplate(body) => body.hooks.as_deref(),
+            Body::Environment(body) => body.hooks.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn resources(&self) -> &[ResourceEntry] {

@@ -133,19 +133,23 @@ pub enum PolicySubject {
     Objects,
 }
 
-/// A place where programs run. It is validated only: programs run beside the daemon.
+/// A place where programs run. The operator's file says what the name stands for, so declaring one is optional.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Agent {
     /// `Docker` or `Cluster`.
+    #[schemars(extend("x-ignored" = "it is set under `agents` in the operator's file"))]
     pub r#type: Option<String>,
     /// The cluster that it runs in.
+    #[schemars(extend("x-ignored" = "it is set under `agents` in the operator's file"))]
     pub cluster: Option<Named>,
     /// Whether it takes work.
     pub active: Option<bool>,
     /// Its software version.
+    #[schemars(extend("x-ignored" = "it is set under `agents` in the operator's file"))]
     pub version: Option<String>,
     /// Its concurrency and limits.
+    #[schemars(extend("x-ignored" = "it is set under `agents` in the operator's file"))]
     pub config: Option<Json>,
     /// Which other projects may use it.
     pub sharing: Option<Sharing>,

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,18 @@ pub enum ProviderKind {
     System,
 }
 
+impl ProviderKind {
+    pub fn runs_module(self) -> bool {
+        matches!(self, Self::OpenTofu | Self::Terraform)
+    }
+
+    /// Whether hooks under this key are its own. Rafay writes `terraform` for every module.
+    pub fn answers_to(self, key: &str) -> bool {
+        let key = key.to_lowercase();
+        key == self.to_string() || (self.runs_module() && ["opentofu", "terraform"].contains(&&*key))
+    }
+}
+
 impl fmt::Display for ProviderKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
@@ -37,6 +51,12 @@ pub struct RepositoryOptions {
     pub branch: Option<String>,
     /// The folder, from the repository's root; `./x` and `../x` start from this file.
     pub directory_path: Option<String>,
+}
+
+impl RepositoryOptions {
+    pub fn names_folder(&self) -> bool {
+        self.directory_path.is_some() || self.name.is_some()
+    }
 }
 
 /// Settings for the resource's provider.
@@ -59,11 +79,9 @@ pub struct ProviderOptions {
     pub custom: Option<CustomOptions>,
     /// For `provider: system`.
     pub system: Option<SystemOptions>,
-    /// A handler that runs in place of the provider's program.
-    #[schemars(extend("x-unsupported" = "handlers are not run"))]
+    /// A container or script that runs in the place of a module's program, and is given its arguments.
     pub driver: Option<HandlerRef>,
-    /// A handler that runs in place of the provider's program.
-    #[schemars(extend("x-unsupported" = "handlers are not run"))]
+    /// A container or script that runs in the place of a module's program, and is given its arguments.
     pub workflow_handler: Option<HandlerRef>,
 }
 
@@ -73,6 +91,14 @@ impl ProviderOptions {
         match provider {
             ProviderKind::Kubernetes => self.kubernetes.as_ref(),
             ProviderKind::OpenShift => self.openshift.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn for_module(&self, provider: ProviderKind) -> Option<&TofuOptions> {
+        match provider {
+            ProviderKind::OpenTofu => self.open_tofu.as_deref(),
+            ProviderKind::Terraform => self.terraform.as_deref(),
             _ => None,
         }
     }
@@ -97,8 +123,7 @@ impl ProviderOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct TofuOptions {
-    /// The program's version.
-    #[schemars(extend("x-ignored" = "the operator's `tofu` is used; set `required_version` in the module"))]
+    /// Picks among the operator's programs: `1.7.2`, the newest `1.7`, or `latest`. Default: the first.
     pub version: Option<String>,
     /// `system` has trueup keep the state even if the module has a backend. Default: the module's backend, if any.
     pub backend_type: Option<BackendType>,
@@ -115,18 +140,16 @@ pub struct TofuOptions {
     /// How long each of init, plan and apply may take. Default: 3600.
     #[schemars(range(min = 1))]
     pub timeout_seconds: Option<u32>,
-    /// Variable files in the module. Variables from specs beat them.
+    /// Variable files, from the module. Variables from specs beat them.
     pub var_files: Vec<String>,
     /// Limit plans to these addresses. A destroy ignores it.
     pub target_resources: Vec<String>,
-    /// Folders of provider plugins.
-    #[schemars(extend("x-unsupported" = "set a mirror in the file that TF_CLI_CONFIG_FILE names"))]
+    /// The only folders that provider plugins come from: from the module, or absolute.
     pub plugin_dirs: Vec<String>,
     /// Run in HCP Terraform.
     #[schemars(extend("x-unsupported" = "runs are local"))]
     pub with_terraform_cloud: bool,
     /// Folders that are kept between runs.
-    #[schemars(extend("x-unsupported" = "each run gets a fresh folder"))]
     pub volumes: Vec<Volume>,
 }
 
@@ -152,18 +175,55 @@ pub struct HeatOptions {
 pub struct CustomOptions {
     /// The tasks.
     pub tasks: Vec<Task>,
-    /// Run them in reverse order on destroy.
+    /// A destroy runs them again. With this, in the reverse order.
     pub reverse_on_destroy: bool,
-    /// Values that the tasks give.
-    pub outputs: Option<Json>,
+    /// The resource's outputs, such as `$(current.task.NAME.output.id)$`. There is also one for each task that gives any.
+    pub outputs: BTreeMap<String, Json>,
 }
 
 /// Settings for what trueup makes itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct SystemOptions {
-    /// `files` renders the source folder into a folder under the operator's `files.root`.
+    /// `files` renders the source folder under the operator's `files.root`, `credential` generates a secret, and
+    /// `cluster` makes a target of other resources' outputs.
     pub kind: Option<SystemKind>,
+    /// For `kind: credential`.
+    pub credential: Option<CredentialOptions>,
+    /// For `kind: cluster`.
+    pub cluster: Option<ClusterOptions>,
+}
+
+/// A generated secret, which is the output `secret`. Changing any of these replaces it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct CredentialOptions {
+    /// How many characters. Default: 32.
+    #[schemars(range(min = 8, max = 4096))]
+    pub length: Option<u32>,
+    /// Those to choose from. Default: letters and digits.
+    #[schemars(length(min = 2, max = 256))]
+    pub characters: Option<String>,
+    /// Any text. Change it to get a new secret.
+    pub rotation: Option<String>,
+}
+
+/// A Kubernetes cluster, by `kubeconfig` or by `server`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct ClusterOptions {
+    /// A kubeconfig's text. Its current context is used, and may name no file or program.
+    pub kubeconfig: Option<String>,
+    /// The API server's address.
+    pub server: Option<String>,
+    /// Its CA, in PEM or that in base64.
+    pub ca_cert: Option<String>,
+    /// A bearer token.
+    pub token: Option<String>,
+    /// A client certificate, in PEM or that in base64.
+    pub client_certificate: Option<String>,
+    /// Its key.
+    pub client_key: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

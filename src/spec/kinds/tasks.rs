@@ -1,12 +1,13 @@
-//! Hooks, handlers and their tasks. They are validated, and reported as unsupported where they would run.
+//! Hooks, handlers and their tasks.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ContextRef, Labels, Named, Sharing};
+use super::{ApprovalOptions, Container, ContextRef, Http, Kind, Named, Notification, PollingConfig, Script, Sharing};
 use crate::base::Json;
+use crate::base::text::pointer_segment;
 
 /// Tasks, by when they run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -24,14 +25,60 @@ pub struct Hooks {
     pub provider: BTreeMap<String, ProviderHooks>,
 }
 
+/// One list of hooks.
+pub struct Point<'a> {
+    /// Such as `onInit` or `deploy.plan.after`.
+    pub name: String,
+    /// From `hooks`.
+    pub pointer: String,
+    pub provider: Option<&'a str>,
+    pub tasks: &'a [Task],
+}
+
+impl Hooks {
+    /// Those that have tasks.
+    pub fn points(&self) -> Vec<Point<'_>> {
+        let own = [
+            ("onInit", &self.on_init),
+            ("onSuccess", &self.on_success),
+            ("onFailure", &self.on_failure),
+            ("onCompletion", &self.on_completion),
+        ];
+        let mut all = Vec::from(own.map(|(name, tasks)| Point {
+            name: name.into(),
+            pointer: name.into(),
+            provider: None,
+            tasks,
+        }));
+        for (provider, hooks) in &self.provider {
+            for (goal, Steps { init, plan, apply, output, destroy }) in
+                [("deploy", &hooks.deploy), ("destroy", &hooks.destroy)]
+            {
+                for (step, around) in
+                    [("init", init), ("plan", plan), ("apply", apply), ("output", output), ("destroy", destroy)]
+                {
+                    all.extend([("before", &around.before), ("after", &around.after)].map(|(side, tasks)| Point {
+                        name: format!("{goal}.{step}.{side}"),
+                        pointer: format!("provider/{}/{goal}/{step}/{side}", pointer_segment(provider)),
+                        provider: Some(provider),
+                        tasks,
+                    }));
+                }
+            }
+        }
+        all.retain(|point| !point.tasks.is_empty());
+        all
+    }
+}
+
 /// Tasks around a provider's steps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ProviderHooks {
     /// When deploying.
-    pub deploy: Option<Steps>,
+    pub deploy: Steps,
     /// When destroying.
-    pub destroy: Option<Steps>,
+    pub destroy: Steps,
 }
 
 /// A provider's steps.
@@ -39,15 +86,15 @@ pub struct ProviderHooks {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Steps {
     /// Preparing the workspace.
-    pub init: Option<Around>,
+    pub init: Around,
     /// Planning.
-    pub plan: Option<Around>,
+    pub plan: Around,
     /// Applying.
-    pub apply: Option<Around>,
+    pub apply: Around,
     /// Reading outputs.
-    pub output: Option<Around>,
+    pub output: Around,
     /// Destroying.
-    pub destroy: Option<Around>,
+    pub destroy: Around,
 }
 
 /// Tasks on either side of a step.
@@ -66,10 +113,11 @@ pub struct Around {
 #[schemars(extend("required" = ["name"]))]
 pub struct Task {
     /// Its name among its neighbours.
+    #[schemars(length(min = 1))]
     pub name: String,
     /// What it is for.
     pub description: Option<String>,
-    /// What it does.
+    /// What it does. Default: the type whose settings are given.
     pub r#type: Option<TaskType>,
     /// Settings, under the type's name.
     pub options: Option<TaskOptions>,
@@ -79,19 +127,27 @@ pub struct Task {
     pub workflow_handler: Option<HandlerRef>,
     /// `continue` carries on when it fails.
     pub on_failure: Option<OnFailure>,
-    /// Tasks that must finish first.
+    /// Tasks in the same list that must finish first. Reading a task's output implies this.
     pub depends_on: Vec<Named>,
-    /// Where it runs.
+    /// Where it runs: the first agent or pool that can. Default: where its resource's programs run.
     pub agents: Vec<Named>,
-    /// How long it may take.
+    /// How long each try may take. Default: 600 for a program, 60 for a request or a mail, and no limit for an approval.
     pub timeout_seconds: Option<u32>,
     /// Skip it in later runs once it has succeeded.
     pub execute_once: bool,
     /// When to skip it.
-    pub skip_config: Option<SkipConfig>,
+    pub skip_config: SkipConfig,
+    /// Values that it gives, by name. Default: what a program writes to `$TRUEUP_OUTPUTS`.
+    pub outputs: BTreeMap<String, Json>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+impl Task {
+    pub fn handler(&self) -> Option<(Kind, &'static str, &HandlerRef)> {
+        HandlerRef::either(&self.driver, &self.workflow_handler)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum TaskType {
     Container,
@@ -104,7 +160,17 @@ pub enum TaskType {
     Function,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+impl TaskType {
+    pub fn key(self) -> String {
+        crate::base::text::plain(&serde_json::to_value(self).unwrap_or_default())
+    }
+
+    pub fn is_handler(self) -> bool {
+        matches!(self, Self::Driver | Self::WorkflowHandler)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum OnFailure {
     Continue,
@@ -130,122 +196,30 @@ pub struct TaskOptions {
     pub http: Option<Http>,
     /// For `type: script`.
     pub script: Option<Script>,
-    /// For `type: approval`: who may approve.
-    pub approval: Option<Json>,
+    /// For `type: approval`.
+    pub approval: Option<ApprovalOptions>,
     /// For `type: notification`.
     pub notification: Option<Notification>,
 }
 
-/// A container to run.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Container {
-    /// Its image.
-    pub image: Option<String>,
-    /// Its entry point.
-    pub commands: Vec<String>,
-    /// Its arguments.
-    pub arguments: Vec<String>,
-    /// Its environment variables.
-    pub env_vars: Labels,
-    /// Files by path, in base64.
-    pub files: Labels,
-    /// Its working folder.
-    pub working_dir_path: Option<String>,
-    /// Thousandths of a core.
-    pub cpu_limit_milli: Option<String>,
-    /// Memory, in MB.
-    pub memory_limit_mb: Option<String>,
-    /// When it counts as a success.
-    pub success_condition: Option<String>,
-    /// `registry`, `username` and `password` for pulling the image.
-    pub image_pull_credentials: Option<Json>,
-    /// The cluster that runs it.
-    pub kube_config_options: Option<Json>,
-    /// The pod's labels, namespace, scheduling and security context.
-    pub kube_options: Option<Json>,
-    /// Its volumes.
-    pub volumes: Vec<Volume>,
-    /// One volume.
-    pub volume_options: Option<Volume>,
-}
+impl TaskOptions {
+    /// The types that have settings here.
+    pub fn given(&self) -> Vec<TaskType> {
+        let all = [
+            (self.container.is_some(), TaskType::Container),
+            (self.http.is_some(), TaskType::Http),
+            (self.script.is_some(), TaskType::Script),
+            (self.approval.is_some(), TaskType::Approval),
+            (self.notification.is_some(), TaskType::Notification),
+        ];
+        all.into_iter().filter_map(|(is_given, kind)| is_given.then_some(kind)).collect()
+    }
 
-/// A folder that is kept.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Volume {
-    /// Where it is mounted.
-    pub mount_path: Option<String>,
-    /// Back it with a claim.
-    #[serde(rename = "usePVC")]
-    pub use_pvc: bool,
-    /// The claim's size.
-    #[serde(rename = "pvcSizeGB")]
-    pub pvc_size_gb: Option<String>,
-    /// The claim's storage class.
-    pub pvc_storage_class: Option<String>,
-    /// Keep its content between runs.
-    pub enable_backup_and_restore: bool,
-}
-
-/// An HTTP request.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Http {
-    /// Its URL.
-    pub endpoint: Option<String>,
-    /// Its method.
-    pub method: Option<String>,
-    /// Its headers.
-    pub headers: Labels,
-    /// Its body.
-    pub body: Option<String>,
-    /// A CA to trust, in PEM.
-    pub ca_cert: Option<String>,
-    /// Do not check the server's certificate.
-    pub insecure: bool,
-    /// When it counts as a success.
-    pub success_condition: Option<String>,
-}
-
-/// A script to run.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Script {
-    /// Its text.
-    pub script: Option<String>,
-    /// Its environment variables.
-    pub env_vars: Labels,
-    /// When it counts as a success.
-    pub success_condition: Option<String>,
-}
-
-/// A message to send.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Notification {
-    /// `email`.
-    pub r#type: Option<String>,
-    /// The e-mail.
-    pub email: Option<Email>,
-}
-
-/// An e-mail.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Email {
-    /// From.
-    pub sender: Option<String>,
-    /// To.
-    pub receivers: Vec<String>,
-    /// Copies.
-    pub ccs: Vec<String>,
-    /// Blind copies.
-    pub bccs: Vec<String>,
-    /// Its subject.
-    pub subject: Option<String>,
-    /// Its text.
-    pub body: Option<String>,
+    pub fn success_condition(&self) -> Option<String> {
+        let container = self.container.iter().flat_map(|container| &container.success_condition);
+        let http = self.http.iter().flat_map(|http| &http.success_condition);
+        container.chain(http).chain(self.script.iter().flat_map(|script| &script.success_condition)).next().cloned()
+    }
 }
 
 /// A handler by name, or one written in place. Text alone is the name.
@@ -259,6 +233,14 @@ pub struct HandlerRef {
     pub data: Option<Box<Handler>>,
 }
 
+impl HandlerRef {
+    /// Whichever is given, with the kind that it names and its key.
+    pub fn either<'a>(driver: &'a Option<Self>, handler: &'a Option<Self>) -> Option<(Kind, &'static str, &'a Self)> {
+        let driver = driver.as_ref().map(|driver| (Kind::Driver, "driver", driver));
+        handler.as_ref().map(|handler| (Kind::WorkflowHandler, "workflowHandler", handler)).or(driver)
+    }
+}
+
 /// A reusable container, HTTP or script task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -266,10 +248,10 @@ pub struct HandlerRef {
 pub struct Handler {
     /// What it runs.
     pub config: HandlerConfig,
-    /// Values, read as `$(current.input.NAME)$`.
+    /// Values, read as `$(current.input.NAME)$`. Its user's variables of the same names replace them.
     pub inputs: Vec<ContextRef>,
-    /// Values that it gives, by name.
-    pub outputs: Option<Json>,
+    /// Values that it gives, by name, such as `$(current.output.id)$`.
+    pub outputs: BTreeMap<String, Json>,
     /// Which other projects may use it.
     pub sharing: Option<Sharing>,
     /// Rafay's sealed secret file.
@@ -289,84 +271,21 @@ pub struct HandlerConfig {
     pub http: Option<Http>,
     /// For `type: script`.
     pub script: Option<Script>,
-    /// For `type: function`: code that Rafay builds and hosts.
+    /// For `type: function`: code that Rafay builds and hosts. It is an error.
     pub function: Option<Json>,
-    /// How long it may take.
+    /// How long each try may take.
     pub timeout_seconds: Option<u32>,
     /// How often to try again.
     pub max_retry_count: Option<u32>,
     /// When it counts as a success.
     pub success_condition: Option<String>,
-    /// Durations under `repeat` and `until`.
-    pub polling_config: Labels,
+    /// Run it again until it succeeds.
+    pub polling_config: Option<PollingConfig>,
 }
 
-/// A graph of tasks.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Workflows {
-    /// The tasks.
-    pub tasks: Vec<Task>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum WorkType {
-    Deploy,
-    Destroy,
-    Workflows,
-}
-
-/// Work that runs on request.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-#[schemars(extend("required" = ["name"]))]
-pub struct Action {
-    /// Its name.
-    pub name: String,
-    /// What it is for.
-    pub description: Option<String>,
-    /// What it does.
-    pub r#type: Option<WorkType>,
-    /// Values for it.
-    pub context: Option<ContextRef>,
-    /// Its tasks.
-    pub workflows: Option<Workflows>,
-    /// The resources that a deploy is limited to.
-    pub reconcile_resources: Vec<Named>,
-}
-
-/// Work that runs on a timetable.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-#[schemars(extend("required" = ["name"]))]
-pub struct TaskSchedule {
-    /// Its name.
-    pub name: String,
-    /// What it is for.
-    pub description: Option<String>,
-    /// What it does.
-    pub r#type: Option<WorkType>,
-    /// When it runs.
-    pub cadence: Option<Cadence>,
-    /// Values for it.
-    pub context: Option<ContextRef>,
-    /// Its tasks.
-    pub workflows: Option<Workflows>,
-    /// Whether, and how far, an environment may skip it.
-    pub opt_out_options: Option<Json>,
-}
-
-/// When scheduled work runs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Cadence {
-    /// Crontab's five fields.
-    pub cron_expression: Option<String>,
-    /// An IANA zone.
-    pub cron_timezone: Option<String>,
-    /// How long after deployment, such as `8h`.
-    pub time_to_live: Option<String>,
-    /// Spreads starts over `maxInterval`.
-    pub staggered: Option<Json>,
+impl HandlerConfig {
+    pub fn options(&self) -> TaskOptions {
+        let Self { container, http, script, .. } = self.clone();
+        TaskOptions { container, http, script, ..TaskOptions::default() }
+    }
 }

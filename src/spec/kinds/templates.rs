@@ -53,16 +53,12 @@ pub struct ResourceTemplate {
     /// Which other projects may use its active versions.
     pub sharing: Option<Sharing>,
     /// Tasks that run around the provider's steps.
-    #[schemars(extend("x-unsupported" = "hooks are not run"))]
     pub hooks: Option<Box<Hooks>>,
-    /// Tasks that run on request.
-    #[schemars(extend("x-ignored" = "actions cannot be started"))]
+    /// Work that `trueup run` starts.
     pub actions: Vec<Action>,
-    /// Where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
+    /// Where programs run: the first of these, and then of `agentPools`, that can.
     pub agents: Vec<Named>,
     /// Pools of places where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
     pub agent_pools: Vec<Named>,
     /// A handler that fetches the source.
     #[schemars(extend("x-ignored" = "sources are read from Git directly"))]
@@ -102,25 +98,20 @@ pub struct EnvironmentTemplate {
     /// Which other projects may use its active versions.
     pub sharing: Option<Sharing>,
     /// Tasks that run around the environment's resources.
-    #[schemars(extend("x-unsupported" = "hooks are not run"))]
     pub hooks: Option<Box<Hooks>>,
     /// Deploys, destroys and tasks on a timetable.
-    #[schemars(extend("x-unsupported" = "only `drift.schedule` runs on a timetable"))]
     pub schedules: Vec<TaskSchedule>,
-    /// Tasks that run on request.
-    #[schemars(extend("x-ignored" = "actions cannot be started"))]
+    /// Work that `trueup run` starts.
     pub actions: Vec<Action>,
-    /// Where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
+    /// Where programs run: the first of these, and then of `agentPools`, that can.
     pub agents: Vec<Named>,
     /// Pools of places where programs run.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
     pub agent_pools: Vec<Named>,
     /// Which agents an environment may choose.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
+    #[schemars(extend("x-ignored" = "the operator limits each agent by stage and project"))]
     pub agent_override: Option<Json>,
     /// Which pools an environment may choose.
-    #[schemars(extend("x-ignored" = "programs run beside the daemon"))]
+    #[schemars(extend("x-ignored" = "the operator limits each agent by stage and project"))]
     pub agent_pool_override: Option<Json>,
     /// Lets an environment add variables.
     #[schemars(extend("x-ignored" = "an Environment's variable must reach a resource"))]
@@ -167,8 +158,9 @@ pub struct ResourceEntry {
     pub variables: Vec<Variable>,
     /// Annotations, such as the status messages. They beat the template's.
     pub annotations: Labels,
-    /// In place: tasks that run around the provider's steps.
-    #[schemars(extend("x-unsupported" = "hooks are not run"))]
+    /// A `system` resource of `kind: cluster`, which this one's objects go to instead of the environment's target.
+    pub cluster: Option<String>,
+    /// Tasks that run around the provider's steps, beside its template's.
     pub hooks: Option<Box<Hooks>>,
     /// A patch to the resource template.
     #[schemars(extend("x-unsupported" = "templates cannot be patched; use variables"))]

@@ -122,7 +122,7 @@ pub struct ContextFile {
     /// Its content in base64, or an expression or `sealed://NAME` that gives the content itself.
     pub data: Option<String>,
     /// Where a container sees it.
-    #[schemars(extend("x-unsupported" = "programs do not run in containers; put the path in `name`"))]
+    #[schemars(extend("x-unsupported" = "put a relative path in `name`, or use a container's `files`"))]
     pub mount_path: Option<String>,
     /// The same as `options.sensitive`.
     pub sensitive: bool,

@@ -1,7 +1,9 @@
 //! Tests against real services. `tests/run` lists what each module needs.
 
+mod containers;
 mod gitea;
 mod kubernetes;
+mod mail;
 mod opentofu;
 mod spine;
 

@@ -10,7 +10,6 @@ use super::Sources;
 use super::programs::Builder;
 use crate::base::{Diagnostic, Digest, Limits, RepoPath};
 use crate::config::without_credentials;
-use crate::exec::Workspace;
 use crate::plan::Stop;
 use crate::source::{CHART_FILE, dependencies};
 use crate::spec::HelmOptions;
@@ -106,7 +105,7 @@ pub async fn pull(beside: &Builder<'_>, url: &str, name: &str, version: &str) ->
     let (access, token) = tools.connections.repository(url, &cx.env.project)?;
     token.iter().for_each(|token| cx.redactor.learn_text(token.expose()));
     let fetch = async {
-        let workspace = Workspace::new()?;
+        let workspace = cx.tools.runner.workspace()?;
         let (user, password) =
             (access.username.as_deref().unwrap_or("trueup"), token.as_ref().map(|token| token.expose()));
         let host = &address[url::Position::BeforeHost..url::Position::AfterPort];

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::programs::{Builder, missing};
 use super::{Sources, charts};
 use crate::base::{Diagnostic, Json, RepoPath, UNKNOWN};
-use crate::exec::{Workspace, find_program};
+use crate::exec::find_program;
 use crate::plan::Stop;
 use crate::provider::kubernetes::{discovery, release_name};
 use crate::source::objects;
@@ -22,7 +22,7 @@ impl<'a> Chart<'a> {
         let (source, cx, helm) = (&sources.inputs.source, sources.cx, options.helm.clone().unwrap_or_default());
         check_names(sources, &helm)?;
         let program = find_program("helm", cx.tools.config.programs.helm.as_deref()).ok_or_else(|| missing("helm"))?;
-        let workspace = Workspace::new()?;
+        let workspace = cx.tools.runner.workspace()?;
         let mut builder =
             Builder { name: "helm", program, dir: workspace.path().to_owned(), workspace, env: BTreeMap::new(), cx };
         let chart = match (&helm.repository, &helm.chart, &helm.version) {

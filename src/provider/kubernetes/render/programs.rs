@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Sources;
 use crate::base::{Diagnostic, Json};
-use crate::exec::{Invocation, Workspace, find_program};
+use crate::exec::{Invocation, Program, Workspace, find_program};
 use crate::plan::Stop;
 use crate::provider::Cx;
 use crate::source::objects;
@@ -29,7 +29,7 @@ pub async fn kustomize(sources: &Sources<'_>) -> Result<Vec<Json>, Stop> {
     let built_in =
         || find_program("kubectl", None).filter(|_| configured.is_none()).map(|program| (program, "kustomize"));
     let (program, verb) = own.or_else(built_in).ok_or_else(|| missing("kustomize"))?;
-    let workspace = Workspace::new()?;
+    let workspace = cx.tools.runner.workspace()?;
     for (path, file) in &source.files {
         workspace.write_source(path, &sources.read(source, path, file)?, false)?;
     }
@@ -50,15 +50,12 @@ impl Builder<'_> {
     /// Returns what it printed.
     pub async fn run(&self, arguments: &[String]) -> Result<Vec<u8>, Stop> {
         let Self { name, program, workspace, dir, env, cx } = self;
+        let program = Program::Local(program.clone());
         let invocation = Invocation {
-            program,
-            arguments: arguments.iter().map(Into::into).collect(),
+            arguments: arguments.to_vec(),
             dir: dir.clone(),
-            workspace,
-            env,
-            timeout: TIMEOUT,
-            interrupt: &cx.superseded,
-            on_line: None,
+            env: env.clone(),
+            ..Invocation::new(&program, workspace, TIMEOUT, &cx.superseded)
         };
         let finished = cx.tools.runner.run(invocation).await?;
         if finished.interrupted {

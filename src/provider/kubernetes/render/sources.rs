@@ -59,7 +59,7 @@ impl<'a> Sources<'a> {
     pub async fn api(&self) -> Result<Option<Api>, Stop> {
         match self.cx.purpose {
             Purpose::Offline => Ok(None),
-            _ => Api::connect(&self.cx.tools, &self.inputs.connection, &self.cx.env.project).await.map(Some),
+            _ => Api::connect(&self.cx.tools, &self.cx.tools.route(self.inputs)?, &self.cx.env.project).await.map(Some),
         }
     }
 

@@ -1,3 +1,7 @@
+mod crashes;
+mod settings;
+mod states;
+
 use std::fs;
 
 use super::*;
@@ -12,6 +16,12 @@ fn env(name: &str, more: &str) -> String {
     )
 }
 
+/// The Environment `a`, with these settings for its module.
+fn with_options(options: &str, more: &str) -> String {
+    env("a", more)
+        .replace("provider: opentofu,", &format!("provider: opentofu, providerOptions: {{openTofu: {{{options}}}}},"))
+}
+
 /// Past its first pass, so that creates need no approval.
 fn started() -> Sandbox {
     let sandbox = with_tofu(Sandbox::new());
@@ -21,7 +31,7 @@ fn started() -> Sandbox {
 
 /// A resource that keeps a line in `made` for as long as it exists.
 fn marker(sandbox: &Sandbox, trigger: &str) -> String {
-    let file = sandbox.path("made").display().to_string();
+    let file = sandbox.world("made").display().to_string();
     format!(
         "resource \"terraform_data\" \"x\" {{\n triggers_replace = \"{trigger}\"\n provisioner \"local-exec\" {{ command = \"echo made >> {file}\" }}\n \
          provisioner \"local-exec\" {{\n when = destroy\n command = \"rm {file}\"\n }}\n}}\n"
@@ -32,7 +42,7 @@ fn marker(sandbox: &Sandbox, trigger: &str) -> String {
 fn applied_with_own_backend() -> Sandbox {
     let sandbox = started();
     let backend =
-        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.path("own.tfstate").display());
+        format!("terraform {{\n backend \"local\" {{ path = \"{}\" }}\n}}\n", sandbox.world("own.tfstate").display());
     sandbox
         .write("a.yaml", env("a", "approval: never,"))
         .write("module/main.tf", backend + &marker(&sandbox, "1"))
@@ -42,7 +52,7 @@ fn applied_with_own_backend() -> Sandbox {
 }
 
 fn made(sandbox: &Sandbox) -> usize {
-    fs::read_to_string(sandbox.path("made")).unwrap_or_default().lines().count()
+    fs::read_to_string(sandbox.world("made")).unwrap_or_default().lines().count()
 }
 
 #[test]
@@ -83,15 +93,8 @@ fn state_is_encrypted_and_an_empty_one_is_an_error() {
     sandbox.edit("a.yaml", "first-module", "second-module").sync().exits(0).says("(sensitive, changed)");
     ["first-module-secret", "second-module-secret"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
 
-    let state = fs::read_dir(sandbox.path("state/resources"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path()
-        .join("terraform.tfstate");
-    assert!(fs::read_to_string(&state).unwrap().contains("encrypted_data"));
-    fs::write(state, "").unwrap();
+    let vault = fs::read_dir(sandbox.path("state/resources")).unwrap().next().unwrap().unwrap().path();
+    fs::remove_dir_all(vault).unwrap();
     sandbox.edit("a.yaml", "[1, 2]", "[3]").sync().exits(1).says("state is empty, although it was applied before");
 }
 
@@ -99,11 +102,11 @@ fn state_is_encrypted_and_an_empty_one_is_an_error() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn drift_is_reported_and_repaired_only_on_request() {
     let sandbox = started();
-    fs::write(sandbox.path("world"), "one").unwrap();
+    fs::write(sandbox.world("fact"), "one").unwrap();
     let module =
-        format!("resource \"terraform_data\" \"x\" {{ input = file(\"{}\") }}", sandbox.path("world").display());
+        format!("resource \"terraform_data\" \"x\" {{ input = file(\"{}\") }}", sandbox.world("fact").display());
     sandbox.write("a.yaml", env("a", "")).write("module/main.tf", module).sync().exits(0);
-    fs::write(sandbox.path("world"), "two").unwrap();
+    fs::write(sandbox.world("fact"), "two").unwrap();
     assert_eq!(sandbox.json("drift").exits(3).changes(), ["update terraform_data.x"]);
     assert_eq!(sandbox.json("sync").exits(3).env("a")["drifted"], true);
     sandbox.json("drift --repair").exits(0);
@@ -114,7 +117,7 @@ fn drift_is_reported_and_repaired_only_on_request() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_renamed_resource_never_destroys_the_state_in_its_own_backend() {
     let sandbox = applied_with_own_backend();
-    assert!(fs::read_to_string(sandbox.path("own.tfstate")).unwrap().contains("terraform_data"));
+    assert!(fs::read_to_string(sandbox.world("own.tfstate")).unwrap().contains("terraform_data"));
     assert!(sandbox.edit("a.yaml", "name: infra", "name: renamed").sync().exits(0).changes().is_empty());
     assert_eq!(made(&sandbox), 1);
 }
@@ -124,7 +127,7 @@ fn a_renamed_resource_never_destroys_the_state_in_its_own_backend() {
 fn independent_resources_and_environments_run_at_the_same_time() {
     let sandbox = started();
     // Each ends only once all three have begun.
-    let dir = sandbox.path("met").display().to_string();
+    let dir = sandbox.world("met").display().to_string();
     let meet = format!("mkdir -p {dir}; mktemp -p {dir}; until [ $(ls {dir} | wc -l) = 3 ]; do sleep 0.1; done");
     sandbox.write(
         "module/main.tf",
@@ -141,7 +144,7 @@ fn independent_resources_and_environments_run_at_the_same_time() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn sigterm_interrupts_an_apply_and_keeps_what_it_made() {
     let sandbox = started();
-    let (begun, go) = (sandbox.path("begun"), sandbox.path("go"));
+    let (begun, go) = (sandbox.world("begun"), sandbox.world("go"));
     let wait = format!("touch {}; until [ -e {} ]; do sleep 0.1; done", begun.display(), go.display());
     let slow = format!(
         "resource \"terraform_data\" \"slow\" {{\n depends_on = [terraform_data.x]\n provisioner \"local-exec\" {{ command = \"{wait}\" }}\n}}"
@@ -198,10 +201,10 @@ fn a_plan_can_be_approved_if_it_holds_its_own_path_or_changes_only_an_output() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_destructive_repair_waits_and_its_approval_outlasts_a_report() {
     let sandbox = started();
-    fs::write(sandbox.path("world"), "one").unwrap();
-    let module = marker(&sandbox, &format!("${{file(\"{}\")}}", sandbox.path("world").display()));
+    fs::write(sandbox.world("fact"), "one").unwrap();
+    let module = marker(&sandbox, &format!("${{file(\"{}\")}}", sandbox.world("fact").display()));
     sandbox.write("a.yaml", env("a", "")).write("module/main.tf", module).sync().exits(0);
-    fs::write(sandbox.path("world"), "two").unwrap();
+    fs::write(sandbox.world("fact"), "two").unwrap();
     sandbox.json("drift --repair").exits(3).says("the repair needs approval");
     sandbox.run("approve a").exits(0);
     sandbox.json("drift").exits(3);

@@ -1,0 +1,181 @@
+//! What the supervisor keeps of an apply: the state as it grows, and what has been created since it was last saved.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::json::{items, text};
+use crate::base::{Diagnostic, Digest, Json, Result};
+use crate::exec::{Keeper, Workspace, read_own_file};
+use crate::vault::{StateHeader, Vault, Volume};
+
+/// It is in the vault from the start of an apply until the state is known to be whole.
+const TRACE: &str = "apply";
+pub const APPLY_LOCK: &str = "apply.lock";
+
+/// In the workspace, with the vault's id, since another deployment may come to have the same path.
+pub const OWNER_FILE: &str = "owner";
+
+pub const MAX_STATE_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Custody {
+    pub vault: Vault,
+    pub workspace: PathBuf,
+    /// `None` if the module has its own backend.
+    pub state_file: Option<PathBuf>,
+    /// Where the program leaves a state that it could not save.
+    pub errored_file: PathBuf,
+    /// The version that the state becomes.
+    pub version: u64,
+    /// The state as the vault has it.
+    pub saved: Option<Digest>,
+    pub volumes: Vec<Volume>,
+    /// The addresses that the plan creates.
+    pub planned: Vec<String>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// Each create that has begun, with its id's attribute and value once it has ended.
+    begun: BTreeMap<String, Option<(String, String)>>,
+    /// `None` while the apply may be under way.
+    pub mishap: Option<Mishap>,
+    #[serde(skip)]
+    written: Option<SystemTime>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mishap {
+    Killed,
+    /// The supervisor did not see the end either.
+    Unwatched,
+    /// The backend refused the state, which is in the vault.
+    Refused,
+}
+
+impl Keeper for Custody {
+    fn lock(&mut self) -> Result<File> {
+        let busy = || Diagnostic::error("state-busy", "another apply of this resource is running");
+        // A process that another thread has just forked holds its parent's last lock for a moment.
+        let pause = |_: &Result<Option<File>>| std::thread::sleep(std::time::Duration::from_millis(20));
+        let first = self.vault.lock(APPLY_LOCK)?.map(Ok);
+        first
+            .or_else(|| (0..100).map(|_| self.vault.lock(APPLY_LOCK)).inspect(pause).find_map(Result::transpose))
+            .ok_or_else(busy)?
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.vault.save(TRACE, self)?;
+        Workspace::pin(&self.workspace, true);
+        Ok(())
+    }
+
+    fn look(&mut self, lines: &[String], has_ended: bool) {
+        let mut is_news = false;
+        for event in lines.iter().filter_map(|line| serde_json::from_str::<Json>(line).ok()) {
+            let hook = &event["hook"];
+            let id = hook["id_value"].as_str().map(|id| (text(&hook["id_key"]).to_owned(), id.to_owned()));
+            if matches!(text(&event["type"]), "apply_start" | "apply_complete") && hook["action"] == "create" {
+                self.progress.begun.insert(text(&hook["resource"]["addr"]).to_owned(), id);
+                is_news = true;
+            }
+        }
+        let written = self.state_file.as_ref().and_then(|file| file.symlink_metadata().ok()?.modified().ok());
+        // A failure here is met again at the end, where it is reported.
+        if !has_ended && written != self.progress.written && self.save_state().is_ok_and(|is_whole| is_whole) {
+            self.progress.written = written;
+        }
+        if is_news && !has_ended {
+            let _ = self.vault.save(TRACE, self);
+        }
+    }
+
+    /// An exit code above 1 is a crash, or a container's way to say that it was killed.
+    fn end(&mut self, code: Option<i32>) -> Result<()> {
+        self.close(code.is_none_or(|code| code > 1).then_some(Mishap::Killed))?;
+        self.volumes.iter().try_for_each(Volume::save)
+    }
+}
+
+impl Custody {
+    /// What an apply that did not end well has left. The caller holds the apply's lock.
+    pub fn recover(vault: &Vault) -> Result<Option<Self>> {
+        let Some(trace) = vault.load::<Self>(TRACE)? else { return Ok(None) };
+        let mut trace = Self { vault: vault.clone(), ..trace };
+        if trace.progress.mishap.is_none() {
+            let owner = read_own_file(&trace.workspace.join(OWNER_FILE), 256);
+            if owner.is_some_and(|owner| owner == vault.id().as_bytes()) {
+                trace.close(Some(Mishap::Unwatched))?;
+                let _ = trace.volumes.iter().try_for_each(Volume::save);
+            } else {
+                trace.progress.mishap = Some(Mishap::Unwatched);
+                vault.save(TRACE, &trace)?;
+            }
+        }
+        Ok(Some(trace))
+    }
+
+    /// For a preview, which takes no lock.
+    pub fn peek(vault: &Vault) -> Result<Option<Self>> {
+        Ok(vault.load::<Self>(TRACE)?.filter(|trace| trace.progress.mishap.is_some()))
+    }
+
+    fn close(&mut self, mishap: Option<Mishap>) -> Result<()> {
+        let is_cut_short = !self.save_state()? && !self.progress.begun.is_empty();
+        self.progress.mishap = mishap.or(is_cut_short.then_some(Mishap::Killed));
+        if let Some(bytes) =
+            read_own_file(&self.errored_file, MAX_STATE_BYTES).filter(|bytes| StateHeader::of(bytes).is_some())
+        {
+            self.vault.save_state(self.version, &bytes)?;
+            self.progress.mishap = self.progress.mishap.or(self.state_file.is_none().then_some(Mishap::Refused));
+        }
+        if self.progress.mishap.is_some() { self.vault.save(TRACE, self) } else { self.vault.remove(TRACE) }?;
+        Workspace::pin(&self.workspace, false);
+        Ok(())
+    }
+
+    /// Returns whether the file was whole.
+    fn save_state(&mut self) -> Result<bool> {
+        let Some(file) = &self.state_file else { return Ok(true) };
+        let Some(bytes) = read_own_file(file, MAX_STATE_BYTES).filter(|bytes| StateHeader::of(bytes).is_some()) else {
+            return Ok(false);
+        };
+        let digest = Some(Digest::of_bytes(&bytes));
+        if digest != self.saved {
+            self.vault.save_state(self.version, &bytes)?;
+            self.saved = digest;
+        }
+        Ok(true)
+    }
+
+    /// What may exist although the state that `plan` starts from lacks it, each with what is known of it.
+    pub fn unrecorded(&self, plan: &Json) -> BTreeMap<&String, String> {
+        let unseen = self
+            .planned
+            .iter()
+            .filter(|_| self.progress.mishap == Some(Mishap::Unwatched))
+            .map(|address| (address, &None));
+        let all: BTreeMap<&String, &Option<(String, String)>> = unseen.chain(&self.progress.begun).collect();
+        let is_recorded = |address: &str, id: &Option<(String, String)>| {
+            let own = items(&plan["resource_changes"])
+                .iter()
+                .filter(|one| one["address"] == address && one["deposed"].is_null());
+            own.map(|one| &one["change"]).filter(|change| change["before"].is_object()).any(|change| match id {
+                _ if change["importing"].is_object() => true,
+                Some((key, id)) => change["before"][key] == **id,
+                None => !items(&change["actions"]).iter().any(|action| action == "create"),
+            })
+        };
+        let lost = all.into_iter().filter(|(address, id)| !is_recorded(address, id));
+        let described = lost.map(|(address, id)| match id {
+            Some((key, id)) => (address, format!("{address} was created, with {key} {id}")),
+            None => (address, format!("{address} may have been created")),
+        });
+        described.collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! What can be wrong with a resource's provider, its settings and its source folder.
+
+use super::check::Checker;
+use super::kinds::*;
+use crate::base::Diagnostic;
+
+impl Checker<'_> {
+    pub(super) fn provider(
+        &mut self,
+        at: &str,
+        provider: ProviderKind,
+        options: &ProviderOptions,
+        source: &RepositoryOptions,
+    ) {
+        let settings_at = format!("{at}/providerOptions");
+        for (_, key) in options.given().filter(|(other, _)| *other != provider) {
+            let message = format!("`{key}` has no effect, since the provider is `{provider}`");
+            let warning =
+                Diagnostic::warning("ignored-key", message).help("move the settings under that provider's name");
+            self.report(&format!("{settings_at}/{key}"), warning);
+        }
+        if let Some((_, key, driver)) = HandlerRef::either(&options.driver, &options.workflow_handler) {
+            let at = format!("{settings_at}/{key}");
+            self.handler_ref(&at, driver);
+            if !provider.runs_module() || (options.driver.is_some() && options.workflow_handler.is_some()) {
+                self.invalid(&at, "only a module has a driver, and only one", "remove it");
+            }
+        }
+        let needs_folder = match provider {
+            ProviderKind::Kubernetes | ProviderKind::OpenShift => {
+                let objects = options.for_objects(provider);
+                objects
+                    .iter()
+                    .for_each(|objects| self.kubernetes(&format!("{settings_at}/{provider}"), provider, objects));
+                objects.and_then(|objects| objects.helm.as_ref()?.chart.as_ref()).is_none()
+            }
+            ProviderKind::OpenTofu | ProviderKind::Terraform => {
+                self.module(at, provider, options.for_module(provider));
+                true
+            }
+            ProviderKind::Custom => {
+                let tasks = options.custom.as_ref().map_or(&[][..], |custom| &custom.tasks);
+                self.tasks(&format!("{settings_at}/custom/tasks"), tasks);
+                if tasks.is_empty() {
+                    self.invalid(
+                        &format!("{at}/provider"),
+                        "`provider: custom` needs tasks",
+                        "list them under `providerOptions.custom.tasks`",
+                    );
+                }
+                false
+            }
+            ProviderKind::System => self.system(at, &options.system.clone().unwrap_or_default(), source),
+            ProviderKind::HcpTerraform | ProviderKind::Heat | ProviderKind::Rancher => {
+                let error = Diagnostic::error("unsupported", format!("the provider `{provider}` is not supported"));
+                return self.report(&format!("{at}/provider"), error.help("docs/providers.md lists those that are"));
+            }
+        };
+        if needs_folder && !source.names_folder() {
+            let error = Diagnostic::error("missing-key", "this resource has no source folder")
+                .help("add `repositoryOptions: {directoryPath: FOLDER}`");
+            self.report(&format!("{at}/provider"), error);
+        }
+        if source.branch.is_some() && source.name.is_none() {
+            let help = "add the Repository's `name`; this repository is read at the spec's own commit";
+            self.invalid(&format!("{at}/repositoryOptions/branch"), "`branch` needs `name`", help);
+        }
+    }
+
+    fn module(&mut self, at: &str, provider: ProviderKind, options: Option<&TofuOptions>) {
+        let is_terraform = provider == ProviderKind::Terraform;
+        if is_terraform {
+            let warning = Diagnostic::warning(
+                "deprecated",
+                "`provider: terraform` is deprecated; with no `terraform` program, OpenTofu runs",
+            );
+            self.report(
+                &format!("{at}/provider"),
+                warning.help("write `opentofu`, and `openTofu` for its settings; the state stays"),
+            );
+        }
+        let at = format!("{at}/providerOptions/{}", if is_terraform { "terraform" } else { "openTofu" });
+        options.iter().for_each(|options| self.volumes(&at, &options.volumes));
+    }
+
+    /// Returns whether it needs a source folder.
+    fn system(&mut self, at: &str, options: &SystemOptions, source: &RepositoryOptions) -> bool {
+        let Some(kind) = options.kind else {
+            let help = "add `providerOptions: {system: {kind: files}}`, or `credential` or `cluster`";
+            self.invalid(&format!("{at}/provider"), "`provider: system` needs a kind", help);
+            return false;
+        };
+        let strays = [
+            ("providerOptions/system/credential", options.credential.is_some() && kind != SystemKind::Credential),
+            ("providerOptions/system/cluster", options.cluster.is_some() && kind != SystemKind::Cluster),
+            ("repositoryOptions", source.names_folder() && kind != SystemKind::Files),
+        ];
+        for (key, _) in strays.into_iter().filter(|(_, is_stray)| *is_stray) {
+            self.invalid(&format!("{at}/{key}"), "this means nothing with that `kind`", "remove one of the two");
+        }
+        let ClusterOptions { kubeconfig, server, ca_cert, token, client_certificate, client_key } =
+            options.cluster.clone().unwrap_or_default();
+        let has_parts = [&server, &ca_cert, &token, &client_certificate].iter().any(|part| part.is_some());
+        let is_whole = if kubeconfig.is_some() { !has_parts } else { server.is_some() };
+        if kind == SystemKind::Cluster && !(is_whole && client_certificate.is_some() == client_key.is_some()) {
+            let help = "under `cluster`, give `kubeconfig` alone, or `server` with `token` or with `clientCertificate` and `clientKey`";
+            self.invalid(&format!("{at}/providerOptions/system"), "this does not name one cluster", help);
+        }
+        kind == SystemKind::Files
+    }
+}
