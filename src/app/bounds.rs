@@ -6,17 +6,39 @@ use std::path::{Path, PathBuf};
 
 use super::Setup;
 use crate::base::{Diagnostic, Digest, Result};
+use crate::config::Programs;
 use crate::exec::Bounds;
 
+const IN_HOME: [&str; 5] = [".kube", ".ssh", ".aws", ".docker", ".config/containers"];
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io";
 
 /// For a command that holds no state folder, whose workspaces are in TMPDIR.
 pub fn without_work(setup: &Setup) -> Bounds {
     let named = std::env::var_os("KUBECONFIG").map(|all| std::env::split_paths(&all).collect::<Vec<_>>());
-    let kubeconfigs = named.into_iter().flatten().chain(std::env::home_dir().map(|home| home.join(".kube/config")));
+    let in_home = std::env::home_dir().into_iter().flat_map(|home| IN_HOME.map(|name| home.join(name)));
     let own = [setup.state.clone(), beside(setup, ".key"), SERVICE_ACCOUNT.into()].into_iter().chain(places(setup));
-    let hidden = own.chain(setup.config_file.clone()).chain(setup.config.secret_files()).chain(kubeconfigs);
-    Bounds { work: None, hidden: (!setup.config.programs.unconfined).then(|| hidden.collect()) }
+    let operators =
+        setup.config_file.clone().into_iter().chain(setup.config.secret_files()).chain(named.into_iter().flatten());
+    let hidden: Vec<PathBuf> = own.chain(operators).chain(in_home).collect();
+    Bounds {
+        work: None,
+        read_only: programs(setup, &hidden),
+        hidden: (!setup.config.programs.unconfined).then_some(hidden),
+    }
+}
+
+/// Those that trueup's user could replace. TMPDIR is everyone's, and an exception must not uncover what is hidden.
+fn programs(setup: &Setup, hidden: &[PathBuf]) -> Vec<PathBuf> {
+    let on_path =
+        std::env::var_os("PATH").map(|all| std::env::split_paths(&all).collect::<Vec<_>>()).unwrap_or_default();
+    let listed = Programs::NAMES.iter().flat_map(|name| setup.config.programs.named(name)).cloned();
+    let all = on_path.into_iter().chain(listed).chain(std::env::current_exe()).filter(|path| path.is_absolute());
+    let is_ours =
+        |path: &PathBuf| path.metadata().is_ok_and(|about| about.uid() == rustix::process::geteuid().as_raw());
+    let hidden: Vec<PathBuf> = hidden.iter().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
+    let is_apart =
+        |path: &PathBuf| !path.starts_with(std::env::temp_dir()) && hidden.iter().all(|own| !own.starts_with(path));
+    all.filter_map(|path| path.canonicalize().ok()).filter(is_ours).filter(is_apart).collect()
 }
 
 pub fn with_work(setup: &Setup) -> Result<Bounds> {

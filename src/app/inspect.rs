@@ -187,7 +187,7 @@ impl App {
             .find(|(_, one)| blueprint.is_none_or(|blueprint| blueprint.connection == one.inputs.connection));
         let shelved = store.shelved(id, resource)?.map(|shelved| (Some(shelved.deployment), true));
         let of = |(id, one): &(&DeploymentId, &crate::record::Deployment)| {
-            (Some((*id).clone()), provider::keeps_state(&one.inputs))
+            (Some((*id).clone()), provider::keeps_state(&one.inputs.source, &one.inputs.options.expose()))
         };
         match current.map(of).or(shelved).or(modules.first().map(of)) {
             Some(found) if !modules.is_empty() => Ok(found),
@@ -195,7 +195,11 @@ impl App {
                 Err(Diagnostic::error("no-state", format!("`{resource}` is not a module"))
                     .help("only `opentofu` and `terraform` resources have a state"))
             }
-            found => Ok(found.unwrap_or((None, true))),
+            found => {
+                let is_ours =
+                    declared.is_none_or(|(_, managed)| provider::keeps_state(&managed.source, &managed.options));
+                Ok((found.and_then(|(deployment, _)| deployment), is_ours))
+            }
         }
     }
 }

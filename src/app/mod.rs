@@ -22,7 +22,7 @@ use crate::base::{Blobs, Diagnostic, DigestKey, Result};
 use crate::config::Config;
 use crate::connect::{Connections, read_secret};
 use crate::engine::{self, Engine, TokenSource, Tracker};
-use crate::exec::{Runner, Workspace};
+use crate::exec::{Runner, Workspace, can_confine};
 use crate::forge::Forge;
 use crate::provider::Tools;
 use crate::report::Reporter;
@@ -61,6 +61,9 @@ impl App {
         let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), tokens(&config, forge.clone()))?);
         let bounds = bounds::with_work(setup)?;
         Workspace::sweep(&bounds);
+        if is_daemon && bounds.hidden.is_some() && !can_confine() {
+            tracing::warn!("this kernel has no Landlock, so programs can read whatever trueup can");
+        }
         let tools = Tools {
             runner: Arc::new(Runner::new(config.concurrency.programs, bounds)),
             instance: Some(store.instance.clone()),

@@ -22,7 +22,7 @@ pub struct Brief {
     pub timeout: Duration,
     /// From the one SIGINT to SIGKILL.
     pub grace: Duration,
-    /// A shell passes no signal on, whereas OpenTofu's plugins must get none.
+    /// A shell passes no signal on, whereas OpenTofu stops its plugins itself.
     pub interrupts_group: bool,
     pub confinement: Option<Confinement>,
     /// For a container engine, the arguments that remove the container. Its own helpers are left alone.

@@ -16,6 +16,7 @@ pub fn restrict_this_thread(confinement: &super::brief::Confinement) -> Result<(
     let beside =
         entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())).map(|entry| entry.path());
     let beside = beside.filter(|path| !is_hidden(path) && !above.contains(&**path));
+    drop_capabilities().map_err(|error| format!("cannot confine it: {error}"))?;
     let abi = ABI::V5;
     let restricted = Ruleset::default()
         .handle_access(AccessFs::from_all(abi))
@@ -28,7 +29,32 @@ pub fn restrict_this_thread(confinement: &super::brief::Confinement) -> Result<(
     restricted.map(drop).map_err(|error| format!("cannot confine it: {error}"))
 }
 
+/// Some of root's reach past Landlock, as to the daemon's environment. With Landlock, `exec` gives none back.
+#[cfg(target_os = "linux")]
+fn drop_capabilities() -> rustix::io::Result<()> {
+    use rustix::thread::{CapabilitySet as Set, CapabilitySets, capabilities, set_capabilities};
+
+    let kept =
+        capabilities(None)?.permitted & (Set::CHOWN | Set::DAC_OVERRIDE | Set::FOWNER | Set::SETUID | Set::SETGID);
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: Set::empty() })
+}
+
 #[cfg(not(target_os = "linux"))]
 pub fn restrict_this_thread(_: &super::brief::Confinement) -> Result<(), String> {
     Ok(())
+}
+
+/// Whether this kernel has Landlock. A thread is spent on finding out.
+pub fn can_confine() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetStatus};
+
+        let restrict = || Ruleset::default().handle_access(AccessFs::ReadFile)?.create()?.restrict_self();
+        std::thread::spawn(restrict)
+            .join()
+            .is_ok_and(|status| status.is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced))
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }

@@ -87,6 +87,10 @@ pub(super) struct Launch<'a> {
 }
 
 impl Engine {
+    fn is_podman(&self) -> bool {
+        self.program.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"))
+    }
+
     /// It also shows that the engine works, and that its daemon answers if it has one.
     pub async fn version(&self) -> Result<String> {
         let env = inherited(&ENGINE_INHERITS);
@@ -131,7 +135,7 @@ impl Container {
         let name = format!("trueup-{}", Digest::of(&private.path()).short());
         brief.env = inherited(&ENGINE_INHERITS);
         // The workspace is for our user alone. Rootless podman maps that user to root.
-        let user = match self.engine.program.ends_with("podman") {
+        let user = match self.engine.is_podman() {
             true => "0:0".to_owned(),
             false => format!("{}:{}", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         };
@@ -170,7 +174,7 @@ impl Container {
         brief.arguments =
             [flags, &["run".into()][..], &run, run_flags, std::slice::from_ref(&self.image), &invocation.arguments]
                 .concat();
-        let at_once = self.engine.program.ends_with("podman").then_some("--time=0");
+        let at_once = self.engine.is_podman().then_some("--time=0");
         let removal = ["rm", "--force"].into_iter().chain(at_once).chain([&*name]).map(str::to_owned);
         brief.removal = Some(flags.iter().cloned().chain(removal).collect());
         (brief.confinement, brief.interrupts_group, brief.dir) = (None, false, "/".into());

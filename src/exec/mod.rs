@@ -8,6 +8,7 @@ mod program;
 mod supervisor;
 mod workspace;
 
+pub use confine::can_confine;
 pub use container::{Container, Engine};
 pub use program::{Bounds, Finished, Invocation, Program, Runner, find_program};
 pub use supervisor::{Keeper, SUPERVISE, supervise};

@@ -58,8 +58,10 @@ pub struct Invocation<'a> {
     pub interrupt: &'a CancellationToken,
     /// Given each line of its output as it comes.
     pub on_line: Option<&'a (dyn Fn(&str) + Sync)>,
-    /// It has no state to save, so it is stopped sooner, and its children with it.
+    /// It has no state to save, so it is stopped sooner.
     pub is_task: bool,
+    /// It would pass no interrupt on to its children.
+    pub is_script: bool,
     /// Hidden paths that it may use after all.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
@@ -84,6 +86,7 @@ impl<'a> Invocation<'a> {
             interrupt,
             on_line: None,
             is_task: false,
+            is_script: false,
             readable: Vec::new(),
             writable: Vec::new(),
             custody: None,
@@ -111,6 +114,8 @@ pub struct Bounds {
     pub work: Option<PathBuf>,
     /// `None` leaves programs unconfined.
     pub hidden: Option<Vec<PathBuf>>,
+    /// Programs that the daemon itself runs.
+    pub read_only: Vec<PathBuf>,
 }
 
 pub struct Runner {
@@ -175,8 +180,8 @@ impl Runner {
         env.insert("HOME".into(), own);
         env.extend(invocation.env.clone());
         let confinement = self.bounds.hidden.as_ref().map(|hidden| Confinement {
-            hidden: hidden.iter().chain(&self.bounds.work).cloned().collect(),
-            readable: invocation.readable.clone(),
+            hidden: hidden.iter().chain(&self.bounds.work).chain(&self.bounds.read_only).cloned().collect(),
+            readable: [&invocation.readable[..], &self.bounds.read_only].concat(),
             writable: invocation.writable.iter().cloned().chain([workspace.to_owned()]).collect(),
         });
         Brief {
@@ -192,7 +197,7 @@ impl Runner {
             output: PathBuf::new(),
             timeout: invocation.timeout,
             grace: if invocation.is_task { TASK_GRACE } else { GRACE },
-            interrupts_group: invocation.is_task,
+            interrupts_group: invocation.is_script,
             confinement,
             removal: None,
             custody: invocation.custody.clone(),

@@ -131,17 +131,21 @@ impl Supervisor {
     async fn watch(&mut self, child: &mut Child, pid: Option<Pid>) -> Ending {
         let mut output = File::open(&self.brief.output).ok().filter(|_| self.keeper.is_some()).map(Follower::new);
         let (mut ending, mut deadline) = (Ending::default(), Instant::now() + self.brief.timeout);
-        let (mut is_interrupted, mut is_heard) = (false, true);
+        let (mut is_interrupted, mut is_heard, mut ended) = (false, true, None);
         loop {
-            let (mut status, mut is_asked) = (None, false);
+            let mut is_asked = false;
             tokio::select! {
-                ended = child.wait() => status = Some(ended.ok().and_then(|status| status.code())),
+                status = child.wait(), if ended.is_none() => ended = Some(status.ok().and_then(|status| status.code())),
                 order = self.orders.next_line(), if is_heard => {
                     is_heard = matches!(order, Ok(Some(_)));
                     is_asked = is_heard || self.keeper.is_none();
                 }
                 () = sleep_until(deadline.min(Instant::now() + POLL)) => {}
             }
+            // A shell ends at its interrupt, while what it started is still saving its state.
+            let lingers =
+                is_interrupted && ended.is_some() && Instant::now() < deadline && pid.is_some_and(has_members);
+            let status = ended.filter(|_| !(lingers && self.brief.interrupts_group));
             if let Some((keeper, output)) = self.keeper.as_mut().zip(output.as_mut()) {
                 keeper.look(&output.new_lines(status.is_some()), status.is_some());
             }
@@ -174,6 +178,11 @@ impl Supervisor {
         let line = serde_json::to_string(notice).unwrap_or_default() + "\n";
         let _ = self.writer.write_all(line.as_bytes()).await;
     }
+}
+
+fn has_members(group: Pid) -> bool {
+    while matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
+    rustix::process::test_kill_process_group(group).is_ok()
 }
 
 /// Whatever the program left running has become our child, even if it has left the group.

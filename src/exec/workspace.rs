@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
 use super::Bounds;
 use crate::base::{Diagnostic, RepoPath, Result};
 
-const PREFIX: &str = "trueup-";
+const PREFIX: &str = "trueup-ws-";
 
 /// A workspace with this file may hold the only copy of a state.
 const PINNED: &str = ".pinned";
@@ -109,9 +109,7 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if !self.path.join(PINNED).exists() {
-            let _ = fs::remove_dir_all(&self.path);
-        }
+        remove_unless_pinned(&self.path);
     }
 }
 
@@ -131,7 +129,25 @@ pub(super) fn mark_in_use(path: &Path) -> io::Result<File> {
 
 pub(super) fn remove_if_abandoned(path: &Path) {
     let Ok(folder) = File::open(path) else { return };
-    if folder.try_lock().is_ok() && !path.join(PINNED).exists() {
-        let _ = fs::remove_dir_all(path);
+    if folder.try_lock().is_ok() {
+        remove_unless_pinned(path);
+    }
+}
+
+fn remove_unless_pinned(path: &Path) {
+    if path.join(PINNED).exists() || fs::remove_dir_all(path).is_ok() {
+        return;
+    }
+    // Go, for one, leaves folders that their owner may not write.
+    let mut ahead = vec![path.to_owned()];
+    while let Some(dir) = ahead.pop() {
+        let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
+        let entries = dir.read_dir().into_iter().flatten().flatten();
+        ahead.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+    if let Some(error) = fs::remove_dir_all(path).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        tracing::warn!("cannot remove {}, which may hold secrets: {error}", path.display());
     }
 }

@@ -79,6 +79,8 @@ pub struct Situation<'a> {
     pub deletes: usize,
     /// Something that might want the items, and cannot say.
     pub undecided: Option<String>,
+    /// It has hooks that judge its plans.
+    pub has_gates: bool,
 }
 
 pub fn clear(plan: Plan, situation: &Situation<'_>, key: &DigestKey, approvals: &Approvals) -> Result<Cleared, Stop> {
@@ -154,6 +156,12 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
             (deletes > rules.max_deletes as usize)
                 .then(|| format!("it prunes {}, and `maxDeletes` is {}", count(deletes, "item"), rules.max_deletes))
         })
+        .or_else(|| {
+            when(
+                plan.goal == Goal::Repair && situation.stateful && situation.has_gates,
+                "a repair runs none of the hooks that would judge it",
+            )
+        })
         .or(strict)
 }
 
@@ -194,6 +202,7 @@ mod tests {
             removal: None,
             deletes: 1,
             undecided: None,
+            has_gates: false,
         }
     }
 

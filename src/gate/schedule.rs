@@ -71,8 +71,7 @@ mod tests {
     }
 
     fn follow(timetable: &Timetable, deployed_at: Option<&str>, looks: &[&str]) -> Vec<String> {
-        let mut record =
-            ScheduleRecord { since: at("01T00:00"), seen_until: at("01T00:00"), opt_out: None, opt_outs: 0 };
+        let mut record = ScheduleRecord { since: at("01T00:00"), seen_until: at("01T00:00"), ..Default::default() };
         let timings = looks
             .iter()
             .map(|now| advance(&EnvId::new("p", "e"), timetable, &mut record, deployed_at.map(at), at(now)).unwrap());

@@ -38,6 +38,7 @@ pub struct Task {
     pub once: bool,
     pub continues: bool,
     pub skips_destroy: bool,
+    pub during_drift: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +116,11 @@ impl Work {
 impl Flow {
     pub fn at(&self, point: &str) -> &[Task] {
         self.points.get(point).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a hook stands between a deploy's plan and its apply.
+    pub fn judges_plans(&self) -> bool {
+        ["deploy.plan.after", "deploy.apply.before"].iter().any(|point| !self.at(point).is_empty())
     }
 
     /// Neither a move to another agent nor a key that a later release adds is a reason to run anything again.

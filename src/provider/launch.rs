@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -26,6 +27,17 @@ pub struct Launch {
     /// Files that the connection's variables name.
     pub readable: Vec<PathBuf>,
     pub volumes: Vec<Volume>,
+    pub is_script: bool,
+}
+
+/// A provider's workspace, as its hooks get it.
+#[derive(Clone)]
+pub struct Shared {
+    pub workspace: Arc<Workspace>,
+    /// Variables that name the provider's files there.
+    pub env: BTreeMap<String, String>,
+    /// What those link to.
+    pub readable: Vec<PathBuf>,
 }
 
 /// Where a program is to run.
@@ -40,7 +52,14 @@ pub struct Place<'a> {
 
 impl Launch {
     pub fn of(program: Program) -> Self {
-        Self { program, arguments: Vec::new(), env: BTreeMap::new(), readable: Vec::new(), volumes: Vec::new() }
+        Self {
+            program,
+            arguments: Vec::new(),
+            env: BTreeMap::new(),
+            readable: Vec::new(),
+            volumes: Vec::new(),
+            is_script: false,
+        }
     }
 }
 
@@ -117,7 +136,11 @@ impl Cx {
         let file = place.workspace.write(&format!("{}/script", own_folder(place)), text.as_bytes())?;
         let program = self.in_image(&task.agent, interpreter)?.unwrap_or(Program::Local(interpreter.into()));
         let arguments = [flag.trim().to_owned(), file.display().to_string()];
-        Ok(Launch { arguments: arguments.into_iter().filter(|word| !word.is_empty()).collect(), ..Launch::of(program) })
+        Ok(Launch {
+            arguments: arguments.into_iter().filter(|word| !word.is_empty()).collect(),
+            is_script: true,
+            ..Launch::of(program)
+        })
     }
 
     fn container(

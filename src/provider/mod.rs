@@ -12,18 +12,16 @@ mod opentofu;
 mod single;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
-pub use launch::{Place, engine, own_folder};
+pub use launch::{Place, Shared, engine, own_folder};
 pub use opentofu::{keeper, keeps_state, push_state};
 pub use watch::{Lookout, Sighting, Watched};
 
 use crate::base::Diagnostic;
-use crate::exec::Workspace;
 use crate::gate::Cleared;
 use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
 use crate::source::ProviderId;
@@ -78,8 +76,8 @@ pub trait Session: Send + Sync {
     /// Lets later plans take all but these items for unchanged.
     fn narrow(&mut self, _keys: BTreeSet<String>) {}
 
-    /// The workspace that hooks share with it, and variables that name its files there.
-    async fn workspace(&mut self) -> Result<Option<(Arc<Workspace>, BTreeMap<String, String>)>, Stop> {
+    /// The workspace that hooks share with it.
+    async fn workspace(&mut self) -> Result<Option<Shared>, Stop> {
         Ok(None)
     }
 

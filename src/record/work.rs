@@ -72,9 +72,10 @@ pub struct Parked {
     pub deployment: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScheduleRecord {
-    /// When it was first declared.
+    /// Its type and its times, and since when they have been so.
+    pub written: Digest,
     pub since: Timestamp,
     /// Nothing up to then is still due.
     pub seen_until: Timestamp,

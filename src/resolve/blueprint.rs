@@ -60,6 +60,7 @@ impl Blueprint {
         let nodes = self.nodes.iter().chain(&self.hooks).map(|node| {
             let managed = node.managed().map(|own| {
                 (
+                    (own.provider, &own.cluster),
                     &own.options,
                     own.source.digest(),
                     &own.env,
@@ -69,7 +70,7 @@ impl Blueprint {
             });
             (&node.name, &node.variables, managed, node.flow.as_ref().map(|flow| flow.digest()))
         });
-        Digest::of(&(&self.connection, nodes.collect::<Vec<_>>()))
+        Digest::of(&(&self.connection, &self.roots, nodes.collect::<Vec<_>>()))
     }
 
     /// The environments that must run a release before this one does.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::Utc;
+use futures::FutureExt;
 
 use super::hooks::HOOKS;
 use super::tally::{Halt, row};
@@ -51,7 +52,8 @@ impl<'a> Run<'a> {
         if let Some(stop) = gate.as_ref().filter(|_| self.purpose != Purpose::Preview) {
             let (state, message, _) = self.weigh(stop);
             // It already runs what is asked, so a dependency's trouble is not its own.
-            if has_reached && locked(&self.record).attempted == self.want.wanted.fingerprint() {
+            let is_forced = !locked(&self.record).work.forced.is_empty();
+            if has_reached && !is_forced && locked(&self.record).attempted == self.want.wanted.fingerprint() {
                 return Ok(());
             }
             return self.begin(Some((state, message)));
@@ -64,7 +66,9 @@ impl<'a> Run<'a> {
             Ok::<_, Halt>(tasks.filter(|_| blueprint.is_none()))
         };
         match begun.await {
-            Ok(for_destroy) if self.run_nodes(blueprint).await? => self.remove_unwanted(for_destroy.as_ref()).await?,
+            Ok(for_destroy) if self.run_nodes(blueprint).await? => {
+                self.remove_unwanted(for_destroy.as_ref()).boxed().await?
+            }
             Ok(_) => {}
             Err(halt) => self.halt(HOOKS, halt)?,
         }
@@ -141,8 +145,8 @@ impl<'a> Run<'a> {
                 (record.state, record.message) = gated.unwrap_or((State::InProgress, String::new()));
                 for row in &mut record.resources {
                     (row.waiting, row.plans, row.details) = Default::default();
-                    if row.state == State::Waiting {
-                        (row.state, row.message) = (State::Pending, String::new());
+                    if row.state == State::Waiting || (row.state >= State::Held && record.attempted != fingerprint) {
+                        (row.state, row.message, row.error) = (State::Pending, String::new(), None);
                     }
                 }
             }
@@ -189,7 +193,7 @@ impl<'a> Run<'a> {
         node: &Node,
         failures: &std::sync::Mutex<Vec<crate::base::Diagnostic>>,
     ) -> bool {
-        let result = self.converge_node(blueprint, node).await;
+        let result = self.converge_node(blueprint, node).boxed().await;
         let mut goes_on = result.is_ok();
         {
             let mut record = locked(&self.record);

@@ -135,6 +135,7 @@ impl Run<'_> {
             return if repairs { Ok(true) } else { Err(error.into()) };
         }
         check.only.clone().into_iter().for_each(|keys| session.narrow(keys));
+        self.ready_for_drift(deployment, &mut *session, &cx).await?;
         let plan = session.plan(Goal::Repair, &owned).await?;
         self.settle_journal(&owner, &cx, &[])?;
         found.changes.clone_from(&plan.changes);

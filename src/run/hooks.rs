@@ -2,13 +2,18 @@
 
 use std::sync::Mutex;
 
+use futures::FutureExt;
+
+use super::scene::{self, Scene};
 use super::tally::{Halt, row};
-use super::tasks::{DEPLOY, DESTROY, Scene, Tasks};
+use super::tasks::{DEPLOY, DESTROY, Tasks};
 use super::{Run, locked};
 use crate::base::{Diagnostic, Digest, Result, Value};
 use crate::expr::Syntax;
 use crate::gate::Cleared;
-use crate::plan::{Goal, Inputs, Inventory, OWN_TASKS, Outputs, Plan, Stop, Work, Workflow, evaluate};
+use crate::plan::{
+    Action, Change, Goal, Inputs, Inventory, MaskedDiff, OWN_TASKS, Outputs, Plan, Stop, Work, Workflow, evaluate,
+};
 use crate::provider::{Cx, Purpose, Session};
 use crate::record::{Deployment, DeploymentId, Owner, State};
 use crate::resolve::{Blueprint, Known, Node, bind_flow};
@@ -74,6 +79,7 @@ impl Run<'_> {
         Some(Tasks {
             workflow,
             journal: journal.to_owned(),
+            resource: Some(cx.resource.clone()).filter(|name| name != HOOKS).unwrap_or_default(),
             action: action.to_owned(),
             goal,
             by: by.to_owned(),
@@ -87,12 +93,15 @@ impl Run<'_> {
         let Some(tasks) = tasks else { return Ok(()) };
         let point = format!("{}.{step}", tasks.action);
         if tasks.workflow.flow.at(&point).iter().any(|task| task.work.is_program())
-            && let Some((workspace, files)) = session.workspace().await?
+            && let Some(shared) = session.workspace().await?
         {
             let mut scene = locked(&tasks.scene);
-            (scene.workspace, scene.shared) = (Some(workspace), Some(files));
+            (scene.workspace, scene.shared) = (Some(shared.workspace.clone()), Some(shared));
         }
-        self.run_hooks(Some(tasks), &point).await
+        match tasks.cx.purpose {
+            Purpose::Drift => self.run_for_drift(tasks, &point).boxed().await,
+            _ => self.run_hooks(Some(tasks), &point).await,
+        }
     }
 
     pub(super) async fn run_hooks(&self, tasks: Option<&Tasks>, point: &str) -> Result<(), Stop> {
@@ -101,7 +110,27 @@ impl Run<'_> {
         if point == "onInit" || (point.ends_with(".before") && !point.ends_with("output.before")) {
             self.ensure_current()?;
         }
-        Box::pin(self.run_point(tasks, point)).await
+        self.run_point(tasks, point).boxed().await
+    }
+
+    async fn ready(&self, tasks: Option<&Tasks>, session: &mut dyn Session) -> Result<(), Stop> {
+        self.hook(tasks, "init.before", session).await?;
+        session.init().await?;
+        self.hook(tasks, "init.after", session).await?;
+        self.hook(tasks, "plan.before", session).await
+    }
+
+    pub(super) async fn ready_for_drift(
+        &self,
+        deployment: &Deployment,
+        session: &mut dyn Session,
+        cx: &Cx,
+    ) -> Result<(), Stop> {
+        let asks = |workflow: &&Workflow| workflow.flow.points.values().flatten().any(|task| task.during_drift);
+        let workflow = deployment.inputs.workflow.as_ref().filter(asks).cloned();
+        let tasks = workflow.and_then(|workflow| self.tasks(workflow, ("", Digest::default()), DEPLOY, cx.clone()));
+        tasks.iter().for_each(|tasks| locked(&tasks.scene).outputs = Some(deployment.outputs.clone()));
+        self.ready(tasks.as_ref(), session).await
     }
 
     pub(super) async fn plan_with_hooks(
@@ -111,14 +140,20 @@ impl Run<'_> {
         goal: Goal,
         owned: &Inventory,
     ) -> Result<Plan, Halt> {
-        self.hook(tasks, "init.before", session).await?;
-        session.init().await?;
-        self.hook(tasks, "init.after", session).await?;
-        self.hook(tasks, "plan.before", session).await?;
+        self.ready(tasks, session).await?;
         let plan = session.plan(goal, owned).await?;
-        tasks.iter().for_each(|tasks| locked(&tasks.scene).show(&plan, &self.masked(plan.changes.clone())));
+        let Some(own) = tasks else { return Ok(plan) };
+        // A prune is a plan of its own, but whoever judges this one must know of it.
+        let wants = session.wants();
+        let unwanted = owned.keys().filter(|item| plan.goal == Goal::Converge && wants.binary_search(item).is_err());
+        let diff = MaskedDiff::default().noted("pruned afterwards, unless another resource takes it", &self.redactor);
+        let prunes: Vec<Change> =
+            unwanted.map(|item| Change::new(Action::Delete, &item.key, diff.clone(), Digest::default())).collect();
+        let shown = self.masked([&plan.changes[..], &prunes].concat());
+        locked(&own.scene).prunes = prunes;
+        locked(&own.scene).show(&plan, &shown);
         let judged = self.hook(self.unless_applied(tasks, &plan), "plan.after", session).await;
-        judged.map_err(|stop| undone(stop, &plan)).map(|()| plan)
+        judged.map_err(|stop| undone(stop, &plan, tasks)).map(|()| plan)
     }
 
     /// When only what comes after the apply is left, nothing is asked again about the empty plan.
@@ -147,7 +182,7 @@ impl Run<'_> {
     ) -> Result<(), Halt> {
         self.keep_approval(tasks, cleared)?;
         let passed = self.hook(self.unless_applied(tasks, cleared.plan()), &format!("{step}.before"), session).await;
-        passed.map_err(|stop| undone(stop, cleared.plan()))
+        passed.map_err(|stop| undone(stop, cleared.plan(), tasks))
     }
 
     /// A `custom` resource's tasks are its effect.
@@ -173,7 +208,7 @@ impl Run<'_> {
     /// A `custom` resource's: one for each task that gave any, and those that it declares.
     pub(super) fn task_outputs(&self, tasks: &Tasks) -> Result<Outputs> {
         let (attempt, flow) = (self.update_attempt(tasks, |_| {})?, &tasks.workflow.flow);
-        let scope = self.task_scope(tasks, &attempt);
+        let scope = scene::scope(tasks, &attempt);
         let own = flow
             .at(OWN_TASKS)
             .iter()
@@ -243,7 +278,7 @@ impl Run<'_> {
             let Some(workflow) = workflow else { return Ok(None) };
             return Ok(self.tasks(workflow, (HOOKS, Digest::of(&DESTROY)), DESTROY, self.own_cx(HOOKS)?));
         };
-        let Some(node) = &blueprint.hooks else {
+        let Some(node) = blueprint.hooks.as_ref().filter(|node| node.flow.is_some()) else {
             let mut record = locked(&self.record);
             (record.work.hooks, record.work.hooked) = Default::default();
             record.work.journals.remove(HOOKS);
@@ -297,7 +332,8 @@ impl Run<'_> {
 }
 
 /// What waits is shown with its changes.
-pub fn undone(stop: Stop, plan: &Plan) -> Halt {
-    let changes = if stop.awaits().is_some() { plan.changes.clone() } else { Vec::new() };
+pub fn undone(stop: Stop, plan: &Plan, tasks: Option<&Tasks>) -> Halt {
+    let prunes = tasks.map(|tasks| locked(&tasks.scene).prunes.clone()).unwrap_or_default();
+    let changes = if stop.awaits().is_some() { [plan.changes.clone(), prunes].concat() } else { Vec::new() };
     Halt(stop, changes)
 }

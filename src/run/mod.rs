@@ -1,5 +1,6 @@
 //! One attempt at one environment: converge, remove, check for drift, or preview. The engine decides when.
 
+mod approval;
 mod converge;
 mod drift;
 mod health;
@@ -14,6 +15,7 @@ mod remove;
 mod rename;
 mod resource;
 mod rights;
+mod scene;
 mod survey;
 mod tally;
 mod tasks;
@@ -189,7 +191,7 @@ impl<'a> Run<'a> {
         // A schedule also brings in what changes with no commit, such as a rotated secret.
         let is_settled = locked(&self.record).state == State::Success;
         if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
-            if let Wanted::Present(blueprint) = &self.want.wanted {
+            if let Some(blueprint) = self.admitted() {
                 self.follow_schedules(blueprint)?;
                 self.take_orders(blueprint)?;
             }
@@ -234,7 +236,7 @@ impl<'a> Run<'a> {
     /// Runs the workflows that were ordered, and sees when a schedule is next due.
     async fn wind_up(&self) -> Result<()> {
         let has_converged = locked(&self.tally).outcome.converged;
-        if let Some(blueprint) = self.generation.blueprint(self.id).filter(|_| has_converged) {
+        if let Some(blueprint) = self.admitted().filter(|_| has_converged) {
             self.run_workflows(blueprint).await?;
             let next = self.follow_schedules(blueprint)?;
             // One may have come due while this run went on.

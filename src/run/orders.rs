@@ -4,11 +4,12 @@ use chrono::Utc;
 use serde_json::json;
 
 use super::hooks::HOOKS;
+use super::tasks::Tasks;
 use super::{Run, locked};
 use crate::base::{Diagnostic, Digest, Result, Timestamp};
 use crate::gate::schedule;
 use crate::plan::{OWN_TASKS, Outputs, Stop};
-use crate::record::{AuditEntry, HeldValue, Order, Parked, ResourceRecord, ScheduleRecord, State};
+use crate::record::{AuditEntry, HeldValue, Order, Parked, ResourceRecord, State};
 use crate::resolve::{Blueprint, REDEPLOY, Routine, routine_values};
 use crate::spec::WorkType;
 
@@ -24,7 +25,14 @@ pub fn row_of(order: &Order) -> String {
     format!("(action {})", order.resource.iter().chain([&order.action]).cloned().collect::<Vec<_>>().join("/"))
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// The blueprint, unless a promotion gate holds it back: its actions and schedules are a part of its release.
+    pub(super) fn admitted(&self) -> Option<&'a Blueprint> {
+        let blueprint = self.generation.blueprint(self.id)?;
+        let has_reached = locked(&self.record).reached == Some(blueprint.fingerprint());
+        (has_reached || super::admit_release(self.store(), self.generation, blueprint).is_ok()).then_some(&**blueprint)
+    }
+
     /// Orders what has come due. Returns when the next will.
     pub(super) fn follow_schedules(&self, blueprint: &Blueprint) -> Result<Option<Timestamp>> {
         let (before, deployed_at) = {
@@ -33,15 +41,20 @@ impl Run<'_> {
         };
         let (now, mut records, mut due, mut next) =
             (Utc::now(), std::collections::BTreeMap::new(), Vec::new(), Vec::new());
-        for (name, timetable) in
-            blueprint.routines.iter().filter_map(|routine| Some((&routine.name, routine.timetable.as_ref()?)))
+        for (Routine { name, kind, .. }, timetable) in
+            blueprint.routines.iter().filter_map(|routine| Some((routine, routine.timetable.as_ref()?)))
         {
-            let mut record = before.get(name).cloned().unwrap_or(ScheduleRecord {
-                since: now,
-                seen_until: now,
-                opt_out: None,
-                opt_outs: 0,
-            });
+            let mut record = before.get(name).cloned().unwrap_or_default();
+            // Times from before it was written so were never missed.
+            let written = Digest::of(&(
+                kind,
+                &timetable.cadence.cron_expression,
+                &timetable.cadence.cron_timezone,
+                &timetable.cadence.time_to_live,
+            ));
+            if record.written != written {
+                (record.written, record.since, record.seen_until) = (written, now, now);
+            }
             let timing = schedule::advance(self.id, timetable, &mut record, deployed_at, now)?;
             if timing.refuses_opt_out && before.get(name).is_none_or(|old| old.opt_outs != record.opt_outs) {
                 tracing::warn!(env = %self.id, "its opt-out of `{name}` has no effect: it has had `maxAllowedTimes` already");
@@ -81,7 +94,7 @@ impl Run<'_> {
 
     /// Those that deploy or destroy.
     pub(super) fn take_orders(&self, blueprint: &Blueprint) -> Result<()> {
-        for order in self.store().orders(self.id)? {
+        for order in self.store().orders(self.id)?.into_iter().take_while(|_| self.ensure_current().is_ok()) {
             let routine = routine_of(blueprint, &order);
             match routine.map(|routine| routine.kind) {
                 Some(WorkType::Destroy) => self.update(|record| {
@@ -164,6 +177,10 @@ impl Run<'_> {
             {
                 continue;
             }
+            // The order may be for what a newer commit declares.
+            if self.ensure_current().is_err() {
+                return Ok(());
+            }
             self.begin_recording()?;
             let (state, message) = match self.run_workflow(blueprint, routine, &order, &name).await {
                 Ok(()) => (State::Success, String::new()),
@@ -207,13 +224,24 @@ impl Run<'_> {
         let routine = routine
             .ok_or_else(|| Diagnostic::error("unknown-action", "Git no longer declares it").help("run another"))?;
         let values = self.values_for(blueprint, routine, order)?;
-        let Some(workflow) = self.bind_tasks(blueprint, &routine.node, values)?.0 else { return Ok(()) };
+        let Some(mut workflow) = self.bind_tasks(blueprint, &routine.node, values)?.0 else { return Ok(()) };
+        let resource = blueprint.managed().find(|(node, _)| routine.resource.as_ref() == Some(&node.name));
+        resource.iter().for_each(|(_, managed)| workflow.source = managed.source.clone());
         // What was approved is for these very tasks and values.
         let goal = Digest::of(&(&order.id, workflow.digest(), workflow.source.digest()));
         let tasks = self.tasks(workflow, (name, goal), &order.action, self.own_cx(name)?);
         self.say(&format!("`{}`, asked for by {}", order.action, order.by));
-        self.run_hooks(tasks.map(|tasks| super::tasks::Tasks { by: order.by.clone(), ..tasks }).as_ref(), OWN_TASKS)
-            .await
+        self.run_hooks(
+            tasks
+                .map(|tasks| Tasks {
+                    by: order.by.clone(),
+                    resource: order.resource.clone().unwrap_or_default(),
+                    ..tasks
+                })
+                .as_ref(),
+            OWN_TASKS,
+        )
+        .await
     }
 
     fn end_order(&self, order: &Order, state: State, message: String) -> Result<()> {

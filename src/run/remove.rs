@@ -124,7 +124,10 @@ impl Run<'_> {
                 self.remove(surplus, &sorted, planned?, (&situation, after), hooks).await?;
                 self.run_hooks(tasks.as_ref(), "destroy.destroy.after").await.map_err(Halt::from)
             };
-            let removed = self.end_hooks(tasks.as_ref(), Box::pin(removed).await).await;
+            let removed = Box::pin(removed).await;
+            // A removal that has not passed its gate has not begun, and so has no end.
+            let begun = tasks.as_ref().filter(|tasks| removed.is_ok() || locked(&tasks.scene).is_cleared);
+            let removed = self.end_hooks(begun, removed).await;
             if let Err(halt) = removed.and_then(|()| self.let_go(surplus, &sorted)) {
                 needed.extend(surplus.deployment.needs.iter().filter(|_| surplus.whole).map(|need| (need, name)));
                 self.halt(name, halt)?;
@@ -210,9 +213,10 @@ impl Run<'_> {
             return Err(Halt(Stop::wait(format!("it goes after `{other}`")), cleared.plan().changes.clone()));
         }
         // Only now: a removal that nobody has approved must set nothing going.
+        tasks.iter().for_each(|tasks| locked(&tasks.scene).is_cleared = true);
         for tasks in hooks {
             self.keep_approval(tasks, &cleared)?;
-            self.run_hooks(tasks, "onInit").await.map_err(|stop| undone(stop, cleared.plan()))?;
+            self.run_hooks(tasks, "onInit").await.map_err(|stop| undone(stop, cleared.plan(), tasks))?;
         }
         self.before_effect(tasks, "destroy", &mut *session, &cleared).await?;
         self.ensure_current()?;
@@ -224,7 +228,7 @@ impl Run<'_> {
         self.update_deployment(&owner.deployment, |deployment| deployment.complete &= !surplus.whole)?;
         if let Err(stop) = self.apply_with_tasks(tasks, &mut *session, &cleared, owner, &cx).await {
             self.describe(&mut *session, &owner.resource, &Err(stop.clone())).await?;
-            return Err(undone(stop, cleared.plan()));
+            return Err(undone(stop, cleared.plan(), tasks));
         }
         Ok(self.hook(tasks, "destroy.after", &mut *session).await?)
     }

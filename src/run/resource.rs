@@ -4,9 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
-use chrono::Utc;
-use serde_json::json;
-
 use super::hooks::undone;
 use super::prepare::{deployment_of, waiting_room};
 use super::tally::{Halt, row};
@@ -14,10 +11,10 @@ use super::tasks::{DEPLOY, Tasks};
 use super::{Run, learn_secrets, locked};
 use crate::base::text::{count, list};
 use crate::base::{Diagnostic, Digest, Result, Value};
-use crate::gate::{self, Approvals, Cleared, Situation};
+use crate::gate::{self, Cleared, Situation};
 use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Approval, AuditEntry, Deployment, Owner, State};
+use crate::record::{Deployment, Owner, State};
 use crate::resolve::{Binding, Blueprint, Node};
 use crate::spec::DriftMode;
 
@@ -112,7 +109,11 @@ impl Run<'_> {
         let left_behind: Vec<Item> = owned.keys().filter(|item| item.realm != session.realm()).cloned().collect();
         let leaves_drift = wants.iter().all(|item| owned.contains_key(item)) && self.leaves_drift(&rollout);
         owned.extend(handed.iter().map(|(item, (_, known))| (item.clone(), known.clone())));
-        let plan = self.plan_with_hooks(tasks, session, Goal::Converge, &owned).await?;
+        let planned = self.plan_with_hooks(tasks, session, Goal::Converge, &owned).await;
+        if planned.as_ref().is_err_and(|halt| halt.0.awaits().is_some()) {
+            self.keep_rendering(&rollout, true)?;
+        }
+        let plan = planned?;
         if leaves_drift {
             let result = self.see_through(session, owner, cx, &plan.changes).await;
             return self.conclude_node(session, &rollout, result).await;
@@ -139,15 +140,11 @@ impl Run<'_> {
             return Ok(foreseen);
         }
         locked(&self.tally).compared.insert(id.clone());
-        let (cleared, digest, room) = (self.clear(plan, &situation), inputs.digest(), waiting_room(owner));
-        let cleared = match cleared {
+        let cleared = match self.clear(plan, &situation) {
             Ok(cleared) => self.before_effect(tasks, "apply", session, &cleared).await.map(|()| cleared),
             halted => halted,
         };
-        // What waits must not be generated afresh, or it would never be the plan that was approved.
-        let shelf = if cleared.is_ok() { id } else { &room };
-        rollout.kept.iter().try_for_each(|sealed| self.store().save_rendering(shelf, digest, sealed))?;
-        self.store().keep_renderings(&room, &Vec::from_iter(cleared.is_err().then_some(digest)));
+        self.keep_rendering(&rollout, cleared.is_err())?;
         let cleared = cleared?;
         self.ensure_current()?;
 
@@ -161,7 +158,7 @@ impl Run<'_> {
         self.store().update_claims(owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
         let mut result = self.apply_with_tasks(tasks, session, &cleared, owner, cx).await;
         if let Some(stop) = result.as_ref().err().filter(|stop| stop.awaits().is_some()) {
-            return Err(undone(stop.clone(), cleared.plan()));
+            return Err(undone(stop.clone(), cleared.plan(), tasks));
         }
         if result.is_ok() {
             self.update(|record| {
@@ -171,6 +168,15 @@ impl Run<'_> {
             result = self.see_through(session, owner, cx, &cleared.plan().changes).await;
         }
         self.conclude_node(session, &rollout, result).await
+    }
+
+    /// What waits must not be generated afresh, or it would never be the plan that was approved.
+    fn keep_rendering(&self, Rollout { owner, inputs, kept, .. }: &Rollout<'_>, waits: bool) -> Result<()> {
+        let (digest, room) = (inputs.digest(), waiting_room(owner));
+        let shelf = if waits { &room } else { &owner.deployment };
+        kept.iter().try_for_each(|sealed| self.store().save_rendering(shelf, digest, sealed))?;
+        self.store().keep_renderings(&room, &Vec::from_iter(waits.then_some(digest)));
+        Ok(())
     }
 
     /// These inputs were applied already, so whatever differs is drift, and it is not to be repaired just now.
@@ -248,6 +254,7 @@ impl Run<'_> {
             removal: None,
             deletes: 0,
             undecided: None,
+            has_gates: inputs.workflow.as_ref().is_some_and(|workflow| workflow.flow.judges_plans()),
         }
     }
 
@@ -256,30 +263,6 @@ impl Run<'_> {
         let approvals = self.approvals(!(situation.stateful && situation.undecided.is_some()))?;
         let changes = plan.changes.clone();
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
-    }
-
-    pub(super) fn approvals(&self, takes_blanket: bool) -> Result<Approvals> {
-        let given = self.store().approvals(self.id)?.iter().map(|approval| approval.plan).collect();
-        Ok(Approvals { given, rejections: self.store().rejections(self.id)?, all: self.approve_all && takes_blanket })
-    }
-
-    pub(super) fn use_approval(&self, plan: Digest, cx: &Cx) -> Result<()> {
-        let mut given = None;
-        self.store().update_approvals(self.id, |all| given = all.extract_if(.., |one| one.plan == plan).last())?;
-        let is_blanket = given.is_none();
-        let used = given.unwrap_or(Approval { plan, by: "sync --yes".into(), at: Utc::now() });
-        if is_blanket {
-            self.store().audit(&AuditEntry::new(
-                used.at,
-                &used.by,
-                "approve",
-                self.id,
-                json!({"plan": plan.short()}),
-            ))?;
-        }
-        cx.record(&format!("approved by {}", used.by));
-        locked(&self.tally).approvals.push(used);
-        Ok(())
     }
 
     fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: bool) -> Result<()> {

@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use chrono::Utc;
-use serde_json::json;
-
+use super::scene::{self, Scene};
 use super::{Run, in_graph_order, locked};
-use crate::base::{Diagnostic, Digest, Json, Result, Value};
+use crate::base::{Digest, Result, Value, graph};
+use crate::config::{Ability, DEFAULT_AGENT};
 use crate::exec::Workspace;
-use crate::expr::{Condition, Scope};
-use crate::plan::tasks::{readable, set};
-use crate::plan::{Action, OWN_TASKS, Outputs, Plan, Stop, Surroundings, Task, Work, Workflow};
-use crate::provider::{Cx, Place};
+use crate::expr::Condition;
+use crate::plan::{OWN_TASKS, Outputs, Stop, Surroundings, Task, Work, Workflow};
+use crate::provider::{Cx, Place, Purpose};
 use crate::record::Attempt;
-use crate::spec::Email;
-use crate::task::{self, Job};
+use crate::spec::READYING_STEPS;
+use crate::task::Job;
 use crate::vault::random_id;
 
 pub const DEPLOY: &str = "deploy";
@@ -25,6 +23,8 @@ pub const DESTROY: &str = "destroy";
 pub struct Tasks {
     pub workflow: Workflow,
     pub journal: String,
+    /// Empty for an environment's own.
+    pub resource: String,
     /// `deploy`, `destroy`, or the action's name.
     pub action: String,
     /// An attempt at anything else is forgotten.
@@ -32,37 +32,6 @@ pub struct Tasks {
     pub by: String,
     pub cx: Cx,
     pub scene: Mutex<Scene>,
-}
-
-/// What the run has come to so far.
-#[derive(Clone, Default)]
-pub struct Scene {
-    pub workspace: Option<Arc<Workspace>>,
-    /// It is the provider's too, and these variables name its files there.
-    pub shared: Option<BTreeMap<String, String>>,
-    /// Its digest, and what tasks read of it.
-    pub plan: Option<(Digest, Json)>,
-    /// The resource's own: the last ones, until there are new ones.
-    pub outputs: Option<Outputs>,
-    /// Empty after a success.
-    pub error: Option<String>,
-}
-
-impl Scene {
-    pub fn show(&mut self, plan: &Plan, masked: &[crate::plan::Change]) {
-        let mut shown = json!({"changes": masked});
-        for action in [Action::Create, Action::Adopt, Action::Update, Action::Replace, Action::Delete] {
-            shown[crate::base::text::plain(&json!(action))] =
-                masked.iter().filter(|change| change.action == action).count().into();
-        }
-        let changes: Vec<_> =
-            plan.changes.iter().map(|change| (&change.id, change.action, change.fingerprint)).collect();
-        self.plan = Some((Digest::of(&changes), shown));
-    }
-
-    fn state(&self) -> &'static str {
-        self.error.as_ref().map_or("inprogress", |error| if error.is_empty() { "success" } else { "failed" })
-    }
 }
 
 impl Run<'_> {
@@ -138,6 +107,23 @@ impl Run<'_> {
         worst.map_or(Ok(()), Err)
     }
 
+    /// Those that ask to run in a drift check, one by one. Nothing of it is recorded.
+    pub(super) async fn run_for_drift(&self, tasks: &Tasks, point: &str) -> Result<(), Stop> {
+        let (all, mut attempt) =
+            (tasks.workflow.flow.at(point), Attempt { by: tasks.by.clone(), ..Attempt::default() });
+        let order =
+            graph::order(&all.iter().map(|task| (task.name.clone(), task.needs.clone())).collect()).unwrap_or_default();
+        for task in order.iter().filter_map(|name| all.iter().find(|task| task.name == *name && task.during_drift)) {
+            match self.carry_out_task(tasks, point, task, (&attempt, "", Digest::of(&random_id()?))).await {
+                Ok(outputs) => attempt.outputs.extend(outputs.map(|outputs| (task.name.clone(), outputs))),
+                Err(Stop::Fail(_) | Stop::Retry(_)) if task.continues => {}
+                Err(Stop::Fail(error)) => return Err(error.context(format!("{} failed", label(point, task))).into()),
+                Err(stop) => return Err(stop),
+            }
+        }
+        Ok(())
+    }
+
     async fn run_task(&self, tasks: &Tasks, point: &str, task: &Task) -> Result<(), Stop> {
         let (attempt, scene) = (self.update_attempt(tasks, |_| {})?, locked(&tasks.scene).clone());
         let (name, label) = (format!("{point}/{}", task.name), label(point, task));
@@ -149,9 +135,7 @@ impl Run<'_> {
             }
             _ => format!("{name}/{}", scene.state()),
         };
-        let readies = ["init.before", "init.after", "plan.before"].contains(&step)
-            && scene.shared.is_some()
-            && task.work.is_program();
+        let readies = READYING_STEPS.contains(&step) && scene.shared.is_some() && task.work.is_program();
         let once =
             locked(&self.record).work.journals.get(&tasks.journal).and_then(|journal| journal.once.get(&name).cloned());
         let once = once.filter(|_| task.once);
@@ -197,7 +181,7 @@ impl Run<'_> {
             cx.note(&format!("{label} is skipped on destroy"));
             return Ok(None);
         }
-        let scope = self.task_scope(tasks, attempt);
+        let scope = scene::scope(tasks, attempt);
         let around = Surroundings::of(&workflow.flow, task, scope.clone());
         around.iter().flat_map(Surroundings::values).for_each(|value| self.redactor.learn(value));
         // What it would read need not exist if it is skipped.
@@ -210,11 +194,9 @@ impl Run<'_> {
             return Ok(None);
         }
         let around = around?;
-        cx.tools.config.agent(&task.agent, crate::config::Ability::Any, &cx.stage, &cx.env.project).map(drop).or_else(
-            |error| {
-                if task.agent == crate::config::DEFAULT_AGENT { Ok(()) } else { Err(error) }
-            },
-        )?;
+        if task.agent != DEFAULT_AGENT {
+            cx.tools.config.agent(&task.agent, Ability::Any, &cx.stage, &cx.env.project)?;
+        }
         if let Work::Approval(emails) = &task.work {
             return self
                 .await_approval(tasks, task, (emails, &around), (entry, key), &label)
@@ -222,7 +204,7 @@ impl Run<'_> {
                 .map(|()| Some(Outputs::new()));
         }
         self.store().check_writable()?;
-        locked(&self.tally).has_run_tasks = true;
+        locked(&self.tally).has_run_tasks |= cx.purpose == Purpose::Sync;
         cx.note(&format!("running {label}"));
         let workspace = task.work.is_program().then(|| self.workspace_of(tasks)).transpose()?;
         let name = format!("{point}/{}", task.name);
@@ -233,28 +215,10 @@ impl Run<'_> {
             name: &name,
         });
         let key = key.to_string()[..32].to_owned();
-        let (told, files) = told(tasks, point, &key, &around.scope, workspace.as_deref());
+        let (told, files) = scene::told(tasks, point, &key, &around.scope, workspace.as_deref());
         let gives_outputs = !(tasks.action == DESTROY && point == OWN_TASKS);
-        Job { task, around, key, place, told, files, gives_outputs, cx }.perform().await.map(Some)
-    }
-
-    pub(super) fn task_scope(&self, tasks: &Tasks, attempt: &Attempt) -> Scope {
-        let (mut scope, scene) = (tasks.workflow.scope.clone(), locked(&tasks.scene).clone());
-        let of_tasks =
-            attempt.outputs.iter().map(|(name, outputs)| (name, Value::map([("output", Value::Map(outputs.clone()))])));
-        let of_tasks = Value::map(of_tasks);
-        set(&mut scope, &["trigger", "payload", "action"], tasks.action.as_str().into());
-        set(&mut scope, &["trigger", "payload", "username"], attempt.by.as_str().into());
-        set(&mut scope, &["current", "task"], of_tasks.clone());
-        set(&mut scope, &["current", "state"], scene.state().into());
-        set(&mut scope, &["current", "error"], scene.error.as_deref().unwrap_or_default().into());
-        set(&mut scope, &["current", "plan"], scene.plan.map_or(Value::Unknown, |(_, shown)| shown.into()));
-        if let Some(own) = &tasks.workflow.flow.own {
-            let known = scene.outputs.as_ref().map_or(Value::map([("output", Value::Unknown)]), readable);
-            set(&mut scope, &["resource", own], known);
-            set(&mut scope, &["resource", own, "task"], of_tasks);
-        }
-        scope
+        let readable = locked(&tasks.scene).shared.iter().flat_map(|shared| shared.readable.clone()).collect();
+        Job { task, around, key, place, told, files, readable, gives_outputs, cx }.perform().await.map(Some)
     }
 
     fn workspace_of(&self, tasks: &Tasks) -> Result<Arc<Workspace>> {
@@ -266,83 +230,8 @@ impl Run<'_> {
         tasks.cx.lay_out(&workspace, &tasks.workflow.source)?;
         Ok(scene.workspace.insert(Arc::new(workspace)).clone())
     }
-
-    /// An approval task. Its key is the digest to approve.
-    async fn await_approval(
-        &self,
-        tasks: &Tasks,
-        task: &Task,
-        (emails, around): (&[String], &Surroundings),
-        (entry, key): (&str, Digest),
-        label: &str,
-    ) -> Result<(), Stop> {
-        let mut is_new = false;
-        let attempt = self.update_attempt(tasks, |attempt| {
-            is_new = !attempt.asked.contains_key(entry);
-            attempt.asked.entry(entry.to_owned()).or_insert_with(Utc::now);
-        })?;
-        let deadline = task.timeout.map(|timeout| attempt.asked[entry] + timeout);
-        let given = self.store().approvals(self.id)?.into_iter().find(|approval| approval.plan == key);
-        if deadline.is_some_and(|deadline| given.map_or_else(Utc::now, |approval| approval.at) > deadline) {
-            let error = Diagnostic::error("task-failed", "nobody approved it in time");
-            return Err(error.help("`trueup run ENV deploy` asks again, and so does a commit").into());
-        }
-        let Err(stop) = self.approvals(true)?.judge(key, label.to_owned(), false) else {
-            return Ok(self.use_approval(key, &tasks.cx)?);
-        };
-        self.wake_at(deadline);
-        if is_new && !emails.is_empty() {
-            let receivers = emails
-                .iter()
-                .map(|written| Ok(around.text("emails", written)?.expose_text()))
-                .collect::<Result<_>>()?;
-            let (env, plan) = (self.id, key.short());
-            let subject = format!("{env} waits for approval");
-            let body = format!(
-                "{env} waits at {label}.\n\n  trueup status {env}\n  trueup approve {env} --plan {plan}\n  trueup reject {env} --plan {plan}\n"
-            );
-            if let Err(error) =
-                task::send(&Email { receivers, subject, body, ..Email::default() }, &key.to_string(), &tasks.cx).await
-            {
-                tasks.cx.warn(&format!("the approvers were not told: {error}"));
-            }
-        }
-        Err(stop)
-    }
 }
 
 fn label(point: &str, task: &Task) -> String {
     if point == OWN_TASKS { format!("the task `{}`", task.name) } else { format!("the {point} hook `{}`", task.name) }
-}
-
-/// What a program is told of its run: variables, and the contents of files.
-fn told(
-    tasks: &Tasks,
-    point: &str,
-    key: &str,
-    scope: &Scope,
-    workspace: Option<&Workspace>,
-) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
-    let (cx, scene) = (&tasks.cx, locked(&tasks.scene).clone());
-    let root = workspace
-        .map(|workspace| workspace.source_path(&crate::base::RepoPath::root()).display().to_string())
-        .unwrap_or_default();
-    let variables = [
-        ("PROJECT", &*cx.env.project),
-        ("ENVIRONMENT", &cx.env.name),
-        ("RESOURCE", if cx.resource.starts_with('(') { "" } else { &cx.resource }),
-        ("ACTION", &tasks.action),
-        ("POINT", point),
-        ("STATE", scene.state()),
-        ("ERROR", scene.error.as_deref().unwrap_or_default()),
-        ("IDEMPOTENCY_KEY", key),
-        ("WORKSPACE", &root),
-    ];
-    let variables = variables.map(|(name, value)| (format!("TRUEUP_{name}"), value.to_owned()));
-    let root = |name: &str| scope.get(name).map(Value::expose).unwrap_or_default();
-    let (current, outputs) = (root("current"), scene.outputs.clone().map(|outputs| Value::Map(outputs).expose()));
-    let inputs = json!({"var": root("var"), "input": current["input"], "task": current["task"], "output": outputs});
-    let files = [("TRUEUP_INPUTS", Some(inputs)), ("TRUEUP_PLAN", scene.plan.map(|(_, shown)| shown))];
-    let files = files.into_iter().filter_map(|(name, content)| Some((name.to_owned(), content?.to_string())));
-    (variables.into_iter().chain(scene.shared.unwrap_or_default()).collect(), files.collect())
 }

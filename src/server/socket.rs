@@ -33,7 +33,7 @@ const MAX_PATH_BYTES: usize = 100;
 #[derive(Serialize, Deserialize)]
 enum Message {
     Progress(Line),
-    Answer(Result<Report>),
+    Answer(Box<Result<Report>>),
 }
 
 /// A longer path is reached through an open handle on its folder, which must outlive the call that uses it.
@@ -95,11 +95,11 @@ async fn answer(app: Arc<App>, stream: UnixStream, token: Arc<str>) {
     tokio::pin!(answering);
     loop {
         let message = tokio::select! {
-            answer = &mut answering => Message::Answer(answer),
+            answer = &mut answering => Message::Answer(Box::new(answer)),
             Ok(line) = progress.recv() => Message::Progress(line),
         };
         // Whoever stops it gets no answer, and tries again: another process may hold the folder by then.
-        let is_cut_short = matches!(&message, Message::Answer(Err(error)) if error.code == "interrupted");
+        let is_cut_short = matches!(&message, Message::Answer(answer) if (**answer).as_ref().is_err_and(|error| error.code == "interrupted"));
         let mut bytes = serde_json::to_vec(&message).unwrap_or_default();
         bytes.push(b'\n');
         if !is_cut_short {
@@ -121,7 +121,7 @@ pub async fn ask(state: &Path, request: &Request, on_progress: impl Fn(&Line)) -
     loop {
         match serde_json::from_str(&lines.next_line().await.ok()??).ok()? {
             Message::Progress(line) => on_progress(&line),
-            Message::Answer(answer) => return Some(answer),
+            Message::Answer(answer) => return Some(*answer),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! An e-mail, through the operator's server. Secrets in it are masked.
 
+use std::time::Duration;
+
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, Mailboxes};
 use lettre::transport::smtp::authentication::Credentials;
@@ -27,7 +29,7 @@ pub async fn notify(email: &Email, job: &Job<'_>) -> Result<Tried> {
         subject: text("subject", &email.subject)?,
         body: text("body", &email.body)?,
     };
-    match send(&email, &job.key, job.cx).await {
+    match send(&email, &job.key, job.task.timeout, job.cx).await {
         Ok(recipients) => {
             job.say(&format!("sent to {}", count(recipients, "recipient")));
             Ok(Tried::Answered { status: Value::Null, output: Value::Null, is_success: true, said: String::new() })
@@ -38,7 +40,7 @@ pub async fn notify(email: &Email, job: &Job<'_>) -> Result<Tried> {
 }
 
 /// Its fields hold no expressions. Returns the number of recipients.
-pub async fn send(email: &Email, key: &str, cx: &Cx) -> Result<usize> {
+pub async fn send(email: &Email, key: &str, timeout: Option<Duration>, cx: &Cx) -> Result<usize> {
     let smtp = cx.tools.config.smtp.as_ref().ok_or_else(|| {
         Diagnostic::error("not-granted", "the operator's file has no mail server").help("add `smtp` to it")
     })?;
@@ -56,8 +58,9 @@ pub async fn send(email: &Email, key: &str, cx: &Cx) -> Result<usize> {
     let message =
         message.map_err(|_| invalid("this mail has no recipient", "check the values that its addresses read"))?;
     let (recipients, transport) = (message.envelope().to().len(), transport(smtp)?);
-    let sent =
-        tokio::time::timeout(REQUEST_TIMEOUT, transport.send(message)).await.map_err(|late| refused(smtp, &late))?;
+    let sent = tokio::time::timeout(timeout.unwrap_or(REQUEST_TIMEOUT), transport.send(message))
+        .await
+        .map_err(|late| refused(smtp, &late))?;
     sent.map(|_| recipients).map_err(|error| refused(smtp, &error))
 }
 
@@ -96,8 +99,10 @@ fn transport(smtp: &SmtpConfig) -> Result<AsyncSmtpTransport<Tokio1Executor>> {
         SmtpTls::Implicit => (Tls::Wrapper(parameters()?), 465),
         SmtpTls::None => (Tls::None, 25),
     };
-    let mut builder =
-        AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&smtp.host).port(smtp.port.unwrap_or(port)).tls(tls);
+    let mut builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&smtp.host)
+        .port(smtp.port.unwrap_or(port))
+        .tls(tls)
+        .timeout(None);
     if let Some((user, password)) = smtp.username.clone().zip(smtp.password.as_ref()) {
         builder = builder.credentials(Credentials::new(user, read_secret(password)?.expose().clone()));
     }

@@ -32,6 +32,7 @@ pub struct Job<'a> {
     /// What a program is told of its run: variables, and files by the variable that names each.
     pub told: BTreeMap<String, String>,
     pub files: BTreeMap<String, String>,
+    pub readable: Vec<std::path::PathBuf>,
     /// Whether its outputs are wanted.
     pub gives_outputs: bool,
     pub cx: &'a Cx,

@@ -32,7 +32,8 @@ pub async fn run(job: &Job<'_>, place: Place<'_>, timeout: Duration) -> Result<T
         arguments: launch.arguments,
         dir: workspace.source_path(place.dir),
         env: launch.env,
-        readable: launch.readable,
+        readable: [&launch.readable[..], &job.readable].concat(),
+        is_script: true,
         on_line: Some(&on_line),
         is_task: true,
         // A newer commit lets it finish, as it does an apply.

@@ -1,5 +1,6 @@
 //! The program's JSON to changes and outputs. It marks secrets but does not mask them; that is done here.
 
+use crate::base::json::{items, text};
 use crate::base::{Digest, Json, MASK, Redactor, UNKNOWN, Value};
 use crate::plan::{Action, Change, MASK_CHANGED, MaskedDiff, Outputs};
 
@@ -11,8 +12,31 @@ pub fn outputs(all: &Json) -> Outputs {
     outputs.collect()
 }
 
+/// Its outputs and the attributes that it marks, which a provider's error may quote.
+pub fn learn_state(state: &Json, redactor: &Redactor) {
+    outputs(&state["outputs"]).values().for_each(|output| redactor.learn(output));
+    for instance in items(&state["resources"]).iter().flat_map(|resource| items(&resource["instances"])) {
+        for path in items(&instance["sensitive_attributes"]) {
+            let marked = items(path).iter().fold(&instance["attributes"], |value, step| {
+                let key = if step["type"] == "index" { &step["value"]["value"] } else { &step["value"] };
+                key.as_u64().map_or(&value[text(key)], |index| &value[index as usize])
+            });
+            redactor.learn_json(marked);
+        }
+    }
+}
+
+/// Data sources are only here.
+fn learn_module(module: &Json, redactor: &Redactor) {
+    items(&module["resources"])
+        .iter()
+        .for_each(|resource| learn(&resource["values"], &resource["sensitive_values"], redactor));
+    items(&module["child_modules"]).iter().for_each(|child| learn_module(child, redactor));
+}
+
 pub fn list(plan: &Json, redactor: &Redactor) -> Vec<Change> {
     let resources = || plan["resource_changes"].as_array().into_iter().flatten();
+    learn_module(&plan["prior_state"]["values"]["root_module"], redactor);
     // A provider may copy a marked value into an attribute that has no mark.
     for change in resources().map(|resource| &resource["change"]) {
         learn(&change["before"], &change["before_sensitive"], redactor);
@@ -119,6 +143,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn what_a_state_marks_is_learnt() {
+        let path =
+            json!([{"type": "get_attr", "value": "keys"}, {"type": "index", "value": {"value": 1, "type": "number"}}]);
+        let instance = json!({"attributes": {"keys": ["public", "private"]}, "sensitive_attributes": [path]});
+        let redactor = Redactor::default();
+        learn_state(&json!({"resources": [{"instances": [instance]}]}), &redactor);
+        assert_eq!(redactor.redact("public private"), "public (sensitive)");
+    }
 
     #[test]
     fn marked_values_are_masked_on_both_sides_and_in_their_copies() {

@@ -1,12 +1,15 @@
 //! The program's commands, and its messages as diagnostics.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::custody::{Custody, MAX_STATE_BYTES};
+use super::setup::PLUGIN_CACHE;
 use crate::base::json::{items, text};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Digest, Json, Position, RepoPath};
@@ -14,6 +17,9 @@ use crate::exec::{Finished, Invocation, Keeper, Workspace, read_own_file};
 use crate::plan::Stop;
 use crate::provider::Cx;
 use crate::provider::launch::Launch;
+
+const ERRORED: &str = "errored.tfstate";
+const CACHE_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Tofu {
     pub name: &'static str,
@@ -42,8 +48,13 @@ impl Tofu {
         self.cx.note("initialising");
         let mut invocation = self.invocation(&["init", "-no-color"], &self.init_flags, &self.cx.superseded);
         // No code of the module runs yet, so only now may the cache be written.
-        invocation.readable.retain(|path| Some(path) != self.plugin_cache.as_ref());
-        invocation.writable.extend(self.plugin_cache.clone());
+        let lock = self.lock_cache().await;
+        if lock.is_some() {
+            invocation.readable.retain(|path| Some(path) != self.plugin_cache.as_ref());
+            invocation.writable.extend(self.plugin_cache.clone());
+        } else if self.plugin_cache.is_some() {
+            invocation.env.remove(PLUGIN_CACHE);
+        }
         // A registry or a backend that is down is the usual cause, and that passes.
         self.run("init", invocation).await.map(drop).map_err(|stop| match stop {
             Stop::Fail(error) => Stop::Retry(error),
@@ -51,26 +62,45 @@ impl Tofu {
         })
     }
 
+    /// Older releases damage a cache that two of them write. One that would wait long does without.
+    async fn lock_cache(&self) -> Option<File> {
+        let (folder, deadline) = (File::open(self.plugin_cache.as_ref()?).ok()?, Instant::now() + CACHE_PATIENCE);
+        while folder.try_lock().is_err() {
+            self.cx
+                .superseded
+                .run_until_cancelled(sleep(Duration::from_millis(10)))
+                .await
+                .filter(|()| Instant::now() < deadline)?;
+        }
+        Some(folder)
+    }
+
     /// Null if there is none yet.
     pub async fn read_state(&self) -> Result<Json, Stop> {
-        let bytes = match &self.state_file {
-            Some(file) => read_own_file(file, MAX_STATE_BYTES).unwrap_or_default(),
-            // Never interrupted: it is brief, and after an apply its answer must be recorded.
-            None => {
-                self.run("state pull", self.invocation(&["state", "pull", "-no-color"], &[], &CancellationToken::new()))
-                    .await?
-                    .stdout
-            }
-        };
-        if bytes.trim_ascii().is_empty() { Ok(Json::Null) } else { self.parse(&bytes) }
+        match &self.state_file {
+            Some(file) => self.open_state(read_own_file(file, MAX_STATE_BYTES)).await,
+            None => self.pull_state().await,
+        }
     }
 
     /// What the next run will start from.
     pub async fn read_kept_state(&self) -> Result<Json, Stop> {
         match &self.state_file {
-            Some(_) => self.cx.vault.newest_state()?.map_or(Ok(Json::Null), |bytes| self.parse(&bytes)),
-            None => self.read_state().await,
+            Some(_) => self.open_state(self.cx.vault.newest_state()?).await,
+            None => self.pull_state().await,
         }
+    }
+
+    /// Only the program can read one that the module encrypts.
+    async fn open_state(&self, bytes: Option<Vec<u8>>) -> Result<Json, Stop> {
+        let state = self.parse(&bytes.unwrap_or_default())?;
+        if state["encrypted_data"].is_null() { Ok(state) } else { self.pull_state().await }
+    }
+
+    /// Never interrupted: it is brief, and after an apply its answer must be recorded.
+    async fn pull_state(&self) -> Result<Json, Stop> {
+        let never = CancellationToken::new();
+        self.parse(&self.run("state pull", self.invocation(&["state", "pull", "-no-color"], &[], &never)).await?.stdout)
     }
 
     pub async fn plan(&self, flags: &[String]) -> Result<SavedPlan, Stop> {
@@ -80,11 +110,19 @@ impl Tofu {
             self.run("plan", self.invocation(&["plan", "-json", "-detailed-exitcode"], &flags, interrupt)).await?;
         let digest = self.plan_digest();
         let shown = self.run("show", self.invocation(&["show", "-json", "-no-color"], &[file], interrupt)).await?;
-        Ok(SavedPlan { has_work: planned.code == Some(2), json: self.parse(&shown.stdout)?, file: digest })
+        let json = Some(self.parse(&shown.stdout)?).filter(Json::is_object);
+        let json = json.ok_or_else(|| {
+            Diagnostic::error("opentofu", "`show -json` printed no plan").help("a driver must pass its output on")
+        })?;
+        Ok(SavedPlan { has_work: planned.code == Some(2), json, file: digest })
     }
 
     pub async fn apply(&self, plan: &SavedPlan, flags: &[String]) -> Result<(), Stop> {
         let mut custody = self.custody(&plan.json)?;
+        // One that was committed must not pass for this apply's.
+        if custody.errored_file.exists() {
+            self.workspace.write_source(&self.dir.child(ERRORED), &[], false)?;
+        }
         if !plan.has_work {
             return Ok(custody.end(Some(0))?);
         }
@@ -126,7 +164,7 @@ impl Tofu {
             vault: self.cx.vault.clone(),
             workspace: self.workspace.path().to_owned(),
             state_file: self.state_file.clone(),
-            errored_file: self.workspace.source_path(&self.dir.child("errored.tfstate")),
+            errored_file: self.workspace.source_path(&self.dir.child(ERRORED)),
             version: self.cx.vault.next_state_version()?,
             saved: self.given,
             volumes: self.launch.volumes.clone(),
@@ -158,6 +196,7 @@ impl Tofu {
             arguments: launch.arguments.iter().cloned().chain(command).chain(flags.iter().cloned()).collect(),
             dir: self.workspace.source_path(&self.dir),
             env: launch.env.clone(),
+            is_script: launch.is_script,
             readable: launch.readable.iter().chain(&self.plugin_cache).cloned().collect(),
             ..Invocation::new(&launch.program, &self.workspace, self.timeout, interrupt)
         }
@@ -187,6 +226,9 @@ impl Tofu {
     }
 
     fn parse(&self, bytes: &[u8]) -> Result<Json, Stop> {
+        if bytes.trim_ascii().is_empty() {
+            return Ok(Json::Null);
+        }
         let error = || Diagnostic::error("opentofu", format!("the state, or the output of {}, is not JSON", self.name));
         Ok(serde_json::from_slice(bytes)
             .map_err(|_| error().help("it must be release 1.0 or later, and a driver must print nothing else"))?)

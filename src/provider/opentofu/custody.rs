@@ -43,6 +43,7 @@ pub struct Custody {
 pub struct Progress {
     /// Each create that has begun, with its id's attribute and value once it has ended.
     begun: BTreeMap<String, Option<(String, String)>>,
+    has_saved: bool,
     /// `None` while the apply may be under way.
     pub mishap: Option<Mishap>,
     #[serde(skip)]
@@ -126,7 +127,10 @@ impl Custody {
     }
 
     fn close(&mut self, mishap: Option<Mishap>) -> Result<()> {
-        let is_cut_short = !self.save_state()? && !self.progress.begun.is_empty();
+        let (is_whole, progress) = (self.save_state()?, &self.progress);
+        let is_elsewhere =
+            self.state_file.is_some() && !progress.has_saved && progress.begun.values().any(Option::is_some);
+        let is_cut_short = is_elsewhere || (!is_whole && !progress.begun.is_empty());
         self.progress.mishap = mishap.or(is_cut_short.then_some(Mishap::Killed));
         if let Some(bytes) =
             read_own_file(&self.errored_file, MAX_STATE_BYTES).filter(|bytes| StateHeader::of(bytes).is_some())
@@ -148,7 +152,7 @@ impl Custody {
         let digest = Some(Digest::of_bytes(&bytes));
         if digest != self.saved {
             self.vault.save_state(self.version, &bytes)?;
-            self.saved = digest;
+            (self.saved, self.progress.has_saved) = (digest, true);
         }
         Ok(true)
     }

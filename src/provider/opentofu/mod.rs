@@ -9,7 +9,6 @@ mod state;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,14 +16,15 @@ use command::{SavedPlan, Tofu};
 use custody::{Custody, Mishap};
 pub use state::push_state;
 
-use super::{Cx, Provider, Purpose, Session};
+use super::{Cx, Provider, Purpose, Session, Shared};
 use crate::base::{Diagnostic, Digest, Json, Value};
-use crate::exec::{Keeper, Workspace};
+use crate::exec::Keeper;
 use crate::gate::Cleared;
 use crate::plan::{
     Action, Change, Content, Goal, Inputs, Inventory, Item, MaskedDiff, Outputs, Owned, Piece, Plan, Rendered, Stop,
 };
-use crate::spec::TofuOptions;
+use crate::source::Source;
+use crate::spec::{ProviderOptions, TofuOptions};
 
 const REALM: &str = "opentofu";
 
@@ -44,8 +44,9 @@ pub fn keeper(custody: Json) -> Option<Box<dyn Keeper>> {
 }
 
 /// Whether its state is in its vault, and not in a backend of its own.
-pub fn keeps_state(inputs: &Inputs) -> bool {
-    Settings::of(inputs).is_ok_and(|settings| setup::keeps_state(inputs, &settings.options).unwrap_or(true))
+pub fn keeps_state(source: &Source, options: &Json) -> bool {
+    let all: ProviderOptions = serde_json::from_value(options.clone()).unwrap_or_default();
+    setup::keeps_state(source, &all.terraform.or(all.open_tofu).unwrap_or_default()).unwrap_or(true)
 }
 
 struct Settings {
@@ -171,7 +172,7 @@ impl Module {
         let Some(trace) = &self.trace else { return };
         let cause = match trace.progress.mishap {
             Some(Mishap::Refused) => "its backend refused the state, which `trueup state pull` has",
-            _ => "the last apply was killed",
+            _ => "the last apply did not end well",
         };
         for (address, doubt) in trace.unrecorded(plan) {
             let (redactor, doubt) = (&self.cx.redactor, format!("{doubt}, and is not in the state ({cause})"));
@@ -197,7 +198,7 @@ impl Session for Module {
         vec![self.item.clone()]
     }
 
-    async fn workspace(&mut self) -> Result<Option<(Arc<Workspace>, BTreeMap<String, String>)>, Stop> {
+    async fn workspace(&mut self) -> Result<Option<Shared>, Stop> {
         let saved = self.saved.as_ref().map(|saved| saved.json.to_string());
         let tofu = self.tofu().await?;
         let mut files = BTreeMap::new();
@@ -208,7 +209,11 @@ impl Session for Module {
             );
             files.insert("TRUEUP_PLAN_FILE".into(), tofu.plan_file().display().to_string());
         }
-        Ok(Some((tofu.workspace.clone(), files)))
+        Ok(Some(Shared {
+            workspace: tofu.workspace.clone(),
+            env: files,
+            readable: Vec::from_iter(tofu.plugin_cache.clone()),
+        }))
     }
 
     async fn init(&mut self) -> Result<(), Stop> {
@@ -223,12 +228,15 @@ impl Session for Module {
         self.init().await?;
         self.state = self.tofu().await?.read_state().await?;
         // OpenTofu would take this for a first run, and make everything a second time.
-        if self.lineage().is_none() && owned.get(&self.item).is_some_and(|owned| owned.uid.is_some()) {
+        let is_empty = self.state["resources"].as_array().is_none_or(Vec::is_empty);
+        let recorded = owned.get(&self.item).and_then(|owned| owned.uid.as_deref());
+        // Some backends make an empty state, with a lineage of its own, as soon as they are asked for one.
+        if is_empty && recorded.is_some_and(|recorded| Some(recorded) != self.lineage()) {
             return Err(Diagnostic::error("state-lost", "the module's state is empty, although it was applied before")
                 .help("put it back with `trueup state push`, or in the module's own backend with `tofu state push`")
                 .into());
         }
-        changes::outputs(&self.state["outputs"]).values().for_each(|output| self.cx.redactor.learn(output));
+        changes::learn_state(&self.state, &self.cx.redactor);
         self.cx.note("planning");
         let flags = self.plan_flags(&goal);
         let saved = self.tofu().await?.plan(&flags).await?;
@@ -247,10 +255,11 @@ impl Session for Module {
     async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
         let (Some(tofu), Some(saved)) = (&self.tofu, &self.saved) else { return Ok(()) };
         let applied = tofu.apply(saved, &self.lock_flags()).await;
+        let mut is_in_doubt = false;
         // After a failure too, since part of the plan may now exist.
         let read = async {
             let cx = Cx { superseded: Default::default(), ..self.cx.clone() };
-            state::recover(Duration::from_secs(10), &cx).await?;
+            is_in_doubt = state::recover(Duration::from_secs(10), &cx).await?.is_some();
             if saved.has_work { tofu.read_kept_state().await } else { Ok(self.state.clone()) }
         };
         let read = read.await.map(|state| self.state = state);
@@ -258,8 +267,12 @@ impl Session for Module {
         if uid.is_some() {
             self.cx.journal.record(&self.item, Some(Owned { uid, ..Owned::default() }));
         }
-        changes::outputs(&self.state["outputs"]).values().for_each(|output| self.cx.redactor.learn(output));
+        changes::learn_state(&self.state, &self.cx.redactor);
         applied?;
+        if is_in_doubt {
+            let error = Diagnostic::error("state-lost", "the apply ended, but its state is not where trueup put it");
+            return Err(error.help("a driver or a hook must not move the state, or select a workspace").into());
+        }
         cleared.plan().changes.iter().for_each(|change| self.cx.journal.done(&change.id));
         if matches!(cleared.plan().goal, Goal::Remove(_)) {
             self.cx.journal.record(&self.item, None);

@@ -13,10 +13,11 @@ use crate::exec::Workspace;
 use crate::plan::{Inputs, Stop};
 use crate::provider::launch::Place;
 use crate::provider::{Cx, Purpose};
+use crate::source::Source;
 use crate::spec::{BackendType, TofuOptions};
 
 const STATE_FILE: &str = "terraform.tfstate";
-const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
+pub const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 
 /// Those that the module declares, with secrets in the clear.
 pub fn variables(inputs: &Inputs) -> Json {
@@ -57,12 +58,16 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     }
 
     let (mut state_file, mut given) = (None, None);
-    if keeps_state(inputs, options)? {
+    if keeps_state(source, options)? {
         let state = if cx.tools.instance.is_some() { cx.vault.newest_state()? } else { None };
         given = state.as_deref().map(Digest::of_bytes);
         state_file = Some(hand_over(state, inputs, &workspace)?);
-        // Another workspace would be another state file, and the module's own encryption one that we cannot check.
-        launch.env.retain(|key, _| key != "TF_WORKSPACE" && key != "TF_ENCRYPTION");
+        // Another workspace would be another state file, which nothing would keep.
+        if launch.env.insert("TF_WORKSPACE".into(), "default".into()).is_some_and(|named| named != "default") {
+            let error =
+                Diagnostic::error("invalid-value", "TF_WORKSPACE is set, but the module has no backend of its own");
+            return Err(error.help("remove it; each resource has its own state").into());
+        }
     } else {
         init_flags.extend(backend_flags(inputs, options, &workspace)?);
     }
@@ -81,17 +86,17 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     })
 }
 
-pub fn keeps_state(inputs: &Inputs, options: &TofuOptions) -> Result<bool> {
+pub fn keeps_state(source: &Source, options: &TofuOptions) -> Result<bool> {
     let asks_for_ours = options.use_system_state_store || options.backend_type == Some(BackendType::System);
     let asks_for_own = options.backend_type.is_some() || !options.backend_configs.is_empty();
-    if asks_for_own && !asks_for_ours && !inputs.source.own_backend {
+    if asks_for_own && !asks_for_ours && !source.own_backend {
         let error = Diagnostic::error(
             "invalid-value",
             "`backendType` or `backendConfigs` is set, but the module has no `backend` block",
         );
         return Err(error.help("add the block, or remove them to have trueup keep the state"));
     }
-    Ok(asks_for_ours || !inputs.source.own_backend)
+    Ok(asks_for_ours || !source.own_backend)
 }
 
 /// A module decides where its plugins come from, so only those that already trust each other share a cache.

@@ -12,15 +12,13 @@ use crate::base::{Anchor, Diagnostic, Json};
 use crate::catalog::{OWN_SOURCE, Selected};
 use crate::config::Ability;
 use crate::expr::Template;
-use crate::plan::{self, DRIVER, HELM_VALUES, OWN_TASKS, Overlay, Work};
+use crate::plan::{DRIVER, HELM_VALUES, Overlay};
 use crate::resolve::node::{Settler, Values};
 use crate::resolve::references::{self, Read};
 use crate::resolve::variables::{Levels, Written};
 use crate::resolve::{Managed, Node, NodeBody};
 use crate::source::{ProviderId, Source};
-use crate::spec::{
-    Body, EntryKind, HandlerRef, Kind, Labels, ProviderKind, ProviderOptions, RepositoryType, ResourceEntry, Spec, Task,
-};
+use crate::spec::{Body, EntryKind, Kind, Labels, ProviderKind, ProviderOptions, RepositoryType, ResourceEntry, Spec};
 
 const MESSAGE_PREFIX: &str = "eaas.envmgmt.io/";
 const MESSAGE_STATES: [&str; 4] = ["inprogress", "success", "failed", "waiting"];
@@ -147,52 +145,6 @@ impl<'a> Composer<'_, 'a> {
         });
         (loose.node.variables, loose.reads) = (variables, reads);
         Some(())
-    }
-
-    /// A template's hooks, a `custom` resource's tasks, and a module's driver.
-    pub(super) fn own_tasks<'d>(
-        &mut self,
-        definition: &Definition<'a>,
-        mut draft: Draft<'d, 'a>,
-        name: &str,
-        is_template: bool,
-    ) -> Draft<'d, 'a> {
-        let (spec, at) = (definition.spec, definition.at.child("providerOptions"));
-        draft.flow.own = Some(name.to_owned());
-        let hooks = spec.hooks().filter(|_| is_template);
-        self.add_hooks(&mut draft, spec, hooks, &definition.at.child("hooks"), Some(definition.provider));
-        let Some(options) = definition.options else { return draft };
-        if let Some(custom) = options.custom.as_ref().filter(|_| definition.provider == ProviderKind::Custom) {
-            self.add_tasks(&mut draft, OWN_TASKS, spec, &custom.tasks, &at.child("custom/tasks"));
-            (draft.flow.reverses, draft.flow.outputs) = (custom.reverse_on_destroy, custom.outputs.clone());
-            let reads =
-                references::in_json(&custom.outputs.clone().into_iter().collect(), &|| at.child("custom/outputs"));
-            self.sort_reads(&mut draft, "", "", &[], reads);
-        }
-        if let Some(driver) = HandlerRef::either(&options.driver, &options.workflow_handler) {
-            self.add_task(
-                &mut draft,
-                DRIVER,
-                spec,
-                &Task { name: DRIVER.into(), ..Task::default() },
-                Some(driver),
-                &at,
-            );
-            let is_plain = |task: &plan::Task| {
-                matches!(task.work, Work::Container(_) | Work::Script(_))
-                    && (task.retries, task.outputs.len()) == (0, 0)
-                    && task.polling.is_none()
-                    && task.success.is_none()
-            };
-            if !draft.flow.at(DRIVER).iter().all(is_plain) {
-                let error = Diagnostic::error(
-                    "invalid-value",
-                    "a module's driver is a container or a script, with no retries, polling, outputs or success condition",
-                );
-                self.found.push(error.help("remove those, or use the handler in a hook").at(at.child(driver.1)));
-            }
-        }
-        draft
     }
 
     fn fixed(&mut self, home: &str, loose: &mut Loose<'a>) -> Option<()> {

@@ -6,6 +6,7 @@ mod entries;
 mod overrides;
 mod place;
 mod routines;
+mod task_values;
 mod tasks;
 mod wiring;
 

@@ -1,6 +1,5 @@
 //! Hooks and other tasks to a flow: handlers put in place, and what they read.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,19 +8,16 @@ use serde::de::DeserializeOwned;
 
 use super::Composer;
 use super::agents::{Choice, choice};
-use crate::base::text::suggest;
-use crate::base::{Anchor, Diagnostic, Json, graph};
+use super::entries::Definition;
+use crate::base::{Anchor, Diagnostic, Json};
 use crate::config::Ability;
-use crate::expr::{ROOTS, Reference};
-use crate::plan::{self, Bound, Flow, Polling, Work};
+use crate::plan::{self, Bound, DRIVER, Flow, OWN_TASKS, Polling, Work};
 use crate::resolve::references::{self, Read};
-use crate::resolve::variables::{Class, Levels, Written, settle, unsealed};
+use crate::resolve::variables::{Levels, unsealed};
 use crate::spec::{
-    Body, Handler, HandlerRef, Hooks, Kind, OnFailure, PollingConfig, ProviderKind, Spec, Task, TaskOptions,
-    parse_duration,
+    Body, Handler, HandlerRef, Hooks, Kind, OnFailure, PollingConfig, ProviderKind, READYING_STEPS, Spec, Task,
+    TaskOptions, parse_duration,
 };
-
-const CURRENT: [&str; 7] = ["input", "output", "task", "status", "plan", "state", "error"];
 
 /// A flow in the making.
 pub(super) struct Draft<'r, 'a> {
@@ -29,11 +25,11 @@ pub(super) struct Draft<'r, 'a> {
     /// What it reads of its surroundings.
     pub reads: Vec<Read<'a>>,
     /// The resource's name and levels; an environment's are empty.
-    resource: &'r str,
-    levels: &'r Levels<'a>,
+    pub resource: &'r str,
+    pub levels: &'r Levels<'a>,
     agents: &'r Choice,
     /// Each read of another task: the reader's point and name, and the other's name.
-    links: Vec<(String, String, String, Read<'a>)>,
+    pub links: Vec<(String, String, String, Read<'a>)>,
 }
 
 impl<'r, 'a> Draft<'r, 'a> {
@@ -155,7 +151,16 @@ impl<'a> Composer<'_, 'a> {
             once: task.execute_once,
             continues: task.on_failure == Some(OnFailure::Continue),
             skips_destroy: task.skip_config.skip_on_destroy,
+            during_drift: task.during_drift,
         };
+        let readies = point.strip_prefix("deploy.").is_some_and(|step| READYING_STEPS.contains(&step));
+        if task.during_drift && !(readies && task.work.is_program()) {
+            let error = Diagnostic::error(
+                "invalid-value",
+                "only a script or container before a deploy's plan can run in a drift check",
+            );
+            self.found.push(error.help("remove `duringDrift`, or move the task").at(at.child("duringDrift")));
+        }
         self.sort_reads(draft, point, &task.name, &task.inputs, reads);
         draft.flow.points.entry(point.to_owned()).or_default().push(task);
         Some(())
@@ -182,150 +187,51 @@ impl<'a> Composer<'_, 'a> {
         Some((handler, spec, spec.origin.at("/spec")))
     }
 
-    /// A handler's own are the weakest. The levels of its user reach them by equal name, or by a `hook.` selector.
-    fn inputs(
+    /// A template's hooks, a `custom` resource's tasks, and a module's driver.
+    pub(super) fn own_tasks<'d>(
         &mut self,
-        draft: &Draft<'_, 'a>,
-        point: &str,
-        task: &str,
-        handler: Option<&(&'a Handler, &'a Spec, Anchor)>,
-        reads: &mut Vec<Read<'a>>,
-    ) -> [Vec<Bound>; 3] {
-        let mut own = Levels::default();
-        if let Some((handler, spec, at)) = handler {
-            let written =
-                Written { level: spec.id.to_string().into(), origin: &spec.origin, pointer: at.pointer.clone() };
-            for (index, context) in handler.inputs.iter().enumerate() {
-                self.add_context(&mut own, &written, context, &format!("inputs/{index}"), &spec.id.project);
-            }
+        definition: &Definition<'a>,
+        mut draft: Draft<'d, 'a>,
+        name: &str,
+        is_template: bool,
+    ) -> Draft<'d, 'a> {
+        let (spec, at) = (definition.spec, definition.at.child("providerOptions"));
+        draft.flow.own = Some(name.to_owned());
+        let hooks = spec.hooks().filter(|_| is_template);
+        self.add_hooks(&mut draft, spec, hooks, &definition.at.child("hooks"), Some(definition.provider));
+        let Some(options) = definition.options else { return draft };
+        if let Some(custom) = options.custom.as_ref().filter(|_| definition.provider == ProviderKind::Custom) {
+            self.add_tasks(&mut draft, OWN_TASKS, spec, &custom.tasks, &at.child("custom/tasks"));
+            (draft.flow.reverses, draft.flow.outputs) = (custom.reverse_on_destroy, custom.outputs.clone());
+            let reads =
+                references::in_json(&custom.outputs.clone().into_iter().collect(), &|| at.child("custom/outputs"));
+            self.sort_reads(&mut draft, "", "", &[], reads);
         }
-        let mut by_name: BTreeMap<(Class, &str), Vec<_>> = BTreeMap::new();
-        own.0
-            .iter()
-            .for_each(|definition| by_name.entry((definition.class, definition.name)).or_default().push(definition));
-        let shared = self.shared.0.iter().enumerate().map(|(index, definition)| (Some(index), definition));
-        for (index, definition) in draft.levels.0.iter().map(|definition| (None, definition)).chain(shared) {
-            let declared =
-                definition.names_in(draft.resource).filter(|name| by_name.contains_key(&(definition.class, name)));
-            for name in declared.chain(definition.names_in_hook(point, task)).collect::<BTreeSet<_>>() {
-                by_name.entry((definition.class, name)).or_default().push(definition);
-                self.reached.extend(index);
-            }
-        }
-        let (mut all, mut needs) = (BTreeMap::new(), BTreeMap::new());
-        for ((class, name), definitions) in by_name {
-            let required = definitions
-                .iter()
-                .find(|definition| definition.options.required)
-                .filter(|_| self.environment.is_some());
-            match (settle(name, &definitions), required) {
-                (Ok(Some((bound, winner))), _) => {
-                    let own = references::in_bound(&bound, &|| winner.anchor());
-                    let others = own
-                        .iter()
-                        .filter_map(|read| input_of(&read.reference))
-                        .map(|name| (Class::Variable, name.to_owned()));
-                    needs.insert((class, name.to_owned()), others.collect::<BTreeSet<_>>());
-                    reads.extend(own);
-                    all.insert((class, name.to_owned()), bound);
-                }
-                (Ok(None), Some(definition)) => {
-                    let error = Diagnostic::error(
-                        "required-variable",
-                        format!("the task `{task}` requires `{name}`, which has no value"),
-                    );
-                    self.found
-                        .push(error.help("set a variable of that name where the task is used").at(definition.anchor()));
-                }
-                (settled, _) => self.found.extend(settled.err()),
-            }
-        }
-        let order = graph::order(&needs).unwrap_or_else(|_| needs.into_keys().collect());
-        [Class::Variable, Class::Env, Class::File]
-            .map(|class| order.iter().filter(|key| key.0 == class).filter_map(|key| all.remove(key)).collect())
-    }
-
-    /// Reads of the task's own run are checked here, and the rest are left to the graph.
-    pub(super) fn sort_reads(
-        &mut self,
-        draft: &mut Draft<'_, 'a>,
-        point: &str,
-        task: &str,
-        inputs: &[Bound],
-        reads: Vec<Read<'a>>,
-    ) {
-        for read in reads {
-            let path: Vec<&str> = read.reference.0.iter().map(String::as_str).collect();
-            let wrong = |what: &str, known: Vec<&str>| {
-                let error = Diagnostic::error("unknown-reference", format!("a task cannot read `{}`", read.reference));
-                read.blame(error.help(suggest(what, known, "see docs/hooks.md")))
+        if let Some(driver) = HandlerRef::either(&options.driver, &options.workflow_handler) {
+            self.add_task(
+                &mut draft,
+                DRIVER,
+                spec,
+                &Task { name: DRIVER.into(), ..Task::default() },
+                Some(driver),
+                &at,
+            );
+            let is_plain = |task: &plan::Task| {
+                matches!(task.work, Work::Container(_) | Work::Script(_))
+                    && (task.retries, task.outputs.len()) == (0, 0)
+                    && task.polling.is_none()
+                    && task.success.is_none()
             };
-            let own = draft.flow.own.as_deref();
-            let other = match path[..] {
-                ["resource", _, "artifact", ..] => {
-                    let error = Diagnostic::error("unsupported", "there is no workspace to download");
-                    self.found.push(read.blame(error.help("the task runs in it; remove this")));
-                    continue;
-                }
-                ["current", "task", other, ..] => other,
-                ["resource", name, "task", other, ..] if Some(name) == own => other,
-                ["resource", name, "output", ..] if Some(name) == own => continue,
-                ["current", "input", name, ..]
-                    if !self.lacks_context
-                        && self.environment.is_some()
-                        && inputs.iter().all(|input| input.name != name) =>
-                {
-                    self.found.push(wrong(name, inputs.iter().map(|input| input.name.as_str()).collect()));
-                    continue;
-                }
-                ["current", key, ..] if !CURRENT.contains(&key) => {
-                    self.found.push(wrong(key, CURRENT.to_vec()));
-                    continue;
-                }
-                ["current" | "status", ..] => continue,
-                [root, ..] if !ROOTS.contains(&root) => {
-                    self.found.push(wrong(root, [&ROOTS[..], &["status"]].concat()));
-                    continue;
-                }
-                _ => {
-                    draft.flow.reads.insert(read.reference.clone());
-                    draft.reads.push(read);
-                    continue;
-                }
-            };
-            draft.links.push((point.to_owned(), task.to_owned(), other.to_owned(), read));
-        }
-    }
-
-    /// Reading a neighbour's output orders the two.
-    pub(super) fn link_tasks(&mut self, draft: &mut Draft<'_, 'a>) {
-        for (point, reader, other, read) in std::mem::take(&mut draft.links) {
-            let names = || draft.flow.points.values().flatten().map(|task| task.name.as_str());
-            if !names().any(|name| name == other) {
-                let error = Diagnostic::error("unknown-reference", format!("there is no task `{other}`"));
-                self.found.push(read.blame(error.help(suggest(&other, names(), "add it"))));
-            }
-            let Some(tasks) = draft
-                .flow
-                .points
-                .get_mut(&point)
-                .filter(|tasks| reader != other && tasks.iter().any(|task| task.name == other))
-            else {
-                continue;
-            };
-            tasks.iter_mut().filter(|task| task.name == reader).for_each(|task| _ = task.needs.insert(other.clone()));
-            if let Err(cycle) =
-                graph::order(&tasks.iter().map(|task| (task.name.clone(), task.needs.clone())).collect())
-            {
-                let error = Diagnostic::error("cycle", format!("tasks need each other: {}", graph::show_cycle(&cycle)));
-                self.found.push(read.blame(error.help("remove a `dependsOn`, or this read")));
+            if !draft.flow.at(DRIVER).iter().all(is_plain) {
+                let error = Diagnostic::error(
+                    "invalid-value",
+                    "a module's driver is a container or a script, with no retries, polling, outputs or success condition",
+                );
+                self.found.push(error.help("remove those, or use the handler in a hook").at(at.child(driver.1)));
             }
         }
+        draft
     }
-}
-
-fn input_of(reference: &Reference) -> Option<&str> {
-    reference.segment(2).filter(|_| reference.under("current") == Some("input"))
 }
 
 fn work_of(options: TaskOptions) -> (Work, Ability) {

@@ -9,6 +9,9 @@ use super::{ApprovalOptions, Container, ContextRef, Http, Kind, Named, Notificat
 use crate::base::Json;
 use crate::base::text::pointer_segment;
 
+/// The steps at which hooks can ready a workspace for its plan.
+pub const READYING_STEPS: [&str; 3] = ["init.before", "init.after", "plan.before"];
+
 /// Tasks, by when they run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -135,6 +138,8 @@ pub struct Task {
     pub timeout_seconds: Option<u32>,
     /// Skip it in later runs once it has succeeded.
     pub execute_once: bool,
+    /// Run it in drift checks too. It is for a program that readies the workspace, around `init` or before `plan`.
+    pub during_drift: bool,
     /// When to skip it.
     pub skip_config: SkipConfig,
     /// Values that it gives, by name. Default: what a program writes to `$TRUEUP_OUTPUTS`.

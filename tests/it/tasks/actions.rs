@@ -49,7 +49,7 @@ fn a_workflow_action_runs_once_with_its_inputs_and_leaves_the_environment_as_it_
     let variables =
         json!([{"name": "pw", "options": {"sensitive": true, "required": true}}, {"name": "code", "value": "0"}]);
     let env = json!({"env": {"PW": "$(var.pw)$", "CODE": "$(var.code)$", "ALL": "$(var.size)$ $(trigger.payload.username)$"}, "dependsOn": ["gate"]});
-    let tasks = json!([{"name": "gate", "type": "approval"}, script(&sandbox, "it", "echo \"$PW $ALL $WHERE\" | tee -a $WORLD/ran; exit $CODE", env)]);
+    let tasks = json!([{"name": "gate", "type": "approval"}, script(&sandbox, "it", "echo \"$PW $ALL $WHERE $TRUEUP_RESOURCE $(ls)\" | tee -a $WORLD/ran; exit $CODE", env)]);
     let context = json!({"data": {"variables": variables, "envs": [{"key": "WHERE", "value": "here"}]}});
     templated(
         sandbox.set_env("USER", "ana"),
@@ -63,7 +63,7 @@ fn a_workflow_action_runs_once_with_its_inputs_and_leaves_the_environment_as_it_
     sandbox.run("approve a").exits(0);
     sandbox.json("sync").exits(0);
     sandbox.assert_settled();
-    assert_eq!(ran(&sandbox), ["$(secret.x)$;given-secret 1 ana here"]);
+    assert_eq!(ran(&sandbox), ["$(secret.x)$;given-secret 1 ana here app f"]);
 
     sandbox.run("run a dump --set-file pw=../pw --set code=5").exits(0);
     assert_eq!(sandbox.json("sync --yes").exits(1).says("exited with 5").errors(), ["action-failed"]);
@@ -128,4 +128,28 @@ fn a_time_to_live_destroys_after_approval_and_a_deploy_brings_it_back() {
     sandbox.run("run a expire").exits(0);
     sandbox.json("sync --yes").exits(0);
     assert_eq!(sandbox.write("app/f", "two").sync().exits(0).changes(), ["create f"]);
+}
+
+#[test]
+fn an_action_of_a_release_that_waits_for_promotion_waits_with_it() {
+    let sandbox = Sandbox::new();
+    let action = json!({"name": "x", "workflows": {"tasks": [noting(&sandbox, "it", json!({}))]}});
+    with_hooks(&sandbox, json!({}), json!({"actions": [action], "promotion": {"after": ["first"], "soak": "9h"}}));
+    sandbox.write("first.yaml", files_env("first", "app", "")).sync().exits(3);
+    sandbox.run("run a x --wait").exits(3);
+    assert_eq!(ran(&sandbox), [""; 0]);
+    sandbox.edit("a.yaml", "9h", "0s").sync().exits(0);
+    assert_eq!(ran(&sandbox), ["x it"]);
+}
+
+#[test]
+fn a_schedule_that_is_rewritten_has_missed_nothing() {
+    let sandbox = Sandbox::new();
+    let schedule = json!({"name": "night", "type": "destroy", "cadence": {"cronExpression": "0 0 29 2 *"}});
+    with_hooks(&sandbox, json!({}), json!({"schedules": [schedule], "deletionPolicy": "destroy"})).sync().exits(0);
+    // The end of a period that has passed since, and whose next end is years away.
+    let past = (chrono::Utc::now().timestamp() / 8 + 1) * 8;
+    eventually("it has passed", || chrono::Utc::now().timestamp() > past);
+    sandbox.edit("a.yaml", "0 0 29 2 *", &format!("@every {}s", past / 8)).sync().exits(0);
+    assert!(sandbox.applied("a/app/f").is_some());
 }

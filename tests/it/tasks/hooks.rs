@@ -201,3 +201,33 @@ fn a_hook_reads_the_plan_and_its_log_is_kept_masked_and_can_be_followed() {
     assert_eq!(sandbox.lines("plan")[0].parse::<Value>().unwrap()["changes"][0]["id"], "f");
     sandbox.assert_never_shown("hook-borne-secret");
 }
+
+#[test]
+fn a_hook_that_judges_a_plan_sees_what_will_be_pruned() {
+    let sandbox = Sandbox::new();
+    let policy =
+        script(&sandbox, "policy", "test $DELETES = 0", json!({"env": {"DELETES": "$(current.plan.delete)$"}}));
+    with_hooks(&sandbox, json!({"provider": {"system": {"deploy": {"plan": {"after": [policy]}}}}}), json!({}))
+        .write("app/g", "")
+        .sync()
+        .exits(0);
+    sandbox.remove("app/g").sync().exits(1).says("hook `policy` failed");
+    assert!(sandbox.applied("a/app/g").is_some());
+}
+
+#[test]
+fn a_rejected_removal_and_a_commit_that_has_not_begun_have_no_failure_to_tell() {
+    let sandbox = Sandbox::new();
+    let own =
+        json!({"onInit": [{"name": "gate", "type": "approval"}], "onFailure": [noting(&sandbox, "env", json!({}))]});
+    let hooks = json!({"onInit": [script(&sandbox, "it", "exit 1", json!({}))], "onCompletion": [noting(&sandbox, "app", json!({}))]});
+    with_hooks(&sandbox, hooks, json!({"hooks": own})).commit();
+    sandbox.json("sync --yes").exits(1);
+    assert_eq!(ran(&sandbox), each("deploy", "app env"));
+    sandbox.edit("a.yaml", "exit 1", "exit 0").sync().exits(3);
+    sandbox.json("sync --yes").exits(0);
+    sandbox.remove("a.yaml").sync().exits(3);
+    sandbox.run("reject a").exits(0);
+    sandbox.json("sync").exits(1).says("rejected by");
+    assert_eq!(ran(&sandbox), ["deploy app"]);
+}

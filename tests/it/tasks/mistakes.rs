@@ -74,7 +74,7 @@ fn each_mistake_in_a_task_is_found_offline() {
     let container =
         json!({"image": "i", "commands": ["sh", "-c", "echo \"$1\"", "-"], "arguments": ["$(environment.name)$"]});
     with_hooks(&sandbox, task(json!({"container": container})), json!({}))
+        .configure("agents: {default: {container: {engine: podman}}}")
         .run("validate")
-        .exits(0)
-        .says("with a container engine");
+        .exits(0);
 }

@@ -47,7 +47,7 @@ fn a_program_has_a_clean_environment_and_cannot_reach_the_operators_files() {
         sandbox.path("granted").display()
     );
     sandbox.configure(&config).set_env("TOKEN", "env-borne-secret");
-    let text = "env > $WORLD/env; cd $WORLD/..; for file in password state.key trueup.yaml state/binding.json state/socket.token /proc/$PPID/environ $GRANTED; do \
+    let text = "env > $WORLD/env; cd $WORLD/..; for file in password state.key trueup.yaml state/binding.json state/socket.token /proc/$PPID/environ /proc/$(ps -o ppid= -p $PPID | tr -d ' ')/environ $GRANTED; do \
                 if cat $file > /dev/null; then basename $file; fi; done > world/read; \
                 if touch state/x || rm password; then echo written >> world/read; fi";
     on_init(&sandbox, text, json!({}));

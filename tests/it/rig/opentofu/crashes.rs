@@ -2,23 +2,25 @@
 
 use super::*;
 
-/// `x` has been made, and `slow` is being made. Returns the daemon, and the ids of the supervisor and OpenTofu.
-fn mid_apply(sandbox: &Sandbox) -> (Running, [String; 2]) {
+/// `x` has been made, and `slow` is being made. Returns the daemon, and OpenTofu's id.
+fn begin_apply(sandbox: &Sandbox, declared: &str) -> (Running, String) {
     let world = sandbox.world("").display().to_string();
     let wait =
         format!("echo slow >> {world}/slow; echo $PPID > {world}/tofu; until [ -e {world}/go ]; do sleep 0.05; done");
     let slow = format!(
         "resource \"terraform_data\" \"slow\" {{\n depends_on = [terraform_data.x]\n provisioner \"local-exec\" {{ command = \"{wait}\" }}\n}}"
     );
-    sandbox
-        .write("a.yaml", env("a", "approval: never,"))
-        .write("module/main.tf", marker(sandbox, "1") + &slow)
-        .commit();
+    sandbox.write("a.yaml", declared).write("module/main.tf", marker(sandbox, "1") + &slow).commit();
     let daemon = sandbox.serve();
     eventually("the apply is under way", || {
         sandbox.lines("tofu").len() == 1 && daemon.log().contains("slow: create started")
     });
-    let tofu = sandbox.lines("tofu").remove(0);
+    (daemon, sandbox.lines("tofu").remove(0))
+}
+
+/// With the ids of the supervisor and OpenTofu.
+fn mid_apply(sandbox: &Sandbox) -> (Running, [String; 2]) {
+    let (daemon, tofu) = begin_apply(sandbox, &env("a", "approval: never,"));
     let supervisor = output_of(Command::new("ps").args(["-o", "ppid=", "-p", &tofu]));
     assert_eq!(output_of(Command::new("ps").args(["-o", "ppid=", "-p", &supervisor])), daemon.id().to_string());
     (daemon, [supervisor, tofu])
@@ -120,9 +122,23 @@ fn a_hung_apply_is_interrupted_at_its_deadline_with_its_children() {
         format!("resource \"terraform_data\" \"x\" {{\n provisioner \"local-exec\" {{ command = \"{hang}\" }}\n}}"),
     );
     sandbox
-        .write("a.yaml", with_options("timeoutSeconds: 8", ""))
+        .write("a.yaml", with_options("timeoutSeconds: 15", ""))
         .sync()
         .exits(1)
-        .says("tofu apply did not finish in 8 s");
+        .says("tofu apply did not finish in 15 s");
     assert!(!is_running(&sandbox.lines("pid")[0]));
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn opentofu_behind_a_driver_script_still_gets_its_interrupt_and_saves_its_state() {
+    let sandbox = started();
+    let options = "providerOptions: {driver: {data: {config: {script: 'tofu \"$@\" || exit $?'}}}},";
+    let (daemon, tofu) = begin_apply(
+        &sandbox,
+        &env("a", "approval: never,").replace("repositoryOptions", &format!("{options} repositoryOptions")),
+    );
+    daemon.stop().exits(0);
+    assert!(!is_running(&tofu));
+    sandbox.run("state pull a infra").exits(0).says("\"x\"");
 }

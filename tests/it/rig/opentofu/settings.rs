@@ -170,11 +170,18 @@ fn hooks_surround_each_command_of_a_driver() {
 fn a_hook_readies_the_workspace_judges_the_plan_and_cannot_swap_it() {
     let sandbox = started();
     let hooks = |after: &str| {
-        let ready = script(&sandbox, "ready", "echo 'resource \"terraform_data\" \"added\" {}' > added.tf", json!({}));
+        let ready = script(
+            &sandbox,
+            "ready",
+            "echo 'resource \"terraform_data\" \"added\" {}' > added.tf; tofu workspace new other",
+            json!({"duringDrift": true, "onFailure": "continue"}),
+        );
         let plan = json!({"after": [script(&sandbox, "policy", after, json!({})), {"name": "gate", "type": "approval", "dependsOn": ["policy"]}]});
         json!({"provider": {"opentofu": {"deploy": {"init": {"before": [ready]}, "plan": plan}}}})
     };
-    sandbox.write("module/main.tf", marker(&sandbox, "1"));
+    sandbox
+        .write("module/main.tf", marker(&sandbox, "1"))
+        .write("module/errored.tfstate", json!({"lineage": "old", "serial": 9}).to_string());
     declare(&sandbox, hooks("tofu plan -destroy -out=$TRUEUP_PLAN_FILE"), json!({})).commit();
     sandbox.json("sync --yes").exits(1).says("the saved plan was changed");
     declare(&sandbox, hooks("! grep -q terraform_data.x $TRUEUP_PLAN_JSON"), json!({}))
@@ -186,6 +193,43 @@ fn a_hook_readies_the_workspace_judges_the_plan_and_cannot_swap_it() {
     sandbox.run("approve a").exits(0);
     assert_eq!(sandbox.json("sync").exits(0).changes(), ["create terraform_data.added", "create terraform_data.x"]);
     sandbox.json("drift").exits(0);
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_hook_can_use_the_modules_plugins_and_a_repair_that_it_cannot_judge_waits() {
+    let sandbox = started();
+    fs::write(sandbox.world("fact"), "one").unwrap();
+    let module = format!(
+        "resource \"random_id\" \"x\" {{ byte_length = 4 }}\nresource \"terraform_data\" \"y\" {{ input = file(\"{}\") }}",
+        sandbox.world("fact").display()
+    );
+    let show = script(&sandbox, "show", "tofu show $TRUEUP_PLAN_FILE", json!({}));
+    declare(&sandbox, json!({"provider": {"opentofu": {"deploy": {"plan": {"after": [show]}}}}}), json!({}))
+        .write("module/main.tf", module)
+        .sync()
+        .exits(0);
+    fs::write(sandbox.world("fact"), "two").unwrap();
+    sandbox.json("drift --repair").exits(3).says("the repair needs approval");
+}
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn a_module_may_encrypt_its_state_and_a_driver_may_not_move_it() {
+    let sandbox = started();
+    let encryption = "terraform {\n encryption {\n key_provider \"pbkdf2\" \"k\" {\n passphrase = \"sixteen-characters\"\n iterations = 200000\n }\n \
+                      method \"aes_gcm\" \"m\" { keys = key_provider.pbkdf2.k }\n state { method = method.aes_gcm.m }\n }\n}\noutput \"o\" { value = 7 }\n";
+    assert_eq!(
+        declare(&sandbox, json!({}), json!({})).write("module/main.tf", encryption).sync().exits(0).outputs("infra")["o"],
+        7
+    );
+
+    let sandbox = started();
+    let driver = json!({"config": {"script": "TF_WORKSPACE=other exec tofu \"$@\""}});
+    declare(&sandbox, json!({}), json!({"driver": {"data": driver}})).write("module/x.tf", marker(&sandbox, "1"));
+    sandbox.sync().exits(1).says("its state is not where trueup put it");
+    sandbox.json("sync --yes").exits(1).says("terraform_data.x was created");
+    assert_eq!(made(&sandbox), 1);
 }
 
 #[test]

@@ -102,5 +102,8 @@ fn a_state_that_its_backend_refuses_is_kept_and_nothing_is_made_again() {
     sandbox.json("sync --yes").exits(1).says("its backend refused the state");
     backend.lock().unwrap().state = sandbox.run("state pull a infra").exits(0).stdout.into();
     sandbox.json("sync").exits(0);
+    backend.lock().unwrap().state =
+        json!({"version": 4, "serial": 1, "lineage": "new", "resources": []}).to_string().into();
+    sandbox.run("run a deploy --wait").exits(1).says("state is empty, although it was applied before");
     assert_eq!(made(&sandbox), 1);
 }
