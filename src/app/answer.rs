@@ -97,11 +97,12 @@ impl App {
             }
             Request::Runs { env } => {
                 let generation = self.current().await?;
-                let id = match env {
-                    Some(name) => Some(self.one(&name).await?),
+                let id = match &env {
+                    Some(name) => Some(self.one(name).await?),
                     None => None,
                 };
-                let runs = self.services.store.runs(id.as_ref())?.into_iter().rev().map(Into::into).collect();
+                let runs: Vec<_> = self.services.store.runs(id.as_ref())?.into_iter().rev().map(Into::into).collect();
+                self.refuse_stranger(env.as_deref().filter(|_| runs.is_empty())).await?;
                 Ok(Report { runs: Some(runs), diagnostics: Vec::new(), ..self.report(&generation, &BTreeSet::new()) })
             }
             Request::Sync { envs, approve_all } => {

@@ -7,7 +7,7 @@ use super::{App, Asker, select};
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, EnvId, Result, locked};
 use crate::provider;
-use crate::record::{DeploymentId, Order, Shelved};
+use crate::record::{DeploymentId, Order, RENAMED, Shelved};
 use crate::resolve::{Blueprint, REDEPLOY};
 use crate::source::ProviderId;
 use crate::vault::{StateHeader, Vault, random_id};
@@ -33,6 +33,12 @@ impl App {
             Err(error) if error.code == "ambiguous-name" => Err(error.clone()),
             Err(_) => Ok(name.to_owned().into()),
         }
+    }
+
+    /// For a name under which nothing is kept.
+    pub(super) async fn refuse_stranger(&self, name: Option<&str>) -> Result<()> {
+        let Some(name) = name else { return Ok(()) };
+        select(&*self.current().await?, &[name.to_owned()]).map(drop)
     }
 
     /// With no `run`: the one under way, or else the last. With `awaits`, one that has been ordered comes before that.
@@ -93,10 +99,19 @@ impl App {
             name => name.map(|name| EnvId::from(name.to_owned())),
         };
         let mut all = self.services.store.audit_log()?;
-        all.retain(|entry| {
-            let own = EnvId::new(&entry.project, &entry.environment);
-            only.as_ref().is_none_or(|only| own == *only || own.declared() == *only)
-        });
+        if let Some(only) = only {
+            let mut names = vec![only];
+            all.reverse();
+            all.retain(|entry| {
+                let own = EnvId::new(&entry.project, &entry.environment);
+                let is_meant = names.contains(&own) || names.contains(&own.declared());
+                let earlier = entry.details["from"].as_str().filter(|_| is_meant && entry.event == RENAMED);
+                names.extend(earlier.map(|name| EnvId::new(&entry.project, name)));
+                is_meant
+            });
+            all.reverse();
+        }
+        self.refuse_stranger(name.filter(|_| all.is_empty())).await?;
         Ok(Report { audit: Some(all), ..Report::default() })
     }
 

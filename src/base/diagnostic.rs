@@ -144,6 +144,11 @@ impl Diagnostic {
         self
     }
 
+    /// Its place and its message, without the help.
+    pub fn headline(&self) -> String {
+        self.place().map_or_else(|| self.message.clone(), |place| format!("{place}: {}", self.message))
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -146,8 +146,8 @@ pub async fn decide(
         });
     }
     let closing = match approves {
-        true => "approved; a running daemon applies it now, and otherwise the next `trueup sync` does\n",
-        false => "rejected; it is held until the plan changes, or somebody approves it\n",
+        true => "approved; a running daemon goes on from here now, and otherwise the next `trueup sync` does\n",
+        false => "rejected; an action fails, and a plan is held until it changes or somebody approves it\n",
     };
     context.output.print(&report, || view::environments_text(&report, Detail::Brief) + closing);
     Ok(Exit::Done)

@@ -1,11 +1,12 @@
 //! Progress on stderr: timestamped lines for a daemon, a spinner on a terminal, and plain lines elsewhere.
 
 use std::io::{IsTerminal, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::base::locked;
 use crate::server::progress::{self, Line};
 
 #[derive(Clone)]
@@ -37,11 +38,11 @@ impl Terminal {
 
     pub fn set_logging(&self, on: bool) {
         self.clear();
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = if on { Mode::Log } else { Mode::Silent };
+        *locked(&self.0) = if on { Mode::Log } else { Mode::Silent };
     }
 
     pub fn show(&self, line: &Line) {
-        let _ = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        let _ = match &mut *locked(&self.0) {
             Mode::Log => writeln!(
                 std::io::stderr(),
                 "{} {:5} {}",
@@ -59,7 +60,7 @@ impl Terminal {
     }
 
     pub fn clear(&self) {
-        if let Mode::Spinner(spinner) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Mode::Spinner(spinner) = &mut *locked(&self.0) {
             spinner.take().into_iter().for_each(|spinner| spinner.finish_and_clear());
         }
     }

@@ -1,7 +1,7 @@
 //! Keeps a watch on everything that is claimed, and tells the coordinator what has been touched.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -9,7 +9,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::coordinator::Message;
-use crate::base::{Digest, EnvId};
+use crate::base::{Digest, EnvId, locked};
 use crate::gate::retry::backoff;
 use crate::plan::{Item, Stop};
 use crate::provider::{self, Lookout, Sighting, Watched};
@@ -163,8 +163,7 @@ impl Guard {
 impl Lookout for Guard {
     fn saw(&self, key: &str, sighting: Option<Sighting>) {
         let item = Item { realm: self.post.1.realm.clone(), key: key.to_owned() };
-        let (claim, mut contents) =
-            (self.services.store.claim_on(&item), self.contents.lock().unwrap_or_else(PoisonError::into_inner));
+        let (claim, mut contents) = (self.services.store.claim_on(&item), locked(&self.contents));
         let is_same = match sighting.as_ref().filter(|_| claim.is_some()) {
             Some(sighting) => contents.insert(key.to_owned(), sighting.content) == Some(sighting.content),
             None => {

@@ -1,12 +1,12 @@
 //! Follows the repository: fetches, runs intake, pins and saves, and only then publishes.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, watch};
 
 use super::others::{Others, Reach, Seen, credentials};
-use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Tree};
+use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Tree, locked};
 use crate::catalog::Standing;
 use crate::config::{Config, without_credentials};
 use crate::git::{Mirror, Remote};
@@ -81,7 +81,7 @@ impl Tracker {
 
     /// Fetches, and publishes what it finds. After a failure every environment is held. It blocks.
     pub fn refresh(&self) -> Arc<Generation> {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = locked(&self.last);
         let read = self
             .store
             .intake()
@@ -108,7 +108,7 @@ impl Tracker {
         }
         let (record, _) = self.store.intake()?;
         let error = record.fetch_error.clone();
-        let generation = self.read(&mut self.last.lock().unwrap_or_else(PoisonError::into_inner), record, false)?;
+        let generation = self.read(&mut locked(&self.last), record, false)?;
         Ok(error.map_or(generation.clone(), |error| Arc::new(generation.stale(&error))))
     }
 

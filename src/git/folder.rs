@@ -3,12 +3,12 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use openssl::sha::Sha1;
 
-use crate::base::{BlobId, Blobs, Diagnostic, Entry, EntryKind, RepoPath, Result, Tree};
+use crate::base::{BlobId, Blobs, Diagnostic, Entry, EntryKind, RepoPath, Result, Tree, locked};
 
 /// Files are kept in memory up to this much in all, so that most are read once.
 const KEPT_BYTES: usize = 64 << 20;
@@ -49,7 +49,7 @@ impl Folder {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.seen)
     }
 
     fn list(&self, dir: &RepoPath, seen: &mut Seen) -> std::io::Result<Vec<Entry>> {

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use git2::{Oid, Repository, RepositoryInitOptions};
 
 use super::failed;
 use super::tree::CommitTree;
-use crate::base::{BlobId, Blobs, CommitId, Diagnostic, RepoPath, Result};
+use crate::base::{BlobId, Blobs, CommitId, Diagnostic, RepoPath, Result, locked};
 
 type Files = Vec<(RepoPath, BlobId)>;
 
@@ -58,7 +58,7 @@ impl Mirror {
     }
 
     pub(super) fn reader(&self) -> MutexGuard<'_, Repository> {
-        self.reader.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.reader)
     }
 
     pub fn tree(&self, commit: &CommitId) -> Result<CommitTree> {

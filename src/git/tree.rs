@@ -1,11 +1,11 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use git2::Oid;
 
 use super::mirror::blob_id;
 use super::{Mirror, failed};
-use crate::base::{BlobId, Blobs, Diagnostic, Entry, EntryKind, RepoPath, Result, Tree};
+use crate::base::{BlobId, Blobs, Diagnostic, Entry, EntryKind, RepoPath, Result, Tree, locked};
 
 /// One commit's files, read as they are needed.
 pub struct CommitTree {
@@ -50,7 +50,7 @@ impl CommitTree {
 
 impl Tree for CommitTree {
     fn entries(&self, dir: &RepoPath) -> Result<Arc<[Entry]>> {
-        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listed = locked(&self.listed);
         if !listed.contains_key(dir) {
             listed.insert(dir.clone(), self.list(dir)?);
         }

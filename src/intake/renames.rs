@@ -54,7 +54,7 @@ pub fn link(
             (true, None, _) => {
                 let message = format!("`{id}` has already run, so it cannot take over the state of `{old}`");
                 let warning = Diagnostic::warning("not-renamed", message)
-                    .help(format!("approve the removal of `{old}` if that is right"));
+                    .help(format!("to keep that state, go back to the name `{old}`, sync until `{id}` is gone, and rename again; or approve the removal of `{old}`"));
                 found.extend((old.declared() != id.declared()).then(|| (id, warning.at(at))));
                 wants.entry(old).and_modify(|want| caution(want, Caution::MaybeRenamed));
             }

@@ -1,11 +1,11 @@
 //! What has been fetched, so that many environments share one download.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
-use crate::base::Digest;
+use crate::base::{Digest, locked};
 use crate::plan::Stop;
 
 const KEPT_BYTES: usize = 64 << 20;
@@ -22,7 +22,7 @@ impl Downloads {
         fetch: impl Future<Output = Result<Arc<[u8]>, Stop>>,
     ) -> Result<Arc<[u8]>, Stop> {
         let download = {
-            let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut all = locked(&self.0);
             if all.values().filter_map(|one| one.get()).map(|bytes| bytes.len()).sum::<usize>() > KEPT_BYTES {
                 all.clear();
             }

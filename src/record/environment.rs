@@ -128,6 +128,8 @@ pub struct Deployment {
     /// Inputs that were rolled back, and why.
     #[serde(default)]
     pub rejected: Option<(Digest, Diagnostic)>,
+    /// The changes of an apply that may outlive the run, while it lasts.
+    pub applying: Vec<Change>,
     /// `None` unless it was renamed.
     #[serde(default)]
     pub first_name: Option<FirstName>,

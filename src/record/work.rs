@@ -111,6 +111,9 @@ pub struct Shelved {
     pub connection: Option<String>,
 }
 
+/// The event whose `from` is the name under which the environment's earlier entries are.
+pub const RENAMED: &str = "rename";
+
 /// One line of the audit log. It holds no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuditEntry {

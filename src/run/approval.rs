@@ -60,7 +60,11 @@ impl Run<'_> {
                 attempt.asked.retain(|own, _| tasks.action != DESTROY || own != entry)
             })?;
             let error = Diagnostic::error("task-failed", "nobody approved it in time");
-            return Err(error.help("`trueup run ENV deploy` asks again, and so does a commit").into());
+            let help = match &*tasks.action {
+                DESTROY => "its retry asks again".to_owned(),
+                action => format!("`trueup run {} {action}` asks again", self.id),
+            };
+            return Err(error.help(help).into());
         }
         let Err(stop) = self.approvals(true)?.judge(key, label.to_owned(), false) else {
             return Ok(self.use_approval(key, &tasks.cx)?);

@@ -189,7 +189,9 @@ impl<'a> Run<'a> {
                 }
                 Err(Stop::Held { why, .. }) => (State::Failed, why),
                 Err(Stop::Approval { digest, why }) => {
-                    let message = format!("needs approval: {why}");
+                    let given = order.values.iter().map(|(name, value)| format!(", {name}={}", value.masked()));
+                    let message =
+                        format!("needs approval: {why}; asked for by {}{}", order.by, given.collect::<String>());
                     if std::mem::take(&mut locked(&self.tally).has_run_tasks) {
                         self.record_run(State::Waiting, message.clone(), Some(order.action.clone()))?;
                     }

@@ -1,10 +1,13 @@
 //! Carries an environment's record, and its resources' state, over from their previous names.
 
+use chrono::Utc;
+use serde_json::json;
+
 use super::{Run, locked};
 use crate::base::{EnvId, Result};
 use crate::plan::FirstName;
 use crate::provider::Purpose;
-use crate::record::EnvRecord;
+use crate::record::{AuditEntry, EnvRecord, RENAMED};
 use crate::resolve::{Blueprint, Want};
 use crate::store::Store;
 
@@ -63,7 +66,10 @@ impl Run<'_> {
         if self.purpose == Purpose::Preview || (previous.is_none() && !renamed) {
             return Ok(());
         }
-        previous.iter().for_each(|old| tracing::info!(env = %self.id, "carries on from `{old}`"));
+        if let Some(old) = previous {
+            tracing::info!(env = %self.id, "carries on from `{old}`");
+            self.store().audit(&AuditEntry::new(Utc::now(), "trueup", RENAMED, self.id, json!({"from": old.name})))?;
+        }
         self.store().rename(previous, &record)
     }
 }

@@ -114,6 +114,7 @@ impl Run<'_> {
             self.keep_rendering(&rollout, true)?;
         }
         let plan = planned?;
+        self.own_up(&rollout, &plan);
         if leaves_drift {
             let result = self.see_through(session, owner, cx, &plan.changes).await;
             return self.conclude_node(session, &rollout, result).await;
@@ -150,13 +151,14 @@ impl Run<'_> {
 
         // The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
         // something that does not exist is harmless; something that exists with no claim would never be pruned.
-        self.record_intent(&rollout, &wants, !cleared.plan().changes.is_empty())?;
+        self.record_intent(&rollout, &wants, &cleared.plan().changes)?;
         if let Some(item) = self.store().claim(owner, &wants, &handed)? {
             let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
             return Err(Stop::Retry(error.help("it is tried again")).into());
         }
         self.store().update_claims(owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
         let mut result = self.apply_with_tasks(tasks, session, &cleared, owner, cx).await;
+        locked(&self.record).deployments.entry(id.clone()).and_modify(|deployment| deployment.applying.clear());
         if let Some(stop) = result.as_ref().err().filter(|stop| stop.awaits().is_some()) {
             return Err(undone(stop.clone(), cleared.plan(), tasks));
         }
@@ -168,6 +170,24 @@ impl Run<'_> {
             result = self.see_through(session, owner, cx, &cleared.plan().changes).await;
         }
         self.conclude_node(session, &rollout, result).await
+    }
+
+    /// Counts what an apply went on to make after the last daemon had died, and shows it to the hooks that follow.
+    fn own_up(&self, Rollout { owner, inputs, last, cx, tasks, .. }: &Rollout<'_>, plan: &Plan) {
+        let begun = last.iter().filter(|last| last.inputs.digest() == inputs.digest()).flat_map(|last| &last.applying);
+        let left = self.masked(plan.changes.clone());
+        let made: Vec<Change> =
+            begun.filter(|change| left.iter().all(|other| other.id != change.id)).cloned().collect();
+        if made.is_empty() || self.purpose == Purpose::Preview {
+            return;
+        }
+        cx.note(&format!("an apply that outlived the last run made {}", count(made.len(), "change")));
+        tasks.iter().for_each(|tasks| locked(&tasks.scene).show(plan, &[&made[..], &left].concat()));
+        self.count_as_applied(&owner.resource, made);
+        locked(&self.record)
+            .deployments
+            .entry(owner.deployment.clone())
+            .and_modify(|deployment| deployment.applying.clear());
     }
 
     /// What waits must not be generated afresh, or it would never be the plan that was approved.
@@ -216,6 +236,8 @@ impl Run<'_> {
             (deployment.healthy, deployment.was_healthy, deployment.fallback) = (true, true, None);
             deployment.outputs = outputs.clone();
         })?;
+        // They are what runs, even if a hook now fails.
+        row(&mut locked(&self.record), &owner.resource).outputs = outputs.clone();
         self.store().keep_renderings(&owner.deployment, &[inputs.digest()]);
         tasks.iter().for_each(|tasks| locked(&tasks.scene).outputs = Some(outputs.clone()));
         for step in ["apply.after", "output.before", "output.after"] {
@@ -265,7 +287,7 @@ impl Run<'_> {
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
     }
 
-    fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: bool) -> Result<()> {
+    fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: &[Change]) -> Result<()> {
         let Rollout { blueprint, node, owner, inputs, last, secrets, .. } = rollout;
         let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
         let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
@@ -289,6 +311,7 @@ impl Run<'_> {
             was_healthy,
             fallback: fallback.filter(|_| !was_healthy && inputs.provider.applies_objects()).cloned(),
             rejected: None,
+            applying: if inputs.provider.is_stateful() { self.masked(changes.to_vec()) } else { Vec::new() },
             first_name: last.as_ref().and_then(|last| last.first_name.clone()),
         };
         let needed: Vec<Digest> = deployment.fallback.iter().chain([inputs]).map(Inputs::digest).collect();
@@ -298,7 +321,7 @@ impl Run<'_> {
             record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
             record.applied_rules = Some(record.rules());
             record.depends_on.extend(blueprint.depends_on.iter().cloned());
-            if record.state == State::InProgress || (changes && record.state != State::Failed) {
+            if record.state == State::InProgress || (!changes.is_empty() && record.state != State::Failed) {
                 (record.state, record.message) = (State::InProgress, String::new());
                 let row = row(record, &node.name);
                 (row.state, row.message, row.error, row.waiting, row.plans) =

@@ -138,13 +138,18 @@ impl Run<'_> {
         let readies = READYING_STEPS.contains(&step) && scene.shared.is_some() && task.work.is_program();
         let once =
             locked(&self.record).work.journals.get(&tasks.journal).and_then(|journal| journal.once.get(&name).cloned());
-        let once = once.filter(|_| task.once);
+        // What a task has made once, it must still be asked to remove.
+        let is_once = task.once && !(point == OWN_TASKS && tasks.action == DESTROY);
+        let once = once.filter(|_| is_once);
         if attempt.done.contains(&entry) && (!readies || once.is_some()) {
             return Ok(());
         }
         let key = self.store().digest_key.digest(&(&attempt.id, &entry));
         let ran = match once {
-            Some(outputs) => Ok(Some(outputs)),
+            Some(outputs) => {
+                tasks.cx.record(&format!("{label} has run once already"));
+                Ok(Some(outputs))
+            }
             None => self.carry_out_task(tasks, point, task, (&attempt, &entry, key)).await,
         };
         let outputs = match ran {
@@ -156,7 +161,7 @@ impl Run<'_> {
             Err(Stop::Fail(error) | Stop::Retry(error)) => return Err(error.context(format!("{label} failed")).into()),
             Err(stop) => return Err(stop),
         };
-        if let Some(outputs) = outputs.clone().filter(|_| task.once) {
+        if let Some(outputs) = outputs.clone().filter(|_| is_once) {
             locked(&self.record).work.journals.entry(tasks.journal.clone()).or_default().once.insert(name, outputs);
         }
         self.update_attempt(tasks, |attempt| {

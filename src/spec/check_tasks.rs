@@ -122,6 +122,16 @@ impl Checker<'_> {
         }
         if let Some(http) = &options.http {
             self.polling(&format!("{at}/http"), http.polling_config.as_ref());
+            let (endpoint, is_literal) = (http.endpoint.to_lowercase(), |text: &str| {
+                !Template::may_be_in(text) && !text.starts_with("sealed://")
+            });
+            if is_literal(&endpoint) && !endpoint.starts_with("http://") && !endpoint.starts_with("https://") {
+                self.invalid(
+                    &format!("{at}/http/endpoint"),
+                    "`endpoint` is not an http(s) address",
+                    "start it with https://",
+                );
+            }
             if http.insecure && http.ca_cert.is_some() {
                 self.invalid(
                     &format!("{at}/http/insecure"),
@@ -143,6 +153,16 @@ impl Checker<'_> {
                 &format!("{at}/notification/email"),
                 "this mail has no recipient",
                 "add `receivers`, `ccs` or `bccs`",
+            );
+        }
+        let addresses = email
+            .iter()
+            .flat_map(|email| email.receivers.iter().chain(&email.ccs).chain(&email.bccs).chain(&email.sender));
+        if let Some(wrong) = addresses.filter(|text| !Template::may_be_in(text)).find(|text| !text.contains('@')) {
+            self.invalid(
+                &format!("{at}/notification/email"),
+                &format!("`{wrong}` is not an address"),
+                "write name@host",
             );
         }
         if options.approval.as_ref().is_some_and(|approval| !approval.internal.emails.is_empty()) {

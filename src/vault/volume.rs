@@ -67,3 +67,23 @@ impl Write for Bounded {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Secret;
+
+    #[test]
+    fn one_that_is_too_large_or_has_become_a_link_is_not_saved() {
+        let dir = tempfile::tempdir().unwrap();
+        let (root, name) = (dir.path().canonicalize().unwrap(), "volume".to_owned());
+        let vault = Vault::new(root.join("vault"), Secret::new("key".into()));
+        let volume = Volume { other: vault.clone(), vault, name, folder: root.join("folder"), most_bytes: 4096 };
+        volume.restore().and_then(|()| volume.save()).unwrap();
+        fs::write(volume.folder.join("large"), [0; 4096]).unwrap();
+        assert!(volume.save().unwrap_err().message.contains("pvcSizeGB"));
+        fs::remove_dir_all(&volume.folder).unwrap();
+        std::os::unix::fs::symlink(root.join("vault"), &volume.folder).unwrap();
+        assert!(volume.save().unwrap_err().message.contains("symlink"));
+    }
+}

@@ -85,8 +85,7 @@ impl CommitStatus {
     }
 
     pub fn of_error(error: &crate::base::Diagnostic) -> Self {
-        let parts = [error.place(), Some(error.message.clone())];
-        Self::new(Verdict::Failure, &parts.into_iter().flatten().collect::<Vec<_>>().join(": "))
+        Self::new(Verdict::Failure, &error.headline())
     }
 
     pub fn syncing() -> Self {

@@ -229,11 +229,7 @@ impl EnvView {
 
     pub fn hold(&mut self, cause: Option<&Diagnostic>) {
         self.state = State::Held;
-        self.message = cause
-            .map(|cause| {
-                [cause.place(), Some(cause.message.clone())].into_iter().flatten().collect::<Vec<_>>().join(": ")
-            })
-            .unwrap_or_default();
+        self.message = cause.map(Diagnostic::headline).unwrap_or_default();
     }
 
     /// Puts changes that were applied before those that wait.

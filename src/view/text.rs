@@ -136,6 +136,7 @@ pub fn plan_text(report: &Report) -> String {
     let unplanned = shown.environments.iter().filter(|env| env.state >= State::Held).count();
     totals.extend((unplanned > 0).then(|| format!("{} could not be planned", count(unplanned, "environment"))));
     let unchanged = report.environments.len() - shown.environments.len();
+    totals.extend((totals.is_empty() && !shown.environments.is_empty()).then(|| "no changes".to_owned()));
     totals
         .extend((unchanged > 0 || totals.is_empty()).then(|| format!("{} unchanged", count(unchanged, "environment"))));
     format!("{}{}\n", environments_text(&shown, Detail::Diffs), paint(BOLD, format!("Plan: {}", totals.join(", "))))

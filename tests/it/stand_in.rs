@@ -45,6 +45,8 @@ pub fn serve(tls: Option<SslAcceptor>, answer: impl Fn(Asked) -> Answer + Send +
 
 fn exchange(stream: impl Read + Write, answer: &dyn Fn(Asked) -> Answer) -> Option<()> {
     let mut stream = BufReader::new(stream);
+    // A client that tries TLS first would wait for ever for an answer to its greeting.
+    stream.fill_buf().ok()?.first().filter(|first| first.is_ascii_uppercase())?;
     let head: Vec<String> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let (method, rest) = head.first()?.split_once(' ')?;
     let headers = head[1..].iter().filter_map(|line| line.split_once(": "));

@@ -252,9 +252,12 @@ impl Tofu {
         if errors.len() > 1 {
             said += &format!(" (and {})", count(errors.len() - 1, "more error"));
         }
-        let is_locked = said.contains("acquiring the state lock");
+        let is_denied = said.contains("permission denied");
+        let is_locked = said.contains("acquiring the state lock") && !is_denied;
         let help = if is_locked {
             "another run holds the lock, and it is never broken for you"
+        } else if is_denied {
+            "a program cannot open trueup's own files, or add any to a folder above them; see SECURITY.md"
         } else {
             "correct the module or its variables"
         };

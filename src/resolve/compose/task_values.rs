@@ -10,7 +10,7 @@ use crate::expr::{ROOTS, Reference};
 use crate::plan::Bound;
 use crate::resolve::references::{self, Read};
 use crate::resolve::variables::{Class, Levels, Written, settle};
-use crate::spec::{Handler, Spec};
+use crate::spec::{Handler, READYING_STEPS, Spec};
 
 const CURRENT: [&str; 7] = ["input", "output", "task", "status", "plan", "state", "error"];
 
@@ -109,6 +109,13 @@ impl<'a> Composer<'_, 'a> {
                         && inputs.iter().all(|input| input.name != name) =>
                 {
                     self.found.push(wrong(name, inputs.iter().map(|input| input.name.as_str()).collect()));
+                    continue;
+                }
+                ["current", "plan", ..]
+                    if point == "onInit" || READYING_STEPS.iter().any(|step| point.ends_with(step)) =>
+                {
+                    let error = Diagnostic::error("unknown-reference", format!("there is no plan yet at `{point}`"));
+                    self.found.push(read.blame(error.help("move the task to `plan.after`, or later")));
                     continue;
                 }
                 ["current", key, ..] if !CURRENT.contains(&key) => {

@@ -1,9 +1,10 @@
 //! podman with runc, and an image that holds nothing but a static busybox.
 
 use std::fs;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::*;
+use crate::stand_in::{self, Answer};
 use crate::tasks::{document, script, with_tasks};
 
 const IMAGE: &str = "localhost/trueup-test";
@@ -11,8 +12,9 @@ const IMAGE: &str = "localhost/trueup-test";
 /// Its storage is the rig's own.
 fn flags() -> Vec<String> {
     let dir = setting("RIG_DIR");
-    let storage =
-        [format!("--root={dir}/podman"), format!("--runroot={dir}/podman-run"), "--storage-driver=vfs".into()];
+    // podman refuses a long path for this one.
+    let running = format!("/tmp/trueup-podman-{}", hex::encode(&openssl::sha::sha256(dir.as_bytes())[..4]));
+    let storage = [format!("--root={dir}/podman"), format!("--runroot={running}"), "--storage-driver=vfs".into()];
     ["--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file"]
         .map(str::to_owned)
         .into_iter()
@@ -119,7 +121,7 @@ fn an_agents_image_runs_scripts_and_modules() {
     let module =
         "resource \"terraform_data\" \"x\" {\n provisioner \"local-exec\" { command = \"echo module $BOXED\" }\n}";
     let hooks = json!({"onSuccess": [script(&sandbox, "it", "echo script $BOXED", json!({}))]});
-    let resource = json!({"name": "infra", "provider": "opentofu", "repositoryOptions": {"directoryPath": "module"}, "hooks": hooks});
+    let mut resource = json!({"name": "infra", "provider": "opentofu", "repositoryOptions": {"directoryPath": "module"}, "hooks": hooks});
     sandbox
         .write("module/main.tf", module)
         .write("a.yaml", document("Environment", "a", json!({"agents": ["boxed"], "resources": [resource]})))
@@ -127,5 +129,39 @@ fn an_agents_image_runs_scripts_and_modules() {
     sandbox.json("sync --yes").exits(0);
     sandbox.run("logs a").says("x: module yes").says("it: script yes");
     sandbox.run("state pull a infra").exits(0).says("terraform_data");
+    let driver =
+        json!({"config": {"container": {"image": IMAGE, "commands": ["tofu"], "envVars": {"BOXED": "by its driver"}}}});
+    resource["providerOptions"] = json!({"driver": "runner"});
+    sandbox.write(
+        "a.yaml",
+        document("Environment", "a", json!({"resources": [resource]})) + &document("Driver", "runner", driver),
+    );
+    sandbox.edit("module/main.tf", "\"x\"", "\"y\"").edit("a.yaml", "echo script", "echo local").commit();
+    sandbox.json("sync --yes").exits(0);
+    assert!(!sandbox.run("logs a").says("y: module by its driver").says("it: local").stdout.contains("local yes"));
     sandbox.run("check").exits(0).says("podman version");
+}
+
+#[test]
+#[ignore = "needs podman: tests/run"]
+fn a_pull_signs_in_to_its_registry() {
+    let (sandbox, logins) =
+        (configured(&["--pull=missing".into(), "--tls-verify=false".into()]), Arc::<Mutex<Vec<String>>>::default());
+    let seen = logins.clone();
+    let registry = stand_in::serve(None, move |asked| match asked.headers.get("authorization") {
+        Some(login) => {
+            seen.lock().unwrap().push(login.clone());
+            Answer::new(404, r#"{"errors": [{"code": "MANIFEST_UNKNOWN"}]}"#)
+        }
+        None => Answer { headers: vec![("WWW-Authenticate", "Basic realm=\"test\"".into())], ..Answer::new(401, "") },
+    });
+    let container = json!({"image": format!("{registry}/none"), "imagePullCredentials": {"username": "user", "password": "sealed://pw"}});
+    with_tasks(
+        sandbox.set_env("PW", "registry-secret"),
+        json!({"tasks": [{"name": "box", "options": {"container": container}}]}),
+        json!({}),
+    );
+    sandbox.sync().exits(1).says("the container did not start");
+    assert_eq!(logins.lock().unwrap()[0], "Basic dXNlcjpyZWdpc3RyeS1zZWNyZXQ=");
+    sandbox.assert_never_shown("registry-secret");
 }

@@ -67,7 +67,7 @@ fn a_workflow_action_runs_once_with_its_inputs_and_leaves_the_environment_as_it_
 
     sandbox.run("run a dump --set-file pw=../pw --set code=5").exits(0);
     assert_eq!(sandbox.json("sync --yes").exits(1).says("exited with 5").errors(), ["action-failed"]);
-    sandbox.run("run a dump --set-file pw=../pw --wait").exits(3);
+    sandbox.run("run a dump --set-file pw=../pw --set code=6 --wait").exits(3).says("asked for by ana, code=\"6\"");
     sandbox.run("reject a").exits(0);
     sandbox.json("sync").exits(1).says("rejected by ana");
     sandbox.assert_settled();
@@ -152,4 +152,23 @@ fn a_schedule_that_is_rewritten_has_missed_nothing() {
     eventually("it has passed", || chrono::Utc::now().timestamp() > past);
     sandbox.edit("a.yaml", "0 0 29 2 *", &format!("@every {}s", past / 8)).sync().exits(0);
     assert!(sandbox.applied("a/app/f").is_some());
+}
+
+#[test]
+fn a_deploy_runs_only_the_resources_that_it_names() {
+    let sandbox = Sandbox::new();
+    let custom = |name: &str| json!({"name": name, "provider": "custom", "providerOptions": {"custom": {"tasks": [noting(&sandbox, name, json!({}))]}}});
+    let actions = json!([{"name": "again", "type": "deploy", "reconcileResources": ["two"]}]);
+    sandbox
+        .write(
+            "a.yaml",
+            document("Environment", "a", json!({"resources": [custom("one"), custom("two")], "actions": actions})),
+        )
+        .sync()
+        .exits(0);
+    assert_eq!(ran(&sandbox).len(), 2);
+    for (arguments, name) in [("again", "two"), ("deploy --resource one", "one")] {
+        sandbox.run(&format!("run a {arguments} --wait")).exits(0);
+        assert_eq!(ran(&sandbox), each("deploy", name));
+    }
 }

@@ -16,15 +16,22 @@ fn each_mistake_in_a_task_is_found_offline() {
         ),
         (task(json!({"container": {"image": "i", "memoryLimitMb": "1Gi"}})), "not a whole number"),
         (task(json!({"notification": {"email": {"subject": "s"}}})), "has no recipient"),
-        (task(json!({"script": "true", "http": {"endpoint": "e"}})), "exactly one type"),
+        (task(json!({"script": "true", "http": {"endpoint": "http://example.invalid"}})), "exactly one type"),
         (
-            task(json!({"http": {"endpoint": "e", "pollingConfig": {"repeat": "soon", "until": "1h"}}})),
+            task(
+                json!({"http": {"endpoint": "http://example.invalid", "pollingConfig": {"repeat": "soon", "until": "1h"}}}),
+            ),
             "not a duration",
         ),
         (
-            task(json!({"http": {"endpoint": "e", "successCondition": "staus.http.statusCode == 200"}})),
+            task(
+                json!({"http": {"endpoint": "http://example.invalid", "successCondition": "staus.http.statusCode == 200"}}),
+            ),
             "did you mean `status`?",
         ),
+        (reading("example.invalid/x"), "not an http(s) address"),
+        (reading("$(current.plan.create)$"), "no plan yet"),
+        (task(json!({"notification": {"email": {"ccs": ["ops"]}}})), "`ops` is not an address"),
         (reading("$(var.nothing)$"), "`nothing` is not declared"),
         (reading("$(current.task.other.output.x)$"), "there is no task `other`"),
         (reading("$(current.input.x)$"), "cannot read `current.input.x`"),

@@ -118,3 +118,27 @@ fn nothing_runs_on_an_agent_that_is_not_configured_granted_and_active() {
     sandbox.json("sync --yes").exits(1).says("has no agent `near`");
     assert!(ran(&sandbox).is_empty() && sandbox.applied("a/app/f").is_some());
 }
+
+#[test]
+fn a_tasks_agent_beats_its_environments() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("agents: {boxes: {container: {engine: podman}}, near: {local: true}}");
+    let declare = |task: Value| {
+        with_hooks(&sandbox, json!({"onInit": [noting(&sandbox, "it", task)]}), json!({"agents": ["boxes"]})).sync()
+    };
+    declare(json!({})).exits(1).says("the agent `boxes` runs only container tasks");
+    declare(json!({"agents": ["near"]})).exits(0);
+    assert_eq!(ran(&sandbox), ["deploy it"]);
+}
+
+#[test]
+fn a_handler_has_its_own_files_interpreter_deadline_and_retries() {
+    let sandbox = Sandbox::new();
+    let text = "#!/usr/bin/env bash\necho \"$(<note) ${BASH_VERSION:+bash}\" >> $WORLD/ran; [ $(wc -l < $WORLD/ran) = 2 ] || sleep 500";
+    let config = json!({"script": {"script": text, "envVars": {"WORLD": sandbox.world("")}}, "timeoutSeconds": 3, "maxRetryCount": 1});
+    let handler = json!({"config": config, "inputs": [{"data": {"files": [{"name": "note", "data": "bm90ZQ=="}]}}]});
+    with_hooks(&sandbox, json!({"onInit": [{"name": "it", "workflowHandler": {"data": handler}}]}), json!({}))
+        .sync()
+        .exits(0);
+    assert_eq!(ran(&sandbox), ["note bash", "note bash"]);
+}

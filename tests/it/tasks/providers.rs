@@ -13,7 +13,7 @@ fn custom_tasks_give_outputs_and_run_in_reverse_on_destroy() {
             "echo \"$TRUEUP_ACTION host in $NETWORK\" >> $WORLD/ran",
             json!({"env": {"NETWORK": "$(resource.job.task.network.output.id)$"}})
         ),
-        script(&sandbox, "network", make, json!({})),
+        script(&sandbox, "network", make, json!({"executeOnce": true})),
     ]);
     let custom = json!({"tasks": tasks, "reverseOnDestroy": true, "outputs": {"url": "net://$(current.task.network.output.id)$"}});
     let reader = files_env("b", "app", "").replace("resources: [", "resources: [{name: a, kind: environment}, ");
@@ -70,4 +70,22 @@ fn a_credential_stays_until_its_replacement_is_approved() {
     sandbox.run("run a deploy").exits(0);
     sandbox.json("sync --yes").exits(1).says("no longer in the state folder");
     assert_eq!(sandbox.applied("a/app/f").unwrap(), second);
+}
+
+#[test]
+fn outputs_are_those_of_the_apply_although_a_later_hook_fails_and_history_follows_a_rename() {
+    let sandbox = Sandbox::new();
+    let custom = json!({"tasks": [script(&sandbox, "it", "echo '{\"n\": 1}' > $TRUEUP_OUTPUTS", json!({}))]});
+    let hooks = json!({"onSuccess": [script(&sandbox, "check", "exit 0", json!({}))]});
+    let resource = json!({"name": "job", "provider": "custom", "providerOptions": {"custom": custom}, "hooks": hooks});
+    sandbox
+        .write("a.yaml", document("Environment", "a", json!({"resources": [resource], "previousNames": []})))
+        .sync()
+        .exits(0);
+    sandbox.run("run a deploy --wait --reason before-the-rename").exits(0);
+    sandbox.edit("a.yaml", "\"name\":\"a\"", "\"name\":\"b\"").edit("a.yaml", "[]", "[\"a\"]").sync().exits(0);
+    sandbox.run("audit b").exits(0).says("before-the-rename");
+    ["audit", "runs"].iter().for_each(|verb| _ = sandbox.run(&format!("{verb} c")).exits(1).says("no environment `c`"));
+    let out = sandbox.edit("a.yaml", ": 1}", ": 2}").edit("a.yaml", "exit 0", "exit 1").sync().exits(1);
+    assert_eq!(out.outputs("job")["it"]["n"], 2);
 }

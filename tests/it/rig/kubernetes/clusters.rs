@@ -23,6 +23,10 @@ fn an_environment_deploys_into_a_cluster_made_of_its_own_outputs() {
     sandbox.json("sync").exits(1).says("its kubeconfig has `tokenFile`");
     give(&kubeconfig);
     sandbox.run("run a deploy --wait").exits(0);
+    let parts = json!({"server": setting("RIG_KUBE_URL"), "caCert": std::fs::read_to_string(setting("RIG_KUBE_CA")).unwrap(), "token": "sealed://token"});
+    sandbox.configure("secrets: {token: {env: TOKEN}}").set_env("TOKEN", &token);
+    let by_kubeconfig = resources[1]["providerOptions"]["system"]["cluster"].to_string();
+    assert_eq!(sandbox.edit("a.yaml", &by_kubeconfig, &parts.to_string()).sync().exits(0).outputs("there")["server"], parts["server"]);
     kubectl(&format!("patch -n {namespace} configmap/map -p {}", json!({"data": {"key": "hand"}})));
     sandbox.json("drift --repair").exits(0);
     assert_eq!(live(&namespace, "configmap/map")["data"]["key"], "git");

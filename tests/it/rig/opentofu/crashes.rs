@@ -44,10 +44,10 @@ fn let_go(sandbox: &Sandbox) {
 fn an_apply_outlives_the_daemon_and_the_next_one_waits_for_it() {
     let sandbox = started();
     drop(mid_apply(&sandbox));
-    let next = sandbox.start("sync");
+    let next = sandbox.start("sync --format json");
     eventually("it waits", || next.log().contains("waiting for an earlier apply"));
     let_go(&sandbox);
-    next.wait().exits(0);
+    assert_eq!(next.wait().exits(0).changes(), ["create terraform_data.slow", "create terraform_data.x"]);
     assert_eq!((made(&sandbox), sandbox.lines("slow").len()), (1, 1));
     sandbox.assert_settled();
 }

@@ -107,3 +107,17 @@ fn a_state_that_its_backend_refuses_is_kept_and_nothing_is_made_again() {
     sandbox.run("run a deploy --wait").exits(1).says("state is empty, although it was applied before");
     assert_eq!(made(&sandbox), 1);
 }
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn an_approval_does_not_outlast_a_change_of_the_state() {
+    let sandbox = started();
+    let backend = with_backend(&sandbox, "");
+    sandbox.sync().exits(0);
+    sandbox.edit("module/main.tf", "= \"1\"", "= \"2\"").sync().exits(3);
+    sandbox.run("approve a").exits(0);
+    let mut state: Value = serde_json::from_slice(&backend.lock().unwrap().state).unwrap();
+    state["resources"][0]["instances"][0]["attributes"]["id"] = "made-since".into();
+    backend.lock().unwrap().state = state.to_string().into();
+    sandbox.json("sync").exits(3).says("made-since");
+}
