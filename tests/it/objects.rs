@@ -50,6 +50,7 @@ fn a_fault_in_an_object_is_shown_at_its_source_line() {
         .run("validate")
         .exits(0)
         .says("serve it in apps/v1");
+    sandbox.configure("secrets: {n: {env: N}}");
     sandbox.write("app/web.yaml", DEPLOYMENT.replace("replicas: 1", "replicas: $(secret.n)$")).run("validate").exits(0);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"k": 1}}]});
     assert_eq!(
@@ -120,7 +121,8 @@ fn overrides_patch_by_resource_and_target_in_name_order() {
     for name in ["eu", "us"] {
         sandbox.write(
             &format!("{name}.yaml"),
-            spec("Target", name, "").replace("project:", &format!("labels: {{x.io/region: {name}-1}}, project:")),
+            spec("Target", name, "connection: default")
+                .replace("project:", &format!("labels: {{x.io/region: {name}-1}}, project:")),
         );
     }
     let replicas = |count: u8| {
@@ -149,7 +151,13 @@ fn overrides_patch_by_resource_and_target_in_name_order() {
         );
     }
     sandbox.write("o/b.yaml", replicas(5).replace("web", "wbe")).run("validate").exits(1).says("matches no object");
-    sandbox.write("o/b.yaml", replicas(5)).commit();
+    sandbox
+        .write("o/b.yaml", replicas(5))
+        .run("validate")
+        .exits(0)
+        .says("Override `c` applies to no resource")
+        .says("1 warning");
+    sandbox.commit();
     // Going on without an Override that cannot be read would undo it.
     for broken in ["spec: {tpye: 1, ", "spec: {["] {
         sandbox.edit("1.yaml", "spec: {", broken);
@@ -171,6 +179,12 @@ fn a_template_takes_variables_and_says_which_it_requires() {
         [&json!("apps.openshift.io/v1"), &metadata, &json!(2)]
     );
     sandbox.run("validate --schema-only app/t.yaml").exits(0);
+    sandbox
+        .write("app/t.yaml", template.replace("strategy", "stratgey"))
+        .run("validate")
+        .exits(0)
+        .says("app/t.yaml:15")
+        .says("is dropped");
     sandbox.write("app/t.yaml", template.replace("Rolling", "Roling"));
     for command in ["validate", "validate --schema-only app/t.yaml"] {
         assert_eq!(faults(&sandbox.json(command)), ["invalid-value app/t.yaml:15"]);
@@ -208,4 +222,28 @@ fn settings_that_cannot_work_are_refused() {
         let annotated = DEPLOYMENT.replace("  name: web", &format!("  name: web\n  annotations: {{{annotation}}}"));
         sandbox("kubernetes", "", "").write("app/web.yaml", annotated).run("validate").exits(1).says(said);
     }
+}
+
+#[test]
+fn a_placeholder_with_a_default_is_refused() {
+    let sandbox = Sandbox::new();
+    let options = "providerOptions: {kubernetes: {placeholders: {enabled: true, delimiters: '${ }'}}}";
+    let resource = format!("{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: a}}}}");
+    sandbox.write("a.yaml", spec("Environment", "a", &format!("resources: [{resource}]")));
+    sandbox.write("a/c.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: ${name:=c}\n");
+    sandbox.run("validate").exits(1).says("a/c.yaml:4").says("cannot have a default");
+}
+
+#[test]
+fn a_pasted_placeholder_and_a_patch_with_a_lower_case_kind_take_effect() {
+    let sandbox = Sandbox::new();
+    let options = "providerOptions: {kubernetes: {placeholders: {enabled: true}}}";
+    let resource = format!("{{name: app, provider: kubernetes, {options}, repositoryOptions: {{directoryPath: a}}}}");
+    sandbox.write(
+        "a.yaml",
+        spec("Environment", "a", &format!("variables: [{{name: n, value: filled}}], resources: [{resource}]")),
+    );
+    sandbox.write("o.yaml", spec("Override", "o", "type: Yaml, values: {kind: configmap, data: {k: patched}}"));
+    sandbox.write("a/c.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c-{{\u{a0}n\u{a0}}}\n");
+    sandbox.run("render --env a").exits(0).says("name: c-filled").says("k: patched").says("kind: ConfigMap");
 }

@@ -211,7 +211,7 @@ fn a_missing_program_or_cluster_fails_its_own_environment_only() {
     };
     sandbox.write("more.yaml", env("kubernetes") + &env("opentofu")).write("opentofu/main.tf", "");
     sandbox.write("kubernetes/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}").write("a/f", "two");
-    let out = sandbox.sync().exits(1).says("cannot reach the cluster at").says("install OpenTofu");
+    let out = sandbox.sync().exits(1).says("cannot reach the cluster at").says("set `programs.tofu`");
     assert_eq!(out.states(), ["a success", "b success", "kubernetes failed", "opentofu failed"]);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 }

@@ -148,7 +148,7 @@ pub fn an_approval_is_for_the_plan_that_was_shown(world: &World<impl Host>) {
 pub fn an_outsider_runs_nothing_until_a_writer_allows_the_commit(world: &World<impl Host>) {
     let World { sandbox, host } = world;
     // Each program stands for a module or chart that does harm as soon as it is read.
-    let (marker, program) = (sandbox.path("marker"), sandbox.path("harm"));
+    let (marker, program) = (sandbox.world("marker"), sandbox.path("harm"));
     sandbox.write("../harm.txt", format!("#!/bin/sh\ntouch {}\nexit 1\n", marker.display()));
     output_of(std::process::Command::new("install").arg(sandbox.path("harm.txt")).arg(program));
     sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one");

@@ -336,3 +336,32 @@ fn a_failure_shows_the_object_its_events_and_the_end_of_its_logs() {
     );
     sandbox.assert_never_shown("printed-by-the-app");
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_failed_job_stays_failed_when_it_expires() {
+    let (sandbox, ns) = cluster();
+    let expiring = job("once", "i", "").replace("spec: {template", "spec: {ttlSecondsAfterFinished: 60, template");
+    sandbox.write("a/job.yaml", expiring).write("a.yaml", env("a", &ns, "")).commit();
+    let syncing = sandbox.start("sync");
+    eventually("the Job exists", || !uid(&ns, "job/once").is_null());
+    end_job(&ns, "once", false);
+    syncing.wait().exits(1);
+    kubectl(&format!("delete -n {ns} job/once"));
+    sandbox.json("sync").exits(1).says("has since expired");
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_namespace_stays_with_the_kept_object_in_it() {
+    let (sandbox, ns) = cluster();
+    let namespace = format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {ns}}}}}\n");
+    sandbox.write(
+        "a/all.yaml",
+        namespace + &annotated(&config("kept", ""), "trueup/prune: 'false'") + &config("other", ""),
+    );
+    sandbox.write("a.yaml", env("a", &ns, "")).sync().exits(0);
+    sandbox.remove("a.yaml").commit();
+    assert_eq!(sandbox.json("sync --yes").exits(0).changes(), [format!("delete core/ConfigMap/{ns}/other")]);
+    assert_eq!(live(&ns, &format!("namespace/{ns}"))["status"]["phase"], "Active");
+}

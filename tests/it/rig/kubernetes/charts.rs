@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::*;
 use crate::stand_in::{Answer, serve};
 
-const SECRET: &str = r#"{{- $password := randAlphaNum 20 }}{{ $ca := genCA "ca" 1 }}
+const SECRET: &str = r#"{{- $password := randAlphaNum 20 }}{{ $ca := genCAWithKey "ca" 1 (genPrivateKey "ecdsa") }}
 apiVersion: v1
 kind: Secret
 metadata:
@@ -27,13 +27,7 @@ pub fn write_chart<'a>(sandbox: &'a Sandbox, dir: &str) -> &'a Sandbox {
     sandbox
         .write(&format!("{dir}/Chart.yaml"), "{apiVersion: v2, name: shop, version: 1.0.0}")
         .write(&format!("{dir}/values.yaml"), "host: one\nimage: one");
-    sandbox
-        .write(
-            &format!("{dir}/templates/s.yaml"),
-            SECRET
-                .replace(r#"{{ $ca := genCA "ca" 1 }}"#, r#"{{ $ca := genCAWithKey "ca" 1 (genPrivateKey "ecdsa") }}"#),
-        )
-        .write(&format!("{dir}/templates/web.yaml"), web)
+    sandbox.write(&format!("{dir}/templates/s.yaml"), SECRET).write(&format!("{dir}/templates/web.yaml"), web)
 }
 
 fn plain_chart<'a>(sandbox: &'a Sandbox, dir: &str, name: &str, data: &str) -> &'a Sandbox {
@@ -64,7 +58,7 @@ fn a_chart_that_init_found_syncs_and_sees_its_cluster() {
             .changes()
             .is_empty()
     );
-    let out = sandbox.edit("a/templates/c.yaml", "data:", "daat:").json("validate").exits(1);
+    let out = sandbox.edit("a/templates/c.yaml", "\ndata:", "\ndaat:").json("validate").exits(1);
     assert_eq!(out.report()["diagnostics"][0]["file"], "a/templates/c.yaml");
 }
 
@@ -252,4 +246,87 @@ fn a_chart_comes_from_a_repository_with_a_password_or_from_a_registry() {
     kubectl(&format!("delete -n {ns} configmap/remote"));
     sandbox.json("drift --repair").exits(0);
     sandbox.assert_never_shown("chart-password");
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_generated_value_outlives_its_neighbours_and_a_hash_follows_its_password() {
+    let (sandbox, ns) = cluster();
+    let template = |text: &str| {
+        format!(
+            "{{{{- $p := randAlphaNum 16 }}}}\napiVersion: v1\nkind: Secret\nmetadata:\n  name: app\nstringData:\n  text: {text}\n  \
+             given: {{{{ bcrypt .Values.host }}}}\n  own: {{{{ bcrypt $p }}}}\n"
+        )
+    };
+    write_chart(&sandbox, "a").write("a.yaml", env("a", &ns, "wait: false"));
+    sandbox.write("a/templates/s.yaml", template("pw={{ $p }};debug=true")).sync().exits(0);
+    let first = secret(&ns, "app");
+    let password = &first["text"].as_str().unwrap()[3..19];
+    sandbox.write("a/templates/s.yaml", template("pw={{ $p }}")).edit("a/values.yaml", "host: one", "host: two");
+    sandbox.sync().exits(0);
+    let second = secret(&ns, "app");
+    assert_eq!((&second["text"], &second["own"]), (&json!(format!("pw={password}")), &first["own"]));
+    assert!(bcrypt::verify("two", second["given"].as_str().unwrap()).unwrap());
+    sandbox.write("a/templates/s.yaml", template("token={{ randAlphaNum 16 }};pw={{ $p }}")).sync().exits(0);
+    assert!(secret(&ns, "app")["text"].as_str().unwrap().ends_with(&format!(";pw={password}")));
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn an_override_restarts_no_pod_and_a_generated_id_is_masked_whole() {
+    let (sandbox, ns) = cluster();
+    let patch = "resource: {selector: app}, type: Yaml, values: {kind: Secret, data: {more: eA==}}";
+    plain_chart(&sandbox, "a", "c", "uuidv4");
+    write_chart(&sandbox, "a")
+        .write("a.yaml", env("a", &ns, "wait: false"))
+        .write("o.yaml", spec("Override", "o", patch));
+    sandbox.sync().exits(0);
+    assert!(sandbox.edit("a/values.yaml", "image: one", "image: one # same").sync().exits(0).changes().is_empty());
+    sandbox.assert_never_shown(&live(&ns, "configmap/c")["data"]["k"].as_str().unwrap()[9..23]);
+    sandbox.edit("o.yaml", "data: {more: eA==}", "metadata: a").sync().exits(1);
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn install_hooks_run_in_an_old_namespace_and_take_nothing_unasked() {
+    let (sandbox, ns) = cluster();
+    kubectl(&format!("create namespace {ns}"));
+    let marks = json!({"helm.sh/hook": "pre-install"});
+    create(
+        &ns,
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "h", "annotations": marks}, "data": {"k": "theirs"}}),
+    );
+    let namespace = format!("---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: {ns}}}}}\n");
+    let hooks =
+        annotated(&config("h", "ours"), "helm.sh/hook: pre-install") + &job("first", "i", "helm.sh/hook: pre-install");
+    sandbox.write("a/all.yaml", namespace + &hooks + &config("main", "1")).write("a.yaml", env("a", &ns, ""));
+    sandbox.sync().exits(3).says(&format!("did not make: core/ConfigMap/{ns}/h"));
+    let mut last = Value::Null;
+    for succeeds in [false, true] {
+        let syncing = sandbox.start("sync --yes");
+        eventually("a new Job exists", || ![Value::Null, last.clone()].contains(&uid(&ns, "job/first")));
+        last = uid(&ns, "job/first");
+        end_job(&ns, "first", succeeds);
+        syncing.wait().exits(i32::from(!succeeds));
+    }
+    sandbox.edit("a/all.yaml", "name: main", "name: main, annotations: {helm.sh/hook: pre-upgrade}").sync().exits(0);
+    assert!(!uid(&ns, "configmap/main").is_null());
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_release_under_another_name_loses_no_password_unasked() {
+    let (sandbox, ns) = cluster();
+    write_chart(&sandbox, "a").write("a.yaml", env("a", &ns, "wait: false")).sync().exits(0);
+    sandbox.edit("a.yaml", "name: app,", "name: site,").sync().exits(3).says(&format!("replaces core/Secret/{ns}/app"));
+    let marks = json!({"meta.helm.sh/release-name": "shop"});
+    create(
+        &ns,
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c", "annotations": marks}, "data": {"k": "1"}}),
+    );
+    plain_chart(&sandbox, "b", "c", "1").write("b.yaml", env("b", &ns, "")).sync().exits(3).says("`helm.releaseName`");
+    assert_eq!(
+        sandbox.edit("b.yaml", "{namespace", "{helm: {releaseName: shop}, namespace").sync().env("b")["state"],
+        "success"
+    );
 }

@@ -12,7 +12,7 @@ fn encrypt(sandbox: &Sandbox, recipient: &str, file: &str, content: &str, flags:
     sandbox.write(file, content);
     output_of(
         Command::new("sops")
-            .args(["encrypt", "--in-place", "--age", recipient])
+            .args(["--encrypt", "--in-place", "--age", recipient])
             .args(flags)
             .arg(file)
             .current_dir(sandbox.path("repo")),
@@ -37,6 +37,7 @@ fn a_manifest_is_decrypted_only_with_a_granted_key_and_only_if_it_is_intact() {
     sandbox.run("render --env a").exits(0).says("p: (sensitive)");
     sandbox.configure(&keys("projects: [another]")).sync().exits(1).says("none of the age keys");
     assert_eq!(written_in(&ns), [""; 0]);
+    sandbox.run("check").exits(1).says("none of the age keys");
     sandbox.configure(&keys("")).json("sync").exits(0);
     assert_eq!(
         [secret(&ns, "s"), live(&ns, "configmap/c")["data"].clone()],
