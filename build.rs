@@ -1,4 +1,5 @@
 fn main() {
     // `include_dir!` does not tell Cargo what it embeds.
     println!("cargo::rerun-if-changed=examples-repo");
+    println!("cargo::rerun-if-changed=schemas/heat/types");
 }

@@ -14,11 +14,11 @@ use crate::base::json::text;
 use crate::base::text::count;
 use crate::base::{Diagnostic, Json, Result, has_errors};
 use crate::config::{Config, Programs, without_credentials};
-use crate::connect::{Call, read_secret};
+use crate::connect::{Call, ServiceKind, read_secret};
 use crate::engine::Tracker;
 use crate::exec::{Invocation, Program, find_program};
 use crate::plan::DRIVER;
-use crate::provider::Tools;
+use crate::provider::{Tools, check_service, service_of};
 use crate::resolve::{Blueprint, Generation};
 use crate::source::{Layout, ProviderId};
 use crate::view::{CheckView, Report};
@@ -74,6 +74,10 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
         outcomes
             .push(("mail".into(), crate::task::check_smtp(smtp).await.map(|()| smtp.host.clone()).map_err(Vec::from)));
     }
+    let services = services(config, &blueprints).into_iter().map(async |(name, kind)| {
+        (format!("connection {name} to {}", kind.name()), check_service(kind, name, &tools).await.map_err(Vec::from))
+    });
+    outcomes.extend(join_all(services).await);
     let clusters = join_all(clusters(config, &generation).into_iter().map(|name| cluster(&tools, name))).await;
     let is_down =
         |name: &str| clusters.iter().any(|(own, found)| *own == format!("connection {name}") && found.is_err());
@@ -187,6 +191,19 @@ async fn program(tools: &Tools, name: &str, configured: Option<&Path>) -> Outcom
             })
     };
     (format!("program {name}"), asking.await.map_err(Vec::from))
+}
+
+/// Those that the operator lists, and those that a resource needs.
+fn services<'a>(config: &'a Config, blueprints: &[&'a Blueprint]) -> BTreeSet<(&'a str, ServiceKind)> {
+    let listed = config.connections.iter().flat_map(|(name, connection)| {
+        ServiceKind::ALL.into_iter().filter(|kind| kind.is_in(connection)).map(|kind| (name.as_str(), kind))
+    });
+    let needed = blueprints.iter().flat_map(|blueprint| {
+        blueprint
+            .managed()
+            .filter_map(|(_, managed)| Some((blueprint.connection.as_str(), service_of(managed.provider)?)))
+    });
+    listed.chain(needed).collect()
 }
 
 fn clusters<'a>(config: &'a Config, generation: &'a Generation) -> BTreeSet<&'a str> {

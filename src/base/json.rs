@@ -12,6 +12,17 @@ pub fn items(json: &Json) -> &[Json] {
     json.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Empty for anything but a map.
+pub fn entries(json: &Json) -> impl Iterator<Item = (&String, &Json)> {
+    json.as_object().into_iter().flatten()
+}
+
+/// A map's entries, or a list's items by their indexes.
+pub fn children(json: &Json) -> impl Iterator<Item = (String, &Json)> {
+    let listed = items(json).iter().enumerate().map(|(index, item)| (index.to_string(), item));
+    entries(json).map(|(key, item)| (key.clone(), item)).chain(listed)
+}
+
 /// Makes the maps on the way. Where something else is in the way it does nothing, and leaves that to be reported.
 pub fn set(json: &mut Json, path: &[&str], value: Json) {
     let Some((key, rest)) = path.split_first() else { return *json = value };

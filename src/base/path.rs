@@ -66,6 +66,13 @@ impl RepoPath {
         if dir.is_root() { Some(&self.0) } else { self.0.strip_prefix(&dir.0)?.strip_prefix('/') }
     }
 
+    /// The way to this path from `dir`.
+    pub fn seen_from(&self, dir: &Self) -> String {
+        let shared = self.segments().zip(dir.segments()).take_while(|(a, b)| a == b).count();
+        let up = dir.segments().skip(shared).map(|_| "..");
+        up.chain(self.segments().skip(shared)).collect::<Vec<_>>().join("/")
+    }
+
     pub fn is_yaml_or_json(&self) -> bool {
         let extension = self.name().rsplit_once('.').map_or("", |(_, extension)| extension);
         ["yaml", "yml", "json"].iter().any(|known| known.eq_ignore_ascii_case(extension))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use ssh_key::PublicKey;
 
-use super::{AgentConfig, AgentPools, ForgeConfig, SmtpConfig};
+use super::{AgentConfig, AgentPools, ForgeConfig, HcpConnection, OpenStackConnection, RancherConnection, SmtpConfig};
 use crate::base::Limits;
 
 pub const DEFAULT_CONNECTION: &str = "default";
@@ -97,6 +97,9 @@ pub struct StageConfig {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Connection {
     pub kubernetes: Option<KubernetesConnection>,
+    pub openstack: Option<OpenStackConnection>,
+    pub rancher: Option<RancherConnection>,
+    pub hcp_terraform: Option<HcpConnection>,
     /// Environment variables for programs.
     pub env: BTreeMap<String, Setting>,
     pub stages: Option<Vec<String>>,

@@ -5,8 +5,10 @@ mod forge;
 mod grants;
 mod keys;
 mod parse;
+mod services;
 
 pub use agents::*;
 pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
 pub use keys::*;
 pub use parse::{parse, without_credentials};
+pub use services::{HcpConnection, Interface, OpenStackConnection, RancherConnection};

@@ -2,12 +2,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::keys::*;
+use super::services::is_plain_address;
 use crate::base::text::nearest;
 use crate::base::{Diagnostic, Limits, Position, RepoPath, Result};
 use crate::yaml::{self, Node};
-
-/// Keys of the full design that this release does not act on.
-const UNSUPPORTED: [&str; 1] = ["openstack"];
 
 /// Reads the operator's file. Relative paths in it start from its folder.
 pub fn parse(bytes: &[u8], file: &Path) -> Result<Config> {
@@ -74,9 +72,6 @@ fn explain(error: &serde_yaml::Error, lines: &[Position]) -> Diagnostic {
     }
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
     let diagnostic = match quoted.split_first() {
-        Some((key, _)) if message.contains("unknown field") && UNSUPPORTED.contains(key) => {
-            Diagnostic::error("unsupported", format!("`{key}` is not supported")).help("remove it")
-        }
         Some((key, known)) if message.contains("unknown field") => {
             let help = match nearest(key, known.iter().copied()) {
                 Some(near) => format!("did you mean `{near}`?"),
@@ -123,6 +118,9 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
     for (name, connection) in &config.connections {
         if let Some((message, help)) = connection.kubernetes.as_ref().and_then(conflict) {
             return fail(&format!("/connections/{name}/kubernetes"), message, help);
+        }
+        if let Some((key, message, help)) = connection.service_conflict() {
+            return fail(&format!("/connections/{name}/{key}"), message, help);
         }
     }
     check_agents(config).map_err(|(pointer, message, help)| (pointer, invalid(message).help(help)))?;
@@ -176,10 +174,6 @@ fn check_agents(config: &Config) -> Result<(), (String, &'static str, &'static s
 fn conflict(cluster: &KubernetesConnection) -> Option<(&'static str, &'static str)> {
     let ways = [cluster.kubeconfig.is_some() || cluster.context.is_some(), cluster.in_cluster, cluster.url.is_some()];
     let has_credential = cluster.token.is_some() || cluster.client_key.is_some();
-    let is_address = |url: &String| {
-        url::Url::parse(url)
-            .is_ok_and(|url| url.scheme().starts_with("http") && url.username().is_empty() && url.password().is_none())
-    };
     let conflicts = [
         (
             ways.iter().filter(|way| **way).count() > 1,
@@ -187,7 +181,7 @@ fn conflict(cluster: &KubernetesConnection) -> Option<(&'static str, &'static st
             "keep one of `kubeconfig`, `inCluster` and `url`",
         ),
         (
-            !cluster.url.iter().all(is_address),
+            !cluster.url.iter().all(|url| is_plain_address(url)),
             "`url` must be an http(s) address with no user",
             "give the token under `token`",
         ),
@@ -257,6 +251,18 @@ pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf
             );
             settings.extend(&mut cluster.proxy);
         }
+        if let Some(cloud) = &mut connection.openstack {
+            plain.push(&mut cloud.ca_file);
+            let credential = cloud.application_credential.as_mut().map(|credential| &mut credential.secret);
+            secrets.extend([cloud.password.as_mut(), cloud.api_key.as_mut(), credential]);
+        }
+        let rancher = connection.rancher.as_mut().map(|own| (&mut own.ca_file, &mut own.token));
+        for (ca_file, token) in
+            rancher.into_iter().chain(connection.hcp_terraform.as_mut().map(|own| (&mut own.ca_file, &mut own.token)))
+        {
+            plain.push(ca_file);
+            secrets.push(Some(token));
+        }
         secrets.extend(settings.into_iter().map(|setting| match setting {
             Setting::Secret(secret) => Some(secret),
             Setting::Plain(_) => None,
@@ -310,7 +316,15 @@ mod tests {
     fn mistakes_have_a_line_and_never_quote_a_credential() {
         for (text, code, line) in [
             ("state: x\nsource:\n  intervall: 5s", "unknown-key", 3),
-            ("state: x\nconnections: {a: {openstack: {region: b}}}", "unsupported", 2),
+            ("state: x\nconnections: {a: {openstack: {region: b}}}", "invalid-config", 2),
+            (
+                "connections:\n a: {openstack: {authUrl: 'https://k', username: u, password: {env: P}}}",
+                "invalid-config",
+                2,
+            ),
+            ("connections:\n a: {openstack: {username: u, apiKey: hunter2}}", "invalid-config", 2),
+            ("connections:\n a: {rancher: {url: 'https://u:hunter2@r', token: {env: T}}}", "invalid-config", 2),
+            ("connections:\n a: {hcpTerraform: {token: {env: T}}}", "invalid-config", 2),
             ("state: x\nagentPools: {a: [b]}", "invalid-config", 2),
             ("state: x\nagents: {a: {stages: [b]}}", "invalid-config", 2),
             ("source:\n  token: hunter2", "invalid-config", 2),

@@ -2,7 +2,10 @@
 
 mod cluster;
 mod kubeconfig;
+mod openstack;
+mod service;
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -11,6 +14,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub use cluster::{Call, Cluster, Reply};
+pub use service::{Payload, Response, Service, ServiceKind};
 use tokio::sync::OnceCell;
 
 use crate::base::text::{causes, wildcard};
@@ -24,11 +28,12 @@ pub struct Connections {
     clusters: Mutex<HashMap<String, Arc<OnceCell<Arc<Cluster>>>>>,
     /// The kubeconfigs of clusters that environments have made, by the name that `enrol` gave each.
     made: Mutex<HashMap<String, Secret<String>>>,
+    services: Mutex<HashMap<(ServiceKind, String), Arc<Service>>>,
 }
 
 impl Connections {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, clusters: Mutex::default(), made: Mutex::default() }
+        Self { config, clusters: Mutex::default(), made: Mutex::default(), services: Mutex::default() }
     }
 
     /// Returns a name that `cluster` takes, and that no connection can have.
@@ -81,6 +86,17 @@ impl Connections {
         };
         let made = locked(&self.made).get(name).cloned();
         cell.get_or_try_init(async || Cluster::connect(name, &self.config, made).await.map(Arc::new)).await.cloned()
+    }
+
+    /// The same each time, so that all share its token and its rate limit.
+    pub fn service(&self, kind: ServiceKind, name: &str) -> Result<Arc<Service>> {
+        let service = match locked(&self.services).entry((kind, name.to_owned())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert(Arc::new(Service::new(kind, name, self.config.connections.get(name))?)).clone()
+            }
+        };
+        Ok(service)
     }
 
     /// The environment variables that a connection gives to programs.

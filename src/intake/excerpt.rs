@@ -14,6 +14,8 @@ const EXCERPT_CHARS: usize = 200;
 const CREDENTIALS: [&str; 7] =
     ["credentials", "imagePullCredentials", "kubeConfig", "headers", "status", "stringData", "literals"];
 
+const CREDENTIAL_ENDINGS: [&str; 6] = ["password", "pass", "secret", "token", "key", "cloudconfig"];
+
 pub struct Locator {
     blobs: Arc<dyn Blobs>,
     /// Names of variables that some level marks sensitive.
@@ -70,7 +72,12 @@ impl Locator {
         let text = yaml::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes)).into_owned();
         let documents = yaml::parse(&text, &self.limits).ok();
         let mut secrets = Vec::new();
-        documents.iter().flatten().for_each(|document| self.find_secrets(document, false, &mut secrets));
+        for document in documents.iter().flatten() {
+            self.find_secrets(document, false, &mut secrets);
+            if document.get("apiVersion").is_none() {
+                self.find_in_template(document, document.get("heat_template_version").is_none(), &mut secrets);
+            }
+        }
         secrets.sort_by_key(|range| range.start);
         Some(File { text, documents, secrets })
     }
@@ -96,6 +103,22 @@ impl Locator {
                 is_secret || (is_marked && !harmless) || lists_choices || CREDENTIALS.contains(&key),
                 found,
             );
+        }
+    }
+
+    /// In Heat's and Rancher's files. An environment file does not say which of its `parameters` are hidden.
+    fn find_in_template(&self, node: &Node, gives_parameters: bool, found: &mut Vec<Range<usize>>) {
+        let is_named = |name: &str| {
+            let name = name.to_lowercase().replace(['_', '-'], "");
+            CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        };
+        let is_hidden = node.get("hidden").is_some() || node.text_at("variable").is_some_and(is_named);
+        node.items().iter().for_each(|item| self.find_in_template(item, false, found));
+        for (key, value) in node.entries().iter().filter_map(|(key, value)| Some((key.text()?, value))) {
+            let is_secret = (is_hidden && ["default", "constraints"].contains(&key))
+                || (gives_parameters && key.starts_with("parameter"))
+                || (value.text().is_some() && (is_named(key) || self.sensitive.contains(key)));
+            if is_secret { self.find_secrets(value, true, found) } else { self.find_in_template(value, false, found) }
         }
     }
 

@@ -79,6 +79,7 @@ impl Intake<'_> {
                                 warning.help("whatever it made before is pruned, after approval").at(path_at.clone()),
                             );
                         }
+                        found.extend(source.remarks.iter().cloned());
                         sources.insert((*name).to_owned(), source);
                     }
                     Err(errors) => found.extend(errors.into_iter().map(|error| error.or_at(path_at))),
@@ -165,10 +166,7 @@ struct Need<'a> {
 fn needs(spec: &Spec) -> Vec<Need<'_>> {
     let folder = |name, provider, settings: Option<&ProviderOptions>, options: RepositoryOptions, holder: &str| {
         let at = spec.origin.at(format!("{holder}/repositoryOptions"));
-        let form = settings.and_then(|settings| {
-            settings.for_objects(provider).map(Form::of).or_else(|| settings.for_module(provider).map(Form::of_module))
-        });
-        let form = form.unwrap_or_default();
+        let form = settings.map(|settings| Form::of(provider, settings)).unwrap_or_default();
         Some(Need {
             name,
             provider: Some(ProviderId::of(provider, settings)?),

@@ -63,6 +63,14 @@ pub enum Content {
 }
 
 impl Piece {
+    pub fn text(id: impl Into<String>, text: String) -> Self {
+        Self {
+            id: id.into(),
+            content: Content::File { bytes: text.into_bytes().into(), executable: false },
+            template: None,
+        }
+    }
+
     pub fn masked(&self, redactor: &Redactor) -> Json {
         match &self.content {
             Content::Object(object) => redactor.redact_json(&hide_secret_data(object, None)),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::single::{Subject, session};
 use super::{Cx, Provider, Session};
 use crate::base::{Diagnostic, Digest, Json, Result, Value};
-use crate::plan::{Action, Change, Content, Goal, Inputs, MaskedDiff, Outputs, Owned, Piece, Rendered, Stop};
+use crate::plan::{Action, Change, Goal, Inputs, MaskedDiff, Outputs, Owned, Piece, Rendered, Stop};
 use crate::spec::ProviderOptions;
 use crate::vault::random;
 
@@ -23,8 +23,7 @@ pub struct Credential;
 impl Provider for Credential {
     async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, _: &Cx) -> Result<Rendered, Stop> {
         let text = crate::yaml::emit(&Recipe::of(inputs.options_so_far()?).describe());
-        let content = Content::File { bytes: text.into_bytes().into(), executable: false };
-        Ok(Rendered::from_iter([Piece { id: NAME.into(), content, template: None }]))
+        Ok(Rendered::from_iter([Piece::text(NAME, text)]))
     }
 
     async fn open(&self, inputs: &Inputs, _: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {

@@ -7,18 +7,14 @@ use super::single::{Subject, session};
 use super::{Cx, Provider, Session};
 use crate::base::text::list;
 use crate::base::{Digest, Json, Value};
-use crate::plan::{
-    Action, Change, Content, Goal, Inputs, MaskedDiff, OWN_TASKS, Outputs, Owned, Piece, Rendered, Stop, Task,
-};
+use crate::plan::{Action, Change, Goal, Inputs, MaskedDiff, OWN_TASKS, Outputs, Owned, Piece, Rendered, Stop, Task};
 
 pub struct Custom;
 
 #[async_trait]
 impl Provider for Custom {
     async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, _: &Cx) -> Result<Rendered, Stop> {
-        let content =
-            Content::File { bytes: crate::yaml::emit(&describe(inputs)).into_bytes().into(), executable: false };
-        Ok(Rendered::from_iter([Piece { id: OWN_TASKS.into(), content, template: None }]))
+        Ok(Rendered::from_iter([Piece::text(OWN_TASKS, crate::yaml::emit(&describe(inputs)))]))
     }
 
     async fn open(&self, inputs: &Inputs, _: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {

@@ -5,13 +5,16 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::downloads::Downloads;
-use crate::base::{Blobs, Digest, DigestKey, EnvId, Log, Redactor, locked};
+use crate::base::{Blobs, Digest, DigestKey, EnvId, Log, Redactor, RepoPath, Result, Secret, locked};
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::exec::Runner;
 use crate::plan::{Action, Change, FirstName, Inputs, Item, MaskedDiff, Owned, Stop};
-use crate::source::Reader;
+use crate::source::{Reader, Source, SourceFile};
 use crate::vault::Vault;
+
+/// Masking every `1` or `app` in a plan would garble it, and give the value away too.
+const SHORTEST_DECRYPTED: usize = 4;
 
 /// What all resources share.
 #[derive(Clone)]
@@ -75,6 +78,25 @@ pub struct Cx {
 }
 
 impl Cx {
+    /// With no record, no state and no secret of its own.
+    pub fn offline(tools: &Tools, env: &EnvId, stage: &str, resource: &str, redactor: &Redactor) -> Self {
+        Self {
+            tools: tools.clone(),
+            env: env.clone(),
+            stage: stage.to_owned(),
+            resource: resource.to_owned(),
+            first_name: FirstName { env: env.name.clone(), resource: resource.to_owned() },
+            purpose: Purpose::Offline,
+            vault: Vault::new(Default::default(), Secret::new(String::new())),
+            is_afresh: true,
+            earlier: None,
+            log: Default::default(),
+            redactor: redactor.clone(),
+            journal: Journal::default(),
+            superseded: tools.shutdown.clone(),
+        }
+    }
+
     /// Live progress.
     pub fn note(&self, text: &str) {
         if self.purpose == Purpose::Sync {
@@ -110,6 +132,26 @@ impl Cx {
             limits: &self.tools.config.limits,
             on_secret: &drop,
         }
+    }
+
+    /// Decrypts too, unless it is offline. `on_secret` is given each value that is worth masking.
+    pub fn read_source(
+        &self,
+        inputs: &Inputs,
+        source: &Source,
+        path: &RepoPath,
+        file: &SourceFile,
+        on_secret: &(dyn Fn(String) + Sync),
+    ) -> Result<Arc<[u8]>> {
+        let keys = (file.encrypted && self.purpose != Purpose::Offline)
+            .then(|| self.tools.connections.age_keys(&self.stage, &self.env.project));
+        let (keys, on_secret) = (keys.transpose()?, |secret: String| {
+            if secret.len() >= SHORTEST_DECRYPTED {
+                self.redactor.learn_text(&secret);
+                on_secret(secret)
+            }
+        });
+        Reader { keys: keys.as_deref(), on_secret: &on_secret, ..self.reader(inputs) }.read(source, path, file)
     }
 
     /// The change for an item in a place that the connection no longer reaches.

@@ -72,6 +72,18 @@ impl Cx {
         })
     }
 
+    /// A context's files, which are in base64.
+    pub fn write_files(&self, workspace: &Workspace, dir: &RepoPath, files: &BTreeMap<String, Value>) -> Result<()> {
+        for (name, data) in files {
+            let bytes = STANDARD.decode(data.expose_text()).unwrap_or_default();
+            if data.has_secret() {
+                self.redactor.learn_text(&String::from_utf8_lossy(&bytes));
+            }
+            workspace.write_source(&dir.join(name)?, &bytes, false)?;
+        }
+        Ok(())
+    }
+
     /// Gives the launch its contexts' files and variables, which its own beat, and the connection's, which beat both.
     pub fn furnish(
         &self,
@@ -80,13 +92,7 @@ impl Cx {
         env: &BTreeMap<String, Value>,
         files: &BTreeMap<String, Value>,
     ) -> Result<()> {
-        for (name, data) in files {
-            let bytes = STANDARD.decode(data.expose_text()).unwrap_or_default();
-            if data.has_secret() {
-                self.redactor.learn_text(&String::from_utf8_lossy(&bytes));
-            }
-            place.workspace.write_source(&place.dir.join(name)?, &bytes, false)?;
-        }
+        self.write_files(place.workspace, place.dir, files)?;
         for (key, value) in env {
             launch.env.entry(key.clone()).or_insert_with(|| value.expose_text());
         }

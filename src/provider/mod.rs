@@ -6,9 +6,13 @@ mod custom;
 mod cx;
 mod downloads;
 mod files;
+mod hcp;
+mod heat;
 mod kubernetes;
 mod launch;
 mod opentofu;
+mod rancher;
+mod remote;
 mod single;
 mod watch;
 
@@ -19,11 +23,12 @@ use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
 pub use launch::{Place, Shared, engine, own_folder};
 pub use opentofu::{keeper, keeps_state, push_state};
+pub use remote::{check_service, service_of};
 pub use watch::{Lookout, Sighting, Watched};
 
 use crate::base::Diagnostic;
 use crate::gate::Cleared;
-use crate::plan::{Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
+use crate::plan::{Change, Goal, Health, Inputs, Inventory, Item, Outputs, Owned, Plan, Rendered, Stop};
 use crate::source::ProviderId;
 
 #[async_trait]
@@ -33,6 +38,11 @@ pub trait Provider: Send + Sync {
 
     /// Reads only. A prune passes an empty rendering.
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop>;
+
+    /// The changes from `before` to `after`, with no target asked. `None` leaves that to a diff of their renderings.
+    fn foresee(&self, _before: Option<&Inputs>, _after: Option<&Inputs>, _cx: &Cx) -> Option<Vec<Change>> {
+        None
+    }
 
     /// Whether the rendering is to be kept with the inputs instead of made again.
     fn keeps_rendering(&self, _inputs: &Inputs) -> bool {
@@ -76,6 +86,11 @@ pub trait Session: Send + Sync {
     /// Lets later plans take all but these items for unchanged.
     fn narrow(&mut self, _keys: BTreeSet<String>) {}
 
+    /// What must be done before any plan can be made. It passes the gate, and is applied, as a plan of its own.
+    async fn groundwork(&mut self, _owned: &Inventory) -> Result<Option<Plan>, Stop> {
+        Ok(None)
+    }
+
     /// The workspace that hooks share with it.
     async fn workspace(&mut self) -> Result<Option<Shared>, Stop> {
         Ok(None)
@@ -114,6 +129,9 @@ pub trait Session: Send + Sync {
 
     async fn outputs(&mut self) -> Result<Outputs, Stop>;
 
+    /// Gives up what a convergence's plan holds on the target, if it was not applied.
+    async fn close(&mut self) {}
+
     /// What the connection would be refused.
     async fn missing_rights(&self) -> Result<Vec<Diagnostic>, Stop> {
         Ok(Vec::new())
@@ -124,6 +142,9 @@ pub fn get(id: ProviderId) -> &'static dyn Provider {
     match id {
         ProviderId::Kubernetes | ProviderId::OpenShift => &kubernetes::Kubernetes,
         ProviderId::OpenTofu => &opentofu::OpenTofu,
+        ProviderId::HcpTerraform => &hcp::HcpTerraform,
+        ProviderId::Heat => &heat::Heat,
+        ProviderId::Rancher => &rancher::Rancher,
         ProviderId::Files => &files::Files,
         ProviderId::Custom => &custom::Custom,
         ProviderId::Credential => &credential::Credential,

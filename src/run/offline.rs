@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::prepare::check_policies;
-use crate::base::{Diagnostic, EnvId, MASK, Redactor, Secret, UNKNOWN, Value};
-use crate::plan::{FirstName, Inputs, Outputs, Rendered, Stop, compare};
-use crate::provider::{self, Cx, Journal, Purpose, Tools};
+use crate::base::{Diagnostic, EnvId, MASK, Redactor, UNKNOWN, Value};
+use crate::plan::{Change, Inputs, Outputs, Rendered, Stop, compare};
+use crate::provider::{self, Cx, Tools};
 use crate::record::State;
 use crate::resolve::{Binding, Blueprint, Generation, Known, Node, Wanted, bind};
-use crate::vault::Vault;
 use crate::view::{EnvView, ResourceView, VariableView, masked};
 
 pub struct Drawn<'a> {
@@ -22,29 +21,15 @@ pub struct Drawn<'a> {
 }
 
 pub fn offline_cx(tools: &Tools, blueprint: &Blueprint, node: &Node, redactor: &Redactor) -> Cx {
-    Cx {
-        tools: tools.clone(),
-        env: blueprint.id.clone(),
-        stage: blueprint.stage.clone(),
-        resource: node.name.clone(),
-        first_name: FirstName { env: blueprint.id.name.clone(), resource: node.name.clone() },
-        purpose: Purpose::Offline,
-        vault: Vault::new(Default::default(), Secret::new(String::new())),
-        is_afresh: true,
-        earlier: None,
-        log: Default::default(),
-        redactor: redactor.clone(),
-        journal: Journal::default(),
-        superseded: tools.shutdown.clone(),
-    }
+    Cx::offline(tools, &blueprint.id, &blueprint.stage, &node.name, redactor)
 }
 
-/// With `only_objects`, a resource that makes no Kubernetes object is passed over.
+/// With `only_checked`, a resource whose rendering can show no mistake is passed over.
 pub async fn draw<'a>(
     tools: &Tools,
     blueprint: &'a Blueprint,
     redactor: &Redactor,
-    only_objects: bool,
+    only_checked: bool,
 ) -> Vec<Drawn<'a>> {
     let (mut known, mut all) = (Known::default(), Vec::new());
     for node in &blueprint.nodes {
@@ -64,7 +49,7 @@ pub async fn draw<'a>(
                         inputs.secrets().iter().for_each(|value| redactor.learn(value));
                         outputs = provider::get(inputs.provider).outputs_ahead(&inputs, &cx);
                         match inputs.sources().any(|source| source.unfetched)
-                            || (only_objects && !inputs.provider.applies_objects())
+                            || (only_checked && !inputs.provider.is_checked_with_values())
                         {
                             true => Ok(Rendered::default()),
                             false => {
@@ -201,12 +186,25 @@ pub async fn plan_offline(
     let resources = pairs.into_iter().filter_map(|(old, new)| {
         let mut view = resource_view(new.or(old)?, &redactor);
         if new.is_none_or(|new| new.rendered.is_ok()) {
-            let [old, new] = [old, new]
-                .map(|side| side.and_then(|drawn| Some(&drawn.rendered.as_ref().ok()?.pieces[..])).unwrap_or_default());
-            view.changes = compare(old, new, &redactor);
+            let blueprint = generation.blueprint(id).or(base.blueprint(id))?;
+            view.changes = offline_changes([old, new], &offline_cx(tools, blueprint, new.or(old)?.node, &redactor));
             view.state = if view.changes.is_empty() { State::Success } else { State::Pending };
         }
         Some(view)
     });
     (env_view(id, generation, resources.collect()), found)
+}
+
+fn offline_changes(sides: [Option<&Drawn<'_>>; 2], cx: &Cx) -> Vec<Change> {
+    let sides =
+        sides.map(|side| side.and_then(|drawn| Some((drawn.inputs.as_deref()?, drawn.rendered.as_ref().ok()?))));
+    let [before, after] = sides.map(|side| side.map(|(inputs, _)| inputs));
+    let kept = before
+        .or(after)
+        .map(|inputs| inputs.provider)
+        .filter(|first| after.is_none_or(|after| after.provider == *first));
+    kept.and_then(|kept| provider::get(kept).foresee(before, after, cx)).unwrap_or_else(|| {
+        let [old, new] = sides.map(|side| side.map_or(&[][..], |(_, rendered)| &rendered.pieces));
+        compare(old, new, &cx.redactor)
+    })
 }

@@ -14,7 +14,7 @@ use crate::base::{Diagnostic, Digest, Result, Value};
 use crate::gate::{self, Cleared, Situation};
 use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Deployment, Owner, State};
+use crate::record::{Deployment, DeploymentId, Owner, State};
 use crate::resolve::{Binding, Blueprint, Node};
 use crate::spec::DriftMode;
 
@@ -33,6 +33,13 @@ struct Rollout<'r> {
     kept: Option<Vec<u8>>,
     cx: Cx,
     tasks: Option<&'r Tasks>,
+}
+
+/// The items that a resource is to own from now on, and those that it is to let go.
+struct Stake<'s> {
+    wants: &'s [Item],
+    handed: &'s BTreeMap<Item, (Owner, Owned)>,
+    left_behind: &'s [Item],
 }
 
 impl Run<'_> {
@@ -97,7 +104,9 @@ impl Run<'_> {
         let secrets = rendered.secrets.iter().map(|secret| Value::from(secret.as_str()).secret_if(true)).collect();
         let mut session = provider.open(inputs, rendered, cx.clone()).await?;
         (rollout.secrets, rollout.kept) = (secrets, kept);
-        self.roll_out(&mut *session, rollout).await
+        let result = self.roll_out(&mut *session, rollout).await;
+        session.close().await;
+        result
     }
 
     async fn roll_out(&self, session: &mut dyn Session, rollout: Rollout<'_>) -> Result<Outputs, Halt> {
@@ -109,6 +118,28 @@ impl Run<'_> {
         let left_behind: Vec<Item> = owned.keys().filter(|item| item.realm != session.realm()).cloned().collect();
         let leaves_drift = wants.iter().all(|item| owned.contains_key(item)) && self.leaves_drift(&rollout);
         owned.extend(handed.iter().map(|(item, (_, known))| (item.clone(), known.clone())));
+        let replaces = last.is_none()
+            && locked(&self.record).deployments.values().any(|other| {
+                other.name == node.name && (other.inputs.provider != inputs.provider || inputs.provider.is_stateful())
+            });
+        let mut situation = Situation {
+            first_pass: self.want.first_pass && last.is_none() && !locked(&self.record).has_succeeded,
+            replaces,
+            moved: !left_behind.is_empty(),
+            ..self.situation(&node.name, inputs)
+        };
+        let stake = Stake { wants: &wants, handed: &handed, left_behind: &left_behind };
+        if self.purpose != Purpose::Preview
+            && let Some(groundwork) = session.groundwork(&owned).await?
+        {
+            let cleared = self.clear(groundwork, &situation)?;
+            self.claim(&rollout, &stake, &cleared)?;
+            let laid = self.apply(session, &cleared, owner, cx).await;
+            self.end_applying(id);
+            laid?;
+            // What had to be asked about a new resource has been, and a later run would not ask it again.
+            (owned, situation) = (self.store().inventory(id), self.situation(&node.name, inputs));
+        }
         let planned = self.plan_with_hooks(tasks, session, Goal::Converge, &owned).await;
         if planned.as_ref().is_err_and(|halt| halt.0.awaits().is_some()) {
             self.keep_rendering(&rollout, true)?;
@@ -119,16 +150,6 @@ impl Run<'_> {
             let result = self.see_through(session, owner, cx, &plan.changes).await;
             return self.conclude_node(session, &rollout, result).await;
         }
-        let replaces = last.is_none()
-            && locked(&self.record).deployments.values().any(|other| {
-                other.name == node.name && (other.inputs.provider != inputs.provider || inputs.provider.is_stateful())
-            });
-        let situation = Situation {
-            first_pass: self.want.first_pass && last.is_none() && !locked(&self.record).has_succeeded,
-            replaces,
-            moved: !left_behind.is_empty(),
-            ..self.situation(&node.name, inputs)
-        };
         if self.purpose == Purpose::Preview {
             let unchanged = last.as_ref().filter(|_| inputs.runs_tasks() && plan.changes.is_empty());
             let foreseen = self.guard(unchanged.map_or(&plan.outputs, |last| &last.outputs).clone());
@@ -147,18 +168,9 @@ impl Run<'_> {
         };
         self.keep_rendering(&rollout, cleared.is_err())?;
         let cleared = cleared?;
-        self.ensure_current()?;
-
-        // The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
-        // something that does not exist is harmless; something that exists with no claim would never be pruned.
-        self.record_intent(&rollout, &wants, &cleared.plan().changes)?;
-        if let Some(item) = self.store().claim(owner, &wants, &handed)? {
-            let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
-            return Err(Stop::Retry(error.help("it is tried again")).into());
-        }
-        self.store().update_claims(owner, left_behind.into_iter().map(|item| (item, None)).collect())?;
+        self.claim(&rollout, &stake, &cleared)?;
         let mut result = self.apply_with_tasks(tasks, session, &cleared, owner, cx).await;
-        locked(&self.record).deployments.entry(id.clone()).and_modify(|deployment| deployment.applying.clear());
+        self.end_applying(id);
         if let Some(stop) = result.as_ref().err().filter(|stop| stop.awaits().is_some()) {
             return Err(undone(stop.clone(), cleared.plan(), tasks));
         }
@@ -184,10 +196,25 @@ impl Run<'_> {
         cx.note(&format!("an apply that outlived the last run made {}", count(made.len(), "change")));
         tasks.iter().for_each(|tasks| locked(&tasks.scene).show(plan, &[&made[..], &left].concat()));
         self.count_as_applied(&owner.resource, made);
-        locked(&self.record)
-            .deployments
-            .entry(owner.deployment.clone())
-            .and_modify(|deployment| deployment.applying.clear());
+        self.end_applying(&owner.deployment);
+    }
+
+    fn end_applying(&self, id: &DeploymentId) {
+        locked(&self.record).deployments.entry(id.clone()).and_modify(|deployment| deployment.applying.clear());
+    }
+
+    /// The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
+    /// something that does not exist is harmless; something that exists with no claim would never be pruned.
+    fn claim(&self, rollout: &Rollout<'_>, stake: &Stake<'_>, cleared: &Cleared) -> Result<(), Stop> {
+        self.ensure_current()?;
+        self.record_intent(rollout, stake.wants, &cleared.plan().changes)?;
+        if let Some(item) = self.store().claim(&rollout.owner, stake.wants, stake.handed)? {
+            let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
+            return Err(Stop::Retry(error.help("it is tried again")));
+        }
+        Ok(self
+            .store()
+            .update_claims(&rollout.owner, stake.left_behind.iter().map(|item| (item.clone(), None)).collect())?)
     }
 
     /// What waits must not be generated afresh, or it would never be the plan that was approved.

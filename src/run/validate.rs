@@ -38,8 +38,8 @@ struct Findings {
 }
 
 pub async fn check_objects(tools: &Tools, generation: &Generation, asked: &[&Blueprint]) -> Vec<Diagnostic> {
-    let has_objects =
-        |blueprint: &&Blueprint| blueprint.managed().any(|(_, managed)| managed.provider.applies_objects());
+    let is_checked =
+        |blueprint: &&Blueprint| blueprint.managed().any(|(_, managed)| managed.provider.is_checked_with_values());
     let (findings, ids) =
         (Mutex::new(Findings::default()), asked.iter().map(|blueprint| &blueprint.id).collect::<BTreeSet<_>>());
     let visit = async |blueprint: &Blueprint| {
@@ -70,10 +70,10 @@ pub async fn check_objects(tools: &Tools, generation: &Generation, asked: &[&Blu
         let (runtime, batches) = (Handle::current(), all.chunks(AT_ONCE).collect::<Vec<_>>());
         block_in_place(|| parallel::map(&batches, |batch| runtime.block_on(in_turn(batch))));
     };
-    visit_all(asked.iter().copied().filter(has_objects).collect()).await;
+    visit_all(asked.iter().copied().filter(is_checked).collect()).await;
     if !locked(&findings).customs.is_empty() {
         let others = generation.envs.keys().filter(|id| !ids.contains(id)).filter_map(|id| generation.blueprint(id));
-        visit_all(others.map(|blueprint| &**blueprint).filter(has_objects).collect()).await;
+        visit_all(others.map(|blueprint| &**blueprint).filter(is_checked).collect()).await;
     }
     let Findings { mut found, schemas, customs, .. } = std::mem::take(&mut *locked(&findings));
     for Custom { inputs, piece, redactor, about } in customs {

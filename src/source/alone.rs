@@ -1,9 +1,9 @@
-//! Checks a file of manifests that no spec gives values to.
+//! Checks a file of manifests, or a HOT or cluster template, that no spec gives values to.
 
 use std::collections::BTreeMap;
 
 use super::manifests::{check_identity, objects};
-use super::{Schemas, openshift, sops};
+use super::{Schemas, heat, openshift, rancher, sops};
 use crate::base::json::{items, text};
 use crate::base::{BlobId, Diagnostic, Json, Limits, Origin, RepoPath, Result, UNKNOWN};
 use crate::expr::Template;
@@ -13,6 +13,12 @@ use crate::yaml;
 pub fn check_alone(file: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<Diagnostic>>> {
     let opened = sops::is_encrypted(bytes).then(|| sops::decrypt(file, bytes, None, limits)).transpose()?;
     let bytes = opened.as_ref().map_or(bytes, |opened| &opened.bytes);
+    let whole = Origin { file: file.clone(), ..Origin::default() };
+    if let Some(found) =
+        heat::check_alone(&whole, bytes, limits)?.or_else(|| rancher::check_alone(&whole, bytes, limits))
+    {
+        return Ok(Some(found));
+    }
     let (all, mut schemas, mut found) = (objects(bytes, limits)?, Schemas::default(), Vec::new());
     all.iter().for_each(|object| schemas.learn(object));
     for (document, node) in yaml::parse(&yaml::decode(bytes)?, limits)?.iter().enumerate() {

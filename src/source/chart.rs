@@ -3,8 +3,7 @@
 use super::Source;
 use super::gather::{Role, Walk};
 use super::kustomize::is_kustomization;
-use crate::base::text::wildcard;
-use crate::base::{Diagnostic, Limits, RepoPath, Result, tree};
+use crate::base::{Diagnostic, Limits, RepoPath, Result};
 use crate::yaml;
 
 pub const CHART_FILE: &str = "Chart.yaml";
@@ -75,26 +74,4 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A name with an expression in it takes in every file that it could come to mean.
-pub(super) fn gather_values(walk: &mut Walk<'_>, dir: &RepoPath, written: &str) -> Result<()> {
-    let mut parts = written.split("$(");
-    let first = parts.next().unwrap_or_default().to_owned();
-    let path =
-        dir.join(&parts.fold(first, |all, part| all + "*" + part.split_once(")$").map_or("", |(_, rest)| rest)))?;
-    let found = match path.as_str().split_once('*') {
-        Some((fixed, _)) => {
-            let above = RepoPath::parse(fixed.rsplit_once('/').map_or("", |(above, _)| above))?;
-            let role = |below: &str| wildcard(path.as_str(), above.child(below).as_str()).then_some(Role::Fragment);
-            let is_deep = path.below(&above).is_some_and(|rest| rest.contains('/'));
-            !walk.add_folder(&above, &|_| is_deep, &role)?.is_empty()
-        }
-        None => match tree::find(walk.tree(), &path)?.filter(|found| !found.is_dir()) {
-            Some(found) => walk.add_file(&path, &found, Role::Fragment).map(|_| true)?,
-            None => false,
-        },
-    };
-    let missing = Diagnostic::error("missing-file", format!("there is no values file `{path}`"));
-    if found { Ok(()) } else { Err(missing.help("`valuesFiles` start from the source folder")) }
 }

@@ -7,13 +7,14 @@ use super::module::ModuleFacts;
 use super::openshift::Parameter;
 use super::placeholders::Placeholders;
 use super::{
-    CHART_FILE, Mention, ProviderId, Source, SourceFile, chart, kustomize, manifests, module, sops, substitute,
+    CHART_FILE, Mention, ProviderId, Source, SourceFile, chart, heat, kustomize, manifests, module, rancher, sops,
+    substitute,
 };
 use crate::base::text::suggest;
 use crate::base::tree::{self, Found};
 use crate::base::{BlobId, Diagnostic, Digest, EntryKind, Limits, Position, RepoPath, Result, Tree};
 use crate::expr::Reference;
-use crate::spec::{KubernetesOptions, PlaceholderOptions, TofuOptions};
+use crate::spec::{KubernetesOptions, PlaceholderOptions, ProviderKind, ProviderOptions, TofuOptions};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -60,19 +61,36 @@ pub struct Form {
     values_files: Vec<String>,
     /// Files and folders that a module's settings name.
     module_paths: Vec<String>,
+    /// The HOT or cluster template.
+    template: Option<String>,
+    environment_files: Vec<String>,
 }
 
 impl Form {
-    pub fn of(options: &KubernetesOptions) -> Self {
+    pub fn of(provider: ProviderKind, options: &ProviderOptions) -> Self {
+        match (provider, &options.heat, &options.rancher) {
+            (ProviderKind::Heat, Some(heat), _) => Self {
+                template: heat.template.clone(),
+                environment_files: heat.environment_files.clone(),
+                ..Self::default()
+            },
+            (ProviderKind::Rancher, _, Some(rancher)) => Self { template: rancher.template.clone(), ..Self::default() },
+            _ => (options.for_objects(provider).map(Self::of_objects))
+                .or_else(|| options.for_module(provider).as_ref().map(Self::of_module))
+                .unwrap_or_default(),
+        }
+    }
+
+    fn of_objects(options: &KubernetesOptions) -> Self {
         Self {
             placeholders: options.placeholders.clone().filter(|placeholders| placeholders.enabled),
             remote_chart: options.helm.as_ref().map(|helm| helm.chart.is_some()),
             values_files: options.helm.iter().flat_map(|helm| helm.values_files.clone()).collect(),
-            module_paths: Vec::new(),
+            ..Self::default()
         }
     }
 
-    pub fn of_module(options: &TofuOptions) -> Self {
+    fn of_module(options: &TofuOptions) -> Self {
         let backend_files = options.backend_configs.iter().filter(|entry| !entry.contains('='));
         let paths = options.var_files.iter().chain(&options.plugin_dirs).chain(backend_files);
         let paths = paths.filter(|path| path.starts_with("../") && !crate::expr::Template::may_be_in(path));
@@ -108,7 +126,9 @@ impl<'a> Gatherer<'a> {
         walk.takes_parameters = provider == ProviderId::OpenShift;
         match (provider, form.remote_chart) {
             (ProviderId::Files, _) => walk.add_folder(dir, &|_| true, &|_| Some(Role::Text)).map(drop),
-            (ProviderId::OpenTofu, _) => module::gather(&mut walk, dir, true),
+            (ProviderId::OpenTofu | ProviderId::HcpTerraform, _) => module::gather(&mut walk, dir, true),
+            (ProviderId::Heat, _) => heat::gather(&mut walk, dir, form.template.as_deref(), &form.environment_files),
+            (ProviderId::Rancher, _) => rancher::gather(&mut walk, form.template.as_deref()),
             (ProviderId::Custom, _) => walk.add_folder(dir, &|_| true, &|_| Some(Role::Carried)).map(drop),
             (_, Some(true)) => Ok(()),
             (_, Some(false)) => chart::gather(&mut walk, dir),
@@ -117,7 +137,7 @@ impl<'a> Gatherer<'a> {
             _ => manifests::gather(&mut walk, dir),
         }?;
         form.module_paths.iter().try_for_each(|path| module::gather_named(&mut walk, &dir.join(path)?))?;
-        form.values_files.iter().try_for_each(|file| chart::gather_values(&mut walk, dir, file))?;
+        form.values_files.iter().try_for_each(|file| walk.add_named(dir, file, "valuesFiles").map(drop))?;
         walk.finish()
     }
 
@@ -164,7 +184,7 @@ pub(super) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn finish(self) -> Result<Source, Vec<Diagnostic>> {
-        if self.errors.is_empty() { Ok(self.source) } else { Err(self.errors) }
+        if self.errors.is_empty() { Ok(self.source) } else { Err([self.errors, self.source.remarks].concat()) }
     }
 
     pub fn tree(&self) -> &'a dyn Tree {

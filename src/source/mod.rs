@@ -2,13 +2,17 @@
 
 mod alone;
 mod chart;
+mod conform;
 mod gather;
+pub mod heat;
 mod kustomize;
 mod locate;
 mod manifests;
 mod module;
+mod named;
 pub mod openshift;
 mod placeholders;
+pub mod rancher;
 mod read;
 mod schema;
 mod sops;
@@ -30,8 +34,8 @@ use serde::{Deserialize, Serialize};
 pub use sops::is_encrypted;
 pub use traits::ProviderId;
 
-use crate::base::{BlobId, CommitId, Diagnostic, Digest, Position, RepoPath};
-use crate::expr::Reference;
+use crate::base::{BlobId, CommitId, Diagnostic, Digest, MASK, Position, RepoPath, UNKNOWN};
+use crate::expr::{Reference, Syntax, Template};
 use crate::spec::PlaceholderOptions;
 
 /// A folder and every local path that it refers to, by content. It needs no checkout to be read again.
@@ -43,6 +47,9 @@ pub struct Source {
     pub mentions: Vec<Mention>,
     /// The variables that a module or a Template takes, and whether it marks each sensitive.
     pub declares: BTreeMap<String, bool>,
+    /// The names of a module's outputs.
+    #[serde(default)]
+    pub outputs: Vec<String>,
     /// A module says where its state goes.
     pub own_backend: bool,
     /// It is a chart, or holds the values files for a chart from elsewhere.
@@ -52,6 +59,12 @@ pub struct Source {
     pub placeholders: Option<PlaceholderOptions>,
     #[serde(skip)]
     compiled: OnceLock<Option<placeholders::Placeholders>>,
+    /// The file that the others serve: a HOT or cluster template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<RepoPath>,
+    /// Warnings and notices about its files.
+    #[serde(skip)]
+    pub remarks: Vec<Diagnostic>,
     /// The commit, if the folder is in another repository.
     pub foreign_commit: Option<CommitId>,
     /// It is in another repository, which an offline command does not fetch.
@@ -110,11 +123,14 @@ impl Source {
     }
 
     fn relative_files(&self) -> BTreeMap<String, (BlobId, bool)> {
-        let relative = |path: &RepoPath| {
-            let shared = path.segments().zip(self.dir.segments()).take_while(|(a, b)| a == b).count();
-            let up = self.dir.segments().skip(shared).map(|_| "..");
-            up.chain(path.segments().skip(shared)).collect::<Vec<_>>().join("/")
-        };
-        self.files.iter().map(|(path, file)| (relative(path), (file.blob, file.executable))).collect()
+        self.files.iter().map(|(path, file)| (path.seen_from(&self.dir), (file.blob, file.executable))).collect()
     }
+}
+
+/// Whether text holds the place of a value that is not known here: an expression, a secret or a later output.
+pub fn stands_in(text: &str) -> bool {
+    text.contains(MASK)
+        || text.contains(UNKNOWN)
+        || (Template::may_be_in(text)
+            && !Template::parse_checked(text, Syntax::Source).is_ok_and(|all| all.is_literal()))
 }

@@ -14,6 +14,7 @@ const MAX_NESTING: usize = 64;
 #[derive(Default)]
 pub(super) struct ModuleFacts {
     variables: BTreeMap<String, bool>,
+    outputs: Vec<String>,
     own_backend: bool,
     /// Local modules, which must exist.
     modules: Vec<String>,
@@ -42,6 +43,7 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Res
             let facts = &scan.module;
             if is_root {
                 walk.source.own_backend |= facts.own_backend;
+                walk.source.outputs.extend(facts.outputs.iter().cloned());
                 facts
                     .variables
                     .iter()
@@ -97,6 +99,7 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     for (kind, label, body) in blocks {
         match kind.as_str() {
             "variable" => drop(facts.variables.insert(label, body["sensitive"] == true)),
+            "output" => facts.outputs.push(label),
             "module" => {
                 facts.modules.extend(body["source"].as_str().filter(|path| path.starts_with('.')).map(str::to_owned))
             }

@@ -4,13 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::{DriftMode, ProviderKind, ProviderOptions, SystemKind};
 
-/// The providers that run. The spec reader has already refused the others.
+/// The providers that run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderId {
     Kubernetes,
     OpenShift,
     OpenTofu,
+    HcpTerraform,
+    Heat,
+    Rancher,
     Files,
     Custom,
     Credential,
@@ -24,19 +27,31 @@ impl ProviderId {
             ProviderKind::Kubernetes => Some(Self::Kubernetes),
             ProviderKind::OpenShift => Some(Self::OpenShift),
             ProviderKind::OpenTofu | ProviderKind::Terraform => Some(Self::OpenTofu),
+            ProviderKind::HcpTerraform => Some(Self::HcpTerraform),
+            ProviderKind::Heat => Some(Self::Heat),
+            ProviderKind::Rancher => Some(Self::Rancher),
             ProviderKind::Custom => Some(Self::Custom),
             ProviderKind::System => Some(match options?.system.as_ref()?.kind? {
                 SystemKind::Files => Self::Files,
                 SystemKind::Credential => Self::Credential,
                 SystemKind::Cluster => Self::Cluster,
             }),
-            _ => None,
         }
     }
 
     /// What it made is known only from state, and may hold data.
     pub fn is_stateful(self) -> bool {
-        matches!(self, Self::OpenTofu | Self::Credential)
+        self.is_remote() || matches!(self, Self::OpenTofu | Self::Credential)
+    }
+
+    /// A service keeps its state, under a name that a resource chooses.
+    fn is_remote(self) -> bool {
+        matches!(self, Self::HcpTerraform | Self::Heat | Self::Rancher)
+    }
+
+    /// `validate` renders it, since its variables can make it wrong.
+    pub fn is_checked_with_values(self) -> bool {
+        self.applies_objects() || self.is_remote()
     }
 
     /// It may have no source folder.
@@ -46,7 +61,7 @@ impl ProviderId {
 
     /// Environment variables and context files reach it.
     pub fn runs_programs(self) -> bool {
-        self == Self::OpenTofu
+        matches!(self, Self::OpenTofu | Self::HcpTerraform)
     }
 
     /// Its items are Kubernetes objects.
@@ -56,7 +71,7 @@ impl ProviderId {
 
     /// Two resources can want the same item.
     pub fn shares_items(self) -> bool {
-        self.applies_objects()
+        self.applies_objects() || self.is_remote()
     }
 
     pub fn uses_connection(self) -> bool {

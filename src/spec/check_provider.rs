@@ -35,7 +35,7 @@ impl Checker<'_> {
                 objects.and_then(|objects| objects.helm.as_ref()?.chart.as_ref()).is_none()
             }
             ProviderKind::OpenTofu | ProviderKind::Terraform => {
-                self.module(at, provider, options.for_module(provider));
+                self.module(at, provider, options.for_module(provider).as_ref());
                 true
             }
             ProviderKind::Custom => {
@@ -51,10 +51,20 @@ impl Checker<'_> {
                 false
             }
             ProviderKind::System => self.system(at, &options.system.clone().unwrap_or_default(), source),
-            ProviderKind::HcpTerraform | ProviderKind::Heat | ProviderKind::Rancher => {
-                let error = Diagnostic::error("unsupported", format!("the provider `{provider}` is not supported"));
-                return self.report(&format!("{at}/provider"), error.help("docs/providers.md lists those that are"));
+            ProviderKind::HcpTerraform => {
+                let has_driver = options.driver.is_some() || options.workflow_handler.is_some();
+                options
+                    .hcp_terraform
+                    .iter()
+                    .for_each(|own| self.hcp(&format!("{settings_at}/hcpTerraform"), own, has_driver));
+                true
             }
+            ProviderKind::Heat => {
+                let name = options.heat.as_ref().and_then(|heat| heat.stack_name.as_ref());
+                self.remote_name(&format!("{settings_at}/heat/stackName"), name, true);
+                true
+            }
+            ProviderKind::Rancher => true,
         };
         if needs_folder && !source.names_folder() {
             let error = Diagnostic::error("missing-key", "this resource has no source folder")
@@ -81,6 +91,28 @@ impl Checker<'_> {
         }
         let at = format!("{at}/providerOptions/{}", if is_terraform { "terraform" } else { "openTofu" });
         options.iter().for_each(|options| self.volumes(&at, &options.volumes));
+    }
+
+    fn hcp(&mut self, at: &str, options: &HcpOptions, has_driver: bool) {
+        self.remote_name(&format!("{at}/workspace"), options.workspace.as_ref(), false);
+        self.volumes(at, &options.volumes);
+        let local = [
+            ("lock", options.lock == Some(false)),
+            ("pluginDirs", !options.plugin_dirs.is_empty()),
+            ("volumes", !options.volumes.is_empty()),
+        ];
+        for (key, _) in local.into_iter().filter(|(_, is_set)| *is_set && !has_driver) {
+            let warning =
+                Diagnostic::warning("ignored-key", format!("`{key}` has no effect on a run in HCP Terraform"));
+            self.report(&format!("{at}/{key}"), warning.help("remove it, or run the module with a `driver`"));
+        }
+    }
+
+    fn remote_name(&mut self, at: &str, name: Option<&String>, is_stack: bool) {
+        let literal = name.filter(|name| !crate::expr::Template::may_be_in(name));
+        if let Some(help) = literal.and_then(|name| remote_name_fault(name, is_stack)) {
+            self.invalid(at, "the service does not take this name", help);
+        }
     }
 
     /// Returns whether it needs a source folder.

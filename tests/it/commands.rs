@@ -83,8 +83,9 @@ fn a_spec_reads_the_same_however_it_was_saved() {
 #[test]
 fn schema_only_follows_no_reference() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write("a.yaml", spec("ResourceTemplate", "a", "provider: hcpterraform, repositoryOptions: {name: nowhere}"));
+    let function = "hooks: {onInit: [{name: f, type: function}]}";
+    let template = format!("provider: hcpterraform, repositoryOptions: {{name: nowhere}}, {function}");
+    sandbox.write("a.yaml", spec("ResourceTemplate", "a", &template));
     sandbox.run("validate --schema-only a.yaml").exits(0).says("warning[unsupported]");
     assert_eq!(sandbox.json("validate").exits(1).errors(), ["unsupported"]);
     sandbox.write("b.yaml", "a:\n\tb: 1\n").run("validate --schema-only b.yaml").exits(1).says("yaml-tab");

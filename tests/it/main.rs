@@ -1,5 +1,6 @@
 //! Tests of the built binary. Those in `rig` need real services, which `tests/run` starts.
 
+mod clouds;
 mod commands;
 mod daemon;
 mod editing;

@@ -317,12 +317,20 @@ impl Out {
 
     /// Each as `ACTION ID`.
     pub fn changes(&self) -> Vec<String> {
+        self.all_changes().iter().map(|change| words(change, &["action", "id"])).collect()
+    }
+
+    fn all_changes(&self) -> Vec<Value> {
         let resources =
             self.list("environments").into_iter().flat_map(|env| env["resources"].as_array().unwrap().clone());
-        resources
-            .flat_map(|resource| resource["changes"].as_array().unwrap().clone())
-            .map(|change| words(&change, &["action", "id"]))
-            .collect()
+        resources.flat_map(|resource| resource["changes"].as_array().unwrap().clone()).collect()
+    }
+
+    /// The diff of the change with this id.
+    #[track_caller]
+    pub fn diff(&self, id: &str) -> String {
+        let all = self.all_changes().into_iter().find(|change| change["id"] == id);
+        all.unwrap_or_else(|| panic!("no change to {id} in {}", self.stdout))["diff"].as_str().unwrap().to_owned()
     }
 
     /// Those of the first environment's resource.

@@ -10,7 +10,9 @@ use crate::app::Setup;
 use crate::base::text::list;
 use crate::base::{Diagnostic, EntryKind, Limits, RepoPath, Result, Severity, Tree};
 use crate::git::Folder;
-use crate::source::{CHART_FILE, Gatherer, ProviderId, Scans, Source, SpecStatus, is_kustomization, objects};
+use crate::source::{
+    CHART_FILE, Gatherer, ProviderId, Scans, Source, SpecStatus, heat, is_kustomization, objects, rancher,
+};
 use crate::spec::{self, Kind};
 use crate::view::{Edit, Report};
 use crate::yaml::quote;
@@ -81,6 +83,11 @@ fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report)
             dir.child(&entry.name).is_yaml_or_json()
                 && content(entry).is_some_and(|bytes| objects(&bytes, limits).is_ok_and(|all| !all.is_empty()))
         };
+        let holds = |fits: fn(&[u8]) -> bool| {
+            files().any(|entry| {
+                dir.child(&entry.name).is_yaml_or_json() && content(entry).is_some_and(|bytes| fits(&bytes))
+            })
+        };
         let is_chart = has(&|name| name == CHART_FILE).is_some();
         let provider = if is_chart {
             Some(ProviderId::Kubernetes)
@@ -91,6 +98,10 @@ fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report)
             Some(ProviderId::Kubernetes)
         } else if has(&|name| name.ends_with(".tf") || name.ends_with(".tofu")).is_some() {
             Some(ProviderId::OpenTofu)
+        } else if holds(heat::is_template) {
+            Some(ProviderId::Heat)
+        } else if holds(rancher::is_template) {
+            Some(ProviderId::Rancher)
         } else {
             files().any(is_manifest).then_some(ProviderId::Kubernetes)
         };
@@ -137,7 +148,7 @@ fn name_for(below: Option<&str>, root: &Path, taken: &mut BTreeSet<String>) -> S
 
 fn environment(name: &str, provider: ProviderId, source: &Source, top: &RepoPath) -> String {
     let path = quote(format!("../{}", source.dir.below(top).unwrap_or_default()).trim_end_matches('/'));
-    let resource = if provider == ProviderId::OpenTofu { "infra" } else { "app" };
+    let resource = if provider.is_stateful() { "infra" } else { "app" };
     let mut text = format!(
         "# yaml-language-server: $schema={SCHEMA}\napiVersion: trueup/v1\nkind: Environment\nmetadata:\n  name: {}\nspec:\n  resources:\n    \
          - name: {resource}\n      provider: {provider}\n      repositoryOptions:\n        directoryPath: {path}\n",
@@ -145,7 +156,7 @@ fn environment(name: &str, provider: ProviderId, source: &Source, top: &RepoPath
     );
     if let Some(first) = source.declares.keys().next() {
         text += &format!(
-            "  # The module takes: {}\n  # variables:\n  #   - {{name: {first}, value: \"\"}}\n",
+            "  # It takes: {}\n  # variables:\n  #   - {{name: {first}, value: \"\"}}\n",
             list(source.declares.keys(), 12)
         );
     }

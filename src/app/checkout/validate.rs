@@ -109,11 +109,12 @@ fn alone(file: &std::path::Path, name: &RepoPath, limits: &Limits) -> Result<Vec
             {
                 vec![error]
             }
-            _ => {
-                Diagnostic::warning("not-a-spec", "this file holds no spec or manifest, so only its syntax was checked")
-                    .help("a spec has `apiVersion: trueup/v1`")
-                    .into()
-            }
+            _ => Diagnostic::warning(
+                "not-a-spec",
+                "this file holds no spec, manifest or template, so only its syntax was checked",
+            )
+            .help("a spec has `apiVersion: trueup/v1`")
+            .into(),
         };
         read.diagnostics.extend(
             other

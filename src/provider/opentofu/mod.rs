@@ -1,6 +1,6 @@
 //! A module, through OpenTofu or Terraform. The saved plan is what is applied.
 
-mod changes;
+pub(super) mod changes;
 mod command;
 mod custody;
 mod program;

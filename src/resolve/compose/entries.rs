@@ -99,7 +99,7 @@ impl<'a> Composer<'_, 'a> {
         self.add_hooks(&mut draft, spec, entry.hooks.as_deref(), &loose.at.child("hooks"), Some(definition.provider));
         self.link_tasks(&mut draft);
         let Draft { flow, reads: task_reads, .. } = draft;
-        let runs_own_program = provider.runs_programs() && flow.at(DRIVER).is_empty();
+        let runs_own_program = provider == ProviderId::OpenTofu && flow.at(DRIVER).is_empty();
         let agent = self.agent(&agents, if runs_own_program { Ability::Program } else { Ability::Any }, &loose.at);
         if let Some(template) = template {
             loose.routines =

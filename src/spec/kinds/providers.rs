@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HandlerRef, KubernetesOptions, Task, Volume};
+use super::{HandlerRef, HcpOptions, HeatOptions, KubernetesOptions, RancherOptions, Task, Volume};
 use crate::base::Json;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ pub enum ProviderKind {
 
 impl ProviderKind {
     pub fn runs_module(self) -> bool {
-        matches!(self, Self::OpenTofu | Self::Terraform)
+        matches!(self, Self::OpenTofu | Self::Terraform | Self::HcpTerraform)
     }
 
     /// Whether hooks under this key are its own. Rafay writes `terraform` for every module.
@@ -72,9 +72,11 @@ pub struct ProviderOptions {
     /// For `provider: terraform`.
     pub terraform: Option<Box<TofuOptions>>,
     /// For `provider: hcpterraform`.
-    pub hcp_terraform: Option<Box<TofuOptions>>,
+    pub hcp_terraform: Option<Box<HcpOptions>>,
     /// For `provider: heat`.
-    pub heat: Option<HeatOptions>,
+    pub heat: Option<Box<HeatOptions>>,
+    /// For `provider: rancher`.
+    pub rancher: Option<RancherOptions>,
     /// For `provider: custom`.
     pub custom: Option<CustomOptions>,
     /// For `provider: system`.
@@ -95,10 +97,11 @@ impl ProviderOptions {
         }
     }
 
-    pub fn for_module(&self, provider: ProviderKind) -> Option<&TofuOptions> {
+    pub fn for_module(&self, provider: ProviderKind) -> Option<TofuOptions> {
         match provider {
-            ProviderKind::OpenTofu => self.open_tofu.as_deref(),
-            ProviderKind::Terraform => self.terraform.as_deref(),
+            ProviderKind::OpenTofu => self.open_tofu.as_deref().cloned(),
+            ProviderKind::Terraform => self.terraform.as_deref().cloned(),
+            ProviderKind::HcpTerraform => self.hcp_terraform.as_deref().map(HcpOptions::for_driver),
             _ => None,
         }
     }
@@ -112,6 +115,7 @@ impl ProviderOptions {
             (self.terraform.is_some(), ProviderKind::Terraform, "terraform"),
             (self.hcp_terraform.is_some(), ProviderKind::HcpTerraform, "hcpTerraform"),
             (self.heat.is_some(), ProviderKind::Heat, "heat"),
+            (self.rancher.is_some(), ProviderKind::Rancher, "rancher"),
             (self.custom.is_some(), ProviderKind::Custom, "custom"),
             (self.system.is_some(), ProviderKind::System, "system"),
         ];
@@ -147,7 +151,7 @@ pub struct TofuOptions {
     /// The only folders that provider plugins come from: from the module, or absolute.
     pub plugin_dirs: Vec<String>,
     /// Run in HCP Terraform.
-    #[schemars(extend("x-unsupported" = "runs are local"))]
+    #[schemars(extend("x-unsupported" = "use `provider: hcpterraform`"))]
     pub with_terraform_cloud: bool,
     /// Folders that are kept between runs.
     pub volumes: Vec<Volume>,
@@ -159,14 +163,6 @@ pub enum BackendType {
     System,
     Custom,
     TerraformCloud,
-}
-
-/// Settings for a Heat stack.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct HeatOptions {
-    /// The HOT file in the source folder.
-    pub template: Option<String>,
 }
 
 /// A resource made of tasks.

@@ -30,6 +30,8 @@ pub struct Service {
     pub lose: Option<(&'static str, &'static str)>,
     /// The token may then not read JSON plans, nor change or delete workspaces.
     pub is_not_admin: bool,
+    /// The status of the stage in which OPA policies and run tasks are judged.
+    pub stage: Option<&'static str>,
     /// So many more requests get a 429.
     pub throttle: usize,
     /// Requests that were repeated before their 429 allowed it.
@@ -188,6 +190,7 @@ impl Service {
             _ if !asked.body.is_empty() && !has("content-type", "application/vnd.api+json") => {
                 refuse(415, "invalid content type")
             }
+            ("GET", ["organizations", "acme"]) => one(200, json!({"type": "organizations", "id": "acme"})),
             ("GET", ["organizations", "acme", "projects"]) => {
                 let names = query.get("filter[names]");
                 let is_wanted =
@@ -367,7 +370,10 @@ impl Service {
                 _ => Answer::new(204, ""),
             },
             ("GET", ["policy-checks"]) => page(query, self.check(at).into_iter()),
-            ("GET", ["task-stages"]) => page(query, std::iter::empty()),
+            ("GET", ["task-stages"]) => {
+                let stage = |status| json!({"type": "task-stages", "id": "ts-0", "attributes": {"stage": "post_plan", "status": status}});
+                page(query, self.stage.map(stage).into_iter())
+            }
             _ => return None,
         })
     }

@@ -1,10 +1,13 @@
 //! Tests against real services. `tests/run` lists what each module needs.
 
 mod containers;
+mod driven;
 mod gitea;
+mod heat;
 mod kubernetes;
 mod mail;
 mod opentofu;
+mod providers;
 mod spine;
 
 use std::io::Write;

@@ -9,11 +9,8 @@ use crate::provider::kubernetes::api::Api;
 use crate::provider::kubernetes::apply::first_failure;
 use crate::provider::kubernetes::discovery;
 use crate::provider::{Cx, Purpose};
-use crate::source::{Reader, Source, SourceFile};
+use crate::source::{Source, SourceFile};
 use crate::spec::KubernetesOptions;
-
-/// Masking every `1` or `app` in a plan would garble it, and give the value away too.
-const SHORTEST_DECRYPTED: usize = 4;
 
 pub struct Sources<'a> {
     pub inputs: &'a Inputs,
@@ -27,15 +24,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn read(&self, source: &Source, path: &RepoPath, file: &SourceFile) -> Result<Arc<[u8]>, Diagnostic> {
-        let (cx, tools) = (self.cx, &self.cx.tools);
-        let keys = (file.encrypted && cx.purpose != Purpose::Offline)
-            .then(|| tools.connections.age_keys(&cx.stage, &cx.env.project));
-        let (keys, on_secret) = (keys.transpose()?, |secret: String| {
-            if secret.len() >= SHORTEST_DECRYPTED {
-                self.learn(secret)
-            }
-        });
-        Reader { keys: keys.as_deref(), on_secret: &on_secret, ..cx.reader(self.inputs) }.read(source, path, file)
+        self.cx.read_source(self.inputs, source, path, file, &|secret| self.learn(secret))
     }
 
     pub fn content_of(&self, overlay: &Overlay<Value>) -> Result<Vec<u8>, Diagnostic> {

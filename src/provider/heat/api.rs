@@ -1,0 +1,209 @@
+//! Heat's requests, and the following of an operation to its end.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use http::Method;
+use tokio_util::sync::CancellationToken;
+
+use crate::base::json::{items, text};
+use crate::base::{Diagnostic, Json};
+use crate::connect::Payload;
+use crate::plan::Stop;
+use crate::provider::remote::{Polling, Remote, timeout};
+use crate::spec::HeatOptions;
+
+const INSTANCE_TAG: &str = "trueup-instance=";
+const CONTENT_TAG: &str = "trueup-content=";
+
+/// Heat ends an operation at its timeout, and a rollback may follow.
+const MARGIN: Duration = Duration::from_secs(300);
+
+/// An engine that is not convergent marks a stack as busy only after it has answered.
+const LAG: Duration = Duration::from_secs(30);
+
+/// A stack as Heat shows it.
+#[derive(Clone)]
+pub struct Live(pub Json);
+
+impl Live {
+    pub fn id(&self) -> &str {
+        text(&self.0["id"])
+    }
+
+    pub fn path(&self) -> String {
+        format!("/stacks/{}/{}", text(&self.0["stack_name"]), self.id())
+    }
+
+    pub fn status(&self) -> &str {
+        text(&self.0["stack_status"])
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.status().ends_with("_IN_PROGRESS")
+    }
+
+    /// A rollback that went well is still an update that did not.
+    pub fn is_healthy(&self) -> bool {
+        self.status()
+            .strip_suffix("_COMPLETE")
+            .is_some_and(|action| !["ROLLBACK", "SUSPEND", "DELETE"].contains(&action))
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.status() == "DELETE_COMPLETE" || self.0["deletion_time"].is_string()
+    }
+
+    pub fn state(&self) -> String {
+        format!("{}: {}", self.status(), text(&self.0["stack_status_reason"])).trim_end_matches([':', ' ']).to_owned()
+    }
+
+    /// It changes with every operation.
+    pub fn revision(&self) -> (&str, &str, &Json, &Json) {
+        (self.id(), self.status(), &self.0["updated_time"], &self.0["tags"])
+    }
+
+    fn tags(&self) -> impl Iterator<Item = &str> {
+        items(&self.0["tags"]).iter().map(text)
+    }
+
+    pub fn instance(&self) -> Option<&str> {
+        self.tags().find_map(|tag| tag.strip_prefix(INSTANCE_TAG))
+    }
+
+    pub fn content(&self) -> Option<&str> {
+        self.tags().find_map(|tag| tag.strip_prefix(CONTENT_TAG))
+    }
+}
+
+/// Ours, after those that others gave the stack: an update replaces them all.
+pub fn tags(live: Option<&Live>, instance: &str, content: &str) -> String {
+    let theirs = live
+        .iter()
+        .flat_map(|live| live.tags())
+        .filter(|tag| !tag.starts_with(INSTANCE_TAG) && !tag.starts_with(CONTENT_TAG));
+    theirs.map(|tag| format!("{tag},")).collect::<String>()
+        + &format!("{INSTANCE_TAG}{instance},{CONTENT_TAG}{content}")
+}
+
+pub struct Api {
+    pub remote: Remote,
+    pub timeout: Duration,
+}
+
+impl Api {
+    pub fn new(remote: Remote, options: &HeatOptions) -> Self {
+        Self { remote, timeout: timeout(options.timeout_seconds) }
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Option<Live>, Stop> {
+        let (doing, path) = ("find the stack", format!("/stacks/{name}"));
+        let response = self.remote.ask(Method::GET, &path, Payload::None).await?;
+        let found = match response.header("location").filter(|_| response.status.is_redirection()) {
+            // Only its id is taken: behind a proxy, its host may be one that we cannot reach.
+            Some(location) => self.read(&format!("{path}/{}", location.rsplit('/').next().unwrap_or_default())).await?,
+            None if response.status == 404 => {
+                // A wrong address answers the same, and must not read as a stack that has gone.
+                let listed = self.remote.get("list stacks", "/stacks?limit=1").await?;
+                return if listed["stacks"].is_array() { Ok(None) } else { Err(self.remote.garbled(doing)) };
+            }
+            None => Some(Live(self.remote.object(doing, response)?["stack"].take())),
+        };
+        Ok(found.filter(|live| live.0["stack_name"] == name && !live.is_gone()))
+    }
+
+    pub async fn read(&self, path: &str) -> Result<Option<Live>, Stop> {
+        let live = self.remote.find("read the stack", path).await?.map(|mut answer| Live(answer["stack"].take()));
+        if live.as_ref().is_some_and(|live| live.status().is_empty()) {
+            Err(self.remote.garbled("read the stack"))
+        } else {
+            Ok(live)
+        }
+    }
+
+    /// `None` if this Heat has no such request.
+    pub async fn try_to(
+        &self,
+        doing: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<Option<Json>, Stop> {
+        let response = self.remote.ask(method, path, body.map_or(Payload::None, Payload::Json)).await?;
+        let is_absent = matches!(response.status.as_u16(), 404 | 405 | 501);
+        (!is_absent).then(|| self.remote.object(doing, response)).transpose()
+    }
+
+    /// Newest first. They are only progress, so an error gives none.
+    async fn events(&self, path: &str) -> Vec<Json> {
+        let found = self.remote.find("list events", &format!("{path}/events?sort_dir=desc&limit=100")).await;
+        found.ok().flatten().map(|answer| items(&answer["events"]).to_vec()).unwrap_or_default()
+    }
+
+    /// To be taken before an operation is asked for.
+    pub async fn mark(&self, live: &Live) -> Mark {
+        let events = self.events(&live.path()).await;
+        Mark { status: live.status().to_owned(), events: events.iter().map(|event| event["id"].to_string()).collect() }
+    }
+
+    /// Waits until the stack rests, and reports its events. `None` is a stack that has gone.
+    pub async fn follow(&self, path: &str, mut mark: Mark, interrupt: &CancellationToken) -> Result<Ended, Stop> {
+        let (mut polling, mut has_begun, mut failures) =
+            (Polling::new(self.timeout + MARGIN, interrupt), false, Vec::new());
+        loop {
+            has_begun |= self.report(path, &mut mark, &mut failures).await;
+            let live = self.read(path).await?.filter(|live| live.status() != "DELETE_COMPLETE");
+            has_begun |= live.as_ref().is_none_or(|live| live.status() != mark.status) || polling.elapsed() > LAG;
+            match live {
+                Some(live) if live.is_busy() || !has_begun => {
+                    polling.pause(&format!("the stack is {}", live.status())).await?
+                }
+                live => {
+                    self.report(path, &mut mark, &mut failures).await;
+                    return Ok(Ended { live, failures });
+                }
+            }
+        }
+    }
+
+    /// Returns whether there were any new events.
+    async fn report(&self, path: &str, mark: &mut Mark, failures: &mut Vec<String>) -> bool {
+        let (events, mut is_news) = (self.events(path).await, false);
+        for event in events.iter().rev().filter(|event| mark.events.insert(event["id"].to_string())) {
+            let (name, status) = (text(&event["resource_name"]), text(&event["resource_status"]));
+            let is_of_stack =
+                path.ends_with(text(&event["physical_resource_id"])) && path.contains(&format!("/{name}/"));
+            if status.ends_with("_FAILED") && !is_of_stack {
+                failures.push(format!("`{name}`: {}", text(&event["resource_status_reason"])));
+            }
+            self.remote.cx.note(&format!("{name}: {status}"));
+            is_news = true;
+        }
+        is_news
+    }
+}
+
+/// What a stack had shown before an operation.
+#[derive(Default)]
+pub struct Mark {
+    status: String,
+    events: BTreeSet<String>,
+}
+
+pub struct Ended {
+    pub live: Option<Live>,
+    /// Each resource that failed meanwhile, with its reason.
+    failures: Vec<String>,
+}
+
+impl Ended {
+    pub fn failure(&self) -> Diagnostic {
+        let status = self.live.as_ref().map_or("deleted", Live::status);
+        let reason = self.live.as_ref().map(|live| text(&live.0["stack_status_reason"]).to_owned());
+        // After a rollback, the stack's own reason is that it succeeded.
+        let own = reason.clone().filter(|_| !status.starts_with("ROLLBACK") && self.failures.is_empty());
+        let why = own.or_else(|| self.failures.first().cloned()).or(reason).unwrap_or_default();
+        Diagnostic::error("heat", format!("the stack ended as {status}: {why}").trim_end_matches([':', ' ']))
+            .help("correct the template or its variables; `trueup logs` has the events")
+    }
+}

@@ -1,0 +1,165 @@
+//! Our forecast and Heat's preview, as a plan's changes. A preview holds live attributes, so none of it is shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use crate::base::json::{entries, items, text};
+use crate::base::text::list as some_of;
+use crate::base::{Diagnostic, Digest, Json};
+use crate::plan::{Action, Change, MaskedDiff};
+use crate::provider::Cx;
+use crate::source::heat::{Fate, Forecast, Forecasts, Scope, Stack, forecast};
+
+/// What Heat has said, beyond the stack's definition.
+#[derive(Default)]
+pub struct Evidence {
+    /// The `resource_changes` of its preview.
+    pub preview: Option<Json>,
+    /// The stack's own resources.
+    pub resources: Vec<Json>,
+    /// Why the stack needs an update even if nothing differs.
+    pub notes: Vec<String>,
+}
+
+impl Evidence {
+    /// Each with its status and reason.
+    pub fn failed(&self) -> BTreeMap<String, String> {
+        let failed = self.resources.iter().filter(|one| text(&one["resource_status"]).ends_with("_FAILED"));
+        let state = |one: &Json| format!("{}: {}", text(&one["resource_status"]), text(&one["resource_status_reason"]));
+        failed.map(|one| (text(&one["resource_name"]).to_owned(), state(one))).collect()
+    }
+
+    /// The worst that the preview has for each resource. It names a nested one by its parent alone.
+    fn verdicts(&self) -> BTreeMap<String, Fate> {
+        let mut all = BTreeMap::new();
+        for (key, fate) in [
+            ("updated", Fate::Updated),
+            ("added", Fate::Added),
+            ("deleted", Fate::Removed),
+            ("replaced", Fate::Replaced),
+        ] {
+            for one in self.preview.iter().flat_map(|preview| items(&preview[key])) {
+                // One with a stack of its own is always listed as updated.
+                if fate == Fate::Updated && items(&one["links"]).iter().any(|link| link["rel"] == "nested") {
+                    continue;
+                }
+                let path = [&one["parent_resource"], &one["resource_name"]].into_iter().filter_map(Json::as_str);
+                all.insert(path.collect::<Vec<_>>().join("/"), fate);
+            }
+        }
+        all
+    }
+}
+
+/// `whole` is what happens to the stack itself, if it is more than an update.
+pub fn list(
+    name: &str,
+    whole: Option<Action>,
+    [before, after]: [&Stack; 2],
+    evidence: &Evidence,
+    cx: &Cx,
+) -> Vec<Change> {
+    before.secrets(after).iter().chain(&after.secrets(before)).for_each(|secret| cx.redactor.learn_json(secret));
+    let (failed, verdicts) = (evidence.failed(), evidence.verdicts());
+    let stays = |name: &&String| after.template["resources"].get(name).is_some() && whole != Some(Action::Delete);
+    let mut forecasts = forecast(before, after, &failed.keys().filter(stays).cloned().collect());
+    let certain =
+        failed.keys().filter(stays).map(|name| (name.clone(), Fate::Replaced)).filter(|_| evidence.preview.is_none());
+    weigh(&mut forecasts, verdicts.into_iter().chain(certain).collect(), evidence.preview.is_some());
+    let resources = forecasts.iter().map(|(path, forecast)| {
+        let physical = evidence
+            .resources
+            .iter()
+            .find(|one| one["resource_name"] == **path)
+            .map(|one| &one["physical_resource_id"]);
+        let change = of_resource(&format!("stack/{name}/{path}"), forecast, physical, cx);
+        failed.get(path).into_iter().fold(change, |change, state| change.noted(&format!("it is {state}"), cx))
+    });
+    let resources: Vec<Change> = resources.collect();
+    let [old, new] = [before, after].map(outline);
+    let side = |json| Some(json).filter(|json: &&Json| entries(json).next().is_some());
+    let diff = MaskedDiff::of_objects(side(&old), side(&new), &cx.redactor);
+    let own = Change::new(whole.unwrap_or(Action::Update), format!("stack/{name}"), diff, Digest::of(&(&old, &new)));
+    let mut own = evidence.notes.iter().fold(own, |own, note| own.noted(note, cx));
+    own.refusal = immutable_fault(before, after);
+    let is_reworded = resources.is_empty() && old == new && before.template != after.template;
+    if is_reworded {
+        own.diff = MaskedDiff::of_objects(Some(&before.template), Some(&after.template), &cx.redactor);
+    }
+    let is_own_changed = whole.is_some() || old != new || is_reworded || !evidence.notes.is_empty();
+    is_own_changed.then_some(own).into_iter().chain(resources).collect()
+}
+
+/// The preview settles what we could not tell, but does not overrule a replacement: it is blind to some.
+fn weigh(forecasts: &mut Forecasts, verdicts: BTreeMap<String, Fate>, has_preview: bool) {
+    let mut unplaced = verdicts.clone();
+    for (path, forecast) in forecasts.iter_mut() {
+        let short = path.rmatch_indices('/').nth(1).map_or(&**path, |(at, _)| &path[at + 1..]);
+        let verdict =
+            verdicts.get(short).filter(|verdict| (**verdict == Fate::Added) == (forecast.fate == Fate::Added));
+        // A preview has today's ids, so it cannot see what follows from a replacement.
+        let follows_replacement =
+            forecast.after.as_ref().is_some_and(|after| after.to_string().contains(crate::base::UNKNOWN));
+        if forecast.fate == Fate::Uncertain && has_preview && !follows_replacement {
+            forecast.fate = Fate::Updated;
+        }
+        if let Some(verdict) = verdict {
+            unplaced.remove(short);
+            forecast.fate = if *verdict > Fate::Updated { forecast.fate.max(*verdict) } else { forecast.fate };
+        }
+    }
+    for (path, fate) in unplaced {
+        let known = forecasts.entry(path).or_insert(Forecast { fate, causes: Vec::new(), before: None, after: None });
+        known.fate = known.fate.max(fate);
+    }
+}
+
+fn of_resource(id: &str, forecast: &Forecast, physical: Option<&Json>, cx: &Cx) -> Change {
+    let Forecast { fate, causes, before, after } = forecast;
+    let because = if causes.is_empty() { String::new() } else { format!(" because of {}", some_of(causes, 5)) };
+    let (action, note) = match fate {
+        Fate::Added => (Action::Create, None),
+        Fate::Updated => {
+            (Action::Update, (before == after).then(|| "what it reads of other resources has changed".into()))
+        }
+        Fate::Uncertain => (Action::Update, Some(format!("it may be replaced{because}; only Heat can tell"))),
+        Fate::Replaced => (Action::Replace, Some(format!("replaced{because}"))),
+        Fate::Removed => (Action::Delete, None),
+    };
+    let diff = MaskedDiff::of_objects(before.as_ref(), after.as_ref(), &cx.redactor);
+    let change = Change::new(action, id, diff, Digest::of(&(before, after, physical)));
+    Change { loses_data: *fate >= Fate::Uncertain, ..note.iter().fold(change, |change, note| change.noted(note, cx)) }
+}
+
+/// All but its resources.
+fn outline(stack: &Stack) -> Json {
+    let scope = Scope::root(stack);
+    let rest = entries(&stack.environment).filter(|(key, _)| *key != "parameters");
+    let mut environment: Json = rest.map(|(key, section)| (key.clone(), section.clone())).collect();
+    crate::base::json::drop_unset(&mut environment, &["parameter_defaults"]);
+    let outputs: Json =
+        entries(&stack.template["outputs"]).map(|(name, output)| (name.clone(), scope.resolve(output))).collect();
+    let all = json!({"parameters": scope.values, "outputs": outputs, "environment": environment});
+    entries(&all)
+        .filter(|(_, part)| entries(part).next().is_some())
+        .map(|(key, part)| (key.clone(), part.clone()))
+        .collect()
+}
+
+fn immutable_fault(before: &Stack, after: &Stack) -> Option<Diagnostic> {
+    let (old, new) = (Scope::root(before).values, Scope::root(after).values);
+    let fixed: BTreeSet<&str> = entries(&after.template["parameters"])
+        .filter(|(_, declared)| declared["immutable"] == true)
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let is_known = |value: &&Json| !crate::source::stands_in(text(value));
+    let name = fixed
+        .into_iter()
+        .find(|name| old.get(name).filter(is_known).zip(new.get(name).filter(is_known)).is_some_and(|(a, b)| a != b))?;
+    let error = Diagnostic::error(
+        "immutable-variable",
+        format!("the parameter `{name}` is immutable, and its value has changed"),
+    );
+    Some(error.help("restore the value, or give the stack another `stackName`"))
+}

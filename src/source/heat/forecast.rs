@@ -1,0 +1,163 @@
+//! What an update would do to each resource, and because of which properties, worked out with no Heat.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::functions::is_open;
+use super::scope::Scope;
+use super::stack::{MAX_NESTING, Stack};
+use super::types::{self, TYPES};
+use crate::base::Json;
+use crate::base::json::entries;
+
+/// From the mildest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Added,
+    Updated,
+    /// There is no schema that says whether this replaces it.
+    Uncertain,
+    Replaced,
+    Removed,
+}
+
+#[derive(Debug)]
+pub struct Forecast {
+    pub fate: Fate,
+    /// The properties that decide its fate.
+    pub causes: Vec<String>,
+    /// Its definitions, with parameters and files filled in.
+    pub before: Option<Json>,
+    pub after: Option<Json>,
+}
+
+/// By resource. One inside a nested template is `PARENT/NAME`, and a group's members are `GROUP/*`.
+pub type Forecasts = BTreeMap<String, Forecast>;
+
+/// `failed` are resources that Heat replaces whatever their properties.
+pub fn forecast(before: &Stack, after: &Stack, failed: &BTreeSet<String>) -> Forecasts {
+    compare_templates(&Scope::root(before), Scope { renewed: failed.clone(), ..Scope::root(after) }, 0)
+}
+
+fn compare_templates(before: &Scope<'_>, mut after: Scope<'_>, depth: usize) -> Forecasts {
+    let old = definitions(before);
+    // A replacement changes what others read of it, which may replace them in turn.
+    loop {
+        let (new, mut all) = (definitions(&after), Forecasts::new());
+        for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            all.extend(compare(name, [(before.stack, old.get(name)), (after.stack, new.get(name))], depth));
+        }
+        let known = after.renewed.len();
+        after.renewed.extend(all.iter().filter(|(_, one)| one.fate == Fate::Replaced).map(|(name, _)| name.clone()));
+        if after.renewed.len() == known {
+            return all;
+        }
+    }
+}
+
+fn definitions(scope: &Scope<'_>) -> BTreeMap<String, Json> {
+    let all = scope.resources().map(|(name, resource)| {
+        let own = entries(resource).map(|(key, value)| match key.as_str() {
+            "type" => (key.clone(), scope.stack.type_of(name, resource).into()),
+            "condition" if scope.exists(resource).is_some() => (key.clone(), Json::Null),
+            "condition" => (key.clone(), scope.spelt_out(value, 0)),
+            _ => (key.clone(), scope.resolve(value)),
+        });
+        (name.clone(), own.filter(|(key, value)| !value.is_null() && key != "description").collect())
+    });
+    all.collect()
+}
+
+fn compare(name: &str, sides: [(&Stack, Option<&Json>); 2], depth: usize) -> Forecasts {
+    let [before, after] = sides.map(|(_, definition)| definition);
+    let kinds = sides.map(|(stack, definition)| definition.map(|definition| stack.type_of(name, definition)));
+    let nested = [0, 1].map(|side| sides[side].0.nested(kinds[side].as_ref()?).filter(|_| depth < MAX_NESTING));
+    let (mut inner, mut verdict) = (Forecasts::new(), None);
+    match (before, after) {
+        (None, _) => verdict = Some((Fate::Added, Vec::new())),
+        (_, None) => verdict = Some((Fate::Removed, Vec::new())),
+        (Some(old), Some(new)) => {
+            let mut fates: Vec<(Fate, String)> = changed(old, new).map(|key| (fate_of_key(&key), key)).collect();
+            if let [Some(first), Some(second)] = &nested {
+                let scope = |side: usize, template, own: &Json| Scope::new(sides[side].0, template, &own["properties"]);
+                inner = compare_templates(&scope(0, first, old), scope(1, second, new), depth + 1);
+            } else if kinds[0] != kinds[1] {
+                fates.push((Fate::Replaced, "type".into()));
+            } else {
+                let kind = kinds[1].as_deref().unwrap_or_default();
+                let key = member_key(kind).filter(|_| depth < MAX_NESTING);
+                if let Some(key) = key {
+                    let members = [old, new].map(|group| Some(&group["properties"][key]));
+                    inner = compare("*", [(sides[0].0, members[0]), (sides[1].0, members[1])], depth + 1);
+                }
+                fates.extend(property_fates(kind, &old["properties"], &new["properties"], key));
+            }
+            let worst = fates.iter().map(|(fate, _)| *fate).max();
+            let causes = |worst| {
+                fates
+                    .iter()
+                    .filter(|(fate, key)| *fate == worst && key != "properties")
+                    .map(|(_, key)| key.clone())
+                    .collect()
+            };
+            verdict = worst.map(|worst| (worst, causes(worst))).or(verdict);
+        }
+    }
+    let own = verdict.map(|(fate, causes)| Forecast { fate, causes, before: before.cloned(), after: after.cloned() });
+    let inner = inner.into_iter().map(|(path, forecast)| (format!("{name}/{path}"), forecast));
+    inner.chain(own.map(|own| (name.to_owned(), own))).collect()
+}
+
+fn changed<'j>(old: &'j Json, new: &'j Json) -> impl Iterator<Item = String> + 'j {
+    let keys: BTreeSet<&String> = entries(old).chain(entries(new)).map(|(key, _)| key).collect();
+    keys.into_iter().filter(move |key| old[key] != new[key]).cloned()
+}
+
+fn fate_of_key(key: &str) -> Fate {
+    if ["condition", "external_id"].contains(&key) { Fate::Uncertain } else { Fate::Updated }
+}
+
+/// The property that holds the definition of a group's members.
+fn member_key(kind: &str) -> Option<&'static str> {
+    match kind {
+        "OS::Heat::ResourceGroup" => Some("resource_def"),
+        "OS::Heat::AutoScalingGroup" => Some("resource"),
+        _ => None,
+    }
+}
+
+/// Heat goes by whole top-level properties.
+fn property_fates(kind: &str, old: &Json, new: &Json, member: Option<&str>) -> Vec<(Fate, String)> {
+    if is_open(old) || is_open(new) {
+        return Vec::from_iter((old != new).then(|| (Fate::Uncertain, "properties".into())));
+    }
+    let schema = TYPES.get(kind).map_or(&Json::Null, |schema| &schema.json);
+    let (old, new) = (types::effective(schema, old), types::effective(schema, new));
+    let fates = changed(&old, &new).map(|name| {
+        let fate = match schema["properties"][&name]["x-update"].as_str() {
+            _ if replaces_by_policy(kind, &name, &old, &new) => Fate::Replaced,
+            Some("in-place") => Fate::Updated,
+            Some(_) => Fate::Replaced,
+            None if member == Some(&name) => Fate::Updated,
+            None => Fate::Uncertain,
+        };
+        (fate, name)
+    });
+    fates.collect()
+}
+
+/// What a type decides only while it is being updated. Heat's own preview calls these updates in place.
+fn replaces_by_policy(kind: &str, name: &str, old: &Json, new: &Json) -> bool {
+    let key = format!("{name}_update_policy");
+    let policy = new.get(&key).or(old.get(&key));
+    match (kind, name) {
+        ("OS::Heat::TestResource", "value") => new["update_replace"] == true,
+        ("OS::Heat::Stack", "context") => old[name]["region_name"] != new[name]["region_name"],
+        ("AWS::EC2::EIPAssociation", "EIP" | "AllocationId") => true,
+        (_, "user_data") if kind.ends_with("Server") && !kind.ends_with("DeployedServer") => {
+            policy.is_none_or(|policy| ![json!("IGNORE"), json!("REBUILD")].contains(policy))
+        }
+        _ => policy.is_some_and(|policy| policy == "REPLACE"),
+    }
+}

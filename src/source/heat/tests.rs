@@ -1,0 +1,164 @@
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::types::{self, TYPES};
+use super::*;
+use crate::base::Json;
+use crate::base::json::{items, text};
+
+/// Each property below `schema`, with its path.
+fn paths<'s>(schema: &'s Json, at: &str) -> Vec<(String, &'s Json)> {
+    let inner = entries(&schema["properties"])
+        .map(|(name, own)| (name.as_str(), own))
+        .chain(schema.get("items").map(|own| ("*", own)));
+    inner
+        .flat_map(|(name, own)| [vec![(format!("{at}{name}"), own)], paths(own, &format!("{at}{name}."))].concat())
+        .collect()
+}
+
+#[test]
+fn no_type_property_or_attribute_is_dropped() {
+    let mut lines = BTreeSet::new();
+    for (name, schema) in TYPES.iter() {
+        let own = paths(&schema.json, "").into_iter();
+        lines.extend(own.map(|(path, own)| format!("{name} {path} {} {}", text(&own["type"]), text(&own["x-update"]))));
+        lines.extend(entries(&schema.json["x-attributes"]).map(|(attribute, _)| format!("{name} @{attribute}")));
+    }
+    assert_eq!(lines, include_str!("../../../tests/lists/rackspace-types.txt").lines().map(str::to_owned).collect());
+    assert_eq!(TYPES.len(), 23);
+}
+
+/// Every key that is required, as a function.
+fn least(schema: &Json) -> Json {
+    let needed = items(&schema["required"]).iter().chain(items(&schema["x-needs-one"]).iter().map(|group| &group[0]));
+    Json::Object(needed.map(|name| (text(name).to_owned(), json!({"get_param": "x"}))).collect())
+}
+
+/// Values that the schema's own keywords rule out, at every depth, each with its pointer.
+fn wrong_values(schema: &Json) -> Vec<(Json, String)> {
+    let mut own =
+        vec![if schema["type"] == "array" || schema["type"] == "object" { json!("text") } else { json!(["list"]) }];
+    own.extend(schema.get("enum").map(|_| json!("no such choice")));
+    own.extend(schema["maximum"].as_i64().map(|most| json!((most + 1).to_string())));
+    own.extend(schema["minimum"].as_i64().map(|least| json!(least - 1)));
+    own.extend(schema["maxLength"].as_u64().map(|most| json!("a".repeat(most as usize + 1))));
+    let listed =
+        schema.get("items").into_iter().flat_map(wrong_values).map(|(value, at)| (json!([value]), format!("/0{at}")));
+    let keyed = entries(&schema["properties"]).flat_map(|(name, inner)| {
+        wrong_values(inner).into_iter().map(move |(value, at)| {
+            let mut whole = least(schema);
+            whole[name] = value;
+            (whole, format!("/{name}{at}"))
+        })
+    });
+    own.into_iter().map(|value| (value, String::new())).chain(listed).chain(keyed).collect()
+}
+
+#[test]
+fn every_type_takes_functions_and_refuses_each_wrong_value() {
+    for (name, schema) in TYPES.iter() {
+        assert_eq!(types::check(schema, &least(&schema.json)), [], "{name}");
+        let all = wrong_values(&schema.json);
+        assert!(all.len() > 1, "{name}");
+        for (properties, pointer) in all {
+            let faults = types::check(schema, &properties);
+            assert!(
+                faults.iter().any(|(fault, at)| fault.is_error() && *at == pointer),
+                "{name} {pointer}: {faults:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn strings_convert_as_in_heat_and_exclusions_hold() {
+    let faults = |more: Json| {
+        let mut properties = least(&TYPES["Rackspace::Cloud::LoadBalancer"].json);
+        entries(&more).for_each(|(key, value)| properties[key] = value.clone());
+        let found = types::check(&TYPES["Rackspace::Cloud::LoadBalancer"], &properties);
+        found.into_iter().map(|(fault, at)| format!("{} {at}", fault.code)).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        faults(json!({"port": " 80", "name": 7, "halfClosed": "TRUE", "protocol": null, "timeout": "30"})),
+        [""; 0]
+    );
+    assert_eq!(faults(json!({"name": 1.5})), ["wrong-type /name"]);
+    assert_eq!(faults(json!({"halfClosed": "yes"})), ["wrong-type /halfClosed"]);
+    assert_eq!(faults(json!({"virtualIps": [{"id": 1, "type": "PUBLIC"}]})), ["invalid-value /virtualIps/0/type"]);
+}
+
+fn stack(resources: Json, size: &str) -> Stack {
+    let conditions = json!({"big": {"equals": [{"get_param": "size"}, "big"]}, "small": {"not": "big"}, "loop": {"not": "loop"},
+        "hard": {"yaql": {"expression": "$.data", "data": {"get_param": "size"}}}});
+    let parameters = json!({"size": {"type": "string"}});
+    let template = json!({"heat_template_version": "pike", "parameters": parameters, "conditions": conditions, "resources": resources});
+    Stack { template, environment: json!({"parameters": {"size": size}}), ..Stack::default() }
+}
+
+#[test]
+fn a_forecast_follows_conditions_and_does_not_guess() {
+    let zone = |name: Json| json!({"type": "Rackspace::Cloud::DNS", "properties": {"name": name}});
+    let resources = json!({
+        "extra": {"type": "A", "condition": "big"}, "spare": {"type": "A", "condition": "small"},
+        "odd": {"type": "A", "condition": "hard"}, "endless": {"type": "A", "condition": "loop"},
+        "zone": zone(json!({"if": ["big", "a", "b"]})), "same": zone(json!({"if": ["big", "a", "a"]})),
+        "reader": {"type": "A", "properties": {"id": {"get_resource": "zone"}}},
+    });
+    let all = forecast(&stack(resources.clone(), "big"), &stack(resources, "tiny"), &BTreeSet::new());
+    let fates: Vec<_> = all.iter().map(|(name, one)| (name.as_str(), one.fate)).collect();
+    let expected = [
+        ("extra", Fate::Removed),
+        ("odd", Fate::Uncertain),
+        ("reader", Fate::Uncertain),
+        ("spare", Fate::Added),
+        ("zone", Fate::Replaced),
+    ];
+    assert_eq!(fates, expected);
+}
+
+#[test]
+fn no_shape_of_template_panics() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let words = "heat_template_version parameters resources outputs conditions type properties get_param get_attr get_resource get_file if \
+                 not and equals condition depends_on constraints default hidden range allowed_values a b pike string json resource_def \
+                 OS::Heat::ResourceGroup Rackspace::Cloud::DNS resource_registry * t.yaml value";
+    let words: Vec<&str> = words.split_whitespace().collect();
+    fn any(random: &mut fastrand::Rng, words: &[&str], depth: usize) -> Json {
+        match random.usize(..if depth == 0 { 3 } else { 9 }) {
+            0 => [Json::Null, json!(1), json!(true)][random.usize(..3)].clone(),
+            1 | 2 => words[random.usize(..words.len())].into(),
+            3 => (0..random.usize(..4)).map(|_| any(random, words, depth - 1)).collect(),
+            _ => Json::Object(
+                (0..random.usize(1..4))
+                    .map(|_| (words[random.usize(..words.len())].to_owned(), any(random, words, depth - 1)))
+                    .collect(),
+            ),
+        }
+    }
+    let (mut last, mut refused) = (Stack::default(), 0);
+    for _ in 0..1500 {
+        let mut part = || any(&mut random, &words, 3);
+        let resources = json!({"a": {"type": "t.yaml", "properties": part()}, "b": {"type": "OS::Heat::ResourceGroup", "properties": {"resource_def": part()}}});
+        let mut whole = stack(resources, "big");
+        (whole.template["outputs"], whole.template["conditions"]["a"]) = (json!({"o": {"value": part()}}), part());
+        whole.files.insert(
+            "t.yaml".into(),
+            json!({"heat_template_version": "pike", "parameters": part(), "resources": part()}).to_string(),
+        );
+        whole.environment["resource_registry"] = part();
+        let documents = |json: &Json| vec![(Origin::default(), json.clone())];
+        let assembly = Assembly {
+            templates: documents(&whole.template),
+            environments: documents(&part()),
+            stack: whole,
+            errors: Vec::new(),
+        };
+        refused += usize::from(crate::base::has_errors(&check(&assembly, true)));
+        forecast(&last, &assembly.stack, &BTreeSet::new());
+        assembly.stack.secrets(&last);
+        assembly.stack.secret_outputs();
+        last = assembly.stack;
+    }
+    assert!(refused > 1000);
+}

@@ -1,0 +1,240 @@
+use super::hcp_model::Policy;
+use super::hcp_server::Hcp;
+use super::*;
+use crate::tasks::{each, every_hook, ran, script};
+
+fn module(db: Value) -> String {
+    let variables =
+        json!({"size": {"default": "s"}, "tags": {"default": {}}, "password": {"sensitive": true, "default": ""}});
+    let outputs =
+        json!({"size": {"value": "${var.size}"}, "password": {"value": "${var.password}", "sensitive": true}});
+    json!({"variable": variables, "resource": {"t": {"db": db}}, "output": outputs}).to_string()
+}
+
+fn declared(hcp: &Hcp, variables: Value) -> Sandbox {
+    let sandbox = connected(&to_hcp(hcp));
+    let db =
+        json!({"size": "${var.size}", "tags": "${var.tags}", "password": "${var.password}", "triggers_replace": "one"});
+    declare(&sandbox, "hcpterraform", json!({}), variables).write("r/main.tf.json", module(db));
+    sandbox
+}
+
+fn applied() -> (Hcp, Sandbox) {
+    let hcp = Hcp::start();
+    let sandbox = declared(&hcp, json!({"size": "m"}));
+    sandbox.sync().exits(0);
+    (hcp, sandbox)
+}
+
+fn db(hcp: &Hcp) -> Value {
+    json!(hcp.service().model.workspace("a-r").unwrap().real.get("t.db"))
+}
+
+/// Those of the runs that could be applied.
+fn statuses(hcp: &Hcp) -> Vec<&'static str> {
+    hcp.service().model.runs.iter().filter(|run| run.attributes["plan-only"] != true).map(|run| run.status).collect()
+}
+
+#[test]
+fn a_workspace_is_made_given_its_variables_and_run() {
+    let hcp = Hcp::start();
+    let variables = json!({"size": "${not.code}", "tags": {"a": [1, "%{x}"]}, "password": "secret"});
+    let sandbox = declared(&hcp, json!({}));
+    declare(&sandbox, "hcpterraform", json!({"project": "Platform", "version": "1.9"}), variables.clone());
+    sandbox.json("plan").exits(0).says("the module is planned once this is done");
+    assert_eq!(hcp.service().writes, [""; 0]);
+    let out = sandbox.sync().exits(0);
+    let made = ["workspace/a-r", "variable/password", "variable/size", "variable/tags", "t.db"];
+    assert_eq!(out.changes(), made.map(|id| format!("create {id}")));
+    assert_eq!(out.outputs("r"), json!({"size": "${not.code}", "password": "(sensitive)"}));
+    assert_eq!((&db(&hcp)["tags"], &db(&hcp)["password"]), (&variables["tags"], &json!("first-secret")));
+    assert_eq!(hcp.service().model.workspace("a-r").unwrap().attributes["terraform-version"], "~> 1.9.0");
+    assert!(!hcp.service().model.runs[0].attributes.to_string().contains("first-secret"));
+    sandbox.json("drift").exits(0);
+
+    declare(&sandbox, "hcpterraform", json!({}), json!({"password": "secret"})).write("../secret", "second-secret");
+    sandbox.json("plan").exits(0).says("(sensitive, changed)");
+    assert_eq!(db(&hcp)["password"], "first-secret");
+    sandbox.sync().exits(0);
+    assert_eq!((&db(&hcp)["size"], &db(&hcp)["password"]), (&json!("s"), &json!("second-secret")));
+    assert_eq!(hcp.service().model.workspace("a-r").unwrap().variables.len(), 1);
+    ["first-secret", "second-secret", "hcp-token"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
+    assert_eq!(sandbox.run("outputs a r password --reveal").stdout.trim(), "second-secret");
+}
+
+#[test]
+fn a_preview_is_speculative_and_only_the_approved_run_is_confirmed() {
+    let (hcp, sandbox) = applied();
+    hcp.service().model.workspace("a-r").unwrap().attributes["auto-apply"] = json!(true);
+    hcp.service().writes.clear();
+    declare(&sandbox, "hcpterraform", json!({}), json!({"size": "xl"})).edit("r/main.tf.json", "\"one\"", "\"two\"");
+    assert_eq!(sandbox.json("plan").changes(), ["update variable/size", "replace t.db"]);
+    assert!(statuses(&hcp) == ["applied"] && hcp.service().writes.iter().all(|write| !write.contains("/vars")));
+
+    sandbox.sync().exits(3).says("it deletes or replaces t.db");
+    assert_eq!(statuses(&hcp), ["applied", "discarded"]);
+    assert_eq!(hcp.service().model.workspace("a-r").unwrap().variables[0]["value"], "m");
+    sandbox.run("approve a").exits(0);
+    hcp.service().model.workspace("a-r").unwrap().real.get_mut("t.db").unwrap()["size"] = json!("by hand");
+    sandbox.json("sync").exits(3);
+    approve(&sandbox).exits(0);
+    assert_eq!(
+        (statuses(&hcp), &db(&hcp)["size"]),
+        (vec!["applied", "discarded", "discarded", "applied"], &json!("xl"))
+    );
+}
+
+#[test]
+fn a_killed_daemon_picks_its_run_up_and_starts_no_second() {
+    for status in ["planning", "applying"] {
+        let hcp = Hcp::start();
+        hcp.service().model.hold = Some(status);
+        let sandbox = declared(&hcp, json!({}));
+        sandbox.commit();
+        let syncing = sandbox.start("sync");
+        eventually("the run is under way", || statuses(&hcp) == [status]);
+        drop(syncing);
+        let again = sandbox.start("sync --format json");
+        eventually("it is picked up", || {
+            again.log().contains("picking up") || sandbox.run("logs a").stdout.contains("picking up")
+        });
+        hcp.service().model.hold = None;
+        assert_eq!(again.wait().exits(0).changes(), ["create t.db"]);
+        assert_eq!(statuses(&hcp), ["applied"]);
+    }
+}
+
+#[test]
+fn a_lost_answer_makes_nothing_twice() {
+    for path in ["/workspaces", "/vars", "/runs", "/actions/apply"] {
+        let hcp = Hcp::start();
+        hcp.service().lose = Some(("POST", path));
+        let sandbox = declared(&hcp, json!({"password": "secret"}));
+        sandbox.sync().exits(1).says("502");
+        sandbox.json("sync").exits(0);
+        assert_eq!(statuses(&hcp), ["applied"], "{path}");
+    }
+}
+
+#[test]
+fn a_policy_stops_the_run_and_only_a_person_overrides_it() {
+    let (hcp, sandbox) = applied();
+    hcp.service().model.policy = Some(Policy::HardFails);
+    declare(&sandbox, "hcpterraform", json!({}), json!({"size": "xl"}))
+        .sync()
+        .exits(1)
+        .says("a hard-mandatory policy failed: acme/limits");
+    hcp.service().model.policy = Some(Policy::SoftFails);
+    assert_eq!(sandbox.json("plan").exits(1).says("soft-mandatory").changes().len(), 2);
+    for _ in 0..2 {
+        sandbox.json("sync --yes").exits(3).says("override or discard it at http");
+    }
+    assert_eq!(statuses(&hcp), ["applied", "errored", "policy_override"]);
+    hcp.service().model.runs.last_mut().unwrap().status = "policy_checked";
+    sandbox.json("sync").exits(0);
+    assert_eq!((statuses(&hcp).len(), &db(&hcp)["size"]), (3, &json!("xl")));
+    hcp.service().model.policy = None;
+    hcp.service().stage = Some("failed");
+    declare(&sandbox, "hcpterraform", json!({}), json!({})).json("plan").exits(1).says("failed at the stage post_plan");
+}
+
+#[test]
+fn errors_limits_and_a_busy_workspace_are_told_plainly() {
+    let (hcp, sandbox) = applied();
+    sandbox
+        .write("r/main.tf.json", module(json!({"fail": "plan"})))
+        .sync()
+        .exits(1)
+        .says("the plan failed: Invalid configuration");
+    sandbox.write("r/main.tf.json", module(json!({"fail": "apply", "triggers_replace": "one"})));
+    sandbox
+        .sync()
+        .exits(1)
+        .says("the apply failed: The provider failed to apply t.db")
+        .says("/app/acme/workspaces/a-r/runs/");
+    hcp.service().throttle = 4;
+    sandbox.edit("r/main.tf.json", "\"apply\"", "\"no\"").sync().exits(0);
+    assert_eq!((hcp.service().throttle, db(&hcp)["fail"].clone()), (0, json!("no")));
+    assert_eq!(hcp.service().too_soon, 0);
+
+    hcp.service().is_not_admin = true;
+    sandbox.edit("r/main.tf.json", "\"no\"", "\"never\"").sync().exits(1).says("needs admin access");
+    assert_eq!(statuses(&hcp).last(), Some(&"discarded"));
+    hcp.service().is_not_admin = false;
+    let theirs = hcp.service().model.add_persons_run("a-r");
+    declare(&sandbox, "hcpterraform", json!({"lockTimeoutSeconds": 1}), json!({}))
+        .sync()
+        .exits(1)
+        .says("waits behind another");
+    assert_eq!((statuses(&hcp).last(), hcp.service().model.runs[theirs].status), (Some(&"discarded"), "planned"));
+}
+
+#[test]
+fn an_existing_workspace_is_untouched_until_its_takeover_is_approved_and_outlives_a_destroy() {
+    let hcp = Hcp::start();
+    hcp.service().model.add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
+    hcp.service().model.workspace("a-r").unwrap().attributes["working-directory"] = json!("deep/inside");
+    let sandbox = declared(&hcp, json!({"size": "m"}));
+    assert_eq!(sandbox.sync().exits(3).changes(), ["adopt workspace/a-r", "update t.db"]);
+    assert!(statuses(&hcp).is_empty() && hcp.service().model.workspace("a-r").unwrap().variables.is_empty());
+    approve(&sandbox).exits(0);
+    assert_eq!(db(&hcp)["size"], "m");
+    assert_eq!(sandbox.remove("a.yaml").sync().exits(3).changes(), ["delete t.db", "update workspace/a-r"]);
+    approve(&sandbox).exits(0);
+    assert_eq!(db(&hcp), Value::Null);
+
+    hcp.service().model.workspace("a-r").unwrap().attributes["vcs-repo"] = json!({"identifier": "acme/infra"});
+    declare(&sandbox, "hcpterraform", json!({}), json!({})).commit();
+    sandbox.json("sync --yes").exits(1).says("follows a VCS repository");
+}
+
+#[test]
+fn a_workspace_that_has_gone_is_not_made_again_unasked_and_a_former_one_waits_to_be_destroyed() {
+    let (hcp, sandbox) = applied();
+    declare(&sandbox, "hcpterraform", json!({"workspace": "next"}), json!({})).sync().exits(3).says("delete");
+    assert!(db(&hcp).is_object());
+    approve(&sandbox).exits(0);
+    assert!(hcp.service().model.workspace("a-r").is_none());
+    hcp.service().model.workspace("next").unwrap().attributes["name"] = json!("renamed-by-hand");
+    sandbox.write("r/README", "").commit();
+    sandbox.json("sync --yes").exits(1).says("the workspace has gone with its state");
+    assert!(hcp.service().model.workspace("next").is_none());
+}
+
+#[test]
+fn hooks_surround_the_run_and_what_they_write_is_uploaded() {
+    let hcp = Hcp::start();
+    let sandbox = declared(&hcp, json!({}));
+    let mut hooks = every_hook(&sandbox, "terraform");
+    let write = r#"echo '{"resource": {"t": {"extra": {"a": 1}}}}' > extra.tf.json"#;
+    hooks["provider"]["terraform"]["deploy"]["init"]["before"] = json!([script(&sandbox, "write", write, json!({}))]);
+    let judge = r#"grep -q t.extra "$TRUEUP_PLAN_JSON" && test ! -e $WORLD/no"#;
+    hooks["provider"]["terraform"]["deploy"]["plan"]["after"] = json!([script(&sandbox, "judge", judge, json!({}))]);
+    let resource =
+        json!({"name": "r", "provider": "hcpterraform", "repositoryOptions": {"directoryPath": "r"}, "hooks": hooks});
+    sandbox.write("a.yaml", document("Environment", "a", json!({"resources": [resource]})));
+    sandbox.write("r/main.tf.json", r#"{"module": {"m": {"source": "../shared"}}}"#).write("shared/main.tf", "");
+    sandbox.write("../world/no", "").sync().exits(1).says("`judge` failed");
+    assert_eq!(statuses(&hcp), ["discarded"]);
+    ran(&sandbox);
+    sandbox.remove("../world/no").json("sync").exits(0);
+    assert!(
+        ran(&sandbox)
+            .ends_with(&each("deploy", "apply.before apply.after output.before output.after onSuccess onCompletion"))
+    );
+    let workspace =
+        hcp.service().model.workspace("a-r").map(|own| (own.attributes["working-directory"].clone(), own.real.len()));
+    assert_eq!(workspace, Some((json!("r"), 1)));
+}
+
+#[test]
+fn a_module_that_names_its_own_backend_must_name_its_workspace() {
+    let sandbox = declared(&Hcp::start(), json!({}));
+    sandbox.run("check").exits(0).says("HCP Terraform at http");
+    sandbox.write("r/cloud.tf", "terraform {\n cloud {}\n}").run("validate").exits(1).says("name the workspace");
+    declare(&sandbox, "hcpterraform", json!({"workspace": "a.b"}), json!({})).run("validate").exits(1).says("up to 90");
+    declare(&sandbox, "hcpterraform", json!({"workspace": "w", "lock": false}), json!({}))
+        .run("validate")
+        .exits(0)
+        .says("`lock` has no effect");
+}
