@@ -43,6 +43,9 @@ impl Remote {
 
     /// Any answer. Only a shutdown cuts a request short, which is then as good as a crash.
     pub async fn ask(&self, method: Method, to: &str, payload: Payload<'_>) -> Result<Response, Stop> {
+        if let Payload::Json(body) = payload {
+            self.cx.tools.connections.check_sending(&self.base, &body.to_string(), &Default::default())?;
+        }
         let asking = self.service.ask(method, to, payload);
         self.cx.tools.shutdown.run_until_cancelled(asking).await.ok_or(Stop::Superseded)?.map_err(stop)
     }

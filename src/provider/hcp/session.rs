@@ -91,7 +91,7 @@ impl WorkspaceSession {
             let is_empty = workspace["attributes"]["resource-count"] == 0
                 && workspace["attributes"]["locked"] != true
                 && workspace["relationships"]["current-state-version"]["data"].is_null();
-            if !is_empty {
+            if !is_empty || self.settings.has_driver {
                 changes.extend(module.plan(Goal::Remove(Vec::new()), &Inventory::new()).await?.changes);
             }
             let is_deleted = !adopted && workspace["attributes"]["source-name"] == SOURCE;

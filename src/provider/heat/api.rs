@@ -50,6 +50,11 @@ impl Live {
             .is_some_and(|action| !["ROLLBACK", "SUSPEND", "DELETE"].contains(&action))
     }
 
+    /// It shows the failure for a moment before the rollback begins.
+    fn is_due_to_roll_back(&self) -> bool {
+        ["CREATE_FAILED", "UPDATE_FAILED"].contains(&self.status()) && self.0["disable_rollback"] == false
+    }
+
     pub fn is_gone(&self) -> bool {
         self.status() == "DELETE_COMPLETE" || self.0["deletion_time"].is_string()
     }
@@ -150,12 +155,15 @@ impl Api {
     pub async fn follow(&self, path: &str, mut mark: Mark, interrupt: &CancellationToken) -> Result<Ended, Stop> {
         let (mut polling, mut has_begun, mut failures) =
             (Polling::new(self.timeout + MARGIN, interrupt), false, Vec::new());
+        let mut failed_at = None;
         loop {
             has_begun |= self.report(path, &mut mark, &mut failures).await;
             let live = self.read(path).await?.filter(|live| live.status() != "DELETE_COMPLETE");
             has_begun |= live.as_ref().is_none_or(|live| live.status() != mark.status) || polling.elapsed() > LAG;
+            let lingers = live.as_ref().is_some_and(Live::is_due_to_roll_back)
+                && polling.elapsed() < *failed_at.get_or_insert(polling.elapsed()) + LAG;
             match live {
-                Some(live) if live.is_busy() || !has_begun => {
+                Some(live) if live.is_busy() || !has_begun || lingers => {
                     polling.pause(&format!("the stack is {}", live.status())).await?
                 }
                 live => {

@@ -8,8 +8,11 @@ use crate::base::{Json, MASK};
 use crate::plan::Stop;
 use crate::source::heat::{Scope, Stack, as_text, is_hidden};
 
+/// What Heat shows for a hidden parameter.
+const WITHHELD: &str = "******";
+
 impl Api {
-    /// Rackspace's Heat gives back no files and no environment. `sent` stands in for those, if it is known.
+    /// No Heat gives back a hidden parameter, and Rackspace's no files or environment. `sent` stands in, if it is known.
     pub async fn definition(&self, live: &Live, sent: Option<&Stack>) -> Result<Stack, Stop> {
         let part = async |name: &str| {
             self.try_to(&format!("read the stack's {name}"), Method::GET, &format!("{}/{name}", live.path()), None)
@@ -25,9 +28,14 @@ impl Api {
             Some(mut environment) => {
                 let sealed =
                     crate::base::json::remove(&mut environment, &["encrypted_param_names"]).unwrap_or_default();
-                for name in items(&sealed).iter().map(text) {
-                    let known = stack.environment["parameters"].get(name).cloned();
-                    set(&mut environment, &["parameters", name], known.unwrap_or(MASK.into()));
+                for section in ["parameters", "parameter_defaults"] {
+                    for (name, value) in
+                        environment.get_mut(section).and_then(Json::as_object_mut).into_iter().flatten()
+                    {
+                        if *value == WITHHELD || items(&sealed).iter().any(|one| one == name) {
+                            *value = stack.environment[section].get(name).cloned().unwrap_or(MASK.into());
+                        }
+                    }
                 }
                 stack.environment = environment;
             }

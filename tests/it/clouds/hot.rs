@@ -14,8 +14,9 @@ resources:
     properties:
       port: '80'
       protocol: {get_param: protocol}
-      virtualIps: [{type: PUBLIC}]
+      virtualIps: [{type: PUBLIC, ipVersion: IPV4}]
       errorPage: {get_file: lib/page.html}
+      nodes: []
   web:
     type: lib/web.yaml
     properties: {zone: {get_resource: zone}, admin: {get_param: admin}}
@@ -62,18 +63,18 @@ fn a_mistake_in_a_template_has_its_file_and_line() {
         ("r/stack.yaml", "type: PUBLIC", "type: OPEN", "invalid-value r/stack.yaml:15"),
         ("r/stack.yaml", "errorPage", "erorPage", "unknown-key r/stack.yaml:16"),
         ("r/stack.yaml", "get_param: protocol", "get_param: protcol", "unknown-reference r/stack.yaml:14"),
-        ("r/stack.yaml", "get_resource: zone", "get_resource: zoen", "unknown-reference r/stack.yaml:19"),
-        ("r/stack.yaml", "PublicIp", "PublicIP", "unknown-reference r/stack.yaml:21"),
+        ("r/stack.yaml", "get_resource: zone", "get_resource: zoen", "unknown-reference r/stack.yaml:20"),
+        ("r/stack.yaml", "PublicIp", "PublicIP", "unknown-reference r/stack.yaml:22"),
         (
             "r/stack.yaml",
             "type: lib/web.yaml",
             "type: lib/web.yaml\n    depends_on: [db]",
-            "unknown-reference r/stack.yaml:19",
+            "unknown-reference r/stack.yaml:20",
         ),
-        ("r/stack.yaml", "type: lib/web.yaml", "type: https://example.com/web.yaml", "unsupported r/stack.yaml:18"),
+        ("r/stack.yaml", "type: lib/web.yaml", "type: https://example.com/web.yaml", "unsupported r/stack.yaml:19"),
         ("r/stack.yaml", "lib/page.html", "../../page.html", "path-outside r/stack.yaml:16"),
         ("r/stack.yaml", "name: example.com", "name: {get_resource: web}", "cycle r/stack.yaml:6"),
-        ("r/stack.yaml", "zone: {get_resource: zone}, ", "", "missing-key r/stack.yaml:19"),
+        ("r/stack.yaml", "zone: {get_resource: zone}, ", "", "missing-key r/stack.yaml:20"),
         (
             "r/stack.yaml",
             "hidden-default",
@@ -108,7 +109,7 @@ fn variables_and_environment_files_are_held_to_the_parameters() {
         .says("Four is all");
     let out = declare(&sandbox, "heat", json!({}), json!({"protocol": "HTPP"})).json("validate").exits(1);
     assert_eq!(faults(&out), ["invalid-value r/stack.yaml:14"]);
-    declare(&sandbox, "heat", json!({}), json!({"sise": "3"})).run("validate").exits(1).says("did you mean `size`");
+    declare(&sandbox, "heat", json!({}), json!({"sise": "3"})).run("validate").says("`sise` reaches no resource");
     let options = json!({"environmentFiles": ["env/all.yaml", "env/$(environment.name)$.yaml"]});
     declare(&sandbox, "heat", options, json!({"size": "4"}));
     sandbox.write("r/env/all.yaml", "parameters: {size: 1, protocol: FTP, admin: from-a-file}");

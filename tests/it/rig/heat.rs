@@ -195,7 +195,12 @@ fn hidden_parameters_and_generated_strings_stay_secret() {
     let out = stack.declare(json!({"sensitiveOutputs": ["id"]}), json!({"text": "hidden-one"})).sync().exits(0);
     assert_eq!(out.outputs("r"), json!({"text": "(sensitive)", "pw": "(sensitive)", "id": "(sensitive)"}));
     let out = stack.declare(json!({}), json!({"text": "hidden-two"})).sync().exits(0);
-    assert!(stack.diff(&out, "f").contains("+  content: (sensitive, changed)") && sandbox.lines("f") == ["hidden-two"]);
+    assert!(
+        stack.diff(&out, "f").contains("+  content: (sensitive, changed)") && sandbox.lines("f") == ["hidden-two"],
+        "{}",
+        out.stdout
+    );
+    sandbox.json("drift").exits(0);
     stack.declare(json!({}), json!({"text": "fail-hidden"})).sync().exits(1).says("cannot write (sensitive)");
     let outputs = stack.live()["outputs"].as_array().unwrap().clone();
     let generated = outputs.iter().find(|one| one["output_key"] == "pw").unwrap()["output_value"].as_str().unwrap();
