@@ -134,7 +134,7 @@ impl Service {
                     let mut next = locked(&self.next);
                     *next = (*next).max(Instant::now() + response.pause());
                 }
-                (Ok((502..=504, _)) | Err(_), ..) if method == Method::GET && faults < READ_RETRIES => {
+                (Ok((500 | 502..=504, _)) | Err(_), ..) if method == Method::GET && faults < READ_RETRIES => {
                     sleep(Duration::from_millis(100 << (2 * faults))).await;
                     faults += 1;
                 }

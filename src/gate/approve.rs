@@ -128,7 +128,8 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
                 "the state folder is new, so what this creates may exist already",
             )
         })
-        .or_else(|| naming("it takes over, or deletes, what trueup did not make:", &|change| change.takes_over));
+        .or_else(|| naming("it takes over, or deletes, what trueup did not make:", &|change| change.takes_over))
+        .or_else(|| plan.changes.iter().find_map(|change| change.caution).map(str::to_owned));
     if always.is_some() {
         return always;
     }

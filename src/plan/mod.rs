@@ -97,6 +97,9 @@ pub struct Change {
     /// It changes or deletes what somebody else made, or what another instance marked.
     #[serde(skip)]
     pub takes_over: bool,
+    /// Why it waits for approval, whatever the settings.
+    #[serde(skip)]
+    pub caution: Option<&'static str>,
     /// Why making it might make something a second time.
     #[serde(skip)]
     pub doubt: Option<String>,
@@ -115,6 +118,7 @@ impl Change {
             refusal: None,
             loses_data: false,
             takes_over: false,
+            caution: None,
             doubt: None,
             fingerprint,
         }

@@ -94,6 +94,10 @@ impl Run<'_> {
             Ok(needs_more) => locked(&self.tally).unsettled |= needs_more,
             Err(Halt(Stop::Approval { digest, .. } | Stop::Held { digest, .. }, _)) => found.plan = Some(digest),
             Err(Halt(Stop::Fail(error) | Stop::Retry(error), _)) => found.error = Some(error.redacted(&self.redactor)),
+            Err(Halt(Stop::Wait { why, .. }, _)) => {
+                found.error =
+                    Some(Diagnostic::error("waiting", format!("its repair waits: {why}")).redacted(&self.redactor))
+            }
             Err(_) => return true,
         }
         found.changes = self.masked(found.changes);

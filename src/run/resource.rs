@@ -133,11 +133,12 @@ impl Run<'_> {
             && let Some(groundwork) = session.groundwork(&owned).await?
         {
             let cleared = self.clear(groundwork, &situation)?;
-            self.claim(&rollout, &stake, &cleared)?;
+            // A destroy must still use what was applied, and these inputs may never be.
+            self.claim(&rollout, last.as_ref().map_or(inputs, |last| &last.inputs), &stake, &cleared)?;
             let laid = self.apply(session, &cleared, owner, cx).await;
             self.end_applying(id);
             laid?;
-            // What had to be asked about a new resource has been, and a later run would not ask it again.
+            // A later run would not ask these again, so the provider carries over what must still wait.
             (owned, situation) = (self.store().inventory(id), self.situation(&node.name, inputs));
         }
         let planned = self.plan_with_hooks(tasks, session, Goal::Converge, &owned).await;
@@ -168,7 +169,7 @@ impl Run<'_> {
         };
         self.keep_rendering(&rollout, cleared.is_err())?;
         let cleared = cleared?;
-        self.claim(&rollout, &stake, &cleared)?;
+        self.claim(&rollout, inputs, &stake, &cleared)?;
         let mut result = self.apply_with_tasks(tasks, session, &cleared, owner, cx).await;
         self.end_applying(id);
         if let Some(stop) = result.as_ref().err().filter(|stop| stop.awaits().is_some()) {
@@ -205,9 +206,9 @@ impl Run<'_> {
 
     /// The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
     /// something that does not exist is harmless; something that exists with no claim would never be pruned.
-    fn claim(&self, rollout: &Rollout<'_>, stake: &Stake<'_>, cleared: &Cleared) -> Result<(), Stop> {
+    fn claim(&self, rollout: &Rollout<'_>, inputs: &Inputs, stake: &Stake<'_>, cleared: &Cleared) -> Result<(), Stop> {
         self.ensure_current()?;
-        self.record_intent(rollout, stake.wants, &cleared.plan().changes)?;
+        self.record_intent(rollout, inputs, stake.wants, &cleared.plan().changes)?;
         if let Some(item) = self.store().claim(&rollout.owner, stake.wants, stake.handed)? {
             let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
             return Err(Stop::Retry(error.help("it is tried again")));
@@ -314,14 +315,15 @@ impl Run<'_> {
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
     }
 
-    fn record_intent(&self, rollout: &Rollout<'_>, wants: &[Item], changes: &[Change]) -> Result<()> {
-        let Rollout { blueprint, node, owner, inputs, last, secrets, .. } = rollout;
+    fn record_intent(&self, rollout: &Rollout<'_>, inputs: &Inputs, wants: &[Item], changes: &[Change]) -> Result<()> {
+        let Rollout { blueprint, node, owner, last, secrets, .. } = rollout;
         let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
         let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
         former_secrets.truncate(
             FORMER_SECRETS_KEPT
                 + last.as_ref().map_or(0, |last| last.inputs.secrets().len() + last.rendered_secrets.len()),
         );
+        former_secrets.extend(rollout.inputs.secrets().into_iter().filter(|_| !std::ptr::eq(inputs, &rollout.inputs)));
         let was_healthy = last.as_ref().is_some_and(|last| last.was_healthy && last.inputs.digest() == inputs.digest());
         let fallback =
             last.as_ref().and_then(|last| if last.was_healthy { Some(&last.inputs) } else { last.fallback.as_ref() });

@@ -31,6 +31,10 @@ pub fn link(kind: &str, id: &str) -> Json {
     json!({"data": {"type": kind, "id": id}})
 }
 
+fn outputs_path(workspace: &str) -> String {
+    format!("/workspaces/{workspace}/current-state-version-outputs?")
+}
+
 impl Api {
     pub fn new(remote: Remote, connection: &str) -> Self {
         let settings = remote.cx.tools.config.connections.get(connection).and_then(|own| own.hcp_terraform.as_ref());
@@ -104,19 +108,23 @@ impl Api {
         }
     }
 
-    pub async fn outputs(&self, workspace: &Json) -> Result<Outputs, Stop> {
-        let (doing, to) =
-            ("read the outputs", format!("/workspaces/{}/current-state-version-outputs?", text(&workspace["id"])));
+    /// Waits until the workspace's newest state has been processed. Returns whether it has one.
+    pub async fn await_state(&self, workspace: &str) -> Result<bool, Stop> {
         let mut polling = Polling::new(PROCESSING, &self.remote.cx.tools.shutdown);
         loop {
-            match self.remote.ask(Method::GET, &to, Payload::None).await?.status.as_u16() {
+            match self.remote.ask(Method::GET, &outputs_path(workspace), Payload::None).await?.status.as_u16() {
                 503 => polling.pause("the new state is still being processed").await?,
-                404 => return Ok(Outputs::new()),
-                _ => break,
+                status => return Ok(status != 404),
             }
         }
+    }
+
+    pub async fn outputs(&self, workspace: &str) -> Result<Outputs, Stop> {
+        if !self.await_state(workspace).await? {
+            return Ok(Outputs::new());
+        }
         let mut outputs = Outputs::new();
-        for mut output in self.list(doing, &to).await? {
+        for mut output in self.list("read the outputs", &outputs_path(workspace)).await? {
             let is_secret = output["attributes"]["sensitive"] == true;
             if is_secret {
                 output = self

@@ -1,6 +1,6 @@
 //! The module as the archive that a run is made from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 
 use flate2::Compression;
@@ -8,6 +8,8 @@ use flate2::write::GzEncoder;
 
 use crate::base::{Diagnostic, Limits, RepoPath, Result};
 use crate::exec::{Workspace, read_own_file};
+use crate::plan::Inputs;
+use crate::provider::Cx;
 use crate::source::Source;
 
 /// Whether every file has a place when the module is put in the workspace's working directory.
@@ -16,14 +18,22 @@ pub fn fits(source: &Source, directory: &str) -> bool {
         .is_ok_and(|at| source.files.keys().all(|path| at.join(&path.seen_from(&source.dir)).is_ok()))
 }
 
+/// Those that trueup puts in the module for a hook alone.
+fn files_of_hooks(inputs: &Inputs) -> BTreeSet<RepoPath> {
+    let given = inputs.workflow.iter().flat_map(|workflow| {
+        let files = workflow.flow.points.values().flatten().flat_map(|task| &task.files);
+        files.filter_map(|file| inputs.source.dir.join(&file.name).ok())
+    });
+    given
+        .filter(|path| {
+            !inputs.source.files.contains_key(path) && !inputs.files.contains_key(&path.seen_from(&inputs.source.dir))
+        })
+        .collect()
+}
+
 /// From the folder on disk, since hooks may have added to it. The same files give the same bytes.
-pub fn pack(
-    folder: &Workspace,
-    module: &RepoPath,
-    directory: &str,
-    var_files: &[String],
-    limits: &Limits,
-) -> Result<Vec<u8>> {
+pub fn pack(folder: &Workspace, inputs: &Inputs, directory: &str, var_files: &[String], cx: &Cx) -> Result<Vec<u8>> {
+    let (module, limits, hooks_own) = (&inputs.source.dir, &cx.tools.config.limits, files_of_hooks(inputs));
     let (root, directory) = (folder.source_path(&RepoPath::root()), RepoPath::parse(directory)?);
     let walk = ignore::WalkBuilder::new(&root)
         .standard_filters(false)
@@ -33,13 +43,18 @@ pub fn pack(
     for entry in walk {
         let entry = entry.map_err(|error| Diagnostic::io("read", &root, error))?;
         let path = RepoPath::parse(&entry.path().strip_prefix(&root).unwrap_or(&root).to_string_lossy())?;
-        if entry.file_type().is_some_and(|kind| kind.is_dir()) {
+        if entry.file_type().is_some_and(|kind| kind.is_dir()) || hooks_own.contains(&path) {
             continue;
         }
         let bytes = read_own_file(entry.path(), limits.source_bytes as u64 + 1).ok_or_else(|| {
             Diagnostic::error("invalid-value", format!("`{path}` is not a plain file"))
                 .help("a hook must leave no link in the module")
         })?;
+        let content = String::from_utf8_lossy(&bytes);
+        if !inputs.source.files.contains_key(&path) && cx.redactor.redact(&content) != content {
+            let error = Diagnostic::error("secret-exposed", format!("`{path}` holds a secret, and would be uploaded"));
+            return Err(error.help("whoever can read the workspace can download it; use a sensitive variable"));
+        }
         size += bytes.len();
         Limits::check(size, limits.source_bytes, "bytes in a source folder", "sourceBytes")?;
         files.insert(path, (bytes, entry.metadata().is_ok_and(|about| about.permissions().mode() & 0o100 != 0)));

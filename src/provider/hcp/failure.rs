@@ -43,6 +43,12 @@ impl Api {
         Some(format!("a policy or a run task failed at the stage {}", text(&stage["attributes"]["stage"])))
     }
 
+    pub async fn was_overridden(&self, run: &Run) -> bool {
+        let checks =
+            self.list("read the run's checks", &format!("/runs/{}/policy-checks?", run.id())).await.unwrap_or_default();
+        checks.iter().any(|check| ["overridden", "soft_failed"].contains(&text(&check["attributes"]["status"])))
+    }
+
     pub async fn failure(&self, run: &Run) -> Diagnostic {
         let (mut errors, mut phase) = (Vec::new(), "run");
         for own in ["plan", "apply"].into_iter().filter(|_| run.status() == "errored") {

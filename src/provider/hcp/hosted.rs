@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::api::Api;
 use super::runs::{Run, Runs};
+use super::workspace::digest_of;
 use super::{Settings, archive, variables};
 use crate::base::json::text;
 use crate::base::{Diagnostic, Digest, Json};
@@ -104,6 +105,8 @@ impl Hosted {
         )
         .into();
         all["plan-only"] = is_speculative.into();
+        // What has gone by itself stays in the state until something is applied.
+        all["allow-empty-apply"] = (is_destroy && !is_speculative).into();
         self.version
             .iter()
             .filter(|_| is_speculative && !self.is_former)
@@ -111,7 +114,8 @@ impl Hosted {
         all
     }
 
-    /// Sees to what an earlier daemon left: an apply is awaited, and a plan is discarded unless it is the one wanted.
+    /// Sees to what an earlier pass left: an apply is awaited, and a plan is discarded unless it is the one wanted.
+    /// With no `message`, one that is a person's to override stays too.
     async fn pick_up(&self, message: Option<&str>) -> Result<Option<Run>, Stop> {
         let (runs, mut same) = (&self.runs, None);
         let content = |message: &str| message.rsplit(' ').next().map(str::to_owned);
@@ -122,7 +126,7 @@ impl Hosted {
             } else if run.is_confirmed() {
                 self.cx().note(&format!("waiting for {}", run.url));
                 runs.follow(&run, |_| false, &self.cx().superseded).await?;
-            } else if message.is_some() {
+            } else if message.is_some() || !(run.awaits_override() || runs.api.was_overridden(&run).await) {
                 runs.release(&run).await?;
             }
         }
@@ -154,10 +158,14 @@ impl Hosted {
             _ => {}
         }
         let json = self.runs.plan_of(&run).await?;
+        api.learn_sensitive_variables(&self.runs.workspace, &json).await?;
         changes::outputs(&json["planned_values"]["outputs"]).values().for_each(|output| cx.redactor.learn(output));
         let mut changes = changes::list(&json, &cx.redactor);
         if changes.is_empty() && *goal == Goal::Converge {
             changes = changes::of_outputs(&json, &cx.redactor);
+        }
+        if !is_speculative && self.open.is_none() && !changes.is_empty() {
+            return Err(api.failure(&run).await.context("it has changes, and cannot be applied").into());
         }
         if cx.purpose == Purpose::Preview
             && let Some(objection) = api.objection(&run).await
@@ -178,9 +186,13 @@ impl Hosted {
     }
 
     async fn confirm(&mut self) -> Result<(), Stop> {
-        let Some(run) = self.open.take() else { return Ok(()) };
+        let Some(run) = self.open.clone() else { return Ok(()) };
+        if let Err(stop) = self.runs.act(&run, "apply").await {
+            self.close().await;
+            return Err(stop);
+        }
+        self.open = None;
         let (runs, cx) = (&self.runs, self.cx());
-        runs.act(&run, "apply").await?;
         let run = runs.follow(&run, |_| false, &cx.tools.shutdown).await?;
         for event in runs.api.log(&run, "apply").await.iter().filter(|event| event["type"] == "apply_complete") {
             let address = text(&event["hook"]["resource"]["addr"]);
@@ -219,9 +231,7 @@ impl Session for Hosted {
     async fn plan(&mut self, goal: Goal, _: &Inventory) -> Result<Plan, Stop> {
         if !self.is_former {
             let (folder, directory) = (self.folder()?, text(&self.runs.workspace["attributes"]["working-directory"]));
-            let limits = &self.cx().tools.config.limits;
-            self.archive =
-                Some(archive::pack(&folder, &self.inputs.source.dir, directory, &self.options.var_files, limits)?);
+            self.archive = Some(archive::pack(&folder, &self.inputs, directory, &self.options.var_files, self.cx())?);
         }
         self.was_speculative = self.cx().purpose != Purpose::Sync || goal != Goal::Converge;
         let (json, changes) = self.run_plan(&goal, self.was_speculative).await?;
@@ -239,12 +249,9 @@ impl Session for Hosted {
                 || self.runs.workspace["attributes"]["resource-count"] != 0 && *goal != Goal::Repair)
         {
             let planned = self.run_plan(goal, false).await;
-            let essence = |all: &[Change]| {
-                all.iter().map(|one| (one.id.clone(), one.action, one.fingerprint)).collect::<Vec<_>>()
-            };
             if !planned
                 .as_ref()
-                .is_ok_and(|(json, changes)| json.is_null() || essence(changes) == essence(&cleared_changes))
+                .is_ok_and(|(json, changes)| json.is_null() || digest_of(changes) == digest_of(&cleared_changes))
             {
                 self.close().await;
                 let error = Diagnostic::error(
@@ -268,6 +275,6 @@ impl Session for Hosted {
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        self.runs.api.outputs(&self.runs.workspace).await
+        self.runs.api.outputs(text(&self.runs.workspace["id"])).await
     }
 }

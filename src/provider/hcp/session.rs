@@ -4,12 +4,12 @@ use async_trait::async_trait;
 
 use super::api::Api;
 use super::hosted::Hosted;
-use super::workspace::{SOURCE, Setup, is_ours};
+use super::workspace::{SOURCE, Setup, digest_of, is_ours};
 use super::{Settings, driven};
 use crate::base::json::text;
-use crate::base::{Diagnostic, Json, Value};
+use crate::base::{Diagnostic, Digest, Json, Value};
 use crate::gate::Cleared;
-use crate::plan::{Action, Change, Goal, Inputs, Inventory, Item, Outputs, Plan, Stop};
+use crate::plan::{Action, Change, Goal, Inputs, Inventory, Item, Outputs, Owned, Plan, Stop};
 use crate::provider::{Cx, Purpose, Session, Shared};
 
 const PREFIX: &str = "workspace/";
@@ -22,8 +22,8 @@ pub struct WorkspaceSession {
     /// What plans and applies the module, once there is a workspace.
     module: Option<Box<dyn Session>>,
     setup: Option<Setup>,
-    /// The last plan was only the groundwork.
-    is_groundwork: bool,
+    /// The last plan was only the groundwork, and showed the module's changes with this digest.
+    groundwork: Option<Digest>,
     doomed: Vec<Doomed>,
 }
 
@@ -40,7 +40,7 @@ impl WorkspaceSession {
         // The service does not tell names apart by case.
         let realm = format!("hcp {}/{}", api.site(), api.organization.to_lowercase());
         let item = Item { realm, key: format!("{PREFIX}{}", settings.workspace.to_lowercase()) };
-        Self { api, settings, inputs, item, module: None, setup: None, is_groundwork: false, doomed: Vec::new() }
+        Self { api, settings, inputs, item, module: None, setup: None, groundwork: None, doomed: Vec::new() }
     }
 
     fn cx(&self) -> &Cx {
@@ -67,6 +67,17 @@ impl WorkspaceSession {
 
     async fn survey(&self, owned: &Inventory) -> Result<Setup, Stop> {
         Setup::survey(&self.api, &self.settings, &self.inputs, &self.item, owned.get(&self.item)).await
+    }
+
+    async fn note_applied(&self, owned: Owned) -> Result<(), Stop> {
+        let journal = &self.cx().journal;
+        journal.record(&self.item, Some(Owned { seen: None, ..owned.clone() }));
+        // The count is right only once the new state has been processed.
+        self.api.await_state(owned.uid.as_deref().unwrap_or_default()).await?;
+        let now = self.api.workspace(&self.settings.workspace).await?.unwrap_or_default();
+        let unique = now["attributes"]["resource-count"].as_u64() > Some(0);
+        journal.record(&self.item, Some(Owned { seen: None, unique, ..owned }));
+        Ok(())
     }
 
     async fn plan_removal(&mut self, items: &[Item], owned: &Inventory) -> Result<Vec<Change>, Stop> {
@@ -133,18 +144,21 @@ impl Session for WorkspaceSession {
 
     async fn groundwork(&mut self, owned: &Inventory) -> Result<Option<Plan>, Stop> {
         let setup = self.survey(owned).await?;
-        let mut changes = setup.changes(true);
+        let (mut changes, mut shown) = (setup.changes(true), Vec::new());
         // Whoever approves a takeover should see what it will lead to.
-        if changes.first().is_some_and(|first| first.takes_over && first.refusal.is_none()) && setup.allows_plan() {
+        if changes.first().is_some_and(|first| first.action == Action::Adopt && first.refusal.is_none())
+            && setup.allows_plan()
+        {
             let preview = Cx { purpose: Purpose::Preview, ..self.cx().clone() };
             let api = Api { remote: self.api.remote.for_cx(preview), ..self.api.clone() };
             let mut apart = Self::new(api, self.settings.clone(), self.inputs.clone());
             if let Some(module) = apart.module().await? {
-                changes.extend(module.plan(Goal::Converge, owned).await?.changes);
+                shown = module.plan(Goal::Converge, owned).await?.changes;
             }
         }
-        (self.setup, self.is_groundwork) = (Some(setup), !changes.is_empty());
-        Ok(self.is_groundwork.then_some(Plan { goal: Goal::Converge, changes, outputs: Outputs::new() }))
+        (self.setup, self.groundwork) = (Some(setup), (!changes.is_empty()).then(|| digest_of(&shown)));
+        changes.extend(shown);
+        Ok(self.groundwork.map(|_| Plan { goal: Goal::Converge, changes, outputs: Outputs::new() }))
     }
 
     async fn workspace(&mut self) -> Result<Option<Shared>, Stop> {
@@ -180,7 +194,8 @@ impl Session for WorkspaceSession {
             self.inputs.source.outputs.iter().map(|name| (name.clone(), Value::Unknown)).collect();
         let caveat = match self.module().await?.filter(|_| allows_plan) {
             Some(module) => {
-                let plan = module.plan(goal.clone(), owned).await?;
+                let mut plan = module.plan(goal.clone(), owned).await?;
+                setup.judge(&mut plan.changes);
                 changes.extend(plan.changes);
                 outputs = plan.outputs;
                 is_behind.then_some("the module is planned with the secrets and environment that the workspace has now")
@@ -198,13 +213,19 @@ impl Session for WorkspaceSession {
         if matches!(cleared.plan().goal, Goal::Remove(_)) {
             return self.remove(cleared).await;
         }
-        let only_first = std::mem::take(&mut self.is_groundwork);
-        let Some(mut setup) = self.setup.take() else { return Ok(()) };
+        let (groundwork, Some(mut setup)) = (self.groundwork.take(), self.setup.take()) else { return Ok(()) };
+        let is_new = setup.change.as_ref().is_some_and(|change| change.action <= Action::Adopt);
+        if is_new && cleared.approval().is_some() {
+            setup.owned.seen = groundwork.or(Some(Digest::default()));
+        }
         let was_planned = setup.allows_plan();
-        setup.apply(&self.api, &self.settings, &self.item, only_first).await?;
+        setup.apply(&self.api, &self.settings, &self.item, groundwork.is_some()).await?;
         match &mut self.module {
-            _ if only_first => Ok(()),
-            Some(module) if was_planned => module.apply(cleared).await,
+            _ if groundwork.is_some() => Ok(()),
+            Some(module) if was_planned => {
+                module.apply(cleared).await?;
+                self.note_applied(setup.owned).await
+            }
             _ => {
                 let error = Diagnostic::error(
                     "plan-changed",

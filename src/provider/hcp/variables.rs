@@ -52,7 +52,7 @@ impl Api {
     pub async fn variable_edits(&self, workspace: Option<&Json>, inputs: Option<&Inputs>) -> Result<Vec<Edit>, Stop> {
         let mut sides: BTreeMap<(String, String), (Option<Json>, Option<Json>)> = BTreeMap::new();
         if let Some(workspace) = workspace {
-            for live in self.list("list variables", &format!("/workspaces/{}/vars?", text(&workspace["id"]))).await? {
+            for live in self.variables(workspace).await? {
                 let name = ["category", "key"].map(|key| text(&live["attributes"][key]).to_owned());
                 sides.entry(name.into()).or_default().0 = Some(live);
             }
@@ -98,12 +98,33 @@ impl Api {
         );
         let change = Change::new(action, format!("{id}/{key}"), diff, Digest::of(&wanted));
         let change = if wanted.is_none() { change.noted("it leaves the workspace", cx) } else { change };
+        let takes_over = old
+            .zip(wanted.as_ref())
+            .is_some_and(|(old, new)| !text(&old["description"]).starts_with(MARK) && old["value"] != new["value"]);
+        let change = Change { takes_over, ..change };
         (!is_settled).then_some(Edit {
             comes_first: is_secret || category == "env" || wanted.is_none(),
             live,
             wanted,
             change,
         })
+    }
+
+    /// Those of the workspace that the module does not mark are in a plan like any other value.
+    pub async fn learn_sensitive_variables(&self, workspace: &Json, plan: &Json) -> Result<(), Stop> {
+        let all = self.variables(workspace).await?;
+        let sensitive = all.iter().map(|one| &one["attributes"]).filter(|one| one["sensitive"] == true);
+        sensitive.for_each(|one| {
+            self.remote
+                .cx
+                .redactor
+                .learn_json(&plan["variables"][text(&one["key"]).trim_start_matches("TF_VAR_")]["value"])
+        });
+        Ok(())
+    }
+
+    async fn variables(&self, workspace: &Json) -> Result<Vec<Json>, Stop> {
+        self.list("list variables", &format!("/workspaces/{}/vars?", text(&workspace["id"]))).await
     }
 
     pub async fn edit_variable(&self, workspace: &Json, edit: &Edit) -> Result<(), Stop> {

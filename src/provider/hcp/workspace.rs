@@ -21,7 +21,13 @@ pub struct Setup {
     /// The id of the project to move it to.
     project: Option<String>,
     pub edits: Vec<Edit>,
-    pub adopted: bool,
+    /// What is recorded of it. `seen` is the digest of the module's changes that were shown when its creation or its
+    /// takeover was approved, until the module has been applied. `unique` says that it has had resources.
+    pub owned: Owned,
+}
+
+pub fn digest_of(changes: &[Change]) -> Digest {
+    Digest::of(&changes.iter().map(|change| (&change.id, change.action, change.fingerprint)).collect::<Vec<_>>())
 }
 
 /// A claim with no UID is one whose create was cut short.
@@ -57,7 +63,12 @@ impl Setup {
         let mut change = match &live {
             None => {
                 let lost = "the workspace has gone with its state, or the token can no longer see it, so everything would be made again";
-                let doubt = owned.is_some_and(|owned| owned.uid.is_some()).then(|| lost.to_owned());
+                let elsewhere = "the module has a backend of its own, and no workspace of this name holds that state";
+                let doubt = owned
+                    .and_then(|owned| owned.uid.as_ref())
+                    .map(|_| lost)
+                    .or(inputs.source.own_backend.then_some(elsewhere));
+                let doubt = doubt.map(str::to_owned);
                 Some(Change { doubt, ..change(Action::Create) })
             }
             Some(_) if is_ours => (before != after).then(|| change(Action::Update)),
@@ -76,13 +87,27 @@ impl Setup {
         }
         let edits = api.variable_edits(live.as_ref(), Some(inputs).filter(|_| !settings.has_driver)).await?;
         let adopted = live.is_some() && (!is_ours || owned.is_some_and(|owned| owned.adopted));
-        Ok(Self { live, change, attributes, project, edits, adopted })
+        let owned = Owned { adopted, ..owned.filter(|_| is_ours).cloned().unwrap_or_default() };
+        Ok(Self { live, change, attributes, project, edits, owned })
     }
 
     /// `only_first` leaves out what a run can carry itself.
     pub fn changes(&self, only_first: bool) -> Vec<Change> {
         let edits = self.edits.iter().filter(|edit| edit.comes_first || !only_first);
         self.change.iter().chain(edits.map(|edit| &edit.change)).cloned().collect()
+    }
+
+    /// Marks the module's changes, if they are not what an approval of the workspace took for granted.
+    pub fn judge(&self, changes: &mut [Change]) {
+        let is_unseen = self.owned.seen.is_some_and(|seen| seen != digest_of(changes));
+        let is_emptied =
+            self.owned.unique && self.live.as_ref().is_some_and(|live| live["attributes"]["resource-count"] == 0);
+        if let Some(create) = changes.iter_mut().find(|change| is_emptied && change.action == Action::Create) {
+            create.doubt = Some("the workspace's state is empty, although it had resources".into());
+        }
+        if let Some(first) = changes.first_mut().filter(|_| is_unseen) {
+            first.caution = Some("this plan could not be seen when the workspace was approved");
+        }
     }
 
     /// Whether a plan can be made with the workspace as it is.
@@ -108,10 +133,8 @@ impl Setup {
             }
         };
         let (journal, live) = (&api.remote.cx.journal, self.live.insert(live));
-        journal.record(
-            item,
-            Some(Owned { uid: Some(text(&live["id"]).to_owned()), adopted: self.adopted, ..Owned::default() }),
-        );
+        self.owned.uid = Some(text(&live["id"]).to_owned());
+        journal.record(item, Some(self.owned.clone()));
         journal.done(&item.key);
         for edit in self.edits.iter().filter(|edit| edit.comes_first || !only_first) {
             api.edit_variable(live, edit).await?;

@@ -22,6 +22,9 @@ const MARGIN: Duration = Duration::from_secs(300);
 /// An engine that is not convergent marks a stack as busy only after it has answered.
 const LAG: Duration = Duration::from_secs(30);
 
+/// How often a stack that has an id must be missing before that is believed.
+const DOUBTS: usize = 5;
+
 /// A stack as Heat shows it.
 #[derive(Clone)]
 pub struct Live(pub Json);
@@ -117,13 +120,17 @@ impl Api {
         Ok(found.filter(|live| live.0["stack_name"] == name && !live.is_gone()))
     }
 
+    /// As an update ends, Heat can answer "not found" for a stack whose old template it has just purged.
     pub async fn read(&self, path: &str) -> Result<Option<Live>, Stop> {
-        let live = self.remote.find("read the stack", path).await?.map(|mut answer| Live(answer["stack"].take()));
-        if live.as_ref().is_some_and(|live| live.status().is_empty()) {
-            Err(self.remote.garbled("read the stack"))
-        } else {
-            Ok(live)
+        let (doing, mut polling) = ("read the stack", Polling::new(LAG, &self.remote.cx.tools.shutdown));
+        for _ in 0..DOUBTS {
+            match self.remote.find(doing, path).await?.map(|mut answer| Live(answer["stack"].take())) {
+                Some(live) if live.status().is_empty() => return Err(self.remote.garbled(doing)),
+                Some(live) => return Ok(Some(live)),
+                None => polling.pause("the stack is not found").await?,
+            }
         }
+        Ok(None)
     }
 
     /// `None` if this Heat has no such request.

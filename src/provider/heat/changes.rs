@@ -62,11 +62,16 @@ pub fn list(
 ) -> Vec<Change> {
     before.secrets(after).iter().chain(&after.secrets(before)).for_each(|secret| cx.redactor.learn_json(secret));
     let (failed, verdicts) = (evidence.failed(), evidence.verdicts());
-    let stays = |name: &&String| after.template["resources"].get(name).is_some() && whole != Some(Action::Delete);
-    let mut forecasts = forecast(before, after, &failed.keys().filter(stays).cloned().collect());
-    let certain =
-        failed.keys().filter(stays).map(|name| (name.clone(), Fate::Replaced)).filter(|_| evidence.preview.is_none());
-    weigh(&mut forecasts, verdicts.into_iter().chain(certain).collect(), evidence.preview.is_some());
+    let staying: BTreeSet<&str> = Scope::root(after).resources().map(|(name, _)| name.as_str()).collect();
+    let failing = || failed.keys().filter(|name| staying.contains(name.as_str()));
+    let replaced = verdicts.iter().filter(|(_, fate)| **fate == Fate::Replaced).map(|(name, _)| name);
+    let mut forecasts = forecast(before, after, &failing().chain(replaced).cloned().collect());
+    // After a failure Heat has the new template, and still the resources that the old one had.
+    let leftovers =
+        evidence.resources.iter().map(|one| text(&one["resource_name"])).filter(|name| !staying.contains(name));
+    let certain = (failing().filter(|_| evidence.preview.is_none()).map(|name| (name.clone(), Fate::Replaced)))
+        .chain(leftovers.map(|name| (name.to_owned(), Fate::Removed)));
+    weigh(&mut forecasts, verdicts.clone().into_iter().chain(certain).collect(), evidence.preview.is_some());
     let resources = forecasts.iter().map(|(path, forecast)| {
         let physical = evidence
             .resources
@@ -87,7 +92,13 @@ pub fn list(
     if is_reworded {
         own.diff = MaskedDiff::of_objects(Some(&before.template), Some(&after.template), &cx.redactor);
     }
-    let is_own_changed = whole.is_some() || old != new || is_reworded || !evidence.notes.is_empty();
+    let edited: Vec<&String> =
+        after.files.keys().filter(|key| before.files.get(*key) != after.files.get(*key)).collect();
+    let has_edited_files = resources.is_empty() && !edited.is_empty();
+    if has_edited_files {
+        own = own.noted(&format!("these files change, and no resource with them: {}", some_of(edited, 5)), cx);
+    }
+    let is_own_changed = whole.is_some() || old != new || is_reworded || has_edited_files || !evidence.notes.is_empty();
     is_own_changed.then_some(own).into_iter().chain(resources).collect()
 }
 
@@ -124,6 +135,9 @@ fn of_resource(id: &str, forecast: &Forecast, physical: Option<&Json>, cx: &Cx) 
             (Action::Update, (before == after).then(|| "what it reads of other resources has changed".into()))
         }
         Fate::Uncertain => (Action::Update, Some(format!("it may be replaced{because}; only Heat can tell"))),
+        Fate::Unseen => {
+            (Action::Update, Some("what this deletes or replaces in the other stack cannot be seen".into()))
+        }
         Fate::Replaced => (Action::Replace, Some(format!("replaced{because}"))),
         Fate::Removed => (Action::Delete, None),
     };

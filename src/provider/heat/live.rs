@@ -37,6 +37,11 @@ impl Api {
                         }
                     }
                 }
+                // Heat adds each nested template as a type of its own, and the operator's aliases that were used.
+                let registry = environment.get_mut("resource_registry").and_then(Json::as_object_mut);
+                let was_sent =
+                    |key: &str| sent.is_none_or(|sent| sent.environment["resource_registry"].get(key).is_some());
+                registry.into_iter().for_each(|registry| registry.retain(|key, to| to != key && was_sent(key)));
                 stack.environment = environment;
             }
             None => take_shown_parameters(&mut stack, live, sent.is_some()),

@@ -110,7 +110,11 @@ impl StackSession {
             .find(|one| live.content() == Some(&self.content(one)));
         // With no state folder there is no key to read the tag with.
         let sent = sent.or(Some(wanted).filter(|_| is_ours && cx.tools.instance.is_none()));
-        let before = self.api.definition(live, sent.map(|sent| &sent.stack)).await?;
+        // A rollback brings back the old files, and leaves the new tag.
+        let before = self
+            .api
+            .definition(live, sent.map(|sent| &sent.stack).filter(|_| !live.status().starts_with("ROLLBACK")))
+            .await?;
         let mut evidence = Evidence { resources: self.resources(live).await?, ..Evidence::default() };
         evidence.notes.extend((!live.is_healthy()).then(|| format!("the stack is {}", live.state())));
         let list = |evidence: &Evidence| {
@@ -130,6 +134,8 @@ impl StackSession {
         }
         if let Some(first) = changes.first_mut() {
             first.takes_over = !is_ours;
+            // What the failed update had yet to do is in no difference between two templates.
+            first.loses_data |= evidence.preview.is_none() && live.status() == "UPDATE_FAILED";
             let suspended = Diagnostic::error("heat", "the stack is suspended").help("resume it; trueup does not");
             first.refusal = first.refusal.take().or(is_suspended.then_some(suspended));
         }
@@ -142,7 +148,9 @@ impl StackSession {
         for item in items {
             let (name, known) = (item.key.trim_start_matches(PREFIX), owned.get(item));
             let found = if item.realm == self.item.realm { self.find_at_rest(name, None).await? } else { None };
-            let live = found.filter(|live| self.is_ours(live, known));
+            // A tag can be copied, so it does not count against an id.
+            let has_id = |live: &Live| known.and_then(|known| known.uid.as_deref()).is_none_or(|uid| uid == live.id());
+            let live = found.filter(|live| self.is_ours(live, known) && has_id(live));
             changes.extend((item.realm != self.item.realm).then(|| cx.out_of_reach(item)));
             if let Some(live) = &live {
                 let evidence = Evidence { resources: self.resources(live).await?, ..Evidence::default() };

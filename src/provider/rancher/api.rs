@@ -8,6 +8,7 @@ use crate::base::{Diagnostic, Json};
 use crate::connect::Payload;
 use crate::plan::Stop;
 use crate::provider::remote::Remote;
+use crate::source::rancher::secrets_in;
 
 pub const TEMPLATES: &str = "/clustertemplates";
 pub const REVISIONS: &str = "/clustertemplaterevisions";
@@ -103,6 +104,7 @@ impl Api {
             self.list(REVISIONS, "clusterTemplateId", id),
             self.list("/clusters", "clusterTemplateId", id)
         )?;
+        revisions.iter().flat_map(secrets_in).for_each(|secret| self.0.cx.redactor.learn_text(secret));
         Ok(Some(Found { template, revisions, clusters }))
     }
 

@@ -60,7 +60,13 @@ impl TemplateSession {
             let (uid, sent) = (Some(text(&live["id"]).to_owned()), Some(Digest::of(&wanted.body)));
             cx.journal.record(
                 &item,
-                Some(Owned { uid, sent, seen: Some(config_digest(live)), adopted: step.adopted, ..Owned::default() }),
+                Some(Owned {
+                    uid,
+                    sent,
+                    seen: step.seen.filter(|_| !step.rewrites).or(Some(config_digest(live))),
+                    adopted: step.adopted,
+                    ..Owned::default()
+                }),
             );
         };
         let (mut live, rewrites) = match &step.live {

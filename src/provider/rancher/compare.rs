@@ -68,9 +68,20 @@ pub fn as_asked(live: &Json, wanted: &Revision, earlier: Option<&Revision>) -> J
     essence(&asked)
 }
 
-/// It changes with any edit of the configuration, even of a key that Git does not set.
+/// It changes with any edit of the configuration, even of a key that Git does not set. It does not with the empty
+/// defaults that a newer Rancher adds.
 pub fn config_digest(live: &Json) -> Digest {
-    Digest::of(&essence(&json!([live["clusterConfig"], live["questions"]])))
+    fn clear_zeros(json: &mut Json) {
+        match json {
+            Json::Array(all) => all.iter_mut().for_each(clear_zeros),
+            Json::Object(map) => map.values_mut().for_each(clear_zeros),
+            _ if *json == false || *json == 0 => *json = Json::Null,
+            _ => {}
+        }
+    }
+    let mut config = json!([live["clusterConfig"], live["questions"]]);
+    clear_zeros(&mut config);
+    Digest::of(&essence(&config))
 }
 
 fn managed(live: &Json) -> Vec<String> {

@@ -39,6 +39,10 @@ fn read(inputs: &Inputs, cx: &Cx) -> Result<(String, ClusterTemplate, Vec<String
     let origin = Origin { file: path.clone(), blob: file.blob, document: 0 };
     let (template, found) = rancher::read(&origin, &bytes, &cx.tools.config.limits, false);
     let template = found.into_iter().find(Diagnostic::is_error).map_or(Ok(template.unwrap_or_default()), Err)?;
+    // A whole revision, or their list, can be an output that does not exist yet.
+    if !template.body.is_object() || template.revisions.iter().any(|revision| !revision.body.is_object()) {
+        return Err(Stop::Unknown);
+    }
     let mut secrets = std::mem::take(&mut *locked(&secrets));
     secrets.extend(template.revisions.iter().flat_map(|revision| revision.secret_texts()).map(str::to_owned));
     secrets.iter().for_each(|secret| cx.redactor.learn_text(secret));
@@ -134,7 +138,7 @@ impl Session for TemplateSession {
             self.removal = removal;
             changes
         } else {
-            let plan = self.plan_convergence(owned).await?;
+            let plan = self.plan_convergence(&goal, owned).await?;
             self.ids = self.ids_in(&plan);
             let plan = self.convergence.insert(plan);
             plan.change.iter().chain(plan.steps.iter().flat_map(|step| &step.change)).cloned().collect()

@@ -9,7 +9,7 @@ use super::{REVISION, TEMPLATE, TemplateSession};
 use crate::base::json::text;
 use crate::base::text::list;
 use crate::base::{Diagnostic, Digest, Json};
-use crate::plan::{Action, Change, Inventory, Item, MaskedDiff, Owned, Stop};
+use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Owned, Stop};
 use crate::source::rancher::Revision;
 
 /// How soon a revision that must stay is looked at again.
@@ -19,6 +19,8 @@ const RECHECK: TimeDelta = TimeDelta::minutes(5);
 pub struct Step {
     pub live: Option<Json>,
     pub rewrites: bool,
+    /// Its configuration's digest after our last write.
+    pub seen: Option<Digest>,
     pub adopted: bool,
     pub change: Option<Change>,
 }
@@ -52,11 +54,15 @@ impl TemplateSession {
         }
     }
 
-    pub(super) async fn plan_convergence(&self, owned: &Inventory) -> Result<Convergence, Stop> {
+    fn is_marked_by_another(&self, live: &Json) -> bool {
+        live["annotations"][INSTANCE].as_str().is_some_and(|mark| Some(mark) != self.cx().tools.instance.as_deref())
+    }
+
+    pub(super) async fn plan_convergence(&self, goal: &Goal, owned: &Inventory) -> Result<Convergence, Stop> {
         let (item, wanted) = (self.item(None), &self.wanted);
         let known = owned.get(&item);
         let found = self.api.find(&self.name, known.and_then(|known| known.uid.as_deref())).await?;
-        let steps = wanted.revisions.iter().map(|revision| self.plan_revision(revision, found.as_ref(), owned));
+        let steps = wanted.revisions.iter().map(|revision| self.plan_revision(revision, found.as_ref(), goal, owned));
         let steps: Vec<Step> = steps.collect::<Result<_, _>>()?;
         let live = found.as_ref().map_or(&Json::Null, |found| &found.template);
         let present =
@@ -75,16 +81,14 @@ impl TemplateSession {
             after["default"] = json!(wanted.revisions[index].name);
         }
         let (before, is_ours) = (essence(&before), self.is_ours(live, known));
-        let is_marked = live["annotations"][INSTANCE]
-            .as_str()
-            .is_some_and(|mark| Some(mark) != self.cx().tools.instance.as_deref());
         let change = match &found {
             None => Some(self.change(Action::Create, &item, None, Some(&after))),
             Some(_) if is_ours => {
                 (before != after).then(|| self.change(Action::Update, &item, Some(&before), Some(&after)))
             }
             Some(_) => {
-                let takes_over = is_marked || before != after || steps.iter().any(|step| step.live.is_none());
+                let takes_over =
+                    self.is_marked_by_another(live) || before != after || steps.iter().any(|step| step.live.is_none());
                 Some(Change { takes_over, ..self.change(Action::Adopt, &item, Some(&before), Some(&after)) })
             }
         };
@@ -92,7 +96,13 @@ impl TemplateSession {
         Ok(Convergence { live: found.map(|found| found.template), adopted, change, steps, default })
     }
 
-    fn plan_revision(&self, wanted: &Revision, found: Option<&Found>, owned: &Inventory) -> Result<Step, Stop> {
+    fn plan_revision(
+        &self,
+        wanted: &Revision,
+        found: Option<&Found>,
+        goal: &Goal,
+        owned: &Inventory,
+    ) -> Result<Step, Stop> {
         let (item, cx) = (self.item(Some(&wanted.name)), self.cx());
         let (known, mut after) = (owned.get(&item), essence(&wanted.body));
         let live = found
@@ -102,7 +112,7 @@ impl TemplateSession {
         let (Some(found), Some(live)) = (found, live) else {
             after["enabled"] = wanted.is_enabled.into();
             let change = Some(self.change(Action::Create, &item, None, Some(&after)));
-            return Ok(Step { live: None, rewrites: true, adopted: false, change });
+            return Ok(Step { live: None, rewrites: true, seen: None, adopted: false, change });
         };
         let (is_ours, users) = (self.is_ours(live, known), found.users_of(live));
         let known = known.filter(|known| known.uid.as_deref() == live["id"].as_str());
@@ -113,8 +123,8 @@ impl TemplateSession {
             || old_marks != new_marks
             || match known.and_then(|known| known.sent) {
                 Some(sent) if sent != Digest::of(&wanted.body) => true,
-                // Nobody can have edited one that is in use, so Rancher itself has.
-                Some(_) => !is_untouched && (users.is_empty() || !looks_same),
+                // An edit to one that is now in use cannot be undone. It is drift, but holds up no other revision.
+                Some(_) => !is_untouched && (users.is_empty() || !looks_same || *goal == Goal::Repair),
                 None => {
                     !looks_same
                         || (users.is_empty() && wanted.secret_texts().next().is_some() && cx.tools.instance.is_some())
@@ -148,8 +158,12 @@ impl TemplateSession {
                 ..change.noted(&why, cx)
             };
         }
+        if !is_ours && !rewrites && wanted.secret_texts().next().is_some() {
+            change = change.noted("it keeps the credentials that it has, which may not be Git's", cx);
+        }
+        let seen = known.and_then(|known| known.seen);
         let adopted = !is_ours || known.is_some_and(|known| known.adopted);
-        Ok(Step { live: Some(live.clone()), rewrites, adopted, change: (differs || !is_ours).then_some(change) })
+        Ok(Step { live: Some(live.clone()), rewrites, seen, adopted, change: (differs || !is_ours).then_some(change) })
     }
 
     pub(super) async fn plan_removal(&self, items: &[Item], owned: &Inventory) -> Result<(Vec<Change>, Removal), Stop> {
@@ -196,8 +210,12 @@ impl TemplateSession {
                 );
             }
             (change.fingerprint, change.loses_data) = (Digest::of(&(shown, &others)), true);
-            changes
-                .push(Change { takes_over: !others.is_empty() || known.is_some_and(|known| known.adopted), ..change });
+            changes.push(Change {
+                takes_over: !others.is_empty()
+                    || self.is_marked_by_another(live)
+                    || known.is_some_and(|known| known.adopted),
+                ..change
+            });
             // A template takes its revisions with it, and is the only way to delete the default one.
             let goes_with_parent = removal.iter().any(|(other, path)| *other == parent && path.is_some());
             removal.push((

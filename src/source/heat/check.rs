@@ -24,6 +24,10 @@ const PSEUDO_PARAMETERS: [&str; 3] = ["OS::stack_name", "OS::stack_id", "OS::pro
 /// With `has_values`, the stack has its variables, and is judged as it would be created.
 pub fn check(assembly: &Assembly, has_values: bool) -> Vec<Diagnostic> {
     let (stack, mut found) = (&assembly.stack, assembly.errors.clone());
+    if let Some((origin, _)) = assembly.templates.first().filter(|_| stack.is_endless()) {
+        let error = Diagnostic::error("limit-exceeded", "the stack's conditions or nested templates expand too far");
+        return vec![error.help("look for a condition that names itself, or make it flatter").at(origin.at(""))];
+    }
     for (index, (origin, template)) in assembly.templates.iter().enumerate() {
         let scope = (has_values && index == 0).then(|| Scope::root(stack));
         Checker { stack, origin, document: template, scope, found: &mut found }.template();
@@ -241,7 +245,7 @@ impl Checker<'_> {
     }
 
     fn attribute(&mut self, at: &str, resource: &str, attribute: &str) {
-        let kind = self.stack.type_of(resource, &self.document["resources"][resource]);
+        let kind = self.stack.type_of(self.document, resource, &self.document["resources"][resource]);
         let outputs =
             self.stack.nested(&kind).filter(|_| !attribute.starts_with("resource.") && attribute != "OS::stack_id");
         let known =
@@ -257,7 +261,7 @@ impl Checker<'_> {
 
     /// Returns its type, if that has no schema.
     fn resource(&mut self, name: &str, resource: &Json, at: &str) -> Option<String> {
-        let (kind, at_type) = (self.stack.type_of(name, resource), format!("{at}/type"));
+        let (kind, at_type) = (self.stack.type_of(self.document, name, resource), format!("{at}/type"));
         let properties = match &self.scope {
             Some(scope) if scope.exists(resource) == Some(false) => return None,
             Some(scope) => scope.resolve(&resource["properties"]),

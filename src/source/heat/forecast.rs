@@ -18,6 +18,8 @@ pub enum Fate {
     Updated,
     /// There is no schema that says whether this replaces it.
     Uncertain,
+    /// It is a stack elsewhere, into which not even Heat's preview sees.
+    Unseen,
     Replaced,
     Removed,
 }
@@ -35,31 +37,45 @@ pub struct Forecast {
 /// By resource. One inside a nested template is `PARENT/NAME`, and a group's members are `GROUP/*`.
 pub type Forecasts = BTreeMap<String, Forecast>;
 
-/// `failed` are resources that Heat replaces whatever their properties.
-pub fn forecast(before: &Stack, after: &Stack, failed: &BTreeSet<String>) -> Forecasts {
-    compare_templates(&Scope::root(before), Scope { renewed: failed.clone(), ..Scope::root(after) }, 0)
+/// `replaced` are resources that Heat is known to replace.
+pub fn forecast(before: &Stack, after: &Stack, replaced: &BTreeSet<String>) -> Forecasts {
+    let mut after = Scope::root(after);
+    after.renewed.clone_from(replaced);
+    compare_templates(&Scope::root(before), after, 0).all
 }
 
-fn compare_templates(before: &Scope<'_>, mut after: Scope<'_>, depth: usize) -> Forecasts {
+/// What becomes of a template, or of one resource in it.
+#[derive(Default)]
+struct Outcome {
+    all: Forecasts,
+    /// The outputs or attributes that change, or `*`.
+    renewed: Vec<String>,
+}
+
+fn compare_templates(before: &Scope<'_>, mut after: Scope<'_>, depth: usize) -> Outcome {
     let old = definitions(before);
     // A replacement changes what others read of it, which may replace them in turn.
     loop {
-        let (new, mut all) = (definitions(&after), Forecasts::new());
+        let (new, mut all, mut renewed) = (definitions(&after), Forecasts::new(), after.renewed.clone());
         for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            all.extend(compare(name, [(before.stack, old.get(name)), (after.stack, new.get(name))], depth));
+            let own = compare(name, [(before, old.get(name)), (&after, new.get(name))], depth);
+            renewed.extend(own.renewed.iter().map(|attribute| format!("{name}/{attribute}")));
+            renewed.extend(own.all.get(name).filter(|own| own.fate == Fate::Replaced).map(|_| name.clone()));
+            all.extend(own.all);
         }
-        let known = after.renewed.len();
-        after.renewed.extend(all.iter().filter(|(_, one)| one.fate == Fate::Replaced).map(|(name, _)| name.clone()));
-        if after.renewed.len() == known {
-            return all;
+        if renewed == after.renewed {
+            let [old, new] = [before, &after].map(|scope| scope.resolve(&scope.template["outputs"]));
+            let outputs = changed(&old, &new).filter(|name| old[name]["value"] != new[name]["value"]);
+            return Outcome { all, renewed: outputs.collect() };
         }
+        after.renewed = renewed;
     }
 }
 
 fn definitions(scope: &Scope<'_>) -> BTreeMap<String, Json> {
     let all = scope.resources().map(|(name, resource)| {
         let own = entries(resource).map(|(key, value)| match key.as_str() {
-            "type" => (key.clone(), scope.stack.type_of(name, resource).into()),
+            "type" => (key.clone(), scope.type_of(name, resource).into()),
             "condition" if scope.exists(resource).is_some() => (key.clone(), Json::Null),
             "condition" => (key.clone(), scope.spelt_out(value, 0)),
             _ => (key.clone(), scope.resolve(value)),
@@ -69,27 +85,32 @@ fn definitions(scope: &Scope<'_>) -> BTreeMap<String, Json> {
     all.collect()
 }
 
-fn compare(name: &str, sides: [(&Stack, Option<&Json>); 2], depth: usize) -> Forecasts {
+fn compare(name: &str, sides: [(&Scope<'_>, Option<&Json>); 2], depth: usize) -> Outcome {
     let [before, after] = sides.map(|(_, definition)| definition);
-    let kinds = sides.map(|(stack, definition)| definition.map(|definition| stack.type_of(name, definition)));
-    let nested = [0, 1].map(|side| sides[side].0.nested(kinds[side].as_ref()?).filter(|_| depth < MAX_NESTING));
-    let (mut inner, mut verdict) = (Forecasts::new(), None);
+    let kinds = sides.map(|(scope, definition)| definition.map(|definition| scope.type_of(name, definition)));
+    let may_descend = depth < MAX_NESTING && sides.iter().all(|(scope, _)| scope.spend(1));
+    let nested = [0, 1].map(|side| sides[side].0.stack.nested(kinds[side].as_ref().filter(|_| may_descend)?));
+    let (mut inner, mut verdict) = (Outcome::default(), None);
     match (before, after) {
         (None, _) => verdict = Some((Fate::Added, Vec::new())),
         (_, None) => verdict = Some((Fate::Removed, Vec::new())),
         (Some(old), Some(new)) => {
             let mut fates: Vec<(Fate, String)> = changed(old, new).map(|key| (fate_of_key(&key), key)).collect();
             if let [Some(first), Some(second)] = &nested {
-                let scope = |side: usize, template, own: &Json| Scope::new(sides[side].0, template, &own["properties"]);
-                inner = compare_templates(&scope(0, first, old), scope(1, second, new), depth + 1);
+                let (before, after) =
+                    (sides[0].0.nested(first, &old["properties"]), sides[1].0.nested(second, &new["properties"]));
+                inner = compare_templates(&before, after, depth + 1);
             } else if kinds[0] != kinds[1] {
                 fates.push((Fate::Replaced, "type".into()));
             } else {
                 let kind = kinds[1].as_deref().unwrap_or_default();
-                let key = member_key(kind).filter(|_| depth < MAX_NESTING);
+                let key = member_key(kind).filter(|_| may_descend);
                 if let Some(key) = key {
                     let members = [old, new].map(|group| Some(&group["properties"][key]));
                     inner = compare("*", [(sides[0].0, members[0]), (sides[1].0, members[1])], depth + 1);
+                    let is_renewed =
+                        !inner.renewed.is_empty() || inner.all.get("*").is_some_and(|own| own.fate == Fate::Replaced);
+                    inner.renewed = Vec::from_iter(is_renewed.then(|| "*".into()));
                 }
                 fates.extend(property_fates(kind, &old["properties"], &new["properties"], key));
             }
@@ -105,8 +126,8 @@ fn compare(name: &str, sides: [(&Stack, Option<&Json>); 2], depth: usize) -> For
         }
     }
     let own = verdict.map(|(fate, causes)| Forecast { fate, causes, before: before.cloned(), after: after.cloned() });
-    let inner = inner.into_iter().map(|(path, forecast)| (format!("{name}/{path}"), forecast));
-    inner.chain(own.map(|own| (name.to_owned(), own))).collect()
+    let below = inner.all.into_iter().map(|(path, forecast)| (format!("{name}/{path}"), forecast));
+    Outcome { all: below.chain(own.map(|own| (name.to_owned(), own))).collect(), renewed: inner.renewed }
 }
 
 fn changed<'j>(old: &'j Json, new: &'j Json) -> impl Iterator<Item = String> + 'j {
@@ -140,6 +161,7 @@ fn property_fates(kind: &str, old: &Json, new: &Json, member: Option<&str>) -> V
             Some("in-place") => Fate::Updated,
             Some(_) => Fate::Replaced,
             None if member == Some(&name) => Fate::Updated,
+            None if ["OS::Heat::Stack", "AWS::CloudFormation::Stack"].contains(&kind) => Fate::Unseen,
             None => Fate::Uncertain,
         };
         (fate, name)

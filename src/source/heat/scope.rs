@@ -1,37 +1,58 @@
 //! A template with its parameters' values: as much of its functions as can be worked out with no Heat.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::functions::{CONDITIONS, Call, is_open, version_of};
 use super::parameters::convert;
 use super::stack::{MAX_NESTING, Stack};
-use crate::base::json::{entries, items};
+use crate::base::json::{entries, items, text};
 use crate::base::text::plain;
 use crate::base::{Json, UNKNOWN};
+
+/// In nodes. Heat takes a request of 1 MiB.
+const FUEL: usize = 2_000_000;
 
 pub struct Scope<'s> {
     pub stack: &'s Stack,
     pub template: &'s Json,
     /// Those that have one.
     pub values: BTreeMap<&'s str, Json>,
-    /// Resources that are about to be made anew, so that nothing is known of them.
+    /// What is about to change, so that nothing is known of it: a resource, its `NAME/ATTRIBUTE`, or its `NAME/*`.
     pub renewed: BTreeSet<String>,
+    /// The work that is left for this scope and those inside it, since conditions and nesting multiply.
+    fuel: Rc<Cell<usize>>,
 }
 
 impl<'s> Scope<'s> {
     pub fn root(stack: &'s Stack) -> Self {
-        Self::new(stack, &stack.template, &stack.environment["parameters"])
+        Self::new(stack, &stack.template, &stack.environment["parameters"], Rc::new(Cell::new(FUEL)))
     }
 
     /// A nested template is given its parent's properties.
-    pub fn new(stack: &'s Stack, template: &'s Json, given: &Json) -> Self {
+    pub fn nested<'n>(&'n self, template: &'n Json, properties: &Json) -> Scope<'n> {
+        self.spend(size(template));
+        Scope::new(self.stack, template, properties, self.fuel.clone())
+    }
+
+    /// Returns whether there was that much left.
+    pub fn spend(&self, work: usize) -> bool {
+        self.fuel.replace(self.fuel.get().saturating_sub(work)) > work
+    }
+
+    pub fn type_of(&self, name: &str, resource: &Json) -> String {
+        self.stack.type_of(self.template, name, resource)
+    }
+
+    fn new(stack: &'s Stack, template: &'s Json, given: &Json, fuel: Rc<Cell<usize>>) -> Self {
         let values = entries(&template["parameters"]).filter_map(|(name, declared)| {
             let choices = [&given[name], &stack.environment["parameter_defaults"][name], &declared["default"]];
             let value = choices.into_iter().find(|value| !value.is_null())?;
             let converted = convert(declared, value).ok().filter(|_| !is_open(value));
             Some((name.as_str(), converted.unwrap_or_else(|| value.clone())))
         });
-        Self { stack, template, values: values.collect(), renewed: BTreeSet::new() }
+        Self { stack, template, values: values.collect(), renewed: BTreeSet::new(), fuel }
     }
 
     /// Those whose condition is not known to be false.
@@ -51,17 +72,27 @@ impl<'s> Scope<'s> {
     /// `depth` counts conditions, which may name each other in a circle.
     fn resolve_at(&self, json: &Json, depth: usize) -> Json {
         let resolved: Json = match json {
+            _ if !self.spend(1 + text(json).len() / 32) => return UNKNOWN.into(),
             Json::Array(all) => all.iter().map(|item| self.resolve_at(item, depth)).collect(),
             Json::Object(map) => map.iter().map(|(key, item)| (key.clone(), self.resolve_at(item, depth))).collect(),
             _ => return json.clone(),
         };
-        Call::of(&resolved).and_then(|call| self.call(&call, depth)).unwrap_or(resolved)
+        match Call::of(&resolved).and_then(|call| self.call(&call, depth)) {
+            Some(value) if self.spend(size(&value)) => value,
+            Some(_) => UNKNOWN.into(),
+            None => resolved,
+        }
     }
 
     fn call(&self, call: &Call<'_>, depth: usize) -> Option<Json> {
         let arguments = items(call.arguments);
         match call.name {
             "get_resource" | "get_attr" | "Ref" if self.renewed.contains(call.subject()?) => Some(UNKNOWN.into()),
+            "get_attr" => {
+                let keys = [call.arguments[1].as_str().unwrap_or("*"), "*"]
+                    .map(|attribute| format!("{}/{attribute}", text(&call.arguments[0])));
+                keys.iter().any(|key| self.renewed.contains(key)).then(|| UNKNOWN.into())
+            }
             "get_file" => self.stack.files.get(call.subject()?).map(|content| content.as_str().into()),
             "get_param" | "Ref" => {
                 let mut value = self.values.get(call.subject()?)?;
@@ -87,7 +118,7 @@ impl<'s> Scope<'s> {
     pub fn spelt_out(&self, condition: &Json, depth: usize) -> Json {
         let named = condition.as_str().and_then(|name| self.template["conditions"].get(name));
         match (named, entries(condition).next()) {
-            _ if depth > MAX_NESTING => Json::Null,
+            _ if depth > MAX_NESTING || !self.spend(1) => Json::Null,
             (Some(named), _) => self.spelt_out(named, depth + 1),
             (_, Some((operator, operands))) if ["not", "and", "or"].contains(&operator.as_str()) => {
                 let all = operands.as_array().map_or(std::slice::from_ref(operands), Vec::as_slice);
@@ -100,6 +131,10 @@ impl<'s> Scope<'s> {
     fn holds(&self, condition: &Json, depth: usize) -> Option<bool> {
         truth(&self.spelt_out(condition, depth))
     }
+}
+
+fn size(json: &Json) -> usize {
+    1 + text(json).len() / 32 + items(json).iter().chain(entries(json).map(|(_, inner)| inner)).map(size).sum::<usize>()
 }
 
 fn truth(condition: &Json) -> Option<bool> {

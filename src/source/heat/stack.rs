@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::read;
 use crate::base::json::{entries, text};
-use crate::base::text::{pointer_segment, wildcard};
+use crate::base::text::pointer_segment;
 use crate::base::{Anchor, BlobId, Diagnostic, Json, Limits, Origin, RepoPath, Result};
 
 pub const VERSION_KEY: &str = "heat_template_version";
@@ -31,18 +31,23 @@ impl Stack {
         template.filter(|template| template.get(VERSION_KEY).is_some())
     }
 
-    /// What a resource's type comes to in the `resource_registry`.
-    pub fn type_of(&self, name: &str, resource: &Json) -> String {
+    /// What the type of a resource in `template` comes to in the `resource_registry`.
+    pub fn type_of(&self, template: &Json, name: &str, resource: &Json) -> String {
         let (registry, mut current) = (&self.environment["resource_registry"], text(&resource["type"]).to_owned());
         for _ in 0..MAX_NESTING {
             let by_pattern = || {
-                let (pattern, to) = entries(registry)
-                    .find(|(key, to)| key.ends_with('*') && wildcard(key, &current) && **to != current)?;
-                let rest = &current[pattern.len() - 1..];
-                Some(to.as_str()?.strip_suffix('*').map_or_else(|| text(to).to_owned(), |lead| format!("{lead}{rest}")))
+                entries(registry).filter(|(_, to)| **to != current).find_map(|(pattern, to)| {
+                    let (rest, to) = (current.strip_prefix(pattern.strip_suffix('*')?)?, to.as_str()?);
+                    Some(to.strip_suffix('*').map_or_else(|| to.to_owned(), |lead| format!("{lead}{rest}")))
+                })
             };
             let exact = registry["resources"][name][&current].as_str().or(registry[&current].as_str());
-            match exact.map(str::to_owned).or_else(by_pattern) {
+            // Inside the template that stands in for a type, that type is the real one.
+            match exact
+                .map(str::to_owned)
+                .or_else(by_pattern)
+                .filter(|next| *next != current && self.nested(next).as_ref() != Some(template))
+            {
                 Some(next) => current = next,
                 None => break,
             }

@@ -162,3 +162,71 @@ fn no_shape_of_template_panics() {
     }
     assert!(refused > 1000);
 }
+
+fn with_nested(resources: Json, nested: Json) -> Stack {
+    let mut whole = stack(resources, "big");
+    whole.files.insert("t.yaml".into(), nested.to_string());
+    whole
+}
+
+fn errors(whole: &Stack) -> Vec<String> {
+    let templates = [Some(whole.template.clone()), whole.nested("t.yaml")]
+        .into_iter()
+        .flatten()
+        .map(|json| (Origin::default(), json));
+    let assembly = Assembly { templates: templates.collect(), stack: whole.clone(), ..Assembly::default() };
+    check(&assembly, true).into_iter().filter(Diagnostic::is_error).map(|error| error.code.to_string()).collect()
+}
+
+#[test]
+fn a_type_may_be_wrapped_and_nothing_expands_without_end() {
+    let server = json!({"type": "OS::Nova::Server", "properties": {"flavor": "f"}});
+    let nested = json!({"heat_template_version": "pike", "resources": {"a": server, "b": server}});
+    let mut wrapped = with_nested(json!({"s": {"type": "OS::Nova::Server"}}), nested);
+    wrapped.environment["resource_registry"] = json!({"OS::Nova::Server": "t.yaml", "*OS::Nova::Server*": "X"});
+    assert_eq!(errors(&wrapped), [""; 0]);
+    let mut endless = stack(json!({"a": {"type": "A", "condition": "loop"}}), "big");
+    endless.template["conditions"]["loop"] = json!({"and": vec!["loop"; 20]});
+    assert_eq!(errors(&endless), ["limit-exceeded"]);
+}
+
+#[test]
+fn a_replacement_reaches_only_the_readers_of_what_it_changes() {
+    let zone = |name: Json| json!({"type": "Rackspace::Cloud::DNS", "properties": {"name": name}});
+    let side = |name: &str| {
+        let outputs = json!({"id": {"value": {"get_resource": "zone"}}, "fixed": {"value": 1}});
+        let resources = json!({
+            "net": {"type": "t.yaml"}, "reader": zone(json!({"get_attr": ["net", "id"]})), "other": zone(json!({"get_attr": ["net", "fixed"]})),
+            "remote": {"type": "OS::Heat::Stack", "properties": {"template": name}},
+        });
+        with_nested(
+            resources,
+            json!({"heat_template_version": "pike", "resources": {"zone": zone(name.into())}, "outputs": outputs}),
+        )
+    };
+    let all = forecast(&side("a"), &side("b"), &BTreeSet::new());
+    let fates: Vec<_> = all.iter().map(|(name, one)| (name.as_str(), one.fate)).collect();
+    assert_eq!(fates, [("net/zone", Fate::Replaced), ("reader", Fate::Replaced), ("remote", Fate::Unseen)]);
+}
+
+#[test]
+fn an_output_is_secret_if_a_secret_can_reach_it() {
+    let nested = json!({
+        "heat_template_version": "pike", "parameters": {"p": {"type": "string"}}, "resources": {"rand": {"type": "OS::Heat::RandomString"}},
+        "outputs": {"url": {"value": {"get_param": "p"}}, "ip": {"value": "10.0.0.1"}},
+    });
+    let resources = json!({
+        "pw": {"type": "OS::Heat::RandomString"}, "pair": {"type": "OS::Nova::KeyPair"},
+        "db": {"type": "t.yaml", "properties": {"p": {"get_resource": "pw"}}},
+    });
+    let mut whole = with_nested(resources, nested);
+    let read = [
+        ("url", json!(["db", "url"])),
+        ("ip", json!(["db", "ip"])),
+        ("inner", json!(["db", "resource.rand.value"])),
+        ("all", json!(["pair"])),
+    ];
+    whole.template["outputs"] =
+        read.into_iter().map(|(name, path)| (name, json!({"value": {"get_attr": path}}))).collect();
+    assert_eq!(whole.secret_outputs(), BTreeSet::from(["all", "inner", "url"]));
+}

@@ -53,6 +53,27 @@ impl Revision {
     }
 }
 
+/// The credentials in a revision as Rancher has it. It takes most out, but not all.
+pub fn secrets_in(live: &Json) -> Vec<&str> {
+    fn below<'j>(schema: &Json, json: &'j Json) -> Vec<&'j str> {
+        let inner = |key: &str| property(schema, key).map_or(&schema["items"], |(_, own)| own);
+        match () {
+            () if schema["x-secret"] == true => secret_texts(json),
+            () if schema.is_object() => children(json).flat_map(|(key, item)| below(inner(&key), item)).collect(),
+            () => Vec::new(),
+        }
+    }
+    let questions = items(&live["questions"]).iter().flat_map(|one| items(&one["subquestions"]).iter().chain([one]));
+    let defaults =
+        questions.filter(|question| asks_for_secret(question)).flat_map(|question| secret_texts(&question["default"]));
+    below(revision_schema(), live).into_iter().chain(defaults).collect()
+}
+
+fn asks_for_secret(question: &Json) -> bool {
+    question["type"] == "password"
+        || check::field(&CONFIG.json, text(&question["variable"])).is_ok_and(|(_, field)| field["x-secret"] == true)
+}
+
 /// In an encryption configuration only the keys are secret.
 fn secret_texts(json: &Json) -> Vec<&str> {
     let inner = children(json).filter(|(key, item)| key == "secret" || !item.is_string());
@@ -63,16 +84,15 @@ fn secret_texts(json: &Json) -> Vec<&str> {
         .collect()
 }
 
-/// By its text, so that one with a mistake is still known for what it is.
+/// By its top-level keys, or by its lines if it does not parse.
 pub fn is_template(bytes: &[u8]) -> bool {
-    let keys = ["templaterevisions", "rancherkubernetesengineconfig", "rkeconfig"];
-    yaml::decode(bytes).is_ok_and(|text| {
-        let is_key = |line: &str| {
-            keys.iter().any(|key| loosely(line).strip_prefix(key).is_some_and(|rest| rest.starts_with(':')))
-        };
-        let is_json = text.trim_start().starts_with('{') && keys.iter().any(|key| loosely(&text).contains(key));
-        !text.contains("{{ ") && (is_json || text.lines().any(is_key))
-    })
+    let is_own =
+        |key: &str| ["templaterevisions", "rancherkubernetesengineconfig", "rkeconfig"].contains(&&*loosely(key));
+    let Ok(text) = yaml::decode(bytes) else { return false };
+    match yaml::parse(&text, &Limits::default()) {
+        Ok(documents) => documents.iter().flat_map(yaml::Node::entries).any(|(key, _)| key.text().is_some_and(is_own)),
+        Err(_) => text.lines().filter_map(|line| line.split_once(':')).any(|(key, _)| is_own(key)),
+    }
 }
 
 /// The template, if there are no errors, and all that was found. `is_committed` means that no value is filled in yet.
@@ -146,8 +166,8 @@ fn revision(written: &Json) -> Revision {
 }
 
 fn respell_question(question: &mut Json, at: &str, secrets: &mut Vec<String>) {
-    let Ok((path, field)) = check::field(&CONFIG.json, text(&question["variable"])) else { return };
-    secrets.extend((field["x-secret"] == true || question["type"] == "password").then(|| format!("{at}/default")));
+    let Ok((path, _)) = check::field(&CONFIG.json, text(&question["variable"])) else { return };
+    secrets.extend(asks_for_secret(question).then(|| format!("{at}/default")));
     // With no type, Rancher answers with the name of its own schema.
     (question["variable"], question["type"]) = (path.into(), question["type"].as_str().unwrap_or("string").into());
     for (index, inner) in

@@ -237,4 +237,81 @@ fn a_module_that_names_its_own_backend_must_name_its_workspace() {
         .run("validate")
         .exits(0)
         .says("`lock` has no effect");
+    sandbox.remove("r/main.tf.json").commit();
+    sandbox.json("sync --yes").exits(1).says("no workspace of this name holds that state");
+}
+
+#[test]
+fn a_takeover_that_could_not_be_planned_waits_again_with_its_plan() {
+    let hcp = Hcp::start();
+    hcp.service().model.add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
+    let sandbox = declared(&hcp, json!({"password": "secret"}));
+    assert_eq!(sandbox.sync().exits(3).changes(), ["adopt workspace/a-r", "create variable/password"]);
+    approve(&sandbox).exits(3).says("could not be seen when the workspace was approved");
+    sandbox.json("sync").exits(3);
+    assert_eq!(db(&hcp)["size"], "theirs");
+    approve(&sandbox).exits(0);
+    declare(&sandbox, "hcpterraform", json!({}), json!({"password": "secret", "size": "l"})).sync().exits(0);
+
+    hcp.service().model.workspace("a-r").unwrap().state.clear();
+    hcp.service().model.workspace("a-r").unwrap().real.clear();
+    sandbox.write("r/README", "").commit();
+    sandbox.json("sync --yes").exits(1).says("state is empty");
+}
+
+#[test]
+fn somebody_elses_variable_is_neither_shown_nor_replaced_unasked() {
+    let (hcp, sandbox) = applied();
+    let theirs = json!({"id": "var-0", "key": "tags", "category": "terraform", "hcl": false, "sensitive": true, "value": "their-secret"});
+    hcp.service().model.workspace("a-r").unwrap().variables.push(theirs);
+    sandbox.json("drift").exits(3);
+    declare(&sandbox, "hcpterraform", json!({}), json!({"tags": "ours"}))
+        .sync()
+        .exits(3)
+        .says("did not make: variable/tags");
+    sandbox.assert_never_shown("their-secret");
+}
+
+#[test]
+fn a_destroy_uses_what_was_applied_and_ends_even_if_everything_has_gone() {
+    let (hcp, sandbox) = applied();
+    declare(&sandbox, "hcpterraform", json!({}), json!({"password": "secret"}))
+        .write("r/main.tf.json", r#"{"variable": {"password": {}, "unset": {}}}"#);
+    sandbox.sync().exits(1).says("No value for required variable");
+    hcp.service().model.workspace("a-r").unwrap().real.clear();
+    sandbox.remove("a.yaml").commit();
+    sandbox.json("sync --yes").exits(0);
+    assert!(hcp.service().model.workspace("a-r").is_none());
+}
+
+#[test]
+fn a_drift_check_discards_a_run_that_a_crash_left_and_tells_of_a_repair_that_waits() {
+    let (hcp, sandbox) = applied();
+    hcp.service().model.hold = Some("planning");
+    sandbox.edit("r/main.tf.json", "\"one\"", "\"two\"").commit();
+    let syncing = sandbox.start("sync");
+    eventually("the run is under way", || statuses(&hcp) == ["applied", "planning"]);
+    drop(syncing);
+    hcp.service().model.hold = None;
+    sandbox.edit("r/main.tf.json", "\"two\"", "\"one\"").sync().exits(0);
+    sandbox.json("drift").exits(0);
+    assert_eq!(statuses(&hcp), ["applied", "discarded"]);
+    hcp.service().model.policy = Some(Policy::SoftFails);
+    hcp.service().model.workspace("a-r").unwrap().real.get_mut("t.db").unwrap()["size"] = json!("by hand");
+    assert_eq!(sandbox.json("drift --repair").exits(1).says("its repair waits").env("a")["drifted"], true);
+}
+
+#[test]
+fn a_hooks_secret_is_not_uploaded() {
+    let hcp = Hcp::start();
+    let sandbox = declared(&hcp, json!({}));
+    let declare_hook = |script: &str| {
+        let inputs = json!([{"name": "i", "data": {"files": [{"name": "key", "data": "$(secret.s)$"}]}}]);
+        let hook = json!({"name": "h", "workflowHandler": {"data": {"config": {"script": script}, "inputs": inputs}}});
+        let hooks = json!({"provider": {"hcpterraform": {"deploy": {"plan": {"before": [hook]}}}}});
+        let resource = json!({"name": "r", "provider": "hcpterraform", "repositoryOptions": {"directoryPath": "r"}, "hooks": hooks});
+        sandbox.write("a.yaml", document("Environment", "a", json!({"resources": [resource]})))
+    };
+    declare_hook("cp key copy").sync().exits(1).says("`r/copy` holds a secret");
+    declare_hook("test -s key").sync().exits(0);
 }

@@ -33,6 +33,8 @@ pub struct Gate {
     pub is_rackspace: bool,
     /// The next request with this method and part of a path reaches Heat, but is answered with a 502.
     pub lose: Option<(&'static str, &'static str)>,
+    /// So many more reads of a stack by its id get a 404, as a real Heat gives when an update ends.
+    pub misses: usize,
     /// The next such request reaches Heat, but its answer waits while `is_holding`.
     pub hold: Option<(&'static str, &'static str)>,
     /// Set when an answer starts to wait. Clear it to let that go.
@@ -164,6 +166,10 @@ fn guard(shared: &Mutex<Gate>, asked: &Asked, heat: &str, own: &str) -> Answer {
     if gate().is_rackspace && matches!(steps[..], ["stacks", _, _, "preview" | "outputs" | "files" | "environment", ..])
     {
         return Answer::new(404, "404 Not Found\n\nThe resource could not be found.\n");
+    }
+    if asked.method == "GET" && steps.len() == 3 && gate().misses > 0 {
+        gate().misses -= 1;
+        return refuse(404, "Not Found", "raw template with id 1 not found");
     }
     let Some(answer) = forward(asked, heat, own) else { return Answer::new(503, "Heat did not answer") };
     let matches = |(method, part): &mut (&str, &str)| asked.method == *method && path.contains(*part);

@@ -206,3 +206,28 @@ fn a_mistake_has_its_line_and_shows_no_credential() {
         .says("`user`?");
     sandbox.assert_never_shown("plain-credential");
 }
+
+#[test]
+fn an_edit_stays_drift_once_it_is_in_use_and_shows_no_credential() {
+    let (rancher, sandbox) = applied();
+    rancher.edit(&rancher.revisions()[0]["id"], |revision| {
+        revision["clusterConfig"]["rancherKubernetesEngineConfig"]["services"]["etcd"] =
+            json!({"key": "their-etcd-key", "path": "/by-hand"})
+    });
+    rancher.add_cluster("c", &rancher.revisions()[0]["id"]);
+    sandbox.write("r/template.yaml", TEMPLATE.to_owned() + &revision("v2", "")).sync().exits(0);
+    sandbox.json("drift").exits(3).says("/by-hand");
+    sandbox.assert_never_shown("their-etcd-key");
+}
+
+#[test]
+fn a_template_that_another_instance_has_taken_is_not_deleted_unasked() {
+    let (rancher, sandbox) = applied();
+    sandbox.edit("a.yaml", r#""spec":{"#, r#""spec":{"deletionPolicy":"destroy","#).sync().exits(0);
+    rancher
+        .edit(&rancher.templates()[0]["id"], |template| template["annotations"]["trueup/instance"] = json!("another"));
+    sandbox.remove("a.yaml").sync().exits(3).says("what trueup did not make");
+    declare(&sandbox, "rancher", json!({}), json!({"r": "secret"}))
+        .write("r/template.yaml", "name: t\ntemplateRevisions: [$(var.r)$]");
+    sandbox.run("validate").says("cannot be rendered before");
+}

@@ -227,6 +227,8 @@ fn a_killed_daemon_picks_each_operation_up_and_starts_no_second() {
             identity.gate().forwarded[asked..].iter().filter(|one| one.contains("/events")).count() > 2
         });
         identity.gate().expire_tokens();
+        identity.gate().misses = 2;
+        eventually("the stack has been missed", || identity.gate().misses == 0);
         sandbox.remove("../world/f.hold");
         again.wait().exits(0)
     };
@@ -292,7 +294,7 @@ fn rackspace_has_no_preview_so_the_schemas_decide() {
 fn a_stack_that_somebody_else_made_or_changed_is_never_taken_unasked() {
     let stack = Stack::new();
     let (sandbox, template) = (&stack.sandbox, stack.sandbox.read("r/stack.yaml"));
-    let theirs = json!({"stack_name": stack.name, "template": template, "tags": "theirs"});
+    let mut theirs = json!({"stack_name": stack.name, "template": template, "tags": "theirs"});
     ask("POST", "/stacks", Some(theirs.clone()));
     assert_eq!(stack.changes(&sandbox.sync().exits(3)), ["adopt stack"]);
     approve(sandbox).exits(0);
@@ -307,10 +309,12 @@ fn a_stack_that_somebody_else_made_or_changed_is_never_taken_unasked() {
     ask("PATCH", &format!("{}/resources/f", stack.path()), Some(json!({"mark_unhealthy": true})));
     assert_eq!(stack.changes(&sandbox.json("drift").exits(3)), ["replace stack/f"]);
 
-    // Another stack of the same name is not ours to delete.
+    // Another stack of the same name and tags is not ours to delete.
+    let tags = stack.live()["tags"].clone();
     ask("DELETE", &stack.path(), None);
     eventually("it has gone", || stack.live().is_null());
     sandbox.json("drift").exits(3).says("it was deleted outside Git");
+    theirs["tags"] = json!(Vec::from_iter(tags.as_array().unwrap().iter().map(|tag| tag.as_str().unwrap())).join(","));
     ask("POST", "/stacks", Some(theirs));
     stack.await_status("CREATE_COMPLETE");
     sandbox.remove("a.yaml").commit();
@@ -331,4 +335,28 @@ fn a_stack_moves_to_another_environment_in_place() {
         .says("belongs to `a`");
     sandbox.remove("a.yaml").sync().exits(0);
     assert_eq!((&stack.live()["id"], sandbox.json("status").states()), (&id, vec!["b success".to_owned()]));
+}
+
+#[test]
+#[ignore = "needs Heat: tests/run"]
+fn a_nested_template_settles_and_a_delete_that_a_failure_left_undone_waits_again() {
+    let stack = Stack::new();
+    let sandbox = &stack.sandbox;
+    // Heat deletes it only after `f`, which needed it, has been updated.
+    let db = format!("db: {{type: Rig::File, properties: {{path: {}}}}}", sandbox.world("db").display());
+    sandbox.edit("r/stack.yaml", "    type: Rig::File\n", "    depends_on: db\n    type: Rig::File\n");
+    sandbox.write("r/child.yaml", "heat_template_version: 2018-08-31\noutputs: {o: {value: 1}}");
+    stack.add("child: {type: child.yaml}\n  zone: {type: Rackspace::Cloud::CloudFilesCDN, properties: {container: c}}");
+    stack.add(&db).sync().exits(0);
+    sandbox.json("drift").exits(0);
+    assert_eq!(stack.changes(&sandbox.edit("r/child.yaml", "1}", "2}").sync().exits(0)), ["update stack"]);
+    stack
+        .declare(json!({}), json!({"text": "fail"}))
+        .edit("r/stack.yaml", &db, "")
+        .edit("r/stack.yaml", "depends_on: db", "")
+        .sync()
+        .exits(3);
+    approve(sandbox).exits(1);
+    let changes = stack.changes(&stack.declare(json!({}), json!({})).sync().exits(3));
+    assert!(sandbox.world("db").exists() && changes.contains(&"delete stack/db".into()), "{changes:?}");
 }
