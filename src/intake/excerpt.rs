@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::text::clip;
+use crate::base::text::{clip, nearest};
 use crate::base::{BlobId, Blobs, Diagnostic, Limits, MASK};
 use crate::yaml::{self, Node};
 
@@ -111,6 +111,7 @@ impl Locator {
         let is_named = |name: &str| {
             let name = name.to_lowercase().replace(['_', '-'], "");
             CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
+                || nearest(&name, ["password", "secretkey"]).is_some()
         };
         let is_hidden = node.get("hidden").is_some() || node.text_at("variable").is_some_and(is_named);
         node.items().iter().for_each(|item| self.find_in_template(item, false, found));

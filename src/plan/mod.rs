@@ -130,6 +130,14 @@ impl Change {
     }
 }
 
+/// How many there are of each action that occurs, from the mildest.
+pub fn totals<'c>(changes: impl Iterator<Item = &'c Change>) -> BTreeMap<Action, usize> {
+    changes.fold(BTreeMap::new(), |mut totals, change| {
+        *totals.entry(change.action).or_default() += 1;
+        totals
+    })
+}
+
 /// Both are masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {

@@ -5,6 +5,7 @@ mod converge;
 mod drift;
 mod health;
 mod hooks;
+mod intent;
 mod offline;
 mod order;
 mod orders;

@@ -5,41 +5,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::hooks::undone;
+use super::intent::Stake;
 use super::prepare::{deployment_of, waiting_room};
 use super::tally::{Halt, row};
 use super::tasks::{DEPLOY, Tasks};
 use super::{Run, learn_secrets, locked};
 use crate::base::text::{count, list};
-use crate::base::{Diagnostic, Digest, Result, Value};
+use crate::base::{Digest, Result, Value};
 use crate::gate::{self, Cleared, Situation};
 use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Deployment, DeploymentId, Owner, State};
+use crate::record::{Deployment, Owner};
 use crate::resolve::{Binding, Blueprint, Node};
 use crate::spec::DriftMode;
 
-const FORMER_SECRETS_KEPT: usize = 64;
-
 /// A resource that is about to be planned.
-struct Rollout<'r> {
-    blueprint: &'r Blueprint,
-    node: &'r Node,
-    owner: Owner,
-    inputs: Inputs,
-    last: Option<Deployment>,
+pub(super) struct Rollout<'r> {
+    pub blueprint: &'r Blueprint,
+    pub node: &'r Node,
+    pub owner: Owner,
+    pub inputs: Inputs,
+    pub last: Option<Deployment>,
     /// Those that rendering brought to light.
-    secrets: Vec<Value>,
+    pub secrets: Vec<Value>,
     /// The rendering, sealed, if it is to be kept.
-    kept: Option<Vec<u8>>,
-    cx: Cx,
-    tasks: Option<&'r Tasks>,
-}
-
-/// The items that a resource is to own from now on, and those that it is to let go.
-struct Stake<'s> {
-    wants: &'s [Item],
-    handed: &'s BTreeMap<Item, (Owner, Owned)>,
-    left_behind: &'s [Item],
+    pub kept: Option<Vec<u8>>,
+    pub cx: Cx,
+    pub tasks: Option<&'r Tasks>,
 }
 
 impl Run<'_> {
@@ -185,39 +177,6 @@ impl Run<'_> {
         self.conclude_node(session, &rollout, result).await
     }
 
-    /// Counts what an apply went on to make after the last daemon had died, and shows it to the hooks that follow.
-    fn own_up(&self, Rollout { owner, inputs, last, cx, tasks, .. }: &Rollout<'_>, plan: &Plan) {
-        let begun = last.iter().filter(|last| last.inputs.digest() == inputs.digest()).flat_map(|last| &last.applying);
-        let left = self.masked(plan.changes.clone());
-        let made: Vec<Change> =
-            begun.filter(|change| left.iter().all(|other| other.id != change.id)).cloned().collect();
-        if made.is_empty() || self.purpose == Purpose::Preview {
-            return;
-        }
-        cx.note(&format!("an apply that outlived the last run made {}", count(made.len(), "change")));
-        tasks.iter().for_each(|tasks| locked(&tasks.scene).show(plan, &[&made[..], &left].concat()));
-        self.count_as_applied(&owner.resource, made);
-        self.end_applying(&owner.deployment);
-    }
-
-    fn end_applying(&self, id: &DeploymentId) {
-        locked(&self.record).deployments.entry(id.clone()).and_modify(|deployment| deployment.applying.clear());
-    }
-
-    /// The intent is saved before the claim, and both before the effect. After a crash between them, a claim on
-    /// something that does not exist is harmless; something that exists with no claim would never be pruned.
-    fn claim(&self, rollout: &Rollout<'_>, inputs: &Inputs, stake: &Stake<'_>, cleared: &Cleared) -> Result<(), Stop> {
-        self.ensure_current()?;
-        self.record_intent(rollout, inputs, stake.wants, &cleared.plan().changes)?;
-        if let Some(item) = self.store().claim(&rollout.owner, stake.wants, stake.handed)? {
-            let error = Diagnostic::error("disputed", format!("{} changed hands while it was being planned", item.key));
-            return Err(Stop::Retry(error.help("it is tried again")));
-        }
-        Ok(self
-            .store()
-            .update_claims(&rollout.owner, stake.left_behind.iter().map(|item| (item.clone(), None)).collect())?)
-    }
-
     /// What waits must not be generated afresh, or it would never be the plan that was approved.
     fn keep_rendering(&self, Rollout { owner, inputs, kept, .. }: &Rollout<'_>, waits: bool) -> Result<()> {
         let (digest, room) = (inputs.digest(), waiting_room(owner));
@@ -313,54 +272,6 @@ impl Run<'_> {
         let approvals = self.approvals(!(situation.stateful && situation.undecided.is_some()))?;
         let changes = plan.changes.clone();
         gate::clear(plan, situation, &self.store().digest_key, &approvals).map_err(|stop| Halt(stop, changes))
-    }
-
-    fn record_intent(&self, rollout: &Rollout<'_>, inputs: &Inputs, wants: &[Item], changes: &[Change]) -> Result<()> {
-        let Rollout { blueprint, node, owner, last, secrets, .. } = rollout;
-        let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
-        let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
-        former_secrets.truncate(
-            FORMER_SECRETS_KEPT
-                + last.as_ref().map_or(0, |last| last.inputs.secrets().len() + last.rendered_secrets.len()),
-        );
-        former_secrets.extend(rollout.inputs.secrets().into_iter().filter(|_| !std::ptr::eq(inputs, &rollout.inputs)));
-        let was_healthy = last.as_ref().is_some_and(|last| last.was_healthy && last.inputs.digest() == inputs.digest());
-        let fallback =
-            last.as_ref().and_then(|last| if last.was_healthy { Some(&last.inputs) } else { last.fallback.as_ref() });
-        let deployment = Deployment {
-            name: node.name.clone(),
-            inputs: inputs.clone(),
-            complete: false,
-            healthy: false,
-            wants: Digest::of(&wants),
-            needs: node.needs.clone(),
-            outputs: last.as_ref().map(|last| last.outputs.clone()).unwrap_or_default(),
-            former_secrets,
-            rendered_secrets: secrets.clone(),
-            was_healthy,
-            fallback: fallback.filter(|_| !was_healthy && inputs.provider.applies_objects()).cloned(),
-            rejected: None,
-            applying: if inputs.provider.is_stateful() { self.masked(changes.to_vec()) } else { Vec::new() },
-            first_name: last.as_ref().and_then(|last| last.first_name.clone()),
-        };
-        let needed: Vec<Digest> = deployment.fallback.iter().chain([inputs]).map(Inputs::digest).collect();
-        self.update(|record| {
-            record.deployments.insert(owner.deployment.clone(), deployment);
-            record.work.forced.remove(&node.name);
-            record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
-            record.applied_rules = Some(record.rules());
-            record.depends_on.extend(blueprint.depends_on.iter().cloned());
-            if record.state == State::InProgress || (!changes.is_empty() && record.state != State::Failed) {
-                (record.state, record.message) = (State::InProgress, String::new());
-                let row = row(record, &node.name);
-                (row.state, row.message, row.error, row.waiting, row.plans) =
-                    (State::InProgress, words, None, Vec::new(), Vec::new());
-            }
-        })?;
-        self.store().keep_renderings(&owner.deployment, &needed);
-        let is_taken =
-            self.store().shelved(self.id, &node.name)?.is_some_and(|shelved| shelved.deployment == owner.deployment);
-        if is_taken { self.store().shelve(self.id, &node.name, None) } else { Ok(()) }
     }
 
     /// An approval is used up before the effect, so that a failure or a crash cannot use it twice.

@@ -42,8 +42,13 @@ impl Walk<'_> {
     }
 
     /// Adds the whole folder, which hooks may use, and finds its template: the one that `provider`'s settings name, or
-    /// else the only file at the top that `fits` and that no other such file mentions.
-    pub fn add_entry(&mut self, named: Option<&str>, provider: &str, fits: &dyn Fn(&[u8]) -> bool) -> Result<RepoPath> {
+    /// else the only file at the top that `fits`, by having `key`, and that no other such file mentions.
+    pub fn add_entry(
+        &mut self,
+        named: Option<&str>,
+        [provider, key]: [&str; 2],
+        fits: &dyn Fn(&[u8]) -> bool,
+    ) -> Result<RepoPath> {
         let dir = self.source.dir.clone();
         self.add_folder(&dir, &|_| true, &|_| Some(Role::Carried))?;
         let name_it = format!("name it in `providerOptions.{provider}.template`");
@@ -70,10 +75,12 @@ impl Walk<'_> {
             (Some(name), _) => dir.join(name)?,
             (None, [only]) => (*only).clone(),
             (None, _) if candidates.is_empty() => {
-                let error = Diagnostic::error("missing-file", format!("`{dir}` has no template for `{provider}`"));
-                return Err(
-                    error.help(format!("commit one, or {name_it}; to destroy what it made, remove the resource"))
+                let error = Diagnostic::error(
+                    "missing-file",
+                    format!("no file in `{dir}` has the key `{key}`, so there is no template"),
                 );
+                return Err(error
+                    .help("check that key's spelling, or commit one; to destroy what it made, remove the resource"));
             }
             (None, _) => {
                 let names = list(candidates.iter().map(|(path, _)| path.name()), 5);

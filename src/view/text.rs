@@ -126,12 +126,9 @@ pub fn plan_text(report: &Report) -> String {
         shown.environments.push(EnvView { resources, ..env.clone() });
     }
     let changes = || shown.environments.iter().flat_map(|env| &env.resources).flat_map(|resource| &resource.changes);
-    let totals = [Action::Create, Action::Adopt, Action::Update, Action::Replace, Action::Delete]
+    let totals = crate::plan::totals(changes())
         .into_iter()
-        .filter_map(|action| {
-            let number = changes().filter(|change| change.action == action).count();
-            (number > 0).then(|| format!("{number} to {action:?}").to_lowercase())
-        });
+        .map(|(action, number)| format!("{number} to {action:?}").to_lowercase());
     let mut totals: Vec<String> = totals.collect();
     let unplanned = shown.environments.iter().filter(|env| env.state >= State::Held).count();
     totals.extend((unplanned > 0).then(|| format!("{} could not be planned", count(unplanned, "environment"))));

@@ -22,9 +22,6 @@ const MARGIN: Duration = Duration::from_secs(300);
 /// An engine that is not convergent marks a stack as busy only after it has answered.
 const LAG: Duration = Duration::from_secs(30);
 
-/// How often a stack that has an id must be missing before that is believed.
-const DOUBTS: usize = 5;
-
 /// A stack as Heat shows it.
 #[derive(Clone)]
 pub struct Live(pub Json);
@@ -105,32 +102,52 @@ impl Api {
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<Live>, Stop> {
-        let (doing, path) = ("find the stack", format!("/stacks/{name}"));
-        let response = self.remote.ask(Method::GET, &path, Payload::None).await?;
-        let found = match response.header("location").filter(|_| response.status.is_redirection()) {
-            // Only its id is taken: behind a proxy, its host may be one that we cannot reach.
-            Some(location) => self.read(&format!("{path}/{}", location.rsplit('/').next().unwrap_or_default())).await?,
-            None if response.status == 404 => {
-                // A wrong address answers the same, and must not read as a stack that has gone.
-                let listed = self.remote.get("list stacks", "/stacks?limit=1").await?;
-                return if listed["stacks"].is_array() { Ok(None) } else { Err(self.remote.garbled(doing)) };
-            }
-            None => Some(Live(self.remote.object(doing, response)?["stack"].take())),
-        };
-        Ok(found.filter(|live| live.0["stack_name"] == name && !live.is_gone()))
+        let Some(id) = self.id_of(name).await? else { return Ok(None) };
+        Ok(self
+            .read(&format!("/stacks/{name}/{id}"))
+            .await?
+            .filter(|live| live.0["stack_name"] == name && !live.is_gone()))
     }
 
-    /// As an update ends, Heat can answer "not found" for a stack whose old template it has just purged.
+    async fn id_of(&self, name: &str) -> Result<Option<String>, Stop> {
+        let (doing, response) =
+            ("find the stack", self.remote.ask(Method::GET, &format!("/stacks/{name}"), Payload::None).await?);
+        match response.header("location").filter(|_| response.status.is_redirection()) {
+            // Only its id is taken: behind a proxy, its host may be one that we cannot reach.
+            Some(location) => Ok(location.rsplit('/').next().map(str::to_owned)),
+            None if response.status == 404 => {
+                // A wrong address answers the same, and must not read as a stack that has gone.
+                let listed = self.remote.get("list stacks", &format!("/stacks?name={name}")).await?;
+                let all = listed["stacks"].as_array().ok_or_else(|| self.remote.garbled(doing))?;
+                Ok(all.iter().find(|stack| stack["stack_name"] == name).map(|stack| text(&stack["id"]).to_owned()))
+            }
+            None => Ok(Some(text(&self.remote.object(doing, response)?["stack"]["id"]).to_owned())),
+        }
+    }
+
+    /// Without its outputs, which are costly. Heat also answers "not found" for a stack that lacks one of its parts.
     pub async fn read(&self, path: &str) -> Result<Option<Live>, Stop> {
         let (doing, mut polling) = ("read the stack", Polling::new(LAG, &self.remote.cx.tools.shutdown));
-        for _ in 0..DOUBTS {
-            match self.remote.find(doing, path).await?.map(|mut answer| Live(answer["stack"].take())) {
+        let (name, id) = path.trim_start_matches("/stacks/").split_once('/').unwrap_or_default();
+        loop {
+            match self
+                .remote
+                .find(doing, &format!("{path}?resolve_outputs=False"))
+                .await?
+                .map(|mut answer| Live(answer["stack"].take()))
+            {
                 Some(live) if live.status().is_empty() => return Err(self.remote.garbled(doing)),
-                Some(live) => return Ok(Some(live)),
-                None => polling.pause("the stack is not found").await?,
+                None if self.id_of(name).await?.as_deref() == Some(id) => {
+                    polling.pause("Heat lists the stack, and cannot read it").await?
+                }
+                found => return Ok(found),
             }
         }
-        Ok(None)
+    }
+
+    /// For a stack at rest.
+    pub async fn outputs(&self, live: &Live) -> Result<Vec<Json>, Stop> {
+        Ok(items(&self.remote.get("read the stack's outputs", &live.path()).await?["stack"]["outputs"]).to_vec())
     }
 
     /// `None` if this Heat has no such request.

@@ -5,17 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use crate::base::json::{entries, items, text};
-use crate::base::text::list as some_of;
-use crate::base::{Diagnostic, Digest, Json};
+use crate::base::text::{list as some_of, wildcard};
+use crate::base::{Diagnostic, Digest, Json, UNKNOWN};
 use crate::plan::{Action, Change, MaskedDiff};
 use crate::provider::Cx;
-use crate::source::heat::{Fate, Forecast, Forecasts, Scope, Stack, forecast};
+use crate::source::heat::{Fate, Forecast, Forecasts, MEMBERS, Scope, Stack, forecast};
 
 /// What Heat has said, beyond the stack's definition.
 #[derive(Default)]
 pub struct Evidence {
     /// The `resource_changes` of its preview.
     pub preview: Option<Json>,
+    /// It covers nested stacks too.
+    pub sees_nested: bool,
     /// The stack's own resources.
     pub resources: Vec<Json>,
     /// Why the stack needs an update even if nothing differs.
@@ -41,7 +43,7 @@ impl Evidence {
         ] {
             for one in self.preview.iter().flat_map(|preview| items(&preview[key])) {
                 // One with a stack of its own is always listed as updated.
-                if fate == Fate::Updated && items(&one["links"]).iter().any(|link| link["rel"] == "nested") {
+                if fate == Fate::Updated && !one["nested_stack_id"].is_null() {
                     continue;
                 }
                 let path = [&one["parent_resource"], &one["resource_name"]].into_iter().filter_map(Json::as_str);
@@ -71,7 +73,7 @@ pub fn list(
         evidence.resources.iter().map(|one| text(&one["resource_name"])).filter(|name| !staying.contains(name));
     let certain = (failing().filter(|_| evidence.preview.is_none()).map(|name| (name.clone(), Fate::Replaced)))
         .chain(leftovers.map(|name| (name.to_owned(), Fate::Removed)));
-    weigh(&mut forecasts, verdicts.clone().into_iter().chain(certain).collect(), evidence.preview.is_some());
+    weigh(&mut forecasts, verdicts.clone().into_iter().chain(certain).collect(), evidence);
     let resources = forecasts.iter().map(|(path, forecast)| {
         let physical = evidence
             .resources
@@ -103,26 +105,36 @@ pub fn list(
 }
 
 /// The preview settles what we could not tell, but does not overrule a replacement: it is blind to some.
-fn weigh(forecasts: &mut Forecasts, verdicts: BTreeMap<String, Fate>, has_preview: bool) {
+fn weigh(forecasts: &mut Forecasts, verdicts: BTreeMap<String, Fate>, evidence: &Evidence) {
+    forecasts.retain(|path, _| !(evidence.sees_nested && path.ends_with(MEMBERS)));
     let mut unplaced = verdicts.clone();
     for (path, forecast) in forecasts.iter_mut() {
-        let short = path.rmatch_indices('/').nth(1).map_or(&**path, |(at, _)| &path[at + 1..]);
-        let verdict =
-            verdicts.get(short).filter(|verdict| (**verdict == Fate::Added) == (forecast.fate == Fate::Added));
         // A preview has today's ids, so it cannot see what follows from a replacement.
-        let follows_replacement =
-            forecast.after.as_ref().is_some_and(|after| after.to_string().contains(crate::base::UNKNOWN));
-        if forecast.fate == Fate::Uncertain && has_preview && !follows_replacement {
+        let follows_replacement = forecast.after.as_ref().is_some_and(|after| after.to_string().contains(UNKNOWN));
+        let is_group = forecast.after.as_ref().is_some_and(|after| text(&after["type"]).ends_with("Group"));
+        let is_seen = evidence.sees_nested || (evidence.preview.is_some() && !path.contains('/') && !is_group);
+        if forecast.fate == Fate::Uncertain && is_seen && !follows_replacement {
             forecast.fate = Fate::Updated;
         }
-        if let Some(verdict) = verdict {
-            unplaced.remove(short);
-            forecast.fate = if *verdict > Fate::Updated { forecast.fate.max(*verdict) } else { forecast.fate };
+        let (short, own) = (path.rmatch_indices('/').nth(1).map_or(&**path, |(at, _)| &path[at + 1..]), forecast.fate);
+        let is_about = |name: &str, verdict: Fate| {
+            let is_alike =
+                verdict == own || ![verdict, own].iter().any(|fate| [Fate::Added, Fate::Removed].contains(fate));
+            is_alike && wildcard(short, name) && short.contains('/') == name.contains('/')
+        };
+        for (name, verdict) in verdicts.iter().filter(|(name, verdict)| is_about(name, **verdict)) {
+            unplaced.remove(name);
+            forecast.fate = forecast.fate.max(*verdict);
         }
     }
     for (path, fate) in unplaced {
-        let known = forecasts.entry(path).or_insert(Forecast { fate, causes: Vec::new(), before: None, after: None });
-        known.fate = known.fate.max(fate);
+        // What is inside a group's member comes and goes with it.
+        let parent = path.split_once('/').map(|(parent, _)| format!("/{parent}"));
+        if parent.is_none_or(|parent| !verdicts.iter().any(|(other, its)| other.ends_with(&parent) && *its == fate)) {
+            let known =
+                forecasts.entry(path).or_insert(Forecast { fate, causes: Vec::new(), before: None, after: None });
+            known.fate = known.fate.max(fate);
+        }
     }
 }
 

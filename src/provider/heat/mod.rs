@@ -13,7 +13,7 @@ use session::StackSession;
 use super::remote::{Remote, require_known};
 use super::{Cx, Provider, Session};
 use crate::base::json::{entries, set};
-use crate::base::text::{count, plain, suggest};
+use crate::base::text::{list, plain, suggest};
 use crate::base::{Diagnostic, Json, RepoPath, Result, locked};
 use crate::connect::ServiceKind;
 use crate::plan::{Action, Change, Inputs, Piece, Rendered, Stop};
@@ -42,7 +42,7 @@ impl Wanted {
         }
     }
 
-    /// With its first error, and how many more there are.
+    /// Its error is at the first mistake, and names the others.
     fn of(inputs: &Inputs, cx: &Cx) -> Result<Self, Stop> {
         let (options, source) = (*inputs.options_so_far()?.heat.unwrap_or_default(), &*inputs.source);
         if options.environment_files.iter().any(|name| stands_in(name)) {
@@ -66,9 +66,8 @@ impl Wanted {
         hidden.iter().for_each(|secret| cx.redactor.learn_json(secret));
         let mut errors = heat::check(&assembly, true).into_iter().filter(Diagnostic::is_error);
         if let Some(mut first) = errors.next() {
-            let others = errors.count();
-            first.message +=
-                &if others > 0 { format!(" (and {})", count(others, "more error")) } else { String::new() };
+            let others: Vec<String> = errors.map(|error| error.message.clone()).collect();
+            first.message += &if others.is_empty() { String::new() } else { format!("; and {}", list(others, 20)) };
             return Err(first.into());
         }
         let outputs: Vec<&str> = entries(&assembly.stack.template["outputs"]).map(|(name, _)| name.as_str()).collect();

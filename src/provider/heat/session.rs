@@ -127,9 +127,7 @@ impl StackSession {
         }
         let is_suspended = live.status().starts_with("SUSPEND");
         if !changes.is_empty() && !live.is_busy() && !is_suspended && changes[0].refusal.is_none() {
-            let (path, body) = (format!("{}/preview?show_nested=true", live.path()), self.body(wanted, Some(live)));
-            let answer = self.api.try_to("preview the update", Method::PUT, &path, Some(&body)).await?;
-            evidence.preview = answer.map(|mut answer| answer["resource_changes"].take()).filter(Json::is_object);
+            (evidence.preview, evidence.sees_nested) = self.preview(wanted, live).await?;
             changes = list(&evidence);
         }
         if let Some(first) = changes.first_mut() {
@@ -140,6 +138,20 @@ impl StackSession {
             first.refusal = first.refusal.take().or(is_suspended.then_some(suspended));
         }
         Ok(changes)
+    }
+
+    /// With whether it covers nested stacks. Heat fails to preview those when a group gains a nested template.
+    async fn preview(&self, wanted: &Wanted, live: &Live) -> Result<(Option<Json>, bool), Stop> {
+        let body = self.body(wanted, Some(live));
+        let ask = async |query: &str| {
+            let path = format!("{}/preview{query}", live.path());
+            let answer = self.api.try_to("preview the update", Method::PUT, &path, Some(&body)).await?;
+            Ok(answer.map(|mut answer| answer["resource_changes"].take()).filter(Json::is_object))
+        };
+        match ask("?show_nested=true").await {
+            Err(Stop::Fail(_) | Stop::Retry(_)) => Ok((ask("").await?, false)),
+            nested => nested.map(|preview| (preview.clone(), preview.is_some())),
+        }
     }
 
     async fn plan_removal(&mut self, items: &[Item], owned: &Inventory) -> Result<Vec<Change>, Stop> {
@@ -218,9 +230,9 @@ impl StackSession {
     }
 
     /// Heat gives an output that fails as null, with the error beside it.
-    fn outputs_of(&self, wanted: &Wanted, live: &Live) -> Result<Outputs, Stop> {
-        let secret = wanted.stack.secret_outputs();
-        let all = items(&live.0["outputs"]).iter().map(|output| {
+    async fn outputs_of(&self, wanted: &Wanted, live: &Live) -> Result<Outputs, Stop> {
+        let (secret, given) = (wanted.stack.secret_outputs(), self.api.outputs(live).await?);
+        let all = given.iter().map(|output| {
             let name = text(&output["output_key"]);
             if let Some(error) = output["output_error"].as_str() {
                 let error = Diagnostic::error("heat", format!("the output `{name}` failed: {error}"));
@@ -281,8 +293,8 @@ impl Session for StackSession {
                 )
             }
         };
-        let outputs = match live.as_ref().filter(|_| changes.is_empty()) {
-            Some(live) => self.outputs_of(&wanted, live)?,
+        let outputs = match live.as_ref().filter(|_| changes.is_empty() && self.cx().purpose == Purpose::Preview) {
+            Some(live) => self.outputs_of(&wanted, live).await?,
             None => crate::base::json::entries(&wanted.stack.template["outputs"])
                 .map(|(name, _)| (name.clone(), Value::Unknown))
                 .collect(),
@@ -304,9 +316,9 @@ impl Session for StackSession {
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        self.wanted
-            .as_ref()
-            .zip(self.live.as_ref())
-            .map_or(Ok(Outputs::new()), |(wanted, live)| self.outputs_of(wanted, live))
+        match (&self.wanted, &self.live) {
+            (Some(wanted), Some(live)) => self.outputs_of(wanted, live).await,
+            _ => Ok(Outputs::new()),
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::functions::is_open;
+use super::parameters::as_number;
 use super::scope::Scope;
 use super::stack::{MAX_NESTING, Stack};
 use super::types::{self, TYPES};
@@ -36,6 +37,9 @@ pub struct Forecast {
 
 /// By resource. One inside a nested template is `PARENT/NAME`, and a group's members are `GROUP/*`.
 pub type Forecasts = BTreeMap<String, Forecast>;
+
+/// Stands for those members of a group that a lower count deletes.
+pub const MEMBERS: &str = "(members)";
 
 /// `replaced` are resources that Heat is known to replace.
 pub fn forecast(before: &Stack, after: &Stack, replaced: &BTreeSet<String>) -> Forecasts {
@@ -111,6 +115,16 @@ fn compare(name: &str, sides: [(&Scope<'_>, Option<&Json>); 2], depth: usize) ->
                     let is_renewed =
                         !inner.renewed.is_empty() || inner.all.get("*").is_some_and(|own| own.fate == Fate::Replaced);
                     inner.renewed = Vec::from_iter(is_renewed.then(|| "*".into()));
+                    if let Some((most, least)) = count_of(kind, &old["properties"])
+                        .zip(count_of(kind, &new["properties"]))
+                        .filter(|(old, new)| new < old)
+                    {
+                        let [before, after] = [most, least].map(|count| Some(json!({"count": count})));
+                        inner.all.insert(
+                            MEMBERS.into(),
+                            Forecast { fate: Fate::Removed, causes: Vec::new(), before, after },
+                        );
+                    }
                 }
                 fates.extend(property_fates(kind, &old["properties"], &new["properties"], key));
             }
@@ -148,6 +162,13 @@ fn member_key(kind: &str) -> Option<&'static str> {
     }
 }
 
+fn count_of(kind: &str, properties: &Json) -> Option<i64> {
+    properties
+        .get("count")
+        .map_or(Some(1), |count| as_number(count)?.as_i64())
+        .filter(|_| kind == "OS::Heat::ResourceGroup")
+}
+
 /// Heat goes by whole top-level properties.
 fn property_fates(kind: &str, old: &Json, new: &Json, member: Option<&str>) -> Vec<(Fate, String)> {
     if is_open(old) || is_open(new) {
@@ -161,6 +182,7 @@ fn property_fates(kind: &str, old: &Json, new: &Json, member: Option<&str>) -> V
             Some("in-place") => Fate::Updated,
             Some(_) => Fate::Replaced,
             None if member == Some(&name) => Fate::Updated,
+            None if name == "count" && count_of(kind, &old).and(count_of(kind, &new)).is_some() => Fate::Updated,
             None if ["OS::Heat::Stack", "AWS::CloudFormation::Stack"].contains(&kind) => Fate::Unseen,
             None => Fate::Uncertain,
         };

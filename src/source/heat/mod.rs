@@ -5,6 +5,7 @@ mod forecast;
 mod functions;
 mod parameters;
 mod read;
+mod references;
 mod scope;
 mod secrets;
 mod stack;
@@ -13,7 +14,7 @@ mod tests;
 mod types;
 
 pub use check::check;
-pub use forecast::{Fate, Forecast, Forecasts, forecast};
+pub use forecast::{Fate, Forecast, Forecasts, MEMBERS, forecast};
 pub use parameters::as_text;
 pub use scope::Scope;
 pub use secrets::is_hidden;
@@ -33,7 +34,7 @@ pub(super) fn gather(
     environment_files: &[String],
 ) -> Result<()> {
     let limits = walk.limits();
-    let template = walk.add_entry(named, "heat", &is_template)?;
+    let template = walk.add_entry(named, ["heat", stack::VERSION_KEY], &is_template)?;
     let (mut fixed, mut chosen_later) = (Vec::new(), Vec::new());
     for written in environment_files {
         let files = walk.add_named(dir, written, "environmentFiles")?;

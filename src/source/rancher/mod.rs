@@ -185,7 +185,7 @@ fn named_by_content(revision: Revision) -> Revision {
 }
 
 pub(super) fn gather(walk: &mut Walk<'_>, named: Option<&str>) -> Result<()> {
-    let path = walk.add_entry(named, "rancher", &is_template)?;
+    let path = walk.add_entry(named, ["rancher", "templateRevisions"], &is_template)?;
     let (blob, bytes) = walk.load(&path)?.ok_or_else(|| {
         Diagnostic::error("missing-file", format!("there is no file `{path}`"))
             .help("`template` starts from the source folder")

@@ -166,17 +166,9 @@ pub(super) fn verb(action: Action) -> String {
 }
 
 pub(super) fn totals<'a>(changes: impl Iterator<Item = &'a Change> + Clone, link: &str) -> String {
-    let totals = [Action::Delete, Action::Replace, Action::Update, Action::Adopt, Action::Create]
-        .into_iter()
-        .filter_map(|action| {
-            let number = changes.clone().filter(|change| change.action == action).count();
-            (number > 0).then(|| {
-                if link.is_empty() {
-                    format!("{} {number}", verb(action))
-                } else {
-                    format!("{number} {link}{}", verb(action))
-                }
-            })
-        });
+    let totals = crate::plan::totals(changes).into_iter().rev().map(|(action, number)| match link {
+        "" => format!("{} {number}", verb(action)),
+        _ => format!("{number} {link}{}", verb(action)),
+    });
     totals.collect::<Vec<_>>().join(", ")
 }

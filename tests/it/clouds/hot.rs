@@ -122,6 +122,14 @@ fn variables_and_environment_files_are_held_to_the_parameters() {
     sandbox.assert_never_shown("from-a-file");
     sandbox.edit("r/stack.yaml", ", default: HTTP", "");
     declare(&sandbox, "heat", json!({}), json!({})).run("validate").exits(1).says("`protocol` has no value");
+    let group =
+        "resources:\n  g: {type: OS::Heat::ResourceGroup, properties: {resource_def: {type: {get_param: protocol}}}}";
+    sandbox.edit("r/stack.yaml", "resources:", group);
+    declare(&sandbox, "heat", json!({}), json!({"protocol": "x.yaml"}))
+        .run("validate")
+        .exits(1)
+        .says("named by a parameter")
+        .says("; and resource `lb`");
 }
 
 #[test]

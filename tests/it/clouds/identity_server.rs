@@ -33,7 +33,7 @@ pub struct Gate {
     pub is_rackspace: bool,
     /// The next request with this method and part of a path reaches Heat, but is answered with a 502.
     pub lose: Option<(&'static str, &'static str)>,
-    /// So many more reads of a stack by its id get a 404, as a real Heat gives when an update ends.
+    /// So many more reads of a stack by its id get a 404, as Heat gives for one that lacks a part.
     pub misses: usize,
     /// The next such request reaches Heat, but its answer waits while `is_holding`.
     pub hold: Option<(&'static str, &'static str)>,
@@ -169,7 +169,7 @@ fn guard(shared: &Mutex<Gate>, asked: &Asked, heat: &str, own: &str) -> Answer {
     }
     if asked.method == "GET" && steps.len() == 3 && gate().misses > 0 {
         gate().misses -= 1;
-        return refuse(404, "Not Found", "raw template with id 1 not found");
+        return refuse(404, "Not Found", "Not found");
     }
     let Some(answer) = forward(asked, heat, own) else { return Answer::new(503, "Heat did not answer") };
     let matches = |(method, part): &mut (&str, &str)| asked.method == *method && path.contains(*part);

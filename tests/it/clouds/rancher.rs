@@ -204,6 +204,12 @@ fn a_mistake_has_its_line_and_shows_no_credential() {
         .exits(1)
         .says("template.yaml:10")
         .says("`user`?");
+    sandbox.edit("r/template.yaml", "password", "pasword").run("validate").exits(1);
+    sandbox
+        .edit("r/template.yaml", "templateRevisions", "templateRevision")
+        .run("validate")
+        .exits(1)
+        .says("the key `templateRevisions`");
     sandbox.assert_never_shown("plain-credential");
 }
 

@@ -49,7 +49,7 @@ impl Stack {
     }
 
     pub fn live(&self) -> Value {
-        ask("GET", &format!("/stacks/{}", self.name), None)["stack"].clone()
+        ask("GET", &format!("/stacks?name={}", self.name), None)["stacks"][0].clone()
     }
 
     fn path(&self) -> String {
@@ -141,12 +141,17 @@ fn files_nested_templates_and_environments_are_sent_and_a_loss_inside_them_waits
     assert!(
         stack.diff(&out, "group/*/file").contains("+  content: changed") && sandbox.lines("member-0") == ["changed"]
     );
-    let out = sandbox.edit("r/stack.yaml", "count: 2", "count: 1").sync().exits(3);
-    assert!(
-        stack.changes(&out).contains(&"delete stack/group/1".into()) && sandbox.world("member-1").exists(),
-        "{}",
-        out.stdout
+    sandbox.edit("r/stack.yaml", "count: 2", "count: 3").sync().exits(0);
+    let out = sandbox.edit("lib/member.yaml", "member-", "other-").json("plan");
+    assert_eq!(stack.changes(&out), ["replace stack/group/*/file"]);
+    sandbox.edit("lib/member.yaml", "other-", "member-").edit("r/stack.yaml", "count: 3", "count: 1");
+    assert_eq!(
+        stack.changes(&sandbox.json("plan --offline --base HEAD")),
+        ["update stack/group", "delete stack/group/(members)"]
     );
+    let out = sandbox.sync().exits(3);
+    assert_eq!(stack.changes(&out), ["update stack/group", "delete stack/group/1", "delete stack/group/2"]);
+    assert!(sandbox.world("member-1").exists());
     approve(sandbox).exits(0);
     assert!(!sandbox.world("member-1").exists());
 }
@@ -202,7 +207,7 @@ fn hidden_parameters_and_generated_strings_stay_secret() {
     );
     sandbox.json("drift").exits(0);
     stack.declare(json!({}), json!({"text": "fail-hidden"})).sync().exits(1).says("cannot write (sensitive)");
-    let outputs = stack.live()["outputs"].as_array().unwrap().clone();
+    let outputs = ask("GET", &stack.path(), None)["stack"]["outputs"].as_array().unwrap().clone();
     let generated = outputs.iter().find(|one| one["output_key"] == "pw").unwrap()["output_value"].as_str().unwrap();
     ["hidden-one", "hidden-two", "fail-hidden", generated].iter().for_each(|secret| sandbox.assert_never_shown(secret));
 }
