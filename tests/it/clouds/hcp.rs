@@ -315,3 +315,33 @@ fn a_hooks_secret_is_not_uploaded() {
     declare_hook("cp key copy").sync().exits(1).says("`r/copy` holds a secret");
     declare_hook("test -s key").sync().exits(0);
 }
+
+#[test]
+fn the_options_reach_the_run_and_a_secret_only_its_hosts() {
+    let hcp = Hcp::start();
+    let sandbox = declared(&hcp, json!({}));
+    let options =
+        json!({"varFiles": ["../common.tfvars"], "targetResources": ["t.other"], "refresh": false, "version": "1.8.5"});
+    declare(&sandbox, "hcpterraform", options.clone(), json!({}))
+        .write("common.tfvars", "size = \"l\"")
+        .sync()
+        .exits(0);
+    let (run, files) = {
+        let model = &hcp.service().model;
+        (model.runs[0].attributes.clone(), model.versions[0].2.clone().unwrap())
+    };
+    assert_eq!(
+        [&run["target-addrs"], &run["refresh"], &run["terraform-version"]],
+        [&json!(["t.other"]), &json!(false), &json!("1.8.5")]
+    );
+    assert_eq!(files[std::path::Path::new("./r/zz_trueup_000.auto.tfvars")], b"size = \"l\"");
+    sandbox.configure(&format!(
+        "connections: {{default: {{{}}}}}\nsecrets: {{s: {{file: secret, hosts: [a.example]}}}}",
+        to_hcp(&hcp)
+    ));
+    declare(&sandbox, "hcpterraform", options, json!({"password": "secret"}))
+        .sync()
+        .exits(1)
+        .says("may not be sent to 127.0.0.1");
+    assert!(hcp.service().model.workspace("a-r").unwrap().variables.is_empty());
+}

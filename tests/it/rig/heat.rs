@@ -365,3 +365,28 @@ fn a_nested_template_settles_and_a_delete_that_a_failure_left_undone_waits_again
     let changes = stack.changes(&stack.declare(json!({}), json!({})).sync().exits(3));
     assert!(sandbox.world("db").exists() && changes.contains(&"delete stack/db".into()), "{changes:?}");
 }
+
+#[test]
+#[ignore = "needs Heat and sops: tests/run"]
+fn an_encrypted_environment_file_is_decrypted_and_the_options_reach_heat() {
+    let stack = Stack::new();
+    let sandbox =
+        stack.declare(json!({"environmentFiles": ["e.yaml"], "check": false, "timeoutSeconds": 610}), json!({}));
+    output_of(Command::new("age-keygen").arg("-o").arg(sandbox.path("age")));
+    let recipient = output_of(Command::new("age-keygen").arg("-y").arg(sandbox.path("age")));
+    sandbox.write("r/e.yaml", "parameters: {text: sealed-value}");
+    output_of(
+        Command::new("sops").args(["--encrypt", "--in-place", "--age", &recipient]).arg(sandbox.path("repo/r/e.yaml")),
+    );
+    sandbox.run("validate").exits(0);
+    let endpoint = setting("RIG_HEAT_URL");
+    sandbox.configure(&format!(
+        "connections: {{default: {{openstack: {{endpoint: '{endpoint}'}}}}}}\nsops: {{ageKeys: [{{file: age}}]}}"
+    ));
+    sandbox.sync().exits(0);
+    assert_eq!(sandbox.lines("f"), ["sealed-value"]);
+    sandbox.json("drift").exits(0);
+    let live = ask("GET", &stack.path(), None)["stack"].clone();
+    assert_eq!([&live["stack_status"], &live["timeout_mins"]], [&json!("CREATE_COMPLETE"), &json!(11)]);
+    sandbox.assert_never_shown("sealed-value");
+}
