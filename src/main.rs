@@ -1,5 +1,6 @@
 //! trueup, a GitOps sync daemon. `docs/architecture.md` maps these modules, and a test keeps them to their layers.
 
+mod alert;
 mod app;
 mod base;
 mod catalog;

@@ -1,45 +1,27 @@
 //! Requests that are recorded, for the next pass to carry out: approve, reject and run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use chrono::Utc;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{App, select};
+use super::{ActionRequest, Asker, Desk, Ruling, select};
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, Digest, EnvId, Result};
 use crate::plan::Outputs;
-use crate::record::{Approval, AuditEntry, Order, Rejection, State};
+use crate::record::{Approval, Course, Order, Rejection, State};
 use crate::resolve::{Generation, REDEPLOY, Routine};
 use crate::vault::random_id;
 use crate::view::{Report, masked};
 
-/// Who asks, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Asker {
-    pub by: String,
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ActionRequest {
-    pub env: String,
-    pub action: String,
-    pub resource: Option<String>,
-    pub values: BTreeMap<String, String>,
-}
-
-impl Asker {
-    pub(super) fn entry(&self, event: &str, id: &EnvId, details: crate::base::Json) -> AuditEntry {
-        AuditEntry { reason: self.reason.clone(), ..AuditEntry::new(Utc::now(), &self.by, event, id, details) }
-    }
-}
-
-impl App {
-    pub(super) async fn decide(&self, name: &str, prefixes: &[String], approves: bool, asker: Asker) -> Result<Report> {
+impl Desk<'_> {
+    pub(super) async fn decide(&self, name: &str, prefixes: &[String], ruling: Ruling, asker: Asker) -> Result<Report> {
         let generation = self.current().await?;
         let (mut envs, store) = (select(&generation, &[name.to_owned()])?, &self.services.store);
+        if ruling == Ruling::ApproveNow {
+            return self.pass_gates(&generation, envs, prefixes, &asker);
+        }
+        let approves = ruling == Ruling::Approve;
         // Among an Environment's copies, only those with such a plan are meant.
         let waiting: BTreeSet<EnvId> =
             envs.iter().filter(|id| self.waiting_plans(id, prefixes, true).is_ok()).cloned().collect();
@@ -67,14 +49,48 @@ impl App {
         Ok(self.hand_on(&generation, envs))
     }
 
+    /// It approves no plan: whatever the release would destroy still waits to be seen.
+    fn pass_gates(
+        &self,
+        generation: &Generation,
+        mut envs: BTreeSet<EnvId>,
+        prefixes: &[String],
+        asker: &Asker,
+    ) -> Result<Report> {
+        if asker.reason.is_none() {
+            return Err(
+                Diagnostic::error("reason-needed", "passing a gate takes a reason").help("say why, for the audit log")
+            );
+        }
+        let (store, names) = (&self.services.store, list(&envs, 3));
+        envs.retain(|id| self.gate(generation, id).is_some());
+        if envs.is_empty() {
+            return Err(Diagnostic::error("nothing-to-approve", format!("no promotion gate holds {names}"))
+                .help("`trueup status` shows what waits; a plan is approved without `--now`"));
+        }
+        let is_named = |gate: String| prefixes.iter().any(|prefix| prefix.len() >= 6 && gate.starts_with(prefix));
+        envs.retain(|id| prefixes.is_empty() || self.gate(generation, id).is_some_and(is_named));
+        if envs.is_empty() {
+            return Err(Diagnostic::error("plan-changed", format!("another release now waits at the gate of {names}"))
+                .help("look at `trueup status` again"));
+        }
+        for id in &envs {
+            let commit = generation.commit(&generation.envs[id].stage).map(|commit| commit.short());
+            store.audit(&asker.entry("pass gate", id, json!({"commit": commit})))?;
+            store.update_holds(|holds| holds.of(id).pass = generation.fingerprint(id))?;
+            tracing::info!(env = %id, "its gate was passed by {}", asker.by);
+        }
+        Ok(self.hand_on(generation, envs))
+    }
+
     /// With `is_one_of_many`, some of the prefixes may be for other copies.
     fn waiting_plans(&self, id: &EnvId, prefixes: &[String], is_one_of_many: bool) -> Result<Vec<Digest>> {
         let record = self.services.store.env(id);
         let all: Vec<Digest> = record.iter().flat_map(|record| record.awaited_plans()).copied().collect();
         if all.is_empty() {
-            let waits = record
-                .filter(|record| record.state == State::Waiting)
-                .map(|record| format!("it waits for something else: {}", record.message));
+            let waits = record.filter(|record| record.state == State::Waiting).map(|record| {
+                format!("it waits for something else: {}; `--now` passes a promotion gate", record.message)
+            });
             return Err(Diagnostic::error("nothing-to-approve", format!("`{id}` has no plan that waits for approval"))
                 .help(waits.unwrap_or_else(|| "`trueup status` shows what waits".into())));
         }
@@ -96,6 +112,12 @@ impl App {
         let generation = self.current().await?;
         let (envs, store) = (select(&generation, std::slice::from_ref(&request.env))?, &self.services.store);
         let orders = envs.iter().map(|id| {
+            if store.holds().course(id, &generation.envs[id]) != Course::Follow {
+                // It would be carried out at some later time that nobody chose.
+                return Err(
+                    Diagnostic::error("suspended", format!("`{id}` is suspended")).help("`trueup resume` it first")
+                );
+            }
             let (resource, values) = accept(&generation, id, request)?;
             let (action, by) = (request.action.clone(), asker.by.clone());
             Ok((id, Order { id: random_id()?, action, resource, values, by, keeps_values: false }))
@@ -110,7 +132,7 @@ impl App {
 
     fn hand_on(&self, generation: &Generation, envs: BTreeSet<EnvId>) -> Report {
         let report = Report { diagnostics: Vec::new(), ..self.report(generation, &envs) };
-        envs.into_iter().for_each(|id| self.engine.nudge(id));
+        envs.into_iter().for_each(|id| self.app.engine.nudge(id));
         report
     }
 }

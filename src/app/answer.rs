@@ -1,262 +1,141 @@
-use std::collections::BTreeSet;
+//! Checks each request against the asker's rights, and hands it to whatever answers it.
+
 use std::sync::Arc;
 
 use chrono::Utc;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use super::checkout::{self, Checkout};
-use super::{ActionRequest, App, Asker, StateRequest, blocking, interrupted};
-use crate::base::text::{list, suggest};
-use crate::base::{DEFAULT_PROJECT, Diagnostic, EnvId, Result, Timestamp, locked};
-use crate::git::{Mirror, local_path};
-use crate::record::State;
+use super::{App, Need, Request, Rights, blocking, checkout, select};
+use crate::base::{Diagnostic, EnvId, Result};
 use crate::resolve::Generation;
-use crate::run::{DriftJob, Job};
-use crate::view::{EnvView, Report};
+use crate::run::{DriftJob, Job, Services};
+use crate::view::Report;
 
-/// An empty `envs` means every environment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Request {
-    Status {
-        envs: Vec<String>,
-    },
-    Runs {
-        env: Option<String>,
-    },
-    Sync {
-        envs: Vec<String>,
-        approve_all: bool,
-    },
-    Drift {
-        envs: Vec<String>,
-        repair: bool,
-    },
-    Decide {
-        env: String,
-        plans: Vec<String>,
-        approves: bool,
-        asker: Asker,
-    },
-    /// With `waits`, the answer is that of the pass that carries it out.
-    Run {
-        request: ActionRequest,
-        waits: bool,
-        asker: Asker,
-    },
-    Logs {
-        env: String,
-        run: Option<String>,
-        from: usize,
-        awaits: bool,
-    },
-    Outputs {
-        env: String,
-        resource: Option<String>,
-        reveals: Option<Asker>,
-    },
-    Audit {
-        env: Option<String>,
-    },
-    State {
-        env: String,
-        resource: String,
-        request: StateRequest,
-        asker: Asker,
-    },
-    Plan {
-        checkout: Checkout,
-        envs: Vec<String>,
-    },
-    Promote {
-        checkout: Checkout,
-        env: String,
-    },
-    Bump {
-        checkout: Checkout,
-        templates: Vec<String>,
-    },
+/// The app as one request may see it. Every generation that it gives has only the projects where the need is met.
+pub struct Desk<'a> {
+    pub app: &'a App,
+    pub services: Services,
+    pub rights: &'a Rights,
+    need: Need,
 }
 
 impl App {
-    pub async fn answer(self: &Arc<Self>, request: Request) -> Result<Report> {
-        if self.services.observed.is_some()
-            && matches!(
-                request,
-                Request::Sync { .. } | Request::Drift { .. } | Request::Decide { .. } | Request::Run { .. }
-            )
-        {
-            let error = Diagnostic::error("observing", "the daemon on this state folder only observes");
-            return Err(
-                error.help("`trueup status` shows what it would do; start it without `--observe` to apply that")
-            );
-        }
-        match request {
-            Request::Status { envs } => {
-                let generation = self.current().await?;
-                Ok(self.report(&generation, &select(&generation, &envs)?))
-            }
-            Request::Runs { env } => {
-                let generation = self.current().await?;
-                let id = match &env {
-                    Some(name) => Some(self.one(name).await?),
-                    None => None,
-                };
-                let runs: Vec<_> = self.services.store.runs(id.as_ref())?.into_iter().rev().map(Into::into).collect();
-                self.refuse_stranger(env.as_deref().filter(|_| runs.is_empty())).await?;
-                Ok(Report { runs: Some(runs), diagnostics: Vec::new(), ..self.report(&generation, &BTreeSet::new()) })
-            }
-            Request::Sync { envs, approve_all } => {
-                self.pass(Job { converge: true, drift: Some(DriftJob::Sync), approve_all }, &envs, Utc::now()).await
-            }
-            Request::Drift { envs, repair } => {
-                self.pass(
-                    Job { drift: Some(if repair { DriftJob::Repair } else { DriftJob::Report }), ..Job::default() },
-                    &envs,
-                    Utc::now(),
-                )
-                .await
-            }
-            Request::Decide { env, plans, approves, asker } => self.decide(&env, &plans, approves, asker).await,
-            Request::Run { request, waits, asker } => {
-                let (started, ordered) = (Utc::now(), self.order(&request, &asker).await?);
-                if waits {
-                    self.pass(Job { converge: true, ..Job::default() }, &[request.env], started).await
-                } else {
-                    Ok(ordered)
-                }
-            }
-            Request::Logs { env, run, from, awaits } => self.logs(&env, run, from, awaits).await,
-            Request::Outputs { env, resource, reveals } => self.outputs(&env, resource.as_deref(), reveals).await,
-            Request::Audit { env } => self.audit_log(env.as_deref()).await,
-            Request::State { env, resource, request, asker } => self.state(&env, &resource, request, &asker).await,
-            Request::Plan { checkout, envs } => {
-                checkout::plan(&self.services, &self.tracker.mirror, checkout, &envs).await
-            }
-            Request::Bump { checkout, templates } => {
-                let (config, store) = (self.services.tools.config.clone(), self.services.store.clone());
-                blocking(self.shutdown(), move || checkout::bump(config, Some(store), checkout, &templates)).await?
-            }
-            Request::Promote { checkout, env } => {
-                checkout::promote(&self.services, &self.tracker.mirror, checkout, &env).await
-            }
-        }
+    /// For whoever can open the state folder.
+    pub async fn answer(&self, request: Request) -> Result<Report> {
+        self.answer_as(&Rights::local(), request).await
     }
 
-    pub(super) async fn current(&self) -> Result<Arc<Generation>> {
-        let tracker = self.tracker.clone();
-        blocking(self.shutdown(), move || tracker.current()).await?
-    }
-
-    /// The answer has what was done since `started`.
-    async fn pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
-        let (tracker, store) = (self.tracker.clone(), &self.services.store);
-        // A drift check is about what was applied, so it neither needs the remote nor activates anything.
-        let generation =
-            blocking(
-                self.shutdown(),
-                move || if job.converge { Ok(tracker.refresh()) } else { tracker.publish_current() },
-            )
-            .await??;
-        let envs = select(&generation, names)?;
-        if !self.engine.pass(job, envs.clone()).await {
-            return Err(interrupted());
-        }
-        let newest = self.tracker.generations().borrow().clone();
-        let overtaken =
-            envs.iter().any(|id| newest.envs.contains_key(id) && newest.fingerprint(id) != generation.fingerprint(id));
-        let mut report = self.report(if overtaken { &newest } else { &generation }, &envs);
-        let mut failures = Vec::new();
-        for view in &mut report.environments {
-            for run in store.runs_since(&view.id(), started)?.iter().rev() {
-                view.add_applied(&run.changes);
-                let action = run.action.as_ref().filter(|_| run.state == State::Failed && run.message != view.message);
-                failures.extend(action.map(|action| {
-                    Diagnostic::error("action-failed", format!("`{}`, `{action}`: {}", run.env, run.message))
-                }));
+    pub async fn answer_as(&self, rights: &Rights, request: Request) -> Result<Report> {
+        let (need, names) = request.need();
+        let desk = self.desk(rights, need)?;
+        if !rights.covers_all(need) {
+            // What they can see and not touch gets a plain refusal. What they cannot see does not exist for them.
+            let visible = self.desk(rights, Need::Nothing)?.current().await?;
+            let named = names.iter().flat_map(|name| select(&visible, std::slice::from_ref(name))).flatten();
+            if named.into_iter().any(|id| !desk.covers(&id.project)) {
+                return Err(rights.refusal(need));
             }
         }
-        report.add(failures);
-        if !job.converge {
-            // Only the checks' own failures: an error in Git is not a finding of theirs.
-            report.diagnostics.clear();
-            for record in envs.iter().filter_map(|id| store.env(id)) {
-                let errors = record.resources.iter().filter_map(|row| {
-                    Some(row.drift.error.clone()?.context(format!("`{}`, resource `{}`", record.id, row.name)))
-                });
-                report.add(errors);
-            }
+        if desk.services.observed.is_some() && request.applies() {
+            return Err(Diagnostic::error("observing", "the daemon on this state folder only observes")
+                .help("`trueup status` shows what it would do; start it without `--observe` to apply that"));
         }
-        let local = self.config().source.url.as_deref().and_then(local_path).filter(|_| job.converge);
-        if let Some(path) =
-            blocking(self.shutdown(), move || local.filter(|path| Mirror::has_uncommitted_changes(path))).await?
-        {
-            let notice = Diagnostic::notice(
-                "uncommitted",
-                format!("{} has uncommitted changes, which were not synced", path.display()),
-            );
-            report.add([notice.help("commit them; `trueup plan` shows what they would do")]);
-        }
-        if let Some(reporter) = self.reporter.as_ref().filter(|_| job.converge && !self.is_daemon) {
-            report.add(reporter.flush().await.err().map(|mut error| {
-                error.severity = crate::base::Severity::Warning;
-                error
-            }));
-        }
-        Ok(report)
+        desk.answer(request).await
     }
 
-    pub(super) fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
-        let records = self.services.store.envs();
-        let observed = self.services.observed.as_ref().map(|all| locked(all));
-        let views = envs.iter().filter_map(|id| {
-            let want = generation.envs.get(id)?;
-            let Some(observed) = &observed else {
-                return Some(EnvView::of(id, want, records.get(id).map(|record| &**record), generation));
-            };
-            let current = observed.get(id).filter(|(of, _)| of.is_some() && *of == want.wanted.fingerprint());
-            Some(current.map_or_else(|| EnvView::of(id, want, None, generation), |(_, view)| view.clone()))
-        });
-        Report { environments: views.collect(), observing: observed.is_some(), ..Report::of(generation, &records) }
+    pub(super) fn desk<'a>(&'a self, rights: &'a Rights, need: Need) -> Result<Desk<'a>> {
+        rights.check(need).map(|()| Desk { app: self, services: self.services(), rights, need })
     }
 }
 
-/// The environments that `name` or `project/name` mean, with all of their copies; every one for no names.
-pub fn select(generation: &Generation, names: &[String]) -> Result<BTreeSet<EnvId>> {
-    if names.is_empty() {
-        return Ok(generation.envs.keys().cloned().collect());
-    }
-    let mut chosen = BTreeSet::new();
-    for name in names {
-        let exact = EnvId::parse(name, DEFAULT_PROJECT);
-        let is_namesake = |id: &&EnvId| {
-            (id.name == exact.name || id.declared().name == exact.name)
-                && (!name.contains('/') || id.project == exact.project)
-        };
-        let namesakes: Vec<&EnvId> = generation.envs.keys().filter(is_namesake).collect();
-        let projects: BTreeSet<&String> = namesakes.iter().map(|id| &id.project).collect();
-        if projects.is_empty() {
-            let known: Vec<String> = generation.envs.keys().map(EnvId::to_string).collect();
-            let unreadable = generation
-                .heads
-                .iter()
-                .filter(|head| head.opaque)
-                .flat_map(|head| &head.diagnostics)
-                .find(|found| found.is_error());
-            return Err(unreadable.cloned().unwrap_or_else(|| {
-                Diagnostic::error("unknown-environment", format!("there is no environment `{name}`")).help(suggest(
-                    name,
-                    known.iter().map(String::as_str),
-                    "correct the name",
-                ))
-            }));
+impl Desk<'_> {
+    async fn answer(&self, request: Request) -> Result<Report> {
+        let (services, mirror) = (&self.services, &self.app.tracker.mirror);
+        match request {
+            Request::Me => self.me(),
+            Request::Status { envs, is_brief } => self.status(&envs, is_brief).await,
+            Request::Wait { envs, fetches } => self.wait(&envs, fetches).await,
+            Request::Environment { env } => self.environment(&env).await,
+            Request::Versions => Ok(self.report(&*self.current().await?, &Default::default())),
+            Request::Releases => self.releases().await,
+            Request::Pulls { number } => self.pulls(number),
+            Request::Runs { env, run, limit, is_brief } => {
+                self.runs(env.as_deref(), run.as_deref(), limit, is_brief).await
+            }
+            Request::Logs { env, run, from, awaits } => self.logs(&env, run, from, awaits).await,
+            Request::Outputs { env, resource, reveals } => self.outputs(&env, resource.as_deref(), reveals).await,
+            Request::Audit { env, limit } => self.audit_log(env.as_deref(), limit).await,
+            Request::Sync { envs, approves_all } => {
+                let job = Job { converge: true, drift: Some(DriftJob::Sync), approve_all: approves_all.is_some() };
+                // A run knows only that there was a blanket yes, and records each plan that it lets through.
+                if let Some(asker) = approves_all.filter(|_| !self.rights.name.is_empty()) {
+                    let generation = self.current().await?;
+                    let named = if envs.is_empty() { Default::default() } else { select(&generation, &envs)? };
+                    let entries = named.iter().map(|id| asker.entry("sync --yes", id, json!({})));
+                    let all = named.is_empty().then(|| asker.general_entry("sync --yes"));
+                    entries.chain(all).try_for_each(|entry| services.store.audit(&entry))?;
+                }
+                self.pass(job, &envs, Utc::now()).await
+            }
+            Request::Drift { envs, repair } => {
+                let drift = Some(if repair { DriftJob::Repair } else { DriftJob::Report });
+                self.pass(Job { drift, ..Job::default() }, &envs, Utc::now()).await
+            }
+            Request::Decide { env, plans, ruling, asker } => self.decide(&env, &plans, ruling, asker).await,
+            Request::Run { request, waits: false, asker } => self.order(&request, &asker).await,
+            Request::Run { request, waits: true, asker } => {
+                let started = Utc::now();
+                self.order(&request, &asker).await?;
+                self.pass(Job { converge: true, ..Job::default() }, &[request.env], started).await
+            }
+            Request::Suspend { env, asker } => self.suspend(env.as_deref(), &asker).await,
+            Request::Resume { env, asker } => self.resume(env.as_deref(), &asker).await,
+            Request::Rollback { env, to, resources, asker } => {
+                self.rollback(&env, to.as_deref(), &resources, &asker).await
+            }
+            Request::Forget { env, resources, asker } => self.forget(&env, &resources, &asker).await,
+            Request::State { env, resource, request, asker } => self.state(&env, &resource, request, &asker).await,
+            Request::Backup { asker } => self.app.back_up(&asker).await,
+            Request::Plan { checkout, envs } => checkout::plan(services, mirror, checkout, &envs).await,
+            Request::Bump { checkout, templates } => {
+                let (config, store) = (services.tools.config.clone(), services.store.clone());
+                blocking(self.shutdown(), move || checkout::bump(config, Some(store), checkout, &templates)).await?
+            }
+            Request::Promote { checkout, env } => checkout::promote(services, mirror, checkout, &env).await,
         }
-        if projects.len() > 1 && !projects.contains(&exact.project) {
-            return Err(Diagnostic::error("ambiguous-name", format!("several projects have an environment `{name}`"))
-                .help(format!("write one of: {}", list(namesakes, 5))));
-        }
-        chosen.extend(
-            namesakes.iter().filter(|id| projects.len() == 1 || id.project == exact.project).map(|id| (*id).clone()),
-        );
     }
-    Ok(chosen)
+
+    pub(super) fn shutdown(&self) -> &CancellationToken {
+        self.app.shutdown()
+    }
+
+    pub(super) fn covers(&self, project: &str) -> bool {
+        self.rights.covers(project, self.need)
+    }
+
+    pub(super) fn covers_all(&self) -> bool {
+        self.rights.covers_all(self.need)
+    }
+
+    pub(super) async fn current(&self) -> Result<Arc<Generation>> {
+        self.app.current().await.map(|generation| self.narrowed(generation))
+    }
+
+    pub(super) fn narrowed(&self, mut generation: Arc<Generation>) -> Arc<Generation> {
+        if !self.covers_all() {
+            let shows = |home: Option<&_>| self.may_read(home);
+            Arc::make_mut(&mut generation).narrow(&|project| self.covers(project), &shows);
+        }
+        generation
+    }
+
+    /// A diagnostic quotes its file, which `home` are the projects of.
+    pub(super) fn may_read(&self, home: Option<&std::collections::BTreeSet<String>>) -> bool {
+        self.covers_all() || home.is_some_and(|home| home.iter().all(|project| self.covers(project)))
+    }
+
+    pub(super) fn sees(&self, id: &EnvId) -> bool {
+        self.covers(&id.project)
+    }
 }

@@ -70,6 +70,13 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
         let version = async { crate::provider::engine(engine)?.version().await };
         outcomes.push((format!("agent {name}"), version.await.map_err(Vec::from)));
     }
+    if let Some(oidc) = &config.access.oidc {
+        let found = async {
+            oidc.client_secret.as_ref().map(read_secret).transpose()?;
+            crate::connect::Oidc::discover(oidc, String::new()).await.map(|_| oidc.issuer.clone())
+        };
+        outcomes.push(("sign-in".into(), found.await.map_err(Vec::from)));
+    }
     if let Some(smtp) = &config.smtp {
         outcomes
             .push(("mail".into(), crate::task::check_smtp(smtp).await.map(|()| smtp.host.clone()).map_err(Vec::from)));
@@ -119,8 +126,19 @@ fn secrets(tools: &Tools) -> Vec<Outcome> {
         [&access.token, &access.ssh_key]
             .map(|place| (format!("credential for {}", without_credentials(url)), place.clone(), false))
     });
-    let all = named.chain(keys).chain(others).chain([("state key".into(), config.key.clone(), false)]).filter_map(
-        |(name, place, is_age)| {
+    let alerts = config
+        .alerts
+        .iter()
+        .enumerate()
+        .map(|(at, alert)| (format!("alert {}", at + 1), Some(alert.url.clone()), false));
+    let tls = ("TLS key".to_owned(), config.tls.as_ref().map(|tls| tls.key.clone()), false);
+    let all = named
+        .chain(keys)
+        .chain(others)
+        .chain(alerts)
+        .chain([tls])
+        .chain([("state key".into(), config.key.clone(), false)])
+        .filter_map(|(name, place, is_age)| {
             let read =
                 read_secret(&place?).and_then(|secret| match is_age && !secret.expose().contains("AGE-SECRET-KEY-") {
                     true => Err(Diagnostic::error("sops-key", format!("{name} holds no age identity"))
@@ -128,8 +146,11 @@ fn secrets(tools: &Tools) -> Vec<Outcome> {
                     false => Ok("readable".to_owned()),
                 });
             Some((name, read.map_err(Vec::from)))
-        },
-    );
+        });
+    let tokens = config.access.tokens.iter().map(|(name, token)| {
+        (format!("token {name}"), super::access::read_token(name, token).map(|_| "readable".into()).map_err(Vec::from))
+    });
+    let all = all.chain(tokens);
     let variables = config.connections.iter().filter(|(_, connection)| !connection.env.is_empty());
     let variables = variables.map(|(name, _)| {
         (format!("variables of {name}"), tools.connections.env(name).map(|_| "readable".into()).map_err(Vec::from))

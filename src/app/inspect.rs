@@ -1,11 +1,11 @@
 //! Requests for what is kept about one environment: logs, outputs, the audit log and modules' states.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{App, Asker, select};
+use super::{Asker, Desk, StateRequest, select};
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, EnvId, Result, locked};
+use crate::plan::Change;
 use crate::provider;
 use crate::record::{DeploymentId, Order, RENAMED, Shelved};
 use crate::resolve::{Blueprint, REDEPLOY};
@@ -13,14 +13,7 @@ use crate::source::ProviderId;
 use crate::vault::{StateHeader, Vault, random_id};
 use crate::view::{LogView, Report, StateVersionView};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum StateRequest {
-    Versions,
-    Pull { version: Option<u64> },
-    Push { state: String, force: bool },
-}
-
-impl App {
+impl Desk<'_> {
     /// One that was removed, or is yet to be declared, has runs and states too, so its name need not be known.
     pub(super) async fn one(&self, name: &str) -> Result<EnvId> {
         let all = self.current().await.and_then(|generation| select(&generation, &[name.to_owned()]));
@@ -31,6 +24,7 @@ impl App {
                     .help(format!("write one of: {}", list(copies, 5))))
             }
             Err(error) if error.code == "ambiguous-name" => Err(error.clone()),
+            Err(error) if !self.covers(&EnvId::from(name.to_owned()).project) => Err(error.clone()),
             Err(_) => Ok(name.to_owned().into()),
         }
     }
@@ -39,6 +33,33 @@ impl App {
     pub(super) async fn refuse_stranger(&self, name: Option<&str>) -> Result<()> {
         let Some(name) = name else { return Ok(()) };
         select(&*self.current().await?, &[name.to_owned()]).map(drop)
+    }
+
+    pub(super) async fn runs(
+        &self,
+        name: Option<&str>,
+        only: Option<&str>,
+        limit: Option<usize>,
+        is_brief: bool,
+    ) -> Result<Report> {
+        let id = match name {
+            Some(name) => Some(self.one(name).await?),
+            None => None,
+        };
+        let is_meant = |env: &EnvId| id.as_ref().map_or_else(|| self.covers(&env.project), |id| id == env);
+        let mut runs = self.services.store.newest_runs(&is_meant, limit.unwrap_or(usize::MAX))?;
+        self.refuse_stranger(name.filter(|_| runs.is_empty())).await?;
+        runs.retain(|run| only.is_none_or(|only| run.id == only));
+        if let Some(only) = only.filter(|_| runs.is_empty()) {
+            return Err(Diagnostic::error("unknown-run", format!("there is no run `{only}`"))
+                .help("it may still be under way, or no longer be kept"));
+        }
+        runs.iter_mut()
+            .filter(|_| is_brief)
+            .flat_map(|run| run.changes.values_mut().flatten())
+            .for_each(Change::abridge);
+        let runs = Some(runs.into_iter().map(Into::into).collect());
+        Ok(Report { runs, diagnostics: Vec::new(), ..self.report(&*self.current().await?, &Default::default()) })
     }
 
     /// With no `run`: the one under way, or else the last. With `awaits`, one that has been ordered comes before that.
@@ -52,8 +73,8 @@ impl App {
             .map(|live| (live.log.since(from), live.id));
         let log = match live {
             Some(((lines, next), run)) if next > 0 => LogView { run: Some(run), lines, next, ended: false },
-            _ if awaits && is_ordered && run.is_none() && self.is_daemon => LogView::default(),
-            _ => match store.runs(Some(&id))?.into_iter().rfind(|one| run.as_ref().is_none_or(|run| *run == one.id)) {
+            _ if awaits && is_ordered && run.is_none() && self.app.is_daemon => LogView::default(),
+            _ => match store.runs(&id)?.into_iter().rfind(|one| run.as_ref().is_none_or(|run| *run == one.id)) {
                 Some(found) => {
                     let (lines, next) = store.log(&found.id)?.since(from);
                     LogView { run: Some(found.id), lines, next, ended: true }
@@ -93,7 +114,7 @@ impl App {
         Ok(report)
     }
 
-    pub(super) async fn audit_log(&self, name: Option<&str>) -> Result<Report> {
+    pub(super) async fn audit_log(&self, name: Option<&str>, limit: Option<usize>) -> Result<Report> {
         let only = match name {
             Some(name) if !name.contains('@') => Some(self.one(name).await.unwrap_or_else(|_| name.to_owned().into())),
             name => name.map(|name| EnvId::from(name.to_owned())),
@@ -111,7 +132,9 @@ impl App {
             });
             all.reverse();
         }
+        all.retain(|entry| entry.project.is_empty() || self.covers(&entry.project));
         self.refuse_stranger(name.filter(|_| all.is_empty())).await?;
+        all.drain(..all.len().saturating_sub(limit.unwrap_or(usize::MAX)));
         Ok(Report { audit: Some(all), ..Report::default() })
     }
 
@@ -173,7 +196,7 @@ impl App {
             let order =
                 Order { id: random_id()?, action, resource, values: Default::default(), by, keeps_values: true };
             store.update_orders(&id, |orders| orders.push(order))?;
-            self.engine.nudge(id);
+            self.app.engine.nudge(id);
         } else {
             let notice = Diagnostic::notice(
                 "not-declared",

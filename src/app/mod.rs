@@ -1,45 +1,65 @@
 //! Start and shutdown, and each request's answer, whichever transport brought it.
 
+mod access;
 mod act;
 mod answer;
 mod bounds;
 mod check;
 pub mod checkout;
+mod crew;
+mod incident;
 mod inspect;
+mod metrics;
 mod options;
+mod pass;
+mod reload;
+mod request;
+mod restore;
+mod select;
+mod show;
+mod upkeep;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-pub use act::{ActionRequest, Asker};
-pub use answer::{Request, select};
+pub use access::{Need, Principal, Rights};
+use answer::Desk;
 pub use check::check;
-pub use inspect::StateRequest;
+use crew::Crew;
 pub use options::{Options, Setup};
+pub use request::{ActionRequest, Asker, Request, Ruling, StateRequest};
+pub use restore::restore;
+pub use select::select;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Blobs, Diagnostic, DigestKey, Result};
+use crate::base::{Blobs, Diagnostic, DigestKey, Result, Severity, locked};
 use crate::config::Config;
 use crate::connect::{Connections, read_secret};
 use crate::engine::{self, Engine, TokenSource, Tracker};
 use crate::exec::{Runner, Workspace, can_confine};
 use crate::forge::Forge;
 use crate::provider::Tools;
-use crate::report::Reporter;
-use crate::review::Reviewer;
+use crate::resolve::Generation;
 use crate::run::Services;
 use crate::store::{StateFolder, Store, read_binding};
 
 /// Everything that holds a state folder.
 pub struct App {
-    services: Services,
+    store: Arc<Store>,
     tracker: Arc<Tracker>,
     engine: Engine,
-    reporter: Option<Arc<Reporter>>,
-    reviewer: Option<Arc<Reviewer>>,
+    /// This and the crew are made again when the operator's file changes.
+    services: watch::Sender<Services>,
+    crew: Mutex<Arc<Crew>>,
+    /// What was wrong with the operator's file, or was not taken from it, when it or a secret's file last changed.
+    reloaded: watch::Sender<Option<Diagnostic>>,
+    /// A backup must not meet a repack.
+    tidying: tokio::sync::Mutex<()>,
     is_daemon: bool,
+    shutdown: CancellationToken,
     /// Those that may own a child program.
-    tasks: tokio::sync::Mutex<Vec<JoinHandle<()>>>,
+    tasks: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl App {
@@ -71,72 +91,119 @@ impl App {
             ..tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
         };
         let services = Services { observed: setup.observes.then(Arc::default), ..Services::new(store.clone(), tools) };
-        // A status would say that a commit was synced, or is about to be.
-        let forge = forge.filter(|_| !setup.observes);
-        let reporter = forge.clone().map(|forge| Arc::new(Reporter::new(forge, store, tracker.generations())));
-        let (engine, coordinator) = Engine::start(services.clone(), &tracker, is_daemon);
-        if let Some(reporter) = reporter.clone() {
-            let shutdown = shutdown.clone();
-            tokio::spawn(async move { shutdown.run_until_cancelled(reporter.run()).await });
-        }
-        let reviews = is_daemon && config.forge.as_ref().is_some_and(|forge| forge.reviews != Some(false));
-        let reviewer =
-            forge.filter(|_| reviews).map(|forge| Reviewer::new(forge, &services, tracker.clone(), engine.clone()));
-        let reviewer = reviewer.transpose()?;
-        for number in services.store.reviews().into_keys().filter(|_| is_daemon && !reviews) {
-            services.store.update_review(number, |review| *review = None)?;
-        }
-        let tasks: Vec<_> =
-            reviewer.clone().map(|reviewer| tokio::spawn(reviewer.run())).into_iter().chain([coordinator]).collect();
+        let newest = watch::Sender::new(services.clone());
+        let (engine, coordinator) = Engine::start(newest.subscribe(), &tracker, is_daemon);
+        let crew = Crew::start(forge, &services, &tracker, &engine, is_daemon)?;
+        let app = Arc::new(Self {
+            store,
+            tracker,
+            engine,
+            services: newest,
+            crew: Mutex::new(crew),
+            reloaded: watch::Sender::default(),
+            tidying: Default::default(),
+            is_daemon,
+            shutdown,
+            tasks: vec![coordinator].into(),
+        });
         if is_daemon {
-            tokio::spawn(engine::poll(tracker.clone(), config, shutdown));
+            tokio::spawn(engine::poll(app.tracker.clone(), app.shutdown.clone()));
+            tokio::spawn(app.shutdown.clone().run_until_cancelled_owned(app.clone().keep_tidy()));
+            let reloading = tokio::spawn(app.clone().follow_files(setup.clone()));
+            locked(&app.tasks).push(reloading);
         }
-        Ok(Arc::new(Self { services, tracker, engine, reporter, reviewer, is_daemon, tasks: tasks.into() }))
+        Ok(app)
     }
 
     /// Takes a webhook's delivery, if it is authentic. All that it does is bring the next poll forward.
     pub fn deliver(&self, headers: &http::HeaderMap, body: &[u8]) -> bool {
-        let place = self.config().forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
+        let config = self.config();
+        let place = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
         let secret = place.and_then(|place| read_secret(place).inspect_err(|error| tracing::warn!("{error}")).ok());
         let is_authentic = secret.is_some_and(|secret| crate::forge::is_authentic(&secret, headers, body));
         if is_authentic {
             self.tracker.hasten();
-            self.reviewer.iter().for_each(|reviewer| reviewer.hasten());
+            self.crew().reviewer.iter().for_each(|reviewer| reviewer.hasten());
         }
         is_authentic
     }
 
-    pub fn config(&self) -> &Config {
-        &self.services.tools.config
+    pub fn config(&self) -> Arc<Config> {
+        self.services.borrow().tools.config.clone()
     }
 
     pub fn shutdown(&self) -> &CancellationToken {
-        &self.services.tools.shutdown
+        &self.shutdown
     }
 
     pub fn state_path(&self) -> &std::path::Path {
-        self.services.store.folder().path()
+        self.store.folder().path()
+    }
+
+    /// It is no secret, and differs between state folders.
+    pub fn instance(&self) -> &str {
+        &self.store.instance
+    }
+
+    /// Wakes when the operator's file, or a file that it names, has been read again.
+    pub fn reloads(&self) -> watch::Receiver<Option<Diagnostic>> {
+        self.reloaded.subscribe()
+    }
+
+    /// Yields whenever some answer may have changed. Changes that come together yield once.
+    pub fn changes(&self) -> impl futures::Stream<Item = ()> + use<> {
+        let all = (self.store.revisions(), self.tracker.generations(), self.store.watch_reviews(), self.reloads());
+        futures::stream::unfold(all, |mut all| async {
+            let changed = tokio::select! {
+                changed = all.0.changed() => changed,
+                changed = all.1.changed() => changed,
+                changed = all.2.changed() => changed,
+                changed = all.3.changed() => changed,
+            };
+            all.0.mark_unchanged();
+            all.1.mark_unchanged();
+            all.2.mark_unchanged();
+            changed.ok().map(|()| ((), all))
+        })
     }
 
     /// It has tried to read the repository, and can still record what it does.
     pub fn is_ready(&self) -> bool {
-        !self.tracker.generations().borrow().heads.is_empty() && self.services.store.check_writable().is_ok()
+        !self.tracker.generations().borrow().heads.is_empty() && self.store.check_writable().is_ok()
     }
 
     /// Interrupts what is running, and waits for it to end.
     pub async fn stop(&self) {
-        self.shutdown().cancel();
-        for task in self.tasks.lock().await.drain(..) {
-            let _ = task.await;
-        }
+        self.shutdown.cancel();
+        let tasks = std::mem::take(&mut *locked(&self.tasks));
+        futures::future::join_all(tasks).await;
+        self.crew().stop().await;
     }
+
+    fn services(&self) -> Services {
+        self.services.borrow().clone()
+    }
+
+    fn crew(&self) -> Arc<Crew> {
+        locked(&self.crew).clone()
+    }
+
+    async fn current(&self) -> Result<Arc<Generation>> {
+        let tracker = self.tracker.clone();
+        blocking(&self.shutdown, move || tracker.current()).await?
+    }
+}
+
+fn as_warning(mut diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.severity = Severity::Warning;
+    diagnostic
 }
 
 /// A GitHub App's token fetches too.
 fn tokens(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<TokenSource> {
     let hosts_source = config.forge.as_ref()?.site(config).ok()?.hosts_source;
     let (forge, runtime) = (forge.filter(|_| hosts_source)?, tokio::runtime::Handle::current());
-    Some(Box::new(move || Ok(runtime.block_on(forge.git_token())?)))
+    Some(Arc::new(move || Ok(runtime.block_on(forge.git_token())?)))
 }
 
 /// Tools with no state folder behind them.

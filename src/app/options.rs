@@ -28,6 +28,8 @@ pub struct Setup {
     pub names_state: bool,
     /// Plans, and never applies.
     pub observes: bool,
+    /// What it was made from, for a reload.
+    pub options: Options,
 }
 
 impl Options {
@@ -55,6 +57,7 @@ impl Options {
             state,
             names_state: named.is_some(),
             observes: self.observes,
+            options: self.clone(),
         })
     }
 }

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Diagnostic, Result};
@@ -5,7 +6,7 @@ use super::{Diagnostic, Result};
 const MIB: usize = 1 << 20;
 
 /// Bounds on what the repository can make us read. Each is a key under `limits` in the operator's file.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Limits {
     pub spec_file_bytes: usize,
@@ -18,6 +19,7 @@ pub struct Limits {
     pub expression_depth: usize,
     pub objects: usize,
     pub webhook_bytes: usize,
+    pub api_bytes: usize,
     pub run_log_bytes: usize,
 }
 
@@ -34,6 +36,7 @@ impl Default for Limits {
             expression_depth: 64,
             objects: 50_000,
             webhook_bytes: 25 * MIB,
+            api_bytes: MIB,
             run_log_bytes: 32 * MIB,
         }
     }

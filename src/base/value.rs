@@ -61,6 +61,25 @@ impl Value {
         }
     }
 
+    /// Within its secret parts only. A short one is replaced only where it is the whole text.
+    pub fn replace_secret(&mut self, old: &str, new: &str) {
+        self.replace_within(false, old, new);
+    }
+
+    fn replace_within(&mut self, is_secret: bool, old: &str, new: &str) {
+        match self {
+            Self::Text(text) if is_secret && (old.len() >= 4 || text == old) => *text = text.replace(old, new),
+            Self::List(items) => items.iter_mut().for_each(|item| item.replace_within(is_secret, old, new)),
+            Self::Map(entries) => entries.values_mut().for_each(|item| item.replace_within(is_secret, old, new)),
+            Self::Secret(secret) => {
+                let mut inner = secret.expose().clone();
+                inner.replace_within(true, old, new);
+                *secret = Secret::new(inner);
+            }
+            _ => {}
+        }
+    }
+
     pub fn masked(&self) -> Json {
         self.to_json(false)
     }

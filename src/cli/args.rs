@@ -31,12 +31,27 @@ pub struct Shared {
     /// The state folder [default: ~/.local/state/trueup/state]
     #[arg(long, global = true, value_name = "DIR", env = "TRUEUP_STATE")]
     state: Option<PathBuf>,
+    #[command(flatten)]
+    pub server: Server,
     /// How to print the result; github and sarif give the diagnostics alone
     #[arg(long, global = true, value_enum, default_value_t = Format::Text)]
     pub format: Format,
     /// Print no progress
     #[arg(long, short, global = true)]
     pub quiet: bool,
+}
+
+#[derive(Args, Clone)]
+pub struct Server {
+    /// Ask the daemon at this address, with the token in TRUEUP_TOKEN
+    #[arg(id = "server", long, global = true, value_name = "URL", env = "TRUEUP_SERVER", hide_env_values = true, value_parser = address)]
+    pub url: Option<String>,
+    /// Read that token from a file
+    #[arg(long, global = true, value_name = "FILE", env = "TRUEUP_TOKEN_FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The daemon's own CA, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "TRUEUP_SERVER_CA")]
+    pub server_ca: Option<PathBuf>,
 }
 
 impl Shared {
@@ -57,6 +72,19 @@ pub enum Format {
     Github,
     Sarif,
     Markdown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy)]
+pub enum Schema {
+    Spec(Kind),
+    Config,
+    OpenApi,
 }
 
 #[derive(Subcommand)]
@@ -130,12 +158,15 @@ pub enum Command {
         /// How often to poll [default: 15s]
         #[arg(long, value_name = "DURATION", value_parser = interval)]
         interval: Option<Duration>,
-        /// Serve /healthz and /readyz here
+        /// Serve the page, the API, probes and webhooks here
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
         /// Plan, and never apply; `status` shows what would change
         #[arg(long)]
         observe: bool,
+        /// How to write the log
+        #[arg(long, value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT", env = "TRUEUP_LOG_FORMAT")]
+        log_format: LogFormat,
     },
     /// Test every connection, secret, program and permission
     Check {
@@ -147,6 +178,12 @@ pub enum Command {
     Status {
         #[command(flatten)]
         envs: Envs,
+        /// Have the daemon fetch, and wait until nothing is under way
+        #[arg(long)]
+        wait: bool,
+        /// Give up after this long, and exit with 3
+        #[arg(long, value_name = "DURATION", value_parser = interval, requires = "wait")]
+        timeout: Option<Duration>,
     },
     /// List template versions, and which environments run them
     Versions,
@@ -161,9 +198,42 @@ pub enum Command {
         repair: bool,
     },
     /// Approve an environment's waiting plans; the next pass applies them
-    Approve(Decision),
+    Approve {
+        #[command(flatten)]
+        decision: Decision,
+        /// Pass its promotion gate instead: the wait for earlier environments, the soak and the windows
+        #[arg(long, requires = "reason")]
+        now: bool,
+    },
     /// Refuse an environment's waiting plans; they are held until they change, or are approved
     Reject(Decision),
+    /// Stop applies and repairs, across restarts
+    Suspend(Scope),
+    /// End a suspension or a rollback
+    Resume(Scope),
+    /// Apply the last healthy inputs before the present ones, and stay on them
+    Rollback {
+        env: String,
+        /// Those of this run instead, by the id that `runs` shows
+        #[arg(long, value_name = "RUN")]
+        to: Option<String>,
+        /// Include this stateful resource; may be repeated
+        #[arg(long, value_name = "NAME")]
+        resource: Vec<String>,
+        /// For the audit log
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Stop managing what Git no longer declares, without deleting it
+    Forget {
+        env: String,
+        /// Only these, of an environment that stays
+        #[arg(value_name = "RESOURCE")]
+        resources: Vec<String>,
+        /// For the audit log
+        #[arg(long)]
+        reason: Option<String>,
+    },
     /// Order an action or a schedule; the next pass carries it out
     Run {
         env: String,
@@ -205,7 +275,7 @@ pub enum Command {
         #[arg(long)]
         reveal: bool,
     },
-    /// List who approved, rejected, ran or read what, the oldest first
+    /// List who approved, suspended, rolled back, ran or read what, the oldest first
     Audit { env: Option<String> },
     /// Move a module's state in or out
     #[command(subcommand)]
@@ -231,12 +301,41 @@ pub enum Command {
         #[arg(long, default_value = ".")]
         path: PathBuf,
     },
-    /// Print a kind's JSON Schema
-    Schema {
-        /// With none, one schema for every kind
-        #[arg(value_parser = kind)]
-        kind: Option<Kind>,
+    /// Write the state folder to one encrypted file, while the daemon runs or not
+    Backup {
+        /// - is standard output
+        file: PathBuf,
     },
+    /// Fill an empty state folder from a backup
+    Restore {
+        /// - is standard input
+        file: PathBuf,
+        /// The old state folder's .key file, if the operator's file names no key
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<PathBuf>,
+    },
+    /// Print a JSON Schema
+    Schema {
+        /// A kind, `config` for the operator's file, or `openapi`; with none, one schema for every kind
+        #[arg(value_parser = schema)]
+        kind: Option<Schema>,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    pub env: Option<String>,
+    /// Every environment, those yet to come too
+    #[arg(long)]
+    all: bool,
+    /// For the audit log
+    #[arg(long)]
+    pub reason: Option<String>,
 }
 
 #[derive(Args)]
@@ -305,8 +404,21 @@ fn pair(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| "it has no `=`".to_owned())
 }
 
-fn kind(name: &str) -> Result<Kind, String> {
-    Kind::find(name).ok_or_else(|| format!("the kinds are {}", Kind::ALL.map(|(_, name)| name).join(", ")))
+fn schema(name: &str) -> Result<Schema, String> {
+    let kinds = || format!("write `config`, `openapi`, or one of {}", Kind::ALL.map(|(_, name)| name).join(", "));
+    match name {
+        "config" => Ok(Schema::Config),
+        "openapi" => Ok(Schema::OpenApi),
+        _ => Kind::find(name).map(Schema::Spec).ok_or_else(kinds),
+    }
+}
+
+fn address(text: &str) -> Result<String, String> {
+    let is_plain =
+        |url: &url::Url| matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.query().is_none();
+    let url =
+        url::Url::parse(text).ok().filter(is_plain).filter(|url| url.password().is_none() && url.fragment().is_none());
+    url.map(String::from).ok_or_else(|| "write an address such as https://trueup.example.com".to_owned())
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -1,4 +1,4 @@
-//! Gets a request answered: by whichever process holds the state folder, or else by starting the app here.
+//! Gets a request answered: by `--server`, by whichever process holds the state folder, or else by starting the app here.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::Context;
 use crate::app::{App, Request, Setup, StateRequest};
 use crate::base::{Diagnostic, Result};
-use crate::config::without_credentials;
+use crate::config::{SecretRef, without_credentials};
+use crate::connect::read_secret;
+use crate::server::api::client::Remote;
 use crate::server::socket;
 use crate::store::{StateFolder, read_binding};
 use crate::view::Report;
@@ -19,28 +21,54 @@ const PATIENCE: Duration = Duration::from_secs(75);
 
 pub struct Client<'a> {
     context: &'a Context,
-    setup: Setup,
+    way: Way,
     local: Option<(Arc<App>, JoinHandle<()>)>,
 }
 
+enum Way {
+    Remote(Remote),
+    Folder(Box<Setup>),
+}
+
+impl Context {
+    pub(super) fn remote(&self) -> Result<Option<Remote>> {
+        let Some(url) = &self.server.url else { return Ok(None) };
+        let place = self.server.token_file.clone().map(|file| SecretRef::File { file });
+        let token = read_secret(&place.unwrap_or(SecretRef::Env { env: "TRUEUP_TOKEN".into() }))
+            .map_err(|error| error.help("`--server` takes one of the operator's `access.tokens`"))?;
+        Remote::new(url, token, self.server.server_ca.as_deref()).map(Some)
+    }
+}
+
 pub async fn once(context: &Context, request: Request) -> Result<Report> {
-    let mut client = Client::new(context, context.options.resolve(true)?);
+    let mut client = Client::new(context)?;
     let answer = client.ask(request).await;
     client.close().await;
     answer
 }
 
 impl<'a> Client<'a> {
-    pub fn new(context: &'a Context, setup: Setup) -> Self {
-        Self { context, setup, local: None }
+    pub fn new(context: &'a Context) -> Result<Self> {
+        let way = match context.remote()? {
+            Some(remote) => Way::Remote(remote),
+            None => Way::Folder(Box::new(context.options.resolve(true)?)),
+        };
+        Ok(Self { context, way, local: None })
     }
 
     pub async fn ask(&mut self, request: Request) -> Result<Report> {
-        let (state, shutdown) = (&self.setup.state, &self.context.shutdown);
+        let shutdown = &self.context.shutdown;
+        let setup = match &self.way {
+            Way::Remote(remote) => {
+                return shutdown.run_until_cancelled(remote.ask(request)).await.ok_or_else(gave_up)?;
+            }
+            Way::Folder(setup) => setup,
+        };
+        let state = &setup.state;
         let starts_afresh =
             matches!(request, Request::Sync { .. } | Request::State { request: StateRequest::Push { .. }, .. })
-                && self.setup.config.source.url.is_some();
-        if !self.setup.has_state() && !starts_afresh {
+                && setup.config.source.url.is_some();
+        if !setup.has_state() && !starts_afresh {
             return Err(Diagnostic::error(
                 "no-state",
                 format!("nothing has been synced with the state folder {}", state.display()),
@@ -50,11 +78,11 @@ impl<'a> Client<'a> {
         let mut deadline = None;
         while self.local.is_none() {
             if let Some(folder) = StateFolder::lock(state)? {
-                let app = App::start(&self.setup, folder, false, shutdown.child_token())?;
+                let app = App::start(setup, folder, false, shutdown.child_token())?;
                 self.local = Some((app.clone(), socket::serve(app)?));
                 break;
             }
-            self.refuse_another_repository()?;
+            self.refuse_another_repository(setup)?;
             let asking = socket::ask(state, &request, |line| self.context.terminal.show(line));
             match shutdown.run_until_cancelled(asking).await {
                 Some(Some(answer)) => return answer,
@@ -68,10 +96,7 @@ impl<'a> Client<'a> {
                     )
                     .help("wait for it to start or stop; run this command as the user that it runs as"));
                 }
-                None => {
-                    return Err(Diagnostic::error("interrupted", "stopped waiting; the daemon carries on")
-                        .help("`trueup status` shows how it goes"));
-                }
+                None => return Err(gave_up()),
             }
         }
         match &self.local {
@@ -81,9 +106,9 @@ impl<'a> Client<'a> {
     }
 
     /// The daemon would answer about its own repository, and the user would take that for this one.
-    fn refuse_another_repository(&self) -> Result<()> {
-        let theirs = read_binding(&self.setup.state).map(|binding| binding.repository).filter(|url| !url.is_empty());
-        match theirs.zip(self.setup.config.source.url.as_deref().map(without_credentials)) {
+    fn refuse_another_repository(&self, setup: &Setup) -> Result<()> {
+        let theirs = read_binding(&setup.state).map(|binding| binding.repository).filter(|url| !url.is_empty());
+        match theirs.zip(setup.config.source.url.as_deref().map(without_credentials)) {
             Some((theirs, ours)) if theirs != ours && self.context.options.repo.is_some() => Err(Diagnostic::error(
                 "other-repository",
                 format!("the daemon on this state folder follows {theirs}, not {ours}"),
@@ -99,4 +124,8 @@ impl<'a> Client<'a> {
             let _ = socket.await;
         }
     }
+}
+
+fn gave_up() -> Diagnostic {
+    Diagnostic::error("interrupted", "stopped waiting; the daemon carries on").help("`trueup status` shows how it goes")
 }

@@ -1,7 +1,9 @@
 //! A walk through the main job. It drives a real daemon through a real repository, and fails if any step does.
 
 use std::fs;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anstyle::Style;
@@ -15,11 +17,13 @@ use crate::app::checkout::Checkout;
 use crate::app::{Options, Request, Setup};
 use crate::base::{Diagnostic, Result, Timestamp};
 use crate::git::author::Author;
+use crate::vault::{random, write_whole};
 use crate::view::{self, Detail, Report};
 
 static EXAMPLE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/examples-repo");
 
 const PAGE: &str = "sources/site/index.html";
+const SETTINGS: &str = "source: {url: repo}\nstate: state\naccess:\n  tokens:\n    demo: {file: token, role: admin}\n";
 const REPAIR_PATIENCE: Duration = Duration::from_secs(60);
 
 struct Demo<'a> {
@@ -45,15 +49,16 @@ pub async fn run(context: &Context, once: bool, dir: Option<PathBuf>) -> Result<
         .and_then(|()| EXAMPLE.extract(&repo))
         .map_err(|error| Diagnostic::io("write", &repo, error))?;
     Author::init(&repo)?.commit("Declare the shop")?;
-    let options =
-        Options { repo: Some(repo.display().to_string()), state: Some(dir.join("state")), ..Options::default() };
-    let setup = options.resolve(false)?;
+    let (token, file) = (hex::encode(random::<16>()?), dir.join("trueup.yaml"));
+    write_whole(&dir.join("token"), token.as_bytes())?;
+    write_whole(&file, format!("{SETTINGS}{}", if once { "" } else { "listen: 127.0.0.1:0\n" }).as_bytes())?;
+    let setup = Options { config: Some(file), ..Options::default() }.resolve(false)?;
     context.terminal.set_logging(false);
     let started = Utc::now();
     let demo = Demo { context, daemon: Daemon::start(&setup, &context.shutdown).await?, setup, repo };
     let walked = demo.walk_through(started).await;
     if walked.is_ok() && !once {
-        demo.invite();
+        demo.invite(&token);
         context.terminal.set_logging(true);
         context.shutdown.cancelled().await;
     }
@@ -123,10 +128,9 @@ impl Demo<'_> {
     /// Waits for the daemon, and reports with all that it has applied `since`.
     async fn settle(&self, since: Timestamp) -> Result<Report> {
         let app = &self.daemon.app;
-        app.answer(Request::Sync { envs: Vec::new(), approve_all: false }).await?;
-        let mut report = app.answer(Request::Status { envs: Vec::new() }).await?;
-        for run in app.answer(Request::Runs { env: None }).await?.runs.iter().flatten().filter(|run| run.ended >= since)
-        {
+        app.answer(Request::Sync { envs: Vec::new(), approves_all: None }).await?;
+        let mut report = app.answer(Request::status(Vec::new())).await?;
+        for run in app.answer(Request::runs(None)).await?.runs.iter().flatten().filter(|run| run.ended >= since) {
             report
                 .environments
                 .iter_mut()
@@ -154,8 +158,12 @@ impl Demo<'_> {
         rewritten.map_err(|error| Diagnostic::io("edit", file, error))
     }
 
-    fn invite(&self) {
-        self.heading("The daemon is still running. In another terminal, try:");
+    fn invite(&self, token: &str) {
+        let link = format!("{}/#/sign-in/{token}", self.daemon.url.as_deref().unwrap_or_default());
+        self.heading("The daemon is still running. This link opens its page, and signs you in");
+        self.say(&format!("  {link}\n"));
+        self.open_in_browser(&link);
+        self.heading("In another terminal, try:");
         let program = std::env::current_exe().unwrap_or_else(|_| "trueup".into());
         self.say(&format!(
             "  alias trueup={program:?}; export TRUEUP_STATE={:?}; cd {:?}\n  trueup status\n  \
@@ -163,6 +171,23 @@ impl Demo<'_> {
              $EDITOR environments/staging.yaml; trueup plan  # then commit, and watch here\n\nCtrl-C stops it.\n",
             self.setup.state, self.repo,
         ));
+    }
+
+    /// By way of a private file, since every user of the machine can read a program's arguments.
+    fn open_in_browser(&self, link: &str) {
+        let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+        let (file, page) =
+            (self.setup.state.with_file_name("open.html"), format!("<meta http-equiv=refresh content='0;url={link}'>"));
+        if has_desktop && std::io::stdout().is_terminal() && write_whole(&file, page.as_bytes()).is_ok() {
+            let mut opener = tokio::process::Command::new("xdg-open");
+            let _ = opener
+                .arg(file)
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .process_group(0)
+                .spawn();
+        }
     }
 
     fn heading(&self, text: &str) {

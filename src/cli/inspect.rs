@@ -16,8 +16,7 @@ use crate::view::{self, LogView, Report};
 const FOLLOW_POLL: Duration = Duration::from_millis(200);
 
 pub async fn logs(context: &Context, env: String, run: Option<String>, follows: bool) -> Result<Exit> {
-    let (mut client, mut all) =
-        (Client::new(context, context.options.resolve(true)?), LogView { run, ..LogView::default() });
+    let (mut client, mut all) = (Client::new(context)?, LogView { run, ..LogView::default() });
     let following = async {
         loop {
             let request = Request::Logs { env: env.clone(), run: all.run.clone(), from: all.next, awaits: follows };
@@ -49,7 +48,8 @@ pub async fn outputs(
     reveal: bool,
 ) -> Result<Exit> {
     let mut report =
-        connect::once(context, Request::Outputs { env, resource, reveals: reveal.then(|| asker(None)) }).await?;
+        connect::once(context, Request::Outputs { env, resource, reveals: reveal.then(|| asker(None)).transpose()? })
+            .await?;
     let Some(name) = name else {
         context.output.print(&report, || view::outputs_text(&report));
         return Ok(Exit::Done);
@@ -80,7 +80,7 @@ pub async fn state(context: &Context, command: StateCommand) -> Result<Exit> {
     };
     let report = connect::once(
         context,
-        Request::State { env: module.env, resource: module.resource, request, asker: asker(None) },
+        Request::State { env: module.env, resource: module.resource, request, asker: asker(None)? },
     )
     .await?;
     match &report.state {

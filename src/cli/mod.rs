@@ -2,9 +2,12 @@
 
 mod annotations;
 mod args;
+mod backup;
 mod connect;
 mod demo;
+mod incident;
 mod inspect;
+mod manual;
 mod output;
 mod serve;
 mod stateful;
@@ -13,21 +16,23 @@ mod validate;
 
 use std::process::ExitCode;
 
-use args::{Cli, Command};
+use args::{Cli, Command, Schema};
 use clap::{CommandFactory, Parser};
 use output::{Exit, Output};
+use stateful::asker;
 use terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::checkout::{self, Checkout};
-use crate::app::{ActionRequest, Options, Request};
-use crate::base::{Limits, Result};
+use crate::app::{ActionRequest, Options, Request, Ruling};
+use crate::base::{Diagnostic, Limits, Result};
 use crate::view::{self, Report};
 
 /// What every command works with.
 pub struct Context {
     options: Options,
+    server: args::Server,
     output: Output,
     terminal: Terminal,
     /// Cancelled by SIGINT or SIGTERM.
@@ -41,10 +46,11 @@ pub fn main() -> ExitCode {
     if shared.format == args::Format::Markdown && !matches!(command, Command::Plan { .. }) {
         Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `plan` has `--format markdown`").exit();
     }
-    let is_daemon = matches!(command, Command::Serve { .. });
-    let terminal = Terminal::install(is_daemon, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
+    let log = if let Command::Serve { log_format, .. } = command { Some(log_format) } else { None };
+    let terminal = Terminal::install(log, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
     let context = Context {
         options: shared.options(),
+        server: shared.server.clone(),
         output: Output::new(shared.format, terminal.clone()),
         terminal,
         shutdown: CancellationToken::new(),
@@ -58,7 +64,10 @@ pub fn main() -> ExitCode {
     let exit = runtime.block_on(runtime.spawn(async move {
         cancel_on_signal(&context.shutdown);
         dispatch(command, &context).await.unwrap_or_else(|error| {
-            context.output.print(&Report { diagnostics: error.into(), ..Report::default() }, String::new);
+            match log {
+                Some(args::LogFormat::Json) => tracing::error!("{error}"),
+                _ => context.output.print(&Report { diagnostics: error.into(), ..Report::default() }, String::new),
+            }
             Exit::Failed
         })
     }));
@@ -104,7 +113,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
             Ok(Exit::of_errors(&report).or(if exit_code && changes { Exit::Waiting } else { Exit::Done }))
         }
         Command::Sync { envs, yes } => stateful::sync(context, envs.all(), yes).await,
-        Command::Serve { interval, listen, observe } => {
+        Command::Serve { interval, listen, observe, .. } => {
             serve::run(context, &Options { interval, listen, observes: observe, ..context.options.clone() }).await
         }
         Command::Check { path } => {
@@ -114,22 +123,39 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
             output.print(&report, || view::checks_text(&report));
             Ok(Exit::of_errors(&report))
         }
-        Command::Status { envs } => {
-            Ok(output.environments(&connect::once(context, Request::Status { envs: envs.all() }).await?))
+        Command::Status { envs, wait: true, timeout } => incident::wait(context, envs.all(), timeout).await,
+        Command::Status { envs, .. } => {
+            Ok(output.environments(&connect::once(context, Request::status(envs.all())).await?))
         }
         Command::Versions => {
-            let report = connect::once(context, Request::Status { envs: Vec::new() }).await?;
+            let report = connect::once(context, Request::status(Vec::new())).await?;
             output.print(&report, || view::versions_text(&report));
             Ok(Exit::Done)
         }
         Command::Runs { env } => {
-            let report = connect::once(context, Request::Runs { env }).await?;
+            let report = connect::once(context, Request::runs(env)).await?;
             output.print(&report, || view::runs_text(&report));
             Ok(Exit::Done)
         }
         Command::Drift { envs, repair } => stateful::drift(context, envs.all(), repair).await,
-        Command::Approve(decision) => stateful::decide(context, decision, true).await,
-        Command::Reject(decision) => stateful::decide(context, decision, false).await,
+        Command::Approve { decision, now } => {
+            stateful::decide(context, decision, if now { Ruling::ApproveNow } else { Ruling::Approve }).await
+        }
+        Command::Reject(decision) => stateful::decide(context, decision, Ruling::Reject).await,
+        Command::Suspend(scope) => {
+            incident::order(context, Request::Suspend { env: scope.env, asker: asker(scope.reason)? }).await
+        }
+        Command::Resume(scope) => {
+            incident::order(context, Request::Resume { env: scope.env, asker: asker(scope.reason)? }).await
+        }
+        Command::Rollback { env, to, resource, reason } => {
+            let resources = resource.into_iter().collect();
+            incident::order(context, Request::Rollback { env, to, resources, asker: asker(reason)? }).await
+        }
+        Command::Forget { env, resources, reason } => {
+            let resources = resources.into_iter().collect();
+            incident::order(context, Request::Forget { env, resources, asker: asker(reason)? }).await
+        }
         Command::Run { env, action, resource, set, set_file, reason, wait } => {
             let from_files = set_file.into_iter().map(|(name, file)| Ok((name, inspect::read_value(file.as_ref())?)));
             let values = set.into_iter().map(Ok).chain(from_files).collect::<Result<_>>()?;
@@ -140,7 +166,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
             inspect::outputs(context, env, resource, output, reveal).await
         }
         Command::Audit { env } => {
-            let report = connect::once(context, Request::Audit { env }).await?;
+            let report = connect::once(context, Request::Audit { env, limit: None }).await?;
             output.print(&report, || view::audit_text(&report));
             Ok(Exit::Done)
         }
@@ -157,9 +183,21 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
                 "the Environment already has the newest release that passed; what follows `latest` moves by merging",
             ))
         }
+        Command::Backup { file } => backup::back_up(context, &file).await,
+        Command::Restore { file, key_file } => backup::restore(context, &file, key_file.as_deref()),
         Command::Schema { kind } => {
-            output.write(&format!("{:#}\n", kind.map_or_else(crate::spec::schema_for_all, crate::spec::schema)));
-            Ok(Exit::Done)
+            let schema = match kind {
+                None => crate::spec::schema_for_all(),
+                Some(Schema::Spec(kind)) => crate::spec::schema(kind),
+                Some(Schema::Config) => crate::config::schema(),
+                Some(Schema::OpenApi) => crate::server::api::document(),
+            };
+            Ok(output.text(&format!("{schema:#}\n")))
+        }
+        Command::Completions { shell } => Ok(output.text(&manual::completions(shell))),
+        Command::Man => {
+            Ok(output
+                .text(&manual::man_page().map_err(|error| Diagnostic::io("write", "the man page".as_ref(), error))?))
         }
     }
 }

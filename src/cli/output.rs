@@ -54,6 +54,12 @@ impl Output {
         let _ = anstream::stdout().write_all(text.as_bytes());
     }
 
+    /// For what is the same in every format.
+    pub fn text(&self, text: &str) -> Exit {
+        self.write(text);
+        Exit::Done
+    }
+
     pub fn write_aside(&self, text: &str) {
         self.terminal.clear();
         let _ = anstream::stderr().write_all(text.as_bytes());
@@ -74,6 +80,9 @@ impl Output {
 
     pub fn environments(&self, report: &Report) -> Exit {
         let is_empty = report.environments.is_empty() && report.diagnostics.is_empty();
+        if let Some(deed) = report.suspension.as_ref().filter(|_| is_empty && self.format == Format::Text) {
+            self.write_aside(&format!("everything is suspended by {}\n", deed.by.escape_debug()));
+        }
         self.print(report, || {
             if is_empty {
                 "there are no environments yet\n".into()

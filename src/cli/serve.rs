@@ -16,6 +16,8 @@ const LOCK_ATTEMPTS: usize = 20;
 
 pub struct Daemon {
     pub app: Arc<App>,
+    /// Where it listens, if it does.
+    pub url: Option<String>,
     socket: JoinHandle<()>,
 }
 
@@ -38,10 +40,13 @@ impl Daemon {
         if setup.observes {
             tracing::info!("only observing: nothing is applied");
         }
-        let daemon = Self { socket: socket::serve(app.clone())?, app: app.clone() };
+        let mut daemon = Self { socket: socket::serve(app.clone())?, app: app.clone(), url: None };
         if let Some(address) = app.config().listen {
             match serve_http(app.clone(), address).await {
-                Ok(address) => tracing::info!("listening on http://{address}"),
+                Ok(url) => {
+                    tracing::info!("listening on {url}");
+                    daemon.url = Some(url);
+                }
                 Err(error) => {
                     daemon.stop().await;
                     return Err(error);

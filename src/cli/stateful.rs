@@ -6,10 +6,11 @@ use super::args::{Decision, Format};
 use super::connect::{self, Client};
 use super::{Context, Exit};
 use crate::app::checkout::{self, Checkout};
-use crate::app::{ActionRequest, Asker, Request, Setup};
+use crate::app::{ActionRequest, Asker, Request, Ruling, Setup};
 use crate::base::text::count;
 use crate::base::{Result, has_errors};
 use crate::plan::Action;
+use crate::record::State;
 use crate::store::read_binding;
 use crate::view::{self, Detail, EnvView, Report};
 
@@ -17,7 +18,7 @@ pub async fn plan(context: &Context, checkout: Checkout, envs: Vec<String>, offl
     let plain = context.options.resolve(false)?;
     if offline {
         checkout::plan_offline(&plain, checkout, &envs, &context.shutdown).await
-    } else if has_state_for(&plain, &checkout) {
+    } else if context.server.url.is_some() || has_state_for(&plain, &checkout) {
         connect::once(context, Request::Plan { checkout, envs }).await
     } else {
         checkout::plan_without_state(&plain, checkout, &envs, &context.shutdown).await
@@ -40,7 +41,7 @@ pub fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
 }
 
 pub async fn sync(context: &Context, envs: Vec<String>, yes: bool) -> Result<Exit> {
-    let mut client = Client::new(context, context.options.resolve(true)?);
+    let mut client = Client::new(context)?;
     let exit = sync_and_ask(context, &mut client, envs, yes).await;
     client.close().await;
     exit
@@ -50,21 +51,23 @@ async fn sync_and_ask(context: &Context, client: &mut Client<'_>, envs: Vec<Stri
     let can_ask =
         context.output.format == Format::Text && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     loop {
-        let report = client.ask(Request::Sync { envs: envs.clone(), approve_all: yes }).await?;
+        let report = client
+            .ask(Request::Sync { envs: envs.clone(), approves_all: yes.then(|| asker(None)).transpose()? })
+            .await?;
         let exit = context.output.environments(&report);
         let mut approved = false;
         for env in report
             .environments
             .iter()
-            .filter(|env| can_ask && env.state != crate::record::State::Held && !plans(env).is_empty())
+            .filter(|env| can_ask && !matches!(env.state, State::Held | State::Suspended) && !plans(env).is_empty())
         {
             if confirm(context, &question(env)).await {
                 client
                     .ask(Request::Decide {
                         env: env.id().into(),
                         plans: plans(env),
-                        approves: true,
-                        asker: asker(None),
+                        ruling: Ruling::Approve,
+                        asker: asker(None)?,
                     })
                     .await?;
                 approved = true;
@@ -98,9 +101,9 @@ async fn confirm(context: &Context, question: &str) -> bool {
     matches!(answer, Some(Ok(Some(Ok(answer)))) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-pub fn asker(reason: Option<String>) -> Asker {
+pub fn asker(reason: Option<String>) -> Result<Asker> {
     let name = std::env::var("SUDO_USER").or_else(|_| std::env::var("USER"));
-    Asker { by: name.unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw())), reason }
+    Asker::new(name.unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw())), reason)
 }
 
 pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result<Exit> {
@@ -123,7 +126,7 @@ pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result
 }
 
 pub async fn run(context: &Context, request: ActionRequest, reason: Option<String>, waits: bool) -> Result<Exit> {
-    let report = connect::once(context, Request::Run { request, waits, asker: asker(reason) }).await?;
+    let report = connect::once(context, Request::Run { request, waits, asker: asker(reason)? }).await?;
     if waits {
         return Ok(context.output.environments(&report));
     }
@@ -136,18 +139,21 @@ pub async fn run(context: &Context, request: ActionRequest, reason: Option<Strin
 pub async fn decide(
     context: &Context,
     Decision { env, plan: plans, reason }: Decision,
-    approves: bool,
+    ruling: Ruling,
 ) -> Result<Exit> {
     let mut report =
-        connect::once(context, Request::Decide { env, plans: plans.clone(), approves, asker: asker(reason) }).await?;
+        connect::once(context, Request::Decide { env, plans: plans.clone(), ruling, asker: asker(reason)? }).await?;
     for resource in report.environments.iter_mut().flat_map(|env| &mut env.resources) {
         resource.plans.retain(|plan| {
             !plans.is_empty() && !plans.iter().any(|given| given.starts_with(plan) || plan.starts_with(given))
         });
     }
-    let closing = match approves {
-        true => "approved; a running daemon goes on from here now, and otherwise the next `trueup sync` does\n",
-        false => "rejected; an action fails, and a plan is held until it changes or somebody approves it\n",
+    let closing = match ruling {
+        Ruling::ApproveNow => "its gate is passed for this release; a plan that needs approval will still wait\n",
+        Ruling::Approve => {
+            "approved; a running daemon goes on from here now, and otherwise the next `trueup sync` does\n"
+        }
+        Ruling::Reject => "rejected; an action fails, and a plan is held until it changes or somebody approves it\n",
     };
     context.output.print(&report, || view::environments_text(&report, Detail::Brief) + closing);
     Ok(Exit::Done)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::args::LogFormat;
 use crate::base::locked;
 use crate::server::progress::{self, Line};
 
@@ -15,14 +16,17 @@ pub struct Terminal(Arc<Mutex<Mode>>);
 enum Mode {
     Silent,
     Log,
+    Json,
     Plain,
     Spinner(Option<ProgressBar>),
 }
 
 impl Terminal {
-    pub fn install(is_daemon: bool, quiet: bool) -> Self {
+    /// Only a daemon has a `log`.
+    pub fn install(log: Option<LogFormat>, quiet: bool) -> Self {
         let terminal = Self(Arc::new(Mutex::new(match () {
-            () if is_daemon => Mode::Log,
+            () if log == Some(LogFormat::Json) => Mode::Json,
+            () if log.is_some() => Mode::Log,
             () if quiet => Mode::Silent,
             () if std::io::stderr().is_terminal() => Mode::Spinner(None),
             () => Mode::Plain,
@@ -50,6 +54,13 @@ impl Terminal {
                 line.level,
                 line.text
             ),
+            Mode::Json => {
+                let mut entry = serde_json::json!(line.fields);
+                entry["time"] = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true).into();
+                entry["level"] = line.level.as_str().into();
+                // One write, so that a supervisor's lines cannot come in between.
+                std::io::stderr().write_all(format!("{entry}\n").as_bytes())
+            }
             // A command's result repeats its warnings and errors.
             Mode::Plain if line.level != "warn" && line.level != "error" => {
                 writeln!(std::io::stderr(), "{}", line.text)

@@ -3,48 +3,75 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use ssh_key::PublicKey;
 
-use super::{AgentConfig, AgentPools, ForgeConfig, HcpConnection, OpenStackConnection, RancherConnection, SmtpConfig};
+use super::{
+    Access, AgentConfig, AgentPools, AlertConfig, ForgeConfig, HcpConnection, OpenStackConnection, RancherConnection,
+    Retention, SmtpConfig, TlsConfig,
+};
 use crate::base::Limits;
 
 pub const DEFAULT_CONNECTION: &str = "default";
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Config {
+    /// The repository to follow.
     pub source: SourceConfig,
+    /// Branches in the order of promotion. The last is the trunk.
     pub stages: Vec<StageConfig>,
+    /// The only projects that this daemon serves.
+    pub projects: Option<Vec<String>>,
+    /// What sets its commit statuses apart from another daemon's. Default: its `projects`.
+    pub name: Option<String>,
+    /// Where statuses and comments go.
     pub forge: Option<ForgeConfig>,
+    /// Clusters and services, by the name that an Environment's `target` gives.
     pub connections: BTreeMap<String, Connection>,
     /// Access to other repositories, by URL prefix.
     pub repositories: BTreeMap<String, RepositoryConfig>,
+    /// What `$(secret.NAME)$` reads.
     pub secrets: BTreeMap<String, SecretConfig>,
+    /// Keys for encrypted files.
     pub sops: Sops,
     pub agents: BTreeMap<String, AgentConfig>,
     pub agent_pools: AgentPools,
     pub smtp: Option<SmtpConfig>,
+    /// The state folder.
     pub state: Option<PathBuf>,
     /// The folder for workspaces and caches.
     pub work: Option<PathBuf>,
+    /// Seals the state folder and its backups.
     pub key: Option<SecretRef>,
+    /// The address of the page, the API, probes and webhooks.
     pub listen: Option<SocketAddr>,
+    /// The address at which people reach `listen`, for links and sign-in.
+    pub url: Option<String>,
+    pub tls: Option<TlsConfig>,
+    /// Who may use the page and the API.
+    pub access: Access,
+    /// Webhooks that are told when an environment needs attention.
+    pub alerts: Vec<AlertConfig>,
+    pub retention: Retention,
     pub files: FilesConfig,
     pub programs: Programs,
     pub concurrency: Concurrency,
     pub limits: Limits,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct SourceConfig {
     pub url: Option<String>,
     /// The folder that is searched for specs.
     pub path: String,
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "String")]
     pub interval: Duration,
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
     pub username: Option<String>,
     pub token: Option<SecretRef>,
@@ -53,6 +80,7 @@ pub struct SourceConfig {
     pub ca_file: Option<PathBuf>,
     /// With any, a stage's commit must be signed by one.
     #[serde(deserialize_with = "public_keys")]
+    #[schemars(with = "Vec<String>")]
     pub signers: Vec<PublicKey>,
 }
 
@@ -73,7 +101,7 @@ impl Default for SourceConfig {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct RepositoryConfig {
     pub username: Option<String>,
@@ -86,14 +114,14 @@ pub struct RepositoryConfig {
     pub projects: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StageConfig {
     pub name: String,
     pub branch: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Connection {
     pub kubernetes: Option<KubernetesConnection>,
@@ -106,7 +134,7 @@ pub struct Connection {
     pub projects: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct KubernetesConnection {
     pub kubeconfig: Option<PathBuf>,
@@ -127,7 +155,7 @@ pub struct KubernetesConnection {
 }
 
 /// `{project}` in either stands for the project's name.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
     pub user: String,
@@ -135,13 +163,13 @@ pub struct Identity {
     pub groups: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Sops {
     pub age_keys: Vec<SecretConfig>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "text in quotes, {env: NAME} or {file: PATH}")]
 pub enum Setting {
     Plain(String),
@@ -149,14 +177,14 @@ pub enum Setting {
 }
 
 /// Where a secret is; never the secret. The untagged form keeps a pasted value out of the error message.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "a secret must be {env: NAME} or {file: PATH}")]
 pub enum SecretRef {
     Env { env: String },
     File { file: PathBuf },
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "{env: NAME} or {file: PATH}")]
 pub struct SecretConfig {
     pub env: Option<String>,
@@ -167,29 +195,38 @@ pub struct SecretConfig {
     pub projects: Option<Vec<String>>,
 }
 
-impl SecretConfig {
-    pub fn place(&self) -> Option<SecretRef> {
-        match (&self.env, &self.file) {
-            (Some(env), None) => Some(SecretRef::Env { env: env.clone() }),
-            (None, Some(file)) => Some(SecretRef::File { file: file.clone() }),
+impl SecretRef {
+    /// `None` unless just one of the two is given.
+    pub(super) fn either(env: &Option<String>, file: &Option<PathBuf>) -> Option<Self> {
+        match (env, file) {
+            (Some(env), None) => Some(Self::Env { env: env.clone() }),
+            (None, Some(file)) => Some(Self::File { file: file.clone() }),
             _ => None,
         }
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+impl SecretConfig {
+    pub fn place(&self) -> Option<SecretRef> {
+        SecretRef::either(&self.env, &self.file)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct FilesConfig {
     pub root: Option<PathBuf>,
 }
 
 /// Paths of programs that are not to be found on PATH.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Programs {
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "Paths")]
     pub tofu: Vec<PathBuf>,
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "Paths")]
     pub terraform: Vec<PathBuf>,
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
@@ -206,7 +243,7 @@ impl Programs {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Concurrency {
     /// Child programs at once.
@@ -233,13 +270,14 @@ fn public_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PublicK
     keys.ok_or_else(|| serde::de::Error::custom("expected one or more public keys, each as in a .pub file"))
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a path, or a list of paths")]
+enum Paths {
+    One(PathBuf),
+    More(Vec<PathBuf>),
+}
+
 fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a path, or a list of paths")]
-    enum Paths {
-        One(PathBuf),
-        More(Vec<PathBuf>),
-    }
     Ok(match Paths::deserialize(deserializer)? {
         Paths::One(path) => vec![path],
         Paths::More(paths) => paths,

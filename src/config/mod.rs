@@ -5,10 +5,19 @@ mod forge;
 mod grants;
 mod keys;
 mod parse;
+mod reload;
 mod services;
+mod serving;
 
 pub use agents::*;
 pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
 pub use keys::*;
 pub use parse::{parse, without_credentials};
 pub use services::{HcpConnection, Interface, OpenStackConnection, RancherConnection};
+pub use serving::*;
+
+pub fn schema() -> crate::base::Json {
+    let mut schema = schemars::schema_for!(Config).to_value();
+    schema["title"] = "trueup operator's file".into();
+    schema
+}

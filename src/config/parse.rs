@@ -123,6 +123,9 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
             return fail(&format!("/connections/{name}/{key}"), message, help);
         }
     }
+    if let Some((pointer, message, help)) = config.serving_conflict() {
+        return fail(&pointer, message, help);
+    }
     check_agents(config).map_err(|(pointer, message, help)| (pointer, invalid(message).help(help)))?;
     if let Some(index) = config.sops.age_keys.iter().position(|key| key.hosts.is_some()) {
         return fail(&format!("/sops/ageKeys/{index}/hosts"), "an age key is never sent anywhere", "remove `hosts`");
@@ -130,7 +133,8 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
     let agents = config.agents.iter().map(|(name, agent)| (format!("/agents/{name}"), &agent.stages));
     let secrets = secrets.map(|(pointer, secret)| (pointer, &secret.stages));
     let connections = config.connections.iter().map(|(name, c)| (format!("/connections/{name}"), &c.stages));
-    for (pointer, stages) in secrets.chain(connections).chain(agents).filter(|_| !names.is_empty()) {
+    let alerts = config.alerts.iter().enumerate().map(|(index, alert)| (format!("/alerts/{index}"), &alert.stages));
+    for (pointer, stages) in secrets.chain(connections).chain(agents).chain(alerts).filter(|_| !names.is_empty()) {
         if let Some(stage) = stages.iter().flatten().find(|stage| !names.contains(stage)) {
             return fail(&(pointer + "/stages"), &format!("unknown stage `{stage}`"), "use a name from `stages`");
         }
@@ -233,6 +237,19 @@ pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf
             forge.app.as_mut().map(|app| &mut app.private_key),
         ]);
     }
+    files.extend(config.access.tokens.values_mut().filter_map(|token| token.file.as_mut()));
+    let certificate = config.tls.as_mut().map(|tls| {
+        secrets.push(Some(&mut tls.key));
+        &mut tls.certificate
+    });
+    if let Some(oidc) = &mut config.access.oidc {
+        plain.push(&mut oidc.ca_file);
+        secrets.push(oidc.client_secret.as_mut());
+    }
+    for alert in &mut config.alerts {
+        plain.push(&mut alert.ca_file);
+        secrets.push(Some(&mut alert.url));
+    }
     if let Some(smtp) = &mut config.smtp {
         plain.push(&mut smtp.ca_file);
         secrets.push(smtp.password.as_mut());
@@ -275,7 +292,15 @@ pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf
     let Programs { tofu, terraform, kustomize, helm, .. } = &mut config.programs;
     let engines = config.agents.values_mut().filter_map(|agent| Some(&mut agent.container.as_mut()?.engine));
     let programs = tofu.iter_mut().chain(terraform).chain(kustomize).chain(helm).chain(engines);
-    (plain.into_iter().flatten().chain(programs.filter(|path| path.components().count() > 1)).collect(), files)
+    (
+        plain
+            .into_iter()
+            .flatten()
+            .chain(certificate)
+            .chain(programs.filter(|path| path.components().count() > 1))
+            .collect(),
+        files,
+    )
 }
 
 /// A repository's address as it may be shown or stored.
@@ -328,6 +353,13 @@ mod tests {
             ("state: x\nagentPools: {a: [b]}", "invalid-config", 2),
             ("state: x\nagents: {a: {stages: [b]}}", "invalid-config", 2),
             ("source:\n  token: hunter2", "invalid-config", 2),
+            ("access:\n  tokens: {ci: hunter2}", "invalid-config", 2),
+            ("access:\n  tokens: {ci: {role: admin}}", "invalid-config", 2),
+            ("access:\n  oidc: {issuer: 'https://id', clientId: a}", "invalid-config", 2),
+            ("url: https://t\naccess: {oidc: {issuer: 'http://id', clientId: a}}", "invalid-config", 2),
+            ("alerts:\n- {url: 'https://hooks/hunter2'}", "invalid-config", 2),
+            ("state: x\nprojects: []", "invalid-config", 2),
+            ("state: x\nretention: {runs: 0}", "invalid-config", 2),
             ("state: x\nsecrets:\n  db: hunter2", "invalid-config", 3),
             ("stages:\n- {name: a, branch: x}\n- {name: b, branch: x}", "invalid-config", 3),
         ] {

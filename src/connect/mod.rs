@@ -2,6 +2,7 @@
 
 mod cluster;
 mod kubeconfig;
+mod oidc;
 mod openstack;
 mod service;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub use cluster::{Call, Cluster, Reply};
+pub use oidc::{Oidc, SignedIn};
 pub use service::{Payload, Response, Service, ServiceKind};
 use tokio::sync::OnceCell;
 
@@ -34,6 +36,12 @@ pub struct Connections {
 impl Connections {
     pub fn new(config: Arc<Config>) -> Self {
         Self { config, clusters: Mutex::default(), made: Mutex::default(), services: Mutex::default() }
+    }
+
+    /// The next use of each reads its credentials again.
+    pub fn forget_clients(&self) {
+        locked(&self.clusters).clear();
+        locked(&self.services).clear();
     }
 
     /// Returns a name that `cluster` takes, and that no connection can have.

@@ -8,6 +8,7 @@ use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{Id, JoinSet};
 
+use super::Meter;
 use super::slot::{Running, Slot, next_check};
 use crate::base::{EnvId, Timestamp};
 use crate::gate::retry::Retry;
@@ -22,6 +23,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 pub enum Message {
     Pass(Waiter),
     Nudge(EnvId),
+    Interrupt(EnvId),
     /// A watch saw an item at this revision, or saw it go.
     Touched(EnvId, Item, Option<String>),
 }
@@ -38,10 +40,16 @@ impl Waiter {
     pub fn new(job: Job, envs: BTreeSet<EnvId>, done: oneshot::Sender<()>) -> Self {
         Self { job, envs, generation: None, done }
     }
+
+    fn only_watches(&self) -> bool {
+        !self.job.converge && self.job.drift.is_none()
+    }
 }
 
 pub struct Coordinator {
     services: Services,
+    newest_services: watch::Receiver<Services>,
+    meter: Arc<Meter>,
     generations: watch::Receiver<Arc<Generation>>,
     generation: Arc<Generation>,
     is_daemon: bool,
@@ -61,9 +69,17 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(services: Services, generations: watch::Receiver<Arc<Generation>>, is_daemon: bool) -> Self {
+    pub fn new(
+        newest_services: watch::Receiver<Services>,
+        generations: watch::Receiver<Arc<Generation>>,
+        meter: Arc<Meter>,
+        is_daemon: bool,
+    ) -> Self {
+        let services = newest_services.borrow().clone();
         Self {
             services,
+            newest_services,
+            meter,
             generations,
             generation: Arc::default(),
             is_daemon,
@@ -83,6 +99,9 @@ impl Coordinator {
         let shutdown = self.services.tools.shutdown.clone();
         while !shutdown.is_cancelled() {
             self.adopt_generation();
+            if self.newest_services.has_changed().unwrap_or(false) {
+                self.services = self.newest_services.borrow_and_update().clone();
+            }
             self.fire_timers();
             self.start_runs();
             self.release_waiters();
@@ -109,6 +128,13 @@ impl Coordinator {
                 self.request(&id, Job { converge: true, drift: Some(DriftJob::Sync), approve_all: false })
             }
             Message::Nudge(_) => {}
+            Message::Interrupt(id) => {
+                self.slots.get(&id).iter().flat_map(|slot| &slot.running).for_each(|one| one.superseded.cancel());
+                // Whoever waited for it has a new reason to, or none.
+                self.epoch += 1;
+                let watchers = std::mem::take(&mut self.watchers);
+                watchers.iter().chain([&id]).for_each(|other| self.prompt(other));
+            }
             Message::Touched(id, item, revision) => {
                 let Some(slot) = self.slots.get_mut(&id) else { return };
                 slot.touched.insert(item, revision);
@@ -121,7 +147,7 @@ impl Coordinator {
                 self.ready.insert(id);
             }
             Message::Pass(mut waiter) => {
-                waiter.envs.iter().for_each(|id| self.request(id, waiter.job));
+                waiter.envs.iter().filter(|_| !waiter.only_watches()).for_each(|id| self.request(id, waiter.job));
                 waiter.generation = Some(self.generation.clone());
                 self.waiters.push(waiter);
             }
@@ -154,6 +180,7 @@ impl Coordinator {
             .iter()
             .map(|spec| &spec.origin));
         (self.generation, self.epoch) = (generation.clone(), self.epoch + 1);
+        self.meter.read(&generation, Utc::now());
         self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
         // A run under a name that is no longer wanted must end before its record moves to the new one.
         let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
@@ -236,6 +263,7 @@ impl Coordinator {
                 is_background,
                 superseded: superseded.clone(),
                 epoch: self.epoch,
+                started: std::time::Instant::now(),
             });
             let (services, latest, generation, env) =
                 (self.services.clone(), self.generations.clone(), self.generation.clone(), id.clone());
@@ -256,6 +284,12 @@ impl Coordinator {
         let Some((running, slot)) = self.slots.get_mut(&id).and_then(|slot| Some((slot.running.take()?, slot))) else {
             return;
         };
+        let state = self.services.store.env(&id).map_or(State::Success, |record| record.state);
+        self.meter.ran(
+            if running.job.converge { "sync" } else { "drift" },
+            state,
+            running.started.elapsed().as_secs_f64(),
+        );
         let gave_way = running.is_background && running.superseded.is_cancelled();
         if outcome.converged && !gave_way {
             let retry_at = outcome.retry.map(|retry| Utc::now() + retry.delay(slot.failures));
@@ -309,13 +343,17 @@ impl Coordinator {
             let running = slot.running.as_ref().filter(|running| !running.is_background);
             match waiter.job.converge {
                 true => slot.has_request() || running.is_some(),
+                false if waiter.only_watches() => {
+                    slot.converge || slot.retry || slot.running.as_ref().is_some_and(|running| running.job.converge)
+                }
                 false => {
                     slot.has_drift_request() || running.is_some_and(|running| running.job.drift == waiter.job.drift)
                 }
             }
         };
         let finished = self.waiters.extract_if(.., |waiter| {
-            !waiter.envs.iter().filter_map(|id| self.slots.get(id)).any(|slot| is_busy(waiter, slot))
+            (waiter.only_watches() && waiter.done.is_closed())
+                || !waiter.envs.iter().filter_map(|id| self.slots.get(id)).any(|slot| is_busy(waiter, slot))
         });
         for waiter in finished {
             let _ = waiter.done.send(());

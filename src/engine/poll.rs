@@ -17,11 +17,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// One commit makes several events.
 const SETTLE: Duration = Duration::from_millis(30);
 
-pub async fn poll(tracker: Arc<Tracker>, config: Arc<Config>, shutdown: CancellationToken) {
+pub async fn poll(tracker: Arc<Tracker>, shutdown: CancellationToken) {
     let nudge = tracker.nudge.clone();
     let (mut watcher, mut failures) = (None, 0);
     let polling = async {
         loop {
+            let config = tracker.config();
             // The repository may not exist yet.
             watcher = watcher.take().or_else(|| watch_refs(&config, nudge.clone()));
             let tracker = tracker.clone();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
@@ -27,7 +27,18 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(600);
 
 type Post = (ProviderId, Watched);
 
-pub struct Sentinel {
+/// Begins afresh whenever the operator's file has changed.
+pub async fn keep_watch(mut services: watch::Receiver<Services>, messages: mpsc::UnboundedSender<Message>) {
+    loop {
+        let sentinel = Sentinel::new(services.borrow_and_update().clone(), messages.clone());
+        tokio::select! {
+            () = sentinel.run() => {}
+            Ok(()) = services.changed() => {}
+        }
+    }
+}
+
+struct Sentinel {
     services: Services,
     messages: mpsc::UnboundedSender<Message>,
     /// What each environment needs, and the record that this was worked out from.
@@ -39,7 +50,7 @@ pub struct Sentinel {
 }
 
 impl Sentinel {
-    pub fn new(services: Services, messages: mpsc::UnboundedSender<Message>) -> Self {
+    fn new(services: Services, messages: mpsc::UnboundedSender<Message>) -> Self {
         Self {
             services,
             messages,
@@ -51,7 +62,7 @@ impl Sentinel {
     }
 
     /// Never ends.
-    pub async fn run(mut self) {
+    async fn run(mut self) {
         let mut revisions = self.services.store.revisions();
         loop {
             self.staff_posts();

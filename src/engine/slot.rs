@@ -42,6 +42,7 @@ pub struct Running {
     pub superseded: CancellationToken,
     /// How much progress the others had made when it began.
     pub epoch: u64,
+    pub started: std::time::Instant,
 }
 
 impl Slot {

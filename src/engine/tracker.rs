@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{Notify, watch};
 
 use super::others::{Others, Reach, Seen, credentials};
-use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Tree, locked};
+use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Timestamp, Tree, locked};
 use crate::catalog::Standing;
 use crate::config::{Config, without_credentials};
 use crate::git::{Mirror, Remote};
@@ -16,20 +16,24 @@ use crate::resolve::Generation;
 use crate::store::{Store, read_binding};
 
 /// Gives a token for the source where the operator names none. It may block.
-pub type TokenSource = Box<dyn Fn() -> Result<Option<Secret<String>>> + Send + Sync>;
+pub type TokenSource = Arc<dyn Fn() -> Result<Option<Secret<String>>> + Send + Sync>;
 
 pub struct Tracker {
-    config: Arc<Config>,
+    url: Option<String>,
+    settings: Mutex<(Arc<Config>, Option<TokenSource>)>,
     store: Arc<Store>,
     pub mirror: Mirror,
     generations: watch::Sender<Arc<Generation>>,
     last: Mutex<Last>,
-    tokens: Option<TokenSource>,
+    /// When a fetch last succeeded.
+    fetched: Mutex<Option<Timestamp>>,
     pub(super) nudge: Arc<Notify>,
 }
 
 #[derive(Default)]
 struct Last {
+    /// The settings that all of this was read under.
+    config: Arc<Config>,
     cache: Cache,
     /// The last generation that was read, and the heads that it was read from.
     read: Option<(BTreeMap<String, CommitId>, Arc<Generation>)>,
@@ -42,14 +46,35 @@ impl Tracker {
     pub fn new(config: Arc<Config>, store: Arc<Store>, tokens: Option<TokenSource>) -> Result<Self> {
         let mirror = Mirror::open_or_create(&store.path("mirror.git"))?;
         Ok(Self {
-            config,
+            url: config.source.url.clone(),
+            settings: Mutex::new((config, tokens)),
             store,
             mirror,
             generations: watch::Sender::default(),
             last: Mutex::default(),
-            tokens,
+            fetched: Mutex::default(),
             nudge: Arc::default(),
         })
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        locked(&self.settings).0.clone()
+    }
+
+    /// The repository is read again, under these settings.
+    pub fn reconfigure(&self, config: Arc<Config>, tokens: Option<TokenSource>) {
+        *locked(&self.settings) = (config, tokens);
+        self.hasten();
+    }
+
+    pub fn fetched(&self) -> Option<Timestamp> {
+        *locked(&self.fetched)
+    }
+
+    /// No stage is fetched or pinned meanwhile. It blocks.
+    pub fn while_still<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _last = locked(&self.last);
+        work()
     }
 
     /// Has a daemon fetch now.
@@ -59,12 +84,13 @@ impl Tracker {
 
     /// It may block.
     pub fn remote(&self) -> Result<Remote<'_>> {
-        let url = self.config.source.url.as_deref().ok_or_else(|| {
+        let url = self.url.as_deref().ok_or_else(|| {
             Diagnostic::error("no-repository", "no repository is named")
                 .help("pass `--repo URL|PATH`, or set `source.url` in the operator's file")
         })?;
-        let mut credentials = credentials(&self.config.source_access())?;
-        if let Some(tokens) = self.tokens.as_ref().filter(|_| credentials.token.is_none()) {
+        let (config, tokens) = locked(&self.settings).clone();
+        let mut credentials = credentials(&config.source_access())?;
+        if let Some(tokens) = tokens.filter(|_| credentials.token.is_none()) {
             credentials.token = tokens()?;
         }
         Ok(Remote { url, credentials })
@@ -92,7 +118,7 @@ impl Tracker {
             let is_same = Arc::ptr_eq(current, &generation)
                 || (current.is_stale && generation.is_stale && diagnostics(current).eq(diagnostics(&generation)));
             if !is_same {
-                announce(current, &generation, self.config.source.url.as_deref().unwrap_or_default());
+                announce(current, &generation, self.url.as_deref().unwrap_or_default());
                 *current = generation;
             }
             !is_same
@@ -136,7 +162,7 @@ impl Tracker {
 
     /// Each stage's name and branch.
     fn stages(&self, record: &IntakeRecord) -> Vec<(String, String)> {
-        match &self.config.stages[..] {
+        match &self.config().stages[..] {
             [] => record.default_branch.iter().map(|branch| (DEFAULT_STAGE.to_owned(), branch.clone())).collect(),
             stages => stages.iter().map(|stage| (stage.name.clone(), stage.branch.clone())).collect(),
         }
@@ -171,12 +197,17 @@ impl Tracker {
         binding.repository = shown;
         self.store.folder().bind(&binding)?;
         (record.heads, record.fetch_error) = (heads, None);
+        *locked(&self.fetched) = Some(chrono::Utc::now());
         Ok(record)
     }
 
     /// `record` has the heads to read. With `is_live`, other repositories are fetched and the result is saved.
     fn read(&self, last: &mut Last, record: IntakeRecord, is_live: bool) -> Result<Arc<Generation>> {
-        let others = Others::new(&self.config, &self.mirror, if is_live { Reach::Fetch } else { Reach::Stored });
+        let config = self.config();
+        if !Arc::ptr_eq(&config, &last.config) {
+            *last = Last { config: config.clone(), ..Last::default() };
+        }
+        let others = Others::new(&config, &self.mirror, if is_live { Reach::Fetch } else { Reach::Stored });
         let (stored, ledger) = self.store.intake()?;
         let others_stand = || {
             last.others
@@ -198,11 +229,11 @@ impl Tracker {
             return Ok(Arc::default());
         }
         let mut intake = Intake {
-            config: &self.config,
+            config: &config,
             check_grants: true,
             any_stage: false,
             trusting: false,
-            scope: RepoPath::parse(&self.config.source.path)?,
+            scope: RepoPath::parse(&config.source.path)?,
             history: inputs
                 .last()
                 .filter(|trunk| trunk.tree.is_ok())
@@ -266,7 +297,7 @@ impl Tracker {
         let tree = commit
             .as_ref()
             .ok_or_else(missing)
-            .and_then(|commit| mirror.check_signature(commit, &self.config.source.signers).map(|()| commit))
+            .and_then(|commit| mirror.check_signature(commit, &self.config().source.signers).map(|()| commit))
             .and_then(|commit| Ok(Arc::new(mirror.tree(commit)?) as Arc<dyn Tree>));
         let rewritten = commit
             .as_ref()

@@ -53,10 +53,16 @@ impl Forge for GitHub {
         format!("refs/pull/{pull}/head")
     }
 
-    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus) -> Answer<()> {
+    fn quota(&self) -> Option<(u64, u64)> {
+        self.api.quota()
+    }
+
+    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus, link: Option<&str>) -> Answer<()> {
         // GitHub refuses a character that takes four bytes.
         let description = clip(&status.description, 140).replace(|c: char| c.len_utf8() == 4, "\u{fffd}");
-        let body = json!({"state": status.verdict, "context": clip(&place.context, 255), "description": description});
+        let mut body =
+            json!({"state": status.verdict, "context": clip(&place.context, 255), "description": description});
+        link.into_iter().for_each(|link| body["target_url"] = link.into());
         match self.api.write(Method::POST, &format!("/statuses/{}", place.commit), body).await {
             // Gitea's 500 for a commit that it lacks is GitHub's 422.
             Err(mut refusal) if refusal.error.message.contains("object does not exist") => {
@@ -138,6 +144,8 @@ fn pull(json: &Json) -> Answer<Pull> {
         let merge = commit(&json["merge_commit_sha"]).filter(|_| json["merged_at"].is_string());
         Some(Pull {
             number: json["number"].as_u64()?,
+            title: json["title"].as_str().unwrap_or_default().to_owned(),
+            url: super::page(&json["html_url"]),
             fate: if json["state"] == "open" { Fate::Open } else { merge.map_or(Fate::Closed, Fate::Merged) },
             // Gitea gives none for a branch that it cannot find.
             head: commit(&head["sha"]).unwrap_or_default(),

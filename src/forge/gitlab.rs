@@ -54,7 +54,11 @@ impl Forge for GitLab {
         format!("refs/merge-requests/{pull}/head")
     }
 
-    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus) -> Answer<()> {
+    fn quota(&self) -> Option<(u64, u64)> {
+        self.api.quota()
+    }
+
+    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus, link: Option<&str>) -> Answer<()> {
         let state = match status.verdict {
             Verdict::Pending => "pending",
             Verdict::Success => "success",
@@ -63,6 +67,8 @@ impl Forge for GitLab {
         };
         let mut body =
             json!({"state": state, "name": clip(&place.context, 255), "description": clip(&status.description, 255)});
+        // GitLab refuses a longer one.
+        link.into_iter().filter(|link| link.len() <= 255).for_each(|link| body["target_url"] = link.into());
         place.branch.iter().for_each(|branch| body["ref"] = branch.as_str().into());
         let (path, mut is_first) = (format!("/statuses/{}", place.commit), true);
         loop {
@@ -170,6 +176,8 @@ fn pull(json: &Json) -> Answer<Pull> {
         let merge = || commit(&json["merge_commit_sha"]).or(commit(&json["squash_commit_sha"])).unwrap_or(head.clone());
         Some(Pull {
             number: json["iid"].as_u64()?,
+            title: json["title"].as_str().unwrap_or_default().to_owned(),
+            url: super::page(&json["web_url"]),
             fate: match json["state"].as_str()? {
                 "merged" => Fate::Merged(merge()),
                 "closed" => Fate::Closed,

@@ -40,6 +40,7 @@ pub struct Api {
     base: String,
     login: Login,
     paused: Mutex<Option<(Instant, Diagnostic)>>,
+    quota: Mutex<Option<(u64, u64)>>,
     /// By path, for those with an ETag.
     cached: Mutex<HashMap<String, Arc<Reply>>>,
     next_write: tokio::sync::Mutex<Instant>,
@@ -62,8 +63,22 @@ impl Api {
             ForgeType::GitLab => format!("{}/projects/{}", site.api, segment(&site.repository)),
             _ => format!("{}/repos/{}", site.api, site.repository),
         };
-        let (paused, cached, turn) = Default::default();
-        Self { client, r#type: site.r#type, base, login, paused, cached, next_write: Instant::now().into(), turn }
+        let (paused, quota, cached, turn) = Default::default();
+        Self {
+            client,
+            r#type: site.r#type,
+            base,
+            login,
+            paused,
+            quota,
+            cached,
+            next_write: Instant::now().into(),
+            turn,
+        }
+    }
+
+    pub fn quota(&self) -> Option<(u64, u64)> {
+        *locked(&self.quota)
     }
 
     pub async fn app_token(&self) -> Answer<Option<Secret<String>>> {
@@ -148,6 +163,10 @@ impl Api {
                 (Login::Token(token), ForgeType::Gitea) => request.bearer_auth(read_secret(token)?.expose()),
             };
             let reply = Reply::to(request).await?;
+            let number = |name: &str| reply.limit_header(name)?.parse().ok();
+            if let Some(quota) = number("remaining").zip(number("limit")) {
+                *locked(&self.quota) = Some(quota);
+            }
             if let (StatusCode::UNAUTHORIZED, Login::App(app), true) =
                 (reply.status, &self.login, std::mem::take(&mut may_renew))
             {
@@ -213,15 +232,18 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
+    fn limit_header(&self, name: &str) -> Option<&str> {
+        self.header(&format!("ratelimit-{name}")).or_else(|| self.header(&format!("x-ratelimit-{name}")))
+    }
+
     /// How long to leave the forge alone, if this is a limit.
     fn pause(&self, said: &str) -> Option<Duration> {
         let from_now = |at: i64| at.saturating_sub(Utc::now().timestamp());
         let asked = self.header("retry-after").and_then(|after| {
             after.parse().ok().or_else(|| Some(from_now(DateTime::parse_from_rfc2822(after).ok()?.timestamp())))
         });
-        let either = |name: &str| self.header(name).or_else(|| self.header(&format!("x-{name}")));
-        let is_spent = either("ratelimit-remaining") == Some("0");
-        let reset = either("ratelimit-reset").filter(|_| is_spent).and_then(|at| at.parse().ok()).map(from_now);
+        let is_spent = self.limit_header("remaining") == Some("0");
+        let reset = self.limit_header("reset").filter(|_| is_spent).and_then(|at| at.parse().ok()).map(from_now);
         let is_limit = self.status == StatusCode::TOO_MANY_REQUESTS
             || (self.status == StatusCode::FORBIDDEN && (is_spent || said.contains("rate limit")));
         let seconds =

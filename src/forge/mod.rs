@@ -36,6 +36,9 @@ pub struct User {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pull {
     pub number: u64,
+    pub title: String,
+    /// Its page on the forge.
+    pub url: Option<String>,
     pub fate: Fate,
     pub head: CommitId,
     /// The branch that it would merge into.
@@ -90,8 +93,11 @@ pub trait Forge: Send + Sync {
     fn comment_limit(&self) -> usize;
     fn head_ref(&self, pull: u64) -> String;
 
+    /// The requests that are left and the limit, as the forge last gave them.
+    fn quota(&self) -> Option<(u64, u64)>;
+
     /// Posts `status` to the commit and context of `place`.
-    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus) -> Answer<()>;
+    async fn post_status(&self, place: &StatusRecord, status: &CommitStatus, link: Option<&str>) -> Answer<()>;
     async fn open_pulls(&self) -> Answer<Vec<Pull>>;
     async fn pull(&self, number: u64) -> Answer<Pull>;
     /// Oldest first.
@@ -152,6 +158,10 @@ fn commit(json: &Json) -> Option<CommitId> {
     json.as_str()
         .filter(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .map(|id| CommitId(id.to_owned()))
+}
+
+fn page(json: &Json) -> Option<String> {
+    json.as_str().filter(|url| url.starts_with("https://") || url.starts_with("http://")).map(str::to_owned)
 }
 
 fn time(json: &Json) -> Option<Timestamp> {

@@ -70,6 +70,8 @@ pub struct Situation<'a> {
     pub rules: Rules,
     /// The state folder has no record of it, although Git had it before the folder existed.
     pub first_pass: bool,
+    /// Its record comes from a backup, and the world may have moved on.
+    pub restored: bool,
     /// The resource changes provider, or a stateful one changes target.
     pub replaces: bool,
     /// Its connection leads somewhere else than at the last apply.
@@ -126,6 +128,12 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
             when(
                 situation.first_pass && situation.stateful && creates,
                 "the state folder is new, so what this creates may exist already",
+            )
+        })
+        .or_else(|| {
+            when(
+                situation.restored && (removal.is_some() || (situation.stateful && creates)),
+                "the state folder was restored from a backup, and may not know of all that exists",
             )
         })
         .or_else(|| naming("it takes over, or deletes, what trueup did not make:", &|change| change.takes_over))
@@ -198,6 +206,7 @@ mod tests {
             stateful: false,
             rules,
             first_pass: false,
+            restored: false,
             replaces: false,
             moved: false,
             removal: None,
@@ -210,7 +219,9 @@ mod tests {
     #[test]
     fn each_danger_waits_and_only_some_can_be_waived() {
         type Case = (Action, fn(&mut Situation<'_>, &mut Change), bool);
-        let cases: [Case; 11] = [
+        let cases: [Case; 13] = [
+            (Action::Create, |s, _| (s.stateful, s.restored) = (true, true), true),
+            (Action::Delete, |s, _| (s.removal, s.restored) = (Some(Removal::Pruned), true), true),
             (Action::Replace, |s, _| s.stateful = true, false),
             (Action::Delete, |_, c| c.loses_data = true, false),
             (Action::Create, |s, _| s.replaces = true, false),

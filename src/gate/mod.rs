@@ -8,6 +8,7 @@ pub mod policy;
 pub mod promotion;
 pub mod prune;
 pub mod retry;
+pub mod rollback;
 pub mod rollout;
 pub mod schedule;
 

@@ -103,6 +103,14 @@ pub fn note(history: &mut Vec<Release>, release: Release, healthy: bool, most: u
     }
 }
 
+/// Ends every soak at `at`, and counts the releases that came after `since` as failed.
+pub fn withdraw(history: &mut [Release], since: Timestamp, at: Timestamp) {
+    for ran in history {
+        ran.failed |= ran.healthy_from > since;
+        ran.healthy_until.get_or_insert(at);
+    }
+}
+
 /// The newest release of the first environment that has passed there, and in each of the others.
 pub fn newest_passed<'h>(
     promotion: &Promotion,

@@ -14,6 +14,8 @@ pub struct Survey {
     pub silent: Vec<Silent>,
     /// The environments that were asked. Any other wants just what it owns.
     pub asked: BTreeSet<EnvId>,
+    /// Suspended or rolled back, and so giving up nothing.
+    pub stopped: BTreeSet<EnvId>,
 }
 
 /// An environment that cannot say what it wants.
@@ -37,6 +39,9 @@ impl Survey {
                 Diagnostic::error("disputed", format!("{} belongs to `{env}`, resource `{resource}`", item.key))
                     .help("declare it in one place only; removing it there hands it over"),
             ));
+        }
+        if self.stopped.contains(env) {
+            return Err(Stop::wait(format!("{} belongs to `{env}`, which is suspended", item.key)));
         }
         match self.silent.iter().any(|silent| silent.env.as_ref() == Some(env)) {
             true => {

@@ -1,9 +1,11 @@
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use git2::{Oid, Repository, RepositoryInitOptions};
 
 use super::failed;
+use super::repack::REPACKS;
 use super::tree::CommitTree;
 use crate::base::{BlobId, Blobs, CommitId, Diagnostic, RepoPath, Result, locked};
 
@@ -15,6 +17,8 @@ pub struct Mirror {
     path: PathBuf,
     /// For reading. A fetch opens its own, so that a slow server delays no reader.
     reader: Arc<Mutex<Repository>>,
+    /// How many repacks there had been when that was opened.
+    repacks: Arc<AtomicU64>,
 }
 
 impl Mirror {
@@ -58,7 +62,13 @@ impl Mirror {
     }
 
     pub(super) fn reader(&self) -> MutexGuard<'_, Repository> {
-        locked(&self.reader)
+        let (mut reader, repacks) = (locked(&self.reader), REPACKS.load(Ordering::SeqCst));
+        if self.repacks.swap(repacks, Ordering::SeqCst) != repacks
+            && let Ok(fresh) = self.handle()
+        {
+            *reader = fresh;
+        }
+        reader
     }
 
     pub fn tree(&self, commit: &CommitId) -> Result<CommitTree> {
@@ -140,7 +150,7 @@ impl Mirror {
 
 impl From<Repository> for Mirror {
     fn from(repository: Repository) -> Self {
-        Self { path: repository.path().to_owned(), reader: Arc::new(Mutex::new(repository)) }
+        Self { path: repository.path().to_owned(), reader: Arc::new(Mutex::new(repository)), repacks: Arc::default() }
     }
 }
 

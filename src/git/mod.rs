@@ -5,6 +5,7 @@ mod fetch;
 mod folder;
 mod merge;
 mod mirror;
+mod repack;
 mod settings;
 mod signature;
 mod tree;
@@ -13,6 +14,7 @@ pub use fetch::{Advertised, Credentials, Remote, local_path};
 pub use folder::Folder;
 pub use merge::Rewrite;
 pub use mirror::Mirror;
+pub use repack::Needed;
 pub use settings::configure;
 pub use tree::Layered;
 

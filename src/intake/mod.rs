@@ -6,6 +6,7 @@ mod environments;
 mod excerpt;
 mod history;
 mod renames;
+mod shares;
 mod sources;
 mod versions;
 
@@ -137,9 +138,14 @@ impl Intake<'_> {
                 diagnostics,
             }
         });
-        let heads = heads.collect();
+        let heads: Vec<Head> = heads.collect();
         self.cache.age();
-        let generation = Generation { heads, envs, versions: standings(&branches, &ledger), policies, is_stale: false };
+        let (versions, members) = (standings(&branches, &ledger), shares::members(&branches));
+        let homes = shares::homes(&heads, &branches, &files);
+        let mut generation = Generation { heads, envs, versions, policies, members, homes, is_stale: false };
+        if let Some(projects) = &self.config.projects {
+            shares::keep_share(&mut generation, projects, &mut locator);
+        }
         Taken { generation, record, ledger, branches, files, locator }
     }
 

@@ -13,7 +13,7 @@ const CONTEXT_LINES: usize = 3;
 const MAX_BYTES: usize = 64 * 1024;
 
 /// A unified diff that is safe to show. It cannot be made without a redactor.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct MaskedDiff(String);
 
 impl MaskedDiff {

@@ -110,6 +110,19 @@ impl Inputs {
         self.values().chain(read).flat_map(Value::secrets).cloned().chain(contents).collect()
     }
 
+    pub fn replace_secret(&mut self, old: &str, new: &str) {
+        let overrides = self.overrides.iter_mut().map(|overlay| &mut overlay.values);
+        let read = self.workflow.iter_mut().flat_map(|workflow| workflow.scope.values_mut());
+        let own = self.scope.values_mut().chain(self.env.values_mut()).chain([&mut self.options]);
+        own.chain(overrides).chain(&mut self.cluster).chain(read).for_each(|value| value.replace_secret(old, new));
+        for file in self.files.values_mut().filter(|file| file.has_secret()) {
+            let Ok(Ok(text)) = STANDARD.decode(file.expose_text()).map(String::from_utf8) else { continue };
+            let mut content = Value::Text(text).secret_if(true);
+            content.replace_secret(old, new);
+            *file = Value::Text(STANDARD.encode(content.expose_text())).secret_if(true);
+        }
+    }
+
     pub fn options(&self) -> Result<ProviderOptions, Stop> {
         if self.options.has_unknown() {
             return Err(Stop::Unknown);

@@ -71,7 +71,7 @@ pub enum Goal {
     Remove(Vec<Item>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,
@@ -81,7 +81,7 @@ pub enum Action {
     Delete,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Change {
     pub action: Action,
     pub id: String,
@@ -109,6 +109,10 @@ pub struct Change {
 }
 
 impl Change {
+    pub fn abridge(&mut self) {
+        (self.diff, self.edits) = Default::default();
+    }
+
     pub fn new(action: Action, id: impl Into<String>, diff: MaskedDiff, fingerprint: Digest) -> Self {
         Self {
             action,
@@ -139,7 +143,7 @@ pub fn totals<'c>(changes: impl Iterator<Item = &'c Change>) -> BTreeMap<Action,
 }
 
 /// Both are masked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Edit {
     pub field: String,
     /// The field's manager.

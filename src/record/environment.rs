@@ -10,7 +10,7 @@ use crate::resolve::Rules;
 use crate::spec::Drift;
 
 /// Ordered from the best to the worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Success,
@@ -18,6 +18,7 @@ pub enum State {
     Pending,
     InProgress,
     Waiting,
+    Suspended,
     Held,
     Failed,
 }
@@ -55,6 +56,12 @@ pub struct EnvRecord {
     pub deployments: BTreeMap<DeploymentId, Deployment>,
     pub resources: Vec<ResourceRecord>,
     pub work: super::WorkRecord,
+    /// When the rollback that `state` is about was ordered.
+    #[serde(default)]
+    pub rollback: Option<Timestamp>,
+    /// It comes from a backup, and has not been in sync since.
+    #[serde(default)]
+    pub is_restored: bool,
 }
 
 impl EnvRecord {
@@ -78,6 +85,8 @@ impl EnvRecord {
             deployments: BTreeMap::new(),
             resources: Vec::new(),
             work: Default::default(),
+            rollback: None,
+            is_restored: false,
         }
     }
 

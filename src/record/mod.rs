@@ -1,6 +1,7 @@
 //! Everything that is persisted. A change that an older release would misread needs a new `FORMAT` and a migration.
 
 mod environment;
+mod holds;
 mod review;
 mod work;
 
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use environment::*;
+pub use holds::*;
 pub use review::*;
 use serde::{Deserialize, Serialize};
 pub use work::*;
@@ -106,6 +108,9 @@ pub struct RunRecord {
     /// What was applied, by resource.
     pub changes: BTreeMap<String, Vec<Change>>,
     pub approvals: Vec<Approval>,
+    /// The id of the inputs that it left healthy.
+    #[serde(default)]
+    pub checkpoint: Option<Digest>,
 }
 
 /// Content that an environment ran, healthy.
@@ -122,7 +127,7 @@ pub struct Release {
     pub failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Pending,
@@ -151,6 +156,9 @@ pub struct StatusRecord {
     pub desired: CommitStatus,
     pub posted: Option<CommitStatus>,
 }
+
+/// What one receiver of alerts was last told: for each subject, a digest of each of its troubles.
+pub type Alerted = BTreeMap<String, BTreeSet<Digest>>;
 
 fn sync_context() -> String {
     SYNC_CONTEXT.into()

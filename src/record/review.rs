@@ -11,6 +11,10 @@ use crate::base::{CommitId, Digest, EnvId, Timestamp};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReviewRecord {
     pub number: u64,
+    #[serde(default)]
+    pub title: String,
+    #[serde(default)]
+    pub url: Option<String>,
     pub head: CommitId,
     pub base: String,
     /// The branch or ref that `head` is on.

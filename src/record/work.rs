@@ -114,9 +114,10 @@ pub struct Shelved {
 /// The event whose `from` is the name under which the environment's earlier entries are.
 pub const RENAMED: &str = "rename";
 
-/// One line of the audit log. It holds no secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One line of the audit log. It holds no secret. What concerns the whole daemon has no project or environment.
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct AuditEntry {
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub by: String,
     pub event: String,

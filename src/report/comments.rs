@@ -7,7 +7,8 @@ impl Reporter {
     pub(super) async fn post_comment(&self, review: &ReviewRecord) -> Answer<()> {
         let (Some(draft), number) = (&review.comment, review.number) else { return Ok(()) };
         let marker = format!("<!-- trueup {} -->", self.store.digest_key.digest(&("comment", number)).short());
-        let body = format!("{marker}\n{}{}{}", draft.before, draft.preview, draft.after);
+        let share = self.config.share_name().map(|name| format!("**trueup for `{name}`**\n\n")).unwrap_or_default();
+        let body = format!("{marker}\n{share}{}{}{}", draft.before, draft.preview, draft.after);
         let edited = match &review.posted {
             Some(posted) => Some(self.forge.write_comment(number, Some(posted.id), &body).await),
             None => None,

@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::base::{CommitId, Result};
+use crate::config::Config;
 use crate::forge::{Answer, Forge, Refusal};
 use crate::gate::retry::backoff;
 use crate::record::SYNC_CONTEXT;
@@ -33,6 +34,7 @@ enum Post {
 
 pub struct Reporter {
     forge: Arc<dyn Forge>,
+    config: Arc<Config>,
     store: Arc<Store>,
     generations: watch::Receiver<Arc<Generation>>,
     has_news: Notify,
@@ -41,8 +43,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(forge: Arc<dyn Forge>, store: Arc<Store>, generations: watch::Receiver<Arc<Generation>>) -> Self {
-        Self { forge, store, generations, has_news: Notify::new(), refused: Mutex::default() }
+    pub fn new(
+        forge: Arc<dyn Forge>,
+        config: Arc<Config>,
+        store: Arc<Store>,
+        generations: watch::Receiver<Arc<Generation>>,
+    ) -> Self {
+        Self { forge, config, store, generations, has_news: Notify::new(), refused: Mutex::default() }
     }
 
     /// Never ends. Judging and posting run apart, so that a slow forge makes no commit miss its result.

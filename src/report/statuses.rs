@@ -26,13 +26,13 @@ impl Reporter {
         {
             heads.entry(commit).or_default().push(head);
         }
-        let (records, reviews) = (self.store.envs(), self.store.reviews());
+        let (records, reviews, holds) = (self.store.envs(), self.store.reviews(), self.store.holds());
         self.store.update_statuses(|statuses| {
             let mut wanted: BTreeMap<Place, (CommitStatus, Option<&String>)> = BTreeMap::new();
             for (commit, heads) in heads {
                 let known: Vec<&str> =
                     statuses.iter().filter(|one| one.commit == *commit).map(|one| &*one.context).collect();
-                let all = commit_statuses(&heads, &generation, &records, &|context| known.contains(&context));
+                let all = commit_statuses(&heads, &generation, &records, &holds, &|context| known.contains(&context));
                 wanted.extend(all.into_iter().map(|(context, status)| ((commit.clone(), context), (status, None))));
             }
             for (review, (context, status)) in
@@ -77,12 +77,30 @@ impl Reporter {
         })
     }
 
+    /// Daemons that share a repository must not overwrite each other's.
+    fn name_of(&self, context: &str) -> String {
+        self.config.share_name().map_or(context.to_owned(), |name| context.replacen('/', &format!("/{name}/"), 1))
+    }
+
+    fn link_of(&self, status: &StatusRecord) -> Option<String> {
+        let view = match status.context.strip_prefix(SYNC_CONTEXT) {
+            Some("") => None,
+            Some(env) => Some(format!("environments{env}")),
+            None => {
+                let mut reviews = self.store.reviews().into_values();
+                reviews.find(|review| review.head == status.commit).map(|review| format!("pulls/{}", review.number))
+            }
+        };
+        self.config.link(&view.unwrap_or_default())
+    }
+
     pub(super) async fn post_status(&self, status: &StatusRecord) -> Answer<()> {
         // Whoever follows a commit sees it begin, however quickly it ends.
         let begins =
             status.context == SYNC_CONTEXT && status.posted.is_none() && status.desired.verdict == Verdict::Success;
         let mut next = if begins { CommitStatus::syncing() } else { status.desired.clone() };
-        match self.forge.post_status(status, &next).await {
+        let (context, link) = (self.name_of(&status.context), self.link_of(status));
+        match self.forge.post_status(&StatusRecord { context, ..status.clone() }, &next, link.as_deref()).await {
             // The commit is gone, or has all the statuses that it can take.
             Err(refusal) if matches!(refusal.status, Some(400 | 422)) => {
                 tracing::warn!(

@@ -149,7 +149,7 @@ pub struct VariableRules {
 }
 
 impl Node {
-    pub(super) fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         Self {
             name: name.to_owned(),
             workload: None,

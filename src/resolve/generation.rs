@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Blueprint;
 use crate::base::{CommitId, Diagnostic, Digest, EnvId};
 use crate::catalog::{Standing, VersionId};
-use crate::spec::Spec;
+use crate::spec::{Member, Spec};
 
 /// Everything that Git asks for at one moment. It never changes; a newer one replaces it.
 #[derive(Clone, Debug, Default)]
@@ -16,9 +16,15 @@ pub struct Generation {
     pub envs: BTreeMap<EnvId, Want>,
     pub versions: BTreeMap<VersionId, Standing>,
     pub policies: Vec<Arc<Spec>>,
+    /// Each Project's, as the trunk has them.
+    pub members: BTreeMap<String, Vec<Member>>,
+    /// The projects that use each file that has a diagnostic.
+    pub homes: Homes,
     /// The fetch failed, so this is the generation before with every environment held.
     pub is_stale: bool,
 }
+
+pub type Homes = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Clone, Debug)]
 pub struct Head {
@@ -83,6 +89,25 @@ impl Generation {
         }
         stale.heads.last_mut().into_iter().for_each(|trunk| trunk.diagnostics.push(cause.clone()));
         stale
+    }
+
+    /// Leaves out the other projects. Of the diagnostics it keeps what holds one of its environments, and those that
+    /// `shows` takes, given the projects that use their file.
+    pub fn narrow(&mut self, is_ours: &dyn Fn(&str) -> bool, shows: &dyn Fn(Option<&BTreeSet<String>>) -> bool) {
+        self.envs.retain(|id, _| is_ours(&id.project));
+        let (mut used, mut holding) = (BTreeSet::new(), BTreeSet::new());
+        for want in self.envs.values() {
+            match &want.wanted {
+                Wanted::Present(blueprint) => used.extend(&blueprint.uses),
+                Wanted::Held(errors) => holding.extend(errors),
+                Wanted::Kept | Wanted::Removed(_) => {}
+            }
+        }
+        self.versions.retain(|id, _| is_ours(&id.template.project) || used.contains(id));
+        for head in &mut self.heads {
+            let home = |found: &Diagnostic| self.homes.get(found.file.as_ref()?);
+            head.diagnostics.retain(|found| holding.contains(found) || shows(home(found)));
+        }
     }
 
     pub fn commit(&self, stage: &str) -> Option<&CommitId> {

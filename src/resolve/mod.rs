@@ -13,6 +13,6 @@ mod variables;
 pub use bind::{Binding, Known, bind, bind_flow, routine_values, status_message};
 pub use blueprint::*;
 pub use compose::{Resolver, check_resource_template};
-pub use generation::{Caution, Generation, Head, Want, Wanted};
+pub use generation::{Caution, Generation, Head, Homes, Want, Wanted};
 pub use routine::{Input, REDEPLOY, Routine, Timetable};
 pub use targets::targets;

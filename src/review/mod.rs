@@ -12,10 +12,11 @@ mod visit;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use preview::Planning;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use crate::base::{Diagnostic, Result, locked};
+use crate::base::{CommitId, Diagnostic, Result, locked};
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::engine::{Engine, Tracker};
@@ -43,6 +44,8 @@ pub struct Reviewer {
     previews: Semaphore,
     writers: Mutex<HashMap<User, (bool, Instant)>>,
     has_news: Notify,
+    /// The last preview of each, with the head that it is of.
+    reports: Mutex<HashMap<u64, (CommitId, Arc<Planning>)>>,
 }
 
 impl Reviewer {
@@ -72,12 +75,18 @@ impl Reviewer {
             previews,
             writers,
             has_news,
+            reports: Mutex::default(),
         }))
     }
 
     /// Has it ask the forge now.
     pub fn hasten(&self) {
         self.has_news.notify_one();
+    }
+
+    /// `None` until this head has been planned.
+    pub fn planning(&self, number: u64, head: &CommitId) -> Option<Arc<Planning>> {
+        locked(&self.reports).get(&number).filter(|(planned, _)| planned == head).map(|(_, report)| report.clone())
     }
 
     fn config(&self) -> &Config {

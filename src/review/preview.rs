@@ -18,12 +18,18 @@ use crate::gate::retry::Retry;
 use crate::plan::Stop;
 use crate::provider::Tools;
 use crate::record::{CommitStatus, ReviewRecord, State};
-use crate::resolve::{Blueprint, Generation, NodeBody, Wanted};
+use crate::resolve::{Blueprint, Generation, Homes, NodeBody, Wanted};
 use crate::run::{self, Previewed, Services};
 use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown, shows};
 use crate::view::{EnvView, Report, pull};
 
 const ENVIRONMENTS_AT_ONCE: usize = 4;
+
+/// A preview as the page shows it.
+pub struct Planning {
+    pub report: Report,
+    pub homes: Homes,
+}
 
 pub struct Preview {
     subject: (CommitId, String, Weak<Generation>),
@@ -37,6 +43,7 @@ pub struct Preview {
     /// It touches something of ours.
     pub is_news: bool,
     pub text: String,
+    pub report: Arc<Planning>,
     pub statuses: BTreeMap<String, CommitStatus>,
     /// Those that would wait for approval and are shown, and how many more would.
     pub plans: BTreeMap<Digest, EnvId>,
@@ -117,6 +124,7 @@ impl Visit {
             Err(error) if error.code == "interrupted" => return Ok(Attempt::Superseded),
             // A green status must not outlive the base that it was for.
             Err(error) => {
+                crate::base::locked(&reviewer.reports).remove(&self.number);
                 review.statuses = pull::after(&review.statuses, pull::unreadable(&error));
                 let text = plan_markdown(
                     &Report { diagnostics: error.clone().into(), ..Report::default() },
@@ -227,6 +235,7 @@ impl Visit {
             unshown: waiting().map(|one| one.plans.len()).sum::<usize>() - plans.len(),
             plans,
             envs,
+            report: Arc::new(Planning { report, homes: generation.homes.clone() }),
         })))
     }
 

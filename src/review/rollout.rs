@@ -63,7 +63,7 @@ impl Visit {
     /// include the work of any merge that was read together with it.
     fn note_results(&self, merge: &mut Merged, previewed: &BTreeSet<EnvId>, is_whole: bool) {
         let (store, generation) = (&self.reviewer.store, &self.generation);
-        let records = store.envs();
+        let (records, holds) = (store.envs(), store.holds());
         let is_head = |stage: &str| generation.commit(stage) == Some(&merge.commit);
         let caused = generation.envs.iter().filter(|(id, want)| {
             match records.get(id).filter(|record| record.attempted == want.wanted.fingerprint()) {
@@ -77,8 +77,10 @@ impl Visit {
             if last.is_some_and(Arrival::is_final) {
                 continue;
             }
-            let view =
-                generation.envs.get(&id).map(|want| EnvView::of(&id, want, record.map(|record| &**record), generation));
+            let view = generation
+                .envs
+                .get(&id)
+                .map(|want| EnvView::under(&holds, &id, want, record.map(|record| &**record), generation));
             let (state, message) = match view {
                 None => (Some(State::Success), "removed".into()),
                 Some(_) if last.is_some_and(|last| last.fingerprint != fingerprint) => (None, String::new()),

@@ -10,6 +10,7 @@ use super::Reviewer;
 use super::hear::Heard;
 use super::listing::Listing;
 use super::preview::Preview;
+use crate::base::locked;
 use crate::forge::{Answer, Fate, Pull};
 use crate::gate::consent;
 use crate::record::{Draft, Merged, ReviewRecord};
@@ -66,6 +67,7 @@ impl Visit {
                 .await
             }
             (Some(review), _) if review.is_over && review.unposted().is_none() => {
+                locked(&self.reviewer.reports).remove(&self.number);
                 self.reviewer.mirror.remove_ref(&format!("pulls/{}", self.number));
                 Ok(store.update_review(self.number, |review| *review = None)?)
             }
@@ -101,6 +103,7 @@ impl Visit {
             return Ok(());
         }
         move_head(&mut review, pull);
+        (review.title, review.url) = (pull.title.clone(), pull.url.clone());
         (review.is_over, review.branch) =
             (false, pull.branch.clone().unwrap_or_else(|| self.reviewer.forge.head_ref(self.number)));
         // While the comment is on its way, we cannot tell what a command's author saw.
@@ -116,6 +119,7 @@ impl Visit {
         // A base that moved during the plan is looked at first.
         let is_newest = Arc::ptr_eq(&self.generation, &self.reviewer.tracker.generations().borrow());
         let Some(preview) = memory.preview.as_ref().filter(|_| is_newest) else { return Ok(()) };
+        locked(&self.reviewer.reports).insert(self.number, (pull.head.clone(), preview.report.clone()));
         let mut approved = consent::approved(&review, &memory.heard.reviews);
         approved.retain(|plan, _| preview.plans.contains_key(plan));
         let after = footer(&Footer {

@@ -11,9 +11,9 @@ use super::{DriftJob, Run, in_graph_order, locked};
 use crate::base::{EnvId, Result};
 use crate::gate::promotion::{self, Upstream};
 use crate::gate::{admit, rollout};
-use crate::plan::Stop;
+use crate::plan::{Outputs, Stop};
 use crate::provider::Purpose;
-use crate::record::State;
+use crate::record::{Course, State};
 use crate::resolve::{Blueprint, Generation, Node, Wanted, status_message};
 use crate::store::Store;
 
@@ -23,9 +23,18 @@ const RELEASES_KEPT: usize = 200;
 /// Whether its promotion rules let an environment take this release now.
 pub fn admit_release(store: &Store, generation: &Generation, blueprint: &Blueprint) -> Result<(), Stop> {
     let (Some(rules), now) = (&blueprint.promotion, Utc::now()) else { return Ok(()) };
+    let holds = store.holds();
+    if holds.passes(&blueprint.id, blueprint.fingerprint()) {
+        return Ok(());
+    }
     let upstreams = blueprint.promoted_after().map(|id| {
         let wanted = generation.blueprint(&id).map(|other| promotion::release_of(other, now));
-        Ok(Upstream { history: store.releases(&id)?, wanted, id })
+        let mut history = store.releases(&id)?;
+        // It counts from when it was ordered, and not from when its run begins.
+        if let Some(rollback) = generation.envs.get(&id).and_then(|want| holds.rollback(&id, want)) {
+            promotion::withdraw(&mut history, rollback.since, rollback.deed.at);
+        }
+        Ok(Upstream { history, wanted, id })
     });
     promotion::admit(blueprint, &store.releases(&blueprint.id)?, &upstreams.collect::<Result<Vec<_>>>()?, now)?;
     admit::windows(&rules.windows, now)
@@ -33,6 +42,14 @@ pub fn admit_release(store: &Store, generation: &Generation, blueprint: &Bluepri
 
 impl<'a> Run<'a> {
     pub(super) async fn converge(&self) -> Result<()> {
+        match self.course {
+            Course::Follow => self.follow_git().await,
+            Course::Stay => Ok(()),
+            Course::RollBack(_) => self.go_back().boxed().await,
+        }
+    }
+
+    async fn follow_git(&self) -> Result<()> {
         match &self.want.wanted {
             Wanted::Present(declared) => {
                 let work = &mut locked(&self.record).work;
@@ -140,6 +157,9 @@ impl<'a> Run<'a> {
     fn begin(&self, gated: Option<(State, String)>) -> Result<()> {
         let fingerprint = self.want.wanted.fingerprint();
         self.update(|record| {
+            if record.rollback.take().is_some() {
+                record.attempted = None;
+            }
             // A retry leaves the last result standing, so that statuses do not flap.
             if record.attempted != fingerprint || gated.is_some() {
                 (record.state, record.message) = gated.unwrap_or((State::InProgress, String::new()));
@@ -194,7 +214,22 @@ impl<'a> Run<'a> {
         failures: &std::sync::Mutex<Vec<crate::base::Diagnostic>>,
     ) -> bool {
         let result = self.converge_node(blueprint, node).boxed().await;
-        let mut goes_on = result.is_ok();
+        // A preview shows the resources after one that would wait.
+        let goes_on = result
+            .as_ref()
+            .err()
+            .is_none_or(|halt| self.purpose == Purpose::Preview && !matches!(halt.0, Stop::Fail(_) | Stop::Retry(_)));
+        let noted = self.note_result(node, result);
+        locked(failures).extend(noted.err());
+        let mut record = locked(&self.record);
+        let row = row(&mut record, &node.name);
+        if let Some(words) = self.own_words(blueprint, node, row.state).filter(|_| self.purpose != Purpose::Preview) {
+            row.message = if row.message.is_empty() { words } else { format!("{words}: {}", row.message) };
+        }
+        goes_on
+    }
+
+    pub(super) fn note_result(&self, node: &Node, result: Result<Outputs, Halt>) -> Result<()> {
         {
             let mut record = locked(&self.record);
             let row = row(&mut record, &node.name);
@@ -206,17 +241,7 @@ impl<'a> Run<'a> {
                 locked(&self.known).outputs.insert(node.name.clone(), outputs.clone());
             }
         }
-        if let Err(halt) = result {
-            // A preview shows the resources after one that would wait.
-            goes_on = self.purpose == Purpose::Preview && !matches!(halt.0, Stop::Fail(_) | Stop::Retry(_));
-            locked(failures).extend(self.halt(&node.name, halt).err());
-        }
-        let mut record = locked(&self.record);
-        let row = row(&mut record, &node.name);
-        if let Some(words) = self.own_words(blueprint, node, row.state).filter(|_| self.purpose != Purpose::Preview) {
-            row.message = if row.message.is_empty() { words } else { format!("{words}: {}", row.message) };
-        }
-        goes_on
+        result.map_or_else(|halt| self.halt(&node.name, halt), |_| Ok(()))
     }
 
     /// The template's status message for a state.
@@ -253,6 +278,7 @@ impl<'a> Run<'a> {
                 .chain(gate)
                 .max_by_key(|(state, _)| *state)
                 .unwrap_or((State::Success, String::new()));
+            record.is_restored &= record.state != State::Success;
             let Some(blueprint) = blueprint else {
                 let is_done = record.state == State::Success && !is_preview;
                 is_gone = is_done && record.work.parked.is_none();

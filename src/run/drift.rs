@@ -46,6 +46,7 @@ impl Run<'_> {
         let record = locked(&self.record).clone();
         let compared = locked(&self.tally).compared.clone();
         let approvals = self.store().approvals(self.id)?;
+        let is_suspended = self.store().holds().suspension(self.id, self.want).is_some();
         let is_approved = |plan| self.approve_all || approvals.iter().any(|approval| approval.plan == plan);
         let chosen =
             record.deployments.iter().filter(|(_, deployment)| deployment.complete).filter_map(|(id, deployment)| {
@@ -71,7 +72,7 @@ impl Run<'_> {
                     id,
                     deployment,
                     job,
-                    repairs,
+                    repairs: repairs && !is_suspended,
                     only: only.filter(|_| !had_drifted),
                     needs: BTreeSet::new(),
                 })
@@ -147,7 +148,7 @@ impl Run<'_> {
         let has_repaired = plan.is_some();
         if let Some(plan) = plan {
             let cleared = self.clear(plan, &self.situation(&deployment.name, inputs))?;
-            if self.superseded.is_cancelled() || self.store().inventory(id).len() != owned.len() {
+            if self.is_called_off() || self.store().inventory(id).len() != owned.len() {
                 return Err(Stop::Superseded.into());
             }
             for id in cleared.plan().changes.iter().map(|change| self.redactor.redact(&change.id)) {

@@ -11,6 +11,7 @@ use crate::gate::Cleared;
 use crate::plan::{Change, Inputs, Item, Owned, Plan, Stop};
 use crate::provider::Purpose;
 use crate::record::{Deployment, DeploymentId, Owner, State};
+use crate::resolve::Blueprint;
 
 const FORMER_SECRETS_KEPT: usize = 64;
 
@@ -63,7 +64,8 @@ impl Run<'_> {
 
     fn record_intent(&self, rollout: &Rollout<'_>, inputs: &Inputs, wants: &[Item], changes: &[Change]) -> Result<()> {
         let Rollout { blueprint, node, owner, last, secrets, .. } = rollout;
-        let words = self.own_words(blueprint, node, State::InProgress).unwrap_or_default();
+        let words =
+            blueprint.and_then(|blueprint| self.own_words(blueprint, node, State::InProgress)).unwrap_or_default();
         let mut former_secrets = last.as_ref().map(Deployment::secrets).unwrap_or_default();
         former_secrets.truncate(
             FORMER_SECRETS_KEPT
@@ -93,9 +95,9 @@ impl Run<'_> {
         self.update(|record| {
             record.deployments.insert(owner.deployment.clone(), deployment);
             record.work.forced.remove(&node.name);
-            record.reached = record.reached.filter(|reached| *reached == blueprint.fingerprint());
+            record.reached = record.reached.filter(|reached| Some(*reached) == blueprint.map(Blueprint::fingerprint));
             record.applied_rules = Some(record.rules());
-            record.depends_on.extend(blueprint.depends_on.iter().cloned());
+            record.depends_on.extend(blueprint.iter().flat_map(|blueprint| blueprint.depends_on.iter().cloned()));
             if record.state == State::InProgress || (!changes.is_empty() && record.state != State::Failed) {
                 (record.state, record.message) = (State::InProgress, String::new());
                 let row = row(record, &node.name);

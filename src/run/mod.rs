@@ -16,6 +16,7 @@ mod remove;
 mod rename;
 mod resource;
 mod rights;
+mod rollback;
 mod scene;
 mod survey;
 mod tally;
@@ -34,6 +35,7 @@ pub use preview::{Previewed, observe, preview};
 pub use recording::Recording;
 use recording::Recordings;
 pub use rights::check_rights;
+pub use rollback::checkpoints;
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -43,7 +45,7 @@ use crate::base::{Digest, EnvId, Redactor, Result, Timestamp, locked};
 use crate::gate::retry::Retry;
 use crate::plan::{FirstName, Item, Stop};
 use crate::provider::{Cx, Journal, Purpose, Tools};
-use crate::record::{Deployment, DeploymentId, EnvRecord, Order, Owner, State};
+use crate::record::{Course, Deployment, DeploymentId, EnvRecord, Order, Owner, State};
 use crate::resolve::{Generation, Known, Want, Wanted};
 use crate::store::Store;
 use crate::view::EnvView;
@@ -100,6 +102,7 @@ struct Run<'a> {
     /// Ownership is settled by the newest generation, whichever this run started with.
     latest: watch::Receiver<Arc<Generation>>,
     purpose: Purpose,
+    course: Course,
     approve_all: bool,
     superseded: CancellationToken,
     redactor: Redactor,
@@ -124,7 +127,12 @@ pub async fn attempt(
     if before.is_none() && want.previous.is_none() && !(job.converge && matches!(want.wanted, Wanted::Present(_))) {
         return Outcome::default();
     }
+    let course = store.holds().course(id, want);
+    if course == Course::Stay && before.is_none() {
+        return Outcome::default();
+    }
     let run = Run {
+        course,
         approve_all: job.approve_all,
         superseded,
         ..Run::new(services, id, want, generation, latest, Purpose::Sync)
@@ -175,6 +183,7 @@ impl<'a> Run<'a> {
             generation,
             latest,
             purpose,
+            course: Course::Follow,
             approve_all: false,
             superseded: services.tools.shutdown.child_token(),
             redactor,
@@ -188,7 +197,10 @@ impl<'a> Run<'a> {
     /// Fails only for what is no one resource's fault, such as the store.
     async fn carry_out(&self, job: Job, touched: &Touched) -> Result<()> {
         self.begin_recording()?;
-        self.take_new_names()?;
+        self.end_overtaken_holds()?;
+        if self.course != Course::Stay {
+            self.take_new_names()?;
+        }
         // A schedule also brings in what changes with no commit, such as a rotated secret.
         let is_settled = locked(&self.record).state == State::Success;
         if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
@@ -226,12 +238,14 @@ impl<'a> Run<'a> {
         }
         match state {
             State::Failed | State::Held => tracing::error!(env = %self.id, "{state}: {message}"),
+            State::Suspended => tracing::warn!(env = %self.id, "rolled back"),
             State::Waiting => tracing::warn!(env = %self.id, "waiting: {message}"),
             _ => {
                 tracing::info!(env = %self.id, "{}", if message.is_empty() { state.to_string() } else { message.clone() })
             }
         }
-        self.record_run(state, message, action)
+        let run = locked(&self.recording).id.clone();
+        self.record_run(state, message, action, self.checkpoint(&run))
     }
 
     /// Runs the workflows that were ordered, and sees when a schedule is next due.
@@ -252,7 +266,7 @@ impl<'a> Run<'a> {
     /// An approval for a plan that no longer waits must not be there when the same plan comes round again.
     fn drop_stale_verdicts(&self) -> Result<()> {
         let record = locked(&self.record);
-        if record.state == State::InProgress || locked(&self.tally).superseded {
+        if record.state == State::InProgress || locked(&self.tally).superseded || self.course == Course::Stay {
             return Ok(());
         }
         let kept = record.work.attempts().flat_map(|attempt| &attempt.cleared);
@@ -288,7 +302,13 @@ impl<'a> Run<'a> {
     /// Nothing is claimed for, or deleted by, a wish that a newer commit has replaced.
     fn ensure_current(&self) -> Result<(), Stop> {
         let is_current = self.latest.borrow().fingerprint(self.id) == self.want.wanted.fingerprint();
-        if is_current && !self.superseded.is_cancelled() { Ok(()) } else { Err(Stop::Superseded) }
+        if is_current && !self.is_called_off() { Ok(()) } else { Err(Stop::Superseded) }
+    }
+
+    /// A suspension counts from the moment that it is recorded, before the engine has heard of it.
+    fn is_called_off(&self) -> bool {
+        self.superseded.is_cancelled()
+            || (self.purpose != Purpose::Preview && self.store().holds().course(self.id, self.want) != self.course)
     }
 
     fn owner(&self, resource: &str, deployment: &DeploymentId) -> Owner {

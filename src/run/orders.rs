@@ -9,7 +9,7 @@ use super::{Run, locked};
 use crate::base::{Diagnostic, Digest, Result, Timestamp};
 use crate::gate::schedule;
 use crate::plan::{OWN_TASKS, Outputs, Stop};
-use crate::record::{AuditEntry, HeldValue, Order, Parked, ResourceRecord, State};
+use crate::record::{AuditEntry, Course, HeldValue, Order, Parked, ResourceRecord, State};
 use crate::resolve::{Blueprint, REDEPLOY, Routine, routine_values};
 use crate::spec::WorkType;
 
@@ -28,7 +28,7 @@ pub fn row_of(order: &Order) -> String {
 impl<'a> Run<'a> {
     /// The blueprint, unless a promotion gate holds it back: its actions and schedules are a part of its release.
     pub(super) fn admitted(&self) -> Option<&'a Blueprint> {
-        let blueprint = self.generation.blueprint(self.id)?;
+        let blueprint = self.generation.blueprint(self.id).filter(|_| self.course == Course::Follow)?;
         let has_reached = locked(&self.record).reached == Some(blueprint.fingerprint());
         (has_reached || super::admit_release(self.store(), self.generation, blueprint).is_ok()).then_some(&**blueprint)
     }
@@ -193,7 +193,7 @@ impl<'a> Run<'a> {
                     let message =
                         format!("needs approval: {why}; asked for by {}{}", order.by, given.collect::<String>());
                     if std::mem::take(&mut locked(&self.tally).has_run_tasks) {
-                        self.record_run(State::Waiting, message.clone(), Some(order.action.clone()))?;
+                        self.record_run(State::Waiting, message.clone(), Some(order.action.clone()), None)?;
                     }
                     waiting.push(ResourceRecord {
                         name: name.clone(),
@@ -253,7 +253,7 @@ impl<'a> Run<'a> {
         }
         let details = json!({"action": order.action, "order": order.id, "state": state});
         self.store().audit(&AuditEntry::new(Utc::now(), &order.by, "ran", self.id, details))?;
-        self.record_run(state, message, Some(order.action.clone()))?;
+        self.record_run(state, message, Some(order.action.clone()), None)?;
         self.store().update_orders(self.id, |orders| orders.retain(|other| other.id != order.id))
     }
 }

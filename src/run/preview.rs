@@ -74,6 +74,7 @@ pub async fn observe(services: &Services, generation: &Arc<Generation>, id: &Env
     let last = locked(observed).insert(id.clone(), (generation.fingerprint(id), view.clone())).map(|(_, last)| last);
     if last.is_none_or(|last| (last.state, changes(&last)) != (view.state, changes(&view))) {
         let why = if view.message.is_empty() { String::new() } else { format!("; {}", view.message) };
+        services.store.announce();
         tracing::info!(env = %id, "observed: a sync would make {}{why}", count(changes(&view).len(), "change"));
     }
     Outcome { converged: true, retry: (view.state == State::Failed).then_some(Retry::Seldom), ..Outcome::default() }

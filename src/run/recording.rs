@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use super::{Run, locked};
 use crate::base::{EnvId, Log, Result, Timestamp};
-use crate::record::{RunRecord, State};
+use crate::record::{Checkpoint, RunRecord, State};
 use crate::vault::random_id;
 
 #[derive(Clone, Default)]
@@ -32,7 +32,13 @@ impl Run<'_> {
     }
 
     /// Saves what has happened since the recording began, and begins the next.
-    pub(super) fn record_run(&self, state: State, message: String, action: Option<String>) -> Result<()> {
+    pub(super) fn record_run(
+        &self,
+        state: State,
+        message: String,
+        action: Option<String>,
+        healthy: Option<Checkpoint>,
+    ) -> Result<()> {
         self.say(&if message.is_empty() { state.to_string() } else { format!("{state}: {message}") });
         let Recording { id, started, log } = locked(&self.recording).clone();
         let (changes, approvals) = {
@@ -40,9 +46,14 @@ impl Run<'_> {
             tally.has_run_tasks = false;
             (std::mem::take(&mut tally.applied), std::mem::take(&mut tally.approvals))
         };
-        let (env, commit) = (self.id.clone(), self.generation.commit(&self.want.stage).cloned());
-        let run = RunRecord { id, env, commit, started, ended: Utc::now(), state, message, action, changes, approvals };
-        self.store().add_run(&run, &log.finish(&self.redactor))?;
+        let commit = match self.store().holds().rollback(self.id, self.want) {
+            Some(rollback) => rollback.commit.clone(),
+            None => self.generation.commit(&self.want.stage).cloned(),
+        };
+        let (env, ended, checkpoint) = (self.id.clone(), Utc::now(), healthy.as_ref().map(|one| one.id));
+        let run = RunRecord { id, env, commit, started, ended, state, message, action, changes, approvals, checkpoint };
+        let kept = self.services.tools.config.retention.runs;
+        self.store().add_run(&run, &log.finish(&self.redactor), healthy.as_ref(), kept)?;
         self.begin_recording()
     }
 }

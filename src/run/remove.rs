@@ -11,7 +11,7 @@ use crate::gate::prune::{self, Sorted, Survey};
 use crate::gate::{Removal, Situation};
 use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Rendered, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Deployment, Owner, Shelved, State};
+use crate::record::{Course, Deployment, Owner, Shelved, State};
 use crate::resolve::Wanted;
 use crate::spec::DeletionPolicy;
 use crate::vault::Vault;
@@ -35,7 +35,7 @@ struct Planned {
 impl Run<'_> {
     /// `own` are the environment's hooks, if the whole of it is to go.
     pub(super) async fn remove_unwanted(&self, own: Option<&Tasks>) -> Result<()> {
-        let (all, blueprint) = (self.surpluses(), self.blueprint());
+        let (mut all, blueprint) = (self.surpluses(), self.blueprint());
         self.update(|record| {
             let is_live = |name: &str| {
                 locked(&self.known).outputs.contains_key(name)
@@ -47,6 +47,7 @@ impl Run<'_> {
                 row.drift = Default::default();
             }
         })?;
+        self.abandon_forgotten(&mut all)?;
         if matches!(self.want.wanted, Wanted::Removed(_))
             && locked(&self.record).rules().deletion == DeletionPolicy::Orphan
         {
@@ -138,7 +139,7 @@ impl Run<'_> {
 
     /// In the reverse of the order in which they were made.
     fn surpluses(&self) -> Vec<Surplus> {
-        let is_parked = self.blueprint().is_none();
+        let is_parked = self.blueprint().is_none() && self.course == Course::Follow;
         let (record, tally) = (locked(&self.record), locked(&self.tally));
         let all = record.deployments.iter().filter_map(|(id, deployment)| {
             let (whole, wants) = (!tally.live.contains(id), tally.wants.get(id));
@@ -265,8 +266,26 @@ impl Run<'_> {
             return Ok(());
         }
         self.ensure_current()?;
+        Ok(self.abandon(surplus, "as `deletionPolicy` asks")?)
+    }
+
+    /// Takes out of `all` what somebody has asked to be forgotten.
+    fn abandon_forgotten(&self, all: &mut Vec<Surplus>) -> Result<()> {
+        let (holds, is_sync) =
+            (self.store().holds(), self.purpose != Purpose::Preview && self.course == Course::Follow);
+        let Some(order) = holds.forget(self.id, self.want).filter(|_| is_sync) else { return Ok(()) };
+        let is_meant =
+            |surplus: &mut Surplus| order.resources.is_empty() || order.resources.contains(&surplus.owner.resource);
+        for surplus in all.extract_if(.., is_meant) {
+            self.abandon(&surplus, "and forgotten")?;
+        }
+        locked(&self.tally).actions.push("forget".into());
+        self.store().update_holds(|holds| drop(holds.of(self.id).forget.take_if(|newest| newest == order)))
+    }
+
+    fn abandon(&self, surplus: &Surplus, why: &str) -> Result<()> {
         let (Surplus { owner, deployment, .. }, mut kept) = (surplus, "");
-        if self.store().vault(&owner.deployment).dir.exists() {
+        if surplus.whole && self.store().vault(&owner.deployment).dir.exists() {
             let connection = Some(deployment.inputs.connection.clone());
             self.store().shelve(
                 self.id,
@@ -275,10 +294,10 @@ impl Run<'_> {
             )?;
             kept = "; its state is kept, for `trueup state pull` or for when it is declared again";
         }
-        tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, as `deletionPolicy` asks{kept}");
+        tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, {why}{kept}");
         self.store()
             .update_claims(&surplus.owner, surplus.unwanted.keys().map(|item| (item.clone(), None)).collect())?;
-        Ok(self.forget(&surplus.owner)?)
+        if surplus.whole { self.forget(&surplus.owner) } else { Ok(()) }
     }
 
     fn forget(&self, owner: &Owner) -> Result<()> {

@@ -21,7 +21,8 @@ use crate::spec::DriftMode;
 
 /// A resource that is about to be planned.
 pub(super) struct Rollout<'r> {
-    pub blueprint: &'r Blueprint,
+    /// `None` in a rollback.
+    pub blueprint: Option<&'r Blueprint>,
     pub node: &'r Node,
     pub owner: Owner,
     pub inputs: Inputs,
@@ -37,10 +38,18 @@ pub(super) struct Rollout<'r> {
 impl Run<'_> {
     pub(super) async fn converge_node(&self, blueprint: &Blueprint, node: &Node) -> Result<Outputs, Halt> {
         let binding = self.bind(blueprint, node, &mut locked(&self.known))?;
-        let inputs = match binding {
-            Binding::Fixed(outputs) => return Ok(outputs),
-            Binding::Managed(inputs) => *inputs,
-        };
+        match binding {
+            Binding::Fixed(outputs) => Ok(outputs),
+            Binding::Managed(inputs) => self.converge_inputs(Some(blueprint), node, *inputs).await,
+        }
+    }
+
+    pub(super) async fn converge_inputs(
+        &self,
+        blueprint: Option<&Blueprint>,
+        node: &Node,
+        inputs: Inputs,
+    ) -> Result<Outputs, Halt> {
         let found =
             deployment_of(&locked(&self.record), &node.name, &inputs).map(|(id, last)| (id.clone(), last.clone()));
         let (id, last) = match found {
@@ -90,7 +99,7 @@ impl Run<'_> {
         self.run_hooks(*tasks, "onInit").await?;
         let (provider, digest) = (provider::get(inputs.provider), inputs.digest());
         let rendered = self.render(owner, inputs, last.as_ref(), cx).await?;
-        self.enforce_policies(blueprint, &rendered, cx)?;
+        blueprint.iter().try_for_each(|blueprint| self.enforce_policies(blueprint, &rendered, cx))?;
         let is_kept = provider.keeps_rendering(inputs) && self.purpose != Purpose::Preview;
         let kept = is_kept.then(|| self.store().seal_rendering(digest, &rendered)).transpose()?;
         let secrets = rendered.secrets.iter().map(|secret| Value::from(secret.as_str()).secret_if(true)).collect();
@@ -251,13 +260,15 @@ impl Run<'_> {
     }
 
     pub(super) fn situation<'s>(&'s self, resource: &'s str, inputs: &Inputs) -> Situation<'s> {
+        let record = locked(&self.record);
         Situation {
             env: self.id,
             resource,
             inputs: inputs.digest(),
             stateful: inputs.provider.is_stateful(),
-            rules: locked(&self.record).rules(),
+            rules: record.rules(),
             first_pass: false,
+            restored: record.is_restored,
             replaces: false,
             moved: false,
             removal: None,

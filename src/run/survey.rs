@@ -12,7 +12,7 @@ use crate::base::EnvId;
 use crate::gate::prune::{Silent, Survey};
 use crate::plan::{Item, Stop};
 use crate::provider::{self, Purpose};
-use crate::record::{DeploymentId, EnvRecord, Owner};
+use crate::record::{Course, DeploymentId, EnvRecord, Owner};
 use crate::resolve::{Binding, Blueprint, Known, Node, NodeBody, Wanted};
 
 impl Run<'_> {
@@ -36,10 +36,13 @@ impl Run<'_> {
         if generation.heads.iter().any(|head| head.opaque) {
             survey.silent.push(Silent { env: None, who: "a file that cannot be read".into(), realms: Vec::new() });
         }
-        let mut asked = Vec::new();
+        let (mut asked, holds) = (Vec::new(), self.store().holds());
         for (id, want) in &generation.envs {
             let record = records.get(id).map(|record| &**record);
+            survey.stopped.extend((holds.course(id, want) != Course::Follow).then(|| id.clone()));
             match &want.wanted {
+                // In a rollback it wants what it has just applied, whatever Git says.
+                _ if id == self.id && self.course != Course::Follow => continue,
                 Wanted::Kept => continue,
                 Wanted::Present(blueprint) if record.is_some_and(|record| record.work.is_parked(blueprint)) => {}
                 Wanted::Present(blueprint)

@@ -1,6 +1,7 @@
 //! Log events as lines, for this process's terminal and for commands that wait on the socket.
 
-use std::fmt::{Debug, Write};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,9 @@ static LINES: LazyLock<broadcast::Sender<Line>> = LazyLock::new(|| broadcast::Se
 pub struct Line {
     pub level: String,
     pub text: String,
+    /// The same, in parts: `message`, and `env` and `resource` where it has them.
+    #[serde(default)]
+    pub fields: BTreeMap<String, String>,
 }
 
 pub fn subscribe() -> broadcast::Receiver<Line> {
@@ -40,14 +44,11 @@ impl<S: Subscriber, F: Fn(&Line) + 'static> Layer<S> for Lines<F> {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let text = if fields.subject.is_empty() {
-            fields.message
-        } else {
-            format!("{}: {}", fields.subject.join(" "), fields.message)
-        };
+        let message = fields.named.get("message").cloned().unwrap_or_default();
+        let text = if fields.subject.is_empty() { message } else { format!("{}: {message}", fields.subject.join(" ")) };
         // One event is one line, whatever a user's text holds.
         let text = text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
-        let line = Line { level: event.metadata().level().as_str().to_lowercase(), text };
+        let line = Line { level: event.metadata().level().as_str().to_lowercase(), text, fields: fields.named };
         (self.show)(&line);
         let _ = LINES.send(line);
     }
@@ -56,19 +57,16 @@ impl<S: Subscriber, F: Fn(&Line) + 'static> Layer<S> for Lines<F> {
 #[derive(Default)]
 struct Fields {
     subject: Vec<String>,
-    message: String,
+    named: BTreeMap<String, String>,
 }
 
 impl Visit for Fields {
-    fn record_str(&mut self, _: &Field, value: &str) {
-        self.subject.push(value.to_owned());
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.subject.extend((field.name() != "message").then(|| value.to_owned()));
+        self.named.insert(field.name().to_owned(), value.to_owned());
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
-        if field.name() == "message" {
-            let _ = write!(self.message, "{value:?}");
-        } else {
-            self.subject.push(format!("{value:?}"));
-        }
+        self.record_str(field, &format!("{value:?}"));
     }
 }

@@ -23,7 +23,7 @@ impl Store {
             file.sync_all()?;
             if length == 0 { File::open(self.folder.path())?.sync_all() } else { Ok(()) }
         };
-        append().map_err(|error| Diagnostic::io("write", &path, error))
+        append().map_err(|error| Diagnostic::io("write", &path, error)).inspect(|()| self.announce())
     }
 
     /// Oldest first.

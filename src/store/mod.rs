@@ -1,10 +1,13 @@
 //! The state folder: sealed records in sled, and files beside it.
 
 mod audit;
+mod backup;
 mod claims;
 mod folder;
+mod holds;
 mod renderings;
 mod requests;
+mod restore;
 mod reviews;
 mod runs;
 mod tables;
@@ -13,16 +16,18 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
+pub use backup::outbox_file;
 pub use folder::{StateFolder, read_binding};
+pub use restore::restore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
-use crate::record::{DeploymentId, EnvRecord, FORMAT, ReviewRecord};
+use crate::record::{DeploymentId, EnvRecord, FORMAT, Holds, ReviewRecord};
 use crate::vault::{Sealer, Vault, random_id};
 
 const CACHE_BYTES: u64 = 8 << 20;
@@ -39,6 +44,9 @@ pub struct Store {
     pub digest_key: DigestKey,
     envs: Mutex<BTreeMap<EnvId, Arc<EnvRecord>>>,
     claims: Mutex<claims::Claims>,
+    holds: Mutex<Arc<Holds>>,
+    /// Shared by writes. A backup takes it alone, to see one moment.
+    writing: RwLock<()>,
     /// Held around a read, change and write of a record that has more than one writer.
     updating: Mutex<()>,
     broken: AtomicBool,
@@ -74,12 +82,16 @@ impl Store {
             instance: String::new(),
             envs: Mutex::default(),
             claims: Mutex::default(),
+            holds: Mutex::default(),
+            writing: RwLock::default(),
             updating: Mutex::default(),
             broken: AtomicBool::new(false),
             revision: watch::Sender::new(0),
             reviews: watch::Sender::default(),
         };
         store.instance = store.check_format()?;
+        store.folder.mark_format()?;
+        store.holds = Mutex::new(store.get("holds")?.unwrap_or_default());
         store.envs = Mutex::new(
             store.scan::<EnvRecord>("env/")?.into_iter().map(|record| (record.id.clone(), Arc::new(record))).collect(),
         );
@@ -104,9 +116,13 @@ impl Store {
         )
     }
 
-    /// Wakes when an environment's record changes.
+    /// Wakes when anything that users see of an environment changes.
     pub fn revisions(&self) -> watch::Receiver<u64> {
         self.revision.subscribe()
+    }
+
+    pub fn announce(&self) {
+        self.revision.send_modify(|revision| *revision += 1);
     }
 
     /// Fails once any write has: what could not be recorded must not be done.
@@ -123,8 +139,7 @@ impl Store {
         let format = self.db.get("format").map_err(|error| self.failure(error))?;
         match format.map(|bytes| String::from_utf8_lossy(&bytes).parse::<u32>()) {
             Some(Ok(FORMAT)) => self.get("instance")?.ok_or_else(|| self.failure("it has no instance id")),
-            Some(_) => Err(Diagnostic::error("store-format", "this state folder was written by a newer trueup")
-                .help("use that release; nothing was changed")),
+            Some(_) => Err(folder::too_new("this state folder")),
             None => {
                 let (mut batch, instance) = (Batch::default(), random_id()?);
                 batch.writes.insert("format", FORMAT.to_string().as_str());
@@ -142,6 +157,11 @@ impl Store {
     fn scan<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
         let entries = self.db.scan_prefix(prefix).map(|entry| entry.map_err(|error| self.failure(error)));
         entries.map(|entry| entry.and_then(|(key, sealed)| self.decode(&key, &sealed))).collect()
+    }
+
+    fn keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let keys = self.db.scan_prefix(prefix).keys().map(|key| key.map_err(|error| self.failure(error)));
+        keys.map(|key| key.map(|key| String::from_utf8_lossy(&key).into_owned())).collect()
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &[u8], sealed: &[u8]) -> Result<T> {
@@ -172,6 +192,7 @@ impl Store {
             return Ok(());
         }
         self.check_writable()?;
+        let _writing = self.writing.read().unwrap_or_else(PoisonError::into_inner);
         let written = self
             .db
             .apply_batch(batch.writes)

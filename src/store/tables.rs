@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::holds::checkpoint_prefix;
 use super::runs::run_key;
 use super::{Batch, Store, locked};
 use crate::base::{Digest, EnvId, Result};
 use crate::catalog::{Ledger, Version, VersionId};
-use crate::record::{EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
+use crate::record::{Alerted, EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
 
 /// The tables that go with an environment.
 const OWN: [&str; 5] = ["env", "approvals", "rejections", "orders", "releases"];
@@ -55,7 +56,7 @@ impl Store {
         let saved = self.put_one(&key("env", &record.id), record);
         // Even if the disk refused it, `status` should say how the run ended.
         locked(&self.envs).insert(record.id.clone(), Arc::new(record.clone()));
-        self.revision.send_modify(|revision| *revision += 1);
+        self.announce();
         saved
     }
 
@@ -66,7 +67,9 @@ impl Store {
             OWN.iter().for_each(|table| batch.remove(key(table, old)));
             self.put(&mut batch, &key("releases", &record.id), &self.releases(old)?)?;
             self.put(&mut batch, &key("orders", &record.id), &self.orders(old)?)?;
-            for run in self.runs(Some(old))? {
+            self.keys(&checkpoint_prefix(old))?.iter().for_each(|key| batch.remove(key));
+            self.checkpoints(old)?.iter().try_for_each(|one| self.put_checkpoint(&mut batch, &record.id, one))?;
+            for run in self.runs(old)? {
                 batch.remove(run_key(old, run.ended));
                 self.put(&mut batch, &run_key(&record.id, run.ended), &RunRecord { env: record.id.clone(), ..run })?;
             }
@@ -77,18 +80,35 @@ impl Store {
         envs.retain(|id, _| Some(id) != old);
         envs.insert(record.id.clone(), Arc::new(record.clone()));
         drop(envs);
-        self.revision.send_modify(|revision| *revision += 1);
-        Ok(())
+        self.announce();
+        old.map_or(Ok(()), |old| self.drop_orders_of_incident(old))
     }
 
     /// Its runs stay, as the record of what was destroyed.
     pub fn remove_env(&self, id: &EnvId) -> Result<()> {
         let mut batch = Batch::default();
         OWN.iter().for_each(|table| batch.remove(key(table, id)));
+        self.keys(&checkpoint_prefix(id))?.iter().for_each(|key| batch.remove(key));
         self.commit(batch)?;
         locked(&self.envs).remove(id);
-        self.revision.send_modify(|revision| *revision += 1);
-        Ok(())
+        self.announce();
+        self.drop_orders_of_incident(id)
+    }
+
+    /// A suspension stays: it may cover copies that go on.
+    fn drop_orders_of_incident(&self, id: &EnvId) -> Result<()> {
+        self.update_holds(|holds| {
+            let hold = holds.of(id);
+            (hold.rollback, hold.pass, hold.forget) = Default::default();
+        })
+    }
+
+    pub fn alerted(&self, receiver: Digest) -> Result<Alerted> {
+        Ok(self.get(&format!("alerted/{}", receiver.short()))?.unwrap_or_default())
+    }
+
+    pub fn save_alerted(&self, receiver: Digest, alerted: &Alerted) -> Result<()> {
+        self.put_one(&format!("alerted/{}", receiver.short()), alerted)
     }
 
     pub fn releases(&self, id: &EnvId) -> Result<Vec<Release>> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::EnvView;
 use crate::base::EnvId;
 use crate::base::text::{clip, count};
-use crate::record::{CommitStatus, EnvRecord, SYNC_CONTEXT, State, Verdict};
+use crate::record::{CommitStatus, EnvRecord, Holds, SYNC_CONTEXT, State, Verdict};
 use crate::resolve::{Generation, Head, Wanted};
 
 /// The shortest limit among forges.
@@ -18,12 +18,24 @@ pub fn commit_statuses(
     heads: &[&Head],
     generation: &Generation,
     records: &BTreeMap<EnvId, Arc<EnvRecord>>,
+    holds: &Holds,
     has: &dyn Fn(&str) -> bool,
 ) -> Vec<(String, CommitStatus)> {
     let wants = generation.envs.iter().filter(|(_, want)| heads.iter().any(|head| head.stage == want.stage));
     let wants = wants.filter(|(_, want)| !matches!(want.wanted, Wanted::Kept));
-    let views: Vec<EnvView> =
-        wants.map(|(id, want)| EnvView::of(id, want, records.get(id).map(|record| &**record), generation)).collect();
+    let views = wants.map(|(id, want)| {
+        let record = records.get(id).map(|record| &**record);
+        let (plain, held) =
+            (EnvView::of(id, want, record, generation), EnvView::under(holds, id, want, record, generation));
+        match held.state {
+            // The commit is no longer what runs.
+            _ if held.rollback.is_some() => EnvView { state: State::Failed, ..held },
+            // A suspension changes nothing about a commit that has had its result.
+            State::Suspended if plain.state == State::Success || plain.state >= State::Held => plain,
+            _ => held,
+        }
+    });
+    let views: Vec<EnvView> = views.collect();
     let changed = views.iter().filter_map(|view| {
         let context = format!("{SYNC_CONTEXT}/{}/{}", view.project, view.name);
         let (is_known, cause) = (has(&context), records.get(&view.id()).and_then(|record| record.cause.as_ref()));
@@ -42,10 +54,11 @@ fn of_all(heads: &[&Head], views: &[EnvView]) -> CommitStatus {
     if let Some(error) = heads.iter().flat_map(|head| &head.diagnostics).find(|diagnostic| diagnostic.is_error()) {
         CommitStatus::of_error(error)
     } else if let Some(view) = first_in(State::Failed).or(first_in(State::Held)) {
-        CommitStatus::new(Verdict::Failure, &format!("{} {}: {}", view.id(), view.state, view.message))
+        let state = if view.rollback.is_some() { String::new() } else { format!(" {}", view.state) };
+        CommitStatus::new(Verdict::Failure, &format!("{}{state}: {}", view.id(), view.message))
     } else if first_in(State::Pending).or(first_in(State::InProgress)).is_some() {
         CommitStatus::syncing()
-    } else if let Some(view) = first_in(State::Waiting) {
+    } else if let Some(view) = first_in(State::Waiting).or(first_in(State::Suspended)) {
         CommitStatus::new(Verdict::Pending, &format!("{}: {}", view.id(), view.message))
     } else {
         let running = views.iter().filter(|view| !view.removed).count();
@@ -59,7 +72,7 @@ fn of_environment(view: &EnvView) -> CommitStatus {
         State::Success => (Verdict::Success, "in sync"),
         State::Pending => return CommitStatus::syncing(),
         State::InProgress => (Verdict::Pending, "syncing"),
-        State::Waiting => (Verdict::Pending, &*view.message),
+        State::Waiting | State::Suspended => (Verdict::Pending, &*view.message),
         State::Held | State::Failed => (Verdict::Failure, &*view.message),
     };
     let words = Some(own_words(view)).filter(|words| !words.is_empty());

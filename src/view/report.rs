@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pipelines::PipelineView;
+use super::{ActionView, BackupView, CheckpointView, MeView, PullView, RollbackView, StageView};
 use crate::base::{CommitId, Diagnostic, EnvId, Json, Timestamp};
 use crate::catalog::Standing;
 use crate::plan::{Change, Outputs};
-use crate::record::{AuditEntry, EnvRecord, ResourceRecord, RunRecord, State};
+use crate::record::{AuditEntry, Deed, EnvRecord, ResourceRecord, RunRecord, State};
 use crate::resolve::{Generation, Want, Wanted};
 use crate::spec::Kind;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub commit: Option<CommitId>,
     pub diagnostics: Vec<Diagnostic>,
@@ -37,9 +40,26 @@ pub struct Report {
     /// The daemon only observes, so the environments are as a plan shows them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub observing: bool,
+    /// In the order of promotion.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageView>,
+    /// Set while everything is suspended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Deed>,
+    /// After a wait: whether nothing more was under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipelines: Option<Vec<PipelineView>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pulls: Option<Vec<PullView>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub me: Option<MeView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupView>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct LogView {
     /// `None` until the run has begun.
     pub run: Option<String>,
@@ -50,30 +70,33 @@ pub struct LogView {
 }
 
 /// A damaged one has no lineage or serial.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StateVersionView {
     pub version: u64,
+    #[schemars(with = "Option<String>")]
     pub saved: Option<Timestamp>,
     pub lineage: Option<String>,
     pub serial: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CheckView {
     pub name: String,
     pub ok: bool,
     pub message: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "FileEdit")]
 pub struct Edit {
     pub file: String,
     pub change: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VersionView {
     pub project: String,
+    #[schemars(with = "String")]
     pub kind: Kind,
     pub name: String,
     pub version: String,
@@ -85,7 +108,7 @@ pub struct VersionView {
     pub environments: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct EnvView {
     pub project: String,
     pub name: String,
@@ -98,9 +121,24 @@ pub struct EnvView {
     pub commit: Option<CommitId>,
     pub version: Option<String>,
     pub resources: Vec<ResourceView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Deed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<RollbackView>,
+    /// A promotion gate holds it. This is the digest that `approve --now --plan` takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<String>,
+    /// This and the next two are given only for one environment, by the API.
+    #[serde(default, rename = "dependsOn", skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<ActionView>,
+    /// The newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checkpoints: Vec<CheckpointView>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceView {
     pub name: String,
     pub version: Option<String>,
@@ -120,9 +158,16 @@ pub struct ResourceView {
     pub objects: Option<Vec<Json>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variables: Option<Vec<VariableView>>,
+    /// This and the next two are given only for one environment, by the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stateful: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VariableView {
     pub name: String,
     pub value: Json,
@@ -130,13 +175,15 @@ pub struct VariableView {
     pub from: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
     pub id: String,
     pub project: String,
     pub name: String,
     pub commit: Option<CommitId>,
+    #[schemars(with = "String")]
     pub started: Timestamp,
+    #[schemars(with = "String")]
     pub ended: Timestamp,
     pub state: State,
     pub message: String,
@@ -227,6 +274,14 @@ impl EnvView {
         view
     }
 
+    /// Without what makes a report of many environments large.
+    pub fn abridge(&mut self) {
+        for resource in &mut self.resources {
+            (resource.outputs, resource.details) = Default::default();
+            resource.changes.iter_mut().for_each(Change::abridge);
+        }
+    }
+
     pub fn hold(&mut self, cause: Option<&Diagnostic>) {
         self.state = State::Held;
         self.message = cause.map(Diagnostic::headline).unwrap_or_default();
@@ -278,8 +333,7 @@ impl ResourceView {
                 .collect(),
             plans: record.plans.iter().chain(&drift.plan).map(|plan| plan.short()).collect(),
             details: record.details.clone(),
-            objects: None,
-            variables: None,
+            ..Self::default()
         }
     }
 }
@@ -290,7 +344,7 @@ pub fn masked(outputs: &Outputs) -> BTreeMap<String, Json> {
 
 impl From<RunRecord> for RunView {
     fn from(run: RunRecord) -> Self {
-        let RunRecord { id, action, env, commit, started, ended, state, message, changes, approvals } = run;
+        let RunRecord { id, action, env, commit, started, ended, state, message, changes, approvals, .. } = run;
         let approvers = approvals.into_iter().map(|approval| approval.by).collect();
         Self {
             id,

@@ -102,7 +102,7 @@ pub fn environments_text(report: &Report, detail: Detail) -> String {
             .resources
             .iter()
             .any(|resource| !resource.message.is_empty() && env.message.ends_with(&format!(": {}", resource.message)));
-        let message = if repeats { "" } else { &env.message };
+        let message = if repeats && env.suspension.is_none() && env.rollback.is_none() { "" } else { &env.message };
         let name = paint(BOLD, format!("{:width$}", env.id().to_string()));
         line(
             &mut out,
@@ -204,7 +204,7 @@ fn state(state: State, drifted: bool) -> String {
     let colour = match state {
         State::Success => GREEN,
         State::Pending | State::InProgress => CYAN,
-        State::Waiting => YELLOW,
+        State::Waiting | State::Suspended => YELLOW,
         State::Held | State::Failed => RED,
     };
     paint(colour, state) + &styled_if_any(YELLOW, if drifted { ", drifted" } else { "" })
@@ -294,7 +294,10 @@ pub fn audit_text(report: &Report) -> String {
             entry.at.format("%Y-%m-%d %H:%M:%S").to_string(),
             entry.by.clone(),
             entry.event.clone(),
-            crate::base::EnvId::new(&entry.project, &entry.environment).to_string(),
+            match entry.environment.is_empty() {
+                true => "(all)".into(),
+                false => crate::base::EnvId::new(&entry.project, &entry.environment).to_string(),
+            },
             details.map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(" "),
             entry.reason.clone().unwrap_or_default().replace('\n', " "),
         ]

@@ -5,7 +5,7 @@ use std::path::Path;
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 29] = [
+const LAYERS: [(&str, &str); 30] = [
     ("base", ""),
     ("yaml", ""),
     ("expr", ""),
@@ -30,11 +30,12 @@ const LAYERS: [(&str, &str); 29] = [
     ("run", "PURE vault store exec provider task"),
     ("engine", "PURE git store connect provider intake run"),
     ("report", "PURE store forge"),
+    ("alert", "PURE store connect run"),
     ("revise", "PURE git intake"),
     ("review", "PURE git store connect exec provider forge intake run engine revise"),
-    ("app", "PURE git vault store connect exec provider task forge intake run engine report revise review"),
-    ("server", "view vault app"),
-    ("cli", "PURE git store app server"),
+    ("app", "PURE git vault store connect exec provider task forge intake run engine report alert revise review"),
+    ("server", "config record view vault store connect app"),
+    ("cli", "PURE git vault store connect app server"),
 ];
 
 #[test]

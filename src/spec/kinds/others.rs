@@ -53,7 +53,6 @@ pub struct Target {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Project {
     /// Who may see and act on it.
-    #[schemars(extend("x-ignored" = "there is no sign-in; whoever can open the state folder may act"))]
     pub members: Vec<Member>,
     /// Marks Rafay's default project.
     #[schemars(extend("x-ignored" = "the default project is `default`"))]
@@ -71,13 +70,13 @@ pub struct Project {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[schemars(extend("required" = ["name"]))]
 pub struct Member {
-    /// A user or group.
+    /// A user, a token's name, or `group:NAME`.
     pub name: String,
     /// What they may do.
     pub role: Role,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Owner,

@@ -61,8 +61,10 @@ pub fn footer(footer: &Footer<'_>) -> String {
 pub fn rollout(merge: &Merged, has_arrived: bool) -> (String, String) {
     let number =
         |test: &dyn Fn(Option<State>) -> bool| merge.results.values().filter(|result| test(result.state)).count();
-    let (failed, waiting) =
-        (number(&|state| state >= Some(State::Held)), number(&|state| state == Some(State::Waiting)));
+    let (failed, waiting) = (
+        number(&|state| state >= Some(State::Held)),
+        number(&|state| matches!(state, Some(State::Waiting | State::Suspended))),
+    );
     let (done, overtaken, all) =
         (number(&|state| state == Some(State::Success)), number(&|state| state.is_none()), merge.results.len());
     let of_all = |number: usize| format!("{number} of {}", count(all, "environment"));
