@@ -7,6 +7,7 @@ mod heat;
 mod kubernetes;
 mod mail;
 mod opentofu;
+mod production;
 mod providers;
 mod spine;
 

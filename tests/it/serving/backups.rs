@@ -1,0 +1,127 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::*;
+use crate::tasks::{noting, ran, with_tasks};
+use crate::versions::{template, user};
+
+fn files_below(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let all = ignore::WalkBuilder::new(dir).standard_filters(false).build().flatten().map(ignore::DirEntry::into_path);
+    all.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+#[test]
+fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("app.yaml", template("v1", ""))
+        .write("app/f", "v1")
+        .write("old.yaml", user("old", "v1", ""))
+        .sync()
+        .exits(0);
+    sandbox.write("app.yaml", template("v2", "")).write("app/f", "v2").git("commit -qa --amend -m rewritten");
+    let daemon = sandbox.serve();
+    sandbox.json("status --wait").exits(0);
+    sandbox.run("backup ../backup").exits(0);
+    assert_eq!(sandbox.json("restore ../backup").exits(1).errors(), ["state-busy"]);
+    daemon.stop().exits(0);
+    assert_eq!(sandbox.json("restore ../backup").exits(1).errors(), ["not-empty"]);
+
+    let whole = fs::read(sandbox.path("backup")).unwrap();
+    fs::write(sandbox.path("short"), &whole[..whole.len() - 1]).unwrap();
+    fs::write(sandbox.path("newer"), [b"trueup backup 2", &whole[15..]].concat()).unwrap();
+    for (arguments, code) in [
+        ("../backup", "store-key"),
+        ("../backup --key-file ../trueup.yaml", "store-key"),
+        ("../trueup.yaml --key-file ../state.key", "bad-backup"),
+        ("../short --key-file ../state.key", "bad-backup"),
+        ("../newer --key-file ../state.key", "store-format"),
+    ] {
+        assert_eq!(
+            sandbox.json(&format!("restore --state ../new {arguments}")).exits(1).errors(),
+            [code],
+            "{arguments}"
+        );
+    }
+    sandbox.run("restore ../backup --state ../new --key-file ../state.key").exits(0);
+    fs::remove_dir_all(sandbox.path("state")).unwrap();
+    sandbox.set_env("TRUEUP_STATE", &sandbox.path("new").to_string_lossy()).assert_settled();
+    sandbox.write("other.yaml", user("other", "v1", "")).sync().exits(0);
+    assert_eq!(sandbox.applied("other/app/f").unwrap(), "v1");
+    assert_eq!(sandbox.json("audit").report()["audit"][1]["event"], "restore");
+}
+
+#[test]
+fn a_restore_voids_approvals_orders_and_deletes_and_keeps_suspensions() {
+    let sandbox = Sandbox::new();
+    with_tasks(&sandbox, json!({"tasks": [noting(&sandbox, "work", json!({}))]}), json!({}))
+        .write("app/f", "")
+        .write("app/g", "");
+    let kept = files_env("pruned", "app", "") + &files_env("stopped", "app", "");
+    sandbox.write("kept.yaml", kept).write("gone.yaml", files_env("gone", "app", "")).sync().exits(0);
+    sandbox.remove("gone.yaml").sync().exits(3);
+    for command in ["approve gone", "run a deploy", "suspend stopped", "backup ../backup"] {
+        sandbox.run(command).exits(0);
+    }
+    fs::remove_dir_all(sandbox.path("state")).unwrap();
+    sandbox.run("restore ../backup").exits(0);
+    ran(&sandbox);
+    let credential = "resources: [{name: pass, provider: system, providerOptions: {system: {kind: credential}}}]";
+    let out = sandbox.remove("app/g").write("later.yaml", spec("Environment", "later", credential)).sync().exits(3);
+    assert_eq!(out.states(), ["a success", "gone waiting", "later waiting", "pruned waiting", "stopped suspended"]);
+    assert!(
+        ran(&sandbox).is_empty()
+            && sandbox.applied("gone/app/f").is_some()
+            && sandbox.applied("pruned/app/g").is_some()
+    );
+    sandbox.json("sync pruned --yes").exits(0);
+    sandbox.write("app/h", "").remove("app/f").commit();
+    assert_eq!(sandbox.json("sync pruned").exits(0).changes(), ["create h", "delete f"]);
+}
+
+#[test]
+fn a_store_from_a_newer_release_is_left_untouched() {
+    let sandbox = Sandbox::new();
+    sandbox.sync().exits(0);
+    fs::write(sandbox.path("state/format"), "2\n").unwrap();
+    let before = files_below(&sandbox.path("state"));
+    for command in ["sync", "status", "serve", "backup ../backup"] {
+        assert_eq!(sandbox.json(command).exits(1).errors(), ["store-format"]);
+    }
+    assert!(files_below(&sandbox.path("state")) == before);
+}
+
+/// tests/formats/README.md says what is in each, and how one is made.
+#[test]
+fn every_stored_format_still_opens_whole() {
+    let formats = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats")).unwrap();
+    let formats: Vec<PathBuf> = formats.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    assert!(!formats.is_empty());
+    for (format, is_backup) in formats.iter().flat_map(|format| [(format, false), (format, true)]) {
+        let sandbox = Sandbox::new();
+        output_of(Command::new("tar").arg("-xzf").arg(format.join("state.tar.gz")).current_dir(sandbox.path("")));
+        sandbox.git("fetch -q ../state/mirror.git refs/trueup/heads/*:refs/old/*");
+        sandbox.git(&format!("reset -q --hard {}", sandbox.git("for-each-ref --format=%(objectname) refs/old")));
+        sandbox.set_env("KEY", "the-key-of-the-fixture").configure("key: {env: KEY}");
+        if is_backup {
+            fs::remove_dir_all(sandbox.path("state")).unwrap();
+            sandbox.run(&format!("restore {}", format.join("backup").display())).exits(0);
+        }
+        let out = sandbox.json("sync").exits(3);
+        assert_eq!(out.states(), ["back suspended", "gone waiting", "stopped suspended", "well success"]);
+        assert_eq!(
+            (out.changes(), out.versions()),
+            (vec!["delete tasks".into()], vec!["job v1 active".into(), "job v2 active".into()])
+        );
+        let expected: Value = serde_json::from_slice(&fs::read(format.join("expected.json")).unwrap()).unwrap();
+        for (command, text) in expected.as_object().unwrap() {
+            sandbox.run(command).exits(0).says(text.as_str().unwrap());
+        }
+        sandbox.run("resume back").exits(0);
+        sandbox.json("sync back").exits(0);
+        sandbox.run("rollback back").exits(0);
+        assert_eq!(sandbox.json("sync back").exits(3).outputs("job")["said"], "v1");
+    }
+}
