@@ -9,6 +9,8 @@ mod incident;
 mod inspect;
 mod manual;
 mod output;
+mod pid_one;
+mod resolver;
 mod serve;
 mod stateful;
 mod terminal;
@@ -42,12 +44,16 @@ pub struct Context {
 pub fn main() -> ExitCode {
     // Before any other use: left to start itself, OpenSSL frees its state at exit, under threads that still run.
     openssl::init();
+    resolver::use_built_in_only();
     let Cli { command, shared } = Cli::parse();
     if shared.format == args::Format::Markdown && !matches!(command, Command::Plan { .. }) {
         Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `plan` has `--format markdown`").exit();
     }
     let log = if let Command::Serve { log_format, .. } = command { Some(log_format) } else { None };
     let terminal = Terminal::install(log, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
+    if matches!(command, Command::Serve { .. }) && pid_one::is_pid_one() {
+        return pid_one::run();
+    }
     let context = Context {
         options: shared.options(),
         server: shared.server.clone(),

@@ -1,4 +1,4 @@
-//! libgit2's process-wide settings. These calls are the crate's only unsafe code.
+//! libgit2's process-wide settings.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_int};
