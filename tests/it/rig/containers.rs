@@ -10,7 +10,7 @@ use crate::tasks::{document, script, with_tasks};
 const IMAGE: &str = "localhost/trueup-test";
 
 /// Its storage is the rig's own.
-fn flags() -> Vec<String> {
+pub fn flags() -> Vec<String> {
     let dir = setting("RIG_DIR");
     // podman refuses a long path for this one.
     let running = format!("/tmp/trueup-podman-{}", hex::encode(&openssl::sha::sha256(dir.as_bytes())[..4]));
@@ -22,11 +22,11 @@ fn flags() -> Vec<String> {
         .collect()
 }
 
-fn podman(arguments: &str) -> String {
+pub fn podman(arguments: &str) -> String {
     output_of(Command::new("podman").args(flags()).args(arguments.split(' ')))
 }
 
-fn program(name: &str) -> String {
+pub fn program(name: &str) -> String {
     output_of(Command::new("sh").args(["-c", &format!("command -v {name}")]))
 }
 

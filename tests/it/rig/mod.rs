@@ -1,6 +1,7 @@
 //! Tests against real services. `tests/run` lists what each module needs.
 
 mod containers;
+mod deploy;
 mod driven;
 mod gitea;
 mod heat;
