@@ -48,6 +48,13 @@ rbac:
   # Lets it read the Namespace kube-system, whose UID tells this cluster from any other. Decide before the first sync.
   identifyCluster: true
 
+# For `kubernetes` agents in `config`, which run programs as Jobs. Their `image` and `helperImage` default to trueup's.
+jobs:
+  # Where trueup may make Jobs. They must exist. With any, the chart also sets `config.gateway`, which the Jobs call.
+  namespaces: []
+  # A Secret with tls.crt, tls.key and ca.crt, for NAME-gateway.NAMESPACE.svc. Without it, secrets travel unencrypted.
+  tlsSecret: ""
+
 serviceAccount:
   create: true
   # Default: the release's.

@@ -35,6 +35,25 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- end -}}
 
+{{- define "trueup.settingsAtStart" -}}
+{{- $config := .Values.config | default dict -}}
+{{ pick $config "files" "gateway" "key" "name" "projects" "stages" "work" | toJson }}
+{{ pick ($config.source | default dict) "caFile" "knownHosts" "path" "timeout" "url" | toJson }}
+{{- range $config.repositories }}{{ with pick (. | default dict) "caFile" "knownHosts" }}{{ toJson . }}{{ end }}{{ end }}
+{{- end -}}
+
+{{- define "trueup.gateway" -}}
+{{- if .Values.config.gateway }}
+{{- fail "remove config.gateway: with jobs.namespaces, the chart sets it" }}
+{{- end -}}
+listen: 0.0.0.0:7071
+url: {{ ternary "http" "https" (empty .Values.jobs.tlsSecret) }}://{{ include "trueup.name" . }}-gateway.{{ .Release.Namespace }}.svc:7071
+{{- if .Values.jobs.tlsSecret }}
+tls: {certificate: /run/gateway/tls.crt, key: {file: /run/gateway/tls.key}}
+caFile: /run/gateway/ca.crt
+{{- end }}
+{{- end -}}
+
 {{/* A role and its binding. Takes root, name, rules, and a namespace unless it is for the whole cluster. */}}
 {{- define "trueup.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}

@@ -5,6 +5,15 @@
 {{- fail (printf "remove config.%s: the chart sets it to %s" $key $value) }}
 {{- end }}
 {{- $_ := set $config $key $value }}
+{{- end }}
+{{- if .Values.jobs.namespaces }}
+{{- $_ := set $config "gateway" (include "trueup.gateway" . | fromYaml) }}
+{{- end }}
+{{- range $config.agents }}
+{{- with (. | default dict).kubernetes }}
+{{- /* The helper must be of the daemon's release. */}}
+{{- $_ := merge . (dict "image" (include "trueup.image" $) "helperImage" (include "trueup.image" $)) }}
+{{- end }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap

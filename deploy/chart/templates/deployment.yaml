@@ -14,9 +14,12 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "trueup.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        # Of the keys that trueup reads only when it starts. It takes any other edit without a new pod.
+        trueup/settings-at-start: {{ include "trueup.settingsAtStart" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ include "trueup.serviceAccount" . | quote }}
       automountServiceAccountToken: {{ .Values.serviceAccount.mountToken }}
@@ -67,6 +70,9 @@ spec:
             {{- end }}
           ports:
             - {name: web, containerPort: 7070}
+            {{- if .Values.jobs.namespaces }}
+            - {name: gateway, containerPort: 7071}
+            {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           # Whole volumes: a subPath would never show an edit or a rotated secret.
@@ -76,6 +82,9 @@ spec:
             - {name: config, mountPath: /etc/trueup, readOnly: true}
             {{- range $index, $name := .Values.secrets }}
             - {name: secret-{{ $index }}, mountPath: /run/secrets/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- if .Values.jobs.tlsSecret }}
+            - {name: gateway, mountPath: /run/gateway, readOnly: true}
             {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -90,6 +99,10 @@ spec:
         {{- range $index, $name := .Values.secrets }}
         - name: secret-{{ $index }}
           secret: {secretName: {{ $name | quote }}}
+        {{- end }}
+        {{- with .Values.jobs.tlsSecret }}
+        - name: gateway
+          secret: {secretName: {{ . | quote }}}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

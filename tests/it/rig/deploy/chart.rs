@@ -136,6 +136,13 @@ fn the_pod_is_restricted_and_alone_with_few_rights_and_its_volume_outlives_the_r
         assert!(!may(&home, &question), "it may {question}");
     }
 
+    chart(&sandbox, &format!("upgrade -n {home} --set config.source.path=specs"), values.clone()).exits(0);
+    assert_ne!(
+        live(&home, "deployment/trueup")["spec"]["template"],
+        deployment["template"],
+        "that key needs a restart"
+    );
+
     chart(&sandbox, &format!("upgrade -n {home} --set maintenance=true"), values.clone()).exits(0);
     let resting = &live(&home, "deployment/trueup")["spec"]["template"]["spec"]["containers"][0];
     assert_eq!(
@@ -152,6 +159,29 @@ fn the_pod_is_restricted_and_alone_with_few_rights_and_its_volume_outlives_the_r
 }
 
 #[test]
+#[ignore = "needs the API server: tests/run"]
+fn jobs_get_a_role_a_gateway_and_the_daemons_image() {
+    let (sandbox, home, pool) = (Sandbox::new(), restricted(), namespace("jobs"));
+    let agents = json!({"default": {"kubernetes": {"namespace": pool, "image": "tools"}}});
+    let config = json!({"source": {"url": "https://git.example.com/config.git"}, "agents": agents});
+    let values = json!({"config": config, "jobs": {"namespaces": [pool], "tlsSecret": "gateway"}});
+    chart(&sandbox, &format!("install -n {home}"), values).exits(0);
+    eventually("its rights are in force", || may(&home, &format!("create jobs -n {pool}")));
+    assert!(!may(&home, &format!("get secrets -n {pool}")) && !may(&home, &format!("create jobs -n {home}")));
+
+    let file = live(&home, "configmap/trueup")["data"]["trueup.yaml"].as_str().unwrap().to_owned();
+    let config: Value = serde_yaml::from_str(&file).unwrap();
+    let pod = live(&home, "deployment/trueup")["spec"]["template"]["spec"].clone();
+    let (jobs, daemon) = (&config["agents"]["default"]["kubernetes"], &pod["containers"][0]);
+    assert_eq!([&jobs["image"], &jobs["helperImage"]], [&json!("tools"), &daemon["image"]]);
+    let (port, target) = (&live(&home, "service/trueup-gateway")["spec"]["ports"][0], &daemon["ports"][1]);
+    assert_eq!(config["gateway"]["url"], format!("https://trueup-gateway.{home}.svc:{}", port["port"]));
+    assert_eq!(config["gateway"]["listen"], format!("0.0.0.0:{}", target["containerPort"]));
+    assert_eq!(port["targetPort"], target["name"]);
+    eventually("the pod is admitted", || admits(&home, &pod));
+}
+
+#[test]
 #[ignore = "needs helm: tests/run"]
 fn values_that_cannot_work_are_refused() {
     let sandbox = Sandbox::new();
@@ -163,6 +193,7 @@ fn values_that_cannot_work_are_refused() {
         ("config.source=null", "set config.source.url"),
         ("config.state=/tmp/state", "remove config.state"),
         ("config.listen=127.0.0.1:80", "remove config.listen"),
+        ("jobs.namespaces={a},config.gateway.url=x", "remove config.gateway"),
         ("replicas=2", "replicas"),
         ("rbac.namespace=shop", "namespace"),
         ("terminationGracePeriodSeconds=30", "terminationGracePeriodSeconds"),
