@@ -40,6 +40,7 @@ fn app(name: &str, namespace: &str) -> String {
     spec("Environment", name, &format!("resources: [{{name: app, provider: kubernetes, {options}, {source}}}]"))
 }
 
+const ADMIN: &str = "a-token-for-the-operators";
 const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {k: v}}";
 const WEB: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {a: b}}, \
     template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: web}]}}}}";
@@ -53,8 +54,7 @@ fn the_charts_pod_syncs_as_its_account_where_that_was_granted_and_nowhere_else()
         sandbox.write("shop.yaml", app("shop", &shop)).write("app/settings.yaml", SETTINGS).write("app/web.yaml", WEB),
     );
     let set_token = |token: &str| {
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"token": token}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "git"}, "stringData": {"token": token, "ops": ADMIN}});
         assert!(kubectl_with(&format!("apply -n {home} -f -"), &secret.to_string()).status.success());
     };
     set_token("a-token-that-has-expired");
@@ -87,9 +87,13 @@ fn the_charts_pod_syncs_as_its_account_where_that_was_granted_and_nowhere_else()
     // Neither more rights nor another operator's file takes a new pod.
     let generation = || live(&home, "deployment/trueup")["metadata"]["generation"].clone();
     let before = generation();
-    (values["rbac"]["namespaces"], values["config"]["limits"]) = (json!([shop, other]), json!({"objects": 9}));
+    assert!(!pod.get("http", "/metrics", ADMIN));
+    values["rbac"]["namespaces"] = json!([shop, other]);
+    values["config"]["access"] = json!({"tokens": {"ops": {"file": "/run/secrets/git/ops", "role": "admin"}}});
     chart(&sandbox, &format!("upgrade -n {home}"), values).exits(0);
     eventually("its rights are in force", || may(&home, &format!("patch configmaps -n {other}")));
+    pod.update_volumes();
+    eventually("the new token is accepted", || pod.get("http", "/metrics", ADMIN));
     assert_eq!(trueup("sync").exits(0).states(), ["other success", "shop success"]);
     assert_eq!(generation(), before);
 

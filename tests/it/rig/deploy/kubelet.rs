@@ -62,12 +62,20 @@ impl<'a> Pod<'a> {
     }
 
     pub fn passes(&self, probe: &str) -> bool {
-        let (log, request) = (self.container.log(), &self.spec["containers"][0][probe]["httpGet"]);
+        let request = &self.spec["containers"][0][probe]["httpGet"];
+        self.get(&text(&request["scheme"]), &text(&request["path"]), "")
+    }
+
+    /// Whether the request succeeds.
+    pub fn get(&self, scheme: &str, path: &str, token: &str) -> bool {
+        let log = self.container.log();
         let Some(address) = regex::Regex::new(r"listening on \w+://([\d.:]+)").unwrap().captures(&log) else {
             return false;
         };
-        let url = format!("{}://{}{}", text(&request["scheme"]), &address[1], text(&request["path"]));
-        Command::new("curl").args(["-fsk", "--noproxy", "*", &url]).output().unwrap().status.success()
+        let mut curl = Command::new("curl");
+        curl.args(["-fsk", "--noproxy", "*", &format!("{scheme}://{}{path}", &address[1])]);
+        curl.args((!token.is_empty()).then(|| ["--oauth2-bearer", token]).into_iter().flatten());
+        curl.output().unwrap().status.success()
     }
 }
 

@@ -56,9 +56,11 @@ fn an_apply_outlives_the_daemon_in_a_container_and_its_supervisor_is_reaped() {
 
 #[test]
 #[ignore = "needs podman and OpenTofu: tests/run"]
-fn a_container_that_is_stopped_lets_opentofu_save_its_state() {
+fn signals_reach_the_daemon_and_opentofu_saves_its_state_before_the_container_ends() {
     let sandbox = Sandbox::new();
     let container = mid_apply(&sandbox);
+    container.signal("HUP");
+    container.await_log("was reloaded");
     container.signal("TERM");
     container.wait().exits(0).says("stopping");
     sandbox.run("state pull a infra").exits(0).says("terraform_data");
