@@ -35,7 +35,7 @@ pub struct Setup {
 impl Options {
     /// `remembers` lets the state folder supply its repository and the operator's file that it was last used with.
     pub fn resolve(&self, remembers: bool) -> Result<Setup> {
-        let mut config_file = self.config.as_deref().map(absolute);
+        let mut config_file = self.config.as_deref().map(absolute_link);
         let mut config = config_file.as_deref().map(read_config).transpose()?.unwrap_or_default();
         let named = self.state.clone().or(config.state.clone());
         let state = absolute(&named.clone().unwrap_or_else(default_state));
@@ -79,6 +79,12 @@ fn read_config(file: &Path) -> Result<Config> {
 fn default_state() -> PathBuf {
     let named = std::env::var_os("XDG_STATE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
     named.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/state")).join("trueup/state")
+}
+
+/// The file itself may be a symlink that an edit turns elsewhere, as in a mounted ConfigMap.
+fn absolute_link(file: &Path) -> PathBuf {
+    let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+    file.parent().zip(file.file_name()).map_or_else(|| absolute(&file), |(dir, name)| absolute(dir).join(name))
 }
 
 /// The same for every spelling of a path, whether or not its last parts exist yet.
