@@ -74,7 +74,7 @@ impl<'a> Pod<'a> {
         };
         let mut curl = Command::new("curl");
         curl.args(["-fsk", "--noproxy", "*", &format!("{scheme}://{}{path}", &address[1])]);
-        curl.args((!token.is_empty()).then(|| ["--oauth2-bearer", token]).into_iter().flatten());
+        curl.args((!token.is_empty()).then_some(["--oauth2-bearer", token]).into_iter().flatten());
         curl.output().unwrap().status.success()
     }
 }
