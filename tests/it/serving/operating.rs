@@ -201,7 +201,7 @@ fn the_published_schemas_completions_and_man_page_cover_what_there_is() {
     assert!(!validator.is_valid(&json!({"access": {"tokens": {"a": {"env": "A", "role": "root"}}}})));
 
     fs::write(sandbox.path("script"), sandbox.run("completions bash").exits(0).stdout).unwrap();
-    let complete = "source script; COMP_WORDS=(trueup rollback --re); COMP_CWORD=2; _trueup trueup --re rollback; echo ${COMPREPLY[*]}";
+    let complete = "source ./script; COMP_WORDS=(trueup rollback --re); COMP_CWORD=2; _trueup trueup --re rollback; echo ${COMPREPLY[*]}";
     assert_eq!(
         output_of(Command::new("bash").args(["-c", complete]).current_dir(sandbox.path(""))),
         "--resource --reason --repo"
