@@ -12,6 +12,7 @@ mod exec;
 mod expr;
 mod forge;
 mod gate;
+mod gateway;
 mod git;
 mod intake;
 mod plan;
@@ -34,6 +35,9 @@ mod yaml;
 fn main() -> std::process::ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == exec::SUPERVISE) {
         return exec::supervise(provider::keeper);
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == exec::IN_POD) {
+        return exec::in_pod();
     }
     cli::main()
 }

@@ -24,7 +24,7 @@ use crate::source::{Layout, ProviderId};
 use crate::view::{CheckView, Report};
 
 /// What was found to say of something that works, and what is wrong with it.
-type Outcome = (String, Result<String, Vec<Diagnostic>>);
+pub(super) type Outcome = (String, Result<String, Vec<Diagnostic>>);
 
 /// Permissions are those that the repository's commits need, or with none named, the working tree at `here`.
 pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) -> Result<Report> {
@@ -70,6 +70,7 @@ pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) 
         let version = async { crate::provider::engine(engine)?.version().await };
         outcomes.push((format!("agent {name}"), version.await.map_err(Vec::from)));
     }
+    outcomes.extend(super::jobs::check(&tools).await);
     if let Some(oidc) = &config.access.oidc {
         let found = async {
             oidc.client_secret.as_ref().map(read_secret).transpose()?;
@@ -162,10 +163,7 @@ fn secrets(tools: &Tools) -> Vec<Outcome> {
 fn programs<'c>(config: &'c Config, blueprints: &[&Blueprint]) -> BTreeSet<(&'static str, Option<&'c Path>)> {
     let needed = blueprints.iter().flat_map(|blueprint| blueprint.managed()).filter_map(|(node, managed)| {
         let has_driver = node.flow.as_ref().is_some_and(|flow| !flow.at(DRIVER).is_empty());
-        let has_image = config
-            .agents
-            .get(&managed.agent)
-            .is_some_and(|agent| agent.container.as_ref().is_some_and(|engine| engine.image.is_some()));
+        let has_image = config.agents.get(&managed.agent).is_some_and(|agent| agent.image().is_some());
         let has_terraform = || !config.programs.terraform.is_empty() || find_program("terraform", None).is_some();
         match (managed.provider, managed.source.layout()) {
             (ProviderId::OpenTofu, _) if has_driver || has_image => None,

@@ -9,6 +9,7 @@ pub mod checkout;
 mod crew;
 mod incident;
 mod inspect;
+mod jobs;
 mod metrics;
 mod options;
 mod pass;
@@ -39,6 +40,7 @@ use crate::connect::{Connections, read_secret};
 use crate::engine::{self, Engine, TokenSource, Tracker};
 use crate::exec::{Runner, Workspace, can_confine};
 use crate::forge::Forge;
+use crate::gateway::Gateway;
 use crate::provider::Tools;
 use crate::resolve::Generation;
 use crate::run::Services;
@@ -90,6 +92,9 @@ impl App {
             digest_key: store.digest_key.clone(),
             ..tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
         };
+        if is_daemon {
+            jobs::resume(&tools, &store)?;
+        }
         let services = Services { observed: setup.observes.then(Arc::default), ..Services::new(store.clone(), tools) };
         let newest = watch::Sender::new(services.clone());
         let (engine, coordinator) = Engine::start(newest.subscribe(), &tracker, is_daemon);
@@ -178,6 +183,7 @@ impl App {
         let tasks = std::mem::take(&mut *locked(&self.tasks));
         futures::future::join_all(tasks).await;
         self.crew().stop().await;
+        self.services().tools.gateway.close().await;
     }
 
     fn services(&self) -> Services {
@@ -214,6 +220,7 @@ fn tools(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> T
         Arc::new(Connections::new(config.clone())),
     );
     Tools {
+        gateway: Arc::new(Gateway::new(config.gateway.clone())),
         config,
         blobs,
         runner,

@@ -18,8 +18,20 @@ pub struct AgentConfig {
     /// Scripts and OpenTofu may run beside the daemon.
     pub local: bool,
     pub container: Option<EngineConfig>,
+    /// Everything runs as Kubernetes Jobs.
+    pub kubernetes: Option<super::JobsConfig>,
     pub stages: Option<Vec<String>>,
     pub projects: Option<Vec<String>>,
+}
+
+impl AgentConfig {
+    /// The one that scripts and OpenTofu run in.
+    pub fn image(&self) -> Option<&str> {
+        self.kubernetes
+            .as_ref()
+            .map(|jobs| &*jobs.image)
+            .or(self.container.as_ref().and_then(|own| own.image.as_deref()))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -83,7 +95,7 @@ impl Config {
         };
         admit("agent", name, [(&agent.stages, stage), (&agent.projects, project)])?;
         let (lacks, key) = match (ability, &agent.container) {
-            (Ability::Container, None) => ("has no container engine", "container"),
+            (Ability::Container, None) if agent.kubernetes.is_none() => ("has no container engine", "container"),
             (Ability::Program, Some(EngineConfig { image: None, .. })) if !agent.local => {
                 ("runs only container tasks", "container.image")
             }

@@ -38,6 +38,8 @@ pub struct Config {
     pub sops: Sops,
     pub agents: BTreeMap<String, AgentConfig>,
     pub agent_pools: AgentPools,
+    /// For `kubernetes` agents. A change needs a restart.
+    pub gateway: Option<super::GatewayConfig>,
     pub smtp: Option<SmtpConfig>,
     /// The state folder.
     pub state: Option<PathBuf>,
@@ -258,7 +260,7 @@ impl Default for Concurrency {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let parsed = humantime::parse_duration(&String::deserialize(deserializer)?).ok();
     let sane = parsed.filter(|duration| !duration.is_zero() && duration.as_secs() <= 7 * 86_400);
     sane.ok_or_else(|| serde::de::Error::custom("expected a duration of at most a week, such as 15s or 2m"))

@@ -3,6 +3,7 @@
 mod agents;
 mod forge;
 mod grants;
+mod jobs;
 mod keys;
 mod parse;
 mod reload;
@@ -11,6 +12,7 @@ mod serving;
 
 pub use agents::*;
 pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
+pub use jobs::{GatewayConfig, JobsConfig, OWN_LABELS, PodVolume, Resources, Toleration, quantity};
 pub use keys::*;
 pub use parse::{parse, without_credentials};
 pub use services::{HcpConnection, Interface, OpenStackConnection, RancherConnection};

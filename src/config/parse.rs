@@ -149,11 +149,13 @@ fn check(config: &Config) -> Result<(), (String, Diagnostic)> {
 }
 
 fn check_agents(config: &Config) -> Result<(), (String, &'static str, &'static str)> {
-    if let Some((name, _)) = config.agents.iter().find(|(_, agent)| !agent.local && agent.container.is_none()) {
+    super::jobs::mistake(config).map_or(Ok(()), Err)?;
+    let mut others = config.agents.iter().filter(|(_, agent)| agent.kubernetes.is_none());
+    if let Some((name, _)) = others.find(|(_, agent)| !agent.local && agent.container.is_none()) {
         return Err((
             format!("/agents/{name}"),
             "this agent can run nothing",
-            "set `local: true`, `container` or both",
+            "set `local: true`, `container` or both, or else `kubernetes`",
         ));
     }
     for (name, members) in &config.agent_pools {
@@ -254,6 +256,14 @@ pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf
         plain.push(&mut smtp.ca_file);
         secrets.push(smtp.password.as_mut());
     }
+    let mut gateways = Vec::new();
+    if let Some(gateway) = &mut config.gateway {
+        plain.push(&mut gateway.ca_file);
+        if let Some(tls) = &mut gateway.tls {
+            gateways.push(&mut tls.certificate);
+            secrets.push(Some(&mut tls.key));
+        }
+    }
     for repository in config.repositories.values_mut() {
         plain.extend([&mut repository.known_hosts, &mut repository.ca_file]);
         secrets.extend([repository.token.as_mut(), repository.ssh_key.as_mut()]);
@@ -297,6 +307,7 @@ pub(super) fn paths(config: &mut Config) -> (Vec<&mut PathBuf>, Vec<&mut PathBuf
             .into_iter()
             .flatten()
             .chain(certificate)
+            .chain(gateways)
             .chain(programs.filter(|path| path.components().count() > 1))
             .collect(),
         files,

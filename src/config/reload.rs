@@ -20,6 +20,7 @@ impl Config {
         keep(&mut kept, "work", &mut self.work, &running.work);
         keep(&mut kept, "key", &mut self.key, &running.key);
         keep(&mut kept, "listen", &mut self.listen, &running.listen);
+        keep(&mut kept, "gateway", &mut self.gateway, &running.gateway);
         keep(&mut kept, "files", &mut self.files, &running.files);
         if self.tls.is_some() != running.tls.is_some() {
             keep(&mut kept, "tls", &mut self.tls, &running.tls);

@@ -4,7 +4,9 @@ mod cluster;
 mod kubeconfig;
 mod oidc;
 mod openstack;
+mod registry;
 mod service;
+mod tls;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -17,6 +19,7 @@ use base64::engine::general_purpose::STANDARD;
 pub use cluster::{Call, Cluster, Reply};
 pub use oidc::{Oidc, SignedIn};
 pub use service::{Payload, Response, Service, ServiceKind};
+pub use tls::acceptor;
 use tokio::sync::OnceCell;
 
 use crate::base::text::{causes, wildcard};

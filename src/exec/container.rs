@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::brief::Brief;
 use super::program::inherited;
-use super::{Finished, Invocation, Workspace};
+use super::{Agent, Finished, Invocation, Workspace};
 use crate::base::{Diagnostic, Digest, Result, Secret};
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -62,9 +62,16 @@ pub struct Engine {
     pub run_flags: Vec<String>,
 }
 
+/// What runs a container.
+#[derive(Clone)]
+pub enum Host {
+    Engine(Engine),
+    Cluster(Box<Agent>),
+}
+
 #[derive(Clone)]
 pub struct Container {
-    pub engine: Engine,
+    pub host: Host,
     pub image: String,
     /// With none, the image's own.
     pub entrypoint: Option<String>,
@@ -81,6 +88,7 @@ pub struct Container {
 /// A container that was given a name, and must be removed.
 pub(super) struct Launch<'a> {
     container: &'a Container,
+    engine: &'a Engine,
     name: String,
     /// Holds the files that only the engine reads.
     _private: Workspace,
@@ -107,9 +115,9 @@ impl Engine {
 }
 
 impl Container {
-    pub fn new(engine: Engine, image: String) -> Self {
+    pub fn new(host: Host, image: String) -> Self {
         Self {
-            engine,
+            host,
             image,
             entrypoint: None,
             dir: None,
@@ -120,12 +128,19 @@ impl Container {
         }
     }
 
-    pub(super) fn launch(
-        &self,
+    /// Its login, as a file for an engine or a kubelet.
+    pub(super) fn logins(&self) -> Option<String> {
+        let (registry, login) = self.login.as_ref()?;
+        Some(json!({"auths": {registry: {"auth": STANDARD.encode(login.expose())}}}).to_string())
+    }
+
+    pub(super) fn launch<'a>(
+        &'a self,
+        engine: &'a Engine,
         invocation: &Invocation<'_>,
         brief: &mut Brief,
         private: Workspace,
-    ) -> Result<Launch<'_>> {
+    ) -> Result<Launch<'a>> {
         if self.image.starts_with('-') || self.image.contains(":/") || self.image.contains(char::is_whitespace) {
             return Err(invalid(
                 format!("`{}` is not an image's name", self.image),
@@ -133,9 +148,9 @@ impl Container {
             ));
         }
         let name = format!("trueup-{}", Digest::of(&private.path()).short());
-        brief.env = inherited(&ENGINE_INHERITS);
+        (brief.program, brief.env) = (engine.program.clone(), inherited(&ENGINE_INHERITS));
         // The workspace is for our user alone. Rootless podman maps that user to root.
-        let user = match self.engine.is_podman() {
+        let user = match engine.is_podman() {
             true => "0:0".to_owned(),
             false => format!("{}:{}", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         };
@@ -164,21 +179,20 @@ impl Container {
         env.insert("TMPDIR".into(), env["HOME"].clone());
         env.extend(invocation.env.clone());
         run.extend(pass_env(env, &mut brief.env, &private)?);
-        if let Some((registry, login)) = &self.login {
-            let logins = json!({"auths": {registry: {"auth": STANDARD.encode(login.expose())}}}).to_string();
+        if let Some(logins) = self.logins() {
             let file = private.write("config.json", logins.as_bytes())?;
             brief.env.insert("REGISTRY_AUTH_FILE".into(), file.display().to_string());
             brief.env.insert("DOCKER_CONFIG".into(), private.path().display().to_string());
         }
-        let Engine { flags, run_flags, .. } = &self.engine;
+        let Engine { flags, run_flags, .. } = engine;
         brief.arguments =
             [flags, &["run".into()][..], &run, run_flags, std::slice::from_ref(&self.image), &invocation.arguments]
                 .concat();
-        let at_once = self.engine.is_podman().then_some("--time=0");
+        let at_once = engine.is_podman().then_some("--time=0");
         let removal = ["rm", "--force"].into_iter().chain(at_once).chain([&*name]).map(str::to_owned);
         brief.removal = Some(flags.iter().cloned().chain(removal).collect());
         (brief.confinement, brief.interrupts_group, brief.dir) = (None, false, "/".into());
-        Ok(Launch { container: self, name, _private: private })
+        Ok(Launch { container: self, engine, name, _private: private })
     }
 }
 
@@ -190,7 +204,7 @@ impl Launch<'_> {
         // The kernel may have picked a child. Some engines miss it when it picks the first process.
         if !out_of_memory && finished.is_some_and(|end| end.code.is_some_and(|code| code != 0)) {
             let inspect = ["inspect", "--format={{.State.OOMKilled}}", &self.name].map(str::to_owned);
-            out_of_memory = ask(&brief.program, &brief.env, &[&self.container.engine.flags[..], &inspect].concat())
+            out_of_memory = ask(&brief.program, &brief.env, &[&self.engine.flags[..], &inspect].concat())
                 .await
                 .is_some_and(|said| said == "true");
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 pub const POLL: Duration = Duration::from_millis(200);
 
-const MAX_BYTES: usize = 512 << 20;
+pub const MAX_BYTES: usize = 512 << 20;
 
 pub struct Follower {
     file: File,

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::brief::{Brief, Confinement, Notice};
 use super::output::{Follower, POLL};
-use super::{Container, SUPERVISE, Workspace};
+use super::{Container, Host, SUPERVISE, Workspace};
 use crate::base::{Diagnostic, Json, Result};
 
 /// Between the one SIGINT and SIGKILL: time for OpenTofu to finish a call and save its state.
@@ -24,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(60);
 const TASK_GRACE: Duration = Duration::from_secs(5);
 
 /// Plugins make sockets in TMPDIR, and a socket's path is short.
-const LONGEST_TMPDIR: usize = 80;
+pub(super) const LONGEST_TMPDIR: usize = 80;
 
 /// What a child inherits. Anything else must come from its connection or its specs.
 const INHERITED: [&str; 11] = [
@@ -105,6 +105,20 @@ pub struct Finished {
     pub out_of_memory: bool,
     /// Why its keeper could not save what it left.
     pub unsaved: Option<String>,
+    /// What went wrong with its Job, through no fault of the program's.
+    pub broke: Option<String>,
+}
+
+impl Finished {
+    pub(super) fn broken(why: String) -> Self {
+        Self { broke: Some(why), ..Self::default() }
+    }
+
+    pub(super) fn with_output(self, outputs: [Follower; 2]) -> Self {
+        let [stdout, stderr] = outputs.map(|output| output.bytes);
+        let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(1 << 20)..]).into_owned();
+        Self { stdout, stderr, ..self }
+    }
 }
 
 /// Where programs work, and what they may not touch.
@@ -162,10 +176,11 @@ impl Runner {
         let _permit =
             permit.map_err(|_| Diagnostic::error("untrusted", "no program runs for a commit that is not trusted"))?;
         let mut brief = self.brief(&invocation);
-        match invocation.program {
-            Program::Local(_) => run_supervised(brief, &invocation).await,
-            Program::Container(container) => {
-                let launch = container.launch(&invocation, &mut brief, self.workspace()?)?;
+        let Program::Container(container) = invocation.program else { return run_supervised(brief, &invocation).await };
+        match &container.host {
+            Host::Cluster(agent) => Box::pin(agent.run(container, &invocation, &brief)).await,
+            Host::Engine(engine) => {
+                let launch = container.launch(engine, &invocation, &mut brief, self.workspace()?)?;
                 let finished = run_supervised(brief.clone(), &invocation).await;
                 let out_of_memory = launch.conclude(&brief, finished.as_ref().ok()).await;
                 finished.map(|finished| Finished { out_of_memory, ..finished })
@@ -188,7 +203,7 @@ impl Runner {
             daemon: std::process::id(),
             program: match invocation.program {
                 Program::Local(path) => path.clone(),
-                Program::Container(container) => container.engine.program.clone(),
+                Program::Container(_) => PathBuf::new(),
             },
             arguments: invocation.arguments.clone(),
             dir: invocation.dir.clone(),
@@ -219,7 +234,8 @@ async fn follow(mut brief: Brief, invocation: &Invocation<'_>) -> io::Result<Fin
     let (stdout, stderr) = (output_file()?, output_file()?);
     let mut outputs = [Follower::new(stdout.reopen()?), Follower::new(stderr.reopen()?)];
     brief.output = stdout.path().to_owned();
-    let (mut supervisor, socket) = start_supervisor(&stdout, &stderr)?;
+    let (mut supervisor, socket) =
+        start_supervisor([stdout.as_file().try_clone()?.into(), stderr.as_file().try_clone()?.into()])?;
     let (reader, mut writer) = socket.into_split();
     writer.write_all((serde_json::to_string(&brief)? + "\n").as_bytes()).await?;
     let (mut notices, mut finished) = (BufReader::new(reader).lines(), Finished::default());
@@ -254,12 +270,10 @@ async fn follow(mut brief: Brief, invocation: &Invocation<'_>) -> io::Result<Fin
         }
     }
     tokio::spawn(async move { supervisor.wait().await });
-    let [stdout, stderr] = outputs.map(|output| output.bytes);
-    let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(1 << 20)..]).into_owned();
-    Ok(Finished { stdout, stderr, ..finished })
+    Ok(finished.with_output(outputs))
 }
 
-fn start_supervisor(stdout: &NamedTempFile, stderr: &NamedTempFile) -> io::Result<(tokio::process::Child, UnixStream)> {
+pub(super) fn start_supervisor([stdout, stderr]: [OwnedFd; 2]) -> io::Result<(tokio::process::Child, UnixStream)> {
     // The link still leads to this very release after an upgrade has replaced the file.
     let own =
         Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists()).map_or_else(std::env::current_exe, Ok)?;
@@ -267,7 +281,7 @@ fn start_supervisor(stdout: &NamedTempFile, stderr: &NamedTempFile) -> io::Resul
     ours.set_nonblocking(true)?;
     let mut command = tokio::process::Command::new(own);
     command.arg0("trueup").arg(SUPERVISE).current_dir("/").env_clear().envs(inherited(&["LD_LIBRARY_PATH"]));
-    command.stdin(OwnedFd::from(theirs)).stdout(stdout.as_file().try_clone()?).stderr(stderr.as_file().try_clone()?);
+    command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(stderr);
     // In its own group, Ctrl-C at our terminal does not reach it.
     Ok((command.process_group(0).spawn()?, UnixStream::from_std(ours)?))
 }

@@ -62,6 +62,10 @@ impl Workspace {
         &self.path
     }
 
+    pub(super) fn handle(&self) -> io::Result<File> {
+        self.folder.try_clone()
+    }
+
     pub fn source_path(&self, path: &RepoPath) -> PathBuf {
         self.path.join("source").join(path.as_str()).components().collect()
     }

@@ -9,6 +9,7 @@ use crate::base::{Blobs, Digest, DigestKey, EnvId, Log, Redactor, RepoPath, Resu
 use crate::config::Config;
 use crate::connect::Connections;
 use crate::exec::Runner;
+use crate::gateway::Gateway;
 use crate::plan::{Action, Change, FirstName, Inputs, Item, MaskedDiff, Owned, Stop};
 use crate::source::{Reader, Source, SourceFile};
 use crate::vault::Vault;
@@ -23,6 +24,8 @@ pub struct Tools {
     pub blobs: Arc<dyn Blobs>,
     pub runner: Arc<Runner>,
     pub connections: Arc<Connections>,
+    /// One for the whole process.
+    pub gateway: Arc<Gateway>,
     /// The mark of this state folder. `None` for a plan that has none, and so no inventory.
     pub instance: Option<String>,
     pub digest_key: DigestKey,

@@ -9,8 +9,8 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Cx;
 use crate::base::{Diagnostic, Digest, RepoPath, Result, Secret, Value};
-use crate::config::{Ability, EngineConfig};
-use crate::exec::{Container, Engine, Program, Workspace, find_program};
+use crate::config::{Ability, AgentConfig, EngineConfig};
+use crate::exec::{Container, Engine, Host, Program, Workspace, find_program};
 use crate::plan::{Surroundings, Task, Work};
 use crate::source::Source;
 use crate::spec;
@@ -61,6 +61,11 @@ impl Launch {
             is_script: false,
         }
     }
+
+    /// It has only its workspace, and none of this machine's files.
+    pub fn is_job(&self) -> bool {
+        matches!(&self.program, Program::Container(container) if matches!(container.host, Host::Cluster(_)))
+    }
 }
 
 impl Cx {
@@ -100,8 +105,20 @@ impl Cx {
         for (key, value) in self.tools.connections.env(place.connection)? {
             self.redactor.learn(&value);
             let path = PathBuf::from(value.expose_text());
-            launch.readable.extend((!value.has_secret() && path.is_absolute() && path.is_file()).then_some(path));
-            launch.env.insert(key, value.expose_text());
+            let names_file = !value.has_secret() && path.is_absolute() && path.is_file();
+            let text = if names_file && launch.is_job() {
+                let bytes = std::fs::read(&path).map_err(|error| Diagnostic::io("read", &path, error))?;
+                let name = format!(
+                    "connection-{}/{}",
+                    Digest::of(&path).short(),
+                    path.file_name().unwrap_or_default().display()
+                );
+                place.workspace.write(&name, &bytes)?.display().to_string()
+            } else {
+                launch.readable.extend(names_file.then_some(path));
+                value.expose_text()
+            };
+            launch.env.insert(key, text);
         }
         Ok(())
     }
@@ -109,12 +126,17 @@ impl Cx {
     /// The agent's image with this entry point, or `None` if programs run beside the daemon there.
     pub fn in_image(&self, agent: &str, entrypoint: &str) -> Result<Option<Program>> {
         let agent = self.tools.config.agent(agent, Ability::Program, &self.stage, &self.env.project)?;
-        let Some((config, image)) = agent.container.as_ref().and_then(|config| Some((config, config.image.clone()?)))
-        else {
-            return Ok(None);
-        };
-        let container = Container { entrypoint: Some(entrypoint.into()), ..Container::new(engine(config)?, image) };
-        Ok(Some(Program::Container(Box::new(container))))
+        let Some(image) = agent.image() else { return Ok(None) };
+        let container = Container::new(self.host(&agent, None)?, image.to_owned());
+        Ok(Some(Program::Container(Box::new(Container { entrypoint: Some(entrypoint.into()), ..container }))))
+    }
+
+    fn host(&self, agent: &AgentConfig, options: Option<&spec::KubeOptions>) -> Result<Host> {
+        match (&agent.kubernetes, &agent.container) {
+            (Some(config), _) => Ok(Host::Cluster(Box::new(self.job_agent(config, options)?))),
+            (None, Some(config)) => engine(config).map(Host::Engine),
+            (None, None) => Err(Diagnostic::error("internal", "the agent has no engine")),
+        }
     }
 
     /// For a script or a container.
@@ -180,14 +202,14 @@ impl Cx {
         let words = settings.commands.iter().map(|word| open("commands", word));
         let mut words: Vec<String> =
             words.chain(settings.arguments.iter().map(|word| open("arguments", word))).collect::<Result<_>>()?;
-        let config =
-            agent.container.as_ref().ok_or_else(|| Diagnostic::error("internal", "the agent has no engine"))?;
+        let options = settings.kube_options.clone().filter(|_| agent.kubernetes.is_some());
+        let options = options.map(|options| options.map_texts(|text| open("kubeOptions", text))).transpose()?;
         let mut container = Container {
             entrypoint: (!settings.commands.is_empty()).then(|| words.remove(0)),
             dir: settings.working_dir_path.as_ref().map(|dir| open("workingDirPath", dir)).transpose()?,
             cpu_milli: limit("cpuLimitMilli", &settings.cpu_limit_milli)?,
             memory_mb: limit("memoryLimitMb", &settings.memory_limit_mb)?,
-            ..Container::new(engine(config)?, open("image", &settings.image)?)
+            ..Container::new(self.host(&agent, options.as_ref())?, open("image", &settings.image)?)
         };
         container.dir = container.dir.map(|dir| place.workspace.source_path(place.dir).join(dir).display().to_string());
         container.login = settings

@@ -8,6 +8,7 @@ mod downloads;
 mod files;
 mod hcp;
 mod heat;
+mod jobs;
 mod kubernetes;
 mod launch;
 mod opentofu;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub use cx::{Cx, Journal, Purpose, Tools};
 pub use launch::{Place, Shared, engine, own_folder};
-pub use opentofu::{keeper, keeps_state, push_state};
+pub use opentofu::{keeper, keeps_state, push_state, reattach};
 pub use remote::{check_service, service_of};
 pub use watch::{Lookout, Sighting, Watched};
 

@@ -7,15 +7,13 @@ use std::time::Duration;
 use axum::Router;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use openssl::pkey::PKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio_native_tls::{TlsAcceptor, native_tls};
+use tokio_native_tls::TlsAcceptor;
 
 use crate::app::App;
 use crate::base::{Diagnostic, Result};
-use crate::config::TlsConfig;
-use crate::connect::read_secret;
+use crate::connect::acceptor;
 
 /// For a handshake, and for a request's head.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -71,18 +69,4 @@ async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
     let _ = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
-}
-
-fn acceptor(TlsConfig { certificate, key }: &TlsConfig) -> Result<TlsAcceptor> {
-    let invalid = |cause: &dyn std::fmt::Display| {
-        Diagnostic::error("tls", format!("cannot use {} and its key: {cause}", certificate.display()))
-            .help("give both in PEM, with no passphrase, and the server's own certificate first")
-    };
-    let chain = std::fs::read(certificate).map_err(|error| Diagnostic::io("read", certificate, error))?;
-    let private = PKey::private_key_from_pem_passphrase(read_secret(key)?.expose().as_bytes(), b"");
-    let private = private.and_then(|private| private.private_key_to_pem_pkcs8()).map_err(|error| invalid(&error))?;
-    let identity = native_tls::Identity::from_pkcs8(&chain, &private).map_err(|error| invalid(&error))?;
-    let built =
-        native_tls::TlsAcceptor::builder(identity).min_protocol_version(Some(native_tls::Protocol::Tlsv12)).build();
-    built.map(Into::into).map_err(|error| invalid(&error))
 }

@@ -116,6 +116,12 @@ impl Store {
         )
     }
 
+    /// Every one that holds anything.
+    pub fn vaults(&self) -> Vec<Vault> {
+        let folders = std::fs::read_dir(self.path("resources")).into_iter().flatten().flatten();
+        folders.map(|folder| self.vault(&DeploymentId(folder.file_name().to_string_lossy().into_owned()))).collect()
+    }
+
     /// Wakes when anything that users see of an environment changes.
     pub fn revisions(&self) -> watch::Receiver<u64> {
         self.revision.subscribe()

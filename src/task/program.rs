@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Job, Tried, unwrap_output};
 use crate::base::{Json, Value};
-use crate::exec::{Finished, Invocation, Program, read_own_file};
+use crate::exec::{Finished, Host, Invocation, Program, read_own_file};
 use crate::plan::{Stop, Work};
 use crate::provider::{Place, own_folder};
 use crate::vault::Volume;
@@ -63,8 +63,11 @@ pub async fn run(job: &Job<'_>, place: Place<'_>, timeout: Duration) -> Result<T
                 .unwrap_or_default();
             Tried::Broke(format!("it was killed for going over its memory limit{limit}"))
         }
+        (Finished { broke: Some(why), .. }, _) => Tried::Broke(why.clone()),
         (Finished { code: None, .. }, _) => Tried::Broke(format!("it was killed{said}")),
-        (Finished { code: Some(ENGINE_FAILED), .. }, _) if container.is_some() => {
+        (Finished { code: Some(ENGINE_FAILED), .. }, _)
+            if container.is_some_and(|own| matches!(own.host, Host::Engine(_))) =>
+        {
             Tried::Broke(format!("the container did not start{said}"))
         }
         (Finished { code: Some(0), .. }, None) => {

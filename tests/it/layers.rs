@@ -5,7 +5,7 @@ use std::path::Path;
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 30] = [
+const LAYERS: [(&str, &str); 31] = [
     ("base", ""),
     ("yaml", ""),
     ("expr", ""),
@@ -22,8 +22,9 @@ const LAYERS: [(&str, &str); 30] = [
     ("vault", ""),
     ("store", "catalog plan record vault"),
     ("connect", "config"),
-    ("exec", ""),
-    ("provider", "yaml spec config source plan gate vault connect exec"),
+    ("gateway", "config connect"),
+    ("exec", "config connect gateway"),
+    ("provider", "yaml spec config source plan gate vault connect gateway exec"),
     ("task", "expr spec config plan gate vault connect exec provider"),
     ("forge", "config record connect"),
     ("intake", "PURE git"),
@@ -33,7 +34,10 @@ const LAYERS: [(&str, &str); 30] = [
     ("alert", "PURE store connect run"),
     ("revise", "PURE git intake"),
     ("review", "PURE git store connect exec provider forge intake run engine revise"),
-    ("app", "PURE git vault store connect exec provider task forge intake run engine report alert revise review"),
+    (
+        "app",
+        "PURE git vault store connect gateway exec provider task forge intake run engine report alert revise review",
+    ),
     ("server", "config record view vault store connect app"),
     ("cli", "PURE git vault store connect app server"),
 ];

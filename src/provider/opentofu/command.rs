@@ -174,6 +174,7 @@ impl Tofu {
                 .map(|resource| text(&resource["address"]).to_owned())
                 .collect(),
             progress: Default::default(),
+            job: None,
         })
     }
 
@@ -216,6 +217,9 @@ impl Tofu {
                     .help("it was interrupted; raise `timeoutSeconds` if it needs longer")
                     .into())
             }
+            _ if let Some(why) = finished.broke.as_ref().filter(|_| !finished.out_of_memory) => Err(Stop::Retry(
+                Diagnostic::error("agent", format!("{name}: {why}")).help("docs/agents.md tells what follows"),
+            )),
             code if code.is_none() || finished.out_of_memory => {
                 let why = if finished.out_of_memory { " for going over its memory limit" } else { "" };
                 let error = Diagnostic::error("killed", format!("{name} was killed{why}"));

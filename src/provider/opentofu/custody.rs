@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::json::{items, text};
 use crate::base::{Diagnostic, Digest, Json, Result};
-use crate::exec::{Keeper, Workspace, read_own_file};
+use crate::exec::{JobKeeper, Keeper, Kept, Ticket, Workspace, read_own_file};
 use crate::vault::{StateHeader, Vault, Volume};
 
 /// It is in the vault from the start of an apply until the state is known to be whole.
@@ -37,6 +37,9 @@ pub struct Custody {
     /// The addresses that the plan creates.
     pub planned: Vec<String>,
     pub progress: Progress,
+    /// The Job that runs it, until all that it will send has been saved.
+    #[serde(default)]
+    pub job: Option<Ticket>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -72,7 +75,8 @@ impl Keeper for Custody {
 
     fn begin(&mut self) -> Result<()> {
         self.vault.save(TRACE, self)?;
-        Workspace::pin(&self.workspace, true);
+        // A Job's pod has the only copy that counts.
+        Workspace::pin(&self.workspace, self.job.is_none());
         Ok(())
     }
 
@@ -103,12 +107,54 @@ impl Keeper for Custody {
     }
 }
 
+impl JobKeeper for Custody {
+    fn kept(&self) -> Kept {
+        Kept {
+            files: self.state_file.iter().chain([&self.errored_file]).cloned().collect(),
+            folders: self.volumes.iter().map(|volume| volume.folder.clone()).collect(),
+        }
+    }
+
+    fn entrust(&mut self, ticket: Ticket) {
+        self.job = Some(ticket);
+    }
+
+    /// Its last lines may never have come, so every planned create is in doubt. Its volumes stay as they were.
+    fn lose(&mut self, may_have_run: bool) -> Result<()> {
+        self.close(may_have_run.then_some(Mishap::Unwatched))
+    }
+
+    fn is_settled(&self) -> bool {
+        self.job.is_none()
+    }
+}
+
 impl Custody {
-    /// What an apply that did not end well has left. The caller holds the apply's lock.
+    /// An apply whose Job may be running, or waiting to hand its state over.
+    pub fn in_job(vault: &Vault) -> Result<Option<(Self, Ticket)>> {
+        let trace = vault.load::<Self>(TRACE)?;
+        Ok(trace
+            .and_then(|trace| Some((trace.job.clone()?, trace)))
+            .map(|(job, trace)| (Self { vault: vault.clone(), ..trace }, job)))
+    }
+
+    /// For files that arrive in another workspace than the one that the apply began in.
+    pub fn move_to(&mut self, workspace: &Path) {
+        let old = std::mem::replace(&mut self.workspace, workspace.to_owned());
+        let folders = self.volumes.iter_mut().map(|volume| &mut volume.folder);
+        for path in self.state_file.iter_mut().chain([&mut self.errored_file]).chain(folders) {
+            *path = workspace.join(path.strip_prefix(&old).unwrap_or(path));
+        }
+    }
+
+    /// What an apply that did not end well has left. The caller holds the apply's lock, and gives up any Job.
     pub fn recover(vault: &Vault) -> Result<Option<Self>> {
         let Some(trace) = vault.load::<Self>(TRACE)? else { return Ok(None) };
         let mut trace = Self { vault: vault.clone(), ..trace };
-        if trace.progress.mishap.is_none() {
+        if trace.job.take().is_some() {
+            trace.progress.mishap = Some(Mishap::Unwatched);
+            vault.save(TRACE, &trace)?;
+        } else if trace.progress.mishap.is_none() {
             let owner = read_own_file(&trace.workspace.join(OWNER_FILE), 256);
             if owner.is_some_and(|owner| owner == vault.id().as_bytes()) {
                 trace.close(Some(Mishap::Unwatched))?;
@@ -138,7 +184,9 @@ impl Custody {
             self.vault.save_state(self.version, &bytes)?;
             self.progress.mishap = self.progress.mishap.or(self.state_file.is_none().then_some(Mishap::Refused));
         }
-        if self.progress.mishap.is_some() { self.vault.save(TRACE, self) } else { self.vault.remove(TRACE) }?;
+        let closed = Self { job: None, ..self.clone() };
+        if self.progress.mishap.is_some() { self.vault.save(TRACE, &closed) } else { self.vault.remove(TRACE) }?;
+        self.job = None;
         Workspace::pin(&self.workspace, false);
         Ok(())
     }

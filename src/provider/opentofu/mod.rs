@@ -3,6 +3,7 @@
 pub(super) mod changes;
 mod command;
 mod custody;
+mod job;
 mod program;
 mod setup;
 mod state;
@@ -14,6 +15,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use command::{SavedPlan, Tofu};
 use custody::{Custody, Mishap};
+pub(super) use job::job_keeper;
+pub use job::reattach;
 pub use state::push_state;
 
 use super::{Cx, Provider, Purpose, Session, Shared};
@@ -258,6 +261,10 @@ impl Session for Module {
         let mut is_in_doubt = false;
         // After a failure too, since part of the plan may now exist.
         let read = async {
+            // A Job that was left has been waited for long enough, and the next run goes on with that.
+            if let Some((_, ticket)) = Custody::in_job(&self.cx.vault)? {
+                return Err(Stop::Retry(job::unfinished(&ticket, None)));
+            }
             let cx = Cx { superseded: Default::default(), ..self.cx.clone() };
             is_in_doubt = state::recover(Duration::from_secs(10), &cx).await?.is_some();
             if saved.has_work { tofu.read_kept_state().await } else { Ok(self.state.clone()) }

@@ -105,6 +105,9 @@ async fn version_of(launch: &Launch, workspace: &Workspace, cx: &Cx) -> Result<S
     let said: Json = serde_json::from_slice(&finished.stdout).unwrap_or_default();
     let version = said["terraform_version"].as_str().map(str::to_owned).ok_or_else(|| match finished.interrupted {
         true => Stop::Superseded,
+        false if let Some(why) = &finished.broke => {
+            Stop::Retry(Diagnostic::error("agent", format!("asking for the version: {why}")).help("see docs/agents.md"))
+        }
         false => {
             Diagnostic::error("program-version", format!("the program gives no version: {}", finished.stderr.trim()))
                 .help("check that `version -json` works, or remove `version`")

@@ -47,7 +47,7 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     let mut init_flags: Vec<String> = options.plugin_dirs.iter().map(|dir| format!("-plugin-dir={dir}")).collect();
     let is_ours_to_set =
         init_flags.is_empty() && !launch.env.contains_key(PLUGIN_CACHE) && std::env::var_os(PLUGIN_CACHE).is_none();
-    let plugin_cache = is_ours_to_set.then(|| plugin_cache(cx)).flatten();
+    let plugin_cache = (is_ours_to_set && !launch.is_job()).then(|| plugin_cache(cx)).flatten();
     if let Some(dir) = &plugin_cache {
         launch.env.insert(PLUGIN_CACHE.into(), dir.display().to_string());
         // Otherwise a module with no lock file downloads its plugins each time. One with a lock file keeps its checks.

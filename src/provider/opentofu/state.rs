@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::custody::{APPLY_LOCK, Custody};
+use super::job;
 use crate::base::{Diagnostic, Json, Result};
 use crate::plan::Stop;
 use crate::provider::Cx;
@@ -34,10 +35,11 @@ pub async fn lock(name: &str, patience: Duration, cx: &Cx) -> Result<File, Stop>
 }
 
 pub async fn recover(patience: Duration, cx: &Cx) -> Result<Option<Custody>, Stop> {
-    if !cx.vault.dir.join(APPLY_LOCK).exists() {
+    if !cx.vault.dir.join(APPLY_LOCK).exists() && Custody::in_job(&cx.vault)?.is_none() {
         return Ok(Custody::recover(&cx.vault)?);
     }
     let _ended = lock(APPLY_LOCK, patience, cx).await?;
+    job::await_end(cx).await?;
     Ok(Custody::recover(&cx.vault)?)
 }
 
@@ -65,6 +67,9 @@ pub async fn push_state(
             }
         }
     };
+    if let Some((_, ticket)) = Custody::in_job(vault)?.filter(|_| !force) {
+        return Err(job::unfinished(&ticket, None));
+    }
     Custody::recover(vault)?;
     let present = vault.newest_state().or_else(|error| if force { Ok(None) } else { Err(error) })?;
     let refuse = |why: String| {

@@ -52,6 +52,17 @@ impl Composer<'_, '_> {
         String::new()
     }
 
+    /// `at` is the place of a task's `kubeOptions`.
+    pub(super) fn warn_unless_jobs(&mut self, agent: &str, at: Anchor) {
+        let known = self.resolver.grants.filter(|_| self.environment.is_some()).and_then(|all| all.agents.get(agent));
+        if known.is_some_and(|agent| agent.kubernetes.is_none()) {
+            let message = format!("`kubeOptions` has no effect: the agent `{agent}` runs no Jobs");
+            self.found.push(
+                Diagnostic::warning("ignored-key", message).help("remove it, or use a `kubernetes` agent").at(at),
+            );
+        }
+    }
+
     fn inactive(&self, name: &str) -> Option<Diagnostic> {
         let mut declared = self.resolver.catalog.trunk.of_kind(Kind::Agent).map(|declared| &declared.spec);
         let spec = declared.find(|spec| {

@@ -131,9 +131,13 @@ impl<'a> Composer<'_, 'a> {
         let own = Some(choice(&task.agents, &[], at)).filter(|own| !own.is_empty());
         let timeout =
             task.timeout_seconds.or(config.and_then(|config| config.timeout_seconds)).filter(|seconds| *seconds > 0);
+        let agent = self.agent(own.as_ref().unwrap_or(draft.agents), ability, at);
+        if matches!(&work, Work::Container(container) if container.kube_options.is_some()) {
+            self.warn_unless_jobs(&agent, options_at.child("container/kubeOptions"));
+        }
         let task = plan::Task {
             name: task.name.clone(),
-            agent: self.agent(own.as_ref().unwrap_or(draft.agents), ability, at),
+            agent,
             work,
             inputs,
             env,

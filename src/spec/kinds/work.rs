@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Labels;
-use crate::base::Json;
+use crate::base::{Json, Result};
 
 /// A container to run. The workspace is mounted in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -32,15 +32,80 @@ pub struct Container {
     /// For pulling the image.
     pub image_pull_credentials: Option<PullCredentials>,
     /// The cluster that runs it.
-    #[schemars(extend("x-ignored" = "containers run on the agent's engine, not in a cluster"))]
+    #[schemars(extend("x-ignored" = "the operator's agent decides where a container runs"))]
     pub kube_config_options: Option<Json>,
-    /// The pod's labels, namespace, scheduling and security context.
-    #[schemars(extend("x-ignored" = "containers run on the agent's engine, not in a cluster"))]
-    pub kube_options: Option<Json>,
+    /// For its pod, on a `kubernetes` agent.
+    pub kube_options: Option<KubeOptions>,
     /// Folders that are kept between its runs.
     pub volumes: Vec<Volume>,
     /// One more.
     pub volume_options: Option<Volume>,
+}
+
+/// What a container asks of its pod. The agent's `allow` must list each label, namespace, account and taint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct KubeOptions {
+    /// The pod's labels.
+    pub labels: Labels,
+    /// Its namespace. Default: the agent's.
+    pub namespace: Option<String>,
+    /// Labels that its node must have.
+    pub node_selector: Labels,
+    /// Its service account. Default: the agent's.
+    pub service_account_name: Option<String>,
+    /// Taints that it puts up with.
+    pub tolerations: Vec<Toleration>,
+    /// What its containers may do.
+    pub security_context: SecurityContext,
+    /// Rules for choosing its node.
+    #[schemars(extend("x-ignored" = "use `nodeSelector`"))]
+    pub affinity: Option<Json>,
+    /// Its requests and limits.
+    #[schemars(extend("x-ignored" = "use `cpuLimitMilli` and `memoryLimitMb`"))]
+    pub resources: Option<Json>,
+}
+
+impl KubeOptions {
+    /// With each value that may hold an expression replaced.
+    pub fn map_texts(mut self, change: impl Fn(&String) -> Result<String>) -> Result<Self> {
+        let of_taints = self
+            .tolerations
+            .iter_mut()
+            .flat_map(|one| [&mut one.key, &mut one.operator, &mut one.value, &mut one.effect]);
+        let optional = [&mut self.namespace, &mut self.service_account_name].into_iter().chain(of_taints);
+        for text in optional.flatten().chain(self.labels.values_mut()).chain(self.node_selector.values_mut()) {
+            *text = change(text)?;
+        }
+        Ok(self)
+    }
+}
+
+/// A taint that a pod puts up with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Toleration {
+    /// The taint's key.
+    pub key: Option<String>,
+    /// `Equal` or `Exists`.
+    pub operator: Option<String>,
+    /// The taint's value.
+    pub value: Option<String>,
+    /// The taint's effect.
+    pub effect: Option<String>,
+    /// How long a `NoExecute` taint is put up with.
+    pub toleration_seconds: Option<i64>,
+}
+
+/// What a pod's containers may do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct SecurityContext {
+    /// Give them the node's devices and every capability.
+    #[schemars(extend("x-ignored" = "no container is privileged"))]
+    pub privileged: bool,
+    /// They can write only to the workspace and to volumes.
+    pub read_only_root_file_system: bool,
 }
 
 /// A login for a registry.

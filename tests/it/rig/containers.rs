@@ -7,10 +7,10 @@ use super::*;
 use crate::stand_in::{self, Answer};
 use crate::tasks::{document, script, with_tasks};
 
-const IMAGE: &str = "localhost/trueup-test";
+pub const IMAGE: &str = "localhost/trueup-test";
 
 /// Its storage is the rig's own.
-fn flags() -> Vec<String> {
+pub fn flags() -> Vec<String> {
     let dir = setting("RIG_DIR");
     // podman refuses a long path for this one.
     let running = format!("/tmp/trueup-podman-{}", hex::encode(&openssl::sha::sha256(dir.as_bytes())[..4]));
@@ -22,16 +22,15 @@ fn flags() -> Vec<String> {
         .collect()
 }
 
-fn podman(arguments: &str) -> String {
+pub fn podman(arguments: &str) -> String {
     output_of(Command::new("podman").args(flags()).args(arguments.split(' ')))
 }
 
-fn program(name: &str) -> String {
+pub fn program(name: &str) -> String {
     output_of(Command::new("sh").args(["-c", &format!("command -v {name}")]))
 }
 
-/// The agent `default` runs containers, and `boxed` runs everything in the image.
-fn configured(run_flags: &[String]) -> Sandbox {
+pub fn build_image() {
     static BUILT: OnceLock<()> = OnceLock::new();
     BUILT.get_or_init(|| {
         let dir = tempfile::tempdir().unwrap();
@@ -43,6 +42,11 @@ fn configured(run_flags: &[String]) -> Sandbox {
         fs::write(dir.path().join("Containerfile"), "FROM scratch\nCOPY bin /bin\nENV BOXED=yes\n").unwrap();
         podman(&format!("build --quiet --tag {IMAGE} {}", dir.path().display()));
     });
+}
+
+/// The agent `default` runs containers, and `boxed` runs everything in the image.
+fn configured(run_flags: &[String]) -> Sandbox {
+    build_image();
     let (sandbox, label) = (with_tofu(Sandbox::new()), unique("test"));
     let limits = [
         "--ulimit=nofile=4096:4096",

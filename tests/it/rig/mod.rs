@@ -4,6 +4,7 @@ mod containers;
 mod driven;
 mod gitea;
 mod heat;
+mod jobs;
 mod kubernetes;
 mod mail;
 mod opentofu;
