@@ -192,3 +192,24 @@ fn said(about: &Json) -> String {
     let parts = [text(&about["reason"]), text(&about["message"]).trim()].into_iter();
     parts.filter(|part| !matches!(*part, "" | "Error")).map(|part| format!(": {}", clip(part, 500))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_over_when_its_program_is_whatever_its_sidecars_do() {
+        let over = |status: Json| match sight_of(&status) {
+            Sight::Over { why, out_of_memory } => Some((why, out_of_memory)),
+            _ => None,
+        };
+        let ended =
+            |name: &str| json!([{"name": name, "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]);
+        let killed = over(json!({"phase": "Running", "containerStatuses": ended("run")}));
+        assert_eq!(killed, Some(("its pod exited with 137: OOMKilled".into(), true)));
+        assert_eq!(over(json!({"phase": "Running", "containerStatuses": ended("proxy")})), None);
+        assert_eq!(over(json!({"phase": "Unknown", "reason": "NodeLost"})), None);
+        let evicted = over(json!({"phase": "Failed", "reason": "Evicted", "message": "low on disk"}));
+        assert_eq!(evicted, Some(("its pod has ended: Evicted: low on disk".into(), false)));
+    }
+}

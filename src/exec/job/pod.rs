@@ -230,7 +230,7 @@ impl Reporter<'_> {
         loop {
             let stream = usize::from(self.sent[0] >= until[0]);
             let offset = self.sent[stream];
-            let mut bytes = archive::piece(self.outputs[stream], offset)?;
+            let mut bytes = archive::piece(&self.outputs[stream], offset)?;
             bytes.truncate(until[stream].saturating_sub(offset) as usize);
             if let (Answer::Heard { sizes, interrupt }, _) =
                 self.daemon.call(&Call::Output { stream, offset }, &bytes).await?

@@ -63,7 +63,15 @@ fn a_module_and_its_hook_share_a_workspace_over_tls_and_leave_nothing_in_the_clu
     output_of(Command::new("openssl").args(request.split(' ')).arg(name).current_dir(site.sandbox.path("")));
     let tls = json!({"certificate": "tls.crt", "key": {"file": "tls.key"}});
     let mut gateway = json!({"url": format!("https://{}:21471", site.address), "tls": tls, "caFile": "tls.crt"});
-    let sandbox = site.configure(json!({}), json!({"gateway": gateway}));
+    let plugins = format!("{}/env/plugins", setting("RIG_DIR"));
+    output_of(Command::new("cp").args(["-RL", &plugins]).arg(site.sandbox.world("plugins")));
+    fs::write(
+        site.sandbox.world("tofurc"),
+        "provider_installation {\n filesystem_mirror { path = \"/world/plugins\" }\n}",
+    )
+    .unwrap();
+    let sandbox = site.configure(json!({"env": {"TF_CLI_CONFIG_FILE": "/world/tofurc"}}), json!({"gateway": gateway}));
+    sandbox.write("module/plugin.tf", "resource \"random_pet\" \"name\" {}");
     let judge =
         json!({"image": IMAGE, "commands": ["sh", "-c", "busybox grep -o terraform_data.slow $TRUEUP_PLAN_JSON"]});
     let hooks = json!({"deploy": {"plan": {"after": [{"name": "judge", "options": {"container": judge}}]}}});
@@ -75,7 +83,7 @@ fn a_module_and_its_hook_share_a_workspace_over_tls_and_leave_nothing_in_the_clu
     sandbox.assert_settled();
     site.assert_clean();
     assert!(site.node.seen().pods.iter().all(|pod| pod["spec"]["automountServiceAccountToken"] == false));
-    sandbox.run("state pull a infra").exits(0).says("\"slow\"");
+    sandbox.run("state pull a infra").exits(0).says("\"slow\"").says("random_pet");
 
     gateway["caFile"] = setting("RIG_KUBE_CA").into();
     site.configure(json!({}), json!({"gateway": gateway})).run("plan").exits(1).says("certificate verify failed");

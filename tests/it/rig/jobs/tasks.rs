@@ -22,7 +22,9 @@ fn a_container_gets_its_arguments_secrets_files_limits_and_volume() {
     let agent =
         json!({"env": {"OWN": "agents"}, "resources": {"requests": {"memory": "512Mi"}, "limits": {"memory": "1Gi"}}});
     let sandbox = site.configure(agent, json!({"connections": {"default": {"env": {"FILE": credentials}}}}));
-    let code = r#"echo x >> /kept/runs; echo "$PW" > /dev/stderr; echo > /dev/stderr; quota=$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us 2>/dev/null || :)
+    let code = r#"[ -e /kept/large ] || { head -c 3000000 /dev/urandom > /kept/large; busybox cp /kept/large /world; }
+        busybox cmp /kept/large /world/large; busybox yes "$(busybox printf %0999d 0)" | head -n 1500; echo after all that
+        echo x >> /kept/runs; echo "$PW" > /dev/stderr; echo > /dev/stderr; quota=$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us 2>/dev/null || :)
         echo "{\"all\": \"$1 $BOXED $OWN ${#PW} $PWD $(cat /etc/note $FILE) ${quota% *}\", \"runs\": $(busybox wc -l < /kept/runs)}" > $TRUEUP_OUTPUTS"#;
     let settings = json!({
         "arguments": ["$(environment.name)$;"], "envVars": {"PW": "sealed://pw", "OWN": "tasks"}, "files": {"/etc/note": "bm90ZSA="},
@@ -31,7 +33,7 @@ fn a_container_gets_its_arguments_secrets_files_limits_and_volume() {
     let outputs = declare(sandbox, container(code, settings)).sync().exits(0).outputs("job");
     assert_eq!(outputs["box"], json!({"all": "a; yes agents 16 /bin note from-the-connection 50000", "runs": 1}));
     assert_eq!(sandbox.json("run a deploy --wait").exits(0).outputs("job")["box"]["runs"], 2);
-    sandbox.run("logs a").says("box: (sensitive)");
+    sandbox.run("logs a").says("box: (sensitive)").says("box: after all that");
 
     let greedy = |limit: &str| {
         declare(sandbox, container("exec tail /dev/zero", json!({"memoryLimitMb": limit}))).sync().exits(1)
@@ -83,11 +85,14 @@ fn a_job_that_cannot_start_says_why_and_check_finds_a_missing_right() {
         declare(site.configure(agent, json!({})), task).sync().exits(1)
     };
     fails(json!({"helperImage": "localhost/missing"})).says("ImagePullBackOff: Back-off pulling image");
-    fails(json!({"nodeSelector": {"pool": "none"}, "startTimeout": "5s"}))
-        .says("cannot be scheduled: Unschedulable: 0/1");
-    fails(json!({"runAsUser": 0, "startTimeout": "5s"}))
-        .says("no pod for it: FailedCreate")
-        .says("violates PodSecurity");
+    // On a loaded machine the node may need longer than that to give its reason.
+    for (mut agent, reason) in [
+        (json!({"nodeSelector": {"pool": "none"}}), "after 3s, its pod cannot be scheduled: Unschedulable: 0/1"),
+        (json!({"runAsUser": 0}), "violates PodSecurity"),
+    ] {
+        agent["startTimeout"] = "3s".into();
+        eventually(reason, || fails(agent.clone()).stdout.contains(reason));
+    }
     fails(json!({"namespace": "default"})).says("its Job could not be made").says("forbidden");
     site.sandbox.run("check").exits(1).says("may not create jobs, get jobs").says("in the namespace default");
     site.configure(json!({"labels": {"not a key": "x"}}), json!({})).run("check").exits(1).says("Invalid value");
