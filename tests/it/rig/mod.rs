@@ -5,6 +5,7 @@ mod deploy;
 mod driven;
 mod gitea;
 mod heat;
+mod jobs;
 mod kubernetes;
 mod mail;
 mod opentofu;
