@@ -71,9 +71,13 @@ impl Desk<'_> {
                 // A run knows only that there was a blanket yes, and records each plan that it lets through.
                 if let Some(asker) = approves_all.filter(|_| !self.rights.name.is_empty()) {
                     let generation = self.current().await?;
-                    let named = if envs.is_empty() { Default::default() } else { select(&generation, &envs)? };
+                    let named = if envs.is_empty() && self.covers_all() {
+                        Default::default()
+                    } else {
+                        select(&generation, &envs)?
+                    };
                     let entries = named.iter().map(|id| asker.entry("sync --yes", id, json!({})));
-                    let all = named.is_empty().then(|| asker.general_entry("sync --yes"));
+                    let all = (envs.is_empty() && self.covers_all()).then(|| asker.general_entry("sync --yes"));
                     entries.chain(all).try_for_each(|entry| services.store.audit(&entry))?;
                 }
                 self.pass(job, &envs, Utc::now()).await

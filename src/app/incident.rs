@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Asker, Desk, select};
+use super::{Asker, Desk, Need, select};
 use crate::base::text::{list, suggest};
 use crate::base::{Diagnostic, EnvId, Result};
 use crate::gate::rollback;
@@ -64,6 +64,7 @@ impl Desk<'_> {
                 .help("`trueup status` shows how it stands"));
             }
             Some(name) => {
+                self.respect_freeze(&generation, &envs)?;
                 stopped.iter().try_for_each(|id| store.audit(&asker.entry("resume", id, json!({}))))?;
                 store.update_holds(|holds| {
                     envs.iter().for_each(|id| holds.resume(id, &generation.envs[id], is_whole(name)));
@@ -88,10 +89,14 @@ impl Desk<'_> {
             return Err(Diagnostic::error("ambiguous-name", format!("run {to} is that of one copy of `{name}`"))
                 .help(format!("write one of: {}", list(&envs, 5))));
         }
-        // One that waits with all that it last reached still in place has taken nothing of the newest release.
+        self.respect_freeze(&generation, &envs)?;
         let has_begun = |id: &EnvId| {
-            let is_untouched = |record: &EnvRecord| record.state == State::Waiting && record.reached.is_some();
-            store.env(id).is_some_and(|record| !record.deployments.is_empty() && !is_untouched(&record))
+            store.env(id).is_some_and(|record| {
+                let awaits_turn =
+                    record.state == State::Waiting && record.reached.is_some_and(|own| Some(own) != record.attempted);
+                let has_wish = generation.fingerprint(id).is_none_or(|wish| Some(wish) == record.attempted);
+                has_wish && !awaits_turn && !record.deployments.is_empty()
+            })
         };
         if envs.iter().any(has_begun) {
             envs.retain(has_begun);
@@ -125,7 +130,7 @@ impl Desk<'_> {
         let record = record.filter(|_| !matches!(want.wanted, Wanted::Removed(_))).ok_or_else(|| {
             nothing(format!("`{id}` is not deployed, or is being removed"), "declare or deploy it again")
         })?;
-        let history = run::checkpoints(&self.services, id)?;
+        let (history, record) = run::recall(&self.services, &record)?;
         let kept = || format!("the runs that it can go back to are: {}", list(history.iter().map(|one| &one.run), 10));
         let checkpoint = match to {
             None => rollback::default_target(&history, &record).ok_or_else(|| {
@@ -143,6 +148,7 @@ impl Desk<'_> {
                 })?
             }
         };
+        run::check_grants(&self.services.tools, checkpoint, &record)?;
         rollback::check(checkpoint, &record, resources)?;
         Ok(Rollback {
             deed: asker.deed(),
@@ -179,6 +185,15 @@ impl Desk<'_> {
             store.update_holds(|holds| holds.of(id).forget = Some(order.clone()))?;
         }
         Ok(self.interrupt(&generation, orders.into_iter().map(|(id, _)| id.clone()).collect()))
+    }
+
+    /// Only an admin can suspend everything, and so only an admin can make an exception to it.
+    fn respect_freeze(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Result<()> {
+        let holds = self.services.store.holds();
+        match !self.rights.is_admin() && envs.iter().any(|id| holds.is_frozen(id, &generation.envs[id])) {
+            true => Err(self.rights.refusal(Need::Admin).context("everything is suspended")),
+            false => Ok(()),
+        }
     }
 
     fn interrupt(&self, generation: &Generation, envs: BTreeSet<EnvId>) -> Report {

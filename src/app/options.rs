@@ -60,6 +60,16 @@ impl Options {
             options: self.clone(),
         })
     }
+
+    /// For reaching a daemon while its operator's file has an error. It has no settings, so nothing may be started with it.
+    pub fn state_despite_errors(&self) -> Option<PathBuf> {
+        let (None, Some(file)) = (&self.state, &self.config) else {
+            return Some(absolute(&self.state.clone().unwrap_or_else(default_state)));
+        };
+        let text = std::fs::read_to_string(file).ok()?;
+        let line = text.lines().find(|line| line.starts_with("state:"))?;
+        Some(absolute(&config::parse(line.as_bytes(), file).ok()?.state?))
+    }
 }
 
 impl Setup {

@@ -86,10 +86,11 @@ impl Desk<'_> {
     /// It starts nothing. With `fetches`, a commit that was pushed just now counts.
     pub(super) async fn wait(&self, names: &[String], fetches: bool) -> Result<Report> {
         let tracker = self.app.tracker.clone();
+        // However long it takes: to stop waiting for it would be to answer about the commit before.
+        if fetches && self.app.is_daemon {
+            blocking(self.shutdown(), move || tracker.refresh()).await?;
+        }
         let resting = async {
-            if fetches && self.app.is_daemon {
-                blocking(self.shutdown(), move || tracker.refresh()).await?;
-            }
             let (generation, visible) = (self.app.current().await?, self.current().await?);
             // One that waits its turn is not done while those before it are under way.
             let (mut ahead, mut watched) = (Vec::from_iter(select(&visible, names)?), BTreeSet::<EnvId>::new());

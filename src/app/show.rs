@@ -85,8 +85,10 @@ impl Desk<'_> {
             }
             view.depends_on = blueprint.iter().flat_map(|own| &own.depends_on).cloned().map(String::from).collect();
             view.actions = blueprint.iter().flat_map(|own| &own.routines).map(ActionView::of).collect();
-            let history = run::checkpoints(&self.services, &id)?;
-            let usual = record.and_then(|record| Some(rollback::default_target(&history, &record)?.id));
+            let Some((history, record)) = record.map(|record| run::recall(&self.services, &record)).transpose()? else {
+                continue;
+            };
+            let usual = rollback::default_target(&history, &record).map(|one| one.id);
             view.checkpoints = history.iter().map(|one| CheckpointView::of(one, Some(one.id) == usual)).collect();
         }
         Ok(report)

@@ -42,11 +42,9 @@ async fn fetch(context: &Context, into: &mut (dyn Write + Send)) -> Result<u64> 
         None => {
             let mut client = Client::new(context)?;
             let made = client.ask(Request::Backup { asker: asker(None)? }).await;
+            let state = client.state().map(Path::to_owned).unwrap_or_default();
             client.close().await;
-            let path = outbox_file(
-                &context.options.resolve(true)?.state,
-                &made?.backup.map(|one| one.file).unwrap_or_default(),
-            );
+            let path = outbox_file(&state, &made?.backup.map(|one| one.file).unwrap_or_default());
             let copied = File::open(&path).and_then(|mut made| io::copy(&mut made, into));
             let _ = std::fs::remove_file(&path);
             copied.map_err(|error| Diagnostic::io("copy", &path, error))?

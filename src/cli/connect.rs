@@ -1,5 +1,6 @@
 //! Gets a request answered: by `--server`, by whichever process holds the state folder, or else by starting the app here.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub struct Client<'a> {
 enum Way {
     Remote(Remote),
     Folder(Box<Setup>),
+    /// The operator's file has this error. A daemon that is running does without it, and an incident cannot wait.
+    Socket(PathBuf, Diagnostic),
 }
 
 impl Context {
@@ -51,7 +54,10 @@ impl<'a> Client<'a> {
     pub fn new(context: &'a Context) -> Result<Self> {
         let way = match context.remote()? {
             Some(remote) => Way::Remote(remote),
-            None => Way::Folder(Box::new(context.options.resolve(true)?)),
+            None => match context.options.resolve(true) {
+                Ok(setup) => Way::Folder(Box::new(setup)),
+                Err(error) => Way::Socket(context.options.state_despite_errors().ok_or_else(|| error.clone())?, error),
+            },
         };
         Ok(Self { context, way, local: None })
     }
@@ -61,6 +67,10 @@ impl<'a> Client<'a> {
         let setup = match &self.way {
             Way::Remote(remote) => {
                 return shutdown.run_until_cancelled(remote.ask(request)).await.ok_or_else(gave_up)?;
+            }
+            Way::Socket(state, error) => {
+                let asking = socket::ask(state, &request, |line| self.context.terminal.show(line));
+                return shutdown.run_until_cancelled(asking).await.ok_or_else(gave_up)?.ok_or_else(|| error.clone())?;
             }
             Way::Folder(setup) => setup,
         };
@@ -115,6 +125,14 @@ impl<'a> Client<'a> {
             )
             .help("leave `--repo` out, or give each repository its own `--state` folder")),
             _ => Ok(()),
+        }
+    }
+
+    pub fn state(&self) -> Option<&std::path::Path> {
+        match &self.way {
+            Way::Remote(_) => None,
+            Way::Folder(setup) => Some(&setup.state),
+            Way::Socket(state, _) => Some(state),
         }
     }
 

@@ -13,7 +13,7 @@ use super::slot::{Running, Slot, next_check};
 use crate::base::{EnvId, Timestamp};
 use crate::gate::retry::Retry;
 use crate::plan::Item;
-use crate::record::State;
+use crate::record::{Course, State};
 use crate::resolve::Generation;
 use crate::run::{self, DriftJob, Job, Outcome, Services};
 
@@ -186,6 +186,7 @@ impl Coordinator {
         let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
         unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
         self.followers.clear();
+        let holds = self.services.store.holds();
         for (id, want) in &generation.envs {
             let (fingerprint, is_new) = (want.wanted.fingerprint(), !self.slots.contains_key(id));
             let slot = self.slots.entry(id.clone()).or_default();
@@ -198,7 +199,9 @@ impl Coordinator {
                     .filter(|running| running.job.converge)
                     .for_each(|running| running.superseded.cancel());
             }
-            if has_changed || (policies_changed && slot.failures > 0) {
+            // It is owed although the environment is held.
+            let rolls_back = is_new && matches!(holds.course(id, want), Course::RollBack(_));
+            if has_changed || rolls_back || (policies_changed && slot.failures > 0) {
                 self.prompt(id);
             }
             if is_new {

@@ -132,7 +132,8 @@ fn reason_to_wait(plan: &Plan, situation: &Situation<'_>) -> Option<String> {
         })
         .or_else(|| {
             when(
-                situation.restored && (removal.is_some() || (situation.stateful && creates)),
+                situation.restored
+                    && (removal.is_some() || plan.goal == Goal::Repair || (situation.stateful && creates)),
                 "the state folder was restored from a backup, and may not know of all that exists",
             )
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::base::text::{list, suggest};
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, Result, Value};
 use crate::record::{Checkpoint, Deployment, EnvRecord, KeptInputs, State};
 
 pub struct Steps {
@@ -11,6 +11,21 @@ pub struct Steps {
     pub taken: Vec<KeptInputs>,
     /// The resources that differ from the checkpoint, and stay as they are.
     pub left: BTreeSet<String>,
+    /// A resource that would be given an output which one of those no longer has, and that one.
+    outdated: Option<(String, String)>,
+}
+
+/// Puts today's secrets into the checkpoints, since a rotated one may be revoked and must not come back. The record gets
+/// them too, so that a rotation alone sets no checkpoint apart from it.
+pub fn refresh_secrets(history: &mut [Checkpoint], record: &mut EnvRecord, today: &dyn Fn(&str) -> Option<Value>) {
+    for checkpoint in history {
+        for (name, old) in &checkpoint.secrets {
+            let Some((old, new)) = today(name).map(|new| (old.expose_text(), new.expose_text())) else { continue };
+            let kept = checkpoint.resources.iter_mut().map(|kept| &mut kept.inputs);
+            let all = kept.chain(record.deployments.values_mut().map(|now| &mut now.inputs));
+            all.filter(|_| old != new).for_each(|inputs| inputs.replace_secret(&old, &new));
+        }
+    }
 }
 
 /// The last healthy inputs before the present ones. `history` has the newest first.
@@ -22,9 +37,11 @@ pub fn default_target<'c>(history: &'c [Checkpoint], record: &EnvRecord) -> Opti
     })
 }
 
-/// A later wish has failed, perhaps before it changed anything.
+/// A later wish has failed or is under way, and may not have changed anything yet.
 fn failed_after(checkpoint: &Checkpoint, record: &EnvRecord) -> bool {
-    record.state == State::Failed && record.rollback.is_none() && checkpoint.fingerprint != record.attempted
+    matches!(record.state, State::Failed | State::InProgress)
+        && record.rollback.is_none()
+        && checkpoint.fingerprint != record.attempted
 }
 
 fn is_in_place(kept: &KeptInputs, record: &EnvRecord) -> bool {
@@ -59,12 +76,33 @@ pub fn steps(checkpoint: &Checkpoint, record: &EnvRecord, named: &BTreeSet<Strin
             left.insert(name);
         }
     }
-    Steps { taken, left }
+    let mut outdated = None;
+    for (kept, now) in checkpoint.resources.iter().filter_map(|kept| Some((kept, present(kept, record)?))) {
+        let changed =
+            kept.outputs.iter().filter(|(name, old)| left.contains(&now.name) && now.outputs.get(*name) != Some(old));
+        for (name, old) in changed {
+            let (text, new) = (old.expose_text(), now.outputs.get(name));
+            for reader in taken.iter_mut().filter(|reader| reader.needs.contains(&now.name)) {
+                new.filter(|_| old.has_secret())
+                    .into_iter()
+                    .for_each(|new| reader.inputs.replace_secret(&text, &new.expose_text()));
+                let is_read =
+                    text.len() >= 4 && reader.inputs.values().any(|value| value.expose_text().contains(&text));
+                outdated = outdated.or(is_read.then(|| (reader.name.clone(), now.name.clone())));
+            }
+        }
+    }
+    Steps { taken, left, outdated }
 }
 
-/// Refuses one that would report a rollback and change nothing.
+/// Refuses one that would change nothing, or point a resource at what is no longer there.
 pub fn check(checkpoint: &Checkpoint, record: &EnvRecord, named: &BTreeSet<String>) -> Result<()> {
-    let Steps { taken, left } = steps(checkpoint, record, named);
+    let Steps { taken, left, outdated } = steps(checkpoint, record, named);
+    if let Some((reader, giver)) = outdated {
+        let message = format!("`{reader}` would go back to an output that `{giver}` no longer has");
+        return Err(Diagnostic::error("outdated-output", message)
+            .help(format!("take both back with `--resource {giver}`, or revert the commit")));
+    }
     if let Some(name) = named.iter().find(|name| taken.iter().all(|kept| kept.name != **name)) {
         let message = format!("run {} of `{}` has no resource `{name}` to go back to", checkpoint.run, record.id);
         let known = checkpoint.resources.iter().map(|kept| kept.name.as_str()).filter(|known| known != name);

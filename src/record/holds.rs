@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DeploymentId;
 use crate::base::{CommitId, Digest, EnvId, Timestamp, Value};
 use crate::catalog::VersionId;
-use crate::plan::Inputs;
+use crate::plan::{Inputs, Outputs};
 use crate::resolve::Want;
 
 /// Who did it, why and when.
@@ -71,13 +71,31 @@ pub enum Course {
 }
 
 impl Holds {
+    /// The narrowest.
     pub fn suspension(&self, id: &EnvId, want: &Want) -> Option<&Deed> {
-        if self.envs.is_empty() {
-            return self.all.as_ref();
+        self.suspensions(id, want).first().copied()
+    }
+
+    fn suspensions(&self, id: &EnvId, want: &Want) -> Vec<&Deed> {
+        let mut covering = Vec::new();
+        for hold in (!self.envs.is_empty())
+            .then(|| names(id, want))
+            .into_iter()
+            .flatten()
+            .filter_map(|name| self.envs.get(&name))
+        {
+            covering.extend(&hold.suspension);
+            if hold.is_exempt {
+                return covering;
+            }
         }
-        let mut own = names(id, want).filter_map(|name| self.envs.get(&name));
-        own.find(|hold| hold.suspension.is_some() || hold.is_exempt)
-            .map_or(self.all.as_ref(), |hold| hold.suspension.as_ref())
+        covering.extend(&self.all);
+        covering
+    }
+
+    /// The suspension of everything covers it.
+    pub fn is_frozen(&self, id: &EnvId, want: &Want) -> bool {
+        self.all.as_ref().is_some_and(|all| self.suspensions(id, want).contains(&all))
     }
 
     /// An error in Git changes no environment, so it ends no rollback.
@@ -88,7 +106,7 @@ impl Holds {
 
     /// A rollback is carried out under an earlier suspension, and stopped by a later one.
     pub fn course(&self, id: &EnvId, want: &Want) -> Course {
-        match (self.suspension(id, want), self.rollback(id, want)) {
+        match (self.suspensions(id, want).into_iter().max_by_key(|deed| deed.at), self.rollback(id, want)) {
             (suspension, Some(rollback)) if suspension.is_none_or(|deed| deed.at < rollback.deed.at) => {
                 Course::RollBack(rollback.deed.at)
             }
@@ -167,17 +185,8 @@ pub struct KeptInputs {
     pub version: Option<String>,
     pub needs: BTreeSet<String>,
     pub inputs: Inputs,
-}
-
-impl Checkpoint {
-    /// A secret that has been rotated since may be revoked, and must not come back.
-    pub fn with_secrets(mut self, today: &dyn Fn(&str) -> Option<Value>) -> Self {
-        for (name, old) in &self.secrets {
-            let Some((old, new)) = today(name).map(|new| (old.expose_text(), new.expose_text())) else { continue };
-            self.resources.iter_mut().filter(|_| old != new).for_each(|kept| kept.inputs.replace_secret(&old, &new));
-        }
-        self
-    }
+    #[serde(default)]
+    pub outputs: Outputs,
 }
 
 #[cfg(test)]

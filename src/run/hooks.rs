@@ -258,7 +258,7 @@ impl Run<'_> {
             known.outputs.entry(name).or_insert(outputs);
         }
         known.given.entry(node.name.clone()).or_default().extend(given);
-        self.read_secrets(node, &mut known)?;
+        self.read_secrets(blueprint, node, &mut known)?;
         let workflow = bind_flow(blueprint, node, &known)?;
         workflow.iter().flat_map(|workflow| workflow.scope.values()).for_each(|value| self.redactor.learn(value));
         Ok((workflow, known))

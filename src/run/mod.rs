@@ -35,7 +35,7 @@ pub use preview::{Previewed, observe, preview};
 pub use recording::Recording;
 use recording::Recordings;
 pub use rights::check_rights;
-pub use rollback::checkpoints;
+pub use rollback::{check_grants, recall};
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -301,7 +301,12 @@ impl<'a> Run<'a> {
 
     /// Nothing is claimed for, or deleted by, a wish that a newer commit has replaced.
     fn ensure_current(&self) -> Result<(), Stop> {
-        let is_current = self.latest.borrow().fingerprint(self.id) == self.want.wanted.fingerprint();
+        let newest = self.latest.borrow().clone();
+        let is_current = match (self.course, newest.envs.get(self.id)) {
+            // Git may go down, or come back, in the middle of one.
+            (Course::RollBack(_), Some(want)) => self.store().holds().course(self.id, want) == self.course,
+            _ => newest.fingerprint(self.id) == self.want.wanted.fingerprint(),
+        };
         if is_current && !self.is_called_off() { Ok(()) } else { Err(Stop::Superseded) }
     }
 

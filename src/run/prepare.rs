@@ -43,7 +43,7 @@ pub fn check_policies(
 impl Run<'_> {
     /// Reads the node's secrets into `known`, and binds it.
     pub(super) fn bind(&self, blueprint: &Blueprint, node: &Node, known: &mut Known) -> Result<Binding> {
-        self.read_secrets(node, known)?;
+        self.read_secrets(blueprint, node, known)?;
         let (binding, variables) = bind(blueprint, node, known)?;
         variables.values().for_each(|value| self.redactor.learn(value));
         if let Binding::Managed(inputs) = &binding {
@@ -52,8 +52,12 @@ impl Run<'_> {
         Ok(binding)
     }
 
-    pub(super) fn read_secrets(&self, node: &Node, known: &mut Known) -> Result<()> {
+    pub(super) fn read_secrets(&self, blueprint: &Blueprint, node: &Node, known: &mut Known) -> Result<()> {
         for name in &node.secrets {
+            if self.purpose != Purpose::Preview {
+                // After a reload, a run may begin before the repository has been read under the new grants.
+                self.services.tools.config.check_secret(name, &blueprint.stage, &blueprint.id.project)?;
+            }
             known.secrets.extend(self.services.tools.connections.secret(name)?.map(|secret| (name.clone(), secret)));
         }
         known.secrets.values().for_each(|secret| self.redactor.learn(secret));

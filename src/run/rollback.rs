@@ -9,15 +9,30 @@ use serde_json::json;
 use super::tally::row;
 use super::{Outcome, Run, Services, in_graph_order, locked};
 use crate::base::text::list;
-use crate::base::{Diagnostic, EnvId, Result};
+use crate::base::{Diagnostic, Result};
 use crate::gate::{promotion, rollback};
-use crate::record::{AuditEntry, Checkpoint, KeptInputs, Rollback, State};
+use crate::provider::Tools;
+use crate::record::{AuditEntry, Checkpoint, EnvRecord, KeptInputs, Rollback, State};
 use crate::resolve::Node;
 
-/// The newest first, with today's secrets in them.
-pub fn checkpoints(services: &Services, id: &EnvId) -> Result<Vec<Checkpoint>> {
-    let today = |name: &str| services.tools.connections.secret(name).ok().flatten();
-    Ok(services.store.checkpoints(id)?.into_iter().map(|checkpoint| checkpoint.with_secrets(&today)).collect())
+/// An environment's checkpoints, the newest first, and its record, as a rollback compares them.
+pub fn recall(services: &Services, record: &EnvRecord) -> Result<(Vec<Checkpoint>, EnvRecord)> {
+    let (mut history, mut record) = (services.store.checkpoints(&record.id)?, record.clone());
+    rollback::refresh_secrets(&mut history, &mut record, &|name| {
+        services.tools.connections.secret(name).ok().flatten()
+    });
+    Ok((history, record))
+}
+
+/// Old inputs get only what the operator grants today, and never a secret's old value in the place of one that is missing.
+pub fn check_grants(tools: &Tools, checkpoint: &Checkpoint, record: &EnvRecord) -> Result<()> {
+    let (stage, project) = (&record.stage, &record.id.project);
+    for name in checkpoint.secrets.keys() {
+        tools.config.check_secret(name, stage, project)?;
+        tools.connections.secret(name)?;
+    }
+    let mut used = checkpoint.resources.iter().map(|kept| &kept.inputs.connection).filter(|name| !name.is_empty());
+    used.try_for_each(|name| tools.config.check_connection(name, stage, project))
 }
 
 impl Run<'_> {
@@ -34,6 +49,7 @@ impl Run<'_> {
             version: record.resources.iter().find(|row| row.name == one.name).and_then(|row| row.version.clone()),
             needs: one.needs.clone(),
             inputs: one.inputs.clone(),
+            outputs: one.outputs.clone(),
         });
         let digests: Vec<_> = record.deployments.iter().map(|(id, one)| (id, one.inputs.digest())).collect();
         Some(Checkpoint {
@@ -86,12 +102,14 @@ impl Run<'_> {
         if !has_begun {
             self.begin_rollback(order)?;
         }
-        let checkpoint = checkpoints(self.services, self.id)?.into_iter().find(|one| one.id == order.checkpoint);
+        let (history, record) = recall(self.services, &locked(&self.record))?;
+        let checkpoint = history.into_iter().find(|one| one.id == order.checkpoint);
         let checkpoint = checkpoint.ok_or_else(|| {
             Diagnostic::error("unknown-run", format!("the inputs of run {} are no longer kept", order.run))
                 .help("roll back to another, or `trueup resume`")
         })?;
-        let steps = rollback::steps(&checkpoint, &locked(&self.record), &order.resources);
+        check_grants(&self.services.tools, &checkpoint, &record)?;
+        let steps = rollback::steps(&checkpoint, &record, &order.resources);
         if self.apply_kept(&steps.taken).await? {
             self.remove_unwanted(None).boxed().await?;
         }

@@ -39,10 +39,10 @@ impl Run<'_> {
         let (mut asked, holds) = (Vec::new(), self.store().holds());
         for (id, want) in &generation.envs {
             let record = records.get(id).map(|record| &**record);
-            survey.stopped.extend((holds.course(id, want) != Course::Follow).then(|| id.clone()));
+            survey.stopped.extend((id != self.id && holds.course(id, want) != Course::Follow).then(|| id.clone()));
             match &want.wanted {
-                // In a rollback it wants what it has just applied, whatever Git says.
-                _ if id == self.id && self.course != Course::Follow => continue,
+                // In a rollback the old inputs win, over Git and over whichever of its resources has an item now.
+                _ if id == self.id && self.course != Course::Follow => {}
                 Wanted::Kept => continue,
                 Wanted::Present(blueprint) if record.is_some_and(|record| record.work.is_parked(blueprint)) => {}
                 Wanted::Present(blueprint)

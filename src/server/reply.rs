@@ -24,7 +24,9 @@ pub fn failure(error: Diagnostic) -> Response {
         "not-found" | "unknown-environment" | "unknown-run" | "unknown-pull" | "no-state" => StatusCode::NOT_FOUND,
         "wrong-method" => StatusCode::METHOD_NOT_ALLOWED,
         "limit-exceeded" => StatusCode::PAYLOAD_TOO_LARGE,
-        "plan-changed" | "held" | "observing" | "suspended" | "not-suspended" | "state-busy" => StatusCode::CONFLICT,
+        "plan-changed" | "outdated-output" | "held" | "observing" | "suspended" | "not-suspended" | "state-busy" => {
+            StatusCode::CONFLICT
+        }
         code if code.starts_with("nothing-to-") => StatusCode::CONFLICT,
         "interrupted" | "fetch-failed" => StatusCode::SERVICE_UNAVAILABLE,
         "internal" | "io" | "git" | "store-failed" | "store-damaged" | "store-key" => StatusCode::INTERNAL_SERVER_ERROR,

@@ -120,8 +120,10 @@ fn a_rollback_to_a_run_works_under_a_suspension_with_no_repository() {
     sandbox.json("sync").exits(1);
     assert_eq!(sandbox.json("rollback a --to nope").exits(1).says(&first).errors(), ["unknown-run"]);
     sandbox.run(&format!("rollback a --to {first}")).exits(0);
-    assert_eq!(sandbox.json("sync").states(), ["a suspended"]);
-    assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
+    let daemon = sandbox.serve();
+    eventually("a daemon carries it out", || sandbox.applied("a/app/f").unwrap() == "one");
+    assert_eq!(sandbox.json("status --wait").states(), ["a suspended"]);
+    daemon.stop().exits(0);
 }
 
 #[test]
@@ -216,4 +218,67 @@ fn forget_lets_go_of_what_git_has_dropped_and_deletes_nothing() {
     assert_eq!(sandbox.json("sync").exits(0).states(), ["a success"; 0]);
     assert!(sandbox.applied("a/app/f").is_some() && sandbox.applied("a/old/f").is_some());
     assert!(audited(&sandbox).ends_with(&["forget moved".into(), "forget -".into()]));
+}
+
+#[test]
+fn a_later_suspension_of_any_width_stops_a_rollback() {
+    let sandbox = after(&["one", "two"]);
+    ["suspend a", "rollback a", "suspend --all"].into_iter().for_each(|command| _ = sandbox.run(command).exits(0));
+    sandbox.json("sync").exits(3);
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
+}
+
+#[test]
+fn a_rotation_is_no_release_and_a_rollback_gets_only_what_is_granted_today() {
+    let sandbox = Sandbox::new();
+    let rotate = |key: &str| fs::write(sandbox.path("key"), key).unwrap();
+    rotate("first-key");
+    sandbox.configure("secrets: {key: {file: key}}").write("a.yaml", files_env("a", "app", ""));
+    ["good $(secret.key)$", "bad $(secret.key)$"]
+        .into_iter()
+        .for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
+    rotate("second-key");
+    sandbox.json("sync").exits(0);
+    rotate("third-key");
+    assert_eq!(
+        sandbox.configure("secrets: {key: {file: key, projects: [other]}}").json("rollback a").errors(),
+        ["not-granted"]
+    );
+    sandbox.configure("secrets: {key: {file: key}}").run("rollback a").exits(0);
+    sandbox.json("sync").exits(3);
+    fs::remove_file(sandbox.path("key")).unwrap();
+    sandbox.json("sync").exits(1).says("the secret `key`");
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "good third-key");
+}
+
+#[test]
+fn a_rollback_uses_the_present_credential_of_a_resource_that_it_leaves() {
+    let sandbox = Sandbox::new();
+    sandbox.sync().exits(0);
+    for (round, content) in ["one", "two"].into_iter().enumerate() {
+        let credential = format!(
+            "provider: system, providerOptions: {{system: {{kind: credential, credential: {{rotation: r{round}}}}}}}"
+        );
+        let resources =
+            format!("approval: never, resources: [{{name: app, {}}}, {{name: pass, {credential}}}]", files("app"));
+        sandbox.write("a.yaml", spec("Environment", "a", &resources));
+        sandbox.write("app/f", format!("{content} $(resource.pass.output.secret.value)$")).sync().exits(0);
+    }
+    let present = sandbox.applied("a/app/f").unwrap();
+    sandbox.run("rollback a").exits(0);
+    sandbox.json("sync").exits(3);
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), present.replacen("two", "one", 1));
+}
+
+#[test]
+fn only_the_copies_that_took_a_release_go_back() {
+    let sandbox = Sandbox::new();
+    let targets = ["eu", "us"].map(|name| spec("Target", name, "connection: default, tags: [all]")).concat();
+    sandbox.write("all.yaml", targets + &files_env("a", "app", "target: {tags: [all]},"));
+    ["one", "two"].into_iter().for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
+    sandbox.run("suspend a@us").exits(0);
+    sandbox.write("app/f", "bad").sync().exits(3);
+    sandbox.run("rollback a").exits(0);
+    sandbox.json("sync").exits(3);
+    assert_eq!(["a@eu/app/f", "a@us/app/f"].map(|file| sandbox.applied(file).unwrap()), ["two", "two"]);
 }

@@ -216,3 +216,34 @@ fn people_sign_in_through_a_real_provider_and_get_their_groups_roles() {
     assert_eq!([suspend("shop/a"), suspend("default/b")], [200, 404]);
     assert_eq!(sandbox.json("audit").report()["audit"][0]["by"], me["name"]);
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_rollback_takes_an_object_back_from_the_resource_that_it_moved_to() {
+    let (sandbox, namespace) = (Sandbox::new(), unique("back"));
+    let resource = |name: &str| {
+        format!(
+            "{{name: {name}, provider: kubernetes, providerOptions: {{kubernetes: {{namespace: {namespace}}}}}, repositoryOptions: {{directoryPath: {name}}}}}"
+        )
+    };
+    let object = |name: &str, value: &str| {
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{v: {value}}}}}")
+    };
+    sandbox.set_env("KUBECONFIG", &kubeconfig()).write("first/stays.yaml", object("stays", "old"));
+    sandbox.write("a.yaml", spec("Environment", "a", &format!("resources: [{}]", resource("first"))));
+    sandbox.write("first/moves.yaml", object("moves", "old")).sync().exits(0);
+    let uid = live(&namespace, "configmap/moves")["metadata"]["uid"].clone();
+    sandbox.write(
+        "a.yaml",
+        spec("Environment", "a", &format!("resources: [{}, {}]", resource("first"), resource("second"))),
+    );
+    sandbox.remove("first/moves.yaml").write("second/moves.yaml", object("moves", "new"));
+    sandbox.write("first/extra.yaml", object("extra", "new")).sync().exits(0);
+    for (command, code, value) in [("rollback a", 3, "old"), ("resume a", 0, "new")] {
+        sandbox.run(command).exits(0);
+        sandbox.json("sync").exits(code);
+        let moved = live(&namespace, "configmap/moves");
+        assert_eq!((&moved["metadata"]["uid"], &moved["data"]["v"]), (&uid, &json!(value)));
+        assert_eq!(live(&namespace, "configmap/extra").is_null(), value == "old");
+    }
+}

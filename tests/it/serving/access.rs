@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
 
 use serde_json::json;
 
@@ -59,6 +60,14 @@ fn token_of(caller: &str) -> String {
     if caller == "nobody" { String::new() } else { format!("the-token-of-the-{caller}") }
 }
 
+/// Its head alone, since it has no end.
+fn first_of_stream(served: &Served, path: &str, token: &str) -> Reply {
+    let mut stream = std::net::TcpStream::connect(served.url.trim_start_matches("http://")).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: trueup\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
+    let head = BufReader::new(stream).lines().next().unwrap().unwrap();
+    Reply { status: head[9..12].parse().unwrap(), head, body: Vec::new() }
+}
+
 fn two_projects() -> (Sandbox, Served) {
     let sandbox = Sandbox::new();
     let mut tokens = String::new();
@@ -109,10 +118,7 @@ fn each_role_may_do_just_so_much_on_every_route() {
             [("{project}", "shop"), ("{name}", "checkout"), ("{resource}", "db"), ("{run}", &run), ("{number}", "7")];
         let path = parts.iter().fold(template.clone(), |path, (name, value)| path.replace(name, value));
         let replies = CALLERS.map(|caller| match path.ends_with("events") {
-            true => curl(
-                &served.address(&path),
-                &["-H", &format!("Authorization: Bearer {}", token_of(caller)), "--max-filesize", "1", "-m", "2"],
-            ),
+            true => first_of_stream(&served, &path, &token_of(caller)),
             false => served.call(&token_of(caller), method, &path, body),
         });
         let texts = replies.each_ref().map(Reply::text);
@@ -139,7 +145,12 @@ fn each_role_may_do_just_so_much_on_every_route() {
     );
     assert!(seen("reader", "audit").contains(r#""by":"owner","event":"suspend""#));
     assert!(seen("watcher", "/metrics").contains("posts") && seen("watcher", "/metrics").contains("checkout"));
-    assert_eq!(served.call(&token_of("other"), "POST", "sync", "").json()["environments"].as_array().unwrap().len(), 1);
+    let synced = served.call(&token_of("other"), "POST", "sync", r#"{"yes": true}"#).json();
+    assert_eq!(synced["environments"].as_array().unwrap().len(), 1);
+    assert!(seen("other", "audit").contains("sync --yes") && !seen("reader", "audit").contains("sync --yes"));
+    served.call(ADMIN, "POST", "suspend", "");
+    let resume = |caller: &str| served.call(&token_of(caller), "POST", "environments/shop/checkout/resume", "").status;
+    assert_eq!(["owner", "admin"].map(resume), [403, 200]);
 }
 
 #[test]

@@ -125,3 +125,15 @@ fn every_stored_format_still_opens_whole() {
         assert_eq!(sandbox.json("sync back").exits(3).outputs("job")["said"], "v1");
     }
 }
+
+#[test]
+fn after_a_restore_no_repair_undoes_what_came_after_the_backup() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one").sync().exits(0);
+    sandbox.run("backup ../backup").exits(0);
+    sandbox.write("app/f", "two").sync().exits(0);
+    fs::remove_dir_all(sandbox.path("state")).unwrap();
+    sandbox.run("restore ../backup").exits(0);
+    sandbox.write("a.yaml", files_env("a", "nowhere", "")).sync().exits(1).says("the repair needs approval");
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
+}

@@ -21,6 +21,11 @@ fn edits_and_rotated_secrets_are_taken_up_and_a_bad_edit_keeps_the_old_settings(
     for (edit, said) in [(format!("{base}secrest: {{}}"), "trueup.yaml:5"), (String::new(), "it is empty")] {
         replace(&sandbox, "trueup.yaml", edit);
         eventually("the edit is refused", || served.daemon.log().contains(said));
+        if said.starts_with("trueup.yaml") {
+            eventually("commands still work, and say so", || {
+                sandbox.json("status").exits(0).stdout.contains("secrest")
+            });
+        }
     }
     eventually("it shows", || served.get("/metrics").text().contains("trueup_config_valid 0"));
     assert!(served.get("environments").text().contains("old settings stand"));
