@@ -1,7 +1,7 @@
 //! Pull requests. The same scenarios run against stand-ins for GitHub and GitLab here, and against Gitea in `rig`.
 
 mod faults;
-mod github;
+pub mod github;
 pub mod gitlab;
 pub mod model;
 pub mod scenarios;

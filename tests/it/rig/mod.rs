@@ -9,6 +9,7 @@ mod jobs;
 mod kubernetes;
 mod mail;
 mod opentofu;
+mod page;
 mod production;
 mod providers;
 mod spine;

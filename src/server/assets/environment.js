@@ -1,0 +1,168 @@
+// One environment: how it stands, what waits for a person, its resources and its history.
+
+/** @import {Latest} from "./approvals.js" */
+/** @import {Look} from "./conditions.js" */
+/** @import {AuditEntry, EnvId, Environment, Report, Resource, Run, View} from "./types.js" */
+import { askToRun } from "./actions.js";
+import { envHref, runHref } from "./address.js";
+import { envPath, get } from "./api.js";
+import { askToApprove, askToPassGate, askToReject } from "./approvals.js";
+import { auditDetails } from "./audit.js";
+import { changeList, totals } from "./changes.js";
+import { CONDITIONS, badges, conditionsOf, mark, runLook } from "./conditions.js";
+import { diagnosticsPanel } from "./diagnostics.js";
+import { actButton } from "./dialog.js";
+import { h } from "./dom.js";
+import { clip, fullName, parseName, sentence, shortName } from "./format.js";
+import { beneathHolds, ownSuspension } from "./holds.js";
+import { icon } from "./icons.js";
+import { askToResume, askToRollBack, askToSuspend } from "./incidents.js";
+import { ago, callout, commit, credit, empty, envLink, envName, facts, heading, joined, paged, panel, prose, trail } from "./parts.js";
+import { graphPanel, resourcesPanel } from "./resources.js";
+import { runName } from "./runs.js";
+import { mayAct } from "./session.js";
+
+const RECENT_ENTRIES = 6;
+
+/** @param {EnvId} id @returns {View} */
+export function environmentView(id) {
+  /** @type {Environment | null} */
+  let latest = null;
+  return {
+    title: shortName(id),
+    async load() {
+      const [report, { runs = [] }, { audit = [] }] = await Promise.all([
+        get(envPath(id)),
+        get(`${envPath(id)}/runs`, { brief: "true" }),
+        get("audit", { env: fullName(id), limit: RECENT_ENTRIES }),
+      ]);
+      latest = report.environments[0];
+      return () => environment(report, runs, audit, () => latest);
+    },
+  };
+}
+
+/** @param {Report} report @param {Run[]} runs @param {AuditEntry[]} audit @param {Latest} latest */
+function environment({ environments: [env], diagnostics }, runs, audit, latest) {
+  const isHeld = beneathHolds(env).state === "held";
+  const needed = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
+  return [
+    trail(["Environments", "#/"]),
+    heading([envName(env), badges(conditionsOf(env))], mayAct(env.project) && tools(env, latest)),
+    facts({
+      Stage: env.stage,
+      Version: env.version,
+      Commit: commit(env.commit),
+      "Last run": runs[0] && ago(runs[0].ended),
+      "Depends on": needed.length > 0 && joined(needed),
+    }),
+    notices(env, runs[0], latest),
+    graphPanel(env.resources),
+    h(
+      "div.columns",
+      {},
+      h("div.stack", {}, waitingPanel(env, latest), isHeld && diagnosticsPanel(diagnostics, "in the repository"), resourcesPanel(env.resources)),
+      h("div.stack", {}, historyPanel(env, runs), auditPanel(env, audit)),
+    ),
+  ];
+}
+
+/** @param {Environment} env @param {Latest} latest */
+function tools(env, latest) {
+  return [
+    Boolean(env.actions?.length) && actButton([icon("play"), "Run action…"], () => askToRun(env)),
+    Boolean(env.checkpoints?.length) && actButton([icon("undo"), "Roll back…"], () => askToRollBack(env, latest)),
+    // A rollback goes on under an earlier suspension, and a new one stops it.
+    (!env.suspension || conditionsOf(env).includes("rollingBack")) && actButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
+  ];
+}
+
+/** @param {Environment} env @param {Run | undefined} lastRun @param {Latest} latest */
+function notices(env, lastRun, latest) {
+  const { rollback, gate } = env;
+  const { state, message, isRolledBack } = beneathHolds(env);
+  const suspension = ownSuspension(env);
+  /** @param {string} label @param {typeof askToResume} open */
+  const button = (label, open) => mayAct(env.project) && actButton(label, () => open(env, latest), { class: "small" });
+  const link = (/** @type {string} */ label, /** @type {string} */ href) => h("a.button.small", { href }, label);
+  /** @type {Pick<Look, "tone" | "icon">} */
+  const look = state === "success" || state === "suspended" ? { tone: "quiet", icon: "info" } : CONDITIONS[state];
+  const isSaidBelow = env.resources.some((one) => one.plans.length > 0 && one.message && message.endsWith(one.message));
+  const hasNews = state === "inprogress" || gate || (message && !isSaidBelow);
+  const next = [
+    gate && button("Pass the gate…", askToPassGate),
+    state === "inprogress" && link("Follow the log", `${envHref(env)}/log`),
+    state === "failed" && lastRun && link("See the log", runHref(env, lastRun.id)),
+  ];
+  return [
+    hasNews && callout(look.tone, look.icon, h("p.message", {}, prose(sentence(message || "a run is under way"))), next),
+    env.removed && callout("warn", "alert", "Git no longer declares this environment."),
+    env.suspension && !suspension && !rollback && callout("warn", "pause", "It is suspended with all the others.", button("Resume only this…", askToResume)),
+    suspension && callout("warn", "pause", [h("b", {}, "Suspended"), " ", credit(suspension)], button("Resume…", askToResume)),
+    rollback &&
+      callout(
+        "warn",
+        "undo",
+        [h("b", {}, isRolledBack ? "Rolled back" : "Rolling back"), " to ", h("a", { href: runHref(env, rollback.run) }, commit(rollback.commit) || "a run"), " ", credit(rollback)],
+        !suspension && button("Resume…", askToResume),
+      ),
+  ];
+}
+
+/** @param {Environment} env @param {Latest} latest */
+function waitingPanel(env, latest) {
+  const waiting = env.resources.filter(({ plans }) => plans.length > 0);
+  const isOpen = (/** @type {Resource} */ { state }) => state !== "held";
+  /** @param {Resource[]} resources @param {string} suffix */
+  const buttons = (resources, suffix) =>
+    mayAct(env.project) && [
+      resources.every(isOpen) && actButton(`Reject${suffix}…`, () => askToReject(env, resources, latest), { class: "small" }),
+      actButton(`Approve${suffix}…`, () => askToApprove(env, resources, latest), { class: "small primary" }),
+    ];
+  const card = (/** @type {Resource} */ one) =>
+    h(
+      "article.resource",
+      { key: one.name },
+      h("div.line", {}, h("h3", {}, one.name), totals(one.changes), h("span.commit", {}, `plan ${one.plans.join(", ")}`), h("div.tools", {}, buttons([one], ""))),
+      h("p.message", {}, prose(one.message)),
+      changeList(`plan ${one.name}`, one.changes),
+    );
+  const title = [icon("person"), waiting.some(isOpen) ? "Waits for approval" : "Held until it is approved"];
+  // A held plan was rejected or is in doubt, so it is never approved along with others.
+  const all = waiting.length > 1 && waiting.every(isOpen) && buttons(waiting, " all");
+  return waiting.length > 0 && panel({ title, tools: all, class: "waits warn" }, waiting.map(card));
+}
+
+/** @param {Environment} env @param {Run[]} runs */
+function historyPanel(env, runs) {
+  const row = (/** @type {Run} */ run) =>
+    h(
+      "li",
+      { key: run.id },
+      h(
+        "a.row",
+        { href: runHref(env, run.id), "data-row": true },
+        h("span.line", {}, mark(runLook(run.state)), h("b", {}, runName(run)), commit(run.commit), ago(run.ended)),
+        totals(Object.values(run.changes).flat()),
+        run.state !== "success" && h("span.why", {}, prose(clip(run.message, 200))),
+      ),
+    );
+  return panel(
+    { title: "History", class: "feed", tools: runs.length > 0 && h("a", { href: `${envHref(env)}/log` }, "Latest log") },
+    runs.length === 0 && empty("It has not run yet."),
+    paged("history", runs, 8, (shown) => h("ul", {}, shown.map(row))),
+  );
+}
+
+/** @param {Environment} env @param {AuditEntry[]} entries */
+function auditPanel(env, entries) {
+  const row = (/** @type {AuditEntry} */ entry) =>
+    h(
+      "li.row",
+      {},
+      h("span.line", {}, h("b", {}, entry.event), h("span.who", {}, entry.by), ago(entry.at)),
+      entry.reason ? h("q.why", {}, entry.reason) : h("span.why", {}, auditDetails(entry)),
+    );
+  const all = h("a", { href: `#/audit?env=${encodeURIComponent(fullName(env))}` }, "All entries");
+  return entries.length > 0 && panel({ title: "Audit log", class: "feed", tools: all }, h("ul", {}, entries.map(row).reverse()));
+}

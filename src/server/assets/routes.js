@@ -1,0 +1,48 @@
+// Which view an address shows.
+
+/** @import {View} from "./types.js" */
+import { auditView } from "./audit.js";
+import { h } from "./dom.js";
+import { environmentView } from "./environment.js";
+import { overviewView } from "./overview.js";
+import { empty } from "./parts.js";
+import { pullView } from "./pull.js";
+import { pullsView } from "./pulls.js";
+import { releasesView } from "./releases.js";
+import { runView } from "./run.js";
+import { runsView } from "./runs.js";
+import { versionsView } from "./versions.js";
+
+/** `key` goes there after `g`. */
+export const SECTIONS = [
+  { path: "", name: "Environments", key: "e", view: overviewView },
+  { path: "releases", name: "Releases", key: "r", view: releasesView },
+  { path: "runs", name: "Runs", key: "u", view: runsView },
+  { path: "pulls", name: "Pull requests", key: "p", view: pullsView },
+  { path: "versions", name: "Versions", key: "v", view: versionsView },
+  { path: "audit", name: "Audit log", key: "a", view: auditView },
+];
+
+/** @param {string[]} segments */
+export function sectionOf([first = ""]) {
+  return SECTIONS.find(({ path }) => path === (first === "environments" ? "" : first));
+}
+
+/** @param {string[]} segments @returns {View} */
+export function viewOf(segments) {
+  const [first, second, name, below, run] = segments;
+  if (first === "environments" && name) {
+    const env = { project: second, name };
+    if (!below) return environmentView(env);
+    if (below === "log") return runView(env, null);
+    if (below === "runs" && run) return runView(env, run);
+  }
+  if (first === "pulls" && /^\d+$/.test(second)) return pullView(second);
+  const section = second ? null : sectionOf(segments);
+  return section?.view() ?? { title: "Not found", load: async () => () => notFound("This address names no view.") };
+}
+
+/** @param {string} why */
+export function notFound(why) {
+  return [h("h1", {}, "Not found"), empty(why, h("a", { href: "#/" }, "See all environments"))];
+}

@@ -1,0 +1,152 @@
+// The API's shapes, for the type checker. Browsers never load this file.
+
+/**
+ * @typedef {"pending" | "inprogress" | "waiting" | "success" | "failed" | "held" | "suspended"} State
+ * @typedef {{project: string, name: string}} EnvId
+ * @typedef {{by: string, reason?: string, at: string}} Suspension
+ * @typedef {Suspension & {run: string, commit?: string}} Rollback
+ * @typedef {{run: string, commit?: string, version?: string, at: string, isDefault?: boolean}} Checkpoint
+ * @typedef {{name: string, required?: boolean, sensitive?: boolean, choices?: string[]}} Input
+ * @typedef {{name: string, type: "deploy" | "destroy" | "workflows", resource?: string, inputs?: Input[]}} Action
+ * @typedef {{name: string, admin?: boolean, projects?: Record<string, "owner" | "read-only">, csrf: string}} Me
+ * @typedef {{name: string, commit?: string}} Stage
+ * @typedef {{run?: string, lines: string[], next: number, ended: boolean}} Log
+ */
+
+/**
+ * @typedef {object} Diagnostic
+ * @property {"error" | "warning" | "notice"} severity
+ * @property {string} code
+ * @property {string} message
+ * @property {string} [file]
+ * @property {number} [line]
+ * @property {string} [excerpt]
+ * @property {string} [help]
+ */
+
+/**
+ * @typedef {object} Change
+ * @property {"create" | "adopt" | "update" | "replace" | "delete"} action
+ * @property {string} id
+ * @property {string} [diff]
+ * @property {{field: string, by?: string}[]} [edits]
+ */
+
+/**
+ * @typedef {object} Resource
+ * @property {string} name
+ * @property {State} state
+ * @property {string} message
+ * @property {boolean} drifted
+ * @property {boolean} unchecked
+ * @property {Change[]} changes
+ * @property {string[]} plans
+ * @property {Record<string, unknown>} [outputs]
+ * @property {string} [version]
+ * @property {string} [details]
+ * @property {string} [provider]
+ * @property {string[]} [needs]
+ * @property {boolean} [stateful]
+ */
+
+/**
+ * @typedef {object} Environment
+ * @property {string} project
+ * @property {string} name
+ * @property {string} stage
+ * @property {State} state
+ * @property {string} message
+ * @property {boolean} drifted
+ * @property {boolean} removed
+ * @property {Resource[]} resources
+ * @property {string} [commit]
+ * @property {string} [version]
+ * @property {Suspension} [suspension]
+ * @property {Rollback} [rollback]
+ * @property {string} [gate]
+ * @property {string[]} [dependsOn]
+ * @property {Action[]} [actions]
+ * @property {Checkpoint[]} [checkpoints]
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} project
+ * @property {string} name
+ * @property {string} started
+ * @property {string} ended
+ * @property {State} state
+ * @property {string} message
+ * @property {string[]} approvers
+ * @property {Record<string, Change[]>} changes
+ * @property {string} [commit]
+ * @property {string} [action]
+ */
+
+/**
+ * @typedef {object} Version
+ * @property {string} project
+ * @property {string} kind
+ * @property {string} name
+ * @property {string} version
+ * @property {"draft" | "active" | "disabled" | "deleted"} state
+ * @property {string[]} environments
+ * @property {boolean} [activates]
+ */
+
+/**
+ * @typedef {object} AuditEntry
+ * @property {string} at
+ * @property {string} by
+ * @property {string} event
+ * @property {string} project
+ * @property {string} environment
+ * @property {Record<string, unknown> | null} details
+ * @property {string} [reason]
+ */
+
+/**
+ * @typedef {"running" | "past" | "failed" | "waiting" | "pending"} StepState
+ * @typedef {EnvId & {state: StepState, since?: string, until?: string, message?: string}} Step
+ * @typedef {EnvId & {stage: string, after?: string[]}} Station
+ * @typedef {{id: string, label: string, steps: Step[]}} Release
+ * @typedef {{name: string, environments: Station[], releases?: Release[]}} Pipeline
+ */
+
+/**
+ * @typedef {{context: string, verdict: "pending" | "success" | "failure" | "error", description: string}} PullStatus
+ * @typedef {object} Pull
+ * @property {number} number
+ * @property {string} title
+ * @property {string} head
+ * @property {string} base
+ * @property {string} [url]
+ * @property {boolean} [merged]
+ * @property {PullStatus[]} [statuses]
+ */
+
+/**
+ * @typedef {object} Report
+ * @property {Diagnostic[]} diagnostics
+ * @property {Version[]} versions
+ * @property {Environment[]} environments
+ * @property {Stage[]} [stages]
+ * @property {boolean} [observing]
+ * @property {Suspension} [suspension]
+ * @property {Me} [me]
+ * @property {Run[]} [runs]
+ * @property {Log} [log]
+ * @property {AuditEntry[]} [audit]
+ * @property {Pipeline[]} [pipelines]
+ * @property {Pull[]} [pulls]
+ */
+
+/**
+ * @typedef {object} View
+ * @property {string} title
+ * @property {() => Promise<() => import("./dom.js").Child>} load Fetches, and returns what draws that answer.
+ * @property {() => boolean} [isFollowing] It has to poll, since no event tells of what it shows.
+ */
+
+export {};
