@@ -145,6 +145,11 @@ impl Desk<'_> {
                 (self.app.tracker.generations().borrow().clone(), if admin { Role::Owner } else { Role::ReadOnly });
             projects = generation.envs.keys().map(|id| (id.project.clone(), role)).collect();
         }
-        Ok(Report { me: Some(MeView { name, admin, projects, csrf: None }), ..Report::default() })
+        Ok(Report {
+            me: Some(MeView { name, admin, projects, csrf: None }),
+            observing: self.services.observed.is_some(),
+            suspension: self.services.store.holds().all.clone(),
+            ..Report::default()
+        })
     }
 }
