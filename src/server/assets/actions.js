@@ -8,6 +8,9 @@ import { h } from "./dom.js";
 import { shortName } from "./format.js";
 import { callout } from "./parts.js";
 
+/** Every environment has it, unless it declares its own of that name. @type {Action} */
+const DEPLOY = { name: "deploy", type: "deploy" };
+
 const EFFECTS = {
   deploy: "Plans and applies again, with hooks, although Git has not changed. A plan that needs approval still waits.",
   workflows: "Runs the action's tasks once.",
@@ -26,7 +29,11 @@ function inputField({ name, required, sensitive, choices = [] }) {
   const props = { name: `input:${name}`, required };
   if (sensitive) return field(label, { ...props, type: "password", autocomplete: "new-password" });
   if (choices.length === 0) return field(label, { ...props, autocapitalize: "off", spellcheck: "false" });
-  return select(label, props, ["", ...choices].map((value) => [value, value || (required ? "Choose…" : "Its default")]));
+  return select(
+    label,
+    props,
+    ["", ...choices].map((value) => [value, value || (required ? "Choose…" : "Its default")]),
+  );
 }
 
 /** An input that is left empty keeps its default. @param {Action} action @param {FormData} form */
@@ -36,9 +43,11 @@ function valuesIn({ inputs = [] }, form) {
 
 /** @param {Environment} env */
 export function askToRun(env) {
-  const actions = env.actions ?? [];
+  const declared = env.actions ?? [];
+  const hasOwnDeploy = declared.some(({ name }) => name === DEPLOY.name);
+  const actions = hasOwnDeploy ? declared : [DEPLOY, ...declared];
   const names = env.resources.filter(({ provider }) => provider).map(({ name }) => name);
-  let action = actions.find(({ name, resource }) => name === "deploy" && !resource) ?? actions[0];
+  let action = actions[0];
   const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => {
     action = actions[Number(target.value)];
     drawDialog();
@@ -46,7 +55,7 @@ export function askToRun(env) {
 
   ask(() => {
     const isDestroy = action.type === "destroy";
-    const takesResource = action.name === "deploy" && !action.resource && names.length > 1;
+    const takesResource = action === DEPLOY && names.length > 1;
     const chosen = String(actions.indexOf(action));
     const loss = [h("b", {}, `This destroys ${shortName(env)}, with all that is in: `), names.join(", ")];
     return {
@@ -59,7 +68,12 @@ export function askToRun(env) {
         ),
         isDestroy && callout("bad", "alert", loss),
         h("p.muted", {}, EFFECTS[action.type]),
-        takesResource && select("Resource", { name: "resource" }, ["", ...names].map((name) => [name, name || "All of them"])),
+        takesResource &&
+          select(
+            "Resource",
+            { name: "resource" },
+            ["", ...names].map((name) => [name, name || "All of them"]),
+          ),
         // The key keeps what was typed for one action from going to another.
         [h("div.fields", { key: chosen }, action.inputs?.map(inputField))],
       ],

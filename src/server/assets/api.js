@@ -28,9 +28,11 @@ export function messageOf(error) {
 
 /** @param {string} url @param {RequestInit} options @param {number} timeout @returns {Promise<any>} */
 async function request(url, options, timeout) {
-  const response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(timeout) }).catch(() => {
-    throw new ApiError(0);
-  });
+  const response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(timeout) }).catch(
+    () => {
+      throw new ApiError(0);
+    },
+  );
   if (response.status === 204) return null;
   const body = await response.json().catch(() => null);
   if (!response.ok) throw new ApiError(response.status, body?.diagnostics);

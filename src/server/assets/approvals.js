@@ -52,7 +52,8 @@ export function askToApprove(env, resources, latest) {
     env.removed && callout("bad", "alert", "Git no longer declares this environment. Approving removes it."),
     losses.length > 0 && callout("bad", "alert", [warning, lossList(losses)]),
     planList(resources),
-    env.state === "suspended" && callout("warn", "pause", "It is suspended, so nothing is applied until it is resumed."),
+    env.state === "suspended" &&
+      callout("warn", "pause", "It is suspended, so nothing is applied until it is resumed."),
     h("p.muted", {}, "An approval fits this exact plan, once. If the plan differs when it is applied, it waits again."),
   ];
   ask(() => ({
@@ -70,7 +71,8 @@ export function askToApprove(env, resources, latest) {
 /** @param {Environment} env @param {Resource[]} resources @param {Latest} latest */
 export function askToReject(env, resources, latest) {
   const plans = resources.flatMap((resource) => resource.plans);
-  const effect = "Nothing of it is applied. A rejected plan is held until it is approved or changes; a rejected action fails.";
+  const effect =
+    "Nothing of it is applied. A rejected plan is held until it is approved or changes; a rejected action fails.";
   ask(() => ({
     title: `Reject ${count(plans.length, "plan")} for ${shortName(env)}?`,
     body: [planList(resources), h("p.muted", {}, effect)],

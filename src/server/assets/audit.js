@@ -29,7 +29,10 @@ export function auditView() {
       audit.reverse();
       return () => [
         env && trail(["Audit log", "#/audit"]),
-        heading(env ? `Audit log of ${shortName(parseName(env))}` : "Audit log", audit.length > 0 && searchBox("Person, event or reason")),
+        heading(
+          env ? `Audit log of ${shortName(parseName(env))}` : "Audit log",
+          audit.length > 0 && searchBox("Person, event or reason"),
+        ),
         h("section.panel.audit", {}, list(audit), more && h("p.footnote", {}, more)),
       ];
     },
@@ -45,11 +48,19 @@ export function auditDetails({ details }) {
 
 /** @param {AuditEntry[]} entries Newest first. */
 function list(entries) {
-  if (entries.length === 0) return empty("Nobody has acted yet.", "Approvals, rejections, suspensions, rollbacks and actions are recorded here.");
+  if (entries.length === 0)
+    return empty(
+      "Nobody has acted yet.",
+      "Approvals, rejections, suspensions, rollbacks and actions are recorded here.",
+    );
   const matches = searched();
-  const found = entries.filter((one) => matches(one.by, one.event, `${one.project}/${one.environment}`, one.reason, auditDetails(one)));
+  const found = entries.filter((one) =>
+    matches(one.by, one.event, `${one.project}/${one.environment}`, one.reason, auditDetails(one)),
+  );
   if (found.length === 0) return empty("No entry matches.");
-  return paged("audit", found, 50, (shown) => table(["When", "Who", "Event", "Environment", "Reason", "Details"], shown.map(row)));
+  return paged("audit", found, 50, (shown) =>
+    table(["When", "Who", "Event", "Environment", "Reason", "Details"], shown.map(row)),
+  );
 }
 
 /** @param {AuditEntry} entry */
@@ -60,7 +71,9 @@ function row(entry) {
     h("time", { datetime: at, title: relativeTime(at) }, exactTime(at)),
     h("b", {}, by),
     h("span.tag", {}, event),
-    environment ? envLink({ project, name: environment }, { "data-row": true }) : h("span.muted", {}, "The whole daemon"),
+    environment
+      ? envLink({ project, name: environment }, { "data-row": true })
+      : h("span.muted", {}, "The whole daemon"),
     reason && h("q", {}, reason),
     details && h("span.details", {}, details),
   ];

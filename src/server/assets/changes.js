@@ -15,7 +15,11 @@ const ACTIONS = {
   create: { sign: "+", tone: "good" },
 };
 const ORDER = /** @type {Change["action"][]} */ (Object.keys(ACTIONS));
-const LINE_KINDS = new Map([["+", "added"], ["-", "removed"], ["@", "hunk"]]);
+const LINE_KINDS = new Map([
+  ["+", "added"],
+  ["-", "removed"],
+  ["@", "hunk"],
+]);
 /** With more changes than this, every diff starts folded. */
 const UNFOLDED = 4;
 

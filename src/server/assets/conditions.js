@@ -86,10 +86,18 @@ export function badge(look) {
 
 /** @param {Condition[]} conditions */
 export function badges(conditions) {
-  return h("span.badges", {}, conditions.map((name) => badge(CONDITIONS[name])));
+  return h(
+    "span.badges",
+    {},
+    conditions.map((name) => badge(CONDITIONS[name])),
+  );
 }
 
 /** The icon alone, with its name for those who cannot see it. @param {Look} look */
 export function mark(look) {
-  return h("span.mark", { class: look.tone, role: "img", "aria-label": look.label, title: look.label }, icon(look.icon));
+  return h(
+    "span.mark",
+    { class: look.tone, role: "img", "aria-label": look.label, title: look.label },
+    icon(look.icon),
+  );
 }

@@ -39,7 +39,16 @@ export function diagnosticsPanel(all, where) {
     .filter(({ found }) => found.length > 0);
   if (groups.length === 0) return null;
   const [worst] = groups;
-  const summary = [mark(worst.look), h("b", {}, `${groups.map(({ name, found }) => count(found.length, name)).join(", ")} ${where}`)];
-  const body = () => paged("diagnostics", groups.flatMap(({ found }) => found), 5, (shown) => shown.map(diagnostic));
+  const summary = [
+    mark(worst.look),
+    h("b", {}, `${groups.map(({ name, found }) => count(found.length, name)).join(", ")} ${where}`),
+  ];
+  const body = () =>
+    paged(
+      "diagnostics",
+      groups.flatMap(({ found }) => found),
+      5,
+      (shown) => shown.map(diagnostic),
+    );
   return h("section.panel.diagnostics", {}, fold(`diagnostics ${worst.name}`, summary, body, worst.name === "error"));
 }

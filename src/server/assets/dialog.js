@@ -94,7 +94,10 @@ export function ask(question) {
   const draw = () => {
     const { title, body, confirm, isDangerous, typed, needsReason } = question();
     const stop = obstacle();
-    const reasonLabel = ["Reason ", h("span.muted", {}, needsReason ? "for the audit log" : "for the audit log, optional")];
+    const reasonLabel = [
+      "Reason ",
+      h("span.muted", {}, needsReason ? "for the audit log" : "for the audit log, optional"),
+    ];
     const reason = { name: "reason", required: needsReason, pattern: needsReason && ".*\\S.*", autofocus: !typed };
     const submit = { class: isDangerous ? "danger" : "primary", "aria-disabled": isSending || Boolean(stop) };
     return h(
@@ -118,7 +121,8 @@ export function ask(question) {
 function failureText(failure) {
   if (!failure) return null;
   if (failure instanceof ApiError && failure.diagnostics.length > 0) return failure.diagnostics.map(diagnostic);
-  const doubt = hasStatus(failure, 0, 502, 504) && " It may have been carried out: see the audit log before you try again.";
+  const doubt =
+    hasStatus(failure, 0, 502, 504) && " It may have been carried out: see the audit log before you try again.";
   return callout("bad", "cross", [prose(sentence(messageOf(failure))), doubt]);
 }
 

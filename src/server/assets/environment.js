@@ -17,7 +17,22 @@ import { clip, fullName, parseName, sentence, shortName } from "./format.js";
 import { beneathHolds, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
 import { askToResume, askToRollBack, askToSuspend } from "./incidents.js";
-import { ago, callout, commit, credit, empty, envLink, envName, facts, heading, joined, paged, panel, prose, trail } from "./parts.js";
+import {
+  ago,
+  callout,
+  commit,
+  credit,
+  empty,
+  envLink,
+  envName,
+  facts,
+  heading,
+  joined,
+  paged,
+  panel,
+  prose,
+  trail,
+} from "./parts.js";
 import { graphPanel, resourcesPanel } from "./resources.js";
 import { runName } from "./runs.js";
 import { mayAct } from "./session.js";
@@ -61,7 +76,13 @@ function environment({ environments: [env], diagnostics }, runs, audit, latest) 
     h(
       "div.columns",
       {},
-      h("div.stack", {}, waitingPanel(env, latest), isHeld && diagnosticsPanel(diagnostics, "in the repository"), resourcesPanel(env.resources)),
+      h(
+        "div.stack",
+        {},
+        waitingPanel(env, latest),
+        isHeld && diagnosticsPanel(diagnostics, "in the repository"),
+        resourcesPanel(env.resources),
+      ),
       h("div.stack", {}, historyPanel(env, runs), auditPanel(env, audit)),
     ),
   ];
@@ -69,11 +90,15 @@ function environment({ environments: [env], diagnostics }, runs, audit, latest) 
 
 /** @param {Environment} env @param {Latest} latest */
 function tools(env, latest) {
+  const { checkpoints = [] } = env;
+  // A lone checkpoint that is not the default is what runs now.
+  const hasPast = !env.removed && (checkpoints.length > 1 || checkpoints[0]?.isDefault);
   return [
-    Boolean(env.actions?.length) && actButton([icon("play"), "Run action…"], () => askToRun(env)),
-    Boolean(env.checkpoints?.length) && actButton([icon("undo"), "Roll back…"], () => askToRollBack(env, latest)),
+    !env.removed && actButton([icon("play"), "Run action…"], () => askToRun(env)),
+    hasPast && actButton([icon("undo"), "Roll back…"], () => askToRollBack(env, latest)),
     // A rollback goes on under an earlier suspension, and a new one stops it.
-    (!env.suspension || conditionsOf(env).includes("rollingBack")) && actButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
+    (!env.suspension || conditionsOf(env).includes("rollingBack")) &&
+      actButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
   ];
 }
 
@@ -95,15 +120,26 @@ function notices(env, lastRun, latest) {
     state === "failed" && lastRun && link("See the log", runHref(env, lastRun.id)),
   ];
   return [
-    hasNews && callout(look.tone, look.icon, h("p.message", {}, prose(sentence(message || "a run is under way"))), next),
+    hasNews &&
+      callout(look.tone, look.icon, h("p.message", {}, prose(sentence(message || "a run is under way"))), next),
     env.removed && callout("warn", "alert", "Git no longer declares this environment."),
-    env.suspension && !suspension && !rollback && callout("warn", "pause", "It is suspended with all the others.", button("Resume only this…", askToResume)),
-    suspension && callout("warn", "pause", [h("b", {}, "Suspended"), " ", credit(suspension)], button("Resume…", askToResume)),
+    env.suspension &&
+      !suspension &&
+      !rollback &&
+      callout("warn", "pause", "It is suspended with all the others.", button("Resume only this…", askToResume)),
+    suspension &&
+      callout("warn", "pause", [h("b", {}, "Suspended"), " ", credit(suspension)], button("Resume…", askToResume)),
     rollback &&
       callout(
         "warn",
         "undo",
-        [h("b", {}, isRolledBack ? "Rolled back" : "Rolling back"), " to ", h("a", { href: runHref(env, rollback.run) }, commit(rollback.commit) || "a run"), " ", credit(rollback)],
+        [
+          h("b", {}, isRolledBack ? "Rolled back" : "Rolling back"),
+          " to ",
+          h("a", { href: runHref(env, rollback.run) }, commit(rollback.commit) || "a run"),
+          " ",
+          credit(rollback),
+        ],
         !suspension && button("Resume…", askToResume),
       ),
   ];
@@ -116,14 +152,22 @@ function waitingPanel(env, latest) {
   /** @param {Resource[]} resources @param {string} suffix */
   const buttons = (resources, suffix) =>
     mayAct(env.project) && [
-      resources.every(isOpen) && actButton(`Reject${suffix}…`, () => askToReject(env, resources, latest), { class: "small" }),
+      resources.every(isOpen) &&
+        actButton(`Reject${suffix}…`, () => askToReject(env, resources, latest), { class: "small" }),
       actButton(`Approve${suffix}…`, () => askToApprove(env, resources, latest), { class: "small primary" }),
     ];
   const card = (/** @type {Resource} */ one) =>
     h(
       "article.resource",
       { key: one.name },
-      h("div.line", {}, h("h3", {}, one.name), totals(one.changes), h("span.commit", {}, `plan ${one.plans.join(", ")}`), h("div.tools", {}, buttons([one], ""))),
+      h(
+        "div.line",
+        {},
+        h("h3", {}, one.name),
+        totals(one.changes),
+        h("span.commit", {}, `plan ${one.plans.join(", ")}`),
+        h("div.tools", {}, buttons([one], "")),
+      ),
       h("p.message", {}, prose(one.message)),
       changeList(`plan ${one.name}`, one.changes),
     );
@@ -148,7 +192,11 @@ function historyPanel(env, runs) {
       ),
     );
   return panel(
-    { title: "History", class: "feed", tools: runs.length > 0 && h("a", { href: `${envHref(env)}/log` }, "Latest log") },
+    {
+      title: "History",
+      class: "feed",
+      tools: runs.length > 0 && h("a", { href: `${envHref(env)}/log` }, "Latest log"),
+    },
     runs.length === 0 && empty("It has not run yet."),
     paged("history", runs, 8, (shown) => h("ul", {}, shown.map(row))),
   );
@@ -164,5 +212,8 @@ function auditPanel(env, entries) {
       entry.reason ? h("q.why", {}, entry.reason) : h("span.why", {}, auditDetails(entry)),
     );
   const all = h("a", { href: `#/audit?env=${encodeURIComponent(fullName(env))}` }, "All entries");
-  return entries.length > 0 && panel({ title: "Audit log", class: "feed", tools: all }, h("ul", {}, entries.map(row).reverse()));
+  return (
+    entries.length > 0 &&
+    panel({ title: "Audit log", class: "feed", tools: all }, h("ul", {}, entries.map(row).reverse()))
+  );
 }

@@ -46,7 +46,7 @@ export function parseName(text) {
 
 /** @param {string} commit */
 export function shortCommit(commit) {
-  return commit.slice(0, 7);
+  return commit.slice(0, 8);
 }
 
 /** @param {unknown} value */

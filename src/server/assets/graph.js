@@ -41,7 +41,8 @@ function columnsOf(resources) {
     const column = Math.max(0, ...needed.map(([slot]) => slot.column + 1));
     const from = needed.map((track) => {
       const first = track[0].column;
-      while (first + track.length < column) track.push(add({ column: first + track.length, from: track.slice(-1), y: 0 }));
+      while (first + track.length < column)
+        track.push(add({ column: first + track.length, from: track.slice(-1), y: 0 }));
       return track[column - 1 - first];
     });
     own.push(add({ resource, column, from, y: 0 }));
@@ -75,7 +76,9 @@ function left({ column }) {
 function edgesInto(slot) {
   const [x, middle] = [left(slot), left(slot) - GAP_X / 2];
   const end = slot.resource ? "h4m-4-4 4 4-4 4" : `h${WIDTH + 6}`;
-  return slot.from.map(({ y }) => h("path.edge", { d: `M${x - GAP_X} ${y}C${middle} ${y} ${middle} ${slot.y} ${x - 6} ${slot.y}${end}` }));
+  return slot.from.map(({ y }) =>
+    h("path.edge", { d: `M${x - GAP_X} ${y}C${middle} ${y} ${middle} ${slot.y} ${x - 6} ${slot.y}${end}` }),
+  );
 }
 
 /** @param {Slot} slot @param {Resource} resource @param {(name: string) => void} choose */
@@ -107,5 +110,9 @@ export function graph(resources, choose) {
   const [height, width] = [arrange(columns), columns.length * (WIDTH + GAP_X) - GAP_X + 2 * MARGIN];
   const slots = columns.flat();
   const boxes = slots.map((slot) => slot.resource && box(slot, slot.resource, choose));
-  return h("div.graph", {}, h("svg", { width, height, role: "group", "aria-label": "Resource graph" }, slots.map(edgesInto), boxes));
+  return h(
+    "div.graph",
+    {},
+    h("svg", { width, height, role: "group", "aria-label": "Resource graph" }, slots.map(edgesInto), boxes),
+  );
 }

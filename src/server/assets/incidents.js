@@ -14,7 +14,11 @@ import { session } from "./session.js";
 export function askToSuspend(env) {
   ask(() => ({
     title: `Suspend ${shortName(env)}?`,
-    body: h("p", {}, "Nothing more is applied or repaired here until it is resumed, also after a restart. What is deployed keeps running."),
+    body: h(
+      "p",
+      {},
+      "Nothing more is applied or repaired here until it is resumed, also after a restart. What is deployed keeps running.",
+    ),
     confirm: "Suspend",
     isSafeWhenStale: true,
     send: (form) => order(env, "suspend", form),
@@ -30,7 +34,12 @@ export function askToResume(env, latest) {
     body: [
       env.suspension && callout("warn", "pause", ["Suspended ", credit(env.suspension)]),
       env.rollback && callout("warn", "undo", ["Rolled back ", credit(env.rollback)]),
-      h("p", {}, env.rollback && h("b", {}, "This ends the rollback. "), "What Git declares now is applied, and drift is repaired again."),
+      h(
+        "p",
+        {},
+        env.rollback && h("b", {}, "This ends the rollback. "),
+        "What Git declares now is applied, and drift is repaired again.",
+      ),
       session.suspension && h("p.muted", {}, "The other environments stay suspended."),
     ],
     confirm: "Resume",
@@ -43,7 +52,11 @@ export function askToResume(env, latest) {
 export function askToSuspendAll() {
   ask(() => ({
     title: "Suspend every environment?",
-    body: h("p", {}, "Nothing more is applied or repaired in any project until an admin resumes, also after a restart. What is deployed keeps running."),
+    body: h(
+      "p",
+      {},
+      "Nothing more is applied or repaired in any project until an admin resumes, also after a restart. What is deployed keeps running.",
+    ),
     confirm: "Suspend all",
     isDangerous: true,
     isSafeWhenStale: true,
@@ -58,7 +71,11 @@ export function askToResumeAll() {
     title: "Resume every environment?",
     body: [
       shown && callout("warn", "pause", ["Suspended ", credit(shown)]),
-      h("p", {}, "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so."),
+      h(
+        "p",
+        {},
+        "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so.",
+      ),
     ],
     confirm: "Resume all",
     hasChanged: session.suspension?.at !== shown?.at,
@@ -86,14 +103,36 @@ export function askToRollBack(env, latest) {
   const stateful = env.resources.filter((resource) => resource.stateful);
   const others = env.resources.filter((resource) => resource.provider && !resource.stateful).map(({ name }) => name);
   const choices = stateful.map(({ name, provider }) =>
-    h("label.choice", {}, h("input", { type: "checkbox", name: "resources", value: name }), h("b", {}, name), h("span.muted", {}, provider)),
+    h(
+      "label.choice",
+      {},
+      h("input", { type: "checkbox", name: "resources", value: name }),
+      h("b", {}, name),
+      h("span.muted", {}, provider),
+    ),
   );
   const body = [
     h("fieldset", {}, h("legend", {}, "Go back to"), h("div.choices", {}, checkpoints.map(checkpointChoice))),
-    others.length > 0 && h("p", {}, "This applies the inputs of that run to ", h("b", {}, others.join(", ")), ", and prunes what has been added to them since."),
+    others.length > 0 &&
+      h(
+        "p",
+        {},
+        "This applies the inputs of that run to ",
+        h("b", {}, others.join(", ")),
+        ", and prunes what has been added to them since.",
+      ),
     stateful.length > 0 &&
-      h("fieldset", {}, h("legend", {}, "Stateful resources stay as they are, unless you include them"), h("div.choices", {}, choices)),
-    h("p.muted", {}, "Soak and windows are skipped; a plan that needs approval still waits. The rollback holds until you resume, or a commit changes this environment."),
+      h(
+        "fieldset",
+        {},
+        h("legend", {}, "Stateful resources stay as they are, unless you include them"),
+        h("div.choices", {}, choices),
+      ),
+    h(
+      "p.muted",
+      {},
+      "Soak and windows are skipped; a plan that needs approval still waits. The rollback holds until you resume, or a commit changes this environment.",
+    ),
   ];
   ask(() => ({
     title: `Roll back ${shortName(env)}?`,

@@ -42,7 +42,11 @@ export function showKeys() {
     ["?", "This list"],
   ];
   const rows = all.map(([keys, does]) => [
-    h("dt", {}, keys.split(" ").map((key) => h("kbd", {}, key))),
+    h(
+      "dt",
+      {},
+      keys.split(" ").map((key) => h("kbd", {}, key)),
+    ),
     h("dd", {}, does),
   ]);
   inform("Keyboard shortcuts", h("dl.pairs.keys", {}, rows));

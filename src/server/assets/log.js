@@ -35,12 +35,16 @@ export class RunLog {
     this.isMissing = !log;
     if (!log) return;
     for (let at = 0; at < log.lines.length; at += PIECE_LINES) {
-      const text = log.lines.slice(at, at + PIECE_LINES).join("\n").replace(COLOUR_CODES, "");
+      const text = log.lines
+        .slice(at, at + PIECE_LINES)
+        .join("\n")
+        .replace(COLOUR_CODES, "");
       this.#pieces.push({ start: this.#length + at, text: `${text}\n` });
     }
     this.#length += log.lines.length;
     [this.run, this.#next, this.hasEnded] = [log.run ?? this.run, log.next, log.ended];
-    if (this.#isAtEnd && log.lines.length > 0) this.#firstShown = Math.max(this.#firstShown, this.#length - WINDOW_LINES);
+    if (this.#isAtEnd && log.lines.length > 0)
+      this.#firstShown = Math.max(this.#firstShown, this.#length - WINDOW_LINES);
   }
 
   draw() {
@@ -51,14 +55,29 @@ export class RunLog {
     };
     if (this.#isAtEnd) queueMicrotask(scrollToEnd);
     const tools = [
-      hidden > 0 && h("button.small", { type: "button", onclick: () => this.#showEarlier() }, `Show earlier (${count(hidden, "line")})`),
+      hidden > 0 &&
+        h(
+          "button.small",
+          { type: "button", onclick: () => this.#showEarlier() },
+          `Show earlier (${count(hidden, "line")})`,
+        ),
       this.#length > 0 && h("button.small", { type: "button", onclick: () => this.#download() }, "Download"),
     ];
     const props = { id: "log", tabindex: 0, role: "group", "aria-label": "Log", onscroll };
-    const nothing = this.isMissing ? "Its log is no longer kept." : this.hasEnded ? "It logged nothing." : "Nothing is logged yet.";
+    const nothing = this.isMissing
+      ? "Its log is no longer kept."
+      : this.hasEnded
+        ? "It logged nothing."
+        : "Nothing is logged yet.";
     return panel(
       { title: "Log", tools },
-      this.#length === 0 ? empty(nothing) : h("pre.block.log", props, shown.map(({ start, text }) => h("span", { key: start }, text))),
+      this.#length === 0
+        ? empty(nothing)
+        : h(
+            "pre.block.log",
+            props,
+            shown.map(({ start, text }) => h("span", { key: start }, text)),
+          ),
     );
   }
 
@@ -71,7 +90,12 @@ export class RunLog {
 
   #download() {
     const link = document.createElement("a");
-    link.href = URL.createObjectURL(new Blob(this.#pieces.map(({ text }) => text), { type: "text/plain" }));
+    link.href = URL.createObjectURL(
+      new Blob(
+        this.#pieces.map(({ text }) => text),
+        { type: "text/plain" },
+      ),
+    );
     link.download = `${this.#env.name}-${this.run}.log`;
     link.click();
     URL.revokeObjectURL(link.href);

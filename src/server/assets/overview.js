@@ -45,14 +45,20 @@ function overview(report, rows) {
     attention(shown),
     diagnosticsPanel(report.diagnostics, "in the repository"),
     rows.length === 0 && nothingDeclared(),
-    rows.length > 0 && shown.length === 0 && empty("No environment matches.", h("a", { href: "#/" }, "Clear the filters")),
+    rows.length > 0 &&
+      shown.length === 0 &&
+      empty("No environment matches.", h("a", { href: "#/" }, "Clear the filters")),
     shown.length > 0 && stages(report.stages ?? [], shown),
   ];
 }
 
 function nothingDeclared() {
-  if (!session.me?.admin) return empty("None of your projects has an environment.", "A Project's members in Git say who sees it.");
-  return empty("The repository declares no environment yet.", prose("`trueup init` writes specs for what it finds. Commit them, and they appear here."));
+  if (!session.me?.admin)
+    return empty("None of your projects has an environment.", "A Project's members in Git say who sees it.");
+  return empty(
+    "The repository declares no environment yet.",
+    prose("`trueup init` writes specs for what it finds. Commit them, and they appear here."),
+  );
 }
 
 /** The one sentence for someone who has just been paged. No filter changes it. @param {Report} report @param {Row[]} rows */
@@ -62,9 +68,13 @@ function verdict(report, rows) {
   const worst = (/** @type {Row[]} */ some) =>
     CONDITIONS[BY_URGENCY.find((name) => some.some(({ conditions }) => conditions[0] === name)) ?? "pending"];
   if (urgent.length > 0) {
-    return [mark(worst(urgent)), `${digits(urgent.length)} of ${all} ${urgent.length === 1 ? "needs" : "need"} attention`];
+    return [
+      mark(worst(urgent)),
+      `${digits(urgent.length)} of ${all} ${urgent.length === 1 ? "needs" : "need"} attention`,
+    ];
   }
-  if (report.diagnostics.some(({ severity }) => severity === "error")) return [mark(CONDITIONS.failed), "The repository has errors"];
+  if (report.diagnostics.some(({ severity }) => severity === "error"))
+    return [mark(CONDITIONS.failed), "The repository has errors"];
   if (rows.length === 0) return "No environments";
   const synced = rows.filter(({ conditions }) => conditions[0] === "success").length;
   if (synced < rows.length) return [mark(worst(rows)), `${digits(synced)} of ${all} in sync`];
@@ -114,9 +124,14 @@ function cause(env, condition) {
   const deed = ownSuspension(env) ?? env.rollback;
   if (deed && ["suspended", "rollingBack", "rolledBack"].includes(condition)) return credit(deed);
   const drifted = env.resources.filter((one) => one.drifted);
-  if (condition === "drifted") return prose(`changed outside Git: ${drifted.map(({ name }) => `\`${name}\``).join(", ")}`);
+  if (condition === "drifted")
+    return prose(`changed outside Git: ${drifted.map(({ name }) => `\`${name}\``).join(", ")}`);
   const culprit = env.resources.find((one) =>
-    condition === "approval" ? one.plans.length > 0 : condition === "unchecked" ? one.unchecked : one.state === condition,
+    condition === "approval"
+      ? one.plans.length > 0
+      : condition === "unchecked"
+        ? one.unchecked
+        : one.state === condition,
   );
   const { state, message } = beneathHolds(env);
   const isOwn = !culprit || (message && state === condition);
@@ -130,7 +145,11 @@ function stages(declared, rows) {
   const others = [...byStage.keys()].filter((name) => !declared.some((stage) => stage.name === name));
   const all = [...declared, ...others.map((name) => ({ name }))];
   const size = all.length === 1 ? 60 : 20;
-  return h("div.stages", {}, all.map((stage) => stageColumn(stage, byStage.get(stage.name) ?? [], size)));
+  return h(
+    "div.stages",
+    {},
+    all.map((stage) => stageColumn(stage, byStage.get(stage.name) ?? [], size)),
+  );
 }
 
 /** @param {Stage} stage @param {Row[]} rows @param {number} size */
@@ -154,7 +173,11 @@ function shares(rows) {
     start += width;
     return width > 0 && h("rect", { class: CONDITIONS[name].tone, x: start - width, width, height: 1 });
   });
-  return h("svg.shares", { viewBox: `0 0 ${rows.length || 1} 1`, preserveAspectRatio: "none", "aria-hidden": true }, parts);
+  return h(
+    "svg.shares",
+    { viewBox: `0 0 ${rows.length || 1} 1`, preserveAspectRatio: "none", "aria-hidden": true },
+    parts,
+  );
 }
 
 /** @param {Row} row */

@@ -65,7 +65,11 @@ export function trail(...links) {
 /** Those with no value are left out. @param {Record<string, Child>} all */
 export function facts(all) {
   const known = Object.entries(all).filter(([, value]) => value);
-  return h("dl.facts", {}, known.map(([key, value]) => h("div", { key }, h("dt", {}, key), h("dd", {}, value))));
+  return h(
+    "dl.facts",
+    {},
+    known.map(([key, value]) => h("div", { key }, h("dt", {}, key), h("dd", {}, value))),
+  );
 }
 
 /** @param {{title: Child, tools?: Child, class?: string, key?: string}} head @param {...Child} body */
@@ -87,7 +91,12 @@ export function empty(what, next) {
 export function searchBox(label) {
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => setFilter("q", target.value);
   const props = { id: "search", type: "search", placeholder: label, "aria-label": label, spellcheck: "false" };
-  return h("div.search", {}, icon("search"), h("input", { ...props, autocomplete: "off", value: filter("q"), oninput }));
+  return h(
+    "div.search",
+    {},
+    icon("search"),
+    h("input", { ...props, autocomplete: "off", value: filter("q"), oninput }),
+  );
 }
 
 /**
@@ -137,10 +146,26 @@ export function table(columns, rows) {
   return h(
     "table.list",
     {},
-    h("thead", {}, h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)))),
-    h("tbody", {}, rows.map(({ key, cells }) =>
-      h("tr", { key }, cells.map((cell, index) => h("td", { "data-column": columns[index] }, cell))),
-    )),
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map((name) => h("th", { scope: "col" }, name)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map(({ key, cells }) =>
+        h(
+          "tr",
+          { key },
+          cells.map((cell, index) => h("td", { "data-column": columns[index] }, cell)),
+        ),
+      ),
+    ),
   );
 }
 

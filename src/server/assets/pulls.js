@@ -23,7 +23,10 @@ export function pullsView() {
     async load() {
       const { pulls = [] } = await get("pulls");
       pulls.sort((a, b) => Number(a.merged ?? false) - Number(b.merged ?? false) || b.number - a.number);
-      return () => [heading("Pull requests", pulls.length > 0 && searchBox("Number, title or branch")), h("section.panel", {}, list(pulls))];
+      return () => [
+        heading("Pull requests", pulls.length > 0 && searchBox("Number, title or branch")),
+        h("section.panel", {}, list(pulls)),
+      ];
     },
   };
 }
@@ -31,7 +34,13 @@ export function pullsView() {
 /** @param {Pull} pull */
 export function checks({ statuses = [] }) {
   const items = statuses.map(({ context, verdict, description }) =>
-    h("li", { key: context }, mark(VERDICTS[verdict]), h("b", {}, context.replace(/^trueup\//, "")), h("span", {}, prose(description))),
+    h(
+      "li",
+      { key: context },
+      mark(VERDICTS[verdict]),
+      h("b", {}, context.replace(/^trueup\//, "")),
+      h("span", {}, prose(description)),
+    ),
   );
   return items.length > 0 ? h("ul.checks", {}, items) : h("span.muted", {}, "Not checked yet");
 }
@@ -39,7 +48,10 @@ export function checks({ statuses = [] }) {
 /** @param {Pull[]} pulls */
 function list(pulls) {
   if (pulls.length === 0) {
-    return empty("There is no pull request to show.", prose("With a `forge` in the operator's file, each open one gets a preview here."));
+    return empty(
+      "There is no pull request to show.",
+      prose("With a `forge` in the operator's file, each open one gets a preview here."),
+    );
   }
   const matches = searched();
   const found = pulls.filter(({ number, title, base }) => matches(`#${number}`, title, base));
@@ -49,7 +61,16 @@ function list(pulls) {
 
 /** @param {Pull} pull */
 function row(pull) {
-  const link = h("a", { href: `#/pulls/${pull.number}`, "data-row": true }, h("span.muted", {}, `#${pull.number} `), h("b", {}, pull.title));
-  const cells = [h("span.line", {}, link, pull.merged && h("span.tag", {}, "merged")), h("code", {}, pull.base), checks(pull)];
+  const link = h(
+    "a",
+    { href: `#/pulls/${pull.number}`, "data-row": true },
+    h("span.muted", {}, `#${pull.number} `),
+    h("b", {}, pull.title),
+  );
+  const cells = [
+    h("span.line", {}, link, pull.merged && h("span.tag", {}, "merged")),
+    h("code", {}, pull.base),
+    checks(pull),
+  ];
   return { key: String(pull.number), cells };
 }

@@ -34,11 +34,16 @@ export function releasesView() {
 /** @param {Pipeline[]} pipelines */
 function list(pipelines) {
   if (pipelines.length === 0) {
-    return empty("No two environments share a release.", prose("Those that share a template, or follow each other by `promotion.after`, appear here."));
+    return empty(
+      "No two environments share a release.",
+      prose("Those that share a template, or follow each other by `promotion.after`, appear here."),
+    );
   }
   const matches = searched();
   const found = pipelines.filter(({ name, environments }) => matches(name, ...environments.map(fullName)));
-  return found.length === 0 ? empty("No pipeline matches.") : paged("pipelines", found, 6, (shown) => shown.map(pipelinePanel));
+  return found.length === 0
+    ? empty("No pipeline matches.")
+    : paged("pipelines", found, 6, (shown) => shown.map(pipelinePanel));
 }
 
 /** Environments that a release reaches side by side share a column. @param {Station[]} stations In promotion order. */
@@ -63,7 +68,7 @@ function pipelinePanel({ name, environments, releases = [] }) {
   const waves = wavesOf(environments);
   const key = fullName(environments[0]);
   const hasStages = environments.some(({ stage }) => stage !== environments[0].stage);
-  const heads = waves.map((wave) => h("th", { scope: "col" }, h("b", {}, waveName(wave)), hasStages && ` in ${wave[0].stage}`));
+  const heads = waves.map((wave) => h("th", { scope: "col" }, h("b", {}, hasStages ? wave[0].stage : waveName(wave))));
   const picture = (/** @type {Release[]} */ shown) =>
     h(
       "div.sideways",
@@ -72,7 +77,11 @@ function pipelinePanel({ name, environments, releases = [] }) {
         "table.pipeline",
         {},
         h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Release"), heads)),
-        h("tbody", {}, shown.map((release) => releaseRow(release, waves))),
+        h(
+          "tbody",
+          {},
+          shown.map((release) => releaseRow(release, waves)),
+        ),
       ),
     );
   return panel(
@@ -94,10 +103,20 @@ function releaseRow({ id, label, steps }, waves) {
       { class: goesOn && "goes-on" },
       found.length === 0 && h("span.step.unreached", {}, h("span.unseen", {}, "Not reached")),
       found.slice(0, STEPS_IN_A_CELL).map(stepCard),
-      rest.length > 0 && h("p.muted", {}, `and ${rest.map(([state, all]) => `${digits(all.length)} ${state}`).join(", ")}`),
+      rest.length > 0 &&
+        h("p.muted", {}, `and ${rest.map(([state, all]) => `${digits(all.length)} ${state}`).join(", ")}`),
     );
   });
-  return h("tr", { key: id }, h("th", { scope: "row" }, label.split(", ").map((part) => h("b", {}, part))), cells);
+  return h(
+    "tr",
+    { key: id },
+    h(
+      "th",
+      { scope: "row" },
+      label.split(", ").map((part) => h("b", {}, part)),
+    ),
+    cells,
+  );
 }
 
 /** @param {Step} step */

@@ -49,14 +49,34 @@ function resourceCard(resource) {
   return h(
     "article.resource",
     { key: name, id: `resource-${name}`, tabindex: -1 },
-    h("div.line", {}, h("h3", {}, name), version && h("span.tag", {}, version), h("span.muted", {}, about), badges(resourceConditions(resource))),
+    h(
+      "div.line",
+      {},
+      h("h3", {}, name),
+      version && h("span.tag", {}, version),
+      h("span.muted", {}, about),
+      badges(resourceConditions(resource)),
+    ),
     message && !isShownAbove && h("p.message", {}, prose(message)),
-    changes.length > 0 && !isShownAbove && [
-      h("p.line.muted", {}, drifted ? "Changed outside Git. A repair would make these changes:" : "Not applied yet:", totals(changes)),
-      changeList(`changes ${name}`, changes),
-    ],
-    details && fold(`details ${name}`, "Objects, events and logs", () => block(`Details of ${name}`, details), resource.state === "failed"),
-    outputs.length > 0 && fold(`outputs ${name}`, count(outputs.length, "output"), () => outputList(name, outputs), outputs.length <= 6),
+    changes.length > 0 &&
+      !isShownAbove && [
+        h(
+          "p.line.muted",
+          {},
+          drifted ? "Changed outside Git. A repair would make these changes:" : "Not applied yet:",
+          totals(changes),
+        ),
+        changeList(`changes ${name}`, changes),
+      ],
+    details &&
+      fold(
+        `details ${name}`,
+        "Objects, events and logs",
+        () => block(`Details of ${name}`, details),
+        resource.state === "failed",
+      ),
+    outputs.length > 0 &&
+      fold(`outputs ${name}`, count(outputs.length, "output"), () => outputList(name, outputs), outputs.length <= 6),
   );
 }
 

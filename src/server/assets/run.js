@@ -67,7 +67,12 @@ function unrecorded(env, log) {
 function changesPanel(run) {
   const all = Object.values(run.changes).flat();
   const cards = Object.entries(run.changes).map(([name, changes]) =>
-    h("article.resource", { key: name }, h("div.line", {}, h("h3", {}, name), totals(changes)), changeList(`applied ${name}`, changes, all.length <= 8)),
+    h(
+      "article.resource",
+      { key: name },
+      h("div.line", {}, h("h3", {}, name), totals(changes)),
+      changeList(`applied ${name}`, changes, all.length <= 8),
+    ),
   );
   return panel({ title: "What it applied" }, all.length > 0 ? cards : h("p.empty", {}, "It changed nothing."));
 }

@@ -27,20 +27,30 @@ export function runsView() {
     title: "Runs",
     async load() {
       const { runs = [] } = await get("runs", { limit: LIMIT, brief: "true" });
-      return () => [heading("Runs", runs.length > 0 && searchBox("Environment, result or commit")), h("section.panel", {}, list(runs))];
+      return () => [
+        heading("Runs", runs.length > 0 && searchBox("Environment, result or commit")),
+        h("section.panel", {}, list(runs)),
+      ];
     },
   };
 }
 
 /** @param {Run[]} runs */
 function list(runs) {
-  if (runs.length === 0) return empty("Nothing has run yet.", "A run is listed once it has changed something, run a task or ended otherwise than the one before.");
+  if (runs.length === 0)
+    return empty(
+      "Nothing has run yet.",
+      "A run is listed once it has changed something, run a task or ended otherwise than the one before.",
+    );
   const matches = searched();
-  const found = runs.filter((run) => matches(fullName(run), runLook(run.state).label, runName(run), run.commit, run.message));
+  const found = runs.filter((run) =>
+    matches(fullName(run), runLook(run.state).label, runName(run), run.commit, run.message),
+  );
   const columns = ["Result", "Run", "Environment", "Changes", "Took", "Ended"];
   return [
     found.length === 0 ? empty("No run matches.") : paged("runs", found, 50, (shown) => table(columns, shown.map(row))),
-    runs.length === LIMIT && h("p.footnote", {}, `These are the newest ${digits(LIMIT)}. Each environment has its own history.`),
+    runs.length === LIMIT &&
+      h("p.footnote", {}, `These are the newest ${digits(LIMIT)}. Each environment has its own history.`),
   ];
 }
 

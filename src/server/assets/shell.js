@@ -84,10 +84,19 @@ function staleNotice(why) {
     h("b", {}, fetchedAt ? "Not live. " : "Cannot load this view. "),
     prose(sentence(why)),
     // A screen reader would read the alert again each time that the age changes.
-    fetchedAt > 0 && [` What you see is from ${exactTime(fetchedAt)}`, h("span", { "aria-hidden": true }, ", ", ago(fetchedAt)), "."],
+    fetchedAt > 0 && [
+      ` What you see is from ${exactTime(fetchedAt)}`,
+      h("span", { "aria-hidden": true }, ", ", ago(fetchedAt)),
+      ".",
+    ],
     " Trying again.",
   ];
-  return callout("bad", "alert", text, h("button.small", { type: "button", onclick: () => screen.refresh() }, "Try now"));
+  return callout(
+    "bad",
+    "alert",
+    text,
+    h("button.small", { type: "button", onclick: () => screen.refresh() }, "Try now"),
+  );
 }
 
 function daemonNotices() {
@@ -95,6 +104,10 @@ function daemonNotices() {
   const resume = me?.admin && actButton("Resume all…", askToResumeAll, { class: "small" });
   return [
     suspension && callout("warn", "pause", [h("b", {}, "Everything is suspended"), " ", credit(suspension)], resume),
-    isObserving && callout("busy", "info", [h("b", {}, "This daemon only observes."), " It shows what it would change, and applies nothing."]),
+    isObserving &&
+      callout("busy", "info", [
+        h("b", {}, "This daemon only observes."),
+        " It shows what it would change, and applies nothing.",
+      ]),
   ];
 }

@@ -13,7 +13,10 @@ let hasOidc = false;
 let problem = "";
 
 export async function offerSignIn() {
-  hasOidc = await signInMethods().then(({ oidc }) => oidc, () => hasOidc);
+  hasOidc = await signInMethods().then(
+    ({ oidc }) => oidc,
+    () => hasOidc,
+  );
 }
 
 /** @param {string} token */
@@ -73,7 +76,13 @@ export function signInForm() {
         h("a.button.primary", { href: "auth/login", onclick }, "Continue with single sign-on"),
         h("p.or", {}, "or"),
       ],
-      field("Token", { id: "token", name: "token", type: "password", required: true, autocomplete: "current-password" }),
+      field("Token", {
+        id: "token",
+        name: "token",
+        type: "password",
+        required: true,
+        autocomplete: "current-password",
+      }),
       h("div.problems", { role: "alert" }, problem && callout("bad", "cross", problem)),
       h("button", { type: "submit", class: !hasOidc && "primary" }, "Sign in"),
       h("p.muted", {}, prose("Tokens are named under `access.tokens` in the operator's file.")),

@@ -41,7 +41,10 @@ function templateOf(version) {
 /** @param {Version[]} versions */
 function list(versions) {
   if (versions.length === 0) {
-    return empty("No template has a version.", prose("One with a `version` freezes when it reaches the trunk. One without follows its branch."));
+    return empty(
+      "No template has a version.",
+      prose("One with a `version` freezes when it reaches the trunk. One without follows its branch."),
+    );
   }
   const matches = searched();
   const found = versions.filter((one) => matches(templateOf(one), one.version, one.state, one.environments.join(" ")));
@@ -54,7 +57,8 @@ function list(versions) {
 function row(version, previous) {
   const key = `${templateOf(version)} ${version.version}`;
   const repeats = previous && templateOf(previous) === templateOf(version);
-  const links = (/** @type {string[]} */ names) => joined(names.map((name) => envLink(parseName(name), { "data-row": true })));
+  const links = (/** @type {string[]} */ names) =>
+    joined(names.map((name) => envLink(parseName(name), { "data-row": true })));
   const users = version.environments;
   const cells = [
     h("span.line", { class: repeats && "repeated" }, envName(version), h("span.muted", {}, version.kind)),
@@ -62,7 +66,9 @@ function row(version, previous) {
     badge(STANDINGS[version.state]),
     users.length > NAMED_USERS
       ? fold(key, count(users.length, "environment"), () => paged(key, users, 50, links))
-      : users.length > 0 ? links(users) : h("span.muted", {}, "No environment"),
+      : users.length > 0
+        ? links(users)
+        : h("span.muted", {}, "No environment"),
   ];
   return { key, cells };
 }

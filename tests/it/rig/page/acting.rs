@@ -86,7 +86,7 @@ fn an_incident_is_handled_from_the_page() {
     page.click("button", "Resume all");
     page.confirm("over").until("!$('.callout')");
     let events = [
-        "approve --now urgent",
+        "pass gate urgent",
         "suspend looking",
         "resume found it",
         "rollback two is bad",
@@ -126,9 +126,14 @@ fn an_action_takes_its_inputs_and_its_log_is_followed() {
     page.sees("#log", "finished").sees("h1", "Action dump of a Succeeded");
     assert_eq!(page.eval("$('#log').scrollTop"), 50, "the log moved under its reader");
 
-    page.go("environments/default/a").click("button", "Run action").click("dialog option", "wipe");
+    std::fs::write(sandbox.path("files/default/a/app/f"), "edited").unwrap();
+    page.go("environments/default/a").click("button", "Run action").sees("dialog [type=submit]", "Run deploy");
+    page.confirm("again");
+    eventually("it is deployed again", || sandbox.applied("a/app/f").is_some_and(|text| text == "one"));
+
+    page.click("button", "Run action").click("dialog option", "wipe");
     page.sees("dialog", "This destroys a, with all that is in: app").fill("dialog [name=typed]", "a");
     page.confirm("tidy").sees(".waits", "1 delete");
-    assert_eq!(audited(&sandbox), ["ops run copy", "ops run tidy"]);
+    assert_eq!(audited(&sandbox), ["ops run copy", "ops run again", "ops run tidy"]);
     page.assert_quiet(&[]);
 }

@@ -8,7 +8,7 @@ fn updates_leave_the_reader_alone_and_old_data_never_looks_live() {
     let sandbox = Sandbox::new();
     let envs = ["api", "web-1", "web-2"].map(|name| files_env(name, name, "approval: always,"));
     sandbox.write("all.yaml", envs.concat()).write("api/f", "").write("web-1/f", "");
-    (0..20).for_each(|number| _ = sandbox.write(&format!("web-2/{number:02}"), format!("file {number}\n")));
+    (0..25).for_each(|number| _ = sandbox.write(&format!("web-2/{number:02}"), format!("file {number}\n")));
     sandbox.commit();
     let daemon = with_tokens(&sandbox).configure(ACCESS).serve();
     let page = Page::signed_in(&sandbox, &daemon, ADMIN);
@@ -24,14 +24,17 @@ fn updates_leave_the_reader_alone_and_old_data_never_looks_live() {
     sandbox.run("reject web-2").exits(0);
     page.sees(".attention li:first-child :focus", "Held").press(ENTER).sees("h1", "web-2");
 
-    page.press("jjj").press(ENTER).sees(".waits", "+file 2");
-    page.eval("scrollTo(0, 200)");
+    page.sees(".waits", "rejected").press("jjj").press(ENTER).sees(".waits", "+file 2");
+    let place = || page.eval("document.activeElement.getBoundingClientRect().top").as_f64().unwrap();
+    page.eval("document.activeElement.scrollIntoView()");
+    let before = place();
+    assert!(page.eval("scrollY").as_f64().unwrap() > 100.0);
     sandbox.write("web-2/02", "another\n").commit();
-    page.sees(".waits", "+another").sees(":focus", "create 02");
+    page.sees(".waits", "+another").sees("h1", "Needs approval").sees(":focus", "create 02");
     assert_eq!(page.count(".waits details[open]"), 1);
-    assert!(page.eval("scrollY").as_f64().unwrap() > 150.0);
+    assert!((place() - before).abs() < 3.0, "the page moved under its reader");
 
-    page.press("kk").eval("$('.waits button').focus()");
+    page.press("k").sees(":focus", "create 01").eval("$('.waits button').focus()");
     page.press(TAB).press(ENTER).sees("dialog", "Approve 1 plan for web-2").press(ESCAPE).sees(":focus", "Approve");
     page.press("?").sees("dialog", "Keyboard shortcuts").press(ESCAPE).press("ga").sees("h1", "Audit log");
     page.back().sees(".waits", "+another");
@@ -71,6 +74,8 @@ fn a_thousand_environments_make_a_small_document() {
     let page = Page::signed_in(&sandbox, &daemon, ADMIN);
 
     page.sees(".stage .pager", "1–60 of 1,000").sees(".diagnostics", "500 errors");
+    // The suspension hides no error, and is not itself a thousand things to look at.
+    page.sees("h1", "500 of 1,000 environments need attention").sees(".attention li", "Held Suspended env-1 ");
     assert!(page.count("*") < 1500, "{} elements", page.count("*"));
     page.click(".stage .pager button", "Next").sees(".stage li:first-child", "env-61");
     page.fill("#search", "env-1000").sees(".stage li:only-child", "env-1000");
