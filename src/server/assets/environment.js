@@ -2,7 +2,7 @@
 
 /** @import {Latest} from "./approvals.js" */
 /** @import {Look} from "./conditions.js" */
-/** @import {AuditEntry, EnvId, Environment, Report, Resource, Run, View} from "./types.js" */
+/** @import {AuditEntry, EnvId, Environment, Log, Report, Resource, Run, View} from "./types.js" */
 import { askToRun } from "./actions.js";
 import { envHref, runHref } from "./address.js";
 import { envPath, get } from "./api.js";
@@ -38,27 +38,33 @@ import { runName } from "./runs.js";
 import { mayAct } from "./session.js";
 
 const RECENT_ENTRIES = 6;
+const PAST_ANY_LINE = 1_000_000_000;
 
 /** @param {EnvId} id @returns {View} */
 export function environmentView(id) {
   /** @type {Environment | null} */
   let latest = null;
+  let isBusy = false;
   return {
     title: shortName(id),
+    isFollowing: () => isBusy,
     async load() {
-      const [report, { runs = [] }, { audit = [] }] = await Promise.all([
+      const [report, { runs = [] }, { audit = [] }, { log }] = await Promise.all([
         get(envPath(id)),
         get(`${envPath(id)}/runs`, { brief: "true" }),
         get("audit", { env: fullName(id), limit: RECENT_ENTRIES }),
+        // An action leaves the state as it is, so only the log tells that one is under way.
+        get(`${envPath(id)}/log`, { from: PAST_ANY_LINE }),
       ]);
       latest = report.environments[0];
-      return () => environment(report, runs, audit, () => latest);
+      isBusy = log?.ended === false;
+      return () => environment(report, { runs, log, audit }, () => latest);
     },
   };
 }
 
-/** @param {Report} report @param {Run[]} runs @param {AuditEntry[]} audit @param {Latest} latest */
-function environment({ environments: [env], diagnostics }, runs, audit, latest) {
+/** @param {Report} report @param {{runs: Run[], log?: Log, audit: AuditEntry[]}} past @param {Latest} latest */
+function environment({ environments: [env], diagnostics }, { runs, log, audit }, latest) {
   const isHeld = beneathHolds(env).state === "held";
   const needed = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
   return [
@@ -83,7 +89,7 @@ function environment({ environments: [env], diagnostics }, runs, audit, latest) 
         isHeld && diagnosticsPanel(diagnostics, "in the repository"),
         resourcesPanel(env.resources),
       ),
-      h("div.stack", {}, historyPanel(env, runs), auditPanel(env, audit)),
+      h("div.stack", {}, historyPanel(env, runs, log), auditPanel(env, audit)),
     ),
   ];
 }
@@ -177,8 +183,8 @@ function waitingPanel(env, latest) {
   return waiting.length > 0 && panel({ title, tools: all, class: "waits warn" }, waiting.map(card));
 }
 
-/** @param {Environment} env @param {Run[]} runs */
-function historyPanel(env, runs) {
+/** @param {Environment} env @param {Run[]} runs @param {Log | undefined} log */
+function historyPanel(env, runs, log) {
   const row = (/** @type {Run} */ run) =>
     h(
       "li",
@@ -197,9 +203,19 @@ function historyPanel(env, runs) {
       class: "feed",
       tools: runs.length > 0 && h("a", { href: `${envHref(env)}/log` }, "Latest log"),
     },
-    runs.length === 0 && empty("It has not run yet."),
+    log?.ended === false && underWay(env, log),
+    runs.length === 0 && log?.ended !== false && empty("It has not run yet."),
     paged("history", runs, 8, (shown) => h("ul", {}, shown.map(row))),
   );
+}
+
+/** @param {Environment} env @param {Log} log */
+function underWay(env, { run }) {
+  const [look, label] = run
+    ? [CONDITIONS.inprogress, "A run is under way"]
+    : [CONDITIONS.pending, "An action is ordered"];
+  const href = run ? runHref(env, run) : `${envHref(env)}/log`;
+  return h("a.row.under-way", { href, "data-row": true }, h("span.line", {}, mark(look), h("b", {}, label)));
 }
 
 /** @param {Environment} env @param {AuditEntry[]} entries */

@@ -26,7 +26,9 @@ fn an_approval_names_what_it_deletes_and_is_only_for_what_was_shown() {
         page.eval("[$('dialog [type=submit]').ariaDisabled, $('dialog [name=reason]').value]"),
         json!(["true", "unseen"])
     );
-    page.press(ESCAPE).sees(".waits", "1 delete").click(".waits button", "Reject");
+    page.press(ESCAPE).click(".waits button", "Approve");
+    // A prune is a plan of its own, which that approval did not show.
+    page.confirm("the update").sees(".waits", "1 delete").click(".waits button", "Reject");
     page.confirm("not today").sees("h1", "Held");
 
     page.click(".waits button", "Approve")
@@ -38,7 +40,10 @@ fn an_approval_names_what_it_deletes_and_is_only_for_what_was_shown() {
     page.fill("dialog [name=typed]", "prod");
     page.confirm("after all").sees("h1", "In sync").sees(".feed", "after all");
     assert_eq!((sandbox.applied("prod/app/f"), sandbox.applied("prod/app/old")), (Some("two\n".into()), None));
-    assert_eq!(audited(&sandbox), ["ops approve first", "ops reject not today", "ops approve after all"]);
+    assert_eq!(
+        audited(&sandbox),
+        ["ops approve first", "ops approve the update", "ops reject not today", "ops approve after all"]
+    );
     page.assert_quiet(&[]);
 }
 
@@ -68,7 +73,7 @@ fn an_incident_is_handled_from_the_page() {
     page.confirm("found it").sees(".facts", &second[..7]).sees("h1", "In sync");
     until_staging_has("two");
 
-    page.until("$$('.feed a.row').length > 1")
+    page.until("$$('.feed li a.row').length > 1")
         .click("button", "Roll back")
         .sees("dialog .choice:has(:checked)", "last healthy");
     page.confirm("two is bad").sees("h1", "Rolled back");
@@ -120,7 +125,10 @@ fn an_action_takes_its_inputs_and_its_log_is_followed() {
     eventually("it runs", || sandbox.lines("ran") == ["large a-given-secret"]);
     assert_eq!(page.count("[type=password]"), 0);
 
-    page.click("a", "Latest log").sees("h1", "Under way").sees("#log", "halfway").until("$('#log').scrollTop > 0");
+    page.click(".under-way", "A run is under way")
+        .sees("h1", "Under way")
+        .sees("#log", "halfway")
+        .until("$('#log').scrollTop > 0");
     page.eval("new Promise((done) => ($('#log').addEventListener('scroll', () => done()), $('#log').scrollTo(0, 50)))");
     std::fs::write(sandbox.world("go"), "").unwrap();
     page.sees("#log", "finished").sees("h1", "Action dump of a Succeeded");
