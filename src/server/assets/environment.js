@@ -2,13 +2,14 @@
 
 /** @import {Latest} from "./approvals.js" */
 /** @import {Look} from "./conditions.js" */
-/** @import {AuditEntry, EnvId, Environment, Log, Report, Resource, Run, View} from "./types.js" */
+/** @import {AuditEntry, EnvId, Environment, Log, Report, Run, View} from "./types.js" */
+/** @import {Waiting} from "./waiting.js" */
 import { askToRun } from "./actions.js";
 import { envHref, runHref } from "./address.js";
 import { envPath, get } from "./api.js";
-import { askToApprove, askToPassGate, askToReject } from "./approvals.js";
+import { askToPassGate } from "./approvals.js";
 import { auditDetails } from "./audit.js";
-import { changeList, totals } from "./changes.js";
+import { totals } from "./changes.js";
 import { CONDITIONS, badges, conditionsOf, mark, runLook } from "./conditions.js";
 import { diagnosticsPanel } from "./diagnostics.js";
 import { actButton } from "./dialog.js";
@@ -36,6 +37,7 @@ import {
 import { graphPanel, resourcesPanel } from "./resources.js";
 import { runName } from "./runs.js";
 import { mayAct } from "./session.js";
+import { waitingIn, waitingPanel } from "./waiting.js";
 
 const RECENT_ENTRIES = 6;
 const PAST_ANY_LINE = 1_000_000_000;
@@ -44,6 +46,8 @@ const PAST_ANY_LINE = 1_000_000_000;
 export function environmentView(id) {
   /** @type {Environment | null} */
   let latest = null;
+  /** @type {Waiting[]} */
+  let waiting = [];
   let isBusy = false;
   return {
     title: shortName(id),
@@ -54,18 +58,19 @@ export function environmentView(id) {
         get(`${envPath(id)}/runs`, { brief: "true" }),
         get("audit", { env: fullName(id), limit: RECENT_ENTRIES }),
         // An action leaves the state as it is, so only the log tells that one is under way.
-        get(`${envPath(id)}/log`, { from: PAST_ANY_LINE }),
+        get(`${envPath(id)}/log`, { from: PAST_ANY_LINE, await: "true" }),
       ]);
       latest = report.environments[0];
       isBusy = log?.ended === false;
-      return () => environment(report, { runs, log, audit }, () => latest);
+      const plans = (waiting = waitingIn(latest, waiting));
+      return () => environment(report, { plans, runs, log, audit }, () => latest);
     },
   };
 }
 
-/** @param {Report} report @param {{runs: Run[], log?: Log, audit: AuditEntry[]}} past @param {Latest} latest */
-function environment({ environments: [env], diagnostics }, { runs, log, audit }, latest) {
-  const isHeld = beneathHolds(env).state === "held";
+/** @param {Report} report @param {{plans: Waiting[], runs: Run[], log?: Log, audit: AuditEntry[]}} more @param {Latest} latest */
+function environment({ environments: [env], diagnostics }, { plans, runs, log, audit }, latest) {
+  const isHeldByGit = beneathHolds(env).state === "held" && env.resources.every(({ state }) => state !== "held");
   const needed = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
   return [
     trail(["Environments", "#/"]),
@@ -85,8 +90,8 @@ function environment({ environments: [env], diagnostics }, { runs, log, audit },
       h(
         "div.stack",
         {},
-        waitingPanel(env, latest),
-        isHeld && diagnosticsPanel(diagnostics, "in the repository"),
+        waitingPanel(env, plans, latest),
+        isHeldByGit && diagnosticsPanel(diagnostics, "in the repository"),
         resourcesPanel(env.resources),
       ),
       h("div.stack", {}, historyPanel(env, runs, log), auditPanel(env, audit)),
@@ -149,38 +154,6 @@ function notices(env, lastRun, latest) {
         !suspension && button("Resume…", askToResume),
       ),
   ];
-}
-
-/** @param {Environment} env @param {Latest} latest */
-function waitingPanel(env, latest) {
-  const waiting = env.resources.filter(({ plans }) => plans.length > 0);
-  const isOpen = (/** @type {Resource} */ { state }) => state !== "held";
-  /** @param {Resource[]} resources @param {string} suffix */
-  const buttons = (resources, suffix) =>
-    mayAct(env.project) && [
-      resources.every(isOpen) &&
-        actButton(`Reject${suffix}…`, () => askToReject(env, resources, latest), { class: "small" }),
-      actButton(`Approve${suffix}…`, () => askToApprove(env, resources, latest), { class: "small primary" }),
-    ];
-  const card = (/** @type {Resource} */ one) =>
-    h(
-      "article.resource",
-      { key: one.name },
-      h(
-        "div.line",
-        {},
-        h("h3", {}, one.name),
-        totals(one.changes),
-        h("span.commit", {}, `plan ${one.plans.join(", ")}`),
-        h("div.tools", {}, buttons([one], "")),
-      ),
-      h("p.message", {}, prose(one.message)),
-      changeList(`plan ${one.name}`, one.changes),
-    );
-  const title = [icon("person"), waiting.some(isOpen) ? "Waits for approval" : "Held until it is approved"];
-  // A held plan was rejected or is in doubt, so it is never approved along with others.
-  const all = waiting.length > 1 && waiting.every(isOpen) && buttons(waiting, " all");
-  return waiting.length > 0 && panel({ title, tools: all, class: "waits warn" }, waiting.map(card));
 }
 
 /** @param {Environment} env @param {Run[]} runs @param {Log | undefined} log */

@@ -30,7 +30,7 @@ export class RunLog {
 
   async fetch() {
     if (this.hasEnded) return;
-    const query = { from: this.#next, ...(this.run && { run: this.run }) };
+    const query = { from: this.#next, ...(this.run ? { run: this.run } : { await: "true" }) };
     const log = (await get(`${envPath(this.#env)}/log`, query).catch(unlessMissing))?.log;
     this.isMissing = !log;
     if (!log) return;

@@ -56,8 +56,9 @@ function ended(run) {
 
 /** @param {EnvId} env @param {RunLog} log */
 function unrecorded(env, log) {
+  const look = log.run ? { ...CONDITIONS.inprogress, label: "Under way" } : { ...CONDITIONS.pending, label: "Ordered" };
   return [
-    heading([`Run of ${shortName(env)}`, !log.hasEnded && badge({ ...CONDITIONS.inprogress, label: "Under way" })]),
+    heading([`Run of ${shortName(env)}`, !log.hasEnded && badge(look)]),
     facts({ Run: log.run && h("span.commit", {}, log.run) }),
     log.hasEnded && callout("quiet", "info", "This run has ended, and the history has no entry for it."),
   ];

@@ -20,7 +20,7 @@ fn updates_leave_the_reader_alone_and_old_data_never_looks_live() {
     assert_eq!((focused(), page.eval("location.hash")), (json!("web"), json!("#/?q=web")));
 
     // The row that has the focus keeps it when it moves to the top.
-    page.press(DOWN).press("j").sees(":focus", "web-2");
+    page.press(DOWN).press("j").sees("a:focus", "web-2");
     sandbox.run("reject web-2").exits(0);
     page.sees(".attention li:first-child :focus", "Held").press(ENTER).sees("h1", "web-2");
 
@@ -30,12 +30,16 @@ fn updates_leave_the_reader_alone_and_old_data_never_looks_live() {
     let before = place();
     assert!(page.eval("scrollY").as_f64().unwrap() > 100.0);
     sandbox.write("web-2/02", "another\n").commit();
-    page.sees(".waits", "+another").sees("h1", "Needs approval").sees(":focus", "create 02");
+    page.sees(".waits", "+another").sees("h1", "Needs approval").sees("summary:focus", "create 02");
     assert_eq!(page.count(".waits details[open]"), 1);
-    assert!((place() - before).abs() < 3.0, "the page moved under its reader");
+    assert!((place() - before).abs() < 3.0, "the row moved from {before} to {}", place());
 
-    page.press("k").sees(":focus", "create 01").eval("$('.waits button').focus()");
-    page.press(TAB).press(ENTER).sees("dialog", "Approve 1 plan for web-2").press(ESCAPE).sees(":focus", "Approve");
+    page.press("k").sees("summary:focus", "create 01").eval("$('.waits button').focus()");
+    page.press(TAB)
+        .press(ENTER)
+        .sees("dialog", "Approve 1 plan for web-2")
+        .press(ESCAPE)
+        .sees("button:focus", "Approve");
     page.press("?").sees("dialog", "Keyboard shortcuts").press(ESCAPE).press("ga").sees("h1", "Audit log");
     page.back().sees(".waits", "+another");
     page.assert_quiet(&[]);
