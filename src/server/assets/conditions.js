@@ -1,7 +1,7 @@
 // What states are called and how they look, and which of them call for a person.
 
 /** @import {IconName} from "./icons.js" */
-/** @import {Environment, Resource, State} from "./types.js" */
+/** @import {Environment, Resource, Run, State} from "./types.js" */
 import { h } from "./dom.js";
 import { beneathHolds, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
@@ -25,6 +25,7 @@ export const CONDITIONS = {
   inprogress: { label: "Syncing", icon: "spin", tone: "busy" },
   pending: { label: "Pending", icon: "dots", tone: "quiet" },
   destroyed: { label: "Destroyed", icon: "slash", tone: "quiet" },
+  removed: { label: "Removed", icon: "slash", tone: "quiet" },
   success: { label: "In sync", icon: "check", tone: "good" },
 };
 
@@ -58,6 +59,7 @@ export function conditionsOf(env) {
   const { state, isRolledBack } = beneathHolds(env);
   return conditionsAmong(state, env.resources, {
     suspended: env.suspension || (state === "suspended" && !env.rollback),
+    removed: env.removed && state === "success",
     rolledBack: isRolledBack,
     rollingBack: env.rollback && !isRolledBack,
   });
@@ -74,8 +76,9 @@ export function needsAttention(env, conditions) {
   return isUrgent || Boolean(ownSuspension(env) || env.rollback);
 }
 
-/** @param {State} state @returns {Look} */
-export function runLook(state) {
+/** @param {Run} run @returns {Look} */
+export function runLook({ state, action }) {
+  if (state === "suspended" && action === "rollback") return CONDITIONS.rolledBack;
   return state === "success" ? { ...CONDITIONS.success, label: "Succeeded" } : CONDITIONS[state];
 }
 

@@ -71,10 +71,11 @@ export function environmentView(id) {
 /** @param {Report} report @param {{plans: Waiting[], runs: Run[], log?: Log, audit: AuditEntry[]}} more @param {Latest} latest */
 function environment({ environments: [env], diagnostics }, { plans, runs, log, audit }, latest) {
   const isHeldByGit = beneathHolds(env).state === "held" && env.resources.every(({ state }) => state !== "held");
+  const isGone = conditionsOf(env).includes("removed");
   const needed = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
   return [
     trail(["Environments", "#/"]),
-    heading([envName(env), badges(conditionsOf(env))], mayAct(env.project) && tools(env, latest)),
+    heading([envName(env), badges(conditionsOf(env))], mayAct(env.project) && !isGone && tools(env, latest)),
     facts({
       Stage: env.stage,
       Version: env.version,
@@ -82,7 +83,9 @@ function environment({ environments: [env], diagnostics }, { plans, runs, log, a
       "Last run": runs[0] && ago(runs[0].ended),
       "Depends on": needed.length > 0 && joined(needed),
     }),
-    notices(env, runs[0], latest),
+    isGone
+      ? callout("quiet", "info", "Git no longer declares this environment, and trueup no longer manages it.")
+      : notices(env, runs[0], latest),
     graphPanel(env.resources),
     h(
       "div.columns",
@@ -165,7 +168,7 @@ function historyPanel(env, runs, log) {
       h(
         "a.row",
         { href: runHref(env, run.id), "data-row": true },
-        h("span.line", {}, mark(runLook(run.state)), h("b", {}, runName(run)), commit(run.commit), ago(run.ended)),
+        h("span.line", {}, mark(runLook(run)), h("b", {}, runName(run)), commit(run.commit), ago(run.ended)),
         totals(Object.values(run.changes).flat()),
         run.state !== "success" && h("span.why", {}, prose(clip(run.message, 200))),
       ),

@@ -37,10 +37,11 @@ function overview(report, rows) {
   const wanted = /** @type {Condition} */ (filter("state"));
   const found = rows.filter(({ env, id }) => matches(id, env.stage, env.version, env.commit));
   const shown = found.filter(({ conditions }) => !wanted || conditions.includes(wanted));
+  const present = rows.filter(({ conditions }) => !conditions.includes("removed"));
   const maySuspend = session.me?.admin && !session.suspension && !session.isObserving;
   const suspend = maySuspend && actButton([icon("pause"), "Suspend all…"], askToSuspendAll, { isSafeWhenStale: true });
   return [
-    heading(verdict(report, rows), suspend),
+    heading(verdict(report, present), suspend),
     rows.length > 0 && h("div.filters", {}, chips(found, wanted), searchBox("Name, version or commit")),
     attention(shown),
     diagnosticsPanel(report.diagnostics, "in the repository"),

@@ -75,7 +75,7 @@ function preview(pull, { environments, versions, diagnostics }) {
     losses.length > 0 &&
       callout("bad", "alert", [
         h("b", {}, `Merging deletes or replaces ${count(losses.length, "item")}:`),
-        paged("losses", losses, 100, lossList),
+        paged("losses", losses, 20, lossList),
       ]),
     activated.length > 0 && callout("busy", "lock", [h("b", {}, "Merging to the trunk freezes "), joined(activated)]),
     panel({ title: "Checks" }, h("div.padded", {}, checks(pull))),

@@ -34,7 +34,7 @@ export function graphPanel(resources) {
 export function resourcesPanel(resources) {
   return panel(
     { title: "Resources" },
-    resources.length === 0 && empty("It has no resources yet."),
+    resources.length === 0 && empty("It has no resources."),
     paged("resources", inOrder(resources), PAGE, (shown) => shown.map(resourceCard)),
   );
 }

@@ -40,7 +40,7 @@ export function runView(env, id) {
 
 /** @param {Run} run */
 function ended(run) {
-  const look = runLook(run.state);
+  const look = runLook(run);
   return [
     heading([`${runName(run)} of ${shortName(run)}`, badge(look)]),
     facts({

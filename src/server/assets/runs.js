@@ -13,6 +13,7 @@ const LIMIT = 500;
 
 /** @param {Run} run */
 export function runName({ action }) {
+  if (action === "rollback") return "Rollback";
   return action ? `Action ${action}` : "Sync";
 }
 
@@ -43,9 +44,7 @@ function list(runs) {
       "A run is listed once it has changed something, run a task or ended otherwise than the one before.",
     );
   const matches = searched();
-  const found = runs.filter((run) =>
-    matches(fullName(run), runLook(run.state).label, runName(run), run.commit, run.message),
-  );
+  const found = runs.filter((run) => matches(fullName(run), runLook(run).label, runName(run), run.commit, run.message));
   const columns = ["Result", "Run", "Environment", "Changes", "Took", "Ended"];
   return [
     found.length === 0 ? empty("No run matches.") : paged("runs", found, 50, (shown) => table(columns, shown.map(row))),
@@ -57,7 +56,7 @@ function list(runs) {
 /** @param {Run} run */
 function row(run) {
   const cells = [
-    badge(runLook(run.state)),
+    badge(runLook(run)),
     h("a.line", { href: runHref(run, run.id), "data-row": true }, runName(run), commit(run.commit)),
     envLink(run),
     [totals(Object.values(run.changes).flat()), run.message && h("span.why", {}, prose(clip(run.message, 300)))],

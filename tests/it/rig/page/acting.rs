@@ -44,6 +44,12 @@ fn an_approval_names_what_it_deletes_and_is_only_for_what_was_shown() {
         audited(&sandbox),
         ["ops approve first", "ops approve the update", "ops reject not today", "ops approve after all"]
     );
+
+    sandbox.remove("a.yaml").commit();
+    page.sees(".waits", "removed from Git").click(".waits button", "Approve").sees("dialog", "Approving removes it");
+    page.fill("dialog [name=typed]", "prod");
+    page.confirm("retired").sees("h1", "Removed");
+    assert_eq!((sandbox.applied("prod/app/f"), page.count("button.act")), (None, 0));
     page.assert_quiet(&[]);
 }
 
