@@ -64,6 +64,13 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
+/// Each one's content, by path.
+pub fn files_below(dir: &Path) -> std::collections::BTreeMap<String, Vec<u8>> {
+    let all = ignore::WalkBuilder::new(dir).standard_filters(false).build().flatten();
+    let files = all.filter(|entry| entry.path().is_file());
+    files.filter_map(|entry| Some((entry.path().display().to_string(), fs::read(entry.path()).ok()?))).collect()
+}
+
 pub fn is_running(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

@@ -20,11 +20,6 @@ fn holds(bytes: &[u8], secret: &str) -> bool {
     encoded.chain([secret.to_owned()]).any(|form| text.contains(&form))
 }
 
-fn files_below(dir: &std::path::Path) -> Vec<(String, Vec<u8>)> {
-    let all = ignore::WalkBuilder::new(dir).standard_filters(false).build().flatten();
-    all.filter_map(|entry| Some((entry.path().display().to_string(), fs::read(entry.path()).ok()?))).collect()
-}
-
 #[test]
 #[ignore = "needs Kubernetes, Gitea and OpenTofu: tests/run"]
 fn a_rotated_canary_gets_through_failures_and_previews_into_nothing() {

@@ -266,3 +266,16 @@ fn commands_go_through_server_over_tls_whose_certificate_can_be_rotated() {
     );
     sandbox.assert_never_shown(ADMIN);
 }
+
+#[test]
+fn the_demo_prints_a_link_that_signs_in() {
+    let sandbox = Sandbox::new();
+    let demo = sandbox.start("demo --dir ../demo");
+    eventually("the demo invites", || demo.printed().contains("Ctrl-C"));
+    let printed = demo.printed();
+    let (url, token) = printed.split_whitespace().find_map(|word| word.split_once("/#/sign-in/")).unwrap();
+    let body = json!({"token": token}).to_string();
+    assert_eq!(curl(&format!("{url}/auth/token"), &["-H", "Content-Type: application/json", "-d", &body]).status, 204);
+    assert_eq!(curl(&format!("{url}/api/v1/environments"), &[]).status, 401);
+    demo.stop().exits(0);
+}

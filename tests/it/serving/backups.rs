@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -6,11 +5,6 @@ use serde_json::json;
 use super::*;
 use crate::tasks::{noting, ran, with_tasks};
 use crate::versions::{template, user};
-
-fn files_below(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let all = ignore::WalkBuilder::new(dir).standard_filters(false).build().flatten().map(ignore::DirEntry::into_path);
-    all.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
-}
 
 #[test]
 fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions() {
