@@ -37,6 +37,7 @@ fn main() -> std::process::ExitCode {
         return exec::supervise(provider::keeper);
     }
     if std::env::args_os().nth(1).is_some_and(|first| first == exec::IN_POD) {
+        cli::resolver::use_built_in_only();
         return exec::in_pod();
     }
     cli::main()

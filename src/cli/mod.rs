@@ -10,7 +10,7 @@ mod inspect;
 mod manual;
 mod output;
 mod pid_one;
-mod resolver;
+pub mod resolver;
 mod serve;
 mod stateful;
 mod terminal;

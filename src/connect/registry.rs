@@ -35,7 +35,10 @@ impl Connections {
         login: Option<&(String, Secret<String>)>,
         project: &str,
     ) -> Result<Vec<String>> {
-        let (host, name, reference) = parts_of(image);
+        let (host, name, reference) = parts_of(image).ok_or_else(|| {
+            Diagnostic::error("invalid-value", format!("`{image}` is not an image's name"))
+                .help("write it as in registry/name:tag")
+        })?;
         let (access, token) = self.repository(&format!("oci://{host}/{name}"), project)?;
         let operators =
             token.map(|token| format!("{}:{}", access.username.clone().unwrap_or_default(), token.expose()));
@@ -83,6 +86,10 @@ impl Registry<'_> {
             match response.status() {
                 status if status.is_redirection() => {
                     url = url.join(said(header::LOCATION)).map_err(|error| error.to_string())?;
+                    // The answer decides what the Job runs.
+                    if !self.is_safe(&url) {
+                        return Err("its registry redirects to an address that is not https".into());
+                    }
                 }
                 StatusCode::UNAUTHORIZED if is_home && self.answer.is_none() => {
                     self.answer = Some(self.token(said(header::WWW_AUTHENTICATE)).await?);
@@ -98,11 +105,15 @@ impl Registry<'_> {
         let Some(realm) = field("realm").filter(|_| challenge.to_lowercase().starts_with("bearer")) else {
             return Ok(None);
         };
-        let url = Url::parse(realm).ok().filter(|url| [self.base.scheme(), "https"].contains(&url.scheme()));
+        let url = Url::parse(realm).ok().filter(|url| self.is_safe(url));
         let mut url = url.ok_or("its registry's token service is not an https address")?;
         url.query_pairs_mut().extend_pairs(["service", "scope"].iter().filter_map(|name| Some((name, field(name)?))));
         let answer = read(self.signed(self.client.get(url.clone()), &url)?.send().await.map_err(explain)?).await?;
         Ok(answer["token"].as_str().or(answer["access_token"].as_str()).map(|token| Secret::new(token.to_owned())))
+    }
+
+    fn is_safe(&self, url: &Url) -> bool {
+        [self.base.scheme(), "https"].contains(&url.scheme())
     }
 
     fn signed(&self, request: reqwest::RequestBuilder, url: &Url) -> Result<reqwest::RequestBuilder, String> {
@@ -136,8 +147,8 @@ fn host_of(registry: &str) -> &str {
     }
 }
 
-/// The host, the name, and the tag or digest.
-fn parts_of(image: &str) -> (&str, String, &str) {
+/// The host, the name, and the tag or digest. None may lead a URL, and the login with it, to another repository.
+fn parts_of(image: &str) -> Option<(&str, String, &str)> {
     let (host, rest) = match image.split_once('/') {
         Some((host, rest)) if host.contains(['.', ':']) || host == "localhost" => (host_of(host), rest),
         _ => (DOCKER_HUB, image),
@@ -145,7 +156,13 @@ fn parts_of(image: &str) -> (&str, String, &str) {
     let (rest, digest) = rest.split_once('@').map_or((rest, None), |(rest, digest)| (rest, Some(digest)));
     let (name, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
     let library = if host == DOCKER_HUB && !name.contains('/') { "library/" } else { "" };
-    (host, format!("{library}{name}"), digest.unwrap_or(tag))
+    let reference = digest.unwrap_or(tag);
+    let is_plain = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('.')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:[]".contains(c))
+    };
+    name.split('/').chain([host, reference]).all(is_plain).then(|| (host, format!("{library}{name}"), reference))
 }
 
 #[cfg(test)]
@@ -157,8 +174,11 @@ mod tests {
             ("docker.io/acme/tool:2", "registry-1.docker.io acme/tool 2"),
             ("localhost:5000/a/b:1@sha256:ab", "localhost:5000 a/b sha256:ab"),
         ] {
-            let (host, name, reference) = super::parts_of(image);
+            let (host, name, reference) = super::parts_of(image).unwrap();
             assert_eq!(format!("{host} {name} {reference}"), expected);
+        }
+        for image in ["r.test/a:../../b/manifests/1", "r.test/a@../..", r"r.test/a/..\b", "r.test:@other.test/a", ""] {
+            assert_eq!(super::parts_of(image), None, "{image}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::opentofu::job_keeper;
 use super::{Cx, Tools};
 use crate::base::text::wildcard;
-use crate::base::{Diagnostic, Result};
+use crate::base::{Diagnostic, Digest, Result};
 use crate::config::{JobsConfig, OWN_LABELS, Toleration};
 use crate::exec::Agent;
 use crate::spec::KubeOptions;
@@ -17,6 +17,8 @@ impl Tools {
             is_root_read_only: false,
             about: BTreeMap::new(),
             project: String::new(),
+            resource: String::new(),
+            superseded: self.shutdown.clone(),
             instance: self.instance.clone(),
             connections: self.connections.clone(),
             gateway: self.gateway.clone(),
@@ -32,6 +34,8 @@ impl Cx {
             is_root_read_only: options.is_some_and(|own| own.security_context.read_only_root_file_system),
             about: about.map(|(key, name)| (format!("{OWN_LABELS}{key}"), name.clone())).into(),
             project: self.env.project.clone(),
+            resource: Digest::of(&(&self.tools.instance, &self.env.project, &self.first_name)).short(),
+            superseded: self.superseded.clone(),
             ..self.tools.job_agent(options.map_or_else(|| Ok(config.clone()), |own| adjusted(config.clone(), own))?)
         })
     }

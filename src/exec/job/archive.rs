@@ -45,13 +45,40 @@ enum Entry {
     Removed,
 }
 
+/// What an archive may write.
+pub struct Room {
+    /// With none, anything.
+    only: Option<Vec<Steps>>,
+    /// Those that are made on the way to an entry count too, since they cost the archive next to nothing.
+    folders: usize,
+}
+
+impl Room {
+    pub fn all() -> Self {
+        Self { only: None, folders: MAX_ENTRIES }
+    }
+
+    pub fn only(files: Vec<Steps>) -> Self {
+        Self { only: Some(files), ..Self::all() }
+    }
+
+    fn make_folder(&mut self, above: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        match mkdirat(above, name, Mode::from(0o755)) {
+            Ok(()) => self.folders = self.folders.checked_sub(1).ok_or_else(|| refusal("it has too many folders"))?,
+            Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
 pub fn steps(root: &Path, path: &Path) -> Option<Steps> {
     Some(path.strip_prefix(root).ok()?.iter().map(OsStr::to_owned).collect())
 }
 
 pub fn list(root: &File) -> io::Result<Listing> {
     let mut listing = Listing::new();
-    list_below(&open_folder(root, &[], false)?, &[], &mut listing).map(|()| listing)
+    list_below(&open_folder(root, &[], None)?, &[], &mut listing).map(|()| listing)
 }
 
 fn list_below(folder: &OwnedFd, above: &[OsString], listing: &mut Listing) -> io::Result<()> {
@@ -100,7 +127,7 @@ pub fn pack_files(root: &File, files: &[Steps], mut into: &File) -> io::Result<(
 
 fn pack_one(root: &File, steps: &[OsString], kind: FileType, out: &mut impl Write) -> io::Result<()> {
     let (name, above) = steps.split_last().ok_or(io::ErrorKind::InvalidInput)?;
-    let folder = open_folder(root, above, false)?;
+    let folder = open_folder(root, above, None)?;
     match kind {
         FileType::Directory => write_entry(steps, &Entry::Folder, out),
         FileType::Symlink => {
@@ -127,7 +154,7 @@ fn write_entry(steps: &[OsString], entry: &Entry, out: &mut impl Write) -> io::R
 }
 
 /// An error of the kind `InvalidData` is the archive's fault.
-pub fn unpack(archive: impl Read, root: &File) -> io::Result<()> {
+pub fn unpack(archive: impl Read, root: &File, mut room: Room) -> io::Result<()> {
     let mut archive = BufReader::new(archive);
     for _ in 0..=2 * MAX_ENTRIES {
         let mut line = Vec::new();
@@ -138,7 +165,11 @@ pub fn unpack(archive: impl Read, root: &File) -> io::Result<()> {
         let is_inside = steps.len() <= MAX_DEPTH && steps.iter().all(|name| is_name(name));
         let (name, above) =
             steps.split_last().filter(|_| is_inside).ok_or_else(|| refusal("a path in it leaves the workspace"))?;
-        unpack_one(root, above, name, entry, &mut archive).map_err(|error| match Errno::from_io_error(&error) {
+        if room.only.as_ref().is_some_and(|only| !only.contains(&steps)) {
+            return Err(refusal("it holds a file that was not asked for"));
+        }
+        let unpacked = unpack_one(root, (above, name), entry, &mut archive, &mut room);
+        unpacked.map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::LOOP | Errno::NOTDIR) => refusal("a path in it goes through a symlink or a file"),
             Some(Errno::EXIST | Errno::NAMETOOLONG | Errno::INVAL) => refusal("an entry in it does not fit its place"),
             _ => error,
@@ -147,9 +178,15 @@ pub fn unpack(archive: impl Read, root: &File) -> io::Result<()> {
     Err(refusal("it has too many files"))
 }
 
-fn unpack_one(root: &File, above: &[OsString], name: &OsStr, entry: Entry, bytes: &mut impl Read) -> io::Result<()> {
+fn unpack_one(
+    root: &File,
+    (above, name): (&[OsString], &OsStr),
+    entry: Entry,
+    bytes: &mut impl Read,
+    room: &mut Room,
+) -> io::Result<()> {
     let is_removal = matches!(entry, Entry::Removed);
-    let folder = match open_folder(root, above, !is_removal) {
+    let folder = match open_folder(root, above, (!is_removal).then_some(room)) {
         Err(_) if is_removal => return Ok(()),
         folder => folder?,
     };
@@ -159,7 +196,7 @@ fn unpack_one(root: &File, above: &[OsString], name: &OsStr, entry: Entry, bytes
     }
     match entry {
         Entry::Removed => Ok(()),
-        Entry::Folder => make_folder(&folder, name),
+        Entry::Folder => room.make_folder(&folder, name),
         Entry::Link(target) => Ok(symlinkat(target, &folder, name)?),
         Entry::File { size, mode, modified } => {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -180,20 +217,14 @@ pub fn piece(file: &File, offset: u64) -> io::Result<Vec<u8>> {
     file.read_exact_at(&mut bytes, offset).map(|()| bytes)
 }
 
-fn open_folder(root: &File, steps: &[OsString], makes: bool) -> io::Result<OwnedFd> {
+/// With `room`, it makes those that are missing.
+fn open_folder(root: &File, steps: &[OsString], mut room: Option<&mut Room>) -> io::Result<OwnedFd> {
     steps.iter().try_fold(root.try_clone()?.into(), |above: OwnedFd, name| {
-        if makes {
-            make_folder(&above, name)?;
+        if let Some(room) = &mut room {
+            room.make_folder(&above, name)?;
         }
         step(&above, name)
     })
-}
-
-fn make_folder(above: &OwnedFd, name: &OsStr) -> io::Result<()> {
-    match mkdirat(above, name, Mode::from(0o755)) {
-        Ok(()) | Err(Errno::EXIST) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }
 
 fn step(above: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
@@ -232,7 +263,7 @@ mod tests {
         let mut archive = tempfile::tempfile().unwrap();
         pack(&File::open(from).unwrap(), before, &[], &archive).unwrap();
         archive.rewind().unwrap();
-        unpack(archive, &File::open(to).unwrap()).unwrap();
+        unpack(archive, &File::open(to).unwrap(), Room::all()).unwrap();
     }
 
     #[test]
@@ -261,6 +292,21 @@ mod tests {
     }
 
     #[test]
+    fn an_archive_writes_no_more_than_it_has_room_for() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |text: &str| text.split('/').map(OsString::from).collect::<Steps>();
+        let fits = |name: &str, room: Room| {
+            let mut archive = Vec::new();
+            write_entry(&path(name), &Entry::File { size: 0, mode: 0, modified: None }, &mut archive).unwrap();
+            let is_taken = unpack(&archive[..], &File::open(&dir).unwrap(), room).is_ok();
+            assert_eq!(dir.path().join(name).exists(), is_taken);
+            is_taken
+        };
+        assert_eq!(["a/state", "a/more"].map(|name| fits(name, Room::only(vec![path("a/state")]))), [true, false]);
+        assert_eq!(["a/b/c/f", "d/e/f/f"].map(|name| fits(name, Room { only: None, folders: 2 })), [true, false]);
+    }
+
+    #[test]
     fn an_archive_cannot_touch_anything_outside_its_workspace() {
         let dir = tempfile::tempdir().unwrap();
         let (root, victim) = (dir.path().join("workspace"), dir.path().join("victim"));
@@ -271,7 +317,7 @@ mod tests {
             for (steps, entry) in entries {
                 write_entry(&steps.iter().map(OsString::from).collect::<Steps>(), &entry, &mut archive).unwrap();
             }
-            let result = unpack(&archive[..], &File::open(&root).unwrap()).map_err(|error| error.kind());
+            let result = unpack(&archive[..], &File::open(&root).unwrap(), Room::all()).map_err(|error| error.kind());
             assert_eq!(fs::read_to_string(&victim).unwrap(), "kept");
             result
         };

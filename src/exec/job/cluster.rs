@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{APPLY_LABEL, INSTANCE_LABEL, JOB_LABEL};
 use crate::base::json::{items, text};
 use crate::base::text::{clip, list};
-use crate::base::{Diagnostic, Json, Result};
+use crate::base::{Diagnostic, Json, Result, Timestamp};
 use crate::connect::{Call, Connections};
 use crate::gateway::Gateway;
 
@@ -29,8 +29,8 @@ const RIGHTS: [(&str, &str, &str); 7] = [
 ];
 
 /// Reasons for which a container waits that will not pass by themselves, or have been tried already.
-const HOPELESS: [&str; 5] =
-    ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"];
+/// A busy runtime gives `CreateContainerError`, and the kubelet tries again.
+const HOPELESS: [&str; 4] = ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Site {
@@ -50,11 +50,19 @@ pub enum Sight {
     Pending(String),
     /// It has not started, and will not.
     Stuck(String),
+    /// A node is setting this pod up. The status can lag behind the container, so its program may be running.
+    Creating(String),
     Running,
     Over {
         why: String,
         out_of_memory: bool,
     },
+}
+
+impl Sight {
+    fn may_run(&self) -> bool {
+        matches!(self, Self::Creating(_) | Self::Running)
+    }
 }
 
 impl Jobs {
@@ -81,34 +89,58 @@ impl Jobs {
         for job in items(&all["items"]) {
             let about = &job["metadata"];
             let (name, is_apply) = (text(&about["name"]), about["labels"][APPLY_LABEL].is_string());
-            if !(gateway.serves(name) || is_apply && matches!(self.look(name).await?, Sight::Running)) {
+            if !(gateway.serves(name) || is_apply && self.look(name).await?.may_run()) {
                 self.remove(name).await;
             }
         }
         Ok(())
     }
 
+    /// Removes one resource's earlier applies, up to one that is running and is not `settled`, which it names.
+    pub async fn clear_applies(
+        &self,
+        resource: &str,
+        settled: Option<&str>,
+        gateway: &Gateway,
+    ) -> Result<Option<String>> {
+        let all = self.ask(Method::GET, "jobs", &format!("?labelSelector={APPLY_LABEL}%3D{resource}"), None).await?;
+        for name in items(&all["items"]).iter().map(|job| text(&job["metadata"]["name"])) {
+            if gateway.serves(name) {
+                continue;
+            }
+            if Some(name) != settled && matches!(self.look(name).await?, Sight::Running) {
+                return Ok(Some(name.to_owned()));
+            }
+            self.remove(name).await;
+        }
+        Ok(None)
+    }
+
     pub async fn look(&self, name: &str) -> Result<Sight> {
         let pods = self.ask(Method::GET, "pods", &format!("?labelSelector={JOB_LABEL}%3D{name}"), None).await?;
         // If the cluster has made a second one, only one of them was given the order.
-        let sights = items(&pods["items"]).iter().map(|pod| sight_of(&pod["status"]));
-        if let Some(sight) = sights.max_by_key(|sight| matches!(sight, Sight::Running)) {
-            return Ok(sight);
-        }
+        let pods = items(&pods["items"]);
+        let sight = pods.iter().map(sight_of).max_by_key(|sight| (sight.may_run(), matches!(sight, Sight::Running)));
+        let sight = match sight {
+            // On a dead node a pod stays for ever, so it must not outweigh the deletion of its Job.
+            Some(sight) if !(sight.may_run() && pods.iter().all(is_past_its_grace)) => return Ok(sight),
+            other => other,
+        };
         let job = self.ask(Method::GET, "jobs", &format!("/{name}"), None).await?;
         let failure = items(&job["status"]["conditions"]).iter().find(|one| one["type"] == "Failed");
         Ok(match failure {
             _ if job.is_null() => Sight::Over { why: "it was deleted".into(), out_of_memory: false },
+            _ if let Some(sight) = sight => sight,
             Some(failure) => Sight::Over { why: format!("its pod is gone{}", said(failure)), out_of_memory: false },
             None => Sight::NoPod,
         })
     }
 
-    /// Why a Job has no pod, as when a quota or an admission policy refuses it.
+    /// The last warning about a Job or a pod, after a colon. Only there is a refused pod or a failed mount told.
     pub async fn complaint(&self, name: &str) -> String {
         let query = format!("?fieldSelector=involvedObject.name%3D{name},type%3DWarning");
         let events = self.ask(Method::GET, "events", &query, None).await.unwrap_or_default();
-        format!("the cluster has made no pod for it{}", items(&events["items"]).last().map(said).unwrap_or_default())
+        items(&events["items"]).last().map(said).unwrap_or_default()
     }
 
     pub async fn check_rights(&self) -> Result<()> {
@@ -158,7 +190,12 @@ impl Jobs {
     }
 }
 
-fn sight_of(status: &Json) -> Sight {
+fn is_past_its_grace(pod: &Json) -> bool {
+    text(&pod["metadata"]["deletionTimestamp"]).parse::<Timestamp>().is_ok_and(|at| at < chrono::Utc::now())
+}
+
+fn sight_of(pod: &Json) -> Sight {
+    let status = &pod["status"];
     let containers = || items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
     // Others may have been injected, and they may keep the pod running.
     let ours = || containers().filter(|one| one["name"] == "prepare" || one["name"] == "run");
@@ -171,7 +208,6 @@ fn sight_of(status: &Json) -> Sight {
     if matches!(text(&status["phase"]), "Failed" | "Succeeded") {
         return Sight::Over { why: format!("its pod has ended{}", said(status)), out_of_memory: false };
     }
-    // The status can lag behind the container, so any pod that a node has begun on may be running its program.
     let waiting = ours()
         .map(|one| &one["state"]["waiting"])
         .find(|state| state.is_object() && !matches!(text(&state["reason"]), "PodInitializing" | "ContainerCreating"));
@@ -183,6 +219,9 @@ fn sight_of(status: &Json) -> Sight {
         }
         (Some(state), _) => Sight::Pending(format!("its pod is waiting{}", said(state))),
         (None, Some(condition)) => Sight::Pending(format!("its pod cannot be scheduled{}", said(condition))),
+        (None, None) if status["phase"] == "Pending" && !ours().any(|one| one["state"]["running"].is_object()) => {
+            Sight::Creating(text(&pod["metadata"]["name"]).to_owned())
+        }
         (None, None) => Sight::Running,
     }
 }
@@ -199,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_pod_is_over_when_its_program_is_whatever_its_sidecars_do() {
-        let over = |status: Json| match sight_of(&status) {
+        let over = |status: Json| match sight_of(&json!({"status": status})) {
             Sight::Over { why, out_of_memory } => Some((why, out_of_memory)),
             _ => None,
         };

@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::archive::Room;
 use super::cluster::{Jobs, Sight};
 use super::wire::{self, Answer, Call, End, Order};
 use super::{JobKeeper, Ticket, archive};
@@ -32,6 +33,8 @@ pub enum Phase {
         order: Box<Order>,
         packed: File,
         patience: Duration,
+        /// Ends it only while it has not begun.
+        unwanted: CancellationToken,
     },
     Running(Box<Order>),
     /// An earlier run gave the order.
@@ -125,7 +128,7 @@ impl<'a> Follow<'a> {
                 () = interrupt.cancelled(), if !self.finished.interrupted => self.interrupt(),
                 () = sleep(LOOK_EVERY) => None,
             };
-            if let Some(outcome) = outcome.or_else(|| self.overdue()) {
+            if let Some(outcome) = outcome.or_else(|| self.called_off()).or_else(|| self.overdue()) {
                 break (outcome, None);
             }
         };
@@ -184,6 +187,10 @@ impl<'a> Follow<'a> {
         }
     }
 
+    fn called_off(&mut self) -> Option<Outcome> {
+        matches!(&self.phase, Phase::Starting { unwanted, .. } if unwanted.is_cancelled()).then(|| self.interrupt())?
+    }
+
     fn overdue(&self) -> Option<Outcome> {
         let late = Instant::now().checked_duration_since(self.deadline)?;
         if let Phase::Starting { patience, .. } = &self.phase {
@@ -199,10 +206,18 @@ impl<'a> Follow<'a> {
         let (jobs, name) = (self.jobs.clone(), self.ticket.name.clone());
         let is_starting = matches!(self.phase, Phase::Starting { .. });
         let is_silent = self.heard.elapsed() > SILENCE;
+        let is_slow = matches!(self.phase, Phase::Starting { patience, .. } if Instant::now() + patience / 2 + SILENCE > self.deadline);
         let looking = async move {
             sleep(LOOK_EVERY).await;
             match (is_starting || is_silent).then(|| jobs.look(&name))?.await {
-                Ok(Sight::NoPod) if is_starting => Some(Sight::Pending(jobs.complaint(&name).await)),
+                Ok(Sight::NoPod) if is_starting => {
+                    Some(Sight::Pending(format!("the cluster has made no pod for it{}", jobs.complaint(&name).await)))
+                }
+                Ok(Sight::Creating(pod)) if is_starting => {
+                    // Every pod passes through this, and events are costly to list.
+                    let why = if is_slow { jobs.complaint(&pod).await } else { String::new() };
+                    Some(Sight::Pending(format!("its node is still pulling an image or mounting a volume{why}")))
+                }
                 Ok(sight) => Some(sight),
                 Err(error) => Some(Sight::Pending(error.message.clone())),
             }
@@ -220,7 +235,7 @@ impl<'a> Follow<'a> {
             Sight::Stuck(why) if is_starting => return Some(Outcome::Unstarted(why)),
             Sight::NoPod => return Some(Outcome::Lost("its pod is gone".into())),
             Sight::Pending(why) => self.obstacle = Some(why),
-            Sight::Running | Sight::Stuck(_) => self.obstacle = None,
+            Sight::Running | Sight::Creating(_) | Sight::Stuck(_) => self.obstacle = None,
         }
         None
     }
@@ -270,6 +285,7 @@ impl<'a> Follow<'a> {
 
     /// The keeper has fsynced the ticket before the order leaves, and no second runner ever gets one.
     fn start(&mut self, runner: String) -> Result<Answer, Outcome> {
+        self.called_off().map_or(Ok(()), Err)?;
         let is_first = self.ticket.runner.as_ref() == Some(&runner);
         let order = match &self.phase {
             Phase::Starting { order, .. } => order.clone(),
@@ -294,8 +310,12 @@ impl<'a> Follow<'a> {
             return Ok(Answer::Again);
         }
         let (mut packed, root) = (self.upload.try_clone().map_err(failed)?, self.workspace.handle().map_err(failed)?);
+        // It may send any number of archives before its last, so those must not add up.
+        let kept = self.keeper.iter().flat_map(|keeper| keeper.kept().files);
+        let kept = kept.filter_map(|file| archive::steps(self.workspace.path(), &file)).collect();
+        let room = if end.is_some() { Room::all() } else { Room::only(kept) };
         let unpacking =
-            tokio::task::spawn_blocking(move || packed.rewind().and_then(|()| archive::unpack(packed, &root)));
+            tokio::task::spawn_blocking(move || packed.rewind().and_then(|()| archive::unpack(packed, &root, room)));
         unpacking.await.map_err(io::Error::from).flatten().map_err(failed)?;
         match end {
             None => Ok(Answer::Done),

@@ -1,6 +1,6 @@
 //! The Job and the Secret for one program. The program's arguments and variables are in neither: it gets them by its token.
 
-use std::path::Path;
+use std::path::{Component, Path};
 use std::time::Duration;
 
 use serde_json::json;
@@ -40,7 +40,7 @@ impl Draft<'_> {
         labels.insert(JOB_LABEL.into(), self.name.into());
         labels.extend(self.agent.instance.clone().map(|instance| (INSTANCE_LABEL.into(), instance)));
         if is_apply {
-            labels.insert(APPLY_LABEL.into(), "true".into());
+            labels.insert(APPLY_LABEL.into(), self.agent.resource.clone());
             annotations.insert("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into());
             annotations.insert("karpenter.sh/do-not-disrupt".into(), "true".into());
         }
@@ -105,10 +105,12 @@ impl Draft<'_> {
             let taken = mounts.iter().filter_map(|mount| mount["mountPath"].as_str());
             let overlaps =
                 taken.take(shared.len() + config.volumes.len()).any(|own| Path::new(inside).starts_with(own));
-            let below = path.strip_prefix(self.workspace).ok().filter(|_| inside.starts_with('/') && !overlaps);
+            let is_plain =
+                inside.starts_with('/') && Path::new(inside).components().all(|step| step != Component::ParentDir);
+            let below = path.strip_prefix(self.workspace).ok().filter(|_| is_plain && !overlaps);
             let below = below.ok_or_else(|| {
                 Diagnostic::error("invalid-value", format!("nothing can be mounted at `{inside}`"))
-                    .help("use an absolute path, outside the workspace and the agent's volumes")
+                    .help("use an absolute path with no `..`, outside the workspace and the agent's volumes")
             })?;
             mounts.push(json!({"name": "workspace", "mountPath": inside, "subPath": below}));
         }

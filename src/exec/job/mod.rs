@@ -47,6 +47,10 @@ pub struct Agent {
     /// Annotations that tell people what a Job is for.
     pub about: BTreeMap<String, String>,
     pub project: String,
+    /// Marks the resource's applies. It outlasts a rename, and is the same in any backup of the state folder.
+    pub resource: String,
+    /// Calls off an apply that has not begun, as at a suspension.
+    pub superseded: CancellationToken,
     /// The mark of the state folder, if there is one.
     pub instance: Option<String>,
     pub connections: Arc<Connections>,
@@ -113,6 +117,18 @@ impl Agent {
         Ok(format!("may run Jobs in the namespace {}", config.namespace))
     }
 
+    /// Fails while an apply of this resource runs that the state folder does not know of, as after a restore.
+    /// `settled` names the last Job that it has done with. The caller has seen to it that no ticket is open.
+    pub async fn ensure_alone(&self, settled: Option<&str>) -> Result<()> {
+        let namespace = &self.config.namespace;
+        let Some(name) = self.jobs(namespace).clear_applies(&self.resource, settled, &self.gateway).await? else {
+            return Ok(());
+        };
+        let message = format!("the Job {namespace}/{name} has an apply that this state folder does not know of");
+        Err(Diagnostic::error("state-busy", message)
+            .help("it is newer than a restored backup; docs/agents.md tells how to take its state, before deleting it"))
+    }
+
     pub(super) async fn run(
         &self,
         container: &Container,
@@ -125,7 +141,11 @@ impl Agent {
             return Err(Diagnostic::error("internal", "nothing would keep this Job's state").help("please report it"));
         }
         let _lock = keeper.as_mut().map(|keeper| keeper.lock()).transpose()?;
-        let order = match self.order(container, invocation, brief).await {
+        let Some(order) = invocation.interrupt.run_until_cancelled(self.order(container, invocation, brief)).await
+        else {
+            return Ok(Finished { interrupted: true, ..Finished::default() });
+        };
+        let order = match order {
             Ok(order) => Order { kept: keeper.as_ref().map(|keeper| keeper.kept()), ..order },
             Err(error) => {
                 return Ok(Finished::broken(format!(
@@ -170,7 +190,8 @@ impl Agent {
             let _ = tokio::time::timeout(BRIEFLY, jobs.remove(&name)).await;
             return Ok(Finished::broken(format!("its Job could not be made: {}", error.message)));
         }
-        let phase = Phase::Starting { order: Box::new(order), packed, patience: self.config.start_timeout };
+        let unwanted = if keeper.is_some() { &self.superseded } else { invocation.interrupt }.clone();
+        let phase = Phase::Starting { order: Box::new(order), packed, patience: self.config.start_timeout, unwanted };
         Follow::new(jobs, line, ticket, workspace, keeper, phase)?
             .see_through(invocation.interrupt, invocation.on_line)
             .await
@@ -200,6 +221,10 @@ impl Agent {
 }
 
 impl Ticket {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Follows a Job that an earlier run began, until it ends or `leave` is cancelled. It is never interrupted, and its
     /// files arrive in `workspace`. The caller holds the keeper's lock.
     pub async fn reattach(

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::archive::{self, Listing, Steps};
+use super::archive::{self, Listing, Room, Steps};
 use super::wire::{self, Answer, Call, End, Order};
 use crate::base::text::causes;
 use crate::exec::brief::{Brief, Notice};
@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(1);
+const STOP_SIGNALS: [SignalKind; 3] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const MEMORY_EVENTS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 
@@ -64,11 +65,13 @@ async fn prepare(url: &str, workspace: &Path) -> io::Result<()> {
         }
     }
     packed.rewind()?;
-    archive::unpack(packed, &File::open(workspace)?)
+    archive::unpack(packed, &File::open(workspace)?, Room::all())
 }
 
 async fn run(mut daemon: Daemon, workspace: &Path) -> io::Result<()> {
-    let (mut terminate, stop) = (signal(SignalKind::terminate())?, CancellationToken::new());
+    // A kubelet sends the image's own STOPSIGNAL, and a first process never gets one that it has no handler for.
+    let mut signals = STOP_SIGNALS.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
+    let stop = CancellationToken::new();
     let (root, runner) =
         (File::open(workspace)?, super::random_hex::<16>().map_err(|error| io::Error::other(error.to_string()))?);
     let before = archive::list(&root)?;
@@ -82,7 +85,7 @@ async fn run(mut daemon: Daemon, workspace: &Path) -> io::Result<()> {
         Reporter { daemon, workspace, root, order: &order, outputs: &outputs, sent: [0; 2], stop: stop.clone() };
     let (on_signal, on_eviction) = (stop.clone(), evicted.clone());
     tokio::spawn(async move {
-        terminate.recv().await;
+        futures::future::select_all(signals.iter_mut().map(|one| Box::pin(one.recv()))).await;
         on_eviction.cancel();
         on_signal.cancel();
     });

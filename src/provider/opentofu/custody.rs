@@ -14,6 +14,8 @@ use crate::vault::{StateHeader, Vault, Volume};
 
 /// It is in the vault from the start of an apply until the state is known to be whole.
 const TRACE: &str = "apply";
+/// The name of the last Job whose state was saved or given up. Its pod may not have heard of that.
+const SETTLED_JOB: &str = "settled-job";
 pub const APPLY_LOCK: &str = "apply.lock";
 
 /// In the workspace, with the vault's id, since another deployment may come to have the same path.
@@ -102,8 +104,11 @@ impl Keeper for Custody {
 
     /// An exit code above 1 is a crash, or a container's way to say that it was killed.
     fn end(&mut self, code: Option<i32>) -> Result<()> {
+        let save_volumes = |custody: &Self| custody.volumes.iter().try_for_each(Volume::save);
+        // Once its ticket is gone, no daemon could ask a pod for them again.
+        let saved = self.job.is_some().then(|| save_volumes(self));
         self.close(code.is_none_or(|code| code > 1).then_some(Mishap::Killed))?;
-        self.volumes.iter().try_for_each(Volume::save)
+        saved.unwrap_or_else(|| save_volumes(self))
     }
 }
 
@@ -132,10 +137,23 @@ impl JobKeeper for Custody {
 impl Custody {
     /// An apply whose Job may be running, or waiting to hand its state over.
     pub fn in_job(vault: &Vault) -> Result<Option<(Self, Ticket)>> {
-        let trace = vault.load::<Self>(TRACE)?;
-        Ok(trace
-            .and_then(|trace| Some((trace.job.clone()?, trace)))
-            .map(|(job, trace)| (Self { vault: vault.clone(), ..trace }, job)))
+        Ok(Self::load(vault)?.and_then(|trace| trace.job.clone().map(|job| (trace, job))))
+    }
+
+    pub fn settled_job(vault: &Vault) -> Option<String> {
+        vault.load(SETTLED_JOB).ok().flatten()
+    }
+
+    /// The state folder may have been moved since, or restored at another path.
+    fn load(vault: &Vault) -> Result<Option<Self>> {
+        let Some(mut trace) = vault.load::<Self>(TRACE)? else { return Ok(None) };
+        let old = std::mem::replace(&mut trace.vault, vault.clone());
+        trace.volumes_vaults().filter(|own| own.dir == old.dir).for_each(|own| own.clone_from(vault));
+        Ok(Some(trace))
+    }
+
+    fn volumes_vaults(&mut self) -> impl Iterator<Item = &mut Vault> {
+        self.volumes.iter_mut().flat_map(|volume| [&mut volume.vault, &mut volume.other])
     }
 
     /// For files that arrive in another workspace than the one that the apply began in.
@@ -145,13 +163,20 @@ impl Custody {
         for path in self.state_file.iter_mut().chain([&mut self.errored_file]).chain(folders) {
             *path = workspace.join(path.strip_prefix(&old).unwrap_or(path));
         }
+        // A volume that is not backed up is kept beside the workspaces.
+        let (Some((old_work, work)), own) = (old.parent().zip(workspace.parent()), self.vault.dir.clone()) else {
+            return;
+        };
+        for cache in self.volumes_vaults().filter(|vault| vault.dir != own) {
+            cache.dir = work.join(cache.dir.strip_prefix(old_work).unwrap_or(&cache.dir));
+        }
     }
 
     /// What an apply that did not end well has left. The caller holds the apply's lock, and gives up any Job.
     pub fn recover(vault: &Vault) -> Result<Option<Self>> {
-        let Some(trace) = vault.load::<Self>(TRACE)? else { return Ok(None) };
-        let mut trace = Self { vault: vault.clone(), ..trace };
-        if trace.job.take().is_some() {
+        let Some(mut trace) = Self::load(vault)? else { return Ok(None) };
+        if let Some(job) = trace.job.take() {
+            vault.save(SETTLED_JOB, &job.name())?;
             trace.progress.mishap = Some(Mishap::Unwatched);
             vault.save(TRACE, &trace)?;
         } else if trace.progress.mishap.is_none() {
@@ -184,6 +209,7 @@ impl Custody {
             self.vault.save_state(self.version, &bytes)?;
             self.progress.mishap = self.progress.mishap.or(self.state_file.is_none().then_some(Mishap::Refused));
         }
+        self.job.iter().try_for_each(|job| self.vault.save(SETTLED_JOB, &job.name()))?;
         let closed = Self { job: None, ..self.clone() };
         if self.progress.mishap.is_some() { self.vault.save(TRACE, &closed) } else { self.vault.remove(TRACE) }?;
         self.job = None;

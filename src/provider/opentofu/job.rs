@@ -6,10 +6,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::custody::{APPLY_LOCK, Custody};
 use crate::base::{Diagnostic, Json, Result};
-use crate::exec::{JobKeeper, Ticket};
+use crate::exec::{Host, JobKeeper, Program, Ticket};
 use crate::plan::Stop;
-use crate::provider::{Cx, Tools};
+use crate::provider::{Cx, Purpose, Tools};
 use crate::vault::Vault;
+
+/// Held by the one task that follows a vault's Job between runs.
+const FOLLOWER_LOCK: &str = "follower.lock";
+const LOCK_POLL: Duration = Duration::from_millis(500);
+/// Between waits for a silent pod, so that `state push --force` can get the lock.
+const PAUSE: Duration = Duration::from_secs(120);
 
 pub fn job_keeper(custody: Json) -> Option<Box<dyn JobKeeper>> {
     Some(Box::new(serde_json::from_value::<Custody>(custody).ok()?))
@@ -17,23 +23,41 @@ pub fn job_keeper(custody: Json) -> Option<Box<dyn JobKeeper>> {
 
 /// Follows it apart from any run, so that the state is saved even if the environment is suspended or held.
 pub fn reattach(vault: Vault, tools: &Tools) {
+    keep_following(vault, tools, Duration::ZERO);
+}
+
+/// For a Job that a run has just given up waiting for. No other run may come.
+pub(super) fn reattach_later(cx: &Cx) {
+    keep_following(cx.vault.clone(), &cx.tools, PAUSE);
+}
+
+fn keep_following(vault: Vault, tools: &Tools, mut pause: Duration) {
     let Ok(Some(_)) = Custody::in_job(&vault) else { return };
+    let Ok(Some(only)) = vault.lock(FOLLOWER_LOCK) else { return };
     let tools = tools.clone();
     tokio::spawn(async move {
-        let following = async {
-            // The lock is free in a moment, unless a run has come first and follows the Job itself.
-            while Custody::in_job(&vault)?.is_some() && !tools.shutdown.is_cancelled() {
-                match vault.lock(APPLY_LOCK)? {
-                    Some(_lock) => return follow(&vault, &tools, &tools.shutdown).await,
-                    None => tokio::time::sleep(Duration::from_millis(500)).await,
-                }
-            }
-            Ok(())
-        };
-        if let Err(error) = following.await {
-            tracing::warn!("{error}");
+        let _only = only;
+        while tools.shutdown.run_until_cancelled(tokio::time::sleep(pause)).await.is_some()
+            && matches!(Custody::in_job(&vault), Ok(Some(_)))
+        {
+            let following = async {
+                // The lock is free in a moment, unless a run has come first and follows the Job itself.
+                let Some(_lock) = vault.lock(APPLY_LOCK)? else { return Ok(()) };
+                follow(&vault, &tools, &tools.shutdown).await
+            };
+            let followed = following.await.inspect_err(|error| tracing::warn!("{error}"));
+            pause = if followed.is_ok() { LOCK_POLL } else { PAUSE };
         }
     });
+}
+
+/// Before a sync or a drift check plans. The caller has awaited the end of any apply that the vault knows of.
+pub(super) async fn ensure_alone(program: &Program, cx: &Cx) -> Result<(), Stop> {
+    let Program::Container(container) = program else { return Ok(()) };
+    let (Host::Cluster(agent), Purpose::Sync | Purpose::Drift) = (&container.host, cx.purpose) else { return Ok(()) };
+    let settled = Custody::settled_job(&cx.vault);
+    let asked = cx.superseded.run_until_cancelled(agent.ensure_alone(settled.as_deref())).await;
+    asked.ok_or(Stop::Superseded)?.map_err(Stop::Retry)
 }
 
 /// The caller holds the apply's lock.
@@ -46,7 +70,7 @@ pub(super) async fn await_end(cx: &Cx) -> Result<(), Stop> {
         reattach(cx.vault.clone(), &cx.tools);
         return Err(Stop::Superseded);
     }
-    followed.map_err(Stop::Retry)
+    followed.inspect_err(|_| reattach_later(cx)).map_err(Stop::Retry)
 }
 
 /// It is an error if the Job may still hold a state afterwards.

@@ -263,6 +263,7 @@ impl Session for Module {
         let read = async {
             // A Job that was left has been waited for long enough, and the next run goes on with that.
             if let Some((_, ticket)) = Custody::in_job(&self.cx.vault)? {
+                job::reattach_later(&self.cx);
                 return Err(Stop::Retry(job::unfinished(&ticket, None)));
             }
             let cx = Cx { superseded: Default::default(), ..self.cx.clone() };

@@ -36,6 +36,7 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     let place = Place { workspace: &workspace, dir: &source.dir, connection: &inputs.connection, name: "" };
     let (name, mut launch) =
         program::choose(inputs, settings.is_terraform, options.version.as_deref(), place, cx).await?;
+    super::job::ensure_alone(&launch.program, cx).await?;
     cx.furnish(&mut launch, place, &inputs.env, &inputs.files)?;
     options.volumes.iter().try_for_each(|volume| cx.mount(&mut launch, volume, place))?;
     let always = [("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")];

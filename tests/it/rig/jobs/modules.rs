@@ -44,7 +44,10 @@ fn has_state(sandbox: &Sandbox) -> bool {
 
 /// With the daemon, and the apply's Job.
 fn mid_apply(hooks: Value) -> (Site, Running, Value) {
-    let site = Site::new();
+    mid_apply_at(Site::new(), hooks)
+}
+
+fn mid_apply_at(site: Site, hooks: Value) -> (Site, Running, Value) {
     declare(&site.sandbox, hooks);
     let daemon = site.sandbox.serve();
     eventually("the apply is under way", || {
@@ -138,6 +141,72 @@ fn a_pod_that_vanishes_in_an_apply_holds_its_resource() {
     assert_eq!((held.states(), site.sandbox.lines("made").len()), (vec!["a held".into()], 2));
     site.assert_clean();
     site.sandbox.run("state pull a infra").exits(0).says("written-early");
+}
+
+#[test]
+#[ignore = "needs Kubernetes, podman and OpenTofu: tests/run"]
+fn a_restored_folder_takes_over_an_apply_that_it_knows_and_plans_nothing_beside_one_that_it_does_not() {
+    let site = Site::new();
+    site.sandbox.sync().exits(0);
+    site.sandbox.run("backup ../before").exits(0);
+    let read = json!([{"name": "read", "options": {"script": "cat cache/note"}}]);
+    let (site, daemon, job) =
+        mid_apply_at(site, json!({"provider": {"opentofu": {"deploy": {"apply": {"after": read}}}}}));
+    let sandbox = &site.sandbox;
+    sandbox.run("backup ../during").exits(0);
+    drop(daemon);
+    ["state", "state.work"].iter().for_each(|name| fs::remove_dir_all(sandbox.path(name)).unwrap());
+    let restore = |name: &str| {
+        sandbox.set_env("TRUEUP_STATE", &sandbox.path(&format!("from-{name}")).to_string_lossy());
+        sandbox.run(&format!("restore ../{name} --key-file ../state.key")).exits(0);
+    };
+
+    restore("before");
+    let refusal = format!("{} has an apply that this state folder does not know of", text(&job["metadata"]["name"]));
+    sandbox.run("sync --yes").exits(1).says(&refusal);
+
+    restore("during");
+    fs::write(sandbox.world("go"), "").unwrap();
+    assert_eq!(sandbox.json("sync").exits(0).outputs("infra")["answer"], 42);
+    sandbox.run("logs a").says("read: kept");
+    assert_eq!(sandbox.lines("made"), ["x", "slow"]);
+    assert!(!sandbox.path("state").exists() && !sandbox.path("state.work").exists());
+    assert_eq!(site.node.list("jobs"), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs Kubernetes, podman and OpenTofu: tests/run"]
+fn a_suspension_calls_off_an_apply_that_has_no_pod_yet_and_a_dead_nodes_pod_can_be_given_up() {
+    let site = Site::new();
+    let (sandbox, namespace) = (&site.sandbox, &site.namespace);
+    site.node.hold_applies(true);
+    declare(sandbox, json!({}));
+    let daemon = sandbox.serve();
+    eventually("the apply's Job is made", || site.node.list("jobs").iter().any(node::is_apply));
+    sandbox.run("suspend a").exits(0);
+    eventually("it is removed", || site.node.list("jobs").is_empty());
+    site.node.hold_applies(false);
+    assert_eq!(sandbox.lines("made").len(), 0);
+
+    sandbox.run("resume a").exits(0);
+    eventually("the apply is under way", || sandbox.lines("made").len() == 2);
+    drop(daemon);
+    // No node ever confirms the deletion of this copy.
+    let mut pod = site.node.list("jobs")[0]["spec"]["template"].clone();
+    json_patch::merge(
+        &mut pod,
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "stuck"}, "spec": {"nodeName": "dead"}}),
+    );
+    assert!(kubectl_with(&format!("create --validate=false -n {namespace} -f -"), &pod.to_string()).status.success());
+    kubectl(&format!("delete -n {namespace} pod/stuck --grace-period=1 --wait=false"));
+    kubectl(&format!("delete -n {namespace} jobs --all --wait=false"));
+    let real = site.node.seen().pods.pop().unwrap();
+    kubectl(&format!(
+        "delete -n {namespace} pod/{} --force --grace-period=0 --ignore-not-found",
+        text(&real["metadata"]["name"])
+    ));
+    sandbox.json("sync --yes").exits(1).says("terraform_data.slow may have been created");
+    kubectl(&format!("delete -n {namespace} pod/stuck --force --grace-period=0"));
 }
 
 #[test]

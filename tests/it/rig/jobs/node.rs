@@ -33,6 +33,8 @@ struct Inner {
     runtime: tokio::runtime::Runtime,
     client: kube::Client,
     is_stopping: AtomicBool,
+    /// An apply's Job gets no pod.
+    is_slow_to_apply: AtomicBool,
     seen: Mutex<Seen>,
 }
 
@@ -57,8 +59,8 @@ impl Node {
             config.proxy_url = None;
             kube::Client::try_from(config).unwrap()
         });
-        let (namespace, (is_stopping, seen)) = (namespace.to_owned(), Default::default());
-        let inner = Arc::new(Inner { namespace, claimed, runtime, client, is_stopping, seen });
+        let (namespace, (is_stopping, is_slow_to_apply, seen)) = (namespace.to_owned(), Default::default());
+        let inner = Arc::new(Inner { namespace, claimed, runtime, client, is_stopping, is_slow_to_apply, seen });
         let node = inner.clone();
         Self { inner, thread: Some(std::thread::spawn(move || node.control())) }
     }
@@ -69,6 +71,10 @@ impl Node {
 
     pub fn list(&self, plural: &str) -> Vec<Value> {
         items(&self.inner.ask("GET", plural, Value::Null).unwrap()["items"]).to_vec()
+    }
+
+    pub fn hold_applies(&self, holds: bool) {
+        self.inner.is_slow_to_apply.store(holds, Ordering::Relaxed);
     }
 
     /// As a controller may, when it has lost sight of the first. Returns when that pod has ended.
@@ -108,7 +114,8 @@ impl Inner {
         std::thread::scope(|scope| {
             while !self.is_stopping() {
                 for job in items(&self.ask("GET", "jobs", Value::Null).unwrap()["items"]).iter().cloned() {
-                    if known.insert(job["metadata"]["uid"].to_string()) {
+                    let is_held = self.is_slow_to_apply.load(Ordering::Relaxed) && is_apply(&job);
+                    if !is_held && known.insert(job["metadata"]["uid"].to_string()) {
                         scope.spawn(move || self.run_job(&job));
                     }
                 }
@@ -200,6 +207,16 @@ impl Inner {
         if volume["persistentVolumeClaim"].is_object() {
             return Some(self.claimed.clone());
         }
+        // It has no ConfigMap. A kubelet tells of that only in an event.
+        if let Some(name) = volume["configMap"]["name"].as_str() {
+            let (about, why) = (
+                json!({"kind": "Pod", "name": pod, "namespace": self.namespace}),
+                format!("configmap {name:?} not found"),
+            );
+            let event = json!({"metadata": {"name": pod}, "involvedObject": about, "type": "Warning", "reason": "FailedMount", "message": why});
+            self.ask("POST", "events", event).unwrap();
+            return None;
+        }
         let folder = dir.join(text(&volume["name"]));
         fs::create_dir(&folder).unwrap();
         open_to_all(&folder);
@@ -233,6 +250,8 @@ impl Inner {
     ) -> (i32, String) {
         let (name, file) = (format!("{pod}-{}", text(&container["name"])), File::create(log).unwrap());
         let mut run = podman();
+        // conmon leaves a file `oom` in its working folder.
+        run.current_dir(log.parent().unwrap());
         run.args(["run", "--rm", "--name", &name]).args(arguments(spec, container, volumes));
         let mut child = run.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let mut is_told = false;
@@ -293,6 +312,10 @@ fn podman() -> Command {
     let mut command = Command::new("podman");
     command.args(flags());
     command
+}
+
+pub fn is_apply(job: &Value) -> bool {
+    job["metadata"]["labels"]["trueup/apply"].is_string()
 }
 
 fn open_to_all(folder: &Path) {

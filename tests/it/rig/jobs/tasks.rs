@@ -88,11 +88,14 @@ fn a_job_that_cannot_start_says_why_and_check_finds_a_missing_right() {
     // On a loaded machine the node may need longer than that to give its reason.
     for (mut agent, reason) in [
         (json!({"nodeSelector": {"pool": "none"}}), "after 3s, its pod cannot be scheduled: Unschedulable: 0/1"),
+        (json!({"volumes": [{"mountPath": "/a", "configMap": "none"}]}), "mounting a volume: FailedMount: configmap"),
         (json!({"runAsUser": 0}), "violates PodSecurity"),
     ] {
         agent["startTimeout"] = "3s".into();
         eventually(reason, || fails(agent.clone()).stdout.contains(reason));
     }
+    let shadow = container("", json!({"files": {"/a/../world/tofurc": ""}}));
+    declare(site.configure(json!({}), json!({})), shadow).sync().exits(1).says("nothing can be mounted at");
     fails(json!({"namespace": "default"})).says("its Job could not be made").says("forbidden");
     site.sandbox.run("check").exits(1).says("may not create jobs, get jobs").says("in the namespace default");
     site.configure(json!({"labels": {"not a key": "x"}}), json!({})).run("check").exits(1).says("Invalid value");
