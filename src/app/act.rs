@@ -71,8 +71,9 @@ impl Desk<'_> {
         let is_named = |gate: String| prefixes.iter().any(|prefix| prefix.len() >= 6 && gate.starts_with(prefix));
         envs.retain(|id| prefixes.is_empty() || self.gate(generation, id).is_some_and(is_named));
         if envs.is_empty() {
-            return Err(Diagnostic::error("plan-changed", format!("another release now waits at the gate of {names}"))
-                .help("look at `trueup status` again"));
+            let message = format!("no release {} waits at the gate of {names}", list(prefixes, 3));
+            return Err(Diagnostic::error("plan-changed", message)
+                .help("another may have taken its place, so look at `trueup status` again"));
         }
         for id in &envs {
             let commit = generation.commit(&generation.envs[id].stage).map(|commit| commit.short());

@@ -72,7 +72,10 @@ impl Desk<'_> {
                 stopped.iter().for_each(|id| tracing::info!(env = %id, "resumed by {}", asker.by));
             }
         }
-        Ok(self.interrupt(&generation, stopped))
+        let report = self.interrupt(&generation, stopped.clone());
+        // What drifted meanwhile would otherwise wait for its schedule.
+        stopped.into_iter().for_each(|id| self.app.engine.nudge(id));
+        Ok(report)
     }
 
     /// Of an Environment's copies, only those that have what is being undone go back: a rollout stops at a failure.

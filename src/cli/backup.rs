@@ -65,8 +65,8 @@ pub fn restore(context: &Context, file: &Path, key_file: Option<&Path>) -> Resul
     let restored = app::restore(&setup, backup, key_file, &asker(None)?)?;
     context.output.print(&Report::default(), || {
         format!(
-            "restored {} into {}. Approvals and orders from before are void; deletes, and new stateful resources, \
-             wait for approval until each environment is in sync\n",
+            "restored {} into {}. Approvals and orders from before are void; deletes, repairs and new stateful \
+             resources wait for approval until each environment has been found in sync\n",
             count(restored, "environment"),
             setup.state.display()
         )

@@ -31,8 +31,11 @@ pub fn man_page() -> io::Result<String> {
 fn describe_below(command: &Command, name: &str, text: &mut String) -> io::Result<()> {
     for own in command.get_subcommands() {
         let (name, mut page) = (format!("{name} {}", own.get_name()), Vec::new());
-        let man = Man::new(own.clone().bin_name(&name).disable_help_flag(true));
-        man.render_synopsis_section(&mut page)?;
+        let mut alone = own.clone().bin_name(&name).disable_help_flag(true);
+        // The library's own synopsis shows every flag as if it took no value.
+        let usage = alone.render_usage().to_string().replace("Usage: ", "").replace('-', "\\-");
+        page.extend(format!(".PP\n\\fB{usage}\\fR\n").bytes());
+        let man = Man::new(alone);
         man.render_description_section(&mut page)?;
         man.render_options_section(&mut page)?;
         let page = String::from_utf8_lossy(&page);

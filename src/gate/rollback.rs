@@ -108,10 +108,10 @@ pub fn check(checkpoint: &Checkpoint, record: &EnvRecord, named: &BTreeSet<Strin
         let known = checkpoint.resources.iter().map(|kept| kept.name.as_str()).filter(|known| known != name);
         return Err(Diagnostic::error("unknown-reference", message).help(suggest(name, known, "leave it out")));
     }
-    if left.is_empty() || taken.iter().any(|kept| !is_in_place(kept, record)) {
+    let Some(first) = left.first().filter(|_| taken.iter().all(|kept| is_in_place(kept, record))) else {
         return Ok(());
-    }
+    };
     let message = format!("since run {}, `{}` has changed only in {}", checkpoint.run, record.id, list(&left, 5));
     Err(Diagnostic::error("nothing-to-roll-back", message)
-        .help("name a stateful resource with `--resource`; for one that is new or has moved, revert the commit"))
+        .help(format!("a stateful resource goes back only by name, as with `--resource {first}`; for one that is new or has moved, revert the commit")))
 }

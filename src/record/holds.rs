@@ -38,6 +38,9 @@ pub struct Hold {
     /// The fingerprint that may pass its promotion gate.
     pub pass: Option<Digest>,
     pub forget: Option<Forget>,
+    /// Its removal deleted nothing. It is shown only until the next commit, so it is not saved.
+    #[serde(skip)]
+    pub was_left: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +63,9 @@ pub struct Forget {
     pub resources: BTreeSet<String>,
     pub over: Digest,
 }
+
+/// How an environment reads that was forgotten or orphaned.
+pub const LEFT_RUNNING: &str = "left running, and no longer managed";
 
 /// What an environment's runs work towards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +134,9 @@ impl Holds {
     }
 
     /// With no id, everything.
-    pub fn suspend(&mut self, id: Option<&EnvId>, deed: Deed) {
+    pub fn suspend(&mut self, id: Option<&EnvId>, mut deed: Deed) {
+        let before = id.map_or(self.all.as_ref(), |id| self.envs.get(id)?.suspension.as_ref());
+        deed.reason = deed.reason.or_else(|| before?.reason.clone());
         for (_, hold) in self.envs.iter_mut().filter(|(own, _)| id.is_none_or(|id| own.declared() == *id)) {
             hold.is_exempt = false;
         }

@@ -13,7 +13,7 @@ use crate::gate::promotion::{self, Upstream};
 use crate::gate::{admit, rollout};
 use crate::plan::{Outputs, Stop};
 use crate::provider::Purpose;
-use crate::record::{Course, State};
+use crate::record::{Course, LEFT_RUNNING, State};
 use crate::resolve::{Blueprint, Generation, Node, Wanted, status_message};
 use crate::store::Store;
 
@@ -259,7 +259,7 @@ impl<'a> Run<'a> {
         let gate = gate.map(|stop| self.weigh(&stop));
         let commit = self.generation.commit(&self.want.stage).cloned();
         let (live, is_preview) = (locked(&self.tally).live.clone(), self.purpose == Purpose::Preview);
-        let mut is_gone = false;
+        let (mut is_gone, was_left) = (false, locked(&self.tally).has_left);
         self.update(|record| {
             let deployed: BTreeSet<String> =
                 record.deployments.values().map(|deployment| deployment.name.clone()).collect();
@@ -278,18 +278,17 @@ impl<'a> Run<'a> {
                 .chain(gate)
                 .max_by_key(|(state, _)| *state)
                 .unwrap_or((State::Success, String::new()));
-            record.is_restored &= record.state != State::Success;
             let Some(blueprint) = blueprint else {
                 let is_done = record.state == State::Success && !is_preview;
                 is_gone = is_done && record.work.parked.is_none();
                 if is_done {
                     (record.reached, record.work.deployed_at, record.work.hooked) = Default::default();
                     record.depends_on.clear();
-                    record.message = record
-                        .work
-                        .parked
-                        .as_ref()
-                        .map_or("removed".into(), |parked| format!("destroyed by `{}`", parked.action));
+                    record.message = match &record.work.parked {
+                        Some(parked) => format!("destroyed by `{}`", parked.action),
+                        None if was_left => LEFT_RUNNING.into(),
+                        None => "removed".into(),
+                    };
                 }
                 return;
             };
@@ -315,6 +314,7 @@ impl<'a> Run<'a> {
             None if is_gone => {
                 let cx = self.own_cx(HOOKS)?;
                 [cx.cache(), cx.vault].iter().for_each(crate::vault::Vault::destroy);
+                self.store().update_holds(|holds| holds.of(self.id).was_left = was_left)?;
                 self.store().remove_env(self.id)
             }
             None if !is_preview && locked(&self.record).reached.is_none() => self.end_soak(),

@@ -11,7 +11,7 @@ use crate::base::{Diagnostic, Result};
 use crate::gate::fight;
 use crate::plan::{Change, Goal, Health, Inventory, Item, Plan, Stop};
 use crate::provider::{self, Purpose, Session};
-use crate::record::{Deployment, DeploymentId, DriftRecord};
+use crate::record::{Deployment, DeploymentId, DriftRecord, State};
 use crate::spec::DriftMode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +82,12 @@ impl Run<'_> {
         chosen.iter_mut().for_each(|check| check.needs = &check.deployment.needs & &names);
         in_graph_order(&chosen, |check| (&check.deployment.name, &check.needs), |check| self.check_and_note(check))
             .await;
-        self.update(|_| {})?;
+        let has_seen_all = job != DriftJob::Watch && !self.is_called_off();
+        self.update(|record| {
+            let is_calm = record.resources.iter().all(|row| row.drift.changes.is_empty() && row.drift.error.is_none());
+            let is_as_asked = record.state == State::Success && record.attempted == self.want.wanted.fingerprint();
+            record.is_restored &= !(has_seen_all && is_calm && is_as_asked);
+        })?;
         Ok(std::mem::take(&mut locked(&self.tally).unsettled))
     }
 

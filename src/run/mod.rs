@@ -210,7 +210,9 @@ impl<'a> Run<'a> {
             }
             self.converge().await?;
         }
-        if let Some(drift) = job.drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
+        // A backup is trusted only once the targets have been seen to agree with it.
+        let drift = job.drift.or(locked(&self.record).is_restored.then_some(DriftJob::Sync));
+        if let Some(drift) = drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
             let unsettled = self.check_drift(drift, touched).await?;
             if unsettled && drift != DriftJob::Report {
                 self.converge_after_drift(drift).await?;
@@ -236,6 +238,12 @@ impl<'a> Run<'a> {
         if !((is_news && state != State::InProgress) || has_acted || action.is_some()) {
             return Ok(());
         }
+        let (state, message) = match state {
+            State::InProgress => (State::Pending, "interrupted before it had finished".to_owned()),
+            _ => (state, message),
+        };
+        let goes_back = matches!(self.course, Course::RollBack(_)) && locked(&self.tally).outcome.converged;
+        let action = action.or(goes_back.then(|| "rollback".to_owned()));
         match state {
             State::Failed | State::Held => tracing::error!(env = %self.id, "{state}: {message}"),
             State::Suspended => tracing::warn!(env = %self.id, "rolled back"),

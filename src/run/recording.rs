@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use super::{Run, locked};
 use crate::base::{EnvId, Log, Result, Timestamp};
-use crate::record::{Checkpoint, RunRecord, State};
+use crate::record::{Checkpoint, Course, RunRecord, State};
 use crate::vault::random_id;
 
 #[derive(Clone, Default)]
@@ -46,9 +46,11 @@ impl Run<'_> {
             tally.has_run_tasks = false;
             (std::mem::take(&mut tally.applied), std::mem::take(&mut tally.approvals))
         };
-        let commit = match self.store().holds().rollback(self.id, self.want) {
-            Some(rollback) => rollback.commit.clone(),
-            None => self.generation.commit(&self.want.stage).cloned(),
+        // A rollback may have been ordered, or ended, while this run went on.
+        let commit = match (self.course, self.store().holds().rollback(self.id, self.want)) {
+            (Course::Follow, _) | (Course::Stay, None) => self.generation.commit(&self.want.stage).cloned(),
+            (_, Some(rollback)) => rollback.commit.clone(),
+            (Course::RollBack(_), None) => locked(&self.record).commit.clone(),
         };
         let (env, ended, checkpoint) = (self.id.clone(), Utc::now(), healthy.as_ref().map(|one| one.id));
         let run = RunRecord { id, env, commit, started, ended, state, message, action, changes, approvals, checkpoint };

@@ -11,7 +11,7 @@ use crate::gate::prune::{self, Sorted, Survey};
 use crate::gate::{Removal, Situation};
 use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Outputs, Plan, Rendered, Stop};
 use crate::provider::{self, Cx, Purpose, Session};
-use crate::record::{Course, Deployment, Owner, Shelved, State};
+use crate::record::{Course, Deployment, LEFT_RUNNING, Owner, Shelved, State};
 use crate::resolve::Wanted;
 use crate::spec::DeletionPolicy;
 use crate::vault::Vault;
@@ -131,10 +131,19 @@ impl Run<'_> {
             let removed = self.end_hooks(begun, removed).await;
             if let Err(halt) = removed.and_then(|()| self.let_go(surplus, &sorted)) {
                 needed.extend(surplus.deployment.needs.iter().filter(|_| surplus.whole).map(|need| (need, name)));
-                self.halt(name, halt)?;
+                self.halt(name, if surplus.whole { self.with_way_out(name, halt) } else { halt })?;
             }
         }
         Ok(())
+    }
+
+    /// A removal can fail for good, as when its cluster is gone.
+    fn with_way_out(&self, name: &str, mut halt: Halt) -> Halt {
+        if let Stop::Fail(error) | Stop::Retry(error) = &mut halt.0 {
+            let way_out = format!("`trueup forget {} --resource {name}` leaves it as it is", self.id);
+            error.help = Some(error.help.take().map_or(way_out.clone(), |help| format!("{help}; or {way_out}")));
+        }
+        halt
     }
 
     /// In the reverse of the order in which they were made.
@@ -256,7 +265,7 @@ impl Run<'_> {
     fn orphan(&self, surplus: &Surplus) -> Result<(), Halt> {
         if matches!(surplus.removal, Removal::Environment(Some(_))) {
             // Forgetting is a loss too: if the removal was a mistake, what comes back would be made a second time.
-            let diff = MaskedDiff::default().noted("left running, and no longer managed", &self.redactor);
+            let diff = MaskedDiff::default().noted(LEFT_RUNNING, &self.redactor);
             let changes = vec![Change::new(Action::Update, &surplus.owner.resource, diff, Digest::default())];
             let plan = Plan { goal: Goal::Remove(Vec::new()), changes, outputs: Outputs::new() };
             let situation = self.situation(&surplus.owner.resource, &surplus.deployment.inputs);
@@ -295,6 +304,7 @@ impl Run<'_> {
             kept = "; its state is kept, for `trueup state pull` or for when it is declared again";
         }
         tracing::info!(env = %self.id, resource = surplus.owner.resource, "left running, {why}{kept}");
+        locked(&self.tally).has_left = true;
         self.store()
             .update_claims(&surplus.owner, surplus.unwanted.keys().map(|item| (item.clone(), None)).collect())?;
         if surplus.whole { self.forget(&surplus.owner) } else { Ok(()) }

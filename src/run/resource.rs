@@ -13,7 +13,7 @@ use super::{Run, learn_secrets, locked};
 use crate::base::text::{count, list};
 use crate::base::{Digest, Result, Value};
 use crate::gate::{self, Cleared, Situation};
-use crate::plan::{Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
+use crate::plan::{Action, Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
 use crate::record::{Deployment, Owner};
 use crate::resolve::{Binding, Blueprint, Node};
@@ -297,9 +297,12 @@ impl Run<'_> {
         cleared.approval().into_iter().try_for_each(|plan| self.use_approval(plan, cx))?;
         let changes = &cleared.plan().changes;
         if !changes.is_empty() {
+            let gone: Vec<&String> =
+                changes.iter().filter(|change| change.action == Action::Delete).map(|change| &change.id).collect();
             let what = match cleared.plan().goal == Goal::Repair && cx.purpose == Purpose::Drift {
                 true => format!("repairing drift: {}", list(changes.iter().map(Change::summary), 3)),
-                false => format!("applying {}", count(changes.len(), "change")),
+                false if gone.is_empty() => format!("applying {}", count(changes.len(), "change")),
+                false => format!("applying {}; it deletes {}", count(changes.len(), "change"), list(gone, 5)),
             };
             tracing::info!(env = %self.id, resource = owner.resource, "{}", self.redactor.redact(&what));
             cx.record(&what);

@@ -104,9 +104,10 @@ impl Run<'_> {
             .filter(|(_, deployment)| deployment.inputs.provider.shares_items());
         let realms: BTreeSet<String> =
             shared.flat_map(|(id, _)| self.store().inventory(id).into_keys().next()).map(|item| item.realm).collect();
+        let why = if self.latest.borrow().is_stale { "read from Git just now" } else { "rendered" };
         Silent {
             env: Some(id.clone()),
-            who: format!("`{id}`, which cannot be rendered,"),
+            who: format!("`{id}`, which cannot be {why},"),
             realms: realms.into_iter().collect(),
         }
     }

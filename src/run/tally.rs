@@ -26,6 +26,8 @@ pub struct Tally {
     pub warnings: Vec<Diagnostic>,
     pub superseded: bool,
     pub has_run_tasks: bool,
+    /// It let go of something without deleting it.
+    pub has_left: bool,
     /// The deploys and destroys that were ordered.
     pub actions: Vec<String>,
 }
@@ -80,8 +82,12 @@ impl Run<'_> {
     }
 
     pub(super) fn halt(&self, name: &str, Halt(stop, changes): Halt) -> Result<()> {
-        let (state, message, error) = self.weigh(&stop);
+        let (state, mut message, error) = self.weigh(&stop);
+        let is_cut_short = matches!(stop, Stop::Superseded) && locked(&self.tally).applied.contains_key(name);
         self.update(|record| {
+            if is_cut_short && record.deployments.values().any(|one| one.name == name && one.complete && !one.healthy) {
+                message = "applied; its health is not yet known".into();
+            }
             let row = row(record, name);
             if state >= row.state || row.state == State::InProgress {
                 (row.state, row.message, row.error) = (state, message, error);

@@ -21,7 +21,9 @@ pub fn failure(error: Diagnostic) -> Response {
     let status = match &*error.code {
         "unauthorized" => StatusCode::UNAUTHORIZED,
         "forbidden" | "csrf" => StatusCode::FORBIDDEN,
-        "not-found" | "unknown-environment" | "unknown-run" | "unknown-pull" | "no-state" => StatusCode::NOT_FOUND,
+        "not-found" | "unknown-environment" | "unknown-reference" | "unknown-run" | "unknown-pull" | "no-state" => {
+            StatusCode::NOT_FOUND
+        }
         "wrong-method" => StatusCode::METHOD_NOT_ALLOWED,
         "limit-exceeded" => StatusCode::PAYLOAD_TOO_LARGE,
         "plan-changed" | "outdated-output" | "held" | "observing" | "suspended" | "not-suspended" | "state-busy" => {

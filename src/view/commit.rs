@@ -68,7 +68,7 @@ fn of_all(heads: &[&Head], views: &[EnvView]) -> CommitStatus {
 
 fn of_environment(view: &EnvView) -> CommitStatus {
     let (verdict, usual) = match view.state {
-        State::Success if view.removed => (Verdict::Success, "removed"),
+        State::Success if view.removed => (Verdict::Success, &*view.message),
         State::Success => (Verdict::Success, "in sync"),
         State::Pending => return CommitStatus::syncing(),
         State::InProgress => (Verdict::Pending, "syncing"),

@@ -2,7 +2,7 @@
 
 use super::{EnvView, RollbackView};
 use crate::base::EnvId;
-use crate::record::{Course, Deed, EnvRecord, Holds, State};
+use crate::record::{Course, Deed, EnvRecord, Holds, LEFT_RUNNING, State};
 use crate::resolve::{Generation, Want};
 
 impl EnvView {
@@ -23,6 +23,9 @@ impl EnvView {
                 (view.state, view.message) = (State::Pending, "queued".into());
             }
             None => {}
+        }
+        if view.removed && record.is_none() && holds.envs.get(id).is_some_and(|hold| hold.was_left) {
+            view.message = LEFT_RUNNING.into();
         }
         view.suspension = holds.suspension(id, want).cloned();
         if let Some(deed) = view.suspension.as_ref().filter(|_| holds.course(id, want) == Course::Stay) {

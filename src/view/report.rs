@@ -11,7 +11,7 @@ use super::{ActionView, BackupView, CheckpointView, MeView, PullView, RollbackVi
 use crate::base::{CommitId, Diagnostic, EnvId, Json, Timestamp};
 use crate::catalog::Standing;
 use crate::plan::{Change, Outputs};
-use crate::record::{AuditEntry, Deed, EnvRecord, ResourceRecord, RunRecord, State};
+use crate::record::{AuditEntry, Deed, EnvRecord, LEFT_RUNNING, ResourceRecord, RunRecord, State};
 use crate::resolve::{Generation, Want, Wanted};
 use crate::spec::Kind;
 
@@ -294,7 +294,7 @@ impl EnvView {
                 let removed = ResourceView {
                     name: name.clone(),
                     state: State::Success,
-                    message: "removed".into(),
+                    message: if self.message == LEFT_RUNNING { LEFT_RUNNING } else { "removed" }.into(),
                     ..Default::default()
                 };
                 self.resources.push(removed);

@@ -96,7 +96,11 @@ pub fn environments_text(report: &Report, detail: Detail) -> String {
     let width = report.environments.iter().map(|env| env.id().to_string().len()).max().unwrap_or_default();
     for env in &report.environments {
         let about = [env.version.clone(), env.commit.as_ref().map(|commit| commit.short().to_owned())];
-        let about = about.into_iter().flatten().collect::<Vec<_>>().join(" at ");
+        let mut about = about.into_iter().flatten().collect::<Vec<_>>().join(" at ");
+        // Beside a failure, a bare commit would read as the one that failed.
+        if env.state != State::Success && env.rollback.is_none() && !about.is_empty() {
+            about.insert_str(0, "last reached ");
+        }
         // A resource's own message is shown on its line.
         let repeats = env
             .resources

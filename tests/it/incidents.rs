@@ -282,3 +282,26 @@ fn only_the_copies_that_took_a_release_go_back() {
     sandbox.json("sync").exits(3);
     assert_eq!(["a@eu/app/f", "a@us/app/f"].map(|file| sandbox.applied(file).unwrap()), ["two", "two"]);
 }
+
+#[test]
+fn a_second_suspension_keeps_the_reason_and_a_resume_repairs_at_once() {
+    let sandbox = after(&["one"]);
+    let daemon = sandbox.serve();
+    sandbox.run("suspend a --reason outage").exits(0);
+    assert_eq!(sandbox.json("suspend a").env("a")["suspension"]["reason"], "outage");
+    fs::write(sandbox.path("files/default/a/app/f"), "by hand").unwrap();
+    sandbox.run("resume a").exits(0);
+    eventually("it is repaired", || sandbox.applied("a/app/f").as_deref() == Some("one"));
+    daemon.stop().exits(0);
+}
+
+#[test]
+fn what_was_left_running_is_not_called_removed_and_a_failure_not_blamed_on_the_last_good_commit() {
+    let sandbox = after(&["one"]);
+    sandbox.write("a.yaml", files_env("a", "nowhere", "")).commit();
+    sandbox.run("sync").exits(1).says(&format!("last reached {}", &sandbox.git("rev-parse HEAD~1")[..8]));
+    sandbox.remove("a.yaml").sync().exits(3);
+    sandbox.run("forget a").exits(0);
+    assert_eq!(sandbox.json("sync").exits(0).env("a")["message"], "left running, and no longer managed");
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
+}

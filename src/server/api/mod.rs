@@ -21,7 +21,12 @@ use crate::base::{Diagnostic, Result};
 use crate::view::Report;
 
 pub async fn answer(State(site): State<Site>, request: Request) -> Response {
-    respond(site, request).await.unwrap_or_else(failure)
+    let uri = request.uri().clone();
+    let mut response = respond(site, request).await.unwrap_or_else(failure);
+    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+        response.headers_mut().extend(table::methods(uri.path()).parse().map(|all| (header::ALLOW, all)));
+    }
+    response
 }
 
 async fn respond(site: Site, request: Request) -> Result<Response> {

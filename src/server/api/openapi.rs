@@ -8,7 +8,7 @@ use crate::base::Json;
 use crate::view::Report;
 
 const ABOUT: &str = "Every JSON answer is a Report, as `--format json` prints it, and may gain keys. An error is one \
-                     with only `diagnostics`. `x-role` is the least role that a route takes, in the project that it is about.";
+                     whose `diagnostics` say why. `x-role` is the least role that a route takes, in the project that it is about.";
 
 pub fn document() -> Json {
     let settings = SchemaSettings::draft2020_12().with(|own| own.definitions_path = "/components/schemas".into());

@@ -105,13 +105,20 @@ pub static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [reading(), acting(), keeping()].into_iter().flatten().collect());
 
 pub fn find(method: &str, path: &str) -> Result<(&'static Route, BTreeMap<&'static str, String>)> {
-    let fitting: Vec<_> = ROUTES.iter().filter_map(|route| Some((route, route.fit(path)?))).collect();
-    let (code, message) = match fitting.first() {
-        Some((route, _)) => ("wrong-method", format!("this route takes {}", route.method)),
-        None => ("not-found", "there is no such route".into()),
-    };
-    let missing = || Diagnostic::error(code, message).help("/api/v1/openapi.json lists them");
-    fitting.into_iter().find(|(route, _)| route.method == method).ok_or_else(missing)
+    let mut fitting = ROUTES.iter().filter_map(|route| Some((route, route.fit(path)?)));
+    fitting.find(|(route, _)| route.method == method).ok_or_else(|| {
+        let (code, message) = match &*methods(path) {
+            "" => ("not-found", "there is no such route".into()),
+            methods => ("wrong-method", format!("this route takes {methods}")),
+        };
+        Diagnostic::error(code, message).help("/api/v1/openapi.json lists them")
+    })
+}
+
+/// As an `Allow` header lists them.
+pub fn methods(path: &str) -> String {
+    let fitting = ROUTES.iter().filter(|route| route.fit(path).is_some());
+    fitting.map(|route| route.method).collect::<Vec<_>>().join(", ")
 }
 
 fn reading() -> Vec<Route> {

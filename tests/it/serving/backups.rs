@@ -131,3 +131,19 @@ fn after_a_restore_no_repair_undoes_what_came_after_the_backup() {
     sandbox.write("a.yaml", files_env("a", "nowhere", "")).sync().exits(1).says("the repair needs approval");
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 }
+
+#[test]
+fn a_backup_is_not_trusted_until_the_targets_agree_with_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one").sync().exits(0);
+    sandbox.run("backup ../backup").exits(0);
+    fs::write(sandbox.path("files/default/a/app/f"), "later").unwrap();
+    fs::remove_dir_all(sandbox.path("state")).unwrap();
+    sandbox.run("restore ../backup").exits(0).says("repairs");
+    (0..2).for_each(|_| _ = sandbox.json("sync").says("the repair needs approval"));
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "later");
+    sandbox.json("sync --yes").exits(0);
+    fs::write(sandbox.path("files/default/a/app/f"), "by hand").unwrap();
+    sandbox.json("sync").exits(0);
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
+}

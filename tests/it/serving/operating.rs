@@ -211,5 +211,11 @@ fn the_published_schemas_completions_and_man_page_cover_what_there_is() {
         output_of(Command::new("bash").args(["-c", complete]).current_dir(sandbox.path(""))),
         "--resource --reason --repo"
     );
-    sandbox.run("man").exits(0).says(".SS \"trueup state push\"").says("\\-\\-key\\-file").says("EXIT STATUS");
+    sandbox
+        .run("man")
+        .exits(0)
+        .says(".SS \"trueup state push\"")
+        .says("\\-\\-key\\-file")
+        .says("EXIT STATUS")
+        .says("trueup suspend [OPTIONS]");
 }
