@@ -69,14 +69,13 @@ fn needed(store: &Store, mirror: &Mirror) -> Result<Needed> {
         let history = store.checkpoints(&id)?;
         history.iter().flat_map(|one| &one.resources).flat_map(|kept| sources(&kept.inputs)).for_each(&mut keep);
     }
-    let (intake, ledger) = store.intake()?;
+    let (tips, (_, ledger)) = (store.tips()?, store.intake()?);
     ledger.0.values().flat_map(|version| version.declared.sources.values()).for_each(|source| keep(source));
     needed.blobs.extend(ledger.0.values().map(|version| version.declared.spec.origin.blob));
-    needed.commits.extend(ledger.0.into_values().filter_map(|version| version.commit));
+    needed.commits.extend(ledger.0.values().filter_map(|version| version.commit.clone()));
     // No ref names these: the head of a branch that has gone, and what we pushed and must know again.
     let proposed = store.proposals()?.into_values().flat_map(|proposal| proposal.commits);
-    for commit in
-        proposed.chain(intake.last_heads.into_values().filter(|old| !intake.heads.values().any(|now| now == old)))
+    for commit in proposed.chain(tips.last_heads.into_values().filter(|old| !tips.heads.values().any(|now| now == old)))
     {
         if mirror.has(&commit) {
             mirror.pin(&commit)?;

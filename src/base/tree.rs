@@ -32,6 +32,22 @@ pub trait Tree: Blobs {
     fn entries(&self, dir: &RepoPath) -> Result<Arc<[Entry]>>;
     /// The content of a file, or the target of a symlink.
     fn blob(&self, path: &RepoPath, entry: &Entry) -> Result<BlobId>;
+
+    fn entry(&self, dir: &RepoPath, name: &str) -> Result<Option<Entry>> {
+        let entries = self.entries(dir)?;
+        Ok(entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok().map(|index| entries[index].clone()))
+    }
+
+    /// Git's id for all of it. A folder has none.
+    fn id(&self) -> Option<BlobId> {
+        None
+    }
+
+    /// The files that differ from those of the tree with that id, and the folders that only one of the two has.
+    /// `None` if that is not known, or if a symlink or a submodule differs.
+    fn changes_since(&self, _earlier: BlobId) -> Option<Vec<RepoPath>> {
+        None
+    }
 }
 
 /// What a path leads to. Never a symlink.
@@ -65,9 +81,8 @@ pub fn find(tree: &dyn Tree, path: &RepoPath) -> Result<Option<Found>> {
             here = folder(here.path.join("..").map_err(|_| outside())?);
             continue;
         }
-        let entries = tree.entries(&here.path)?;
-        let Ok(index) = entries.binary_search_by(|entry| entry.name.cmp(&name)) else { return Ok(None) };
-        let (entry, at) = (&entries[index], here.path.child(&name));
+        let Some(entry) = tree.entry(&here.path, &name)? else { return Ok(None) };
+        let at = here.path.child(&name);
         match entry.kind {
             EntryKind::Submodule => return Err(submodule(&at)),
             EntryKind::Symlink => {
@@ -75,13 +90,13 @@ pub fn find(tree: &dyn Tree, path: &RepoPath) -> Result<Option<Found>> {
                 if links > MAX_LINKS {
                     return Err(link_loop(path));
                 }
-                let target = String::from_utf8_lossy(&tree.read(tree.blob(&at, entry)?)?).into_owned();
+                let target = String::from_utf8_lossy(&tree.read(tree.blob(&at, &entry)?)?).into_owned();
                 if target.starts_with('/') {
                     return Err(outside());
                 }
                 ahead.extend(target.rsplit('/').filter(|part| !matches!(*part, "" | ".")).map(str::to_owned));
             }
-            _ => here = Found { path: at, entry: entry.clone() },
+            _ => here = Found { path: at, entry },
         }
     }
     Ok(Some(here))

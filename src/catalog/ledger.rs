@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -133,11 +133,7 @@ impl Ledger {
     }
 
     /// Deletes the versions that the trunk withdraws, and refuses for those in use.
-    pub fn delete_withdrawn(
-        &mut self,
-        trunk: &Branch,
-        users: &BTreeMap<VersionId, BTreeSet<EnvId>>,
-    ) -> Vec<Diagnostic> {
+    pub fn delete_withdrawn(&mut self, trunk: &Branch, users: &dyn Fn(&VersionId) -> Vec<EnvId>) -> Vec<Diagnostic> {
         let withdrawn =
             |id: &VersionId| match trunk.specs.get(&id.template).and_then(|declared| declared.spec.versioning()) {
                 Some(versioning) => versioning.deleted.contains(&id.version),
@@ -155,8 +151,7 @@ impl Ledger {
             let templates = staying
                 .iter()
                 .filter(|(user, version)| version.resolved.values().any(|used| used == id) && offered(user));
-            let mut names: Vec<String> =
-                users.get(id).into_iter().flatten().map(|env| format!("Environment `{env}`")).collect();
+            let mut names: Vec<String> = users(id).iter().map(|env| format!("Environment `{env}`")).collect();
             names.extend(templates.map(|(user, _)| user.template.to_string()));
             if names.is_empty() {
                 deleted.push(id.clone());

@@ -1,6 +1,6 @@
 //! Owns the slots, the timers and the running tasks. It awaits no I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::base::{EnvId, Timestamp};
 use crate::gate::retry::Retry;
 use crate::plan::Item;
 use crate::record::{Course, State};
-use crate::resolve::Generation;
-use crate::run::{self, DriftJob, Job, Outcome, Services};
+use crate::resolve::{Generation, Wanted};
+use crate::run::{self, Call, DriftJob, Job, Outcome, Queues, Services};
 
 /// The wall clock can jump, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -53,7 +53,7 @@ pub struct Coordinator {
     generations: watch::Receiver<Arc<Generation>>,
     generation: Arc<Generation>,
     is_daemon: bool,
-    slots: BTreeMap<EnvId, Slot>,
+    slots: HashMap<EnvId, Slot>,
     /// Slots that may have something to start.
     ready: BTreeSet<EnvId>,
     timers: BTreeSet<(Timestamp, EnvId)>,
@@ -64,6 +64,7 @@ pub struct Coordinator {
     /// Counts runs that progressed, and generations.
     epoch: u64,
     waiters: Vec<Waiter>,
+    queues: Queues,
     tasks: JoinSet<Outcome>,
     task_envs: HashMap<Id, EnvId>,
 }
@@ -83,13 +84,14 @@ impl Coordinator {
             generations,
             generation: Arc::default(),
             is_daemon,
-            slots: BTreeMap::new(),
+            slots: HashMap::new(),
             ready: BTreeSet::new(),
             timers: BTreeSet::new(),
             followers: HashMap::new(),
             watchers: BTreeSet::new(),
             epoch: 0,
             waiters: Vec::new(),
+            queues: Queues::default(),
             tasks: JoinSet::new(),
             task_envs: HashMap::new(),
         }
@@ -181,10 +183,6 @@ impl Coordinator {
             .map(|spec| &spec.origin));
         (self.generation, self.epoch) = (generation.clone(), self.epoch + 1);
         self.meter.read(&generation, Utc::now());
-        self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
-        // A run under a name that is no longer wanted must end before its record moves to the new one.
-        let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
-        unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
         self.followers.clear();
         let holds = self.services.store.holds();
         for (id, want) in &generation.envs {
@@ -207,13 +205,16 @@ impl Coordinator {
             if is_new {
                 self.schedule_check(id);
             }
-            for other in generation
-                .blueprint(id)
-                .iter()
-                .flat_map(|blueprint| blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after()))
-            {
+            let Wanted::Present(blueprint) = &want.wanted else { continue };
+            for other in blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after()) {
                 self.followers.entry(other).or_default().push(id.clone());
             }
+        }
+        if self.slots.len() > generation.envs.len() {
+            self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
+            // A run under a name that is no longer wanted must end before its record moves to the new one.
+            let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
+            unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
         }
         std::mem::take(&mut self.watchers).iter().for_each(|id| self.prompt(id));
     }
@@ -270,10 +271,16 @@ impl Coordinator {
             });
             let (services, latest, generation, env) =
                 (self.services.clone(), self.generations.clone(), self.generation.clone(), id.clone());
+            let queue = self.queues.of(generation.blueprint(&id), is_background);
             let task = self.tasks.spawn(async move {
+                let Some(turn) = superseded.run_until_cancelled(queue.turn()).await else {
+                    return Outcome { converged: job.converge, ..Outcome::default() };
+                };
+                let call = Call { job, touched: &touched, superseded, turn: turn.clone() };
+                // Boxed, so that one which only waits for its turn is small.
                 match services.observed {
-                    Some(_) => run::observe(&services, &generation, &env).await,
-                    None => run::attempt(&services, &env, latest, &generation, job, &touched, superseded).await,
+                    Some(_) => turn.during(Box::pin(run::observe(&services, &generation, &env))).await,
+                    None => turn.during(Box::pin(run::attempt(&services, &env, latest, &generation, call))).await,
                 }
             });
             self.task_envs.insert(task.id(), id);

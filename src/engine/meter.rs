@@ -18,11 +18,13 @@ pub struct Meter {
 impl Meter {
     pub(super) fn read(&self, generation: &Generation, now: Timestamp) {
         let mut wishes = locked(&self.wishes);
-        wishes.retain(|id, _| generation.envs.contains_key(id));
         for (id, wish) in generation.envs.iter().filter_map(|(id, want)| Some((id, want.wanted.fingerprint()?))) {
             if wishes.get(id).is_none_or(|(known, _)| *known != wish) {
                 wishes.insert(id.clone(), (wish, now));
             }
+        }
+        if wishes.len() > generation.envs.len() {
+            wishes.retain(|id, _| generation.envs.contains_key(id));
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Tracker;
@@ -14,27 +15,29 @@ use crate::git::{Mirror, local_path};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
-/// One commit makes several events.
+/// One commit makes several events in a local repository.
 const SETTLE: Duration = Duration::from_millis(30);
 
 pub async fn poll(tracker: Arc<Tracker>, shutdown: CancellationToken) {
-    let nudge = tracker.nudge.clone();
+    let moved = Arc::new(Notify::new());
     let (mut watcher, mut failures) = (None, 0);
     let polling = async {
         loop {
             let config = tracker.config();
             // The repository may not exist yet.
-            watcher = watcher.take().or_else(|| watch_refs(&config, nudge.clone()));
-            let tracker = tracker.clone();
-            let failed = tokio::task::spawn_blocking(move || tracker.refresh().is_stale).await.unwrap_or(true);
+            watcher = watcher.take().or_else(|| watch_refs(&config, moved.clone()));
+            let own = tracker.clone();
+            let failed = tokio::task::spawn_blocking(move || own.refresh().is_stale).await.unwrap_or(true);
             let pause = if failed {
                 backoff(config.source.interval, failures, LONGEST_BACKOFF)
             } else {
                 config.source.interval
             };
             failures = if failed { failures + 1 } else { 0 };
-            if tokio::time::timeout(pause, nudge.notified()).await.is_ok() {
-                tokio::time::sleep(SETTLE).await;
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = tracker.nudge.notified() => {}
+                () = moved.notified() => sleep(SETTLE).await,
             }
         }
     };

@@ -65,9 +65,12 @@ impl Sentinel {
     async fn run(mut self) {
         let mut revisions = self.services.store.revisions();
         loop {
+            let started = Instant::now();
             self.staff_posts();
+            // It looks at every environment, and so takes a tenth of the time at most.
+            let pause = SETTLE.max(started.elapsed() * 10);
             tokio::select! {
-                Ok(()) = revisions.changed() => sleep(SETTLE).await,
+                Ok(()) = revisions.changed() => sleep(pause).await,
                 Some(ended) = self.tasks.join_next() => {
                     self.refused.extend(ended.map(|post| (post, Instant::now() + REFUSAL_LASTS)));
                 }

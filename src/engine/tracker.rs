@@ -1,17 +1,17 @@
 //! Follows the repository: fetches, runs intake, pins and saves, and only then publishes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, watch};
 
 use super::others::{Others, Reach, Seen, credentials};
-use crate::base::{CommitId, Diagnostic, Digest, RepoPath, Result, Secret, Timestamp, Tree, locked};
+use crate::base::{CommitId, Diagnostic, Digest, Result, Secret, Timestamp, Tree, locked};
 use crate::catalog::Standing;
 use crate::config::{Config, without_credentials};
 use crate::git::{Mirror, Remote};
-use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake};
-use crate::record::IntakeRecord;
+use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake, Taken};
+use crate::record::Tips;
 use crate::resolve::Generation;
 use crate::store::{Store, read_binding};
 
@@ -98,7 +98,7 @@ impl Tracker {
 
     /// Each stage's name and branch.
     pub fn stage_branches(&self) -> Result<Vec<(String, String)>> {
-        Ok(self.stages(&self.store.intake_record()?))
+        Ok(self.stages(&self.store.tips()?))
     }
 
     pub fn generations(&self) -> watch::Receiver<Arc<Generation>> {
@@ -108,11 +108,8 @@ impl Tracker {
     /// Fetches, and publishes what it finds. After a failure every environment is held. It blocks.
     pub fn refresh(&self) -> Arc<Generation> {
         let mut last = locked(&self.last);
-        let read = self
-            .store
-            .intake()
-            .and_then(|(record, _)| self.fetch(record))
-            .and_then(|record| self.read(&mut last, record, true));
+        let read =
+            self.store.tips().and_then(|tips| self.fetch(tips)).and_then(|tips| self.read(&mut last, tips, true));
         let generation = read.unwrap_or_else(|error| self.held(&mut last, &error));
         self.generations.send_if_modified(|current| {
             let is_same = Arc::ptr_eq(current, &generation)
@@ -132,9 +129,9 @@ impl Tracker {
         if !published.heads.is_empty() {
             return Ok(published);
         }
-        let (record, _) = self.store.intake()?;
-        let error = record.fetch_error.clone();
-        let generation = self.read(&mut locked(&self.last), record, false)?;
+        let tips = self.store.tips()?;
+        let error = tips.fetch_error.clone();
+        let generation = self.read(&mut locked(&self.last), tips, false)?;
         Ok(error.map_or(generation.clone(), |error| Arc::new(generation.stale(&error))))
     }
 
@@ -151,35 +148,35 @@ impl Tracker {
     }
 
     fn held(&self, last: &mut Last, error: &Diagnostic) -> Arc<Generation> {
-        let stored = self.store.intake().and_then(|(mut record, ledger)| {
-            if record.fetch_error.replace(error.clone()).as_ref() != Some(error) {
-                self.store.save_intake(&record, &ledger, &ledger)?;
+        let stored = self.store.tips().and_then(|mut tips| {
+            if tips.fetch_error.replace(error.clone()).as_ref() != Some(error) {
+                self.store.save_tips(&tips)?;
             }
-            self.read(last, record, false)
+            self.read(last, tips, false)
         });
         Arc::new(stored.unwrap_or_default().stale(error))
     }
 
     /// Each stage's name and branch.
-    fn stages(&self, record: &IntakeRecord) -> Vec<(String, String)> {
+    fn stages(&self, tips: &Tips) -> Vec<(String, String)> {
         match &self.config().stages[..] {
-            [] => record.default_branch.iter().map(|branch| (DEFAULT_STAGE.to_owned(), branch.clone())).collect(),
+            [] => tips.default_branch.iter().map(|branch| (DEFAULT_STAGE.to_owned(), branch.clone())).collect(),
             stages => stages.iter().map(|stage| (stage.name.clone(), stage.branch.clone())).collect(),
         }
     }
 
-    /// Returns the record with the new heads.
-    fn fetch(&self, mut record: IntakeRecord) -> Result<IntakeRecord> {
+    /// Returns them with the new heads.
+    fn fetch(&self, mut tips: Tips) -> Result<Tips> {
         let remote = self.remote()?;
-        let before = record.last_heads.clone();
+        let before = tips.last_heads.clone();
         let heads = self.mirror.fetch(&remote, false, |offered| {
             let usual = || ["main", "master"].into_iter().find(|name| offered.has_branch(name)).map(str::to_owned);
             let offered_default = offered.default_branch.clone().filter(|name| offered.has_branch(name));
-            record.default_branch = record.default_branch.take().or(offered_default).or_else(usual);
-            self.stages(&record).into_iter().map(|(_, branch)| branch).collect()
+            tips.default_branch = tips.default_branch.take().or(offered_default).or_else(usual);
+            self.stages(&tips).into_iter().map(|(_, branch)| branch).collect()
         })?;
         let shown = without_credentials(remote.url);
-        if self.stages(&record).is_empty() {
+        if self.stages(&tips).is_empty() {
             return Err(Diagnostic::error("missing-branch", format!("{shown} has no default branch"))
                 .help("push a commit, or list `stages` in the operator's file"));
         }
@@ -196,19 +193,19 @@ impl Tracker {
         }
         binding.repository = shown;
         self.store.folder().bind(&binding)?;
-        (record.heads, record.fetch_error) = (heads, None);
+        (tips.heads, tips.fetch_error) = (heads, None);
         *locked(&self.fetched) = Some(chrono::Utc::now());
-        Ok(record)
+        Ok(tips)
     }
 
-    /// `record` has the heads to read. With `is_live`, other repositories are fetched and the result is saved.
-    fn read(&self, last: &mut Last, record: IntakeRecord, is_live: bool) -> Result<Arc<Generation>> {
+    /// `tips` has the heads to read. With `is_live`, other repositories are fetched and the result is saved.
+    fn read(&self, last: &mut Last, mut tips: Tips, is_live: bool) -> Result<Arc<Generation>> {
         let config = self.config();
         if !Arc::ptr_eq(&config, &last.config) {
             *last = Last { config: config.clone(), ..Last::default() };
         }
         let others = Others::new(&config, &self.mirror, if is_live { Reach::Fetch } else { Reach::Stored });
-        let (stored, ledger) = self.store.intake()?;
+        let stored = self.store.tips()?;
         let others_stand = || {
             last.others
                 .iter()
@@ -217,79 +214,54 @@ impl Tracker {
         if let Some((_, generation)) = last
             .read
             .as_ref()
-            .filter(|(heads, _)| *heads == record.heads && (!is_live || (last.is_saved && others_stand())))
+            .filter(|(heads, _)| *heads == tips.heads && (!is_live || (last.is_saved && others_stand())))
         {
             if is_live && stored.fetch_error.is_some() {
-                self.store.save_intake(&IntakeRecord { fetch_error: None, ..stored }, &ledger, &ledger)?;
+                self.store.save_tips(&Tips { fetch_error: None, ..stored })?;
             }
             return Ok(generation.clone());
         }
-        let inputs = self.inputs(&self.mirror, &record, &stored);
-        if record.heads.is_empty() && !is_live {
+        if tips.heads.is_empty() && !is_live {
             return Ok(Arc::default());
         }
-        let mut intake = Intake {
-            config: &config,
-            check_grants: true,
-            any_stage: false,
-            trusting: false,
-            scope: RepoPath::parse(&config.source.path)?,
-            history: inputs
-                .last()
-                .filter(|trunk| trunk.tree.is_ok())
-                .and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?))),
-            blobs: Arc::new(self.mirror.clone()),
-            elsewhere: &others,
-            cache: &mut last.cache,
-        };
-        let mut taken = intake.take(&inputs, &record, &ledger, &self.store.envs().into_keys().collect());
+        let (inputs, (record, ledger)) = (self.inputs(&self.mirror, &tips, &stored), self.store.intake()?);
+        let mut intake = Intake::of_stages(&config, &self.mirror, &inputs, &others, &mut last.cache)?;
+        let Taken { generation, record, ledger: newer, .. } =
+            intake.take(&inputs, &record, &ledger, &self.store.env_ids());
         if is_live {
             let foreign = others.seen.borrow().values().flatten().cloned().collect::<Vec<_>>();
-            let frozen = taken
-                .ledger
-                .0
-                .iter()
-                .filter(|(id, _)| !ledger.0.contains_key(id))
-                .filter_map(|(_, version)| version.commit.as_ref());
+            let frozen = newer.0.iter().filter(|(id, _)| !ledger.0.contains_key(id));
             // A head that a force-push replaces may still hold what an environment last applied.
             let replaced = inputs
                 .iter()
-                .zip(self.stages(&record))
+                .zip(self.stages(&tips))
                 .filter(|(input, _)| input.rewritten)
                 .filter_map(|(_, (_, branch))| stored.last_heads.get(&branch));
             frozen
+                .filter_map(|(_, version)| version.commit.as_ref())
                 .chain(replaced)
-                .chain(foreign.iter().filter(|_| taken.ledger.0.len() > ledger.0.len()))
+                .chain(foreign.iter().filter(|_| newer.0.len() > ledger.0.len()))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
                 .try_for_each(|commit| self.mirror.pin(commit))?;
-            record.heads.iter().try_for_each(|(branch, commit)| {
+            tips.heads.iter().try_for_each(|(branch, commit)| {
                 self.mirror.set_ref(&format!("heads/{}", Digest::of(branch).short()), commit)
             })?;
-            taken.record.last_heads.extend(record.heads.clone());
-            self.store.save_intake(&taken.record, &taken.ledger, &ledger)?;
+            tips.last_heads.extend(tips.heads.clone());
+            self.store.save_intake(&tips, record, newer)?;
         }
-        let generation = Arc::new(taken.generation);
-        (last.read, last.others, last.is_saved) =
-            (Some((record.heads, generation.clone())), others.seen.take(), is_live);
+        let generation = Arc::new(generation);
+        (last.read, last.others, last.is_saved) = (Some((tips.heads, generation.clone())), others.seen.take(), is_live);
         Ok(generation)
     }
 
-    /// Each stage's files at the heads in `record`. `stored` has the heads before.
-    pub fn inputs(&self, mirror: &Mirror, record: &IntakeRecord, stored: &IntakeRecord) -> Vec<Input> {
-        self.stages(record)
-            .into_iter()
-            .map(|(stage, branch)| self.input(mirror, stage, &branch, record, stored))
-            .collect()
+    /// Each stage's files at the heads in `tips`. `stored` has the heads before.
+    pub fn inputs(&self, mirror: &Mirror, tips: &Tips, stored: &Tips) -> Vec<Input> {
+        self.stages(tips).into_iter().map(|(stage, branch)| self.input(mirror, stage, &branch, tips, stored)).collect()
     }
 
-    fn input(
-        &self,
-        mirror: &Mirror,
-        stage: String,
-        branch: &str,
-        record: &IntakeRecord,
-        stored: &IntakeRecord,
-    ) -> Input {
-        let commit = record.heads.get(branch).cloned();
+    fn input(&self, mirror: &Mirror, stage: String, branch: &str, tips: &Tips, stored: &Tips) -> Input {
+        let commit = tips.heads.get(branch).cloned();
         let missing = || {
             Diagnostic::error("missing-branch", format!("the repository has no branch `{branch}`"))
                 .help("push it, or correct `stages` in the operator's file")

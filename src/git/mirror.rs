@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use git2::{Oid, Repository, RepositoryInitOptions};
 
+use super::compare::compare;
 use super::failed;
 use super::repack::REPACKS;
 use super::tree::CommitTree;
@@ -137,13 +138,8 @@ impl Mirror {
         let repository = self.reader();
         let commit = repository.find_commit(oid(commit)?).map_err(failed("read a commit"))?;
         let Ok(parent) = commit.parent(0) else { return Ok(None) };
-        let (old, new) = (parent.tree().map_err(failed("read a tree"))?, commit.tree().map_err(failed("read a tree"))?);
-        let diff = repository.diff_tree_to_tree(Some(&old), Some(&new), None).map_err(failed("compare commits"))?;
-        let files = diff
-            .deltas()
-            .map(|delta| delta.old_file())
-            .filter(|file| file.mode() != git2::FileMode::Commit && !file.id().is_zero());
-        let files = files.filter_map(|file| Some((RepoPath::parse(file.path()?.to_str()?).ok()?, blob_id(file.id()))));
+        let changes = compare(&repository, parent.tree_id(), commit.tree_id()).map_err(failed("compare commits"))?;
+        let files = changes.into_iter().filter_map(|change| Some((change.path, blob_id(change.before?))));
         Ok(Some((CommitId(parent.id().to_string()), files.collect())))
     }
 }

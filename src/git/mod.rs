@@ -1,6 +1,7 @@
 //! Repositories: a bare mirror, trees by commit or from a folder, and history.
 
 pub mod author;
+mod compare;
 mod fetch;
 mod folder;
 mod merge;

@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex};
 
 use git2::Oid;
 
+use super::compare::compare;
 use super::mirror::blob_id;
 use super::{Mirror, failed};
 use crate::base::{BlobId, Blobs, Diagnostic, Entry, EntryKind, RepoPath, Result, Tree, locked};
@@ -20,12 +21,14 @@ impl CommitTree {
     }
 
     fn list(&self, dir: &RepoPath) -> Result<Arc<[Entry]>> {
+        // From its parent's listing: libgit2 would parse a large parent again for each folder in it.
+        let id = match dir.is_root() {
+            true => Some(blob_id(self.root)),
+            false => self.entry(&dir.parent(), dir.name())?.and_then(|entry| entry.id),
+        };
         let repository = self.mirror.reader();
-        let mut tree = repository.find_tree(self.root).map_err(failed("read a tree"))?;
-        if !dir.is_root() {
-            let entry = tree.get_path(dir.as_str().as_ref()).map_err(failed("read a tree"))?;
-            tree = repository.find_tree(entry.id()).map_err(failed("read a tree"))?;
-        }
+        let tree = Oid::from_bytes(&id.unwrap_or_default().0).and_then(|id| repository.find_tree(id));
+        let tree = tree.map_err(failed("read a tree"))?;
         let entries = tree.iter().map(|entry| {
             let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
             // Git's own tools never write such a name, but a tree can be crafted.
@@ -50,15 +53,25 @@ impl CommitTree {
 
 impl Tree for CommitTree {
     fn entries(&self, dir: &RepoPath) -> Result<Arc<[Entry]>> {
-        let mut listed = locked(&self.listed);
-        if !listed.contains_key(dir) {
-            listed.insert(dir.clone(), self.list(dir)?);
+        if let Some(known) = locked(&self.listed).get(dir) {
+            return Ok(known.clone());
         }
-        Ok(listed[dir].clone())
+        let entries = self.list(dir)?;
+        locked(&self.listed).insert(dir.clone(), entries.clone());
+        Ok(entries)
     }
 
     fn blob(&self, _: &RepoPath, entry: &Entry) -> Result<BlobId> {
         Ok(entry.id.unwrap_or_default())
+    }
+
+    fn id(&self) -> Option<BlobId> {
+        Some(blob_id(self.root))
+    }
+
+    fn changes_since(&self, earlier: BlobId) -> Option<Vec<RepoPath>> {
+        let changes = compare(&self.mirror.reader(), Oid::from_bytes(&earlier.0).ok()?, self.root).ok()?;
+        changes.into_iter().map(|change| (!change.is_link).then_some(change.path)).collect()
     }
 }
 

@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use super::Intake;
 use super::environments::Standing;
+use super::recall::Recalled;
 use crate::base::json::text;
 use crate::base::parallel;
 use crate::base::{Diagnostic, EnvId, has_errors};
-use crate::catalog::{Branch, Catalog, Declared, Ledger};
+use crate::catalog::{Branch, Catalog, Declared, Ledger, VersionId};
 use crate::record::{EnvMemo, IntakeRecord};
 use crate::resolve::{Blueprint, Resolver, Wanted, targets};
 
 /// An environment with one target, or its copy on one of many.
+#[derive(Clone)]
 pub struct Member {
-    id: EnvId,
-    blueprint: Option<Arc<Blueprint>>,
+    pub id: EnvId,
+    pub blueprint: Option<Arc<Blueprint>>,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -23,17 +25,18 @@ pub struct Member {
 pub type Resolved = Result<Vec<Member>, Vec<Diagnostic>>;
 
 impl Intake<'_> {
+    /// One for each of `standings` that is declared, in their order.
     pub(super) fn resolve_all(
-        &self,
+        &mut self,
         standings: &BTreeMap<EnvId, (usize, Standing)>,
         branches: &[Branch],
         ledger: &Ledger,
         record: &IntakeRecord,
-    ) -> BTreeMap<EnvId, Resolved> {
+    ) -> Vec<Resolved> {
         let (trusting, grants, blank) = (self.trusting, self.check_grants.then_some(self.config), EnvMemo::default());
         let catalog =
             |at: usize| Catalog { ledger, branch: &branches[at], trunk: &branches[branches.len() - 1], trusting };
-        let (mut environments, mut copies, mut declared) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let (mut environments, mut copies, mut declared) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (id, (at, standing)) in standings.iter().filter(|(_, (_, standing))| !matches!(standing, Standing::Gone)) {
             let memo = record.envs.get(id).unwrap_or(&blank);
             let own: Option<&Arc<Declared>> = if let Standing::Declared(own, _) = standing { Some(own) } else { None };
@@ -42,22 +45,57 @@ impl Intake<'_> {
                 Some(Ok(names)) => names.iter().flatten().map(|name| id.on(name)).collect(),
                 _ => memo.members.iter().filter(|member| *member != id).cloned().collect(),
             };
-            copies.extend((!ids.is_empty()).then(|| (id.clone(), Arc::from(ids))));
-            environments.insert(id.clone(), own.cloned());
+            let own_copies: Option<Arc<[EnvId]>> = (!ids.is_empty()).then(|| ids.into());
+            copies.extend(own_copies.clone().map(|all| (id.clone(), all)));
+            environments.push((id.clone(), own.cloned()));
             if let (Standing::Declared(own, stage), Some(placed)) = (standing, placed) {
-                declared.push((id, *at, own, stage, memo, placed));
+                let in_use = &memo.uses;
+                declared.push(Asked { id, at: *at, own, stage, in_use, copies: own_copies, unplaced: placed.err() });
             }
         }
-        let resolved = parallel::map(&declared, |(id, at, own, stage, memo, placed)| {
-            let resolver = Resolver { catalog: catalog(*at), grants, environments: &environments, copies: &copies };
-            let members =
-                copies.get(*id).map_or(std::slice::from_ref(*id), |all: &Arc<[EnvId]>| all).iter().map(|member| {
-                    let (blueprint, diagnostics) = resolver.environment(member, own, stage, &memo.uses);
-                    Member { id: member.clone(), blueprint: blueprint.map(Arc::new), diagnostics }
-                });
-            ((*id).clone(), placed.clone().map(|_| members.collect()))
+        let (environments, recall) = (environments.into_iter().collect(), &mut self.cache.recall);
+        let resolver =
+            |at: usize| Resolver { catalog: catalog(at), grants, environments: &environments, copies: &copies };
+        recall.move_to(branches, ledger, trusting);
+        let known = declared.iter().map(|one| recall.take(&resolver(one.at), one.own, one.members(), one.in_use));
+        let known: Vec<Option<Recalled>> = known.collect();
+        let unknown = declared.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(one, _)| one);
+        let mut fresh = parallel::map(&Vec::from_iter(unknown), |one| one.resolve(&resolver(one.at))).into_iter();
+        let all: Vec<Recalled> = known.into_iter().filter_map(|known| known.or_else(|| fresh.next())).collect();
+        let resolved = declared.into_iter().zip(&all);
+        let resolved =
+            resolved.map(|(one, known)| one.unplaced.map_or_else(|| Ok(known.members.clone()), Err)).collect();
+        recall.keep(all);
+        resolved
+    }
+}
+
+/// An Environment that is to be resolved.
+struct Asked<'a> {
+    id: &'a EnvId,
+    at: usize,
+    own: &'a Arc<Declared>,
+    stage: &'a str,
+    in_use: &'a BTreeSet<VersionId>,
+    copies: Option<Arc<[EnvId]>>,
+    /// Why its targets are not known.
+    unplaced: Option<Vec<Diagnostic>>,
+}
+
+impl<'a> Asked<'a> {
+    fn members(&self) -> &[EnvId] {
+        match self.unplaced {
+            Some(_) => &[],
+            None => self.copies.as_deref().unwrap_or(std::slice::from_ref(self.id)),
+        }
+    }
+
+    fn resolve(&self, resolver: &Resolver<'a>) -> Recalled {
+        let members = self.members().iter().map(|id| {
+            let (blueprint, diagnostics) = resolver.environment(id, self.own, self.stage, self.in_use);
+            Member { id: id.clone(), blueprint: blueprint.map(Arc::new), diagnostics }
         });
-        resolved.into_iter().collect()
+        Recalled::new(resolver, self.own, self.in_use, members.collect())
     }
 }
 

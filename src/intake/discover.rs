@@ -1,69 +1,14 @@
 //! Finds and reads a tree's spec files.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
+use super::look::{Look, Noted};
+use super::walk::candidates;
 use super::{Input, Intake};
-use crate::base::parallel;
-use crate::base::tree::{self, Found};
-use crate::base::{BlobId, Blobs, CommitId, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree};
-use crate::catalog::{Branch, Declared, VersionId};
-use crate::source::Scans;
-use crate::spec::{self, ApprovalMode, Body, DeletionPolicy, SpecFile, SpecId};
-
-pub const IGNORE_FILE: &str = ".trueupignore";
-
-type FileKey = (RepoPath, BlobId, bool);
-
-/// What earlier commits taught, so that a new one costs only its changes.
-#[derive(Default)]
-pub struct Cache {
-    pub(super) files: SpecFiles,
-    pub(super) scans: Scans,
-    /// Versions that the history lacks, with the commit from which it was searched.
-    pub(super) searched: HashMap<CommitId, BTreeSet<VersionId>>,
-}
-
-#[derive(Default)]
-pub(super) struct SpecFiles {
-    fresh: HashMap<FileKey, Arc<SpecFile>>,
-    old: HashMap<FileKey, Arc<SpecFile>>,
-}
-
-impl Cache {
-    pub(super) fn age(&mut self) {
-        self.files.old = std::mem::take(&mut self.files.fresh);
-        self.scans.age();
-    }
-}
-
-impl SpecFiles {
-    pub fn read(
-        &mut self,
-        blobs: &dyn Blobs,
-        path: &RepoPath,
-        blob: BlobId,
-        expected: bool,
-        limits: &Limits,
-    ) -> Result<Arc<SpecFile>> {
-        let key = (path.clone(), blob, expected);
-        let file = self.look_up(blobs, &key, limits)?;
-        self.fresh.insert(key, file.clone());
-        Ok(file)
-    }
-
-    fn look_up(&self, blobs: &dyn Blobs, key: &FileKey, limits: &Limits) -> Result<Arc<SpecFile>> {
-        let (path, blob, expected) = key;
-        // A file that held specs when nobody expected it to reads the same now that somebody does.
-        let unexpected = || self.old.get(&(path.clone(), *blob, false)).filter(|file| file.holds_specs());
-        match self.fresh.get(key).or_else(|| self.old.get(key)).or_else(unexpected) {
-            Some(known) => Ok(known.clone()),
-            None => Ok(Arc::new(spec::read(path, *blob, &blobs.read(*blob)?, *expected, limits))),
-        }
-    }
-}
+use crate::base::{Diagnostic, Origin, RepoPath, Result, Tree, parallel, tree};
+use crate::catalog::{Branch, Declared};
+use crate::spec::{ApprovalMode, Body, DeletionPolicy, SpecId};
 
 #[derive(Default)]
 pub(super) struct Discovered {
@@ -75,137 +20,92 @@ pub(super) struct Discovered {
 
 impl Intake<'_> {
     /// `held` are the files that held specs before. The specs have no sources yet.
-    pub(super) fn discover(&mut self, input: &Input, held: &BTreeSet<RepoPath>) -> Discovered {
+    pub(super) fn discover(&mut self, input: &Input, held: &BTreeSet<RepoPath>, look: &mut Look) -> Discovered {
         let branch = Branch { stage: input.stage.clone(), commit: input.commit.clone(), ..Branch::default() };
         let mut found = Discovered { branch, ..Discovered::default() };
-        let read = input.tree.clone().and_then(|tree| {
-            let candidates = candidates(&*tree, &self.scope, held)?;
-            let mut unread =
-                held.iter().filter(|file| candidates.binary_search_by(|(path, _)| path.cmp(file)).is_err());
-            found.branch.hides_specs = unread.any(|file| matches!(tree::find(&*tree, file), Ok(Some(_))));
-            let (known, limits) = (&self.cache.files, &self.config.limits);
-            let read = parallel::map(&candidates, |(path, file)| {
-                let key = (path.clone(), tree.blob(&file.path, &file.entry)?, held.contains(path));
-                known.look_up(&*tree, &key, limits).map(|file| (key, file))
-            });
-            for (key, file) in read.into_iter().collect::<Result<Vec<_>>>()? {
-                found.add(key.0.clone(), &file);
-                self.cache.files.fresh.insert(key, file);
+        match input.tree.clone().and_then(|tree| self.read_files(&*tree, held, look).map(|()| tree)) {
+            Ok(tree) => {
+                found.branch.hides_specs =
+                    look.missed.iter().any(|file| matches!(tree::find(&*tree, file), Ok(Some(_))));
+                found.add_all(&look.files);
             }
-            Ok(())
-        });
-        match read {
             Err(error) => {
+                *look = Look::default();
                 found.spec_files.extend(held.iter().cloned());
                 found.branch.opaque.push(error.clone());
                 found.branch.diagnostics.push(error);
+                return found;
             }
-            Ok(()) if found.spec_files.is_empty() => found.branch.diagnostics.push(
+        }
+        if found.spec_files.is_empty() {
+            found.branch.diagnostics.push(
                 Diagnostic::warning("no-specs", format!("there are no specs in `{}`", self.scope))
                     .help("a spec is a YAML file with `apiVersion: trueup/v1`; `trueup init` writes some"),
-            ),
-            Ok(()) => {}
+            );
         }
         found
+    }
+
+    /// Brings `look` up to this tree.
+    fn read_files(&mut self, tree: &dyn Tree, held: &BTreeSet<RepoPath>, look: &mut Look) -> Result<()> {
+        let touched = look.move_to(tree, held);
+        let candidates = candidates(tree, &self.scope, held, touched.as_ref())?;
+        let (known, limits) = (&self.cache.files, &self.config.limits);
+        let read = parallel::map(&candidates.files, |(path, file)| {
+            let key = (path.clone(), tree.blob(&file.path, &file.entry)?, held.contains(path));
+            known.look_up(tree, &key, limits).map(|file| (key, file))
+        });
+        for (key, file) in read.into_iter().collect::<Result<Vec<_>>>()? {
+            let (path, _, was_expected) = &key;
+            if *was_expected || file.holds_specs() || !file.diagnostics.is_empty() || !file.sensitive.is_empty() {
+                let bare = file.specs.iter().map(|spec| Declared { spec: spec.clone(), sources: BTreeMap::new() });
+                let declared = bare.map(Arc::new).collect();
+                look.files.insert(path.clone(), Noted { file: file.clone(), was_expected: *was_expected, declared });
+            }
+            self.cache.files.fresh.insert(key, file);
+        }
+        let sought = touched.as_ref().unwrap_or(held).iter().filter(|file| held.contains(file));
+        look.missed = sought.filter(|file| !look.files.contains_key(file)).cloned().collect();
+        look.tree = tree.id().filter(|_| !candidates.reaches_out);
+        Ok(())
     }
 }
 
 impl Discovered {
-    fn add(&mut self, path: RepoPath, file: &SpecFile) {
-        let errors = || file.diagnostics.iter().filter(|found| found.is_error());
-        self.branch.diagnostics.extend(file.diagnostics.iter().cloned());
-        self.branch.opaque.extend(errors().filter(|_| file.opaque).cloned());
-        self.sensitive.extend(file.sensitive.iter().cloned());
-        for spec in &file.specs {
-            if self.is_first(&spec.id, &spec.origin) {
-                let is_disposable = matches!(&spec.body, Body::Environment(body) if body.deletion_policy == DeletionPolicy::Destroy && body.approval != ApprovalMode::Always);
-                self.branch.disposable.extend(is_disposable.then(|| spec.id.clone()));
-                self.branch
-                    .specs
-                    .insert(spec.id.clone(), Arc::new(Declared { spec: spec.clone(), sources: BTreeMap::new() }));
+    fn add_all(&mut self, files: &BTreeMap<RepoPath, Noted>) {
+        let holding = files.iter().filter(|(_, noted)| noted.file.holds_specs());
+        self.spec_files = holding.map(|(path, _)| path.clone()).collect();
+        // By name, and among namesakes by path. A map is built far sooner from a sorted list.
+        let mut all: Vec<(&SpecId, &Origin, Option<&Arc<Declared>>)> = Vec::new();
+        for Noted { file, declared, .. } in files.values() {
+            let errors = || file.diagnostics.iter().filter(|found| found.is_error());
+            self.branch.diagnostics.extend(file.diagnostics.iter().cloned());
+            self.branch.opaque.extend(errors().filter(|_| file.opaque).cloned());
+            self.sensitive.extend(file.sensitive.iter().cloned());
+            all.extend(declared.iter().map(|one| (&one.spec.id, &one.spec.origin, Some(one))));
+            for (id, origin) in &file.broken {
+                all.push((id, origin, None));
+                let own = errors().filter(|error| error.anchor.as_ref().is_some_and(|at| at.origin == *origin));
+                self.branch.broken.entry(id.clone()).or_default().extend(own.cloned());
             }
         }
-        for (id, origin) in &file.broken {
-            self.is_first(id, origin);
-            let own = errors().filter(|error| error.anchor.as_ref().is_some_and(|at| at.origin == *origin));
-            self.branch.broken.entry(id.clone()).or_default().extend(own.cloned());
+        all.sort_by_key(|(id, ..)| *id);
+        let namesakes: Vec<_> = all.chunk_by(|a, b| a.0 == b.0).map(|all| (all[0], &all[1..])).collect();
+        let valid = || namesakes.iter().filter_map(|((id, _, declared), _)| Some((*id, (*declared)?)));
+        self.files = namesakes.iter().map(|((id, origin, _), _)| ((*id).clone(), origin.file.clone())).collect();
+        self.branch.specs = valid().map(|(id, declared)| (id.clone(), declared.clone())).collect();
+        self.branch.disposable = valid().filter(|(_, one)| is_disposable(one)).map(|(id, _)| id.clone()).collect();
+        for ((id, first, _), others) in &namesakes {
+            for (_, origin, _) in *others {
+                let error = Diagnostic::error("duplicate-name", format!("{id} is also declared in {}", first.file))
+                    .help("rename or remove one of them");
+                self.branch.report(id, error.at(origin.at("/metadata/name")).into());
+            }
         }
-        if file.holds_specs() {
-            self.spec_files.insert(path);
-        }
-    }
-
-    fn is_first(&mut self, id: &SpecId, origin: &Origin) -> bool {
-        let Some(first) = self.files.get(id) else {
-            return self.files.insert(id.clone(), origin.file.clone()).is_none();
-        };
-        let error = Diagnostic::error("duplicate-name", format!("{id} is also declared in {first}"))
-            .help("rename or remove one of them");
-        self.branch.report(id, error.at(origin.at("/metadata/name")).into());
-        false
     }
 }
 
-/// Each YAML or JSON file below `scope` that is not ignored, in path order.
-fn candidates(tree: &dyn Tree, scope: &RepoPath, held: &BTreeSet<RepoPath>) -> Result<Vec<(RepoPath, Found)>> {
-    let top = tree::find(tree, scope)?.filter(Found::is_dir).ok_or_else(|| {
-        Diagnostic::error("missing-folder", format!("there is no folder `{scope}` to read specs from"))
-            .help("correct `source.path`")
-    })?;
-    let (mut files, mut visited) = (Vec::new(), BTreeSet::new());
-    let mut ahead: Vec<(RepoPath, Vec<Arc<Gitignore>>)> = vec![(top.path.clone(), Vec::new())];
-    while let Some((dir, mut rules)) = ahead.pop() {
-        if !visited.insert(dir.clone()) {
-            continue;
-        }
-        let entries = tree.entries(&dir)?;
-        if let Some(entry) =
-            entries.iter().find(|entry| entry.name == IGNORE_FILE && matches!(entry.kind, EntryKind::File { .. }))
-        {
-            let path = dir.child(IGNORE_FILE);
-            rules.push(Arc::new(ignore_rules(&path, &tree.read(tree.blob(&path, entry)?)?)?));
-        }
-        for entry in entries.iter() {
-            let path = dir.child(&entry.name);
-            let mut verdicts =
-                rules.iter().rev().map(|rules| rules.matched(format!("/{path}"), entry.kind == EntryKind::Dir));
-            if verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore()) {
-                continue;
-            }
-            let held_specs = || held.iter().any(|file| *file == path || file.below(&path).is_some());
-            let found = match entry.kind {
-                EntryKind::Submodule if held_specs() => return Err(tree::submodule(&path)),
-                EntryKind::Submodule => continue,
-                // A link to something in the scope would only read it twice.
-                EntryKind::Symlink => match tree::find(tree, &path) {
-                    Ok(Some(found))
-                        if found.path.below(&top.path).is_none() && top.path.below(&found.path).is_none() =>
-                    {
-                        found
-                    }
-                    Err(error) if held_specs() => return Err(error),
-                    _ => continue,
-                },
-                _ => Found { path: path.clone(), entry: entry.clone() },
-            };
-            if found.is_dir() {
-                ahead.push((found.path, rules.clone()));
-            } else if path.is_yaml_or_json() {
-                files.push((path, found));
-            }
-        }
-    }
-    files.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(files)
-}
-
-fn ignore_rules(file: &RepoPath, bytes: &[u8]) -> Result<Gitignore> {
-    let invalid = |error: ignore::Error| {
-        Diagnostic::error("invalid-value", format!("{file}: {error}")).help("it has the syntax of .gitignore")
-    };
-    let mut builder = GitignoreBuilder::new(format!("/{}", file.parent().as_str()));
-    for line in crate::yaml::decode(bytes).map_err(|error| error.context(file))?.lines() {
-        builder.add_line(None, line).map_err(invalid)?;
-    }
-    builder.build().map_err(invalid)
+fn is_disposable(declared: &Declared) -> bool {
+    let Body::Environment(body) = &declared.spec.body else { return false };
+    body.deletion_policy == DeletionPolicy::Destroy && body.approval != ApprovalMode::Always
 }

@@ -1,6 +1,6 @@
 //! Which branch speaks for each environment, and what it wants. In doubt an environment is held, never removed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Input, Intake, copies, renames};
@@ -20,9 +20,12 @@ pub(super) enum Standing {
     Gone,
 }
 
+/// The environments that have a record, by the Environment that declared them.
+type Recorded<'a> = HashMap<EnvId, Vec<&'a EnvId>>;
+
 impl Intake<'_> {
     pub(super) fn settle_environments(
-        &self,
+        &mut self,
         branches: &mut [Branch],
         inputs: &[Input],
         ledger: &Ledger,
@@ -30,18 +33,18 @@ impl Intake<'_> {
         existing: &BTreeSet<EnvId>,
     ) -> BTreeMap<EnvId, Want> {
         self.check_stages(branches);
-        let mut recorded: BTreeMap<EnvId, BTreeSet<EnvId>> = BTreeMap::new();
-        existing.iter().for_each(|id| recorded.entry(id.declared()).or_default().extend([id.clone()]));
+        let mut recorded: Recorded<'_> = HashMap::with_capacity(existing.len());
+        existing.iter().for_each(|id| recorded.entry(id.declared()).or_default().push(id));
         let standings = self.standings(branches, record, &recorded);
-        let mut resolved = self.resolve_all(&standings, branches, ledger, record);
-        let (mut wants, mut specs, mut unread) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let mut resolved = self.resolve_all(&standings, branches, ledger, record).into_iter();
+        let (mut wants, mut specs, mut unread) = (Vec::new(), Vec::new(), Vec::new());
         let mut found: Vec<(EnvId, Diagnostic)> = Vec::new();
         for (id, (at, standing)) in &standings {
             let (branch, first_pass) = (&branches[*at], !record.past_first_pass);
             let memo = record.envs.entry(id.clone()).or_insert_with(|| EnvMemo { first_pass, ..Default::default() });
             let mut known: BTreeSet<EnvId> =
-                recorded.get(id).into_iter().flatten().chain(&memo.members).cloned().collect();
-            let is_declared = branch.declares(&spec_id(id));
+                recorded.get(id).into_iter().flatten().copied().chain(&memo.members).cloned().collect();
+            let is_declared = matches!(standing, Standing::Declared(..)) || branch.declares(&spec_id(id));
             let slip = inputs.iter().any(|input| input.rewritten).then_some(Caution::HistoryRewritten);
             let slip = slip.or(branches.iter().any(|branch| branch.hides_specs).then_some(Caution::Hidden));
             let (mut members, mut diagnostics) = (Vec::new(), Vec::new());
@@ -50,11 +53,11 @@ impl Intake<'_> {
             // What every member wants that is not listed in `members`.
             let rest = match standing {
                 Standing::Declared(declared, stage) => {
-                    specs.insert(id.clone(), &*declared.spec);
+                    specs.push((id, &*declared.spec));
                     diagnostics = binding_everything(&branches[branches.len() - 1], inputs, &id.project);
                     let last_held = std::mem::take(&mut memo.caution).filter(|why| *why == Caution::LastHeld);
                     memo.stage = Some(stage.clone());
-                    match resolved.remove(id).unwrap_or(Ok(Vec::new())) {
+                    match resolved.next().unwrap_or(Err(Vec::new())) {
                         Ok(all) => {
                             members = copies::settle(all, &diagnostics.clone(), memo, first_pass, &mut diagnostics);
                             known.retain(|member| !memo.members.contains(member));
@@ -95,10 +98,11 @@ impl Intake<'_> {
                 };
                 let stage = memo.stage.clone().unwrap_or_else(|| branch.stage.clone());
                 let first_pass = memo.first_pass && !memo.later.contains(&member);
-                wants.insert(member, Want { stage, wanted, first_pass, previous: None });
+                wants.push((member, Want { stage, wanted, first_pass, previous: None }));
             }
             found.extend(diagnostics.into_iter().map(|diagnostic| (id.clone(), diagnostic)));
         }
+        let (mut wants, specs) = (wants.into_iter().collect(), specs.into_iter().collect());
         found.extend(hold_cycles(&mut wants));
         found.extend(renames::link(&mut wants, &specs, record, existing));
         renames::caution_removals(&mut wants, record, &unread);
@@ -115,13 +119,14 @@ impl Intake<'_> {
         &self,
         branches: &[Branch],
         record: &mut IntakeRecord,
-        recorded: &BTreeMap<EnvId, BTreeSet<EnvId>>,
+        recorded: &Recorded<'_>,
     ) -> BTreeMap<EnvId, (usize, Standing)> {
         let declared = branches.iter().flat_map(|branch| branch.specs.keys().chain(branch.broken.keys()));
         let declared = declared.filter(|id| id.kind == Kind::Environment).map(|id| EnvId::new(&id.project, &id.name));
-        let ids: BTreeSet<EnvId> = declared.chain(recorded.keys().chain(record.envs.keys()).cloned()).collect();
-        let mut standings = BTreeMap::new();
-        for id in ids {
+        let ids: BTreeSet<EnvId> = record.envs.keys().cloned().chain(declared).collect();
+        let forgotten: Vec<EnvId> = recorded.keys().filter(|id| !ids.contains(id)).cloned().collect();
+        let mut standings = Vec::new();
+        for id in ids.into_iter().chain(forgotten) {
             let memo = record.envs.get(&id);
             let own =
                 branches.iter().position(|branch| memo.is_some_and(|memo| memo.stage.as_ref() == Some(&branch.stage)));
@@ -144,10 +149,10 @@ impl Intake<'_> {
             match standing {
                 Standing::Elsewhere | Standing::Gone if !has_run => drop(record.envs.remove(&id)),
                 Standing::Held(_) if !has_run && !is_declared() => drop(record.envs.remove(&id)),
-                standing => drop(standings.insert(id, (at, standing))),
+                standing => standings.push((id, (at, standing))),
             }
         }
-        standings
+        standings.into_iter().collect()
     }
 
     /// `own` is the branch that spoke for it last. Later stages are asked first, so an earlier one cannot claim it.

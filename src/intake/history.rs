@@ -1,8 +1,10 @@
 //! Pinned versions that the ledger lacks come from the trunk's history, at their last content.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use super::look::Look;
+use super::sources::Gathering;
 use super::{Input, Intake, versions};
 use crate::base::{CommitId, Tree, has_errors};
 use crate::catalog::{Branch, Catalog, Ledger, VersionId};
@@ -14,7 +16,13 @@ impl Intake<'_> {
         let mut missing = BTreeSet::new();
         for branch in earlier.iter().chain([trunk]) {
             let catalog = Catalog { ledger, branch, trunk, trusting: true };
-            let pins = branch.specs.values().flat_map(|declared| references(&declared.spec, kind, catalog, false));
+            // Many environments pin the same few versions.
+            let mut seen = HashSet::new();
+            let specs = branch.specs.values().map(|declared| &*declared.spec).filter(|spec| {
+                let own = named(spec, kind).into_iter().filter(|(_, pinned)| pinned.is_some());
+                own.fold(false, |is_new, pin| seen.insert((&spec.id.project, pin)) | is_new)
+            });
+            let pins = specs.flat_map(|spec| references(spec, kind, catalog, false));
             missing.extend(pins.filter(|pin| !is_declared(branch, pin) && !is_declared(trunk, pin)));
         }
         self.recover(missing, ledger);
@@ -26,8 +34,8 @@ impl Intake<'_> {
         let (mut all, mut visited) = (BTreeSet::new(), BTreeSet::new());
         for tip in tips {
             let tree = mirror.tree(tip).map(|tree| Arc::new(tree) as Arc<dyn Tree>);
-            let found =
-                self.discover(&Input { stage: String::new(), commit: None, tree, rewritten: false }, &BTreeSet::new());
+            let input = Input { stage: String::new(), commit: None, tree, rewritten: false };
+            let found = self.discover(&input, &BTreeSet::new(), &mut Look::default());
             all.extend(found.branch.specs.values().filter_map(|declared| id_of(&declared.spec)));
             let mut commit = tip.clone();
             while visited.insert(commit.clone())
@@ -84,7 +92,7 @@ impl Intake<'_> {
         let Ok(tree) = mirror.tree(commit).map(|tree| Arc::new(tree) as Arc<dyn Tree>) else { return };
         let input =
             Input { stage: String::new(), commit: Some(commit.clone()), tree: Ok(tree.clone()), rewritten: false };
-        let mut then = self.discover(&input, &BTreeSet::new()).branch;
+        let mut then = self.discover(&input, &BTreeSet::new(), &mut Look::default()).branch;
         let here: Vec<VersionId> = missing.iter().filter(|id| is_declared(&then, id)).cloned().collect();
         let catalog = Catalog { ledger, branch: &then, trunk: &then, trusting: true };
         let used: BTreeSet<VersionId> = here
@@ -95,7 +103,7 @@ impl Intake<'_> {
         let needed = |id: &SpecId| {
             here.iter().any(|one| one.template == *id) || (needs_sources && id.kind == Kind::ResourceTemplate)
         };
-        self.gather_sources(&*tree, &mut then, &BTreeSet::new(), ledger, &needed);
+        self.gather_sources(Gathering::new(&*tree, &BTreeSet::new(), ledger), &mut then, &mut Look::default(), &needed);
         self.recover(used, ledger);
         for id in here {
             let is_final =
@@ -116,9 +124,9 @@ fn is_declared(branch: &Branch, id: &VersionId) -> bool {
     branch.specs.get(&id.template).and_then(|declared| declared.spec.version()) == Some(&id.version)
 }
 
-/// The versions of templates of one kind that a spec pins. With `latest_too`, also those that it gets by default.
-fn references(spec: &Spec, kind: Kind, catalog: Catalog<'_>, latest_too: bool) -> Vec<VersionId> {
-    let named: Vec<(&str, Option<&str>)> = match (&spec.body, kind) {
+/// The templates of one kind that a spec names, each with the version that it pins.
+fn named(spec: &Spec, kind: Kind) -> Vec<(&str, Option<&str>)> {
+    match (&spec.body, kind) {
         (Body::Environment(environment), Kind::EnvironmentTemplate) => {
             environment.template.iter().map(|template| (template.name.as_str(), template.pinned_version())).collect()
         }
@@ -129,15 +137,20 @@ fn references(spec: &Spec, kind: Kind, catalog: Catalog<'_>, latest_too: bool) -
             .map(|entry| (entry.refers_to(), entry.pinned_version()))
             .collect(),
         _ => Vec::new(),
-    };
-    let versions =
-        named.into_iter().filter(|(_, pinned)| pinned.is_some() || latest_too).filter_map(|(reference, pinned)| {
+    }
+}
+
+/// The versions of those that it pins. With `latest_too`, also those that it gets by default.
+fn references(spec: &Spec, kind: Kind, catalog: Catalog<'_>, latest_too: bool) -> Vec<VersionId> {
+    let versions = named(spec, kind).into_iter().filter(|(_, pinned)| pinned.is_some() || latest_too).filter_map(
+        |(reference, pinned)| {
             let home = &spec.id.project;
             let id = catalog
                 .identify(kind, reference, home, &spec.origin.at(""))
                 .ok()?
                 .unwrap_or_else(|| SpecId::new(kind, home, reference));
             Some(VersionId::new(&id, pinned.or_else(|| catalog.branch.specs.get(&id)?.spec.version())?))
-        });
+        },
+    );
     versions.collect()
 }

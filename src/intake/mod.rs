@@ -1,21 +1,29 @@
 //! Trees and a ledger to a generation. It persists nothing: `validate` and the daemon both call it.
 
+mod cache;
 mod copies;
 mod discover;
 mod environments;
 mod excerpt;
 mod history;
+mod look;
+mod recall;
 mod renames;
 mod shares;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod versions;
+mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use discover::{Cache, IGNORE_FILE};
+pub use cache::Cache;
 pub use excerpt::Locator;
+use sources::Gathering;
 pub use sources::{Elsewhere, Nowhere};
+pub use walk::IGNORE_FILE;
 
 use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
 use crate::catalog::{Branch, Ledger, Standing, VersionId};
@@ -65,7 +73,29 @@ pub struct Taken {
     pub locator: Locator,
 }
 
-impl Intake<'_> {
+impl<'a> Intake<'a> {
+    /// As a daemon reads the stages' branches.
+    pub fn of_stages(
+        config: &'a Config,
+        mirror: &'a Mirror,
+        inputs: &[Input],
+        elsewhere: &'a dyn Elsewhere,
+        cache: &'a mut Cache,
+    ) -> Result<Self> {
+        let trunk = inputs.last().filter(|trunk| trunk.tree.is_ok());
+        Ok(Self {
+            config,
+            check_grants: true,
+            any_stage: false,
+            trusting: false,
+            scope: RepoPath::parse(&config.source.path)?,
+            history: trunk.and_then(|trunk| Some((mirror, trunk.commit.clone()?))),
+            blobs: Arc::new(mirror.clone()),
+            elsewhere,
+            cache,
+        })
+    }
+
     /// `inputs` are in stage order. `existing` are the environments that have a record.
     pub fn take(
         &mut self,
@@ -76,17 +106,18 @@ impl Intake<'_> {
     ) -> Taken {
         let (mut record, mut ledger) = (before.clone(), ledger.clone());
         let (mut branches, mut files, mut sensitive) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+        let anywhere: BTreeSet<RepoPath> =
+            before.spec_files.values().filter(|_| self.any_stage).flatten().cloned().collect();
         for input in inputs {
-            let held: BTreeSet<RepoPath> = match self.any_stage {
-                true => before.spec_files.values().flatten().cloned().collect(),
-                false => before.spec_files.get(&input.stage).cloned().unwrap_or_default(),
-            };
-            let mut found = self.discover(input, &held);
+            let held = before.spec_files.get(&input.stage).filter(|_| !self.any_stage).unwrap_or(&anywhere);
+            let mut look = self.cache.looks.remove(&input.stage).unwrap_or_default();
+            let mut found = self.discover(input, held, &mut look);
             if let Ok(tree) = &input.tree {
-                self.gather_sources(&**tree, &mut found.branch, &held, &ledger, &|_| true);
+                self.gather_sources(Gathering::new(&**tree, held, &ledger), &mut found.branch, &mut look, &|_| true);
                 record.spec_files.insert(input.stage.clone(), found.spec_files);
+                self.cache.looks.insert(input.stage.clone(), look);
             }
-            files.extend(found.files);
+            files.append(&mut found.files);
             sensitive.extend(found.sensitive);
             branches.push(found.branch);
         }
@@ -100,12 +131,10 @@ impl Intake<'_> {
         self.settle_versions(&mut branches, &mut ledger);
         let mut envs = self.settle_environments(&mut branches, inputs, &ledger, &mut record, existing);
         check_overrides(&mut branches, &envs);
-        let mut users: BTreeMap<VersionId, BTreeSet<EnvId>> = BTreeMap::new();
-        for (id, memo) in record.envs.iter().filter(|(_, memo)| !memo.removed) {
-            for used in &memo.uses {
-                users.entry(used.clone()).or_default().insert(id.clone());
-            }
-        }
+        let users = |version: &VersionId| {
+            let using = record.envs.iter().filter(|(_, memo)| !memo.removed && memo.uses.contains(version));
+            using.map(|(id, _)| id.clone()).collect()
+        };
         if let Some(trunk) = branches.last_mut() {
             let refusals = ledger.delete_withdrawn(trunk, &users);
             trunk.diagnostics.extend(refusals);
@@ -195,6 +224,9 @@ impl Intake<'_> {
 
 /// A slip in a selector would otherwise go unseen.
 fn check_overrides(branches: &mut [Branch], envs: &BTreeMap<EnvId, Want>) {
+    let Some(trunk) = branches.last_mut().filter(|trunk| trunk.of_kind(Kind::Override).next().is_some()) else {
+        return;
+    };
     let mut used = BTreeSet::new();
     for want in envs.values() {
         match &want.wanted {
@@ -203,7 +235,6 @@ fn check_overrides(branches: &mut [Branch], envs: &BTreeMap<EnvId, Want>) {
             Wanted::Removed(_) => {}
         }
     }
-    let Some(trunk) = branches.last_mut() else { return };
     let unused =
         trunk.of_kind(Kind::Override).map(|declared| &declared.spec).filter(|spec| !used.contains(&spec.id)).map(
             |spec| {

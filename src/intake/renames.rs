@@ -20,13 +20,19 @@ pub fn previous_ids(spec: &Spec) -> impl Iterator<Item = EnvId> {
 /// or from when it had them. `specs` are by declared id. Returns what is wrong.
 pub fn link(
     wants: &mut BTreeMap<EnvId, Want>,
-    specs: &BTreeMap<EnvId, &Spec>,
+    specs: &BTreeMap<&EnvId, &Spec>,
     record: &mut IntakeRecord,
     existing: &BTreeSet<EnvId>,
 ) -> Vec<(EnvId, Diagnostic)> {
     let mut found = Vec::new();
     let is_staying = |want: &Want| matches!(want.wanted, Wanted::Present(_) | Wanted::Held(_));
-    let ids: Vec<EnvId> = wants.iter().filter(|(_, want)| is_staying(want)).map(|(id, _)| id.clone()).collect();
+    // Only these can find another record than their own.
+    let renamed = specs.iter().filter(|(_, spec)| previous_ids(spec).next().is_some()).map(|(id, _)| (*id).clone());
+    let copied = wants.keys().filter(|id| id.target().is_some()).map(EnvId::declared);
+    let seekers: BTreeSet<EnvId> = renamed.chain(copied).collect();
+    let ids =
+        wants.iter().filter(|(id, want)| !seekers.is_empty() && is_staying(want) && seekers.contains(&id.declared()));
+    let ids: Vec<EnvId> = ids.map(|(id, _)| id.clone()).collect();
     for id in ids {
         let (Some(spec), Some(want)) = (specs.get(&id.declared()), wants.get(&id).cloned()) else { continue };
         let target = match &want.wanted {

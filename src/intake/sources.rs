@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Intake;
-use crate::base::{Anchor, BlobId, CommitId, Diagnostic, Digest, RepoPath, Result, Tree};
+use super::look::{Gathered, Look, Noting, Read, address};
+use crate::base::{Anchor, BlobId, CommitId, Diagnostic, Digest, RepoPath, Result, Tree, has_errors};
 use crate::catalog::{Branch, Catalog, Declared, Ledger, OWN_SOURCE};
 use crate::source::{Form, Gatherer, ProviderId, Source, SpecStatus};
 use crate::spec::{Body, Kind, ProviderOptions, RepositoryOptions, RepositoryType, Spec, SpecId};
@@ -16,86 +17,115 @@ pub trait Elsewhere {
 }
 
 type Fetched = (CommitId, Arc<dyn Tree>);
-type Gathered = Result<Arc<Source>, Vec<Diagnostic>>;
+
+/// A source, with what was read for it.
+type Folder = (Result<Arc<Source>, Vec<Diagnostic>>, Vec<Read>);
+
+/// What the specs of one tree share while their sources are gathered.
+pub(super) struct Gathering<'a> {
+    tree: &'a dyn Tree,
+    held: &'a BTreeSet<RepoPath>,
+    ledger: &'a Ledger,
+    done: HashMap<(Option<CommitId>, Digest), Folder>,
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(tree: &'a dyn Tree, held: &'a BTreeSet<RepoPath>, ledger: &'a Ledger) -> Self {
+        Self { tree, held, ledger, done: HashMap::new() }
+    }
+}
 
 impl Intake<'_> {
     pub(super) fn gather_sources(
         &mut self,
-        tree: &dyn Tree,
+        mut with: Gathering<'_>,
         branch: &mut Branch,
-        held: &BTreeSet<RepoPath>,
-        ledger: &Ledger,
+        look: &mut Look,
         needed: &dyn Fn(&SpecId) -> bool,
     ) {
-        let mut done: HashMap<(Option<CommitId>, Digest), Gathered> = HashMap::new();
-        let specs = branch
-            .specs
-            .values()
-            .map(|declared| &declared.spec)
-            .filter(|spec| needed(&spec.id) && !self.is_foreign_copy(spec, branch));
-        let specs: Vec<Arc<Spec>> = specs.filter(|spec| !needs(spec).is_empty()).cloned().collect();
-        for spec in specs {
-            let (mut sources, mut found) = (BTreeMap::new(), Vec::new());
-            for need in needs(&spec) {
-                let Need { name, options, at, path_at, .. } = &need;
-                if need.provider.is_some_and(ProviderId::is_sourceless) && !options.names_folder() {
-                    sources.insert((*name).to_owned(), Arc::default());
-                    continue;
-                }
-                let gathered = directory(&spec, options).map_err(Vec::from).and_then(|dir| {
-                    // A frozen version keeps the commit that it had, and needs no fetch.
-                    let frozen =
-                        spec.version().and_then(|version| ledger.get(&spec.id, version)?.declared.sources.get(*name));
-                    if let Some(frozen) = frozen
-                        .filter(|frozen| options.name.is_some() && frozen.foreign_commit.is_some() && frozen.dir == dir)
-                    {
-                        return Ok(frozen.clone());
-                    }
-                    let (commit, foreign) = match &options.name {
-                        None => (None, None),
-                        Some(repository) => match self.other_tree(branch, ledger, &spec, repository, options, at)? {
-                            Some((commit, tree)) => (Some(commit), Some(tree)),
-                            None => {
-                                let notice = Diagnostic::notice(
-                                    "not-checked",
-                                    format!("the files in the Repository `{repository}` are not checked offline"),
-                                );
-                                found.push(notice.help("`trueup render` fetches them").at(at.clone()));
-                                return Ok(Arc::new(Source::unfetched()));
-                            }
-                        },
-                    };
-                    let entry = done.entry((commit.clone(), Digest::of(&(need.provider, &need.form, &dir))));
-                    entry
-                        .or_insert_with(|| self.gather(foreign.as_deref().unwrap_or(tree), &need, &dir, commit, held))
-                        .clone()
-                });
-                match gathered {
-                    Ok(source) => {
-                        if source.files.is_empty() && !source.unfetched && !source.for_helm {
-                            let warning =
-                                Diagnostic::warning("empty-source", format!("`{}` has nothing to apply", source.dir));
-                            found.push(
-                                warning.help("whatever it made before is pruned, after approval").at(path_at.clone()),
-                            );
-                        }
-                        found.extend(source.remarks.iter().cloned());
-                        sources.insert((*name).to_owned(), source);
-                    }
-                    Err(errors) => found.extend(errors.into_iter().map(|error| error.or_at(path_at))),
-                }
+        let (mut kept, mut unknown) = (HashMap::with_capacity(look.gathered.len()), Vec::new());
+        let specs = branch.specs.values_mut();
+        for declared in specs.filter(|one| needed(&one.spec.id) && !self.is_foreign_copy(&one.spec, &branch.stage)) {
+            if let Some(known) = look.take_gathered(&declared.spec) {
+                *declared = known.declared.clone();
+                branch.diagnostics.extend(known.remarks.iter().cloned());
+                kept.insert(address(&declared.spec), known);
+            } else if !needs(&declared.spec).is_empty() {
+                unknown.push(declared.spec.clone());
             }
-            branch.specs.insert(spec.id.clone(), Arc::new(Declared { spec: spec.clone(), sources }));
-            branch.report(&spec.id, found);
         }
+        for spec in unknown {
+            let gathered = self.gather_for(&spec, branch, &mut with);
+            branch.specs.insert(spec.id.clone(), gathered.declared.clone());
+            branch.report(&spec.id, gathered.remarks.clone());
+            // Another repository moves on by itself, and an error may pass.
+            let is_local = || needs(&spec).iter().all(|need| need.options.name.is_none());
+            if look.tree.is_some() && !has_errors(&gathered.remarks) && is_local() {
+                kept.insert(address(&spec), gathered);
+            }
+        }
+        look.gathered = kept;
+    }
+
+    fn gather_for(&mut self, spec: &Arc<Spec>, branch: &Branch, with: &mut Gathering<'_>) -> Gathered {
+        let (mut sources, mut remarks, mut reads) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for need in needs(spec) {
+            let Need { name, options, at, path_at, .. } = &need;
+            if need.provider.is_some_and(ProviderId::is_sourceless) && !options.names_folder() {
+                sources.insert((*name).to_owned(), Arc::default());
+                continue;
+            }
+            let gathered = directory(spec, options).map_err(Vec::from).and_then(|dir| {
+                // A frozen version keeps the commit that it had, and needs no fetch.
+                let frozen =
+                    spec.version().and_then(|version| with.ledger.get(&spec.id, version)?.declared.sources.get(*name));
+                if let Some(frozen) = frozen
+                    .filter(|frozen| options.name.is_some() && frozen.foreign_commit.is_some() && frozen.dir == dir)
+                {
+                    return Ok(frozen.clone());
+                }
+                let (commit, foreign) = match &options.name {
+                    None => (None, None),
+                    Some(repository) => match self.other_tree(branch, with.ledger, spec, repository, options, at)? {
+                        Some((commit, tree)) => (Some(commit), Some(tree)),
+                        None => {
+                            let message = format!("the files in the Repository `{repository}` are not checked offline");
+                            let notice = Diagnostic::notice("not-checked", message);
+                            remarks.push(notice.help("`trueup render` fetches them").at(at.clone()));
+                            return Ok(Arc::new(Source::unfetched()));
+                        }
+                    },
+                };
+                let entry = with.done.entry((commit.clone(), Digest::of(&(need.provider, &need.form, &dir))));
+                let (source, own_reads) = entry.or_insert_with(|| {
+                    let tree = Noting::new(foreign.as_deref().unwrap_or(with.tree));
+                    (self.gather(&tree, &need, &dir, commit, with.held), tree.reads())
+                });
+                reads.extend_from_slice(own_reads);
+                source.clone()
+            });
+            match gathered {
+                Ok(source) => {
+                    if source.files.is_empty() && !source.unfetched && !source.for_helm {
+                        let warning =
+                            Diagnostic::warning("empty-source", format!("`{}` has nothing to apply", source.dir));
+                        remarks.push(
+                            warning.help("whatever it made before is pruned, after approval").at(path_at.clone()),
+                        );
+                    }
+                    remarks.extend(source.remarks.iter().cloned());
+                    sources.insert((*name).to_owned(), source);
+                }
+                Err(errors) => remarks.extend(errors.into_iter().map(|error| error.or_at(path_at))),
+            }
+        }
+        Gathered { declared: Arc::new(Declared { spec: spec.clone(), sources }), remarks, reads: reads.into() }
     }
 
     /// An Environment on another stage's branch is never read, so its folders need not be there.
-    fn is_foreign_copy(&self, spec: &Spec, branch: &Branch) -> bool {
+    fn is_foreign_copy(&self, spec: &Spec, stage: &str) -> bool {
         let Body::Environment(environment) = &spec.body else { return false };
-        !self.any_stage
-            && self.config.stages.len() > 1
-            && environment.stage.as_ref().is_some_and(|stage| *stage != branch.stage)
+        !self.any_stage && self.config.stages.len() > 1 && environment.stage.as_ref().is_some_and(|own| own != stage)
     }
 
     fn other_tree(
@@ -131,7 +161,7 @@ impl Intake<'_> {
         dir: &RepoPath,
         commit: Option<CommitId>,
         held: &BTreeSet<RepoPath>,
-    ) -> Gathered {
+    ) -> Result<Arc<Source>, Vec<Diagnostic>> {
         let (limits, files) = (&self.config.limits, &mut self.cache.files);
         let mut spec_status = |path: &RepoPath, blob: BlobId| {
             let file = files.read(tree, path, blob, commit.is_none() && held.contains(path), limits)?;

@@ -31,22 +31,28 @@ pub struct Binding {
     pub config: Option<PathBuf>,
 }
 
-/// What intake must know of the commits before.
+/// Where the branches stand. It is apart from the `IntakeRecord`, which is large and which most commits leave as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct IntakeRecord {
+pub struct Tips {
     /// The repository's default branch at first start.
     pub default_branch: Option<String>,
     /// By branch, for those that exist.
     pub heads: BTreeMap<String, CommitId>,
     /// Also for those that have gone, so that one which comes back rewritten is known for that.
     pub last_heads: BTreeMap<String, CommitId>,
+    pub fetch_error: Option<Diagnostic>,
+}
+
+/// What intake must know of the commits before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IntakeRecord {
     /// The files that held specs, by stage.
     pub spec_files: BTreeMap<String, BTreeSet<RepoPath>>,
     pub envs: BTreeMap<EnvId, EnvMemo>,
     /// Every branch has been read whole at least once.
     pub past_first_pass: bool,
-    pub fetch_error: Option<Diagnostic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -58,10 +58,11 @@ impl Reporter {
             let (mut generations, mut revisions, mut reviews) =
                 (self.generations.clone(), self.store.revisions(), self.store.watch_reviews());
             loop {
+                let started = Instant::now();
                 let _ = self.judge();
                 self.has_news.notify_one();
                 // Many environments end at once, and each would cost a look at all of them.
-                sleep(Duration::from_millis(20)).await;
+                sleep((started.elapsed() * 10).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
                 tokio::select! {
                     Ok(()) = generations.changed() => {}
                     Ok(()) = revisions.changed() => {}

@@ -64,7 +64,7 @@ impl Reporter {
             });
             statuses.reverse();
             let branches = if wanted.values().any(|(_, branch)| branch.is_none()) {
-                self.store.intake_record().unwrap_or_default().heads
+                self.store.tips().unwrap_or_default().heads
             } else {
                 BTreeMap::new()
             };

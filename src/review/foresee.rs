@@ -5,12 +5,13 @@ use std::sync::{Arc, Weak};
 
 use super::{Reviewer, locked};
 use crate::base::text::list;
-use crate::base::{CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
-use crate::catalog::{Ledger, Standing};
+use crate::base::{CommitId, Diagnostic, EnvId, Result, Tree};
+use crate::catalog::Standing;
 use crate::engine::{Others, Reach};
 use crate::intake::{Cache, Elsewhere, Intake, Locator, Nowhere, Taken};
-use crate::record::IntakeRecord;
+use crate::record::Tips;
 use crate::resolve::{Generation, Wanted};
+use crate::store::Learnt;
 use crate::view::Report;
 
 /// What all pull requests share, so that each costs little more than its own files.
@@ -19,7 +20,7 @@ pub struct Desk {
     cache: Cache,
     /// The generation that the rest is for.
     of: Weak<Generation>,
-    stored: (IntakeRecord, Ledger),
+    stored: (Tips, Learnt),
     /// It, as it reads with no other repository.
     plain: Option<Arc<Generation>>,
 }
@@ -116,36 +117,24 @@ impl Reviewer {
         is_trusted: bool,
     ) -> Result<Taken> {
         if desk.of.as_ptr() != Arc::as_ptr(current) {
-            (desk.stored, desk.plain, desk.of) = (self.store.intake()?, None, Arc::downgrade(current));
+            desk.stored = (self.store.tips()?, self.store.intake()?);
+            (desk.plain, desk.of) = (None, Arc::downgrade(current));
         }
-        let ((record, ledger), config) = (&desk.stored, self.config());
-        let mut inputs = self.tracker.inputs(&self.mirror, record, record);
+        let ((tips, (record, ledger)), config) = (&desk.stored, self.config());
+        let mut inputs = self.tracker.inputs(&self.mirror, tips, tips);
         if !inputs.iter().map(|input| &input.commit).eq(current.heads.iter().map(|head| &head.commit)) {
             return Err(moved());
         }
-        let history = inputs
-            .last()
-            .filter(|trunk| trunk.tree.is_ok())
-            .and_then(|trunk| Some((&self.mirror, trunk.commit.clone()?)));
+        let others = Others::new(config, &self.mirror, Reach::Peek);
+        let elsewhere = if is_trusted { &others } else { &Nowhere as &dyn Elsewhere };
+        let mut intake = Intake::of_stages(config, &self.mirror, &inputs, elsewhere, &mut desk.cache)?;
         if let Some((stage, head, tree)) = merged {
             inputs
                 .iter_mut()
                 .filter(|input| input.stage == stage)
                 .for_each(|input| (input.commit, input.tree) = (Some(head.clone()), Ok(tree.clone())));
         }
-        let others = Others::new(config, &self.mirror, Reach::Peek);
-        let mut intake = Intake {
-            config,
-            check_grants: true,
-            any_stage: false,
-            trusting: false,
-            scope: RepoPath::parse(&config.source.path)?,
-            history,
-            blobs: Arc::new(self.mirror.clone()),
-            elsewhere: if is_trusted { &others } else { &Nowhere as &dyn Elsewhere },
-            cache: &mut desk.cache,
-        };
-        Ok(intake.take(&inputs, record, ledger, &self.store.envs().into_keys().collect()))
+        Ok(intake.take(&inputs, record, ledger, &self.store.env_ids()))
     }
 }
 

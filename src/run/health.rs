@@ -34,6 +34,7 @@ impl Run<'_> {
         loop {
             let health = self.superseded.run_until_cancelled(session.health()).await.ok_or(Stop::Superseded)??;
             let Some(why) = health.pending(started.elapsed(), patience)? else { return Ok(()) };
+            self.turn.end();
             if why != last {
                 cx.note(&format!("waiting for {why}"));
                 last = why;

@@ -21,6 +21,7 @@ mod scene;
 mod survey;
 mod tally;
 mod tasks;
+mod turn;
 mod validate;
 
 use std::collections::HashMap;
@@ -39,6 +40,8 @@ pub use rollback::{check_grants, recall};
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+pub use turn::Queues;
+use turn::Turn;
 pub use validate::check_objects;
 
 use crate::base::{Digest, EnvId, Redactor, Result, Timestamp, locked};
@@ -79,6 +82,14 @@ pub struct Job {
     pub approve_all: bool,
 }
 
+/// What the engine asks of one run.
+pub struct Call<'a> {
+    pub job: Job,
+    pub touched: &'a Touched,
+    pub superseded: CancellationToken,
+    pub turn: Turn,
+}
+
 /// What the engine needs to know of a run that has ended.
 #[derive(Clone, Copy, Default)]
 pub struct Outcome {
@@ -105,6 +116,7 @@ struct Run<'a> {
     course: Course,
     approve_all: bool,
     superseded: CancellationToken,
+    turn: Turn,
     redactor: Redactor,
     record: Mutex<EnvRecord>,
     known: Mutex<Known>,
@@ -117,9 +129,7 @@ pub async fn attempt(
     id: &EnvId,
     latest: watch::Receiver<Arc<Generation>>,
     generation: &Generation,
-    job: Job,
-    touched: &Touched,
-    superseded: CancellationToken,
+    Call { job, touched, superseded, turn }: Call<'_>,
 ) -> Outcome {
     let Some(want) = generation.envs.get(id) else { return Outcome::default() };
     let (store, started) = (&services.store, Utc::now());
@@ -135,6 +145,7 @@ pub async fn attempt(
         course,
         approve_all: job.approve_all,
         superseded,
+        turn,
         ..Run::new(services, id, want, generation, latest, Purpose::Sync)
     };
     if let Err(error) = run.carry_out(job, touched).await {
@@ -186,6 +197,7 @@ impl<'a> Run<'a> {
             course: Course::Follow,
             approve_all: false,
             superseded: services.tools.shutdown.child_token(),
+            turn: Turn::default(),
             redactor,
             record: Mutex::new(record),
             known: Mutex::default(),

@@ -5,6 +5,7 @@ mod backup;
 mod claims;
 mod folder;
 mod holds;
+mod intake;
 mod renderings;
 mod requests;
 mod restore;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use backup::outbox_file;
 pub use folder::{StateFolder, read_binding};
+pub use intake::Learnt;
 pub use restore::restore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,6 +47,7 @@ pub struct Store {
     envs: Mutex<BTreeMap<EnvId, Arc<EnvRecord>>>,
     claims: Mutex<claims::Claims>,
     holds: Mutex<Arc<Holds>>,
+    learnt: Mutex<Option<Learnt>>,
     /// Shared by writes. A backup takes it alone, to see one moment.
     writing: RwLock<()>,
     /// Held around a read, change and write of a record that has more than one writer.
@@ -83,6 +86,7 @@ impl Store {
             envs: Mutex::default(),
             claims: Mutex::default(),
             holds: Mutex::default(),
+            learnt: Mutex::default(),
             writing: RwLock::default(),
             updating: Mutex::default(),
             broken: AtomicBool::new(false),

@@ -125,13 +125,14 @@ impl Store {
             record.work.schedules.values_mut().for_each(|schedule| schedule.seen_until = chrono::Utc::now());
             self.save_env(&record)?;
         }
-        let (mut intake, ledger) = self.intake()?;
+        let (intake, ledger) = self.intake()?;
+        let mut intake = (*intake).clone();
         intake.past_first_pass = false;
         for memo in intake.envs.values_mut() {
             memo.first_pass = true;
             memo.later.clear();
         }
-        self.save_intake(&intake, &ledger, &ledger)?;
+        self.save_intake(&self.tips()?, intake, (*ledger).clone())?;
         for number in self.reviews().into_keys() {
             self.update_review(number, |review| {
                 let open = review.take().filter(|review| review.merge.is_none());

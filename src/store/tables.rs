@@ -1,14 +1,13 @@
 //! Typed access to each kind of record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::holds::checkpoint_prefix;
 use super::runs::run_key;
 use super::{Batch, Store, locked};
 use crate::base::{Digest, EnvId, Result};
-use crate::catalog::{Ledger, Version, VersionId};
-use crate::record::{Alerted, EnvRecord, IntakeRecord, Release, RunRecord, StatusRecord};
+use crate::record::{Alerted, EnvRecord, Release, RunRecord, StatusRecord};
 
 /// The tables that go with an environment.
 const OWN: [&str; 5] = ["env", "approvals", "rejections", "orders", "releases"];
@@ -18,35 +17,16 @@ pub(super) fn key(table: &str, id: &EnvId) -> String {
 }
 
 impl Store {
-    pub fn intake(&self) -> Result<(IntakeRecord, Ledger)> {
-        let versions: Vec<(VersionId, Version)> = self.scan("version/")?;
-        Ok((self.intake_record()?, Ledger(versions.into_iter().collect())))
-    }
-
-    /// Without the ledger, which is slow to read.
-    pub fn intake_record(&self) -> Result<IntakeRecord> {
-        Ok(self.get("intake")?.unwrap_or_default())
-    }
-
-    /// Writes the versions that differ from `before`, in one step with the record.
-    pub fn save_intake(&self, record: &IntakeRecord, ledger: &Ledger, before: &Ledger) -> Result<()> {
-        let mut batch = Batch::default();
-        let standing = |version: &Version| (version.standing, version.disabled_in_place);
-        for (id, version) in
-            ledger.0.iter().filter(|(id, version)| before.0.get(id).map(standing) != Some(standing(version)))
-        {
-            self.put(&mut batch, &format!("version/{}", Digest::of(id)), &(id, version))?;
-        }
-        self.put(&mut batch, "intake", record)?;
-        self.commit(batch)
-    }
-
     pub fn env(&self, id: &EnvId) -> Option<Arc<EnvRecord>> {
         locked(&self.envs).get(id).cloned()
     }
 
     pub fn envs(&self) -> BTreeMap<EnvId, Arc<EnvRecord>> {
         locked(&self.envs).clone()
+    }
+
+    pub fn env_ids(&self) -> BTreeSet<EnvId> {
+        locked(&self.envs).keys().cloned().collect()
     }
 
     pub fn save_env(&self, record: &EnvRecord) -> Result<()> {

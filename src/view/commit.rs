@@ -7,7 +7,7 @@ use super::EnvView;
 use crate::base::EnvId;
 use crate::base::text::{clip, count};
 use crate::record::{CommitStatus, EnvRecord, Holds, SYNC_CONTEXT, State, Verdict};
-use crate::resolve::{Generation, Head, Wanted};
+use crate::resolve::{Generation, Head, Want, Wanted};
 
 /// The shortest limit among forges.
 const DESCRIPTION_CHARS: usize = 140;
@@ -23,8 +23,20 @@ pub fn commit_statuses(
 ) -> Vec<(String, CommitStatus)> {
     let wants = generation.envs.iter().filter(|(_, want)| heads.iter().any(|head| head.stage == want.stage));
     let wants = wants.filter(|(_, want)| !matches!(want.wanted, Wanted::Kept));
-    let views = wants.map(|(id, want)| {
-        let record = records.get(id).map(|record| &**record);
+    let context_of = |project: &str, name: &str| format!("{SYNC_CONTEXT}/{project}/{name}");
+    let is_cause = |record: &EnvRecord| record.cause.is_some() && record.cause == heads[0].commit;
+    // Most are in sync and get no status of their own, so they are only counted.
+    let (mut counted, mut room) = (0, 0..MOST_ENVIRONMENTS);
+    let wants = wants.map(|(id, want)| (id, want, records.get(id).map(|record| &**record)));
+    let wants = wants.filter(|(id, want, record)| {
+        let Some(record) = record.filter(|record| is_in_sync(record, want) && !holds.envs.contains_key(id)) else {
+            return true;
+        };
+        let is_shown = has(&context_of(&id.project, &id.name)) || (is_cause(record) && room.next().is_some());
+        counted += usize::from(!is_shown);
+        is_shown
+    });
+    let views = wants.map(|(id, want, record)| {
         let (plain, held) =
             (EnvView::of(id, want, record, generation), EnvView::under(holds, id, want, record, generation));
         match held.state {
@@ -37,19 +49,25 @@ pub fn commit_statuses(
     });
     let views: Vec<EnvView> = views.collect();
     let changed = views.iter().filter_map(|view| {
-        let context = format!("{SYNC_CONTEXT}/{}/{}", view.project, view.name);
-        let (is_known, cause) = (has(&context), records.get(&view.id()).and_then(|record| record.cause.as_ref()));
-        let is_changed =
-            view.state != State::Success || view.removed || (cause.is_some() && cause == heads[0].commit.as_ref());
+        let context = context_of(&view.project, &view.name);
+        let (is_known, record) = (has(&context), records.get(&view.id()));
+        let is_changed = view.state != State::Success || view.removed || record.is_some_and(|record| is_cause(record));
         (is_known || is_changed).then_some((is_known, context, view))
     });
     let mut changed: Vec<_> = changed.collect();
     changed.sort_by_key(|(is_known, _, view)| std::cmp::Reverse((*is_known, view.state)));
     let each = changed.into_iter().take(MOST_ENVIRONMENTS).map(|(_, context, view)| (context, of_environment(view)));
-    each.chain([(SYNC_CONTEXT.to_owned(), of_all(heads, &views))]).collect()
+    each.chain([(SYNC_CONTEXT.to_owned(), of_all(heads, &views, counted))]).collect()
 }
 
-fn of_all(heads: &[&Head], views: &[EnvView]) -> CommitStatus {
+fn is_in_sync(record: &EnvRecord, want: &Want) -> bool {
+    let is_asked =
+        matches!(&want.wanted, Wanted::Present(blueprint) if record.attempted == Some(blueprint.fingerprint()));
+    is_asked && record.state == State::Success && record.rollback.is_none()
+}
+
+/// `others` are in sync too.
+fn of_all(heads: &[&Head], views: &[EnvView], others: usize) -> CommitStatus {
     let first_in = |state: State| views.iter().find(|view| view.state == state);
     if let Some(error) = heads.iter().flat_map(|head| &head.diagnostics).find(|diagnostic| diagnostic.is_error()) {
         CommitStatus::of_error(error)
@@ -61,7 +79,7 @@ fn of_all(heads: &[&Head], views: &[EnvView]) -> CommitStatus {
     } else if let Some(view) = first_in(State::Waiting).or(first_in(State::Suspended)) {
         CommitStatus::new(Verdict::Pending, &format!("{}: {}", view.id(), view.message))
     } else {
-        let running = views.iter().filter(|view| !view.removed).count();
+        let running = others + views.iter().filter(|view| !view.removed).count();
         CommitStatus::new(Verdict::Success, &format!("{} in sync", count(running, "environment")))
     }
 }

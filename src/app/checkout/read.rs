@@ -10,8 +10,8 @@ use crate::config::Config;
 use crate::engine::{Others, Reach};
 use crate::git::{Folder, Layered, Mirror};
 use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake, Nowhere, Taken};
-use crate::record::IntakeRecord;
 use crate::resolve::{Generation, Wanted};
+use crate::store::Learnt;
 use crate::store::Store;
 use crate::view::{EnvView, Report};
 
@@ -66,8 +66,8 @@ impl Basis {
             elsewhere: others.as_ref().map_or(&Nowhere, |others| others),
             cache: &mut Cache::default(),
         };
-        let mut before: Option<(IntakeRecord, Ledger)> = self.store.as_ref().map(|store| store.intake()).transpose()?;
-        let mut existing: BTreeSet<EnvId> = self.store.iter().flat_map(|store| store.envs().into_keys()).collect();
+        let mut before: Option<Learnt> = self.store.as_ref().map(|store| store.intake()).transpose()?;
+        let mut existing: BTreeSet<EnvId> = self.store.iter().flat_map(|store| store.env_ids()).collect();
         let mut base_generation = None;
         if let Some((local, commit)) = local.as_ref().zip(base) {
             let input = Input {
@@ -79,10 +79,11 @@ impl Basis {
             let (record, ledger) = before.take().unwrap_or_default();
             let taken = intake.take(&[input], &record, &ledger, &existing);
             existing.extend(taken.generation.envs.keys().cloned());
-            (before, base_generation) = (Some((taken.record, taken.ledger)), Some(Arc::new(taken.generation)));
+            (before, base_generation) =
+                (Some((taken.record.into(), taken.ledger.into())), Some(Arc::new(taken.generation)));
         }
         intake.trusting = before.is_none();
-        let ledger_before = before.as_ref().map(|(_, ledger)| ledger.clone());
+        let ledger_before = before.as_ref().map(|(_, ledger)| (**ledger).clone());
         let (record, ledger) = before.unwrap_or_default();
         let taken = intake.take(
             &[Input { stage: stage.to_owned(), commit: None, tree: Ok(folder), rewritten: false }],

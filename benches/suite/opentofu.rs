@@ -1,14 +1,12 @@
 //! A sync of one changed module among 101, beside the bare commands that it needs.
 
-mod measure;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use measure::{run, summary};
+use crate::measure::{summary, time, write};
 
 const ROUNDS: usize = 11;
 const UNCHANGED: usize = 100;
@@ -28,15 +26,9 @@ fn environment(name: &str, dir: &str) -> String {
     )
 }
 
-fn write(file: &Path, text: &str) {
-    fs::create_dir_all(file.parent().expect("it is in a folder"))
-        .and_then(|()| fs::write(file, text))
-        .expect("the folder is writable");
-}
-
 fn commit(repository: &Path) {
     for step in ["add -A", "-c user.name=bench -c user.email=bench@example.invalid commit -qm change"] {
-        run(Command::new("git").args(step.split(' ')).current_dir(repository));
+        time(Command::new("git").args(step.split(' ')).current_dir(repository));
     }
 }
 
@@ -52,7 +44,7 @@ fn bare(dir: &Path, round: usize) -> f64 {
     started.elapsed().as_secs_f64()
 }
 
-fn main() {
+pub fn run() {
     let work = tempfile::tempdir().expect("a temporary folder");
     let (repository, counter, starts) =
         (work.path().join("repo"), work.path().join("counter/tofu"), work.path().join("counter/starts"));
@@ -60,13 +52,15 @@ fn main() {
     write(&repository.join("all.yaml"), &(specs + &environment("changed", "changed")));
     write(&repository.join("same/main.tf"), "resource \"terraform_data\" \"x\" {}\n");
     write(&repository.join("changed/main.tf"), &module(0));
-    run(Command::new("git").args(["init", "-q", "-b", "main"]).current_dir(&repository));
+    time(Command::new("git").args(["init", "-q", "-b", "main"]).current_dir(&repository));
     commit(&repository);
     let sync = |more: &str| {
         write(&work.path().join("trueup.yaml"), &format!("source: {{url: repo}}\nstate: state\n{more}"));
-        run(Command::new(env!("CARGO_BIN_EXE_trueup"))
-            .args(["sync", "--yes", "--quiet", "--config"])
-            .arg(work.path().join("trueup.yaml")))
+        time(
+            Command::new(env!("CARGO_BIN_EXE_trueup"))
+                .args(["sync", "--yes", "--quiet", "--config"])
+                .arg(work.path().join("trueup.yaml")),
+        )
     };
     sync("");
     bare(&work.path().join("bare"), 0);

@@ -1,12 +1,10 @@
 //! `trueup validate` beside a bare serde_yaml parse of the same files, and beside itself on ten times as many.
 
-mod measure;
-
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use measure::{Cost, run, summary};
+use crate::measure::{Cost, summary, time, trueup};
 
 const ROUNDS: usize = 9;
 
@@ -50,7 +48,7 @@ fn generate(root: &Path, specs: usize) -> std::io::Result<()> {
 }
 
 /// The floor: read each file and parse it into a value, and nothing else.
-fn parse_all(dir: &Path) {
+pub fn parse_all(dir: &Path) {
     for entry in fs::read_dir(dir).expect("the folder exists").flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             parse_all(&entry.path());
@@ -62,19 +60,14 @@ fn parse_all(dir: &Path) {
     }
 }
 
-fn main() {
-    if let Some(dir) = std::env::var_os("PARSE_ONLY") {
-        return parse_all(Path::new(&dir));
-    }
+pub fn run() {
     let work = tempfile::tempdir().expect("a temporary folder");
     let [small, large] = [1_000, 10_000].map(|specs| {
         let root = work.path().join(specs.to_string());
         generate(&root, specs).map(|()| root).expect("the folder is writable")
     });
-    let validate = |root: &Path| {
-        run(Command::new(env!("CARGO_BIN_EXE_trueup")).arg("validate").arg(root).env_remove("TRUEUP_CONFIG"))
-    };
-    let parse = |root: &Path| run(Command::new(std::env::current_exe().expect("this program")).env("PARSE_ONLY", root));
+    let validate = |root: &Path| time(trueup("validate").arg(root));
+    let parse = |root: &Path| time(Command::new(std::env::current_exe().expect("this program")).arg("parse").arg(root));
     let rounds: Vec<[Cost; 3]> = (0..ROUNDS).map(|_| [validate(&small), validate(&large), parse(&large)]).collect();
     let [small, large, floor] =
         [0, 1, 2].map(|which| summary(&rounds.iter().map(|round| round[which]).collect::<Vec<_>>()));

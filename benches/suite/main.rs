@@ -1,0 +1,31 @@
+//! The benchmarks, each beside its peer or floor. `benches/run` starts the services and names the one to run.
+
+mod drift;
+mod fleet;
+mod history;
+mod measure;
+mod objects;
+mod opentofu;
+mod review;
+mod site;
+mod sync;
+mod validate;
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let sizes = |usual: &[usize]| match &arguments[1..] {
+        [] => usual.to_vec(),
+        given => given.iter().map(|size| size.parse().expect("a number")).collect(),
+    };
+    match arguments.first().map_or("", String::as_str) {
+        "drift" => sizes(&[1_000, 10_000]).into_iter().for_each(drift::run),
+        "fleet" => fleet::run(&sizes(&[100, 1_000, 10_000])),
+        "history" => sizes(&[50_000]).into_iter().for_each(history::run),
+        "opentofu" => opentofu::run(),
+        "review" => review::run(),
+        "sync" => sync::run(),
+        "validate" => validate::run(),
+        "parse" => validate::parse_all(arguments[1].as_ref()),
+        _ => eprintln!("run this through benches/run"),
+    }
+}
