@@ -40,12 +40,15 @@ export const BY_URGENCY = /** @type {Condition[]} */ (Object.keys(CONDITIONS));
  */
 function conditionsAmong(state, resources, more) {
   const approval = resources.some((one) => one.plans.length > 0 && one.state !== "held");
+  // A run records a rejection in the resource a moment before it does in the environment.
+  const isRejected = state === "waiting" && resources.some((one) => one.state === "held");
   /** @type {Partial<Record<Condition, unknown>>} */
   const holds = {
     [state]: true,
     ...more,
     approval,
-    waiting: state === "waiting" && !approval,
+    held: state === "held" || isRejected,
+    waiting: state === "waiting" && !approval && !isRejected,
     drifted: resources.some((one) => one.drifted),
     unchecked: resources.some((one) => one.unchecked),
     destroyed: state === "success" && resources.length > 0 && resources.every((one) => one.message === "destroyed"),
