@@ -224,7 +224,7 @@ impl Desk<'_> {
             .iter()
             .find(|(_, one)| blueprint.is_none_or(|blueprint| blueprint.connection == one.inputs.connection));
         let shelved = store.shelved(id, resource)?.map(|shelved| (Some(shelved.deployment), true));
-        let of = |(id, one): &(&DeploymentId, &crate::record::Deployment)| {
+        let of = |(id, one): &(&DeploymentId, &Box<crate::record::Deployment>)| {
             (Some((*id).clone()), provider::keeps_state(&one.inputs.source, &one.inputs.options.expose()))
         };
         match current.map(of).or(shelved).or(modules.first().map(of)) {

@@ -116,8 +116,9 @@ impl App {
         let rotated = secrets.filter(|(_, secret)| secret.file.as_ref().is_some_and(|file| changed.contains(&file)));
         for (name, _) in rotated {
             tracing::info!("the secret `{name}` has changed");
-            let reads =
-                |own: &&Arc<Blueprint>| own.nodes.iter().chain(&own.hooks).any(|node| node.secrets.contains(name));
+            let reads = |own: &&Arc<Blueprint>| {
+                own.nodes.iter().chain(own.hooks.as_deref()).any(|node| node.secrets.contains(name))
+            };
             let readers = generation.envs.keys().filter_map(|id| generation.blueprint(id)).filter(reads);
             readers.for_each(|blueprint| self.engine.nudge(blueprint.id.clone()));
         }

@@ -5,6 +5,7 @@ mod args;
 mod backup;
 mod connect;
 mod demo;
+mod heap;
 mod incident;
 mod inspect;
 mod manual;
@@ -53,6 +54,9 @@ pub fn main() -> ExitCode {
     let terminal = Terminal::install(log, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
     if matches!(command, Command::Serve { .. }) && pid_one::is_pid_one() {
         return pid_one::run();
+    }
+    if matches!(command, Command::Serve { .. }) {
+        heap::share_between_threads();
     }
     let context = Context {
         options: shared.options(),

@@ -42,7 +42,7 @@ struct Sentinel {
     services: Services,
     messages: mpsc::UnboundedSender<Message>,
     /// What each environment needs, and the record that this was worked out from.
-    needs: HashMap<EnvId, (Arc<EnvRecord>, BTreeSet<Post>)>,
+    needs: HashMap<EnvId, (Arc<EnvRecord>, Vec<Post>)>,
     refused: BTreeMap<Post, Instant>,
     running: BTreeMap<Post, AbortHandle>,
     /// Each ends only when it is refused.
@@ -83,7 +83,9 @@ impl Sentinel {
         let records = self.services.store.envs();
         self.needs.retain(|id, (seen, _)| records.get(id).is_some_and(|now| Arc::ptr_eq(now, seen)));
         for (id, record) in records {
-            self.needs.entry(id).or_insert_with(|| (record.clone(), posts_for(&self.services, &record)));
+            self.needs
+                .entry(id)
+                .or_insert_with(|| (record.clone(), Vec::from_iter(posts_for(&self.services, &record))));
         }
         self.refused.retain(|_, until| *until > Instant::now());
         let mut classes: BTreeMap<Post, BTreeSet<&Post>> = BTreeMap::new();

@@ -50,12 +50,13 @@ fn is_in_place(kept: &KeptInputs, record: &EnvRecord) -> bool {
 
 /// By its id, which outlasts a rename; or else one that was made again since.
 fn present<'r>(kept: &KeptInputs, record: &'r EnvRecord) -> Option<&'r Deployment> {
-    record.deployments.get(&kept.deployment).or_else(|| {
+    let found = record.deployments.get(&kept.deployment).or_else(|| {
         record.deployments.values().find(|now| {
             (&now.name, now.inputs.provider, &now.inputs.connection)
                 == (&kept.name, kept.inputs.provider, &kept.inputs.connection)
         })
-    })
+    });
+    found.map(Box::as_ref)
 }
 
 /// A resource that came later is never removed, and one that has changed provider or target is never made twice.

@@ -53,7 +53,8 @@ pub struct EnvRecord {
     pub newest_rules: Rules,
     pub drift: Drift,
     pub depends_on: BTreeSet<EnvId>,
-    pub deployments: BTreeMap<DeploymentId, Deployment>,
+    /// Boxed, since a map sets room aside for eleven.
+    pub deployments: BTreeMap<DeploymentId, Box<Deployment>>,
     pub resources: Vec<ResourceRecord>,
     pub work: super::WorkRecord,
     /// When the rollback that `state` is about was ordered.

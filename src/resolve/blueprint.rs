@@ -26,7 +26,7 @@ pub struct Blueprint {
     /// Each after those that it needs.
     pub nodes: Vec<Node>,
     /// The environment's own.
-    pub hooks: Option<Node>,
+    pub hooks: Option<Box<Node>>,
     pub routines: Vec<Routine>,
     /// Environments that must be healthy first, those whose outputs it reads included.
     pub depends_on: BTreeSet<EnvId>,
@@ -57,7 +57,7 @@ impl Blueprint {
 
     /// Changes when there is something to deploy, or the hooks have changed.
     pub fn deployment_digest(&self) -> Digest {
-        let nodes = self.nodes.iter().chain(&self.hooks).map(|node| {
+        let nodes = self.nodes.iter().chain(self.hooks.as_deref()).map(|node| {
             let managed = node.managed().map(|own| {
                 (
                     (own.provider, &own.cluster),

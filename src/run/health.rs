@@ -88,7 +88,7 @@ impl Run<'_> {
                 inputs,
                 ..failed
             };
-            record.deployments.insert(id.clone(), deployment);
+            record.deployments.insert(id.clone(), Box::new(deployment));
         })?;
         self.apply(&mut *session, &cleared, owner, &cx).await?;
         Ok(error)

@@ -93,7 +93,7 @@ impl Run<'_> {
         };
         let needed: Vec<Digest> = deployment.fallback.iter().chain([inputs]).map(Inputs::digest).collect();
         self.update(|record| {
-            record.deployments.insert(owner.deployment.clone(), deployment);
+            record.deployments.insert(owner.deployment.clone(), Box::new(deployment));
             record.work.forced.remove(&node.name);
             record.reached = record.reached.filter(|reached| Some(*reached) == blueprint.map(Blueprint::fingerprint));
             record.applied_rules = Some(record.rules());

@@ -316,7 +316,7 @@ impl<'a> Run<'a> {
     }
 
     fn update_deployment(&self, id: &DeploymentId, change: impl FnOnce(&mut Deployment)) -> Result<()> {
-        self.update(|record| record.deployments.get_mut(id).map_or((), change))
+        self.update(|record| record.deployments.get_mut(id).map_or((), |one| change(one)))
     }
 
     /// Nothing is claimed for, or deleted by, a wish that a newer commit has replaced.
@@ -368,6 +368,6 @@ impl<'a> Run<'a> {
 }
 
 fn learn_secrets(record: &EnvRecord, redactor: &Redactor) {
-    record.deployments.values().flat_map(Deployment::secrets).for_each(|secret| redactor.learn(&secret));
+    record.deployments.values().flat_map(|one| one.secrets()).for_each(|secret| redactor.learn(&secret));
     record.work.values().for_each(|value| redactor.learn(value));
 }

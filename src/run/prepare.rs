@@ -16,7 +16,7 @@ pub fn deployment_of<'r>(
     name: &str,
     inputs: &Inputs,
 ) -> Option<(&'r DeploymentId, &'r Deployment)> {
-    record.deployments.iter().find(|(_, deployment)| {
+    record.deployments.iter().map(|(id, deployment)| (id, &**deployment)).find(|(_, deployment)| {
         deployment.name == name
             && deployment.inputs.provider == inputs.provider
             && deployment.inputs.connection == inputs.connection

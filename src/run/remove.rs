@@ -19,7 +19,7 @@ use crate::vault::Vault;
 /// A deployment with items that it no longer wants.
 struct Surplus {
     owner: Owner,
-    deployment: Deployment,
+    deployment: Box<Deployment>,
     unwanted: Inventory,
     /// The deployment itself is to go.
     whole: bool,

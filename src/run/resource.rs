@@ -219,7 +219,7 @@ impl Run<'_> {
             (Err(Stop::Retry(cause)), Some(failed))
                 if cause.code == UNHEALTHY && provider::get(inputs.provider).rolls_back(inputs) =>
             {
-                return Err(Box::pin(self.roll_back(owner, failed, cause)).await?.into());
+                return Err(Box::pin(self.roll_back(owner, *failed, cause)).await?.into());
             }
             (result, _) => result?,
         }

@@ -32,7 +32,7 @@ use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
 use crate::record::{DeploymentId, EnvRecord, FORMAT, Holds, ReviewRecord};
 use crate::vault::{Sealer, Vault, random_id};
 
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: u64 = 2 << 20;
 const LOCK_ATTEMPTS: usize = 1500;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
@@ -231,7 +231,8 @@ impl Batch {
 fn open_db(path: &Path) -> sled::Result<sled::Db> {
     let mut attempts = 0..LOCK_ATTEMPTS;
     loop {
-        match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open() {
+        // Every commit flushes. sled's own flusher would go on moving pages about when nothing is written.
+        match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open() {
             Err(error) if error.to_string().contains("could not acquire lock") && attempts.next().is_some() => {
                 std::thread::sleep(LOCK_PAUSE)
             }

@@ -154,7 +154,8 @@ impl<'r, 'a> Composer<'r, 'a> {
         }
         let graph = self.graph(&holders);
         let after = self.link_environments(spec, environment);
-        let wiring::Graph { nodes, hooks, routines } = graph?;
+        let wiring::Graph { mut nodes, hooks, routines } = graph?;
+        nodes.shrink_to_fit();
         let has_tasks = nodes
             .iter()
             .chain(&hooks)
@@ -192,7 +193,7 @@ impl<'r, 'a> Composer<'r, 'a> {
             connection,
             roots: std::mem::take(&mut self.roots),
             nodes,
-            hooks,
+            hooks: hooks.map(Box::new),
             routines,
             depends_on: std::mem::take(&mut self.depends_on),
             promotion: environment.promotion.clone(),
