@@ -60,7 +60,11 @@ pub fn run(commits: usize) {
     let (ours, theirs) = (summary(&ours), summary(&theirs));
     println!("{commits} commits and {} files, median of {ROUNDS}", commits * 2);
     println!("  first sync         {ours}");
-    println!("  git clone --bare   {theirs}   the sync takes {:.2} times as long", ours.seconds / theirs.seconds);
+    println!(
+        "  git clone --bare   {:7.2} s   the sync takes {:.2} times as long",
+        theirs.seconds,
+        ours.seconds / theirs.seconds
+    );
     large.serve();
     let later = report_latency(&large);
     drop(large);

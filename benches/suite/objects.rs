@@ -68,6 +68,8 @@ impl Objects {
         write(&self.beside("kind.yaml"), &format!("---\n{FLUX_KIND}"));
         write(&self.beside("flux.yaml"), &format!("---\n{FLUX_SPEC}"));
         output(self.kubectl("apply -f").arg(self.beside("kind.yaml")));
+        output(self.kubectl("wait --for condition=Established -f").arg(self.beside("kind.yaml")));
+        output(self.kubectl("apply -f").arg(self.beside("flux.yaml")));
         let mut command = Command::new("flux");
         command.args("diff kustomization bench -n default --progress-bar=false --timeout 30m --path".split(' '));
         command.arg(self.folder()).arg("--kustomization-file").arg(self.beside("flux.yaml"));
