@@ -3,6 +3,7 @@
 mod alone;
 mod chart;
 mod conform;
+mod for_lines;
 mod gather;
 pub mod heat;
 mod kustomize;
