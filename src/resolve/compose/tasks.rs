@@ -132,6 +132,10 @@ impl<'a> Composer<'_, 'a> {
         let timeout =
             task.timeout_seconds.or(config.and_then(|config| config.timeout_seconds)).filter(|seconds| *seconds > 0);
         let agent = self.agent(own.as_ref().unwrap_or(draft.agents), ability, at);
+        if ability == Ability::Any && !task.agents.is_empty() {
+            let warning = Diagnostic::warning("ignored-key", "`agents` has no effect: the daemon itself does this");
+            self.found.push(warning.help("to work from an agent, use a script or a container").at(at.child("agents")));
+        }
         if matches!(&work, Work::Container(container) if container.kube_options.is_some()) {
             self.warn_unless_jobs(&agent, options_at.child("container/kubeOptions"));
         }

@@ -85,3 +85,12 @@ fn each_mistake_in_a_task_is_found_offline() {
         .run("validate")
         .exits(0);
 }
+
+#[test]
+fn a_request_says_that_it_is_not_sent_from_its_agent() {
+    let sandbox = Sandbox::new();
+    let on_agent = |options: Value| json!({"onInit": [{"name": "t", "agents": ["default"], "options": options}]});
+    let request = on_agent(json!({"http": {"endpoint": "http://example.invalid"}}));
+    with_hooks(&sandbox, request, json!({})).run("validate").exits(0).says("`agents` has no effect");
+    with_hooks(&sandbox, on_agent(json!({"script": "true"})), json!({})).run("validate").says("0 errors, 0 warnings");
+}
