@@ -100,6 +100,7 @@ pub enum Command {
     },
     /// Write specs for the manifests, kustomizations, charts and modules in a folder
     Init {
+        /// The folder to search; the specs go to DIR/trueup
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
@@ -120,8 +121,10 @@ pub enum Command {
     },
     /// Print what would be applied, with secrets masked
     Render {
+        /// The working tree
         #[arg(default_value = ".")]
         path: PathBuf,
+        /// The environment; may be repeated
         #[arg(long, required = true, value_name = "ENV")]
         env: Vec<String>,
         /// Say where each variable's value came from
@@ -130,15 +133,16 @@ pub enum Command {
     },
     /// Show what the working tree would change, without changing it
     Plan {
+        /// The working tree
         #[arg(default_value = ".")]
         path: PathBuf,
-        /// The trunk, whose versions are frozen
+        /// The trunk, whose versions are frozen, and with which --offline compares
         #[arg(long, value_name = "REF")]
         base: Option<String>,
         /// Only this environment; may be repeated
         #[arg(long, value_name = "ENV")]
         env: Vec<String>,
-        /// Compare with the base's rendering [default: HEAD] instead of live state
+        /// Ask no target, and compare with --base or else HEAD; charts and other repositories are still fetched
         #[arg(long)]
         offline: bool,
         /// Exit with 3 if anything would change
@@ -168,7 +172,7 @@ pub enum Command {
         #[arg(long, value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT", env = "TRUEUP_LOG_FORMAT")]
         log_format: LogFormat,
     },
-    /// Test every connection, secret, program and permission
+    /// Test every connection, secret, program and permission, from this machine
     Check {
         /// The working tree whose needs are checked, if no repository is named
         #[arg(default_value = ".")]

@@ -12,6 +12,7 @@ use crate::app::{App, Request, Setup, StateRequest};
 use crate::base::{Diagnostic, Result};
 use crate::config::{SecretRef, without_credentials};
 use crate::connect::read_secret;
+use crate::record::Binding;
 use crate::server::api::client::Remote;
 use crate::server::socket;
 use crate::store::{StateFolder, read_binding};
@@ -75,19 +76,24 @@ impl<'a> Client<'a> {
             Way::Folder(setup) => setup,
         };
         let state = &setup.state;
-        let starts_afresh =
-            matches!(request, Request::Sync { .. } | Request::State { request: StateRequest::Push { .. }, .. })
-                && setup.config.source.url.is_some();
-        if !setup.has_state() && !starts_afresh {
-            return Err(Diagnostic::error(
-                "no-state",
-                format!("nothing has been synced with the state folder {}", state.display()),
-            )
-            .help("start with `trueup sync --repo URL|PATH`, or name another folder with `--state`"));
+        let is_push = matches!(request, Request::State { request: StateRequest::Push { .. }, .. });
+        let can_be_first = is_push || matches!(request, Request::Sync { .. });
+        let repository = setup.config.source.url.as_deref().filter(|_| can_be_first);
+        if !setup.has_state() && repository.is_none() {
+            let help = match can_be_first {
+                true => "add `--repo URL|PATH` or `--config FILE`, or name another folder with `--state`",
+                false => "start with `trueup sync --repo URL|PATH`, or name another folder with `--state`",
+            };
+            let message = format!("nothing has been synced with the state folder {}", state.display());
+            return Err(Diagnostic::error("no-state", message).help(help));
         }
         let mut deadline = None;
         while self.local.is_none() {
             if let Some(folder) = StateFolder::lock(state)? {
+                // A push fetches nothing, and a later `plan` would take a folder with no repository for another's.
+                if let Some(url) = repository.filter(|_| is_push && !setup.has_state()) {
+                    folder.bind(&Binding { repository: without_credentials(url), config: None })?;
+                }
                 let app = App::start(setup, folder, false, shutdown.child_token())?;
                 self.local = Some((app.clone(), socket::serve(app)?));
                 break;

@@ -122,13 +122,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Serve { interval, listen, observe, .. } => {
             serve::run(context, &Options { interval, listen, observes: observe, ..context.options.clone() }).await
         }
-        Command::Check { path } => {
-            let (plain, checkout) = (offline()?, Checkout::around(&path, None)?.0);
-            let setup = if stateful::has_state_for(&plain, &checkout) { context.options.resolve(true)? } else { plain };
-            let report = crate::app::check(&setup, checkout, &context.shutdown).await?;
-            output.print(&report, || view::checks_text(&report));
-            Ok(Exit::of_errors(&report))
-        }
+        Command::Check { path } => stateful::check(context, Checkout::around(&path, None)?.0).await,
         Command::Status { envs, wait: true, timeout } => incident::wait(context, envs.all(), timeout).await,
         Command::Status { envs, .. } => {
             Ok(output.environments(&connect::once(context, Request::status(envs.all())).await?))
@@ -186,7 +180,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
                 connect::once(context, Request::Promote { checkout: Checkout::around(&path, None)?.0, env }).await?;
             Ok(output.edits(
                 &report,
-                "the Environment already has the newest release that passed; what follows `latest` moves by merging",
+                "nothing to write: the file already has the newest release that passed, in its variables and pinned versions",
             ))
         }
         Command::Backup { file } => backup::back_up(context, &file).await,

@@ -46,6 +46,10 @@ impl Daemon {
                 Ok(url) => {
                     tracing::info!("listening on {url}");
                     daemon.url = Some(url);
+                    let access = &setup.config.access;
+                    if access.tokens.is_empty() && access.oidc.is_none() {
+                        tracing::warn!("nobody can use the page or the API until the operator's file has `access`");
+                    }
                 }
                 Err(error) => {
                     daemon.stop().await;

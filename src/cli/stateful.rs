@@ -8,7 +8,7 @@ use super::{Context, Exit};
 use crate::app::checkout::{self, Checkout};
 use crate::app::{ActionRequest, Asker, Request, Ruling, Setup};
 use crate::base::text::count;
-use crate::base::{Result, has_errors};
+use crate::base::{Diagnostic, Result, has_errors};
 use crate::plan::Action;
 use crate::record::State;
 use crate::store::read_binding;
@@ -34,8 +34,20 @@ pub async fn bump(context: &Context, checkout: Checkout, templates: Vec<String>)
     }
 }
 
+pub async fn check(context: &Context, checkout: Checkout) -> Result<Exit> {
+    let plain = context.options.resolve(false)?;
+    let setup = if has_state_for(&plain, &checkout) { context.options.resolve(true)? } else { plain };
+    let mut report = crate::app::check(&setup, checkout, &context.shutdown).await?;
+    report.add(context.server.url.as_ref().map(|url| {
+        Diagnostic::warning("not-remote", format!("this checked from here, and says nothing of the daemon at {url}"))
+            .help("run `trueup check` where the daemon runs")
+    }));
+    context.output.print(&report, || view::checks_text(&report));
+    Ok(Exit::of_errors(&report))
+}
+
 /// The default state folder may be another repository's, whose environments would all show as removed.
-pub fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
+fn has_state_for(setup: &Setup, checkout: &Checkout) -> bool {
     setup.has_state()
         && (setup.names_state || read_binding(&setup.state).is_some_and(|binding| checkout.is_of(&binding.repository)))
 }

@@ -198,6 +198,9 @@ impl Checker<'_> {
                     Diagnostic::new(severity, "duplicate-name", format!("the variable `{name}` is listed twice"));
                 self.report(&here(), found.help("keep one"));
             }
+            if rule.multi_select && matches!(rule.r#type, OverrideType::Allowed | OverrideType::NotAllowed) {
+                self.idle(&(here() + "/options/override"), "multiSelect", "unless the variable is restricted");
+            }
             let missing = match rule.r#type {
                 OverrideType::Restricted if rule.restricted_values.is_empty() => "restrictedValues",
                 OverrideType::RestrictedKeyValues if rule.restricted_key_values.is_empty() => "restrictedKeyValues",
@@ -259,6 +262,9 @@ impl Checker<'_> {
                 "name the environments that go first",
             );
         }
+        if promotion.after.is_empty() && promotion.propose {
+            self.idle("/spec/promotion", "propose", "without `after`");
+        }
         for (index, window) in promotion.windows.iter().enumerate() {
             let at = format!("/spec/promotion/windows/{index}");
             self.schedule(&at, ["schedule", "timezone"], Some(&window.schedule), &window.timezone);
@@ -296,6 +302,12 @@ impl Checker<'_> {
 
     pub(super) fn invalid(&mut self, at: &str, message: &str, help: &str) {
         self.report(at, Diagnostic::error("invalid-value", message).help(help));
+    }
+
+    /// For a key that works, but not beside these others.
+    pub(super) fn idle(&mut self, at: &str, key: &str, when: &str) {
+        let warning = Diagnostic::warning("ignored-key", format!("`{key}` has no effect {when}"));
+        self.report(&format!("{at}/{key}"), warning.help("remove it, or correct the keys beside it"));
     }
 
     pub(super) fn report(&mut self, at: &str, diagnostic: Diagnostic) {

@@ -90,7 +90,16 @@ impl Checker<'_> {
             );
         }
         let at = format!("{at}/providerOptions/{}", if is_terraform { "terraform" } else { "openTofu" });
-        options.iter().for_each(|options| self.volumes(&at, &options.volumes));
+        let Some(options) = options else { return };
+        self.volumes(&at, &options.volumes);
+        let is_ours = options.use_system_state_store || options.backend_type == Some(BackendType::System);
+        let for_its_own = [
+            ("backendConfigs", !options.backend_configs.is_empty()),
+            ("backendType", options.backend_type.is_some() && options.backend_type != Some(BackendType::System)),
+        ];
+        for (key, _) in for_its_own.into_iter().filter(|(_, is_set)| *is_set && is_ours) {
+            self.idle(&at, key, "while trueup keeps the state");
+        }
     }
 
     fn hcp(&mut self, at: &str, options: &HcpOptions, has_driver: bool) {

@@ -282,6 +282,9 @@ impl Checker<'_> {
             if cadence.cron_expression.is_some() == cadence.time_to_live.is_some() {
                 self.invalid(&at, "a schedule has either `cronExpression` or `timeToLive`", "give exactly one");
             }
+            if cadence.cron_timezone.is_some() && cadence.time_to_live.is_some() {
+                self.idle(&at, "cronTimezone", "on a time to live");
+            }
             if cadence.staggered.enabled && cadence.staggered.max_interval.is_none() {
                 self.invalid(
                     &format!("{at}/staggered"),

@@ -88,7 +88,7 @@ fn the_spec_reference_matches_the_schemas() {
         for (key, property) in definition["properties"].as_object().unwrap() {
             let required = definition["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
             let notes = [
-                Some(property["description"].as_str().unwrap().to_owned()),
+                Some(property["description"].as_str().unwrap().replace('\n', " ")),
                 property["default"].as_str().map(|value| format!("Default: `{value}`.")),
                 required.then(|| "**Required.**".into()),
                 property.get("x-unsupported").map(|_| "*Not supported.*".into()),

@@ -121,6 +121,25 @@ fn plan_shows_the_working_tree_and_changes_nothing() {
     }
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "one\n");
     sandbox.assert_settled();
+    sandbox.commit();
+    sandbox.run("plan --offline").says("1 environment unchanged").says("comparing with HEAD, and not with what runs");
+    sandbox.run("plan --offline --base HEAD~").says("+two\n").says("comparing with HEAD~,");
+}
+
+#[test]
+fn check_says_that_it_did_not_ask_the_server() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "").commit();
+    assert_eq!(sandbox.json("check").exits(0).report()["diagnostics"], json!([]));
+    sandbox.run("--server http://daemon.invalid check").exits(0).says("nothing of the daemon at http://daemon.invalid");
+}
+
+#[test]
+fn a_listener_that_nobody_may_use_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("listen: 127.0.0.1:0").commit();
+    let daemon = sandbox.serve();
+    eventually("it warns", || daemon.log().contains("nobody can use the page or the API"));
 }
 
 #[test]
@@ -132,6 +151,7 @@ fn the_state_folder_remembers_its_repository_and_refuses_another() {
         .write("app/f", "")
         .commit();
     sandbox.run("status").exits(1).says("nothing has been synced");
+    sandbox.write("../old", "{}").run("state push a app ../old").exits(1).says("add `--repo URL|PATH`");
     sandbox.run("sync --repo .").exits(0);
     assert_eq!(sandbox.json("status").exits(0).states(), ["a success"]);
     other.write("unrelated", "").commit();
@@ -141,6 +161,19 @@ fn the_state_folder_remembers_its_repository_and_refuses_another() {
     );
     sandbox.assert_settled();
     assert!(sandbox.applied("a/app/f").is_some());
+}
+
+#[test]
+fn a_state_folder_that_began_with_a_push_knows_its_repository() {
+    let sandbox = Sandbox::new();
+    let state = json!({"version": 4, "serial": 1, "lineage": "one", "resources": []});
+    sandbox.write("../old", state.to_string()).write("a.yaml", files_env("a", "app", "")).write("app/f", "").commit();
+    // The default folder, which `plan` uses only for the repository that it belongs to.
+    std::fs::write(sandbox.path("trueup.yaml"), "{}").unwrap();
+    sandbox.run("plan").exits(0).says("no-state");
+    sandbox.run("state push a module ../old --repo .").exits(0);
+    assert_eq!(sandbox.json("plan").exits(0).report()["diagnostics"], json!([]));
+    assert_eq!(sandbox.json("sync").exits(0).states(), ["a success"]);
 }
 
 #[test]
@@ -162,4 +195,33 @@ fn a_users_text_cannot_drive_the_terminal() {
         .write("app/f", "\x1b]0;owned\x07\n")
         .set_env("CLICOLOR_FORCE", "1");
     assert!(!sandbox.run("plan").exits(0).says("owned").stdout.contains("\x1b]"));
+}
+
+#[test]
+fn a_key_that_its_neighbours_make_idle_is_reported() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app/f", "").write("module/main.tf", "terraform {\n  backend \"s3\" {}\n}\n");
+    let module = |options: &str| {
+        let source = "repositoryOptions: {directoryPath: module}";
+        format!("resources: [{{name: m, provider: opentofu, {source}, providerOptions: {{openTofu: {{{options}}}}}}}]")
+    };
+    let beside = |keys: &str| format!("{}, {keys}", module(""));
+    let rule = |rule: &str| beside(&format!("variables: [{rule}]"));
+    for (keys, idle) in [
+        (module("backendType: system, backendConfigs: [a=b]"), Some("backendConfigs")),
+        (module("useSystemStateStore: true, backendType: custom"), Some("backendType")),
+        (module("backendType: custom, backendConfigs: [a=b]"), None),
+        (beside("promotion: {propose: true}"), Some("propose")),
+        (
+            beside("schedules: [{name: s, type: deploy, cadence: {timeToLive: 1h, cronTimezone: UTC}}]"),
+            Some("cronTimezone"),
+        ),
+        (rule("{name: a, options: {override: {multiSelect: true}}}"), Some("multiSelect")),
+        (rule("{name: a, options: {override: {type: restricted, restrictedValues: [x], multiSelect: true}}}"), None),
+    ] {
+        let report = sandbox.write("a.yaml", spec("Environment", "a", &keys)).json("validate").exits(0).report();
+        let ignored = report["diagnostics"].as_array().unwrap().iter().filter(|found| found["code"] == "ignored-key");
+        let named: Vec<_> = ignored.filter_map(|found| found["message"].as_str()?.split('`').nth(1)).collect();
+        assert_eq!(named, Vec::from_iter(idle), "{keys}");
+    }
 }

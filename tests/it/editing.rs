@@ -71,8 +71,12 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
     sandbox
         .write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
         .write("chart/templates/c.yaml", manifest)
+        .write("infra/a.auto.tfvars", "")
+        .write("infra/prod.tfvars", "")
         .run("init")
-        .exits(0);
+        .exits(0)
+        .says("`trueup state push infra infra FILE --repo .`");
+    assert!(sandbox.read("trueup/infra.yaml").contains("# providerOptions: {openTofu: {varFiles: [prod.tfvars]}}"));
     assert_eq!(
         sandbox.git("ls-files -o trueup"),
         "trueup/.schemas/Environment.json\ntrueup/chart.yaml\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"

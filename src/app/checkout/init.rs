@@ -19,6 +19,9 @@ use crate::yaml::quote;
 
 const FOLDER: &str = "trueup";
 
+/// What a stateful resource is called.
+const STATEFUL: &str = "infra";
+
 /// Hidden, so that a manifest folder around it leaves it alone.
 const SCHEMA: &str = ".schemas/Environment.json";
 
@@ -54,6 +57,11 @@ pub fn init(setup: &Setup, checkout: &Checkout, dir: &RepoPath) -> Result<Report
             &format!("Environment `{name}`, for `{}`", source.dir),
             &mut report,
         )?;
+        report.add((*provider == ProviderId::OpenTofu && !source.own_backend).then(|| {
+            let push = format!("trueup state push {name} {STATEFUL} FILE --repo .");
+            Diagnostic::notice("no-backend", format!("trueup will keep the state of `{}`, from empty", source.dir))
+                .help(format!("if the module has a state already, run `{push}` before you commit its spec"))
+        }));
     }
     let schema = dir.child(FOLDER).join(SCHEMA)?;
     if !found.is_empty() && !checkout.root.join(schema.as_str()).exists() {
@@ -148,12 +156,19 @@ fn name_for(below: Option<&str>, root: &Path, taken: &mut BTreeSet<String>) -> S
 
 fn environment(name: &str, provider: ProviderId, source: &Source, top: &RepoPath) -> String {
     let path = quote(format!("../{}", source.dir.below(top).unwrap_or_default()).trim_end_matches('/'));
-    let resource = if provider.is_stateful() { "infra" } else { "app" };
+    let resource = if provider.is_stateful() { STATEFUL } else { "app" };
     let mut text = format!(
         "# yaml-language-server: $schema={SCHEMA}\napiVersion: trueup/v1\nkind: Environment\nmetadata:\n  name: {}\nspec:\n  resources:\n    \
          - name: {resource}\n      provider: {provider}\n      repositoryOptions:\n        directoryPath: {path}\n",
         quote(name)
     );
+    // OpenTofu reads the others by itself.
+    let is_optional =
+        |name: &&str| name.ends_with(".tfvars") && *name != "terraform.tfvars" && !name.contains(".auto.");
+    let mut var_files = source.files.keys().filter_map(|file| file.below(&source.dir)).filter(is_optional);
+    if let Some(file) = var_files.next().filter(|_| provider == ProviderId::OpenTofu) {
+        text += &format!("      # providerOptions: {{openTofu: {{varFiles: [{}]}}}}\n", quote(file));
+    }
     if let Some(first) = source.declares.keys().next() {
         text += &format!(
             "  # It takes: {}\n  # variables:\n  #   - {{name: {first}, value: \"\"}}\n",

@@ -129,6 +129,9 @@ pub async fn plan_offline(
 ) -> Result<Report> {
     // Before the first commit there is nothing to compare with, and everything is new.
     let head = Mirror::discover(&checkout.root).and_then(|(local, _)| local.resolve("HEAD"));
+    if let Some(base) = checkout.base.as_deref().or(head.as_ref().map(|_| "HEAD")) {
+        tracing::info!("comparing with {base}, and not with what runs");
+    }
     checkout.base = checkout.base.or(head.map(|commit| commit.0));
     let scratch = Scratch::new(setup)?;
     let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;

@@ -165,7 +165,7 @@ pub struct Drift {
     pub schedule: Option<String>,
     /// An IANA zone, such as `Europe/Berlin`. Default: UTC.
     pub timezone: Option<String>,
-    /// Default: `report` for modules and credentials, and `repair` for the rest.
+    /// Default: `report` for stateful providers and credentials, and `repair` for the rest.
     pub mode: Option<DriftMode>,
     /// Fields of Kubernetes objects that are neither compared nor written once the object exists.
     pub ignore: Vec<IgnoreRule>,

@@ -38,7 +38,7 @@ pub struct Container {
     pub kube_options: Option<KubeOptions>,
     /// Folders that are kept between its runs.
     pub volumes: Vec<Volume>,
-    /// One more.
+    /// One more such folder.
     pub volume_options: Option<Volume>,
 }
 
