@@ -9,6 +9,7 @@ mod forges;
 mod histories;
 mod incidents;
 mod layers;
+mod manual;
 mod objects;
 mod promotion;
 mod rig;

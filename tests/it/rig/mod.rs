@@ -12,6 +12,7 @@ mod opentofu;
 mod page;
 mod production;
 mod providers;
+mod readme;
 mod spine;
 
 use std::io::Write;
