@@ -21,6 +21,7 @@ mod scene;
 mod survey;
 mod tally;
 mod tasks;
+mod turn;
 mod validate;
 
 use std::collections::HashMap;
@@ -39,6 +40,8 @@ pub use rollback::{check_grants, recall};
 use tally::Tally;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+pub use turn::Queues;
+use turn::Turn;
 pub use validate::check_objects;
 
 use crate::base::{Digest, EnvId, Redactor, Result, Timestamp, locked};
@@ -79,6 +82,14 @@ pub struct Job {
     pub approve_all: bool,
 }
 
+/// What the engine asks of one run.
+pub struct Call<'a> {
+    pub job: Job,
+    pub touched: &'a Touched,
+    pub superseded: CancellationToken,
+    pub turn: Turn,
+}
+
 /// What the engine needs to know of a run that has ended.
 #[derive(Clone, Copy, Default)]
 pub struct Outcome {
@@ -105,6 +116,7 @@ struct Run<'a> {
     course: Course,
     approve_all: bool,
     superseded: CancellationToken,
+    turn: Turn,
     redactor: Redactor,
     record: Mutex<EnvRecord>,
     known: Mutex<Known>,
@@ -117,9 +129,7 @@ pub async fn attempt(
     id: &EnvId,
     latest: watch::Receiver<Arc<Generation>>,
     generation: &Generation,
-    job: Job,
-    touched: &Touched,
-    superseded: CancellationToken,
+    Call { job, touched, superseded, turn }: Call<'_>,
 ) -> Outcome {
     let Some(want) = generation.envs.get(id) else { return Outcome::default() };
     let (store, started) = (&services.store, Utc::now());
@@ -135,6 +145,7 @@ pub async fn attempt(
         course,
         approve_all: job.approve_all,
         superseded,
+        turn,
         ..Run::new(services, id, want, generation, latest, Purpose::Sync)
     };
     if let Err(error) = run.carry_out(job, touched).await {
@@ -186,6 +197,7 @@ impl<'a> Run<'a> {
             course: Course::Follow,
             approve_all: false,
             superseded: services.tools.shutdown.child_token(),
+            turn: Turn::default(),
             redactor,
             record: Mutex::new(record),
             known: Mutex::default(),
@@ -210,7 +222,9 @@ impl<'a> Run<'a> {
             }
             self.converge().await?;
         }
-        if let Some(drift) = job.drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
+        // A backup is trusted only once the targets have been seen to agree with it.
+        let drift = job.drift.or(locked(&self.record).is_restored.then_some(DriftJob::Sync));
+        if let Some(drift) = drift.filter(|_| !matches!(self.want.wanted, Wanted::Removed(_))) {
             let unsettled = self.check_drift(drift, touched).await?;
             if unsettled && drift != DriftJob::Report {
                 self.converge_after_drift(drift).await?;
@@ -236,6 +250,12 @@ impl<'a> Run<'a> {
         if !((is_news && state != State::InProgress) || has_acted || action.is_some()) {
             return Ok(());
         }
+        let (state, message) = match state {
+            State::InProgress => (State::Pending, "interrupted before it had finished".to_owned()),
+            _ => (state, message),
+        };
+        let goes_back = matches!(self.course, Course::RollBack(_)) && locked(&self.tally).outcome.converged;
+        let action = action.or(goes_back.then(|| "rollback".to_owned()));
         match state {
             State::Failed | State::Held => tracing::error!(env = %self.id, "{state}: {message}"),
             State::Suspended => tracing::warn!(env = %self.id, "rolled back"),
