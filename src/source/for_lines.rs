@@ -30,6 +30,11 @@ pub(super) fn joined(text: &str) -> String {
                 *breaks += token.matches('\n').count();
                 token = " ";
             }
+            // Its last line break must stay, and brackets allow one.
+            (Some(Within::For(_)), _) if token.starts_with("<<") => {
+                out.extend(["(", token]);
+                token = ")";
+            }
             _ => {}
         }
         out += token;

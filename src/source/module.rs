@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use hcl::eval::Evaluate;
 
-use super::for_lines::joined;
 use super::gather::{Role, Walk};
 use crate::base::tree;
 use crate::base::{Diagnostic, Json, Position, RepoPath, Result};
@@ -96,7 +95,8 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     let text = String::from_utf8_lossy(bytes);
     let text = text.trim_start_matches('\u{feff}');
     let mut facts = ModuleFacts::default();
-    let blocks = if is_json { json_blocks(text)? } else { hcl_blocks(text).or_else(|_| hcl_blocks(&joined(text)))? };
+    let once_joined = |_| hcl_blocks(&super::for_lines::joined(text));
+    let blocks = if is_json { json_blocks(text)? } else { hcl_blocks(text).or_else(once_joined)? };
     for (kind, label, body) in blocks {
         match kind.as_str() {
             "variable" => drop(facts.variables.insert(label, body["sensitive"] == true)),
