@@ -60,6 +60,12 @@ impl Ledger {
         self.0.range(VersionId::new(template, "")..).take_while(move |(id, _)| id.template == *template)
     }
 
+    /// The versions that `earlier` lacks, or has in another standing.
+    pub fn changes_from<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = (&'a VersionId, &'a Version)> {
+        let standing = |version: &Version| (version.standing, version.disabled_in_place);
+        self.0.iter().filter(move |(id, version)| earlier.0.get(id).map(standing) != Some(standing(version)))
+    }
+
     /// Freezes the version that a valid template declares, unless it is a draft or already frozen.
     pub fn freeze(
         &mut self,

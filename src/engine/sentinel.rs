@@ -9,7 +9,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::coordinator::Message;
-use crate::base::{Digest, EnvId, locked};
+use crate::base::{Digest, locked};
 use crate::gate::retry::backoff;
 use crate::plan::{Item, Stop};
 use crate::provider::{self, Lookout, Sighting, Watched};
@@ -41,8 +41,10 @@ pub async fn keep_watch(mut services: watch::Receiver<Services>, messages: mpsc:
 struct Sentinel {
     services: Services,
     messages: mpsc::UnboundedSender<Message>,
-    /// What each environment needs, and the record that this was worked out from.
-    needs: HashMap<EnvId, (Arc<EnvRecord>, Vec<Post>)>,
+    /// What each record needs, by its address.
+    needs: HashMap<usize, (Arc<EnvRecord>, Vec<Post>)>,
+    /// How many of them need each post.
+    demand: BTreeMap<Post, usize>,
     refused: BTreeMap<Post, Instant>,
     running: BTreeMap<Post, AbortHandle>,
     /// Each ends only when it is refused.
@@ -55,6 +57,7 @@ impl Sentinel {
             services,
             messages,
             needs: HashMap::new(),
+            demand: BTreeMap::new(),
             refused: BTreeMap::new(),
             running: BTreeMap::new(),
             tasks: JoinSet::new(),
@@ -79,17 +82,28 @@ impl Sentinel {
         }
     }
 
-    fn staff_posts(&mut self) {
-        let records = self.services.store.envs();
-        self.needs.retain(|id, (seen, _)| records.get(id).is_some_and(|now| Arc::ptr_eq(now, seen)));
-        for (id, record) in records {
-            self.needs
-                .entry(id)
-                .or_insert_with(|| (record.clone(), Vec::from_iter(posts_for(&self.services, &record))));
+    fn follow_records(&mut self) {
+        let mut outdated = std::mem::take(&mut self.needs);
+        for record in self.services.store.records() {
+            let address = Arc::as_ptr(&record).addr();
+            let need = outdated.remove(&address).unwrap_or_else(|| {
+                let posts = Vec::from_iter(posts_for(&self.services, &record));
+                posts.iter().for_each(|post| *self.demand.entry(post.clone()).or_default() += 1);
+                (record, posts)
+            });
+            self.needs.insert(address, need);
         }
+        for post in outdated.into_values().flat_map(|(_, posts)| posts) {
+            self.demand.entry(post).and_modify(|count| *count -= 1);
+        }
+        self.demand.retain(|_, count| *count > 0);
+    }
+
+    fn staff_posts(&mut self) {
+        self.follow_records();
         self.refused.retain(|_, until| *until > Instant::now());
         let mut classes: BTreeMap<Post, BTreeSet<&Post>> = BTreeMap::new();
-        for post in self.needs.values().flat_map(|(_, posts)| posts) {
+        for post in self.demand.keys() {
             classes.entry((post.0, Watched { scope: None, ..post.1.clone() })).or_default().insert(post);
         }
         let wanted = classes.into_iter().flat_map(|(wide, narrow)| {

@@ -10,7 +10,7 @@ use crate::base::{CommitId, Diagnostic, Digest, Result, Secret, Timestamp, Tree,
 use crate::catalog::Standing;
 use crate::config::{Config, without_credentials};
 use crate::git::{Mirror, Remote};
-use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake, Taken};
+use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake};
 use crate::record::Tips;
 use crate::resolve::Generation;
 use crate::store::{Store, read_binding};
@@ -226,9 +226,9 @@ impl Tracker {
         }
         let (inputs, (record, ledger)) = (self.inputs(&self.mirror, &tips, &stored), self.store.intake()?);
         let mut intake = Intake::of_stages(&config, &self.mirror, &inputs, &others, &mut last.cache)?;
-        let Taken { generation, record, ledger: newer, .. } =
-            intake.take(&inputs, &record, &ledger, &self.store.env_ids());
+        let (generation, learnt) = intake.follow(&inputs, &record, &ledger, &self.store.env_ids());
         if is_live {
+            let newer = learnt.as_ref().map_or(&*ledger, |(_, newer)| newer);
             let foreign = others.seen.borrow().values().flatten().cloned().collect::<Vec<_>>();
             let frozen = newer.0.iter().filter(|(id, _)| !ledger.0.contains_key(id));
             // A head that a force-push replaces may still hold what an environment last applied.
@@ -248,9 +248,11 @@ impl Tracker {
                 self.mirror.set_ref(&format!("heads/{}", Digest::of(branch).short()), commit)
             })?;
             tips.last_heads.extend(tips.heads.clone());
-            self.store.save_intake(&tips, record, newer)?;
+            match learnt {
+                Some((record, ledger)) => self.store.save_intake(&tips, record, ledger)?,
+                None => self.store.save_tips(&tips)?,
+            }
         }
-        let generation = Arc::new(generation);
         (last.read, last.others, last.is_saved) = (Some((tips.heads, generation.clone())), others.seen.take(), is_live);
         Ok(generation)
     }

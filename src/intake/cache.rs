@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::amend::Steady;
 use super::look::Look;
 use super::recall::Recall;
 use crate::base::{BlobId, Blobs, CommitId, Limits, RepoPath, Result};
@@ -25,13 +26,15 @@ pub struct Cache {
     /// By stage.
     pub(super) looks: HashMap<String, Look>,
     pub(super) recall: Recall,
+    pub(super) steady: Option<Steady>,
     changes: usize,
 }
 
 impl Cache {
     /// Ends one intake.
     pub(super) fn age(&mut self) {
-        match self.looks.values().map(Look::changes).sum::<Option<usize>>() {
+        let changes: Vec<Option<usize>> = self.looks.values_mut().map(|look| look.changes.replace(0)).collect();
+        match changes.into_iter().sum::<Option<usize>>() {
             Some(changes) => self.changes += changes,
             None => {
                 (self.files.old, self.changes) = (std::mem::take(&mut self.files.fresh), 0);

@@ -18,7 +18,7 @@ use crate::resolve::{Blueprint, Resolver, Wanted, targets};
 pub struct Member {
     pub id: EnvId,
     pub blueprint: Option<Arc<Blueprint>>,
-    diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// An error is one that hides which members there are.
@@ -66,6 +66,7 @@ impl Intake<'_> {
         let resolved =
             resolved.map(|(one, known)| one.unplaced.map_or_else(|| Ok(known.members.clone()), Err)).collect();
         recall.keep(all);
+        (recall.environments, recall.copies) = (environments, copies);
         resolved
     }
 }

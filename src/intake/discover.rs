@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::look::{Look, Noted};
+use super::look::{Look, Moved, Noted};
 use super::walk::candidates;
 use super::{Input, Intake};
 use crate::base::{Diagnostic, Origin, RepoPath, Result, Tree, parallel, tree};
@@ -23,7 +23,7 @@ impl Intake<'_> {
     pub(super) fn discover(&mut self, input: &Input, held: &BTreeSet<RepoPath>, look: &mut Look) -> Discovered {
         let branch = Branch { stage: input.stage.clone(), commit: input.commit.clone(), ..Branch::default() };
         let mut found = Discovered { branch, ..Discovered::default() };
-        match input.tree.clone().and_then(|tree| self.read_files(&*tree, held, look).map(|()| tree)) {
+        match input.tree.clone().and_then(|tree| self.read_files(&*tree, held, look).map(|_| tree)) {
             Ok(tree) => {
                 found.branch.hides_specs =
                     look.missed.iter().any(|file| matches!(tree::find(&*tree, file), Ok(Some(_))));
@@ -46,10 +46,16 @@ impl Intake<'_> {
         found
     }
 
-    /// Brings `look` up to this tree.
-    fn read_files(&mut self, tree: &dyn Tree, held: &BTreeSet<RepoPath>, look: &mut Look) -> Result<()> {
-        let touched = look.move_to(tree, held);
-        let candidates = candidates(tree, &self.scope, held, touched.as_ref())?;
+    /// Brings `look` up to this tree. `None` if that took a whole look.
+    pub(super) fn read_files(
+        &mut self,
+        tree: &dyn Tree,
+        held: &BTreeSet<RepoPath>,
+        look: &mut Look,
+    ) -> Result<Option<Moved>> {
+        let moved = look.move_to(tree, held);
+        let touched = moved.as_ref().map(|moved| &moved.touched);
+        let candidates = candidates(tree, &self.scope, held, touched)?;
         let (known, limits) = (&self.cache.files, &self.config.limits);
         let read = parallel::map(&candidates.files, |(path, file)| {
             let key = (path.clone(), tree.blob(&file.path, &file.entry)?, held.contains(path));
@@ -64,10 +70,10 @@ impl Intake<'_> {
             }
             self.cache.files.fresh.insert(key, file);
         }
-        let sought = touched.as_ref().unwrap_or(held).iter().filter(|file| held.contains(file));
+        let sought = touched.unwrap_or(held).iter().filter(|file| held.contains(file));
         look.missed = sought.filter(|file| !look.files.contains_key(file)).cloned().collect();
         look.tree = tree.id().filter(|_| !candidates.reaches_out);
-        Ok(())
+        Ok(moved)
     }
 }
 

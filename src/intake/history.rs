@@ -125,7 +125,7 @@ fn is_declared(branch: &Branch, id: &VersionId) -> bool {
 }
 
 /// The templates of one kind that a spec names, each with the version that it pins.
-fn named(spec: &Spec, kind: Kind) -> Vec<(&str, Option<&str>)> {
+pub(super) fn named(spec: &Spec, kind: Kind) -> Vec<(&str, Option<&str>)> {
     match (&spec.body, kind) {
         (Body::Environment(environment), Kind::EnvironmentTemplate) => {
             environment.template.iter().map(|template| (template.name.as_str(), template.pinned_version())).collect()

@@ -1,13 +1,13 @@
 //! What was found in a stage's last tree, and which of it a new tree leaves standing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use super::walk::IGNORE_FILE;
 use crate::base::{BlobId, Blobs, Diagnostic, Entry, RepoPath, Result, Tree, locked};
 use crate::catalog::Declared;
-use crate::spec::{Spec, SpecFile};
+use crate::spec::SpecFile;
 
 #[derive(Default)]
 pub struct Look {
@@ -19,8 +19,20 @@ pub struct Look {
     pub missed: Vec<RepoPath>,
     /// By the address of the spec, which each keeps alive.
     pub gathered: HashMap<usize, Gathered>,
-    /// The reads that would now get another answer. `None` after a whole look.
-    spoiled: Option<HashSet<Read>>,
+    /// Some spec's sources are not in `gathered`.
+    pub has_unkept: bool,
+    /// How many files were read again since this was last set. `None` after a whole look.
+    pub changes: Option<usize>,
+}
+
+/// What a new tree has made a look forget.
+pub struct Moved {
+    /// The paths that may read otherwise.
+    pub touched: BTreeSet<RepoPath>,
+    /// What was noted of those.
+    pub files: BTreeMap<RepoPath, Noted>,
+    /// The specs for whose sources something was read that has changed.
+    pub specs: Vec<Arc<Declared>>,
 }
 
 pub struct Noted {
@@ -38,7 +50,7 @@ pub struct Gathered {
 }
 
 /// A hash of one question to a tree. A collision only costs a second reading.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Read(u64);
 
 impl Read {
@@ -55,8 +67,8 @@ pub fn address<T>(shared: &Arc<T>) -> usize {
 }
 
 impl Look {
-    /// Forgets what may read otherwise in `tree`, and returns those paths. `None` stands for all.
-    pub fn move_to(&mut self, tree: &dyn Tree, held: &BTreeSet<RepoPath>) -> Option<BTreeSet<RepoPath>> {
+    /// Forgets what may read otherwise in `tree`, and returns that. `None` stands for all.
+    pub fn move_to(&mut self, tree: &dyn Tree, held: &BTreeSet<RepoPath>) -> Option<Moved> {
         let changed = self.tree.take().and_then(|earlier| tree.changes_since(earlier));
         let Some(changed) = changed.filter(|all| all.iter().all(|path| path.name() != IGNORE_FILE)) else {
             *self = Self::default();
@@ -73,22 +85,14 @@ impl Look {
             }
         }
         touched.extend(expected.cloned());
-        touched.iter().for_each(|path| drop(self.files.remove(path)));
+        let files = touched.iter().filter_map(|path| self.files.remove_entry(path)).collect();
         let reads =
             touched.iter().flat_map(|path| [None, Some(path.name())].map(|name| Read::of(&path.parent(), name)));
-        self.spoiled = Some(reads.collect());
-        Some(touched)
-    }
-
-    /// About how many files the last look read again. `None` if it was a whole one.
-    pub fn changes(&self) -> Option<usize> {
-        self.spoiled.as_ref().map(|reads| reads.len() / 2)
-    }
-
-    /// What was gathered for a spec, unless anything that was read for it has changed.
-    pub fn take_gathered(&mut self, spec: &Arc<Spec>) -> Option<Gathered> {
-        let (known, spoiled) = (self.gathered.remove(&address(spec))?, self.spoiled.as_ref()?);
-        known.reads.iter().all(|read| !spoiled.contains(read)).then_some(known)
+        let spoiled: BTreeSet<Read> = reads.collect();
+        let stale = self.gathered.extract_if(|_, known| known.reads.iter().any(|read| spoiled.contains(read)));
+        let specs = stale.map(|(_, known)| known.declared).collect();
+        self.changes = self.changes.map(|earlier| earlier + touched.len());
+        Some(Moved { touched, files, specs })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Trees and a ledger to a generation. It persists nothing: `validate` and the daemon both call it.
 
+mod amend;
 mod cache;
 mod copies;
 mod discover;
@@ -25,7 +26,7 @@ use sources::Gathering;
 pub use sources::{Elsewhere, Nowhere};
 pub use walk::IGNORE_FILE;
 
-use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
+use crate::base::{Blobs, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree, has_errors};
 use crate::catalog::{Branch, Ledger, Standing, VersionId};
 use crate::config::Config;
 use crate::git::{Layered, Mirror};
@@ -71,6 +72,8 @@ pub struct Taken {
     /// The file that declares each spec, on the last stage that has it.
     pub files: BTreeMap<SpecId, RepoPath>,
     pub locator: Locator,
+    /// No project has an error, whether it is served or not.
+    is_sound: bool,
 }
 
 impl<'a> Intake<'a> {
@@ -104,6 +107,7 @@ impl<'a> Intake<'a> {
         ledger: &Ledger,
         existing: &BTreeSet<EnvId>,
     ) -> Taken {
+        self.cache.steady = None;
         let (mut record, mut ledger) = (before.clone(), ledger.clone());
         let (mut branches, mut files, mut sensitive) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         let anywhere: BTreeSet<RepoPath> =
@@ -172,10 +176,13 @@ impl<'a> Intake<'a> {
         let (versions, members) = (standings(&branches, &ledger), shares::members(&branches));
         let homes = shares::homes(&heads, &branches, &files);
         let mut generation = Generation { heads, envs, versions, policies, members, homes, is_stale: false };
+        let has_any = |generation: &Generation| generation.heads.iter().any(|head| has_errors(&head.diagnostics));
+        let had_errors = has_any(&generation);
         if let Some(projects) = &self.config.projects {
             shares::keep_share(&mut generation, projects, &mut locator);
         }
-        Taken { generation, record, ledger, branches, files, locator }
+        let is_sound = !had_errors && !has_any(&generation);
+        Taken { generation, record, ledger, branches, files, locator, is_sound }
     }
 
     fn check_policies(&self, branches: &mut [Branch], policies: &[Arc<Spec>], blobs: &dyn Blobs) {

@@ -1,6 +1,6 @@
 //! Which Environments would resolve as they did the last time. A spec is the same if it is the same allocation.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::copies::Member;
@@ -16,7 +16,10 @@ pub struct Recall {
     /// The templates that have changed since, by name, since a namesake can change what a reference means.
     changed: BTreeSet<(Kind, String)>,
     /// By the address of the Environment.
-    resolved: HashMap<usize, Recalled>,
+    pub resolved: HashMap<usize, Recalled>,
+    /// As the resolver last had them.
+    pub environments: BTreeMap<EnvId, Option<Arc<Declared>>>,
+    pub copies: BTreeMap<EnvId, Arc<[EnvId]>>,
 }
 
 /// All that a resolver reads, but for Environments.

@@ -46,28 +46,29 @@ impl Intake<'_> {
         let (mut kept, mut unknown) = (HashMap::with_capacity(look.gathered.len()), Vec::new());
         let specs = branch.specs.values_mut();
         for declared in specs.filter(|one| needed(&one.spec.id) && !self.is_foreign_copy(&one.spec, &branch.stage)) {
-            if let Some(known) = look.take_gathered(&declared.spec) {
+            if let Some(known) = look.gathered.remove(&address(&declared.spec)) {
                 *declared = known.declared.clone();
                 branch.diagnostics.extend(known.remarks.iter().cloned());
                 kept.insert(address(&declared.spec), known);
-            } else if !needs(&declared.spec).is_empty() {
+            } else if has_sources(&declared.spec) {
                 unknown.push(declared.spec.clone());
             }
         }
+        (look.gathered, look.has_unkept) = (kept, false);
         for spec in unknown {
             let gathered = self.gather_for(&spec, branch, &mut with);
             branch.specs.insert(spec.id.clone(), gathered.declared.clone());
             branch.report(&spec.id, gathered.remarks.clone());
             // Another repository moves on by itself, and an error may pass.
-            let is_local = || needs(&spec).iter().all(|need| need.options.name.is_none());
-            if look.tree.is_some() && !has_errors(&gathered.remarks) && is_local() {
-                kept.insert(address(&spec), gathered);
+            if look.tree.is_some() && !has_errors(&gathered.remarks) && is_local(&spec) {
+                look.gathered.insert(address(&spec), gathered);
+            } else {
+                look.has_unkept = true;
             }
         }
-        look.gathered = kept;
     }
 
-    fn gather_for(&mut self, spec: &Arc<Spec>, branch: &Branch, with: &mut Gathering<'_>) -> Gathered {
+    pub(super) fn gather_for(&mut self, spec: &Arc<Spec>, branch: &Branch, with: &mut Gathering<'_>) -> Gathered {
         let (mut sources, mut remarks, mut reads) = (BTreeMap::new(), Vec::new(), Vec::new());
         for need in needs(spec) {
             let Need { name, options, at, path_at, .. } = &need;
@@ -123,7 +124,7 @@ impl Intake<'_> {
     }
 
     /// An Environment on another stage's branch is never read, so its folders need not be there.
-    fn is_foreign_copy(&self, spec: &Spec, stage: &str) -> bool {
+    pub(super) fn is_foreign_copy(&self, spec: &Spec, stage: &str) -> bool {
         let Body::Environment(environment) = &spec.body else { return false };
         !self.any_stage && self.config.stages.len() > 1 && environment.stage.as_ref().is_some_and(|own| own != stage)
     }
@@ -191,6 +192,15 @@ struct Need<'a> {
     options: RepositoryOptions,
     at: Anchor,
     path_at: Anchor,
+}
+
+pub(super) fn has_sources(spec: &Spec) -> bool {
+    !needs(spec).is_empty()
+}
+
+/// None of its sources is in another repository.
+pub(super) fn is_local(spec: &Spec) -> bool {
+    needs(spec).iter().all(|need| need.options.name.is_none())
 }
 
 fn needs(spec: &Spec) -> Vec<Need<'_>> {

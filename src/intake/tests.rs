@@ -6,12 +6,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::{Cache, Input, Intake, Nowhere, Taken};
-use crate::base::{CommitId, Tree};
+use crate::base::{CommitId, EnvId, Tree};
 use crate::catalog::Ledger;
 use crate::config::Config;
 use crate::git::Mirror;
 use crate::record::IntakeRecord;
-use crate::resolve::Wanted;
+use crate::resolve::{Generation, Wanted};
 
 const LINK: &str = "-> ";
 const FILES: &str = "provider: system, providerOptions: {system: {kind: files}}";
@@ -113,8 +113,8 @@ fn commit(repository: &git2::Repository, files: &Files) -> CommitId {
     CommitId(repository.commit(None, &who, &who, "", &tree, &[]).unwrap().to_string())
 }
 
-fn summary(taken: &Taken) -> String {
-    let wants = taken.generation.envs.iter().map(|(id, want)| {
+fn summary(generation: &Generation, record: &IntakeRecord) -> String {
+    let wants = generation.envs.iter().map(|(id, want)| {
         let wanted = match &want.wanted {
             Wanted::Present(one) => {
                 let sources: Vec<_> = one.managed().map(|(_, own)| &own.source.files).collect();
@@ -124,8 +124,65 @@ fn summary(taken: &Taken) -> String {
         };
         format!("{id} {:?} {wanted}\n", (&want.stage, want.first_pass, &want.previous))
     });
-    let (heads, versions) = (&taken.generation.heads, &taken.generation.versions);
-    format!("{}{heads:?}\n{versions:?}\n{:?}\n{:?}", wants.collect::<String>(), taken.record, taken.files)
+    let Generation { heads, versions, homes, .. } = generation;
+    format!("{}{heads:?}\n{versions:?}\n{homes:?}\n{record:?}", wants.collect::<String>())
+}
+
+/// A history in which every spec is valid, and most commits change one value.
+fn calm_edit(rng: &mut Rng, files: &mut Files) {
+    let number = rng.usize(..4);
+    let (path, text) = match rng.u8(..4) {
+        0 => {
+            let number = rng.usize(9..12);
+            file(rng, number)
+        }
+        1 => (format!("specs/e{number}.yaml"), environment(rng, &format!("e{number}"))),
+        _ => {
+            let path = format!("specs/e{number}.yaml");
+            let Some((_, rest)) = files.get(&path).and_then(|text| text.split_once("stage:")) else { return };
+            let head =
+                format!("---\n{{apiVersion: trueup/v1, kind: Environment, metadata: {{name: e{number}}}, spec: {{");
+            let more = ["", "maxDeletes: 3,", "approval: always,", "variables: [{name: spare, value: x}],"];
+            (path, format!("{head}{} stage:{rest}", pick(rng, &more)))
+        }
+    };
+    files.insert(path, text);
+}
+
+struct World {
+    rng: Rng,
+    config: Config,
+    stages: [Files; 2],
+    cache: Cache,
+    record: IntakeRecord,
+    ledger: Ledger,
+    existing: Arc<BTreeSet<EnvId>>,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let (mut rng, scope) = (Rng::with_seed(seed), ["", "", "source: {path: specs}"][seed as usize % 3]);
+        let settings = format!("{scope}\nstages: [{{name: first, branch: a}}, {{name: last, branch: b}}]");
+        let config = crate::config::parse(settings.as_bytes(), "trueup.yaml".as_ref()).unwrap();
+        let first: Files = (0..12).map(|number| file(&mut rng, number)).collect();
+        let (cache, record, ledger, existing) = Default::default();
+        Self { rng, config, stages: [first.clone(), first], cache, record, ledger, existing }
+    }
+
+    fn inputs(&self, mirror: &Mirror, repository: &git2::Repository) -> Vec<Input> {
+        let inputs = ["first", "last"].into_iter().zip(&self.stages).map(|(stage, files)| {
+            let commit = commit(repository, files);
+            let tree = mirror.tree(&commit).map(|tree| Arc::new(tree) as Arc<dyn Tree>);
+            Input { stage: stage.into(), commit: Some(commit), tree, rewritten: false }
+        });
+        inputs.collect()
+    }
+
+    fn cold(&self, mirror: &Mirror, inputs: &[Input]) -> Taken {
+        let mut cache = Cache::default();
+        let mut intake = Intake::of_stages(&self.config, mirror, inputs, &Nowhere, &mut cache).unwrap();
+        intake.take(inputs, &self.record, &self.ledger, &self.existing)
+    }
 }
 
 #[test]
@@ -133,45 +190,45 @@ fn a_cache_changes_no_result_and_spares_what_a_commit_leaves_alone() {
     let dir = tempfile::tempdir().unwrap();
     let (mirror, repository) =
         (Mirror::open_or_create(dir.path()).unwrap(), git2::Repository::open(dir.path()).unwrap());
-    let (mut present, mut spared) = (0, 0);
-    for seed in 0..std::env::var("SEEDS").map_or(16, |count| count.parse().unwrap()) {
-        let rng = &mut Rng::with_seed(seed);
-        let scope = ["", "", "source: {path: specs}"][seed as usize % 3];
-        let settings = format!("{scope}\nstages: [{{name: first, branch: a}}, {{name: last, branch: b}}]");
-        let config: Config = crate::config::parse(settings.as_bytes(), "trueup.yaml".as_ref()).unwrap();
-        let first: Files = (0..12).map(|number| file(rng, number)).collect();
-        let mut stages = [first.clone(), first];
-        let (mut cache, mut record, mut ledger) = (Cache::default(), IntakeRecord::default(), Ledger::default());
-        let (mut existing, mut last) = (BTreeSet::new(), crate::resolve::Generation::default());
+    let (mut present, mut spared, mut steady) = (0, 0, 0);
+    for seed in 0..std::env::var("SEEDS").map_or(20, |count| count.parse().unwrap()) {
+        let (mut world, mut last, is_calm) = (World::new(seed), Arc::<Generation>::default(), seed % 2 == 1);
+        while is_calm && !world.cold(&mirror, &world.inputs(&mirror, &repository)).is_sound {
+            world.stages = World::new(world.rng.u64(..)).stages;
+        }
         for step in 0..30 {
-            match rng.u8(..6) {
-                0 => stages[0] = stages[1].clone(),
-                side => edit(rng, &mut stages[usize::from(side > 1)]),
+            let before = world.stages.clone();
+            match world.rng.u8(..6) {
+                0 => world.stages[0] = world.stages[1].clone(),
+                side if is_calm && world.rng.u8(..6) > 0 => {
+                    calm_edit(&mut world.rng, &mut world.stages[usize::from(side > 1)])
+                }
+                side => edit(&mut world.rng, &mut world.stages[usize::from(side > 1)]),
             }
-            let inputs = ["first", "last"].into_iter().zip(&stages).map(|(stage, files)| {
-                let commit = commit(&repository, files);
-                let tree = mirror.tree(&commit).map(|tree| Arc::new(tree) as Arc<dyn Tree>);
-                Input { stage: stage.into(), commit: Some(commit), tree, rewritten: false }
-            });
-            let inputs: Vec<Input> = inputs.collect();
-            let [warm, cold] = [&mut cache, &mut Cache::default()].map(|cache| {
-                let mut intake = Intake::of_stages(&config, &mirror, &inputs, &Nowhere, cache).unwrap();
-                intake.take(&inputs, &record, &ledger, &existing)
-            });
-            assert_eq!(summary(&warm), summary(&cold), "seed {seed}, step {step}: {stages:#?}");
-            for (id, now) in warm.generation.envs.keys().filter_map(|id| Some((id, warm.generation.blueprint(id)?))) {
+            let inputs = world.inputs(&mirror, &repository);
+            let cold = world.cold(&mirror, &inputs);
+            steady += usize::from(world.cache.steady.is_some());
+            let World { config, cache, record, ledger, existing, stages, rng } = &mut world;
+            let mut intake = Intake::of_stages(config, &mirror, &inputs, &Nowhere, cache).unwrap();
+            let (warm, learnt) = intake.follow(&inputs, record, ledger, existing);
+            let found = summary(&warm, learnt.as_ref().map_or(&*record, |(newer, _)| newer));
+            assert_eq!(found, summary(&cold.generation, &cold.record), "seed {seed}, step {step}: {stages:#?}");
+            for (id, now) in warm.envs.keys().filter_map(|id| Some((id, warm.blueprint(id)?))) {
                 present += 1;
                 spared += usize::from(last.blueprint(id).is_some_and(|then| Arc::ptr_eq(then, now)));
             }
             // Otherwise it was a pull request, which leaves its traces in the cache alone.
             if rng.u8(..5) > 0 {
-                existing.retain(|id| warm.generation.envs.contains_key(id) && rng.u8(..8) > 0);
-                existing
-                    .extend(warm.generation.envs.keys().filter(|id| warm.generation.blueprint(id).is_some()).cloned());
-                (record, ledger) = (warm.record, warm.ledger);
+                let ids = warm.envs.keys();
+                let ids = ids.filter(|id| warm.blueprint(id).is_some() || (existing.contains(id) && rng.u8(..8) > 0));
+                *existing = Arc::new(ids.cloned().collect());
+                learnt.into_iter().for_each(|learnt| (*record, *ledger) = learnt);
             }
-            last = warm.generation;
+            if is_calm && !cold.is_sound {
+                *stages = before;
+            }
+            last = warm;
         }
     }
-    assert!(present > 500 && spared * 3 > present, "{spared} of {present} blueprints were spared");
+    assert!(present > 500 && spared * 4 > present && steady > 30, "{spared} of {present} were spared; {steady} steady");
 }

@@ -26,7 +26,7 @@ impl Reporter {
         {
             heads.entry(commit).or_default().push(head);
         }
-        let (records, reviews, holds) = (self.store.envs(), self.store.reviews(), self.store.holds());
+        let (records, reviews, holds) = (self.store.records(), self.store.reviews(), self.store.holds());
         self.store.update_statuses(|statuses| {
             let mut wanted: BTreeMap<Place, (CommitStatus, Option<&String>)> = BTreeMap::new();
             for (commit, heads) in heads {

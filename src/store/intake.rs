@@ -27,24 +27,19 @@ impl Store {
     }
 
     pub fn save_tips(&self, tips: &Tips) -> Result<()> {
-        self.put_one("tips", tips)
+        if self.get::<Tips>("tips")?.as_ref() == Some(tips) { Ok(()) } else { self.put_one("tips", tips) }
     }
 
     /// Writes whatever differs, in one step.
     pub fn save_intake(&self, tips: &Tips, record: IntakeRecord, ledger: Ledger) -> Result<()> {
         let ((old_record, old_ledger), mut batch) = (self.intake()?, Batch::default());
-        let standing = |version: &Version| (version.standing, version.disabled_in_place);
-        for (id, version) in
-            ledger.0.iter().filter(|(id, version)| old_ledger.0.get(id).map(standing) != Some(standing(version)))
-        {
+        for (id, version) in ledger.changes_from(&old_ledger) {
             self.put(&mut batch, &format!("version/{}", Digest::of(id)), &(id, version))?;
         }
         if record != *old_record {
             self.put(&mut batch, "intake", &record)?;
         }
-        if self.get::<Tips>("tips")?.as_ref() != Some(tips) {
-            self.put(&mut batch, "tips", tips)?;
-        }
+        self.put(&mut batch, "tips", tips)?;
         self.commit(batch)?;
         *locked(&self.learnt) = Some((Arc::new(record), Arc::new(ledger)));
         Ok(())

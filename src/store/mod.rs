@@ -13,7 +13,7 @@ mod reviews;
 mod runs;
 mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -45,6 +45,8 @@ pub struct Store {
     pub instance: String,
     pub digest_key: DigestKey,
     envs: Mutex<BTreeMap<EnvId, Arc<EnvRecord>>>,
+    /// Those of `envs`, as they were last asked for.
+    env_ids: Mutex<Arc<BTreeSet<EnvId>>>,
     claims: Mutex<claims::Claims>,
     holds: Mutex<Arc<Holds>>,
     learnt: Mutex<Option<Learnt>>,
@@ -84,6 +86,7 @@ impl Store {
             sealer,
             instance: String::new(),
             envs: Mutex::default(),
+            env_ids: Mutex::default(),
             claims: Mutex::default(),
             holds: Mutex::default(),
             learnt: Mutex::default(),

@@ -25,8 +25,17 @@ impl Store {
         locked(&self.envs).clone()
     }
 
-    pub fn env_ids(&self) -> BTreeSet<EnvId> {
-        locked(&self.envs).keys().cloned().collect()
+    /// In the order of their ids. With many, it is far cheaper than `envs`.
+    pub fn records(&self) -> Vec<Arc<EnvRecord>> {
+        locked(&self.envs).values().cloned().collect()
+    }
+
+    pub fn env_ids(&self) -> Arc<BTreeSet<EnvId>> {
+        let (envs, mut ids) = (locked(&self.envs), locked(&self.env_ids));
+        if !envs.keys().eq(ids.iter()) {
+            *ids = Arc::new(envs.keys().cloned().collect());
+        }
+        ids.clone()
     }
 
     pub fn save_env(&self, record: &EnvRecord) -> Result<()> {

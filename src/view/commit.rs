@@ -1,10 +1,8 @@
 //! The statuses of a stage's commit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::EnvView;
-use crate::base::EnvId;
 use crate::base::text::{clip, count};
 use crate::record::{CommitStatus, EnvRecord, Holds, SYNC_CONTEXT, State, Verdict};
 use crate::resolve::{Generation, Head, Want, Wanted};
@@ -14,10 +12,11 @@ const DESCRIPTION_CHARS: usize = 140;
 const MOST_ENVIRONMENTS: usize = 20;
 
 /// By context. `heads` are the stages whose branches point at the commit, and `has` tells the contexts that it has already.
+/// `records` are in the order of their ids.
 pub fn commit_statuses(
     heads: &[&Head],
     generation: &Generation,
-    records: &BTreeMap<EnvId, Arc<EnvRecord>>,
+    records: &[Arc<EnvRecord>],
     holds: &Holds,
     has: &dyn Fn(&str) -> bool,
 ) -> Vec<(String, CommitStatus)> {
@@ -27,7 +26,11 @@ pub fn commit_statuses(
     let is_cause = |record: &EnvRecord| record.cause.is_some() && record.cause == heads[0].commit;
     // Most are in sync and get no status of their own, so they are only counted.
     let (mut counted, mut room) = (0, 0..MOST_ENVIRONMENTS);
-    let wants = wants.map(|(id, want)| (id, want, records.get(id).map(|record| &**record)));
+    let mut ahead = records.iter().peekable();
+    let wants = wants.map(|(id, want)| {
+        while ahead.next_if(|record| record.id < *id).is_some() {}
+        (id, want, ahead.next_if(|record| record.id == *id).map(|record| &**record))
+    });
     let wants = wants.filter(|(id, want, record)| {
         let Some(record) = record.filter(|record| is_in_sync(record, want) && !holds.envs.contains_key(id)) else {
             return true;
@@ -50,7 +53,8 @@ pub fn commit_statuses(
     let views: Vec<EnvView> = views.collect();
     let changed = views.iter().filter_map(|view| {
         let context = context_of(&view.project, &view.name);
-        let (is_known, record) = (has(&context), records.get(&view.id()));
+        let (is_known, id) = (has(&context), view.id());
+        let record = records.binary_search_by(|record| record.id.cmp(&id)).ok().map(|at| &records[at]);
         let is_changed = view.state != State::Success || view.removed || record.is_some_and(|record| is_cause(record));
         (is_known || is_changed).then_some((is_known, context, view))
     });

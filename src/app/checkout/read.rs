@@ -67,7 +67,7 @@ impl Basis {
             cache: &mut Cache::default(),
         };
         let mut before: Option<Learnt> = self.store.as_ref().map(|store| store.intake()).transpose()?;
-        let mut existing: BTreeSet<EnvId> = self.store.iter().flat_map(|store| store.env_ids()).collect();
+        let mut existing: BTreeSet<EnvId> = self.store.iter().flat_map(|store| store.envs().into_keys()).collect();
         let mut base_generation = None;
         if let Some((local, commit)) = local.as_ref().zip(base) {
             let input = Input {
