@@ -49,6 +49,9 @@ impl Limits {
     /// Enough for that depth. The pages are untouched until they are needed, so they cost no memory.
     pub const STACK_BYTES: usize = 64 << 20;
 
+    /// GitHub's limit on a comment, which is the shortest among forges.
+    pub const SHORTEST_COMMENT_BYTES: usize = 65_536;
+
     /// For text that has already been accepted under the operator's limits.
     pub fn for_checked_text() -> Self {
         Self { expression_bytes: usize::MAX, expression_depth: Self::MAX_DEPTH, ..Self::default() }

@@ -6,13 +6,10 @@ use std::process::ExitCode;
 use super::annotations;
 use super::args::Format;
 use super::terminal::Terminal;
-use crate::base::has_errors;
+use crate::base::{Limits, has_errors};
 use crate::record::State;
 use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown};
 use crate::view::{self, Detail, Report};
-
-/// The shortest limit among forges.
-const COMMENT_BYTES: usize = 65_536;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -72,7 +69,9 @@ impl Output {
                 self.write(&text());
             }
             Format::Json => self.write(&format!("{}\n", serde_json::to_string_pretty(report).unwrap_or_default())),
-            Format::Markdown => self.write(&plan_markdown(report, Depth::Planned, COMMENT_BYTES - FRAME_BYTES)),
+            Format::Markdown => {
+                self.write(&plan_markdown(report, Depth::Planned, Limits::SHORTEST_COMMENT_BYTES - FRAME_BYTES))
+            }
             Format::Github => self.write(&annotations::github(&report.diagnostics)),
             Format::Sarif => self.write(&format!("{:#}\n", annotations::sarif(&report.diagnostics))),
         }

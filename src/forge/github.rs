@@ -9,7 +9,7 @@ use serde_json::json;
 use super::http::{Api, segment};
 use super::{Answer, Comment, Endorsement, Fate, Forge, Proposal, Pull, User, comment, commit, time, understood, user};
 use crate::base::text::clip;
-use crate::base::{Diagnostic, Json, Secret};
+use crate::base::{Diagnostic, Json, Limits, Secret};
 use crate::config::{ForgeType, Site};
 use crate::record::{CommitStatus, StatusRecord};
 
@@ -46,7 +46,7 @@ impl Forge for GitHub {
 
     fn comment_limit(&self) -> usize {
         // Gitea sets none, but a page must stay quick to show.
-        if self.is_gitea { 250_000 } else { 65_536 }
+        if self.is_gitea { 250_000 } else { Limits::SHORTEST_COMMENT_BYTES }
     }
 
     fn head_ref(&self, pull: u64) -> String {
