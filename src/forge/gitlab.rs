@@ -1,4 +1,7 @@
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
+use chrono::{TimeDelta, Utc};
 use reqwest::Method;
 use serde_json::json;
 
@@ -10,6 +13,10 @@ use crate::base::{Diagnostic, Json, Secret};
 use crate::record::{CommitStatus, StatusRecord, Verdict};
 
 const DEVELOPER: u64 = 30;
+const MAINTAINER: u64 = 40;
+
+/// An approval moves `updated_at` only if that is over a minute old. The rest is for clocks that differ.
+const UNSTAMPED: TimeDelta = TimeDelta::minutes(2);
 
 pub struct GitLab {
     api: Api,
@@ -24,18 +31,74 @@ impl GitLab {
     async fn notes(&self, pull: u64) -> Answer<Vec<Json>> {
         self.api.list(&format!("/merge_requests/{pull}/notes?order_by=created_at&sort=asc&")).await
     }
+
+    /// 0 for one who is no member. It counts what comes through parent and invited groups.
+    async fn role_of(&self, user: i64) -> Answer<u64> {
+        match self.api.get(&format!("/members/all/{user}")).await {
+            Ok(member) => Ok(member["access_level"].as_u64().filter(|_| member["state"] == "active").unwrap_or(0)),
+            Err(refusal) if refusal.status == Some(404) => Ok(0),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// A status joins the newest pipeline of its ref, and a merge request that has a pipeline of its own heeds no
+    /// other. The branch's is kept current too, since an earlier status may be pending there.
+    async fn refs_of(&self, place: &StatusRecord) -> Answer<BTreeSet<String>> {
+        let is_of_stage = place.context.split('/').any(|word| word == "sync");
+        let pipelines = match is_of_stage {
+            true => Vec::new(),
+            false => match self.api.list(&format!("/pipelines?sha={}&", place.commit)).await {
+                // CI is switched off.
+                Err(refusal) if matches!(refusal.status, Some(403 | 404)) => Vec::new(),
+                all => all?,
+            },
+        };
+        let is_its_own =
+            |name: &&str| name.starts_with("refs/merge-requests/") || place.branch.as_deref() == Some(name);
+        let refs: BTreeSet<String> =
+            pipelines.iter().filter_map(|one| one["ref"].as_str()).filter(is_its_own).map(str::to_owned).collect();
+        Ok(if refs.is_empty() { place.branch.iter().cloned().collect() } else { refs })
+    }
+
+    async fn post_to_pipeline(&self, place: &StatusRecord, mut body: Json) -> Answer<()> {
+        let path = format!("/statuses/{}", place.commit);
+        loop {
+            return match self.api.write(Method::POST, &path, body.clone()).await {
+                // A pending status takes a new description only on its way to `running`, and after that none.
+                Err(refusal) if refusal.error.message.contains("Cannot transition status") => {
+                    if body["state"] == "pending" {
+                        body["state"] = "running".into();
+                        continue;
+                    }
+                    Ok(())
+                }
+                Err(mut refusal)
+                    if refusal.status == Some(404)
+                        && refusal.error.message.to_lowercase().contains("commit not found") =>
+                {
+                    refusal.status = Some(422);
+                    Err(refusal)
+                }
+                other => other.map(drop),
+            };
+        }
+    }
 }
 
 #[async_trait]
 impl Forge for GitLab {
     async fn check(&self) -> Answer<String> {
-        let rights = &self.api.get("").await?["permissions"];
-        match ["project_access", "group_access"]
-            .iter()
-            .any(|way| rights[way]["access_level"].as_u64() >= Some(DEVELOPER))
-        {
-            true => Ok("the token may write".into()),
-            false => Err(Diagnostic::error("forge", "the token may not write to the project")
+        // The project's own `permissions` leave out invited groups and administrators.
+        self.api.get("").await?;
+        let own = self.api.own_user().await?;
+        let role =
+            if own["is_admin"] == true { MAINTAINER } else { self.role_of(understood(own["id"].as_i64())?).await? };
+        match role {
+            MAINTAINER.. => Ok("the token may write".into()),
+            DEVELOPER.. => {
+                Ok("the token may write, but not post statuses to a branch that only maintainers merge into".into())
+            }
+            _ => Err(Diagnostic::error("forge", "the token may not write to the project")
                 .help("give it the Maintainer role")
                 .into()),
         }
@@ -69,28 +132,15 @@ impl Forge for GitLab {
             json!({"state": state, "name": clip(&place.context, 255), "description": clip(&status.description, 255)});
         // GitLab refuses a longer one.
         link.into_iter().filter(|link| link.len() <= 255).for_each(|link| body["target_url"] = link.into());
-        place.branch.iter().for_each(|branch| body["ref"] = branch.as_str().into());
-        let (path, mut is_first) = (format!("/statuses/{}", place.commit), true);
-        loop {
-            return match self.api.write(Method::POST, &path, body.clone()).await {
-                // A pending status takes a new description only on its way to `running`, and after that none.
-                Err(refusal) if refusal.error.message.contains("Cannot transition status") => {
-                    if status.verdict == Verdict::Pending && std::mem::take(&mut is_first) {
-                        body["state"] = "running".into();
-                        continue;
-                    }
-                    Ok(())
-                }
-                Err(mut refusal)
-                    if refusal.status == Some(404)
-                        && refusal.error.message.to_lowercase().contains("commit not found") =>
-                {
-                    refusal.status = Some(422);
-                    Err(refusal)
-                }
-                other => other.map(drop),
-            };
+        let refs = self.refs_of(place).await?;
+        if refs.is_empty() {
+            return self.post_to_pipeline(place, body).await;
         }
+        for name in refs {
+            body["ref"] = name.into();
+            self.post_to_pipeline(place, body.clone()).await?;
+        }
+        Ok(())
     }
 
     async fn open_pulls(&self) -> Answer<Vec<Pull>> {
@@ -141,11 +191,7 @@ impl Forge for GitLab {
     }
 
     async fn may_write(&self, user: &User) -> Answer<bool> {
-        match self.api.get(&format!("/members/all/{}", user.id)).await {
-            Ok(member) => Ok(member["access_level"].as_u64() >= Some(DEVELOPER) && member["state"] == "active"),
-            Err(refusal) if refusal.status == Some(404) => Ok(false),
-            Err(refusal) => Err(refusal),
-        }
+        Ok(self.role_of(user.id).await? >= DEVELOPER)
     }
 
     async fn write_pull(&self, number: Option<u64>, proposal: &Proposal<'_>) -> Answer<u64> {
@@ -170,6 +216,8 @@ impl Forge for GitLab {
 
 fn pull(json: &Json) -> Answer<Pull> {
     let is_fork = json["source_project_id"] != json["target_project_id"];
+    let now = Utc::now();
+    let unsettled = time(&json["updated_at"]).is_some_and(|at| now - at < UNSTAMPED).then(|| now.timestamp());
     let read = || {
         let head = commit(&json["sha"]).unwrap_or_default();
         // A fast-forward has no merge commit.
@@ -189,7 +237,7 @@ fn pull(json: &Json) -> Answer<Pull> {
             author: user(&json["author"], "username"),
             // The list does not say whose fork it is.
             is_borrowed: is_fork,
-            stamp: format!("{} {}", json["updated_at"], json["user_notes_count"]),
+            stamp: format!("{} {} {unsettled:?}", json["updated_at"], json["user_notes_count"]),
         })
     };
     understood(read())

@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::app::App;
 use super::{Answer, Refusal, understood};
-use crate::base::text::{causes, clip};
+use crate::base::json::items;
+use crate::base::text::{causes, clip, plain};
 use crate::base::{Diagnostic, Json, Secret, locked};
 use crate::config::{ForgeType, SecretRef, Site};
 use crate::connect::read_secret;
@@ -36,6 +37,7 @@ pub enum Login {
 pub struct Api {
     client: Client,
     r#type: ForgeType,
+    root: String,
     /// The repository's address in the API.
     base: String,
     login: Login,
@@ -67,6 +69,7 @@ impl Api {
         Self {
             client,
             r#type: site.r#type,
+            root: site.api.clone(),
             base,
             login,
             paused,
@@ -90,6 +93,11 @@ impl Api {
 
     pub async fn get(&self, path: &str) -> Answer<Json> {
         self.read(path).await?.json()
+    }
+
+    /// The token's own account.
+    pub async fn own_user(&self) -> Answer<Json> {
+        self.send(Method::GET, &format!("{}/user", self.root), &|request| request).await?.json()
     }
 
     /// Every page. `path` ends in `?` or `&`.
@@ -117,7 +125,7 @@ impl Api {
     pub async fn write(&self, method: Method, path: &str, body: Json) -> Answer<Json> {
         let mut next_write = self.next_write.lock().await;
         sleep_until(*next_write).await;
-        let reply = self.send(method, path, &|request| request.json(&body)).await;
+        let reply = self.send(method, &format!("{}{path}", self.base), &|request| request.json(&body)).await;
         *next_write = Instant::now() + if self.r#type == ForgeType::GitHub { GITHUB_PACE } else { Duration::ZERO };
         reply.and_then(|reply| if reply.body.is_empty() { Ok(Json::Null) } else { reply.json() })
     }
@@ -127,7 +135,7 @@ impl Api {
         let tag = known.as_ref().and_then(|known| known.headers.get(ETAG));
         let ask =
             |request: RequestBuilder| tag.into_iter().fold(request, |request, tag| request.header(IF_NONE_MATCH, tag));
-        let reply = Arc::new(self.send(Method::GET, path, &ask).await?);
+        let reply = Arc::new(self.send(Method::GET, &format!("{}{path}", self.base), &ask).await?);
         if reply.status == StatusCode::NOT_MODIFIED {
             return understood(known);
         }
@@ -144,16 +152,16 @@ impl Api {
     async fn send(
         &self,
         method: Method,
-        path: &str,
+        url: &str,
         finish: &(dyn Fn(RequestBuilder) -> RequestBuilder + Sync),
     ) -> Answer<Reply> {
         let _turn = if self.r#type == ForgeType::GitHub { Some(self.turn.lock().await) } else { None };
         if let Some((until, error)) = locked(&self.paused).clone().filter(|(until, _)| *until > Instant::now()) {
             return Err(Refusal { error, status: None, pause: Some(until - Instant::now()) });
         }
-        let (url, mut may_renew) = (format!("{}{path}", self.base), true);
+        let mut may_renew = true;
         loop {
-            let request = finish(self.client.request(method.clone(), &url));
+            let request = finish(self.client.request(method.clone(), url));
             let request = match (&self.login, self.r#type) {
                 (Login::App(app), _) => for_github(request, &app.token(&self.client).await?),
                 (Login::Token(token), ForgeType::GitHub) => for_github(request, &read_secret(token)?),
@@ -173,7 +181,7 @@ impl Api {
                 app.forget().await;
                 continue;
             }
-            return reply.accepted(&url).inspect_err(|refusal| {
+            return reply.accepted(url).inspect_err(|refusal| {
                 refusal
                     .pause
                     .iter()
@@ -210,7 +218,7 @@ impl Reply {
         if status.is_success() || status == StatusCode::NOT_MODIFIED {
             return Ok(self);
         }
-        let said = self.json().map(|json| crate::base::text::plain(&json["message"])).unwrap_or_default();
+        let said = self.reason();
         let pause = self.pause(&said);
         let help = match code {
             _ if pause.is_some() => "the forge is limiting requests, so trueup waits",
@@ -226,6 +234,14 @@ impl Reply {
             status: (status.is_client_error() && code != 401 && pause.is_none()).then_some(code),
             pause,
         })
+    }
+
+    /// GitLab has `error` for a token's scope or a bad parameter, and GitHub says in `errors` what failed validation.
+    fn reason(&self) -> String {
+        let json = self.json().unwrap_or_default();
+        let details = items(&json["errors"]).iter().map(|one| one.get("message").unwrap_or(one));
+        let parts = ["message", "error", "error_description"].map(|key| &json[key]).into_iter().chain(details);
+        parts.filter(|part| !part.is_null()).map(plain).collect::<Vec<_>>().join(": ")
     }
 
     fn header(&self, name: &str) -> Option<&str> {
@@ -255,6 +271,22 @@ impl Reply {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_gives_its_reason_in_each_forge_s_form() {
+        for (body, reason) in [
+            (r#"{"error": "insufficient_scope", "error_description": "why"}"#, "insufficient_scope: why"),
+            (r#"{"message": "Validation Failed", "errors": [{"message": "why"}, "so"]}"#, "Validation Failed: why: so"),
+            (r#"{"message": {"ref": ["is too long"]}}"#, r#"{"ref":["is too long"]}"#),
+            ("{}", ""),
+            ("<html>", ""),
+        ] {
+            assert_eq!(
+                Reply { status: StatusCode::FORBIDDEN, headers: HeaderMap::new(), body: body.into() }.reason(),
+                reason
+            );
+        }
+    }
 
     #[test]
     fn a_limit_is_told_from_a_refusal_and_says_how_long_to_wait() {

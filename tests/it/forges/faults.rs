@@ -303,3 +303,61 @@ fn a_proposal_is_not_closed_while_the_forge_merges_it() {
     eventually("it has looked again", || polls() >= later);
     assert_eq!(host.pulls(), [1]);
 }
+
+#[test]
+fn a_status_reaches_a_merge_request_s_own_pipeline_and_leaves_none_pending() {
+    let world = with_app(gitlab::world());
+    let (World { sandbox, host }, _daemon) = (&world, world.start(""));
+    sandbox.write("app/f", "two\n");
+    let (head, pull) = (world.push("change"), host.open(Who::Outsider, "change", "main"));
+    let state = |commit: &str, name: &str| {
+        host.model().pipelines.get(&(commit.into(), name.into())).map(|states| states.get("trueup/plan").cloned())
+    };
+    let own = format!("refs/merge-requests/{pull}/head");
+    world.until_comment(pull, "**Not planned:**");
+    world.until_status(&head, "trueup/plan pending");
+    // CI begins late, and builds the commit for something else too.
+    for name in [format!("refs/merge-requests/{pull}/merge"), "other".into()] {
+        host.model().pipelines.entry((head.clone(), name)).or_default();
+    }
+    host.act(Who::Writer, pull, Act::Say("/trueup plan"));
+    let is_green = |commit: &str, name: &str| state(commit, name) == Some(Some("success".into()));
+    eventually("both end", || is_green(&head, &own) && is_green(&head, &own.replace("head", "merge")));
+    assert_eq!(state(&head, "other"), Some(None));
+
+    sandbox.write("app/f", "three\n");
+    let head = world.push("second");
+    host.model().pipelines.entry((head.clone(), "refs/merge-requests/2/head".into())).or_default();
+    host.open(Who::Author, "second", "main");
+    eventually("it joins CI's pipeline", || is_green(&head, "refs/merge-requests/2/head"));
+    assert_eq!(state(&head, "second"), None);
+}
+
+#[test]
+fn an_approval_that_gitlab_does_not_stamp_is_heard() {
+    let world = gitlab::world();
+    let World { sandbox, host } = &world;
+    sandbox.write("a.yaml", files_env("a", "app", "maxDeletes: 0,")).write("app/kept", "1").write("app/doomed", "1");
+    let _daemon = world.start("");
+    sandbox.remove("app/doomed");
+    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    world.until_comment(pull, "**To approve**");
+    // At 200 ms each, these outlast the time in which an unchanged stamp is read again anyway.
+    let polls = || host.count(|request| request.contains("merge_requests?"));
+    let later = polls() + 15;
+    eventually("the stamp has settled", || polls() >= later);
+    host.act(Who::Writer, pull, Act::Approve);
+    world.until_comment(pull, "**Approved** by `writer`");
+}
+
+#[test]
+fn a_gitlab_token_is_judged_by_its_whole_role() {
+    let world = with_app(gitlab::world());
+    world.push("main");
+    world.sandbox.configure(&world.host.config());
+    for (role, code, says) in [(40, 0, "the token may write\n"), (30, 0, "only maintainers"), (20, 1, "may not write")]
+    {
+        world.host.model().role = Some(role);
+        world.sandbox.run("check").exits(code).says(says);
+    }
+}

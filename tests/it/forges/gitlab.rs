@@ -16,13 +16,19 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
     if request.asked.headers.get("private-token") != Some(&model.token) {
         return refuse(401, "401 Unauthorized");
     }
+    if path == ["api", "v4", "user"] {
+        return reply(200, user(Who::Trueup));
+    }
     let Some(path) = path.strip_prefix(&["api", "v4", "projects", "acme%2Fconfig"]) else {
         return refuse(404, "404 Project Not Found");
     };
     let (body, number) = (&request.body, path.iter().find_map(|step| step.parse::<u64>().ok()).unwrap_or(0));
     match (method, path) {
-        ("GET", []) => {
-            reply(200, json!({"permissions": {"project_access": null, "group_access": {"access_level": 40}}}))
+        // As for a member of an invited group.
+        ("GET", []) => reply(200, json!({"permissions": {"project_access": null, "group_access": null}})),
+        ("GET", ["pipelines"]) => {
+            let own = model.pipelines.keys().filter(|(commit, _)| request.query.get("sha") == Some(&commit.as_str()));
+            request.page(own.map(|(commit, name)| json!({"sha": commit, "ref": name})).collect())
         }
         ("POST", ["statuses", commit]) => post_status(model, commit, body),
         ("GET", ["merge_requests"]) => {
@@ -65,7 +71,9 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
             reply(if method == "POST" { 201 } else { 200 }, note(model, at))
         }
         ("GET", ["members", "all", _]) => {
-            reply(200, json!({"state": "active", "access_level": if number == Who::Outsider as u64 { 20 } else { 30 }}))
+            let others = if number == Who::Outsider as u64 { 20 } else { 30 };
+            let level = if number == Who::Trueup as u64 { model.role.unwrap_or(40) } else { others };
+            reply(200, json!({"state": "active", "access_level": level}))
         }
         _ => refuse(404, "404 Not Found"),
     }
@@ -73,8 +81,9 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
 
 fn post_status(model: &mut Model, commit: &str, body: &Value) -> Answer {
     let status = [commit.to_owned(), text(&body["name"]), text(&body["state"]), text(&body["description"])];
-    let last = model.statuses.iter().rfind(|other| other[..2] == status[..2]).map_or("", |last| &last[2]);
-    match (last, &*status[2]) {
+    let pipeline = (commit.to_owned(), text(&body["ref"]));
+    let last = model.pipelines.get(&pipeline).and_then(|states| states.get(&status[1])).cloned().unwrap_or_default();
+    match (&*last, &*status[2]) {
         _ if model.protected == commit => refuse(403, "403 Forbidden"),
         _ if !model.has_commit(commit) => refuse(404, "404 Commit Not Found"),
         _ if body["ref"].is_null()
@@ -89,6 +98,7 @@ fn post_status(model: &mut Model, commit: &str, body: &Value) -> Answer {
             refuse(400, &format!("Cannot transition status via :enqueue from :{last}"))
         }
         (_, "pending" | "running" | "success" | "failed" | "canceled") => {
+            model.pipelines.entry(pipeline).or_default().insert(status[1].clone(), status[2].clone());
             model.statuses.push(status);
             reply(201, json!({}))
         }

@@ -39,6 +39,10 @@ pub struct Model {
     pub notes: Vec<Note>,
     /// Commit, context, state and description.
     pub statuses: Vec<[String; 4]>,
+    /// GitLab's, by commit and ref: the newest state of each status in it.
+    pub pipelines: BTreeMap<(String, String), BTreeMap<String, String>>,
+    /// GitLab's access level of the token, if it is not 40.
+    pub role: Option<u64>,
     /// Each as `METHOD PATH STATUS`.
     pub requests: Vec<String>,
     pub outage: Option<fn() -> Answer>,
@@ -229,6 +233,11 @@ impl Host for StandIn {
         let mut model = self.model();
         model.refresh();
         let (head, base) = (model.pull(number).head.clone(), format!("refs/heads/{}", model.pull(number).base));
+        // GitLab leaves `updated_at` alone after an approval, unless it is over a minute old.
+        let age = chrono::Utc::now() - model.pull(number).updated.parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+        let is_unstamped = model.pull_refs == "merge-requests"
+            && matches!(act, Act::Approve | Act::Withdraw)
+            && age.num_seconds() <= 60;
         match act {
             Act::Say(body) => drop(model.write_note(who, number, None, body.into())),
             Act::Approve | Act::Withdraw => {
@@ -250,7 +259,9 @@ impl Host for StandIn {
                 (pull.is_open, pull.merge) = (false, Some(merge));
             }
         }
-        model.pull(number).updated = now();
+        if !is_unstamped {
+            model.pull(number).updated = now();
+        }
     }
 
     fn pulls(&self) -> Vec<u64> {
