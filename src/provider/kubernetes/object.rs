@@ -11,6 +11,7 @@ use crate::base::{Digest, Json};
 /// The annotation that says which state folder applied an object.
 pub const INSTANCE: &str = "trueup/instance";
 pub const IMPLICIT: &str = "trueup/implicit";
+pub const DROPS_CLAIMS: &str = "its `persistentVolumeClaimRetentionPolicy` deletes claims with this";
 pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 
@@ -116,6 +117,22 @@ impl Key {
 
     pub fn loses_data(&self) -> bool {
         matches!(self.class(), NAMESPACE | PROJECT | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    }
+
+    /// Whether a StatefulSet has its claims deleted when it goes, or with `after`, when it loses replicas.
+    pub fn drops_claims(&self, live: &Json, after: Option<&Json>) -> bool {
+        let says_delete =
+            |one: &Json, when: &str| one["spec"]["persistentVolumeClaimRetentionPolicy"][when] == "Delete";
+        let first = |one: &Json| one["spec"]["ordinals"]["start"].as_i64().unwrap_or(0);
+        let running = live["spec"]["replicas"].as_i64().unwrap_or(1);
+        let shrinks = |after: &Json| {
+            let end = first(after).saturating_add(after["spec"]["replicas"].as_i64().unwrap_or(running));
+            running > 0 && (first(after) > first(live) || end < first(live).saturating_add(running))
+        };
+        self.class() == ("apps", "StatefulSet")
+            && live["spec"]["volumeClaimTemplates"][0].is_object()
+            && after
+                .map_or(says_delete(live, "whenDeleted"), |after| says_delete(after, "whenScaled") && shrinks(after))
     }
 
     /// Waves are applied in order and deleted in reverse.

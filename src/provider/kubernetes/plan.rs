@@ -8,7 +8,7 @@ use super::api::{is_absent, unknown_kind};
 use super::compare::{differences, edits, is_only_bookkeeping, project};
 use super::fields::Manager;
 use super::live::{self, Meta};
-use super::object::{CRD, Endpoint, IMPLICIT, INSTANCE, Key, Object, essence};
+use super::object::{CRD, DROPS_CLAIMS, Endpoint, IMPLICIT, INSTANCE, Key, Object, essence};
 use super::settings::is_kept;
 use super::update::Foreseen;
 use super::{Cluster, Step};
@@ -169,11 +169,13 @@ impl Cluster {
         let edits = if same_object.is_some() { edits(&live, &before, &after, &self.cx.redactor) } else { Vec::new() };
         let notes = edits.iter().rev().map(ToString::to_string).chain(note);
         let notes = notes.chain(is_foreign.then(|| "another trueup instance has marked it".to_owned()));
+        let drops_claims = object.key.drops_claims(&live, Some(&after).filter(|_| action != Action::Replace));
+        let notes = notes.chain(drops_claims.then(|| DROPS_CLAIMS.to_owned()));
         let notes = notes.chain(other_release.clone().filter(|_| adopting));
         let diff = notes.fold(self.diff(Some(&before), &after), |diff, note| diff.noted(&note, &self.cx.redactor));
         // Other fields may move between an approval and its use, as a controller's do, without changing what is done.
         let fingerprint = Digest::of(&(&marks.uid, differences(&before, &after)));
-        let loses_data = action == Action::Replace && object.key.loses_data();
+        let loses_data = drops_claims || (action == Action::Replace && object.key.loses_data());
         let change = Change {
             loses_data,
             takes_over: (loses_data && adopted)

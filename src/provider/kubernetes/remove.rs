@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::api::refusal;
 use super::apply::first_failure;
 use super::hooks::Phase;
-use super::object::{Endpoint, INSTANCE, Key, essence};
+use super::object::{DROPS_CLAIMS, Endpoint, INSTANCE, Key, essence};
 use super::settings::{FIRST, Settings, is_kept};
 use super::{Cluster, discovery, live};
 use crate::base::text::list;
@@ -90,11 +90,13 @@ impl Cluster {
             return Ok(if is_kept(&live) { Fate::Kept } else { Fate::Gone });
         }
         let (settings, _) = Settings::of(&live, key, &self.options);
+        let drops_claims = key.drops_claims(&live, None);
         let diff = MaskedDiff::of_objects(Some(&essence(live)), None, &self.cx.redactor);
+        let diff = if drops_claims { diff.noted(DROPS_CLAIMS, &self.cx.redactor) } else { diff };
         let change = Change::new(Action::Delete, &item.key, diff, Digest::of(&uid));
         let change = Change {
-            loses_data: key.loses_data() || owned.unique,
-            takes_over: key.loses_data() && owned.adopted,
+            loses_data: key.loses_data() || drops_claims || owned.unique,
+            takes_over: (key.loses_data() || drops_claims) && owned.adopted,
             ..change
         };
         Ok(Fate::Doomed(Box::new((Doomed { key: key.clone(), endpoint: endpoint.clone(), uid, settings }, change))))

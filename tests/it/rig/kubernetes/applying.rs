@@ -365,3 +365,23 @@ fn a_namespace_stays_with_the_kept_object_in_it() {
     assert_eq!(sandbox.json("sync --yes").exits(0).changes(), [format!("delete core/ConfigMap/{ns}/other")]);
     assert_eq!(live(&ns, &format!("namespace/{ns}"))["status"]["phase"], "Active");
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_stateful_set_that_takes_its_claims_with_it_waits() {
+    let (sandbox, ns) = cluster();
+    let claims = "replicas: 2, persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}, serviceName: one, \
+        volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}], selector";
+    let set = deployment("i").replace("Deployment", "StatefulSet").replace("selector", claims);
+    let set = annotated(&set, "trueup/replace: 'true'");
+    sandbox.write("a.yaml", env("a", &ns, "wait: false")).write("a/c.yaml", config("c", "1"));
+    sandbox.write("a/set.yaml", &set).sync().exits(0);
+    let set = set.replace("replicas: 2", "replicas: 3");
+    sandbox.write("a/set.yaml", &set).sync().exits(0);
+    for changed in [set.replace("replicas: 3", "replicas: 1"), set.replace("Name: one", "Name: two"), String::new()] {
+        sandbox.write("a/set.yaml", changed).sync().exits(3).says("deletes claims with this");
+    }
+    assert_eq!(live(&ns, "statefulset/web")["spec"]["replicas"], 3);
+    sandbox.write("a/set.yaml", set.replace("Delete", "Retain").replace("replicas: 3", "replicas: 1")).sync().exits(0);
+    sandbox.remove("a/set.yaml").sync().exits(0);
+}
