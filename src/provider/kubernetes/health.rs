@@ -131,13 +131,17 @@ pub fn assess(key: &Key, live: &Json) -> Health {
     if live["metadata"]["deletionTimestamp"].is_string() {
         return Health::Pending("it is being deleted".into());
     }
-    if (is_workload || status["observedGeneration"].is_number())
-        && number("observedGeneration") < live["metadata"]["generation"].as_i64().unwrap_or(0)
-    {
+    // Some kinds, such as cert-manager's, say it in each condition alone.
+    let ready = || items(&status["conditions"]).iter().find(|one| one["type"] == "Ready");
+    let observed = status["observedGeneration"].as_i64().or(is_workload.then_some(0));
+    let observed = observed.or_else(|| ready()?["observedGeneration"].as_i64().filter(|seen| *seen > 0));
+    if observed.is_some_and(|seen| Some(seen) < live["metadata"]["generation"].as_i64()) {
         return Health::Pending("its controller has not seen this version yet".into());
     }
     let failure = match key.class() {
-        ("apps", "Deployment") => condition(live, "Progressing", "False"),
+        // After any other reason, such as a quota, its controller tries again.
+        ("apps", "Deployment") => condition(live, "Progressing", "False")
+            .filter(|_| items(&status["conditions"]).iter().any(|one| one["reason"] == "ProgressDeadlineExceeded")),
         ("batch", "Job") => condition(live, "Failed", "True"),
         ("", "Pod") => unless(status["phase"] != "Failed", "the pod failed").or_else(|| {
             let is_crashing = |one: &&Json| one["state"]["waiting"]["reason"] == "CrashLoopBackOff";
@@ -172,7 +176,8 @@ pub fn assess(key: &Key, live: &Json) -> Health {
         ("apiregistration.k8s.io", "APIService") => {
             unless(condition(live, "Available", "True").is_some(), "it is not available")
         }
-        ("apps", "Deployment") => short("updatedReplicas", replicas, "updated")
+        ("apps", "Deployment") => condition(live, "Progressing", "False")
+            .or_else(|| short("updatedReplicas", replicas, "updated"))
             .or_else(|| unless(number("replicas") <= number("updatedReplicas"), "old replicas are still running"))
             .or_else(|| short("availableReplicas", replicas, "available")),
         ("apps", "StatefulSet") => {
@@ -232,6 +237,25 @@ mod tests {
         assert_eq!(deployment(2, 3, 2, 2), "old replicas are still running");
         assert_eq!(deployment(2, 2, 2, 1), "1 of 2 replicas are available");
         assert_eq!(deployment(2, 2, 2, 2), "ready");
+    }
+
+    #[test]
+    fn a_rollout_fails_only_at_its_deadline() {
+        let stopped = |reason: &str| {
+            let conditions = json!([{"type": "Progressing", "status": "False", "reason": reason}]);
+            verdict("apps/Deployment", json!({}), json!({"observedGeneration": 2, "conditions": conditions}))
+        };
+        assert_eq!(stopped("ReplicaSetCreateError"), "ReplicaSetCreateError");
+        assert_eq!(stopped("ProgressDeadlineExceeded"), "failed: ProgressDeadlineExceeded");
+    }
+
+    #[test]
+    fn a_condition_about_an_earlier_generation_does_not_count() {
+        let ready_at = |seen: u8| {
+            let conditions = json!([{"type": "Ready", "status": "True", "observedGeneration": seen}]);
+            verdict("x.io/Widget", json!({}), json!({"conditions": conditions}))
+        };
+        assert_eq!([1, 2].map(ready_at), ["its controller has not seen this version yet", "ready"]);
     }
 
     #[test]

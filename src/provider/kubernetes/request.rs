@@ -39,11 +39,8 @@ impl Request {
         }
         let [gone, kept] =
             [true, false].map(|ours| fields::union(Manager::all(live).filter(|one| is_ours(*one) == ours)));
-        // As with kubectl, only the built-in kinds can take a strategic patch.
-        let is_built_in = !object.key.group.contains('.') || object.key.group.ends_with(".k8s.io");
         if (method, object.settings.patch) == (UpdateMethod::Patch, PatchType::Strategic)
-            && is_built_in
-            && !object.key.group.starts_with("gateway.")
+            && is_built_in(&object.key.group)
         {
             add_removals(&mut sent, &gone, &kept);
             return Self::patch("application/strategic-merge-patch+json", sent);
@@ -88,6 +85,13 @@ impl Request {
     }
 }
 
+/// Only these take a strategic patch. CRDs, such as those of snapshots and gateways, have groups under `k8s.io` too.
+fn is_built_in(group: &str) -> bool {
+    const DOTTED: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery events \
+        flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+    !group.contains('.') || DOTTED.split(' ').any(|name| group.strip_suffix(".k8s.io") == Some(name))
+}
+
 pub fn merge_patch(before: &Json, after: &Json) -> Json {
     let (Json::Object(old), Json::Object(new)) = (before, after) else { return after.clone() };
     let changed = old.keys().chain(new.keys()).filter(|key| before[*key] != after[*key]);
@@ -129,5 +133,18 @@ fn add_removals(patch: &mut Json, gone: &Json, kept: &Json) {
                 None => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_crd_under_k8s_io_is_not_built_in() {
+        assert!(["", "apps", "storage.k8s.io", "rbac.authorization.k8s.io"].into_iter().all(super::is_built_in));
+        assert!(
+            !["snapshot.storage.k8s.io", "autoscaling.k8s.io", "gateway.networking.k8s.io"]
+                .into_iter()
+                .any(super::is_built_in)
+        );
     }
 }
