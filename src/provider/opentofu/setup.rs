@@ -72,10 +72,14 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     } else {
         init_flags.extend(backend_flags(inputs, options, &workspace)?);
     }
+    // Only a plan is told of a file. OpenTofu reads variables for backends and encryption in every command, and an
+    // apply needs the ephemeral ones again.
+    let (values, found_by_name) = (variables(inputs).to_string(), source.dir.child("zz_trueup.auto.tfvars.json"));
+    workspace.write_source(&found_by_name, values.as_bytes(), false)?;
     Ok(Tofu {
         name,
         launch,
-        variables_file: workspace.write("variables.tfvars.json", variables(inputs).to_string().as_bytes())?,
+        variables_file: workspace.source_path(&found_by_name),
         workspace: Arc::new(workspace),
         dir: source.dir.clone(),
         state_file,

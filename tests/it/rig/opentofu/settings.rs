@@ -249,3 +249,15 @@ fn a_plan_cannot_read_the_key_or_the_daemons_environment() {
         "clean"
     );
 }
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn variables_reach_init_and_the_apply_too() {
+    let sandbox = started();
+    let module = "variable \"flavour\" {}\nvariable \"count_of\" { type = number }\nvariable \"token\" { ephemeral = true }\n\
+                  module \"m\" { source = \"./${var.flavour}\" }\noutput \"o\" { value = module.m.o * var.count_of }";
+    let variables = "variables: [{name: flavour, value: big}, {name: count_of, value: '3'}, {name: token, value: t}],";
+    sandbox.write("a.yaml", env("a", variables)).write("module/main.tf", module);
+    let out = sandbox.write("module/big/main.tf", "output \"o\" { value = 7 }").sync().exits(0);
+    assert_eq!(out.outputs("infra")["o"], 21);
+}
