@@ -42,6 +42,11 @@ pub struct Hosted {
     was_speculative: bool,
 }
 
+/// A workspace takes a constraint too, but a run only a release.
+fn is_exact(version: &str) -> bool {
+    version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains(',')
+}
+
 impl Hosted {
     pub fn new(api: &Api, workspace: &Json, settings: &Settings, inputs: &Inputs) -> Self {
         let options = settings.options.clone();
@@ -54,7 +59,7 @@ impl Hosted {
                 queue_timeout,
             },
             inputs: inputs.clone(),
-            version: super::workspace::version(settings).filter(|version| !version.starts_with('~')),
+            version: super::workspace::version(settings).filter(|version| is_exact(version)),
             is_former: !text(&workspace["attributes"]["name"]).eq_ignore_ascii_case(&settings.workspace),
             options,
             folder: None,
@@ -160,6 +165,11 @@ impl Hosted {
         let json = self.runs.plan_of(&run).await?;
         api.learn_sensitive_variables(&self.runs.workspace, &json).await?;
         changes::outputs(&json["planned_values"]["outputs"]).values().for_each(|output| cx.redactor.learn(output));
+        for name in variables::overridden(&self.inputs, &json).filter(|_| !self.is_former) {
+            cx.warn(&format!(
+                "the plan has another value for `{name}` than Git; a priority variable set beats trueup's"
+            ));
+        }
         let mut changes = changes::list(&json, &cx.redactor);
         if changes.is_empty() && *goal == Goal::Converge {
             changes = changes::of_outputs(&json, &cx.redactor);

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::api::Api;
 use crate::base::json::text;
+use crate::base::text::plain;
 use crate::base::{Digest, Json, MASK, Value};
 use crate::plan::{Action, Change, Inputs, MASK_CHANGED, MaskedDiff, Stop};
 
@@ -45,6 +46,16 @@ fn declared(inputs: &Inputs) -> impl Iterator<Item = (&String, &Value)> {
 pub fn for_run(inputs: &Inputs) -> Json {
     let open = declared(inputs).filter(|(_, value)| !value.has_secret());
     open.map(|(name, value)| json!({"key": name, "value": literal(&value.expose())})).collect()
+}
+
+/// Those that the plan did not take from the run. A list or a map may have been converted, so it is not compared.
+pub fn overridden<'i>(inputs: &'i Inputs, plan: &'i Json) -> impl Iterator<Item = &'i String> {
+    let is_scalar = |json: &Json| json.is_string() || json.is_boolean() || json.is_i64();
+    let differing = declared(inputs).filter(move |(name, value)| {
+        let planned = &plan["variables"][*name]["value"];
+        !value.has_secret() && is_scalar(planned) && is_scalar(&value.expose()) && plain(planned) != value.expose_text()
+    });
+    differing.map(|(name, _)| name)
 }
 
 impl Api {

@@ -345,3 +345,14 @@ fn the_options_reach_the_run_and_a_secret_only_its_hosts() {
         .says("may not be sent to 127.0.0.1");
     assert!(hcp.service().model.workspace("a-r").unwrap().variables.is_empty());
 }
+
+#[test]
+fn a_version_constraint_can_be_previewed_and_a_priority_variable_is_told_of() {
+    let (hcp, sandbox) = applied();
+    let out =
+        declare(&sandbox, "hcpterraform", json!({"version": ">= 1.5"}), json!({"size": "l"})).json("plan").exits(0);
+    assert!(!out.stderr.contains("priority"), "{}", out.stderr);
+    hcp.service().model.workspace("a-r").unwrap().priority.push(json!({"key": "size", "hcl": false, "value": "xs"}));
+    sandbox.sync().exits(0).says("another value for `size` than Git");
+    assert_eq!(db(&hcp)["size"], "xs");
+}

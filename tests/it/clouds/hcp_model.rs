@@ -26,6 +26,8 @@ pub struct Workspace {
     pub real: Named,
     /// As the API shows them, but with their true values.
     pub variables: Vec<Value>,
+    /// Those of priority variable sets, in the same form. They beat even a run's.
+    pub priority: Vec<Value>,
     pub(super) project: Value,
     /// `None` until there is a state.
     pub(super) outputs: Option<Value>,
@@ -239,7 +241,13 @@ impl Workspace {
             |kind| module.iter().filter_map(move |(name, block)| Some((name.strip_prefix::<&str>(kind)?, block)));
         for (name, block) in blocks("variable.") {
             let stored = run.variables.iter().filter(|one| one["category"] == "terraform");
-            let value = match items(&run.attributes["variables"]).chain(stored).find(|one| one["key"] == name) {
+            let value = match self
+                .priority
+                .iter()
+                .chain(items(&run.attributes["variables"]))
+                .chain(stored)
+                .find(|one| one["key"] == name)
+            {
                 Some(one) if one["hcl"] == false => one["value"].clone(),
                 Some(one) => literal(text(&one["value"])).ok_or(format!("Invalid value for variable {name:?}"))?,
                 None => block.get("default").ok_or(format!("No value for required variable {name:?}"))?.clone(),

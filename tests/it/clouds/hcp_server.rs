@@ -263,7 +263,10 @@ impl Service {
         });
         json!({
             "type": "workspaces", "id": id, "attributes": merged(workspace.attributes.clone(), &live),
-            "relationships": {"project": link("projects", workspace.project.clone())},
+            "relationships": {
+                "project": link("projects", workspace.project.clone()),
+                "current-state-version": workspace.outputs.as_ref().map_or(json!({"data": null}), |_| link("state-versions", "sv-0")),
+            },
         })
     }
 
@@ -342,6 +345,7 @@ impl Service {
                 "A speculative configuration version is for plan-only runs",
             ),
             (given["terraform-version"].is_string() && !is_plan_only, "Terraform version is for plan-only runs"),
+            (text(&given["terraform-version"]).contains(['~', '<', '>', '=']), "Terraform version is not available"),
             (items(&given["variables"]).any(|one| !one["value"].is_string()), "Variable values must be strings"),
         ];
         if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
