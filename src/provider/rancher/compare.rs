@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::base::json::{entries, items, text};
 use crate::base::text::plain;
 use crate::base::{Digest, Json};
-use crate::source::rancher::Revision;
+use crate::source::rancher::{KUBELET_ENV, Revision, is_kubelet_key};
 
 pub const INSTANCE: &str = "trueup/instance";
 
@@ -62,6 +62,12 @@ pub fn as_asked(live: &Json, wanted: &Revision, earlier: Option<&Revision>) -> J
         if let Some(place) = asked.pointer_mut(pointer) {
             *place = sent.body.pointer(pointer).cloned().unwrap_or_default();
         }
+    }
+    if let Some(place) = asked.pointer_mut(KUBELET_ENV) {
+        let mut env: Vec<Json> = items(place).iter().filter(|entry| !is_kubelet_key(entry)).cloned().collect();
+        let all = sent.body.pointer(KUBELET_ENV).map(items).unwrap_or_default().iter().enumerate();
+        all.filter(|(_, entry)| is_kubelet_key(entry)).for_each(|(at, key)| env.insert(at.min(env.len()), key.clone()));
+        *place = env.into();
     }
     asked["questions"] =
         if asked["questions"].is_null() { live["questions"].clone() } else { asked["questions"].take() };

@@ -22,6 +22,9 @@ static TEMPLATE: LazyLock<Published> =
 static CONFIG: LazyLock<Published> =
     LazyLock::new(|| Published::of(revision_schema()["properties"]["clusterConfig"].clone()));
 
+/// In a revision, as the API spells it.
+pub const KUBELET_ENV: &str = "/clusterConfig/rancherKubernetesEngineConfig/services/kubelet/extraEnv";
+
 fn revision_schema() -> &'static Json {
     &TEMPLATE.json["properties"]["templateRevisions"]["items"]
 }
@@ -49,8 +52,19 @@ pub struct Revision {
 
 impl Revision {
     pub fn secret_texts(&self) -> impl Iterator<Item = &str> {
-        self.secrets.iter().filter_map(|pointer| self.body.pointer(pointer)).flat_map(secret_texts)
+        let marked = self.secrets.iter().filter_map(|pointer| self.body.pointer(pointer)).flat_map(secret_texts);
+        marked.chain(kubelet_keys(&self.body))
     }
+}
+
+/// Whether this entry of the kubelet's environment is one that Rancher takes out, as a credential.
+pub fn is_kubelet_key(entry: &Json) -> bool {
+    text(entry).contains("AWS_SECRET_ACCESS_KEY")
+}
+
+fn kubelet_keys(revision: &Json) -> impl Iterator<Item = &str> {
+    let entries = revision.pointer(KUBELET_ENV).map(items).unwrap_or_default().iter().filter(|one| is_kubelet_key(one));
+    entries.filter_map(|entry| Some(text(entry).split_once('=')?.1)).filter(|key| !key.is_empty())
 }
 
 /// The credentials in a revision as Rancher has it. It takes most out, but not all.
@@ -66,7 +80,7 @@ pub fn secrets_in(live: &Json) -> Vec<&str> {
     let questions = items(&live["questions"]).iter().flat_map(|one| items(&one["subquestions"]).iter().chain([one]));
     let defaults =
         questions.filter(|question| asks_for_secret(question)).flat_map(|question| secret_texts(&question["default"]));
-    below(revision_schema(), live).into_iter().chain(defaults).collect()
+    below(revision_schema(), live).into_iter().chain(defaults).chain(kubelet_keys(live)).collect()
 }
 
 fn asks_for_secret(question: &Json) -> bool {
@@ -181,6 +195,8 @@ fn respell_question(question: &mut Json, at: &str, secrets: &mut Vec<String>) {
 fn named_by_content(revision: Revision) -> Revision {
     let mut open = revision.body.clone();
     revision.secrets.iter().for_each(|pointer| _ = open.pointer_mut(pointer).map(Json::take));
+    let env = open.pointer_mut(KUBELET_ENV).and_then(Json::as_array_mut);
+    env.into_iter().for_each(|env| env.retain(|entry| !is_kubelet_key(entry)));
     Revision { name: format!("config-{}", &Digest::of(&open).short()[..8]), ..revision }
 }
 

@@ -237,3 +237,15 @@ fn a_template_that_another_instance_has_taken_is_not_deleted_unasked() {
         .write("r/template.yaml", "name: t\ntemplateRevisions: [$(var.r)$]");
     sandbox.run("validate").says("cannot be rendered before");
 }
+
+#[test]
+fn the_aws_key_in_the_kubelet_s_environment_is_a_credential() {
+    let rancher = Rancher::start("v2.9.9");
+    let sandbox = declared(&rancher);
+    let kubelet = "services: {kubelet: {extraEnvs: [A=1, AWS_SECRET_ACCESS_KEY=first-aws-key, B=2]}, ";
+    sandbox.edit("r/template.yaml", "services: {", kubelet).run("validate").exits(0).says("in Git in the clear");
+    assert!(!sandbox.sync().exits(0).stderr.contains("did not keep"));
+    assert_eq!(rke(&rancher)["services"]["kubelet"]["extraEnv"], json!(["A=1", "B=2"]));
+    sandbox.edit("r/template.yaml", "first-aws", "second-aws").sync().exits(0).says("KEY=(sensitive");
+    ["first-aws-key", "second-aws-key"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
+}

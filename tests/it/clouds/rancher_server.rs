@@ -336,6 +336,9 @@ fn clean(key: &str, value: &mut Value, in_rke: bool) {
         Value::Object(_) if among("policy admissionConfiguration", key) => {}
         Value::Object(map) if among(MAPS, key) => map.values_mut().for_each(|one| *one = plain(one).trim().into()),
         Value::Object(map) => map.retain(|name, one| {
+            if let Some(env) = one.as_array_mut().filter(|_| key == "kubelet" && name == "extraEnv") {
+                env.retain(|entry| !text(entry).contains("AWS_SECRET_ACCESS_KEY"));
+            }
             clean(name, one, in_rke);
             let is_empty = [json!(null), json!(""), json!([])].contains(one) || among(MAPS, name) && *one == json!({});
             let is_secret = among(SECRETS, name) || key == "customConfig" && name == "resources";
