@@ -52,6 +52,9 @@ pub struct Source {
     pub outputs: Vec<String>,
     /// A module says where its state goes.
     pub own_backend: bool,
+    /// A module reads variables where no plan is made: in its settings, in a module's source, or again in an apply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_beyond_plan: bool,
     /// It is a chart, or holds the values files for a chart from elsewhere.
     #[serde(default)]
     pub for_helm: bool,

@@ -16,6 +16,7 @@ pub(super) struct ModuleFacts {
     variables: BTreeMap<String, bool>,
     outputs: Vec<String>,
     own_backend: bool,
+    reads_beyond_plan: bool,
     /// Local modules, which must exist.
     modules: Vec<String>,
     /// Text that looks like a path out of the folder, as given to `file()`.
@@ -41,6 +42,7 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Res
         }
         for (path, scan) in files {
             let facts = &scan.module;
+            walk.source.reads_beyond_plan |= facts.reads_beyond_plan;
             if is_root {
                 walk.source.own_backend |= facts.own_backend;
                 walk.source.outputs.extend(facts.outputs.iter().cloned());
@@ -97,6 +99,12 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     let mut facts = ModuleFacts::default();
     let blocks = if is_json { json_blocks(text)? } else { hcl_blocks(text)? };
     for (kind, label, body) in blocks {
+        facts.reads_beyond_plan |= match kind.as_str() {
+            "variable" => body["ephemeral"] == true,
+            "module" => body["source"].as_str().is_none_or(|source| source.contains("${")),
+            "terraform" => body.as_str().is_some_and(|code| code.contains("var.") || code.contains("local.")),
+            _ => false,
+        };
         match kind.as_str() {
             "variable" => drop(facts.variables.insert(label, body["sensitive"] == true)),
             "output" => facts.outputs.push(label),
@@ -123,7 +131,8 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     Ok(facts)
 }
 
-/// Each block's type, first label and literal attributes. Those inside `terraform` are listed beside it.
+/// Each block's type, first label and literal attributes. Those inside `terraform` are listed beside it, and it
+/// is listed once more as its text.
 type Blocks = Vec<(String, String, Json)>;
 
 fn hcl_blocks(text: &str) -> Result<Blocks> {
@@ -144,7 +153,9 @@ fn hcl_blocks(text: &str) -> Result<Blocks> {
         let label = block.labels.first().map(|label| label.as_str().to_owned()).unwrap_or_default();
         (block.ident.as_str().to_owned(), label, literals.collect())
     });
-    Ok(blocks.collect())
+    let settings =
+        body.get_blocks("terraform").map(|block| ("terraform".into(), String::new(), block.body.to_string().into()));
+    Ok(blocks.chain(settings).collect())
 }
 
 fn json_blocks(text: &str) -> Result<Blocks> {
@@ -166,6 +177,7 @@ fn json_blocks(text: &str) -> Result<Blocks> {
     let mut blocks = Blocks::new();
     for (kind, labelled) in all {
         blocks.extend((kind == "cloud").then(|| (kind.clone(), String::new(), Json::Null)));
+        blocks.extend((kind == "terraform").then(|| (kind.clone(), String::new(), labelled.to_string().into())));
         for (label, body) in entries(labelled) {
             let attributes = entries(body).into_iter().map(|(key, value)| (key.clone(), value.clone()));
             blocks.push((kind.clone(), label.clone(), attributes.collect()));
@@ -240,6 +252,15 @@ mod tests {
             assert!(facts.variables["pw"] && facts.own_backend && facts.modules == ["../m"]);
         }
         assert!(!facts(b"terraform {\n backend \"local\" { path = \"x.tfstate\" }\n}", false).unwrap().own_backend);
+    }
+
+    #[test]
+    fn a_module_that_reads_variables_outside_a_plan_is_known() {
+        let reads = |text: &str| facts(text.as_bytes(), text.starts_with('{')).unwrap().reads_beyond_plan;
+        assert!(reads("variable \"a\" { ephemeral = true }") && reads("module \"m\" { source = var.a }"));
+        assert!(reads("terraform {\n backend \"s3\" { key = var.a }\n}"));
+        assert!(reads(r#"{"terraform": {"backend": {"s3": {"key": "${local.a}"}}}}"#));
+        assert!(!reads("terraform {\n backend \"s3\" {}\n}\nmodule \"m\" {\n source = \"./m\"\n a = var.a\n}"));
     }
 
     #[test]

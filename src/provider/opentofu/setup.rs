@@ -72,14 +72,15 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     } else {
         init_flags.extend(backend_flags(inputs, options, &workspace)?);
     }
-    // Only a plan is told of a file. OpenTofu reads variables for backends and encryption in every command, and an
-    // apply needs the ephemeral ones again.
-    let (values, found_by_name) = (variables(inputs).to_string(), source.dir.child("zz_trueup.auto.tfvars.json"));
-    workspace.write_source(&found_by_name, values.as_bytes(), false)?;
+    // Every command finds a file of this name. So could a module that archives its own folder, hence only if needed.
+    let values = variables(inputs).to_string();
+    if source.reads_beyond_plan {
+        workspace.write_source(&source.dir.child("zz_trueup.auto.tfvars.json"), values.as_bytes(), false)?;
+    }
     Ok(Tofu {
         name,
         launch,
-        variables_file: workspace.source_path(&found_by_name),
+        variables_file: workspace.write("variables.tfvars.json", values.as_bytes())?,
         workspace: Arc::new(workspace),
         dir: source.dir.clone(),
         state_file,
