@@ -136,6 +136,16 @@ impl Tree for Folder {
             return Ok(*id);
         }
         let is_link = entry.kind == EntryKind::Symlink;
+        let file = self.root.join(path.as_str());
+        if let Some(size) =
+            fs::symlink_metadata(&file).map(|about| about.len()).ok().filter(|size| *size > KEPT_BYTES as u64)
+        {
+            let id = hash_in_pieces(&file, size).map_err(|error| Diagnostic::io("read", &file, error))?;
+            let mut seen = self.seen();
+            seen.ids.insert(path.clone(), id);
+            seen.blobs.entry(id).or_insert(Blob { path: path.clone(), size: size as usize, kept: None });
+            return Ok(id);
+        }
         let (id, bytes) = self.content(path, is_link)?;
         let mut seen = self.seen();
         let keep = is_link || seen.kept + bytes.len() <= KEPT_BYTES;
@@ -160,6 +170,18 @@ impl Blobs for Folder {
             (now, bytes) if now == id => Ok(bytes),
             _ => Err(Diagnostic::error("io", format!("`{path}` changed while it was being read"))
                 .help("run the command again")),
+        }
+    }
+}
+
+/// For a file that a limit may yet refuse, and that may not fit in memory.
+fn hash_in_pieces(file: &Path, size: u64) -> std::io::Result<BlobId> {
+    let (mut hash, mut file, mut piece) = (Sha1::new(), fs::File::open(file)?, vec![0; 1 << 20]);
+    hash.update(format!("blob {size}\0").as_bytes());
+    loop {
+        match std::io::Read::read(&mut file, &mut piece)? {
+            0 => return Ok(BlobId(hash.finish())),
+            count => hash.update(&piece[..count]),
         }
     }
 }

@@ -71,6 +71,7 @@ impl SpecFiles {
         let unexpected = || self.old.get(&(path.clone(), *blob, false)).filter(|file| file.holds_specs());
         match self.fresh.get(key).or_else(|| self.old.get(key)).or_else(unexpected) {
             Some(known) => Ok(known.clone()),
+            None if let Some(file) = SpecFile::too_large(path, blobs.size(*blob)?, limits) => Ok(Arc::new(file)),
             None => Ok(Arc::new(spec::read(path, *blob, &blobs.read(*blob)?, *expected, limits))),
         }
     }

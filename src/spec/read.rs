@@ -35,6 +35,13 @@ pub struct SpecFile {
 }
 
 impl SpecFile {
+    /// One that can be neither a spec file nor a manifest is refused unread, since it may not fit in memory.
+    pub fn too_large(file: &RepoPath, size: usize, limits: &Limits) -> Option<Self> {
+        let most = limits.manifest_bytes.max(limits.spec_file_bytes);
+        let error = Limits::check(size, most, "bytes in a YAML or JSON file", "manifestBytes").err()?;
+        Some(Self { opaque: true, diagnostics: error.in_file(file, BlobId::default()).into(), ..Self::default() })
+    }
+
     pub fn holds_specs(&self) -> bool {
         self.opaque || !self.specs.is_empty() || !self.broken.is_empty()
     }
