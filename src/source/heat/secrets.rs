@@ -11,7 +11,21 @@ use crate::base::Json;
 use crate::base::json::{children, entries, items, text};
 use crate::source::conform::inner;
 
-const SECRET_WORDS: [&str; 6] = ["password", "admin_pass", "private_key", "secret", "token", "capabilityurl"];
+const SECRET_WORDS: [&str; 12] = [
+    "password",
+    "admin_pass",
+    "private_key",
+    "secret",
+    "token",
+    "decrypted_payload",
+    "psk",
+    // These hold a token or a signed address.
+    "capabilityurl",
+    "alarm_url",
+    "alarmurl",
+    "curl_cli",
+    "signal",
+];
 
 pub fn is_hidden(declared: &Json) -> bool {
     as_text(&declared["hidden"]).eq_ignore_ascii_case("true")

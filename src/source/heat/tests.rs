@@ -230,3 +230,12 @@ fn an_output_is_secret_if_a_secret_can_reach_it() {
         read.into_iter().map(|(name, path)| (name, json!({"value": {"get_attr": path}}))).collect();
     assert_eq!(whole.secret_outputs(), BTreeSet::from(["all", "inner", "url"]));
 }
+
+#[test]
+fn the_attributes_in_which_heat_gives_credentials_are_secret() {
+    let mut whole = stack(json!({"r": {"type": "OS::Heat::None"}}), "big");
+    let secret = ["decrypted_payload", "psk", "alarm_url", "AlarmUrl", "curl_cli", "signal"];
+    let all = secret.into_iter().chain(["status"]);
+    whole.template["outputs"] = all.map(|name| (name, json!({"value": {"get_attr": ["r", name]}}))).collect();
+    assert_eq!(whole.secret_outputs(), BTreeSet::from(secret));
+}
