@@ -11,6 +11,8 @@ mod engine;
 mod exec;
 mod expr;
 mod forge;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod gateway;
 mod git;

@@ -57,6 +57,10 @@ impl Limits {
         Self { expression_bytes: usize::MAX, expression_depth: Self::MAX_DEPTH, ..Self::default() }
     }
 
+    pub fn check_render(&self, bytes: usize) -> Result<()> {
+        Self::check(bytes, self.manifest_bytes, "bytes in a render", "manifestBytes")
+    }
+
     /// `what` names the thing counted, as in "bytes in a spec file".
     pub fn check(count: usize, limit: usize, what: &str, setting: &str) -> Result<()> {
         if count <= limit {

@@ -5,6 +5,9 @@ use super::ast::{Comparison, Expr, Reference};
 use crate::base::text::suggest;
 use crate::base::{Diagnostic, Json, Result, Value};
 
+/// Values that each repeat the one before would otherwise fill the memory in a few lines.
+const LONGEST_VALUE: usize = 64 << 20;
+
 /// The value of each root.
 pub type Scope = BTreeMap<String, Value>;
 
@@ -13,7 +16,7 @@ pub fn evaluate(expr: &Expr, scope: &Scope) -> Result<Value> {
     match expr {
         Expr::Literal(value) => Ok(value.clone()),
         Expr::Path(reference) => reference.read(scope),
-        Expr::Join(parts) => Ok(join(&parts.iter().map(|part| evaluate(part, scope)).collect::<Result<Vec<_>>>()?)),
+        Expr::Join(parts) => join(parts.iter(), scope),
         Expr::Not(inner) => {
             let value = evaluate(inner, scope)?;
             Ok(truth(&value)?.map_or(Value::Unknown, |flag| Value::Bool(!flag)).secret_if(value.has_secret()))
@@ -31,11 +34,23 @@ pub fn evaluate(expr: &Expr, scope: &Scope) -> Result<Value> {
     }
 }
 
-pub fn join(values: &[Value]) -> Value {
-    if values.iter().any(Value::has_unknown) {
-        return Value::Unknown;
+pub fn join<'e>(parts: impl Iterator<Item = &'e Expr>, scope: &Scope) -> Result<Value> {
+    let (mut text, mut unknown, mut secret) = (String::new(), false, false);
+    for part in parts {
+        let value = evaluate(part, scope)?;
+        (unknown, secret) = (unknown || value.has_unknown(), secret || value.has_secret());
+        text += &value.expose_text();
+        check_value(text.len())?;
     }
-    Value::Text(values.iter().map(Value::expose_text).collect()).secret_if(values.iter().any(Value::has_secret))
+    Ok(if unknown { Value::Unknown } else { Value::Text(text).secret_if(secret) })
+}
+
+pub fn check_value(bytes: usize) -> Result<()> {
+    if bytes <= LONGEST_VALUE {
+        return Ok(());
+    }
+    let message = format!("more than {LONGEST_VALUE} bytes in the value of an expression");
+    Err(Diagnostic::error("limit-exceeded", message).help("make it smaller"))
 }
 
 /// Stops at the first part whose value is `decisive`.

@@ -20,11 +20,13 @@ pub struct Parser<'a> {
     pub rest: &'a str,
     limits: &'a Limits,
     depth: usize,
+    /// The length of `rest` at the start.
+    whole: usize,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(rest: &'a str, limits: &'a Limits) -> Self {
-        Self { rest, limits, depth: 0 }
+        Self { rest, limits, depth: 0, whole: rest.len() }
     }
 
     pub fn expression(&mut self) -> Result<Expr> {
@@ -50,6 +52,7 @@ impl<'a> Parser<'a> {
     pub fn text(&mut self, close: &str) -> Result<Expr> {
         let (mut parts, mut literal) = (Vec::new(), String::new());
         while !self.eat_adjacent(close) {
+            self.check_length()?;
             match self.next_char().ok_or_else(|| expected(&format!("a closing `{close}`")))? {
                 '\\' if self.eat_adjacent("(") => {
                     parts.extend([Expr::Literal(Value::Text(std::mem::take(&mut literal))), self.expression()?]);
@@ -67,6 +70,16 @@ impl<'a> Parser<'a> {
         }
         let last = Expr::Literal(Value::Text(literal));
         Ok(if parts.is_empty() { last } else { Expr::Join(parts.into_iter().chain([last]).collect()) })
+    }
+
+    /// On the way, since a tree takes many times the memory of its text.
+    fn check_length(&self) -> Result<()> {
+        Limits::check(
+            self.whole - self.rest.len(),
+            self.limits.expression_bytes,
+            "bytes in an expression",
+            "expressionBytes",
+        )
     }
 
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Result<Expr>) -> Result<Expr> {
@@ -94,6 +107,7 @@ impl<'a> Parser<'a> {
     }
 
     fn operand(&mut self) -> Result<Expr> {
+        self.check_length()?;
         if self.eat("!") {
             return Ok(Expr::Not(Box::new(self.nested(Self::operand)?)));
         }
@@ -123,6 +137,7 @@ impl<'a> Parser<'a> {
     fn path(&mut self, root: &str) -> Result<Reference> {
         let mut segments = vec![root.to_owned()];
         loop {
+            self.check_length()?;
             if self.eat_adjacent(".") {
                 segments.push(self.segment()?);
             } else if self.eat_adjacent("[") {

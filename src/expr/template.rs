@@ -1,6 +1,6 @@
 use super::ast::{Expr, ROOTS, Reference};
 use super::builtin;
-use super::eval::{Scope, evaluate};
+use super::eval::{Scope, check_value, evaluate, join};
 use super::parse::{Parser, is_name_char, refuse_starlark};
 use crate::base::text::{position_at, suggest};
 use crate::base::{Diagnostic, Limits, Result, Value};
@@ -39,7 +39,10 @@ impl Template {
     pub fn parse(text: &str, syntax: Syntax, limits: &Limits) -> Result<Self> {
         let mut template = Self { parts: Vec::new(), escapes: false };
         let (mut done, mut from) = (0, 0);
-        while let Some(start) = text[from..].find(['$', '#', '{']).map(|found| from + found) {
+        // In a source file nothing past the last of these can be ours, and each try there could read far ahead.
+        let last = [")$", builtin::MARK].into_iter().filter_map(|mark| text.rfind(mark)).max().unwrap_or(0);
+        let end = if syntax == Syntax::Source { last } else { text.len() };
+        while let Some(start) = text.get(from..end).and_then(|rest| Some(from + rest.find(['$', '#', '{'])?)) {
             from = start + 1;
             let found = expression_at(&text[start..], syntax, limits);
             let Some((expr, length)) = found.map_err(|error| error.position(position_at(text, start)))? else {
@@ -98,21 +101,37 @@ impl Template {
     }
 
     pub fn evaluate(&self, scope: &Scope) -> Result<Value> {
-        let values = self.parts.iter().map(|part| evaluate(&part.expr, scope)).collect::<Result<Vec<_>>>()?;
-        Ok(if self.is_whole() { values.into_iter().next().unwrap_or(Value::Null) } else { super::eval::join(&values) })
+        match &self.parts[..] {
+            [part] if part.written => evaluate(&part.expr, scope),
+            parts => join(parts.iter().map(|part| &part.expr), scope),
+        }
     }
 
     /// The values side by side, for a preview that shows the known text around an unknown part. Secrets are exposed.
     pub fn expose_text(&self, scope: &Scope) -> Result<String> {
-        self.parts.iter().map(|part| Ok(evaluate(&part.expr, scope)?.expose_text())).collect()
+        self.expose_within(scope, &check_value)
+    }
+
+    /// The same, with `check` given its length as it grows.
+    pub fn expose_within(&self, scope: &Scope, check: &dyn Fn(usize) -> Result<()>) -> Result<String> {
+        self.expose(scope, |_, value| value.expose_text(), check)
     }
 
     /// The text, with each value as `quote` writes it after the text before it. Secrets are exposed.
     pub fn expose_quoted(&self, scope: &Scope, quote: impl Fn(&str, &Value) -> String) -> Result<String> {
+        self.expose(scope, quote, &check_value)
+    }
+
+    fn expose(
+        &self,
+        scope: &Scope,
+        quote: impl Fn(&str, &Value) -> String,
+        check: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<String> {
         self.parts.iter().try_fold(String::new(), |before, part| {
             let value = evaluate(&part.expr, scope)?;
             let text = if part.written { quote(&before, &value) } else { value.expose_text() };
-            Ok(before + &text)
+            check(before.len() + text.len()).map(|()| before + &text)
         })
     }
 
@@ -137,7 +156,7 @@ fn expression_at(text: &str, syntax: Syntax, limits: &Limits) -> Result<Option<(
     // Looking ahead is bounded, or a file full of `$(` would take quadratic time.
     let line = body[..body.floor_char_boundary(4096)].lines().next().unwrap_or_default();
     let closed = line.split_once(close).map(|(inside, _)| inside).filter(|inside| !inside.contains(&text[..2]));
-    if parsed.is_err()
+    if parsed.as_ref().is_err_and(|error| error.code != "limit-exceeded")
         && syntax == Syntax::Spec
         && closed.is_some_and(|inside| inside.contains("\\(") && !inside.contains('"'))
     {

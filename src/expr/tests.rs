@@ -83,6 +83,14 @@ fn mistakes_are_named() {
 }
 
 #[test]
+fn a_value_cannot_grow_without_end() {
+    let scope = Scope::from([("var".into(), Value::map([("a", "x".repeat(1 << 20).as_str().into())]))]);
+    for text in ["$(var.a)$".repeat(65), format!("$(\"{}\")$", r"\(var.a)".repeat(65))] {
+        assert_eq!(Template::evaluate_text(&text, Syntax::Spec, &scope).err().unwrap().code, "limit-exceeded");
+    }
+}
+
+#[test]
 fn reads_rafay_conditions() {
     let check = |text: &str| check_condition(text, &Limits::default()).map_err(|error| error.code.clone());
     assert_eq!(

@@ -33,6 +33,8 @@ pub use schema::{Schemas, is_crd};
 use serde::{Deserialize, Serialize};
 pub use sops::is_encrypted;
 pub use traits::ProviderId;
+#[cfg(test)]
+pub use {placeholders::Placeholders, substitute::mentions, substitute::substitute};
 
 use crate::base::{BlobId, CommitId, Diagnostic, Digest, MASK, Position, RepoPath, UNKNOWN};
 use crate::expr::{Reference, Syntax, Template};

@@ -8,9 +8,6 @@ use super::gather::{Role, Walk};
 use crate::base::tree;
 use crate::base::{Diagnostic, Json, Position, RepoPath, Result};
 
-/// The HCL reader recurses without a bound of its own.
-const MAX_NESTING: usize = 64;
-
 #[derive(Default)]
 pub(super) struct ModuleFacts {
     variables: BTreeMap<String, bool>,
@@ -136,12 +133,13 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
 type Blocks = Vec<(String, String, Json)>;
 
 fn hcl_blocks(text: &str) -> Result<Blocks> {
-    check_nesting(text)?;
     let body = hcl::edit::parser::parse_body(text).map_err(|error| {
         let at = Position { line: error.location().line(), column: error.location().column() };
-        Diagnostic::error("hcl-syntax", format!("invalid HCL: {}", error.message()))
-            .help("`tofu validate` says more")
-            .position(at)
+        let invalid = || {
+            Diagnostic::error("hcl-syntax", format!("invalid HCL: {}", error.message()))
+                .help("`tofu validate` says more")
+        };
+        too_deep(&error).unwrap_or_else(invalid).position(at)
     })?;
     let inner = body.get_blocks("terraform").flat_map(|block| block.body.blocks());
     let blocks = body.blocks().chain(inner).map(|block| {
@@ -188,13 +186,12 @@ fn json_blocks(text: &str) -> Result<Blocks> {
 
 /// The value of an HCL literal. A bare word is text. The error quotes nothing, since the value may be a secret.
 pub fn hcl_value(text: &str) -> Result<Json> {
-    check_nesting(text)?;
     let value = match text.trim().parse::<hcl::edit::expr::Expression>().map(hcl::Expression::from) {
         Ok(hcl::Expression::Variable(word)) => Some(word.as_str().into()),
         Ok(literal) => {
             literal.evaluate(&hcl::eval::Context::new()).ok().and_then(|value| serde_json::to_value(value).ok())
         }
-        Err(_) => None,
+        Err(error) => too_deep(&error).map_or(Ok(None), Err)?,
     };
     value.ok_or_else(|| {
         Diagnostic::error("invalid-value", "the value is not an HCL literal")
@@ -202,39 +199,10 @@ pub fn hcl_value(text: &str) -> Result<Json> {
     })
 }
 
-/// Counts generously: brackets, and runs of operators that each cost the reader a level.
-fn check_nesting(text: &str) -> Result<()> {
-    let (mut depth, mut run, mut branches) = (0usize, 0usize, 0usize);
-    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', '/'])) {
-        for c in line.chars() {
-            match c {
-                '(' | '[' | '{' => depth += 1,
-                ')' | ']' | '}' => depth = depth.saturating_sub(1),
-                '?' => branches += 1,
-                _ => {}
-            }
-            run = if matches!(c, '!' | '-') {
-                run + 1
-            } else if c.is_whitespace() {
-                run
-            } else {
-                0
-            };
-            if depth > MAX_NESTING || run.max(branches) > 4 * MAX_NESTING {
-                return Err(Diagnostic::error(
-                    "limit-exceeded",
-                    format!("more than {MAX_NESTING} levels of HCL nesting"),
-                )
-                .help("make it flatter"));
-            }
-        }
-        (run, branches) = if depth == 0 {
-            (0, 0)
-        } else {
-            (if line.contains(' ') { 0 } else { run }, if line.contains('=') { 0 } else { branches })
-        };
-    }
-    Ok(())
+/// The reader bounds its own recursion.
+fn too_deep(error: &hcl::edit::parser::Error) -> Option<Diagnostic> {
+    let is_so = error.message().contains(" depth");
+    is_so.then(|| Diagnostic::error("limit-exceeded", "too many levels of HCL nesting").help("make it flatter"))
 }
 
 #[cfg(test)]
@@ -261,6 +229,16 @@ mod tests {
         assert!(reads("terraform {\n backend \"s3\" { key = var.a }\n}"));
         assert!(reads(r#"{"terraform": {"backend": {"s3": {"key": "${local.a}"}}}}"#));
         assert!(!reads("terraform {\n backend \"s3\" {}\n}\nmodule \"m\" {\n source = \"./m\"\n a = var.a\n}"));
+    }
+
+    #[test]
+    fn only_code_counts_as_nesting() {
+        assert!(facts(format!("a = <<E\n{}\n{}\nE\n", "-".repeat(300), "(".repeat(70)).as_bytes(), false).is_ok());
+        for deep in [r#"[")","#.repeat(100_000), "1+".repeat(100_000), "!".repeat(100_000), "a?b:".repeat(100_000)] {
+            let read = move || facts(format!("a = {deep}1").as_bytes(), false).err().unwrap().code.clone();
+            let thread = std::thread::Builder::new().stack_size(crate::base::Limits::STACK_BYTES).spawn(read);
+            assert_eq!(thread.unwrap().join().unwrap(), "limit-exceeded");
+        }
     }
 
     #[test]

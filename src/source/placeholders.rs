@@ -4,7 +4,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use regex::{Captures, Regex};
 
 use crate::base::text::position_at;
-use crate::base::{Diagnostic, Digest, Json, Position, RepoPath, Result, Value};
+use crate::base::{Diagnostic, Digest, Json, Limits, Position, RepoPath, Result, Value};
 use crate::expr::{Reference, Scope};
 use crate::spec::{PlaceholderOptions, whole_match};
 use crate::yaml::{self, Style};
@@ -95,8 +95,21 @@ impl Placeholders {
 
 impl Marked {
     /// `text` is this file's, with its expressions evaluated. `original` gives the encoding where none is named.
-    pub fn fill(&self, path: &RepoPath, text: &str, scope: &Scope, original: &[u8]) -> Result<Vec<u8>> {
-        let values = self.slots.iter().map(|slot| slot.value(scope)).collect::<Result<Vec<_>>>()?;
+    pub fn fill(
+        &self,
+        path: &RepoPath,
+        text: &str,
+        scope: &Scope,
+        original: &[u8],
+        limits: &Limits,
+    ) -> Result<Vec<u8>> {
+        let (mut values, mut size) = (Vec::new(), 0);
+        for slot in &self.slots {
+            let value = slot.value(scope)?;
+            size += value.expose_text().len();
+            limits.check_render(size)?;
+            values.push(value);
+        }
         if !path.is_yaml_or_json() {
             return self.encode(&self.join(text, &values), original);
         }

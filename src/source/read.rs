@@ -36,9 +36,9 @@ impl Reader<'_> {
         let placeholders = source.compiled.get_or_init(|| source.placeholders.as_ref().and_then(Placeholders::new));
         let marked = placeholders.as_ref().filter(|_| !file.encrypted).map(|all| all.mark(&source.dir, path, &bytes));
         let Some(marked) = marked.transpose()?.flatten() else {
-            return substitute(path, &bytes, self.scope).map(Arc::from);
+            return substitute(path, &bytes, self.scope, self.limits).map(Arc::from);
         };
-        let evaluated = substitute(path, marked.text.as_bytes(), self.scope)?;
-        marked.fill(path, &String::from_utf8_lossy(&evaluated), self.scope, &bytes).map(Arc::from)
+        let evaluated = substitute(path, marked.text.as_bytes(), self.scope, self.limits)?;
+        marked.fill(path, &String::from_utf8_lossy(&evaluated), self.scope, &bytes, self.limits).map(Arc::from)
     }
 }

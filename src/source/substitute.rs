@@ -1,6 +1,7 @@
 //! Puts values into source files. In YAML and JSON only whole scalars are rewritten, so text never adds structure.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use crate::base::text::position_at;
 use crate::base::{Json, Limits, Position, RepoPath, Result};
@@ -8,7 +9,7 @@ use crate::expr::{Reference, Scope, Syntax, Template};
 use crate::yaml;
 
 /// What a file's expressions read, or `None` if the file is to be used as it is.
-pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<(Reference, Position)>>> {
+pub fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<(Reference, Position)>>> {
     let Some(text) = text_of(path, bytes).filter(|text| Template::may_be_in(text)) else { return Ok(None) };
     let whole = || vec![(text.to_string(), 0..text.len())];
     let pieces = match path.is_yaml_or_json().then(|| yaml::scalars(&text)) {
@@ -18,7 +19,7 @@ pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result
         }
         _ => whole(),
     };
-    let mut found: Option<Vec<(Reference, Position)>> = None;
+    let (mut found, mut known): (Option<Vec<(Reference, Position)>>, _) = (None, BTreeSet::new());
     for (piece, bytes) in pieces.iter().filter(|(piece, _)| Template::may_be_in(piece)) {
         // Quotes and indentation shift a scalar's text, so its expressions are counted off in the file.
         let place = |offset: usize| {
@@ -35,7 +36,7 @@ pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result
         if !template.is_literal() {
             let found = found.get_or_insert_default();
             for (offset, reference) in template.references() {
-                if !found.iter().any(|(known, _)| known == reference) {
+                if known.insert(reference.clone()) {
                     found.push((reference.clone(), place(offset)));
                 }
             }
@@ -45,10 +46,11 @@ pub(super) fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result
 }
 
 /// The file with its expressions evaluated, secrets in the clear.
-pub fn substitute(path: &RepoPath, bytes: &[u8], scope: &Scope) -> Result<Vec<u8>> {
+pub fn substitute(path: &RepoPath, bytes: &[u8], scope: &Scope, limits: &Limits) -> Result<Vec<u8>> {
     let Some(text) = text_of(path, bytes) else { return Ok(bytes.to_vec()) };
     if !path.is_yaml_or_json() {
-        return Ok(Template::parse_checked(&text, Syntax::Source)?.expose_text(scope)?.into_bytes());
+        let template = Template::parse_checked(&text, Syntax::Source)?;
+        return Ok(template.expose_within(scope, &|size| limits.check_render(size))?.into_bytes());
     }
     let (mut out, mut done) = (String::new(), 0);
     for (scalar, bytes) in yaml::scalars(&text)?.into_iter().filter(|(scalar, _)| Template::may_be_in(&scalar.text)) {
@@ -58,10 +60,11 @@ pub fn substitute(path: &RepoPath, bytes: &[u8], scope: &Scope) -> Result<Vec<u8
         }
         let value = match template.is_whole() {
             true => template.evaluate(scope).map(|value| value.expose()),
-            false => template.expose_text(scope).map(Json::from),
+            false => template.expose_within(scope, &|size| limits.check_render(out.len() + size)).map(Json::from),
         };
         let value = value.map_err(|error| error.position(position_at(&text, bytes.start)))?;
         out.extend([&text[done..bytes.start], &yaml::inline(&value)]);
+        limits.check_render(out.len())?;
         done = bytes.end;
     }
     Ok((out + &text[done..]).into_bytes())
@@ -81,7 +84,10 @@ mod tests {
     fn rendered(name: &str, text: &str) -> String {
         let variables = json!({"n": 3, "evil": "x\nadmin: true # \"", "list": [1, "no"]});
         let scope = Scope::from([("var".to_owned(), Value::from(variables))]);
-        String::from_utf8(substitute(&RepoPath::parse(name).unwrap(), text.as_bytes(), &scope).unwrap()).unwrap()
+        String::from_utf8(
+            substitute(&RepoPath::parse(name).unwrap(), text.as_bytes(), &scope, &Limits::default()).unwrap(),
+        )
+        .unwrap()
     }
 
     #[test]

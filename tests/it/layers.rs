@@ -5,7 +5,7 @@ use std::path::Path;
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 31] = [
+const LAYERS: [(&str, &str); 32] = [
     ("base", ""),
     ("yaml", ""),
     ("expr", ""),
@@ -27,6 +27,7 @@ const LAYERS: [(&str, &str); 31] = [
     ("provider", "yaml spec config source plan gate vault connect gateway exec"),
     ("task", "expr spec config plan gate vault connect exec provider"),
     ("forge", "config record connect"),
+    ("fuzz", "PURE forge"),
     ("intake", "PURE git"),
     ("run", "PURE vault store exec provider task"),
     ("engine", "PURE git store connect provider intake run"),

@@ -9,6 +9,7 @@ mod forges;
 mod histories;
 mod incidents;
 mod layers;
+mod limits;
 mod objects;
 mod promotion;
 mod rig;

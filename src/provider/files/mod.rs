@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::{Cx, Provider, Session};
-use crate::base::{Digest, Limits, Value};
+use crate::base::{Digest, Value};
 use crate::gate::Cleared;
 use crate::plan::{
     Action, Change, Content, Goal, Inputs, Inventory, Item, Outputs, Owned, Piece, Plan, Rendered, Stop,
@@ -22,7 +22,7 @@ impl Provider for Files {
         let pieces = source.files.iter().map(|(path, file)| {
             let bytes = cx.reader(inputs).read(source, path, file)?;
             size += bytes.len();
-            Limits::check(size, cx.tools.config.limits.manifest_bytes, "bytes in a render", "manifestBytes")?;
+            cx.tools.config.limits.check_render(size)?;
             let id = path.below(&source.dir).unwrap_or(path.as_str()).to_owned();
             Ok(Piece { id, content: Content::File { bytes, executable: file.executable }, template: None })
         });

@@ -184,17 +184,13 @@ fn refuse_ciphertext(json: &Json, key: &Key) -> Result<(), Diagnostic> {
     }
 }
 
-fn check_size(bytes: usize, limits: &Limits) -> Result<(), Diagnostic> {
-    Limits::check(bytes, limits.manifest_bytes, "bytes in a render", "manifestBytes")
-}
-
 fn read_manifests(sources: &Sources<'_>) -> Result<Vec<Json>, Diagnostic> {
     let (source, limits, mut manifests, mut size) =
         (&sources.inputs.source, &sources.cx.tools.config.limits, Vec::new(), 0);
     for (path, file) in &source.files {
         let bytes = sources.read(source, path, file)?;
         size += bytes.len();
-        check_size(size, limits)?;
+        limits.check_render(size)?;
         manifests.extend(objects(&bytes, limits).map_err(|error| error.in_file(path, file.blob))?);
     }
     Ok(manifests)

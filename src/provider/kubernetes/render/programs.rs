@@ -62,7 +62,7 @@ impl Builder<'_> {
             return Err(Stop::Superseded);
         }
         if finished.code == Some(0) && !finished.timed_out {
-            super::check_size(finished.stdout.len(), &cx.tools.config.limits)?;
+            cx.tools.config.limits.check_render(finished.stdout.len())?;
             return Ok(finished.stdout);
         }
         let is_news =

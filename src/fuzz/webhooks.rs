@@ -1,0 +1,53 @@
+//! A delivery passes as it was signed, and in no form that changes what was signed.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::HeaderMap;
+use openssl::sha::sha256;
+
+use super::run;
+use crate::base::Secret;
+use crate::forge::is_authentic;
+
+const WORDS: [&str; 12] = ["0", "f", "A", "=", " ", ",", ".", "v1,", "sha256=", "whsec_", "é", "\t"];
+
+/// RFC 2104, apart from the code that checks it. The key fits in a block.
+fn mac(key: &[u8], message: &str) -> [u8; 32] {
+    let padded = |with: u8| Vec::from_iter((0..64).map(|at| key.get(at).unwrap_or(&0) ^ with));
+    sha256(&[&padded(0x5c)[..], &sha256(&[&padded(0x36), message.as_bytes()].concat())].concat())
+}
+
+#[test]
+fn signatures() {
+    run("webhooks", 4000, |case| {
+        let key = case.random.u128(..).to_le_bytes();
+        let (secret, body) = (format!("whsec_{}", STANDARD.encode(key)), case.words(&WORDS, 20));
+        let (in_hex, whole) =
+            (hex::encode(mac(secret.as_bytes(), &body)), STANDARD.encode(mac(&key, &format!("7.9.{body}"))));
+        let proofs = [
+            ("x-gitea-signature", "", &in_hex),
+            ("x-forgejo-signature", "", &in_hex),
+            ("x-hub-signature-256", "sha256=", &in_hex),
+            ("webhook-signature", "v1,", &whole),
+            ("x-gitlab-token", "", &secret),
+        ];
+        let (name, prefix, proof) = case.pick(&proofs);
+        let accepts = |secret: &str, sent: &[(&'static str, String)], body: &str| {
+            let all = [("webhook-id", "7".into()), ("webhook-timestamp", "9".into())].into_iter().chain(sent.to_vec());
+            let headers: HeaderMap =
+                all.map(|(name, value)| (name.parse().unwrap(), value.try_into().unwrap())).collect();
+            is_authentic(&Secret::new(secret.into()), &headers, body.as_bytes())
+        };
+        let sent = [(name, format!("{prefix}{proof}"))];
+        assert!(accepts(&secret, &sent, &body));
+        let (other_body, other_secret) = (case.mutate(body.clone(), &WORDS), case.mutate(secret.clone(), &WORDS));
+        // A token proves nothing about the body, which is never read.
+        assert_eq!(accepts(&secret, &sent, &other_body), other_body == body || name == "x-gitlab-token");
+        assert_eq!(accepts(&other_secret, &sent, &body), other_secret == secret);
+        let forged = [(name, case.mutate(sent[0].1.clone(), &WORDS)), (case.pick(&proofs).0, case.words(&WORDS, 3))];
+        case.about(format!("{forged:?}"));
+        let is_accepted = accepts(&secret, &forged[..case.random.usize(1..=2)], &body);
+        assert!(!is_accepted || forged[0].1.to_lowercase().contains(&proof.to_lowercase()));
+        is_accepted
+    });
+}
