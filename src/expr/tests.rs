@@ -103,15 +103,3 @@ fn reads_rafay_conditions() {
     assert_eq!(check("200 OK"), Err("expression-syntax".into()));
     assert_eq!(check("## script begin ##\ndef eval(**ctx):"), Err("starlark".into()));
 }
-
-#[test]
-fn no_input_panics() {
-    let mut rng = fastrand::Rng::with_seed(3);
-    let bits =
-        ["$(", ")$", "#{", "}#", "$", "var", ".", "n", "\"", "\\(", ")", "[", "]", "é", "!", "==", "1", " ", "\\"];
-    let evaluated = (0..30_000).filter(|_| {
-        let text: String = (0..rng.usize(1..10)).map(|_| bits[rng.usize(..bits.len())]).collect();
-        value(&text, Syntax::Source).is_ok() & value(&text, Syntax::Spec).is_ok()
-    });
-    assert!(evaluated.count() > 1000);
-}

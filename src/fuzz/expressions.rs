@@ -77,7 +77,7 @@ fn expressions() {
         let ((flag, holds), (words, value)) = (truth(case, 3), text(case, 2));
         let cases = [
             (format!("$({flag})$"), Json::from(holds)),
-            (format!("$(A)-#{{ {words} }}#$({flag})$"), format!("$(A)-{value}{holds}").into()),
+            (format!("$(A)\n#{{ {words} }}#$({flag})$"), format!("$(A)\n{value}{holds}").into()),
             (format!("$$({words})$"), format!("$({words})$").into()),
         ];
         let (written, expected) = &cases[case.random.usize(..3)];

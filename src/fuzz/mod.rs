@@ -32,7 +32,7 @@ fn run(name: &str, quick: u64, check: fn(&mut Case) -> bool) {
                 Err(panic) => {
                     let why =
                         panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                    failures.push(format!("seed {seed}: {:?}\n    {:.400}", case.input, why.unwrap_or_default()));
+                    failures.push(format!("seed {seed}: {:?}\n    {:.600}", case.input, why.unwrap_or_default()));
                 }
             }
         }
@@ -93,7 +93,7 @@ impl Case {
 /// An error says what to do next, and points no further than just past the text.
 #[track_caller]
 fn assert_helpful(error: &Diagnostic, text: &str) {
-    assert!(error.help.is_some(), "no help: {error}");
+    assert!(error.help.is_some() || !error.is_error(), "no help: {error}");
     let lines = text.matches(['\n', '\r']).count() + 2;
     assert!(error.line.is_none_or(|line| (1..=lines).contains(&line)), "line {:?}: {error}", error.line);
     assert!(

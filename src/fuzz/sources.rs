@@ -22,10 +22,12 @@ fn filled(json: &Json, fill: &dyn Fn(&str) -> Result<Json>) -> Option<Json> {
     }
 }
 
-/// Without tags, which would give a value a type of their own.
+/// Without tags, which would give a value a type of their own, and built-in variables, which could end an anchor.
 fn mutated(case: &mut Case, scalars: &[&str]) -> String {
-    let (text, words) =
-        (document(case, scalars), Vec::from_iter(WORDS.into_iter().filter(|word| !word.starts_with('!'))));
+    let (text, words) = (
+        document(case, scalars),
+        Vec::from_iter(WORDS.into_iter().filter(|word| !word.starts_with('!') && !word.contains("Rafay"))),
+    );
     let text = if case.one_in(2) { case.mutate(text, &words) } else { text };
     case.about(text)
 }
@@ -40,6 +42,7 @@ fn substitution() {
             "'$(var.t)$ $(A)'",
             "\"$(var.v)$\"",
             "$$(var.v)$",
+            "{{{ .global.Rafay.ClusterName }}}",
             "\"a\"#c\n",
             "b\n      $(var.t)$",
         ];

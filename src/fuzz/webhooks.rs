@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use openssl::sha::sha256;
 
 use super::run;
@@ -34,8 +34,9 @@ fn signatures() {
         let (name, prefix, proof) = case.pick(&proofs);
         let accepts = |secret: &str, sent: &[(&'static str, String)], body: &str| {
             let all = [("webhook-id", "7".into()), ("webhook-timestamp", "9".into())].into_iter().chain(sent.to_vec());
-            let headers: HeaderMap =
-                all.map(|(name, value)| (name.parse().unwrap(), value.try_into().unwrap())).collect();
+            let headers: HeaderMap = all
+                .map(|(name, value)| (name.parse().unwrap(), HeaderValue::from_bytes(value.as_bytes()).unwrap()))
+                .collect();
             is_authentic(&Secret::new(secret.into()), &headers, body.as_bytes())
         };
         let sent = [(name, format!("{prefix}{proof}"))];

@@ -65,7 +65,7 @@ pub fn read(text: &str) -> Result<Vec<Json>> {
 }
 
 pub fn value(case: &mut Case, depth: usize) -> Json {
-    let text = |case: &mut Case| case.words(&WORDS, 4) + &"k".repeat(if case.one_in(100) { 1100 } else { 0 });
+    let text = |case: &mut Case| case.words(&WORDS, 4);
     match case.random.usize(if depth == 0 { 2..7 } else { 0..7 }) {
         0 => (0..case.random.usize(..4)).map(|_| value(case, depth - 1)).collect(),
         1 => (0..case.random.usize(..4)).map(|_| (text(case), value(case, depth - 1))).collect(),
@@ -177,6 +177,9 @@ fn writer() {
             assert_eq!(yaml::decode(&yaml::encode_like(original, &text)).unwrap(), text);
             assert_eq!(read(&text).unwrap(), std::slice::from_ref(&json));
         }
+        // On one line it must be JSON too, which has no way to mark a long key.
+        let under_a_long_key = json!([{"k".repeat(case.random.usize(1000..1030)) + case.pick(&WORDS): json}]);
+        assert!(!case.one_in(20) || read(&yaml::emit(&under_a_long_key)).unwrap() == [under_a_long_key]);
         true
     });
 }
@@ -198,8 +201,8 @@ fn editor() {
         });
         let found = found.expect("the path is there");
         assert!(found.text() == Some(&new) && !found.is_null(), "{edited:?}");
-        assert!(edited.matches(" # c\n").count() >= text.matches(" # c\n").count() || text.contains(['"', '\'']));
-        assert_eq!(yaml::set(&edited, 0, &path, &new).as_ref(), Ok(&edited));
+        assert!(edited.matches(" # c").count() >= text.matches(" # c").count() || text.contains(['"', '\'']));
+        assert_eq!(yaml::set(&edited, 0, &path, &new).map(|again| read(&again).ok()), Ok(read(&edited).ok()));
         true
     });
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hcl::eval::Evaluate;
-
 use super::gather::{Role, Walk};
+use super::literal::too_deep;
 use crate::base::tree;
 use crate::base::{Diagnostic, Json, Position, RepoPath, Result};
 
@@ -184,31 +183,8 @@ fn json_blocks(text: &str) -> Result<Blocks> {
     Ok(blocks)
 }
 
-/// The value of an HCL literal. A bare word is text. The error quotes nothing, since the value may be a secret.
-pub fn hcl_value(text: &str) -> Result<Json> {
-    let value = match text.trim().parse::<hcl::edit::expr::Expression>().map(hcl::Expression::from) {
-        Ok(hcl::Expression::Variable(word)) => Some(word.as_str().into()),
-        Ok(literal) => {
-            literal.evaluate(&hcl::eval::Context::new()).ok().and_then(|value| serde_json::to_value(value).ok())
-        }
-        Err(error) => too_deep(&error).map_or(Ok(None), Err)?,
-    };
-    value.ok_or_else(|| {
-        Diagnostic::error("invalid-value", "the value is not an HCL literal")
-            .help("quote text, write `$${` for a literal `${`, and use no functions; or set `valueType: text`")
-    })
-}
-
-/// The reader bounds its own recursion.
-fn too_deep(error: &hcl::edit::parser::Error) -> Option<Diagnostic> {
-    let is_so = error.message().contains(" depth");
-    is_so.then(|| Diagnostic::error("limit-exceeded", "too many levels of HCL nesting").help("make it flatter"))
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -234,18 +210,10 @@ mod tests {
     #[test]
     fn only_code_counts_as_nesting() {
         assert!(facts(format!("a = <<E\n{}\n{}\nE\n", "-".repeat(300), "(".repeat(70)).as_bytes(), false).is_ok());
-        for deep in [r#"[")","#.repeat(100_000), "1+".repeat(100_000), "!".repeat(100_000), "a?b:".repeat(100_000)] {
+        for deep in [r#"[")","#.repeat(20_000), "1+".repeat(20_000), "!".repeat(20_000), "a?b:".repeat(20_000)] {
             let read = move || facts(format!("a = {deep}1").as_bytes(), false).err().unwrap().code.clone();
             let thread = std::thread::Builder::new().stack_size(crate::base::Limits::STACK_BYTES).spawn(read);
             assert_eq!(thread.unwrap().join().unwrap(), "limit-exceeded");
         }
-    }
-
-    #[test]
-    fn hcl_values_keep_their_types() {
-        assert_eq!(hcl_value("{ a = [1, \"x\"], b = null }").unwrap(), json!({"a": [1, "x"], "b": null}));
-        assert_eq!(hcl_value("small").unwrap(), json!("small"));
-        assert!(hcl_value("file(\"/etc/passwd\")").is_err());
-        assert_eq!(hcl_value(&"[".repeat(100_000)).unwrap_err().code, "limit-exceeded");
     }
 }

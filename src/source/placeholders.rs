@@ -113,18 +113,14 @@ impl Marked {
         if !path.is_yaml_or_json() {
             return self.encode(&self.join(text, &values), original);
         }
-        let (mut out, mut done) = (String::new(), 0);
-        for (scalar, bytes) in yaml::scalars(text)?.into_iter().filter(|(scalar, _)| scalar.text.contains(&self.word)) {
+        let rewritten = yaml::rewrite(text, limits, |scalar, is_key| {
             let whole = scalar.text.strip_prefix(&self.word).and_then(|rest| slot_in(rest, &values));
-            let is_key = text[bytes.end..].starts_with(':');
-            let value = match whole.filter(|(_, rest)| rest.is_empty() && scalar.style == Style::Plain && !is_key) {
-                Some((value, _)) => typed(value.expose()),
-                None => self.join(&scalar.text, &values).into(),
-            };
-            out.extend([&text[done..bytes.start], &yaml::inline(&value)]);
-            done = bytes.end;
-        }
-        Ok((out + &text[done..]).into_bytes())
+            Ok(match whole.filter(|(_, rest)| rest.is_empty() && scalar.style == Style::Plain && !is_key) {
+                Some((value, _)) => Some(typed(value.expose())),
+                None => scalar.text.contains(&self.word).then(|| self.join(&scalar.text, &values).into()),
+            })
+        });
+        rewritten.map(String::into_bytes)
     }
 
     fn join(&self, text: &str, values: &[Value]) -> String {

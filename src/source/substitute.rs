@@ -48,26 +48,18 @@ pub fn mentions(path: &RepoPath, bytes: &[u8], limits: &Limits) -> Result<Option
 /// The file with its expressions evaluated, secrets in the clear.
 pub fn substitute(path: &RepoPath, bytes: &[u8], scope: &Scope, limits: &Limits) -> Result<Vec<u8>> {
     let Some(text) = text_of(path, bytes) else { return Ok(bytes.to_vec()) };
+    let joined = |template: Template| template.expose_within(scope, &|size| limits.check_render(size));
     if !path.is_yaml_or_json() {
-        let template = Template::parse_checked(&text, Syntax::Source)?;
-        return Ok(template.expose_within(scope, &|size| limits.check_render(size))?.into_bytes());
+        return joined(Template::parse_checked(&text, Syntax::Source)?).map(String::into_bytes);
     }
-    let (mut out, mut done) = (String::new(), 0);
-    for (scalar, bytes) in yaml::scalars(&text)?.into_iter().filter(|(scalar, _)| Template::may_be_in(&scalar.text)) {
-        let template = Template::parse_checked(&scalar.text, Syntax::Source)?;
-        if template.is_literal() {
-            continue;
-        }
-        let value = match template.is_whole() {
-            true => template.evaluate(scope).map(|value| value.expose()),
-            false => template.expose_within(scope, &|size| limits.check_render(out.len() + size)).map(Json::from),
-        };
-        let value = value.map_err(|error| error.position(position_at(&text, bytes.start)))?;
-        out.extend([&text[done..bytes.start], &yaml::inline(&value)]);
-        limits.check_render(out.len())?;
-        done = bytes.end;
-    }
-    Ok((out + &text[done..]).into_bytes())
+    let rewritten = yaml::rewrite(&text, limits, |scalar, _| {
+        let template = Template::may_be_in(&scalar.text).then(|| Template::parse_checked(&scalar.text, Syntax::Source));
+        Ok(match template.transpose()?.filter(|template| !template.is_literal()) {
+            Some(template) if template.is_whole() => Some(template.evaluate(scope)?.expose()),
+            template => template.map(joined).transpose()?.map(Json::from),
+        })
+    });
+    rewritten.map(String::into_bytes)
 }
 
 fn text_of<'a>(path: &RepoPath, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
@@ -101,6 +93,13 @@ mod tests {
         assert_eq!(yaml::parse(&out, &Limits::default()).unwrap()[0].to_json().unwrap(), expected);
         assert_eq!(rendered("a.json", r#"{"a": "$(var.n)$"}"#), r#"{"a": 3}"#);
         assert_eq!(rendered("run.sh", "echo $(date) $(var.n)$"), "echo $(date) 3");
+    }
+
+    #[test]
+    fn what_touches_a_scalar_stays_apart_from_its_value() {
+        assert_eq!(rendered("a.yaml", "a: \"$(var.n)$\"#c\n"), "a: 3 #c\n");
+        assert_eq!(rendered("a.json", r#"{"$(var.n)$":1}"#), r#"{"3":1}"#);
+        assert_eq!(rendered("a.yaml", "a: |\n  $(var.n)$\u{a0}\nb: 1"), "a: \"3\u{a0}\\n\"\nb: 1");
     }
 
     #[test]

@@ -3,6 +3,9 @@
 use super::scalar;
 use crate::base::Json;
 
+/// A reader looks no further ahead for the `:`, unless the key follows a `?`.
+const LONGEST_KEY: usize = 1024;
+
 /// One block-style document.
 pub fn emit(value: &Json) -> String {
     let mut out = String::new();
@@ -39,7 +42,9 @@ fn block(value: &Json, indent: usize, out: &mut String) {
     match value {
         Json::Object(entries) if !entries.is_empty() => {
             for (index, (key, item)) in entries.iter().enumerate() {
-                out.extend([if index == 0 { "" } else { &pad }, &quote(key), ":"]);
+                let key = quote(key);
+                let key = if key.len() < LONGEST_KEY { key } else { format!("? {key}\n{pad}") };
+                out.extend([if index == 0 { "" } else { &pad }, &key, ":"]);
                 let nested = item.as_object().is_some_and(|map| !map.is_empty())
                     || item.as_array().is_some_and(|list| !list.is_empty());
                 out.extend(if nested { ["\n", &pad, "  "] } else { [" ", "", ""] });

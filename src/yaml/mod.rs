@@ -6,6 +6,7 @@ mod emit;
 mod mistakes;
 mod node;
 mod parse;
+mod rewrite;
 mod scalar;
 mod shield;
 #[cfg(test)]
@@ -16,3 +17,4 @@ pub use edit::{Step, set};
 pub use emit::{emit, inline, quote};
 pub use node::{Content, Node, Scalar, Style};
 pub use parse::{parse, scalars};
+pub use rewrite::rewrite;

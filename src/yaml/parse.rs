@@ -14,14 +14,19 @@ const BYTES_PER_NODE: usize = 64;
 
 /// Every document of a file. An empty document is a null scalar.
 pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Node>> {
-    let text = &*shield::raise(text);
-    match read(text, limits) {
-        Err(error) if error.code == "yaml-syntax" => match with_comment_spaced(text, &error) {
-            Some(spaced) => parse_spaced(spaced, limits),
-            None => Err(error),
-        },
-        other => other,
+    with_comments_spaced(text, |text| read(text, limits))
+}
+
+/// Each such comment costs another pass, so their number is bounded.
+fn with_comments_spaced<T>(text: &str, read: impl Fn(&str) -> Result<T>) -> Result<T> {
+    let mut text = shield::raise(text);
+    for _ in 0..100 {
+        match read(&text) {
+            Err(error) if error.code == "yaml-syntax" => text = with_comment_spaced(&text, &error).ok_or(error)?.into(),
+            other => return other,
+        }
     }
+    read(&text)
 }
 
 fn read(text: &str, limits: &Limits) -> Result<Vec<Node>> {
@@ -38,34 +43,28 @@ fn read(text: &str, limits: &Limits) -> Result<Vec<Node>> {
 
 /// kubectl takes `"a"#note` for a value and a comment. Blanking the comment keeps every offset.
 fn with_comment_spaced(text: &str, error: &Diagnostic) -> Option<String> {
-    let start: usize = text.split_inclusive('\n').take(error.line? - 1).map(str::len).sum();
-    let line = text.get(start..)?.lines().next()?;
+    let ends = text.match_indices(['\r', '\n']).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
+    let start = [0].into_iter().chain(ends.map(|(at, _)| at + 1)).nth(error.line? - 1)?;
+    let line = text[start..].split(['\r', '\n']).next()?;
     let (offset, _) = line.char_indices().nth(error.column? - 1)?;
     let (before, comment) = line.split_at(offset);
     (comment.starts_with('#') && before.ends_with(['"', '\'', ']', '}']))
         .then(|| [&text[..start + offset], &" ".repeat(comment.len()), &text[start + line.len()..]].concat())
 }
 
-fn parse_spaced(mut text: String, limits: &Limits) -> Result<Vec<Node>> {
-    // Each such comment costs another pass, so their number is bounded.
-    for _ in 0..100 {
-        match read(&text, limits) {
-            Err(error) => text = with_comment_spaced(&text, &error).ok_or(error)?,
-            documents => return documents,
-        }
-    }
-    read(&text, limits)
-}
-
 /// Each scalar as written, keys too, with the bytes that spell it: quotes and a block's header included.
 pub fn scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
-    let (text, mut found) = (&*shield::raise(text), Vec::new());
-    let mut parser = parser(text);
+    with_comments_spaced(text, read_scalars)
+}
+
+fn read_scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
+    let (mut parser, mut found) = (parser(text), Vec::new());
     while let Some(step) = parser.next_event() {
         if let (Event::Scalar { value, style, tag, .. }, span) = step.map_err(|error| syntax(text, &error))? {
             let mut bytes = span.byte_range().unwrap_or_default();
             if let Some(header) = style.block_syntax().and_then(|syntax| syntax.header_byte_range(&span)) {
-                bytes = header.start..header.start + text[header.start..bytes.end].trim_end().len();
+                bytes = header.start
+                    ..header.start + text[header.start..bytes.end].trim_end_matches([' ', '\t', '\r', '\n']).len();
             }
             found.push((scalar(value, style, tag.as_deref())?, bytes));
         }

@@ -91,33 +91,14 @@ fn bombs_meet_a_limit() {
 }
 
 #[test]
-fn whatever_is_written_reads_back() {
-    let mut rng = fastrand::Rng::with_seed(7);
-    let bits = [
-        "yes", "1_000", ": ", " #", "\n", "\t", " ", "a", "-", "0644", "é", "\"", "'", "\u{85}", "<<", "{", "~", "---",
-    ];
-    for _ in 0..3000 {
-        let mut text = || (0..rng.usize(0..5)).map(|_| bits[rng.usize(..bits.len())]).collect::<String>();
-        let value = json!({text(): [text(), {"k": text()}, [text()], [], {}], "z": text()});
-        assert_eq!(read(&emit(&value)).unwrap(), value, "{}", emit(&value));
-        assert_eq!(read(&inline(&value)).unwrap(), value);
-    }
+fn a_very_long_key_reads_back() {
+    let value = json!({"a": [{"k".repeat(1100): {"b": 1}, "l".repeat(1024): "x\ny"}]});
+    assert_eq!(read(&emit(&value)).unwrap(), value);
 }
 
 #[test]
-fn no_input_panics() {
-    let mut rng = fastrand::Rng::with_seed(11);
-    let bits = [
-        "a", ": ", "\n", "  ", "- ", "&x ", "*x", "<<", "[", "]", "{", "}", "\"", "#", "|", "é", "\t", "!!", "\r", "? ",
-    ];
-    let mut read_some = 0;
-    for _ in 0..20_000 {
-        let text: String = (0..rng.usize(1..12)).map(|_| bits[rng.usize(..bits.len())]).collect();
-        let documents = parse(&text, &Limits::default());
-        read_some += usize::from(documents.is_ok_and(|all| all.iter().all(|node| node.to_json().is_ok())));
-        for (_, bytes) in scalars(&text).unwrap_or_default() {
-            assert!(text.get(bytes).is_some(), "{text:?}");
-        }
-    }
-    assert!(read_some > 1000);
+fn a_comment_may_touch_a_quote_whatever_ends_the_lines() {
+    let text = "a: 1\rb: 'x'#c\rd: 2\n";
+    assert_eq!(read(text).unwrap(), json!({"a": 1, "b": "x", "d": 2}));
+    assert_eq!(scalars(text).unwrap().len(), 6);
 }
