@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::base::text::{clip, nearest};
 use crate::base::{BlobId, Blobs, Diagnostic, Limits, MASK};
+use crate::source::rancher::is_kubelet_key;
 use crate::yaml::{self, Node};
 
 const EXCERPT_CHARS: usize = 200;
@@ -114,6 +115,7 @@ impl Locator {
                 || nearest(&name, ["password", "secretkey"]).is_some()
         };
         let is_hidden = node.get("hidden").is_some() || node.text_at("variable").is_some_and(is_named);
+        found.extend(node.text().filter(|text| is_kubelet_key(text)).map(|_| node.bytes.clone()));
         node.items().iter().for_each(|item| self.find_in_template(item, false, found));
         for (key, value) in node.entries().iter().filter_map(|(key, value)| Some((key.text()?, value))) {
             let is_secret = (is_hidden && ["default", "constraints"].contains(&key))

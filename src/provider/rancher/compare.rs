@@ -64,9 +64,10 @@ pub fn as_asked(live: &Json, wanted: &Revision, earlier: Option<&Revision>) -> J
         }
     }
     if let Some(place) = asked.pointer_mut(KUBELET_ENV) {
-        let mut env: Vec<Json> = items(place).iter().filter(|entry| !is_kubelet_key(entry)).cloned().collect();
+        let mut env: Vec<Json> = items(place).iter().filter(|entry| !is_kubelet_key(text(entry))).cloned().collect();
         let all = sent.body.pointer(KUBELET_ENV).map(items).unwrap_or_default().iter().enumerate();
-        all.filter(|(_, entry)| is_kubelet_key(entry)).for_each(|(at, key)| env.insert(at.min(env.len()), key.clone()));
+        all.filter(|(_, entry)| is_kubelet_key(text(entry)))
+            .for_each(|(at, key)| env.insert(at.min(env.len()), key.clone()));
         *place = env.into();
     }
     asked["questions"] =

@@ -139,7 +139,7 @@ impl Speller<'_> {
     /// For a file as it is committed.
     pub fn warn_of_credentials(&mut self, schema: &Json, json: &Json, at: &str) {
         let is_secret =
-            schema["x-secret"] == true || (at.contains("/kubelet/extraEnvs/") && super::is_kubelet_key(json));
+            schema["x-secret"] == true || (at.contains("/kubelet/extraEnvs/") && super::is_kubelet_key(text(json)));
         if is_secret && super::secret_texts(json).iter().any(|secret| !stands_in(secret)) {
             let warning = Diagnostic::warning("secret-exposed", "this credential is in Git in the clear");
             self.report(at, warning.help("write `$(secret.NAME)$`, or encrypt it with SOPS"));

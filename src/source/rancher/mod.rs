@@ -58,12 +58,13 @@ impl Revision {
 }
 
 /// Whether this entry of the kubelet's environment is one that Rancher takes out, as a credential.
-pub fn is_kubelet_key(entry: &Json) -> bool {
-    text(entry).contains("AWS_SECRET_ACCESS_KEY")
+pub fn is_kubelet_key(entry: &str) -> bool {
+    entry.contains("AWS_SECRET_ACCESS_KEY")
 }
 
 fn kubelet_keys(revision: &Json) -> impl Iterator<Item = &str> {
-    let entries = revision.pointer(KUBELET_ENV).map(items).unwrap_or_default().iter().filter(|one| is_kubelet_key(one));
+    let entries =
+        revision.pointer(KUBELET_ENV).map(items).unwrap_or_default().iter().filter(|one| is_kubelet_key(text(one)));
     entries.filter_map(|entry| Some(text(entry).split_once('=')?.1)).filter(|key| !key.is_empty())
 }
 
@@ -196,7 +197,7 @@ fn named_by_content(revision: Revision) -> Revision {
     let mut open = revision.body.clone();
     revision.secrets.iter().for_each(|pointer| _ = open.pointer_mut(pointer).map(Json::take));
     let env = open.pointer_mut(KUBELET_ENV).and_then(Json::as_array_mut);
-    env.into_iter().for_each(|env| env.retain(|entry| !is_kubelet_key(entry)));
+    env.into_iter().for_each(|env| env.retain(|entry| !is_kubelet_key(text(entry))));
     Revision { name: format!("config-{}", &Digest::of(&open).short()[..8]), ..revision }
 }
 
