@@ -103,6 +103,14 @@ mod tests {
     }
 
     #[test]
+    fn whole_values_add_up_to_the_limit() {
+        let scope = Scope::from([("var".to_owned(), Value::from(json!({"a": "x".repeat(40)})))]);
+        let (path, limits) = (RepoPath::parse("a.yaml").unwrap(), Limits { manifest_bytes: 100, ..Limits::default() });
+        let fits = |count: usize| substitute(&path, "- $(var.a)$\n".repeat(count).as_bytes(), &scope, &limits).is_ok();
+        assert!(fits(2) && !fits(3));
+    }
+
+    #[test]
     fn a_mention_inside_a_block_has_its_own_line() {
         let text = b"a: |\n  $(POD)\n  x $(var.n)$\n";
         let found = mentions(&RepoPath::parse("a.yaml").unwrap(), text, &Limits::default()).unwrap().unwrap();

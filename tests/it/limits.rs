@@ -138,11 +138,9 @@ fn long_and_deep_expressions_are_refused_in_specs_and_sources() {
 fn a_render_that_values_blow_up_is_refused_before_it_is_made() {
     let variables = format!("variables: [{{name: v, value: {}}}], resources", "x".repeat(MIB));
     let many = "$(var.v)$ ".repeat(2000);
-    for (sandbox, file, content) in [
-        (with_files(), "app/f", many.clone()),
-        (with_files(), "app/f.yaml", "- $(var.v)$\n".repeat(2000)),
-        (with_manifests(), "app/m.yaml", object(1, &format!("a: '{many}'"))),
-    ] {
+    for (sandbox, file, content) in
+        [(with_files(), "app/f", many.clone()), (with_manifests(), "app/m.yaml", object(1, &format!("a: '{many}'")))]
+    {
         sandbox.edit("a.yaml", "resources", &variables).write(file, content);
         assert_refused(&sandbox, "render --env a", "manifestBytes");
     }

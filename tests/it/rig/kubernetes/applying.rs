@@ -382,6 +382,9 @@ fn a_stateful_set_that_takes_its_claims_with_it_waits() {
         sandbox.write("a/set.yaml", changed).sync().exits(3).says("deletes claims with this");
     }
     assert_eq!(live(&ns, "statefulset/web")["spec"]["replicas"], 3);
-    sandbox.write("a/set.yaml", set.replace("Delete", "Retain").replace("replicas: 3", "replicas: 1")).sync().exits(0);
+    sandbox
+        .write("a/set.yaml", set.replace(": Delete", ": Retain").replace("replicas: 3", "replicas: 1"))
+        .sync()
+        .exits(0);
     sandbox.remove("a/set.yaml").sync().exits(0);
 }
