@@ -44,7 +44,11 @@ fn signatures() {
         let (other_body, other_secret) = (case.mutate(body.clone(), &WORDS), case.mutate(secret.clone(), &WORDS));
         // A token proves nothing about the body, which is never read.
         assert_eq!(accepts(&secret, &sent, &other_body), other_body == body || name == "x-gitlab-token");
-        assert_eq!(accepts(&other_secret, &sent, &body), other_secret == secret);
+        // HMAC pads its key with zeros, so two secrets can spell one key.
+        let other_key = other_secret.strip_prefix("whsec_").and_then(|key| STANDARD.decode(key).ok());
+        let is_same_key =
+            name == "webhook-signature" && other_key.is_some_and(|other| mac(&other, "") == mac(&key, ""));
+        assert_eq!(accepts(&other_secret, &sent, &body), other_secret == secret || is_same_key);
         let forged = [(name, case.mutate(sent[0].1.clone(), &WORDS)), (case.pick(&proofs).0, case.words(&WORDS, 3))];
         case.about(format!("{forged:?}"));
         let is_accepted = accepts(&secret, &forged[..case.random.usize(1..=2)], &body);

@@ -23,7 +23,12 @@ pub fn syntax(text: &str, error: &ScanError) -> Diagnostic {
     let conflict = text.lines().position(|line| line.starts_with("<<<<<<< "));
     let info = error.info().to_string();
     let start_of = |index: usize| Position { line: index + 1, column: 1 };
-    if let Some(index) = conflict {
+    // The reader mends this one by its position, so no guess at another cause may move that.
+    if info.starts_with("comments must be separated") {
+        Diagnostic::error("yaml-syntax", "a comment touches the value before it")
+            .help("put a space before the `#`")
+            .position(at)
+    } else if let Some(index) = conflict {
         Diagnostic::error("yaml-syntax", "the file has an unresolved merge conflict")
             .help("choose one side and remove the markers")
             .position(start_of(index))
