@@ -10,6 +10,7 @@ mod histories;
 mod incidents;
 mod layers;
 mod limits;
+mod manual;
 mod objects;
 mod promotion;
 mod rig;
