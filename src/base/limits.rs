@@ -49,9 +49,16 @@ impl Limits {
     /// Enough for that depth. The pages are untouched until they are needed, so they cost no memory.
     pub const STACK_BYTES: usize = 64 << 20;
 
+    /// GitHub's limit on a comment, which is the shortest among forges.
+    pub const SHORTEST_COMMENT_BYTES: usize = 65_536;
+
     /// For text that has already been accepted under the operator's limits.
     pub fn for_checked_text() -> Self {
         Self { expression_bytes: usize::MAX, expression_depth: Self::MAX_DEPTH, ..Self::default() }
+    }
+
+    pub fn check_render(&self, bytes: usize) -> Result<()> {
+        Self::check(bytes, self.manifest_bytes, "bytes in a render", "manifestBytes")
     }
 
     /// `what` names the thing counted, as in "bytes in a spec file".

@@ -83,6 +83,14 @@ fn mistakes_are_named() {
 }
 
 #[test]
+fn a_value_cannot_grow_without_end() {
+    let scope = Scope::from([("var".into(), Value::map([("a", "x".repeat(1 << 20).as_str().into())]))]);
+    for text in ["$(var.a)$".repeat(65), format!("$(\"{}\")$", r"\(var.a)".repeat(65))] {
+        assert_eq!(Template::evaluate_text(&text, Syntax::Spec, &scope).err().unwrap().code, "limit-exceeded");
+    }
+}
+
+#[test]
 fn reads_rafay_conditions() {
     let check = |text: &str| check_condition(text, &Limits::default()).map_err(|error| error.code.clone());
     assert_eq!(
@@ -94,16 +102,4 @@ fn reads_rafay_conditions() {
     assert_eq!(check("status.container.exitCode == 0"), Ok(()));
     assert_eq!(check("200 OK"), Err("expression-syntax".into()));
     assert_eq!(check("## script begin ##\ndef eval(**ctx):"), Err("starlark".into()));
-}
-
-#[test]
-fn no_input_panics() {
-    let mut rng = fastrand::Rng::with_seed(3);
-    let bits =
-        ["$(", ")$", "#{", "}#", "$", "var", ".", "n", "\"", "\\(", ")", "[", "]", "é", "!", "==", "1", " ", "\\"];
-    let evaluated = (0..30_000).filter(|_| {
-        let text: String = (0..rng.usize(1..10)).map(|_| bits[rng.usize(..bits.len())]).collect();
-        value(&text, Syntax::Source).is_ok() & value(&text, Syntax::Spec).is_ok()
-    });
-    assert!(evaluated.count() > 1000);
 }

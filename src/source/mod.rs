@@ -7,6 +7,7 @@ mod for_lines;
 mod gather;
 pub mod heat;
 mod kustomize;
+mod literal;
 mod locate;
 mod manifests;
 mod module;
@@ -27,13 +28,15 @@ pub use alone::check_alone;
 pub use chart::{CHART_FILE, Layout, dependencies};
 pub use gather::{Form, Gatherer, Scans, SpecStatus};
 pub use kustomize::is_kustomization;
+pub use literal::hcl_value;
 pub use manifests::{check_identity, objects};
-pub use module::hcl_value;
 pub use read::Reader;
 pub use schema::{Schemas, is_crd};
 use serde::{Deserialize, Serialize};
 pub use sops::is_encrypted;
 pub use traits::ProviderId;
+#[cfg(test)]
+pub use {placeholders::Placeholders, substitute::mentions, substitute::substitute};
 
 use crate::base::{BlobId, CommitId, Diagnostic, Digest, MASK, Position, RepoPath, UNKNOWN};
 use crate::expr::{Reference, Syntax, Template};
@@ -53,6 +56,9 @@ pub struct Source {
     pub outputs: Vec<String>,
     /// A module says where its state goes.
     pub own_backend: bool,
+    /// A module reads variables where no plan is made: in its settings, in a module's source, or again in an apply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_beyond_plan: bool,
     /// It is a chart, or holds the values files for a chart from elsewhere.
     #[serde(default)]
     pub for_helm: bool,

@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use hcl::eval::Evaluate;
-
 use super::gather::{Role, Walk};
+use super::literal::too_deep;
 use crate::base::tree;
 use crate::base::{Diagnostic, Json, Position, RepoPath, Result};
-
-/// The HCL reader recurses without a bound of its own.
-const MAX_NESTING: usize = 64;
 
 #[derive(Default)]
 pub(super) struct ModuleFacts {
     variables: BTreeMap<String, bool>,
     outputs: Vec<String>,
     own_backend: bool,
+    reads_beyond_plan: bool,
     /// Local modules, which must exist.
     modules: Vec<String>,
     /// Text that looks like a path out of the folder, as given to `file()`.
@@ -41,6 +38,7 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath, is_root: bool) -> Res
         }
         for (path, scan) in files {
             let facts = &scan.module;
+            walk.source.reads_beyond_plan |= facts.reads_beyond_plan;
             if is_root {
                 walk.source.own_backend |= facts.own_backend;
                 walk.source.outputs.extend(facts.outputs.iter().cloned());
@@ -98,6 +96,12 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     let once_joined = |_| hcl_blocks(&super::for_lines::joined(text));
     let blocks = if is_json { json_blocks(text)? } else { hcl_blocks(text).or_else(once_joined)? };
     for (kind, label, body) in blocks {
+        facts.reads_beyond_plan |= match kind.as_str() {
+            "variable" => body["ephemeral"] == true,
+            "module" => body["source"].as_str().is_none_or(|source| source.contains("${")),
+            "terraform" => body.as_str().is_some_and(|code| code.contains("var.") || code.contains("local.")),
+            _ => false,
+        };
         match kind.as_str() {
             "variable" => drop(facts.variables.insert(label, body["sensitive"] == true)),
             "output" => facts.outputs.push(label),
@@ -124,16 +128,18 @@ pub(super) fn facts(bytes: &[u8], is_json: bool) -> Result<ModuleFacts> {
     Ok(facts)
 }
 
-/// Each block's type, first label and literal attributes. Those inside `terraform` are listed beside it.
+/// Each block's type, first label and literal attributes. Those inside `terraform` are listed beside it, and it
+/// is listed once more as its text.
 type Blocks = Vec<(String, String, Json)>;
 
 fn hcl_blocks(text: &str) -> Result<Blocks> {
-    check_nesting(text)?;
     let body = hcl::edit::parser::parse_body(text).map_err(|error| {
         let at = Position { line: error.location().line(), column: error.location().column() };
-        Diagnostic::error("hcl-syntax", format!("invalid HCL: {}", error.message()))
-            .help("`tofu validate` says more")
-            .position(at)
+        let invalid = || {
+            Diagnostic::error("hcl-syntax", format!("invalid HCL: {}", error.message()))
+                .help("`tofu validate` says more")
+        };
+        too_deep(&error).unwrap_or_else(invalid).position(at)
     })?;
     let inner = body.get_blocks("terraform").flat_map(|block| block.body.blocks());
     let blocks = body.blocks().chain(inner).map(|block| {
@@ -145,7 +151,9 @@ fn hcl_blocks(text: &str) -> Result<Blocks> {
         let label = block.labels.first().map(|label| label.as_str().to_owned()).unwrap_or_default();
         (block.ident.as_str().to_owned(), label, literals.collect())
     });
-    Ok(blocks.collect())
+    let settings =
+        body.get_blocks("terraform").map(|block| ("terraform".into(), String::new(), block.body.to_string().into()));
+    Ok(blocks.chain(settings).collect())
 }
 
 fn json_blocks(text: &str) -> Result<Blocks> {
@@ -167,6 +175,7 @@ fn json_blocks(text: &str) -> Result<Blocks> {
     let mut blocks = Blocks::new();
     for (kind, labelled) in all {
         blocks.extend((kind == "cloud").then(|| (kind.clone(), String::new(), Json::Null)));
+        blocks.extend((kind == "terraform").then(|| (kind.clone(), String::new(), labelled.to_string().into())));
         for (label, body) in entries(labelled) {
             let attributes = entries(body).into_iter().map(|(key, value)| (key.clone(), value.clone()));
             blocks.push((kind.clone(), label.clone(), attributes.collect()));
@@ -175,61 +184,8 @@ fn json_blocks(text: &str) -> Result<Blocks> {
     Ok(blocks)
 }
 
-/// The value of an HCL literal. A bare word is text. The error quotes nothing, since the value may be a secret.
-pub fn hcl_value(text: &str) -> Result<Json> {
-    check_nesting(text)?;
-    let value = match text.trim().parse::<hcl::edit::expr::Expression>().map(hcl::Expression::from) {
-        Ok(hcl::Expression::Variable(word)) => Some(word.as_str().into()),
-        Ok(literal) => {
-            literal.evaluate(&hcl::eval::Context::new()).ok().and_then(|value| serde_json::to_value(value).ok())
-        }
-        Err(_) => None,
-    };
-    value.ok_or_else(|| {
-        Diagnostic::error("invalid-value", "the value is not an HCL literal")
-            .help("quote text, write `$${` for a literal `${`, and use no functions; or set `valueType: text`")
-    })
-}
-
-/// Counts generously: brackets, and runs of operators that each cost the reader a level.
-fn check_nesting(text: &str) -> Result<()> {
-    let (mut depth, mut run, mut branches) = (0usize, 0usize, 0usize);
-    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', '/'])) {
-        for c in line.chars() {
-            match c {
-                '(' | '[' | '{' => depth += 1,
-                ')' | ']' | '}' => depth = depth.saturating_sub(1),
-                '?' => branches += 1,
-                _ => {}
-            }
-            run = if matches!(c, '!' | '-') {
-                run + 1
-            } else if c.is_whitespace() {
-                run
-            } else {
-                0
-            };
-            if depth > MAX_NESTING || run.max(branches) > 4 * MAX_NESTING {
-                return Err(Diagnostic::error(
-                    "limit-exceeded",
-                    format!("more than {MAX_NESTING} levels of HCL nesting"),
-                )
-                .help("make it flatter"));
-            }
-        }
-        (run, branches) = if depth == 0 {
-            (0, 0)
-        } else {
-            (if line.contains(' ') { 0 } else { run }, if line.contains('=') { 0 } else { branches })
-        };
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -244,10 +200,21 @@ mod tests {
     }
 
     #[test]
-    fn hcl_values_keep_their_types() {
-        assert_eq!(hcl_value("{ a = [1, \"x\"], b = null }").unwrap(), json!({"a": [1, "x"], "b": null}));
-        assert_eq!(hcl_value("small").unwrap(), json!("small"));
-        assert!(hcl_value("file(\"/etc/passwd\")").is_err());
-        assert_eq!(hcl_value(&"[".repeat(100_000)).unwrap_err().code, "limit-exceeded");
+    fn a_module_that_reads_variables_outside_a_plan_is_known() {
+        let reads = |text: &str| facts(text.as_bytes(), text.starts_with('{')).unwrap().reads_beyond_plan;
+        assert!(reads("variable \"a\" { ephemeral = true }") && reads("module \"m\" { source = var.a }"));
+        assert!(reads("terraform {\n backend \"s3\" { key = var.a }\n}"));
+        assert!(reads(r#"{"terraform": {"backend": {"s3": {"key": "${local.a}"}}}}"#));
+        assert!(!reads("terraform {\n backend \"s3\" {}\n}\nmodule \"m\" {\n source = \"./m\"\n a = var.a\n}"));
+    }
+
+    #[test]
+    fn only_code_counts_as_nesting() {
+        assert!(facts(format!("a = <<E\n{}\n{}\nE\n", "-".repeat(300), "(".repeat(70)).as_bytes(), false).is_ok());
+        for deep in [r#"[")","#.repeat(20_000), "1+".repeat(20_000), "!".repeat(20_000), "a?b:".repeat(20_000)] {
+            let read = move || facts(format!("a = {deep}1").as_bytes(), false).err().unwrap().code.clone();
+            let thread = std::thread::Builder::new().stack_size(crate::base::Limits::STACK_BYTES).spawn(read);
+            assert_eq!(thread.unwrap().join().unwrap(), "limit-exceeded");
+        }
     }
 }

@@ -4,7 +4,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use regex::{Captures, Regex};
 
 use crate::base::text::position_at;
-use crate::base::{Diagnostic, Digest, Json, Position, RepoPath, Result, Value};
+use crate::base::{Diagnostic, Digest, Json, Limits, Position, RepoPath, Result, Value};
 use crate::expr::{Reference, Scope};
 use crate::spec::{PlaceholderOptions, whole_match};
 use crate::yaml::{self, Style};
@@ -95,23 +95,32 @@ impl Placeholders {
 
 impl Marked {
     /// `text` is this file's, with its expressions evaluated. `original` gives the encoding where none is named.
-    pub fn fill(&self, path: &RepoPath, text: &str, scope: &Scope, original: &[u8]) -> Result<Vec<u8>> {
-        let values = self.slots.iter().map(|slot| slot.value(scope)).collect::<Result<Vec<_>>>()?;
+    pub fn fill(
+        &self,
+        path: &RepoPath,
+        text: &str,
+        scope: &Scope,
+        original: &[u8],
+        limits: &Limits,
+    ) -> Result<Vec<u8>> {
+        let (mut values, mut size) = (Vec::new(), 0);
+        for slot in &self.slots {
+            let value = slot.value(scope)?;
+            size += value.expose_text().len();
+            limits.check_render(size)?;
+            values.push(value);
+        }
         if !path.is_yaml_or_json() {
             return self.encode(&self.join(text, &values), original);
         }
-        let (mut out, mut done) = (String::new(), 0);
-        for (scalar, bytes) in yaml::scalars(text)?.into_iter().filter(|(scalar, _)| scalar.text.contains(&self.word)) {
+        let rewritten = yaml::rewrite(text, limits, |scalar, is_key| {
             let whole = scalar.text.strip_prefix(&self.word).and_then(|rest| slot_in(rest, &values));
-            let is_key = text[bytes.end..].starts_with(':');
-            let value = match whole.filter(|(_, rest)| rest.is_empty() && scalar.style == Style::Plain && !is_key) {
-                Some((value, _)) => typed(value.expose()),
-                None => self.join(&scalar.text, &values).into(),
-            };
-            out.extend([&text[done..bytes.start], &yaml::inline(&value)]);
-            done = bytes.end;
-        }
-        Ok((out + &text[done..]).into_bytes())
+            Ok(match whole.filter(|(_, rest)| rest.is_empty() && scalar.style == Style::Plain && !is_key) {
+                Some((value, _)) => Some(typed(value.expose())),
+                None => scalar.text.contains(&self.word).then(|| self.join(&scalar.text, &values).into()),
+            })
+        });
+        rewritten.map(String::into_bytes)
     }
 
     fn join(&self, text: &str, values: &[Value]) -> String {

@@ -72,10 +72,15 @@ pub async fn prepare(inputs: &Inputs, settings: &Settings, cx: &Cx) -> Result<To
     } else {
         init_flags.extend(backend_flags(inputs, options, &workspace)?);
     }
+    // Every command finds a file of this name. So could a module that archives its own folder, hence only if needed.
+    let values = variables(inputs).to_string();
+    if source.reads_beyond_plan {
+        workspace.write_source(&source.dir.child("zz_trueup.auto.tfvars.json"), values.as_bytes(), false)?;
+    }
     Ok(Tofu {
         name,
         launch,
-        variables_file: workspace.write("variables.tfvars.json", variables(inputs).to_string().as_bytes())?,
+        variables_file: workspace.write("variables.tfvars.json", values.as_bytes())?,
         workspace: Arc::new(workspace),
         dir: source.dir.clone(),
         state_file,
