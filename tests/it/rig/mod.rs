@@ -3,6 +3,7 @@
 mod containers;
 mod deploy;
 mod driven;
+mod faults;
 mod gitea;
 mod heat;
 mod jobs;

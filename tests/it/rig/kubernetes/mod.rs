@@ -14,14 +14,14 @@ use base64::Engine;
 use super::*;
 
 /// A sandbox, and a namespace that does not exist yet.
-fn cluster() -> (Sandbox, String) {
+pub(super) fn cluster() -> (Sandbox, String) {
     let sandbox = Sandbox::new();
     sandbox.set_env("KUBECONFIG", &kubeconfig());
     (sandbox, unique("test"))
 }
 
 /// An Environment whose manifests are in the folder of its name.
-fn env(name: &str, namespace: &str, options: &str) -> String {
+pub(super) fn env(name: &str, namespace: &str, options: &str) -> String {
     let options = format!("providerOptions: {{kubernetes: {{namespace: {namespace}, {options}}}}}");
     spec(
         "Environment",
@@ -32,7 +32,7 @@ fn env(name: &str, namespace: &str, options: &str) -> String {
     )
 }
 
-fn config(name: &str, value: &str) -> String {
+pub(super) fn config(name: &str, value: &str) -> String {
     format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{k: '{value}'}}}}\n")
 }
 
