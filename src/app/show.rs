@@ -29,6 +29,10 @@ impl Desk<'_> {
                 if view.state == State::Suspended && is_applying && locked(&self.services.recordings).contains_key(id) {
                     view.message += "; a step that had begun is still running";
                 }
+                let is_running = || self.app.is_daemon || locked(&self.services.recordings).contains_key(id);
+                if view.state == State::InProgress && !is_running() {
+                    view.cut_short();
+                }
                 return Some(view);
             };
             let current = observed.get(id).filter(|(of, _)| of.is_some() && *of == want.wanted.fingerprint());

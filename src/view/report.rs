@@ -282,6 +282,16 @@ impl EnvView {
         }
     }
 
+    /// Its record says that a run is under way, and none is.
+    pub fn cut_short(&mut self) {
+        let note = "its last run was cut short; the next `trueup sync` or `serve` carries on";
+        self.message = if self.message.is_empty() { note.into() } else { format!("{}; {note}", self.message) };
+        self.state = State::Pending;
+        for resource in self.resources.iter_mut().filter(|resource| resource.state == State::InProgress) {
+            (resource.state, resource.message) = (State::Pending, String::new());
+        }
+    }
+
     pub fn hold(&mut self, cause: Option<&Diagnostic>) {
         self.state = State::Held;
         self.message = cause.map(Diagnostic::headline).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Kills, outages, full disks and damage. Each must end in recovery or a clear message, with nothing lost.
 
+mod kills;
 mod proxy;
 mod rivals;
 
