@@ -1,3 +1,4 @@
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -7,24 +8,34 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::base::text::causes;
-use crate::base::{Diagnostic, Result, Secret};
+use crate::base::{Diagnostic, Result, Secret, locked};
 use crate::config::{Config, DEFAULT_CONNECTION, Identity, KubernetesConnection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server gives a request, with its webhooks, 34 seconds.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const THROTTLED_ATTEMPTS: usize = 5;
+/// After a silence, requests fail at once for this long. Each of a long queue would else wait for a deadline of its own.
+const SHUNNED: Duration = Duration::from_secs(5);
 
 pub struct Cluster {
     client: kube::Client,
     permits: Semaphore,
     failed: AtomicBool,
+    heard: Mutex<Heard>,
     pub name: String,
     pub server: String,
     pub namespace: String,
     pub requests: usize,
     pub is_unverified: bool,
     logs_requests: bool,
+}
+
+/// The last news of the server.
+enum Heard {
+    Answer(Instant),
+    /// A request met its deadline, and no other had been answered of late.
+    Silence(Instant, Diagnostic),
 }
 
 pub struct Call<'a> {
@@ -80,6 +91,7 @@ impl Cluster {
             client,
             permits: Semaphore::new(requests),
             failed: AtomicBool::new(false),
+            heard: Mutex::new(Heard::Answer(Instant::now())),
             name: name.to_owned(),
             server,
             namespace,
@@ -172,6 +184,24 @@ impl Cluster {
 
     async fn exchange(&self, request: http::Request<kube::client::Body>) -> Result<(Reply, Duration)> {
         let _permit = self.permits.acquire().await;
+        if let Heard::Silence(at, error) = &*locked(&self.heard)
+            && at.elapsed() < SHUNNED
+        {
+            return Err(error.clone());
+        }
+        let started = Instant::now();
+        let (answer, mut heard) = (self.await_answer(request).await, locked(&self.heard));
+        match &answer {
+            Ok(_) => *heard = Heard::Answer(Instant::now()),
+            Err(_)
+                if started.elapsed() < CONNECT_TIMEOUT
+                    || matches!(*heard, Heard::Answer(at) if at.elapsed() < CONNECT_TIMEOUT / 2) => {}
+            Err(error) => *heard = Heard::Silence(Instant::now(), error.clone()),
+        }
+        answer
+    }
+
+    async fn await_answer(&self, request: http::Request<kube::client::Body>) -> Result<(Reply, Duration)> {
         let exchange = async {
             let (head, body) = self.client.send(request).await?.into_parts();
             let seconds =
