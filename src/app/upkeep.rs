@@ -43,7 +43,7 @@ impl App {
         let work = move || {
             store.empty_outbox();
             store.trim_runs(Utc::now() - TimeDelta::days(retention.days.into()), retention.runs)?;
-            if !tracker.mirror.is_untidy() {
+            if tracker.mend_mirror()? || !tracker.mirror.is_untidy() {
                 return Ok(());
             }
             let repacked = tracker.mirror.repack(|| tracker.while_still(|| needed(&store, &tracker.mirror)))?;

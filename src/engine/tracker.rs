@@ -108,8 +108,11 @@ impl Tracker {
     /// Fetches, and publishes what it finds. After a failure every environment is held. It blocks.
     pub fn refresh(&self) -> Arc<Generation> {
         let mut last = locked(&self.last);
-        let read =
-            self.store.tips().and_then(|tips| self.fetch(tips)).and_then(|tips| self.read(&mut last, tips, true));
+        let follow = |last: &mut Last| self.read(last, self.fetch(self.store.tips()?)?, true);
+        let read = self.store.check_writable().and_then(|()| {
+            let read = follow(&mut last);
+            if self.mend(&mut last)? { follow(&mut last) } else { read }
+        });
         let generation = read.unwrap_or_else(|error| self.held(&mut last, &error));
         self.generations.send_if_modified(|current| {
             let is_same = Arc::ptr_eq(current, &generation)
@@ -121,6 +124,19 @@ impl Tracker {
             !is_same
         });
         self.generations.borrow().clone()
+    }
+
+    /// Mends the mirror, if something has failed to read it. It blocks.
+    pub fn mend_mirror(&self) -> Result<bool> {
+        self.store.check_writable().and_then(|()| self.mend(&mut locked(&self.last)))
+    }
+
+    fn mend(&self, last: &mut Last) -> Result<bool> {
+        self.mirror.mend().inspect(|was_damaged| {
+            if *was_damaged {
+                *last = Last::default();
+            }
+        })
     }
 
     /// The generation in force, with no fetch and no write. It blocks.
@@ -150,7 +166,8 @@ impl Tracker {
     fn held(&self, last: &mut Last, error: &Diagnostic) -> Arc<Generation> {
         let stored = self.store.tips().and_then(|mut tips| {
             if tips.fetch_error.replace(error.clone()).as_ref() != Some(error) {
-                self.store.save_tips(&tips)?;
+                // The disk may be what failed, and `status` must still list the environments.
+                let _ = self.store.save_tips(&tips);
             }
             self.read(last, tips, false)
         });
@@ -236,7 +253,8 @@ impl Tracker {
                 .iter()
                 .zip(self.stages(&tips))
                 .filter(|(input, _)| input.rewritten)
-                .filter_map(|(_, (_, branch))| stored.last_heads.get(&branch));
+                .filter_map(|(_, (_, branch))| stored.last_heads.get(&branch))
+                .filter(|old| self.mirror.has(old));
             frozen
                 .filter_map(|(_, version)| version.commit.as_ref())
                 .chain(replaced)

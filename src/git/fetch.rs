@@ -192,7 +192,13 @@ fn callbacks<'a>(remote: &'a Remote<'_>, login: &'a Login) -> RemoteCallbacks<'a
 }
 
 fn explain(remote: &Remote<'_>, error: &git2::Error, login: &Login) -> Diagnostic {
+    super::mend::suspect(error);
     let shown = without_credentials(remote.url);
+    // Its own words name a temporary file, so each try would read as a new error.
+    if error.class() == ErrorClass::Os && error.message().contains("No space left") {
+        return Diagnostic::error("fetch-failed", format!("cannot fetch {shown}: the state folder's disk is full"))
+            .help("free space on it");
+    }
     // Gitea answers a bad token with no challenge, which libgit2 takes for an unknown scheme.
     let rejected =
         (error.code() == ErrorCode::Auth && login.offered.get()) || error.message().contains("that we do not support");

@@ -26,11 +26,19 @@ impl Mirror {
     pub fn open_or_create(path: &Path) -> Result<Self> {
         let mut options = RepositoryInitOptions::new();
         options.bare(true).external_template(false);
-        let repository = Repository::open_bare(path).or_else(|_| Repository::init_opts(path, &options));
+        let repository = Repository::open_bare(path).or_else(|_| {
+            // They hold nothing of ours, and a crash or damage can leave them in the way.
+            ["HEAD", "HEAD.lock", "config", "config.lock"]
+                .iter()
+                .for_each(|name| _ = std::fs::remove_file(path.join(name)));
+            Repository::init_opts(path, &options)
+        });
         let repository = repository.map_err(|error| Diagnostic::io("open the mirror", path, error.message()))?;
-        // The caller holds the state folder's lock, so any lock file here was left by a crash.
-        for entry in ignore::WalkBuilder::new(path.join("refs")).standard_filters(false).build().flatten() {
-            if entry.path().extension().is_some_and(|extension| extension == "lock") {
+        // The caller holds the state folder's lock, so any lock file or unfinished pack here was left by a crash.
+        let mut walk = ignore::WalkBuilder::new(path.join("refs"));
+        for entry in walk.add(path.join("objects/pack")).standard_filters(false).build().flatten() {
+            let name = entry.file_name().to_string_lossy();
+            if name.ends_with(".lock") || name.starts_with("pack_git2_") {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
@@ -56,6 +64,10 @@ impl Mirror {
 
     pub fn has(&self, commit: &CommitId) -> bool {
         oid(commit).is_ok_and(|id| self.reader().find_commit(id).is_ok())
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(super) fn handle(&self) -> Result<Repository> {

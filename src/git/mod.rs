@@ -4,6 +4,7 @@ pub mod author;
 mod compare;
 mod fetch;
 mod folder;
+mod mend;
 mod merge;
 mod mirror;
 mod repack;
@@ -23,7 +24,10 @@ use crate::base::Diagnostic;
 
 fn failed(action: &str) -> impl Fn(git2::Error) -> Diagnostic {
     move |error| {
-        Diagnostic::error("git", format!("cannot {action}: {}", error.message()))
-            .help("check the repository with `git fsck`")
+        mend::suspect(&error);
+        Diagnostic::error("git", format!("cannot {action}: {}", error.message())).help(
+            "check the disk's free space, and the repository with `git fsck`; trueup mends its own mirror at the next \
+                 fetch, but only a backup has what is lost from both",
+        )
     }
 }

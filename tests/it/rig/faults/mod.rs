@@ -1,6 +1,7 @@
 //! Kills, outages, full disks and damage. Each must end in recovery or a clear message, with nothing lost.
 
 mod kills;
+mod mirror;
 mod outages;
 mod proxy;
 mod rivals;
