@@ -9,6 +9,7 @@ use std::time::Duration;
 use age::secrecy::SecretString;
 
 use super::Store;
+use super::witness::WRITES;
 use crate::base::{Diagnostic, Result};
 use crate::record::FORMAT;
 use crate::vault::{Sealer, random_id};
@@ -25,7 +26,8 @@ const OUTBOX: &str = "outbox";
 const OUTBOX_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 
 /// These belong to the running process, or are made again.
-const LEFT_OUT: [&str; 8] = ["db", "lock", "format", "socket", "socket.token", "git-home", "lost+found", OUTBOX];
+const LEFT_OUT: [&str; 10] =
+    ["db", "lock", "format", WRITES, "mirror.damaged", "socket", "socket.token", "git-home", "lost+found", OUTBOX];
 
 pub(super) fn passphrase(sealer: &Sealer) -> SecretString {
     sealer.derive("backup").expose().clone().into()

@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod claims;
+mod damage;
 mod folder;
 mod holds;
 mod intake;
@@ -12,9 +13,11 @@ mod restore;
 mod reviews;
 mod runs;
 mod tables;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -27,6 +30,7 @@ pub use restore::restore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use witness::Witness;
 
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
 use crate::record::{DeploymentId, EnvRecord, FORMAT, Holds, ReviewRecord};
@@ -39,6 +43,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 pub struct Store {
     db: sled::Db,
     db_file: File,
+    witness: Witness,
     folder: StateFolder,
     sealer: Sealer,
     /// Marks what this state folder made, so that two instances do not fight over an object.
@@ -73,10 +78,11 @@ impl Store {
             Some(key) => key,
             None => folder.key_beside(is_new)?,
         };
-        let db = open_db(&path).map_err(|error| Diagnostic::io("open the store", &path, error))?;
+        let db = open_db(&path).map_err(|error| damage::unopened(folder.path(), error))?;
         let db_file = File::open(path.join("db")).map_err(|error| Diagnostic::io("open the store", &path, error))?;
         let sealer = Sealer::new(&material);
         let mut store = Self {
+            witness: Witness::check(&db, folder.path())?,
             db,
             db_file,
             folder,
@@ -102,6 +108,10 @@ impl Store {
         store.claims = Mutex::new(store.scan("claim/")?.into_iter().collect());
         let reviews = store.scan::<Arc<ReviewRecord>>("review/")?.into_iter().map(|review| (review.number, review));
         store.reviews.send_replace(reviews.collect());
+        if store.witness.is_in_doubt {
+            store.void_permissions()?;
+        }
+        store.witness.begin()?;
         Ok(store)
     }
 
@@ -137,6 +147,11 @@ impl Store {
 
     /// Fails once any write has: what could not be recorded must not be done.
     pub fn check_writable(&self) -> Result<()> {
+        // Writes to a file that has been removed still succeed.
+        if self.db_file.metadata().is_ok_and(|about| about.nlink() == 0) {
+            let message = format!("the store in {} was removed while trueup ran", self.folder.path().display());
+            return Err(Diagnostic::error("store-failed", message).help("stop trueup, and `trueup restore` a backup"));
+        }
         if !self.broken.load(Ordering::SeqCst) {
             return Ok(());
         }
@@ -203,11 +218,11 @@ impl Store {
         }
         self.check_writable()?;
         let _writing = self.writing.read().unwrap_or_else(PoisonError::into_inner);
-        let written = self
-            .db
-            .apply_batch(batch.writes)
-            .and_then(|()| self.db.flush())
-            .and_then(|_| Ok(self.db_file.sync_data()?));
+        let written = self.witness.apply(&self.db, batch.writes).and_then(|number| {
+            self.db.flush()?;
+            self.db_file.sync_data()?;
+            Ok(self.witness.note(number)?)
+        });
         written.map_err(|error| {
             self.broken.store(true, Ordering::SeqCst);
             self.failure(error)
@@ -216,7 +231,9 @@ impl Store {
 
     fn failure(&self, cause: impl std::fmt::Display) -> Diagnostic {
         Diagnostic::error("store-failed", format!("cannot use the store in {}: {cause}", self.folder.path().display()))
-            .help("check the disk and its free space, then restart trueup")
+            .help(
+                "check the disk and its free space, then restart trueup; if the error stays, `trueup restore` a backup",
+            )
     }
 }
 
@@ -229,9 +246,12 @@ impl Batch {
 
 /// sled's threads keep its own lock for a moment after the last holder of the folder has let go of ours.
 fn open_db(path: &Path) -> sled::Result<sled::Db> {
+    // A kill or a full disk during a start leaves one half written, and sled would refuse the store for it ever after.
+    let files = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    files.filter(|file| file.extension().is_some_and(|end| end == "generating")).try_for_each(std::fs::remove_file)?;
     let mut attempts = 0..LOCK_ATTEMPTS;
     loop {
-        match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open() {
+        match damage::without_panic(|| sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()) {
             Err(error) if error.to_string().contains("could not acquire lock") && attempts.next().is_some() => {
                 std::thread::sleep(LOCK_PAUSE)
             }

@@ -108,7 +108,7 @@ fn damaged(cause: impl std::fmt::Display) -> Diagnostic {
 
 impl Store {
     /// Each may have been used since, and what it was for may have changed. Suspensions and rejections stand.
-    fn void_permissions(&self) -> Result<()> {
+    pub(super) fn void_permissions(&self) -> Result<()> {
         let mut batch = Batch::default();
         for table in ["approvals/", "orders/"] {
             self.keys(table)?.iter().for_each(|key| batch.remove(key));

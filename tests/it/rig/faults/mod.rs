@@ -5,6 +5,7 @@ mod mirror;
 mod outages;
 mod proxy;
 mod rivals;
+mod store;
 
 use std::collections::BTreeMap;
 use std::fs;
