@@ -270,6 +270,10 @@ async fn follow(mut brief: Brief, invocation: &Invocation<'_>) -> io::Result<Fin
         }
     }
     tokio::spawn(async move { supervisor.wait().await });
+    // Helm, for one, succeeds although it could not print, and what it left out would be pruned.
+    if Workspace::is_out_of_room(invocation.workspace.path()) {
+        return Err(io::Error::other("the work folder's disk is full, so its output may be cut short"));
+    }
     Ok(finished.with_output(outputs))
 }
 

@@ -15,6 +15,9 @@ const PREFIX: &str = "trueup-ws-";
 /// A workspace with this file may hold the only copy of a state.
 const PINNED: &str = ".pinned";
 
+/// A program that has filled the disk may give a little back as it ends.
+const SPARE_BYTES: usize = 256 << 10;
+
 /// A fresh private folder, outside the state folder, that goes when it is dropped. It never holds a symlink of ours.
 pub struct Workspace {
     path: PathBuf,
@@ -55,6 +58,12 @@ impl Workspace {
     /// Keeps the workspace at `path` from being removed, or lets it be again.
     pub fn pin(path: &Path, is_pinned: bool) {
         let _ = if is_pinned { fs::create_dir(path.join(PINNED)) } else { fs::remove_dir(path.join(PINNED)) };
+    }
+
+    /// Whether writes to the workspace at `path` may have failed. A write also meets quotas, which `statvfs` does not show.
+    pub fn is_out_of_room(path: &Path) -> bool {
+        let written = tempfile::tempfile_in(path).and_then(|mut file| file.write_all(&vec![0; SPARE_BYTES]));
+        written.is_err_and(|error| matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 
     /// Also the programs' home, and the place for files that are not the repository's.

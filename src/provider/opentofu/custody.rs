@@ -51,6 +51,9 @@ pub struct Progress {
     has_saved: bool,
     /// `None` while the apply may be under way.
     pub mishap: Option<Mishap>,
+    /// An event was cut short, as on a full disk.
+    #[serde(skip)]
+    has_gaps: bool,
     #[serde(skip)]
     written: Option<SystemTime>,
 }
@@ -58,7 +61,7 @@ pub struct Progress {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mishap {
     Killed,
-    /// The supervisor did not see the end either.
+    /// The supervisor did not see the end either, or not all that came before.
     Unwatched,
     /// The backend refused the state, which is in the vault.
     Refused,
@@ -84,7 +87,11 @@ impl Keeper for Custody {
 
     fn look(&mut self, lines: &[String], has_ended: bool) {
         let mut is_news = false;
-        for event in lines.iter().filter_map(|line| serde_json::from_str::<Json>(line).ok()) {
+        for line in lines {
+            let Ok(event) = serde_json::from_str::<Json>(line) else {
+                self.progress.has_gaps |= line.starts_with("{\"@");
+                continue;
+            };
             let hook = &event["hook"];
             let id = hook["id_value"].as_str().map(|id| (text(&hook["id_key"]).to_owned(), id.to_owned()));
             if matches!(text(&event["type"]), "apply_start" | "apply_complete") && hook["action"] == "create" {
@@ -107,7 +114,10 @@ impl Keeper for Custody {
         let save_volumes = |custody: &Self| custody.volumes.iter().try_for_each(Volume::save);
         // Once its ticket is gone, no daemon could ask a pod for them again.
         let saved = self.job.is_some().then(|| save_volumes(self));
-        self.close(code.is_none_or(|code| code > 1).then_some(Mishap::Killed))?;
+        // With no room for its state or its events, it still goes on creating.
+        let is_unseen = code != Some(0) && (self.progress.has_gaps || Workspace::is_out_of_room(&self.workspace));
+        let killed = code.is_none_or(|code| code > 1).then_some(Mishap::Killed);
+        self.close(is_unseen.then_some(Mishap::Unwatched).or(killed))?;
         saved.unwrap_or_else(|| save_volumes(self))
     }
 }

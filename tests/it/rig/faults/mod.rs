@@ -1,5 +1,6 @@
 //! Kills, outages, full disks and damage. Each must end in recovery or a clear message, with nothing lost.
 
+mod disk;
 mod kills;
 mod mirror;
 mod outages;
