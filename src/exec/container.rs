@@ -191,7 +191,9 @@ impl Container {
         let at_once = engine.is_podman().then_some("--time=0");
         let removal = ["rm", "--force"].into_iter().chain(at_once).chain([&*name]).map(str::to_owned);
         brief.removal = Some(flags.iter().cloned().chain(removal).collect());
-        (brief.confinement, brief.interrupts_group, brief.dir) = (None, false, "/".into());
+        // podman's conmon may leave a file `oom` in its working folder. This one outlasts the run, and is not mounted.
+        let work = private.path().parent().unwrap_or(private.path());
+        (brief.confinement, brief.interrupts_group, brief.dir) = (None, false, work.to_owned());
         Ok(Launch { container: self, engine, name, _private: private })
     }
 }

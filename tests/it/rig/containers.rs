@@ -23,7 +23,8 @@ pub fn flags() -> Vec<String> {
 }
 
 pub fn podman(arguments: &str) -> String {
-    output_of(Command::new("podman").args(flags()).args(arguments.split(' ')))
+    // conmon may leave a file `oom` in its working folder.
+    output_of(Command::new("podman").current_dir(setting("RIG_DIR")).args(flags()).args(arguments.split(' ')))
 }
 
 pub fn program(name: &str) -> String {

@@ -40,6 +40,8 @@ impl<'a> Container<'a> {
         }
         let libraries = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].into_iter().filter(|dir| Path::new(dir).exists());
         let mut run = Command::new("podman");
+        // conmon may leave a file `oom` in its working folder.
+        run.current_dir(sandbox.path(""));
         run.args(flags()).args(["run", "--rm", "--read-only", "--read-only-tmpfs=false", "--name", &name]);
         run.args(["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096", "--http-proxy=false"]);
         run.args(libraries.map(|dir| format!("--volume={dir}:{dir}:ro")));
@@ -59,6 +61,7 @@ impl<'a> Container<'a> {
 
     fn exec(&self, command: &str) -> Out {
         let mut exec = Command::new("podman");
+        exec.current_dir(self.sandbox.path(""));
         self.sandbox.start_program(exec.args(flags()).args(["exec", &self.name]).args(command.split(' '))).wait()
     }
 
