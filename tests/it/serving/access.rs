@@ -149,6 +149,7 @@ fn each_role_may_do_just_so_much_on_every_route() {
     assert_eq!(synced["environments"].as_array().unwrap().len(), 1);
     assert!(seen("other", "audit").contains("sync --yes") && !seen("reader", "audit").contains("sync --yes"));
     served.call(ADMIN, "POST", "suspend", "");
+    assert_eq!(served.call(&token_of("owner"), "POST", "environments/shop/checkout/rollback", "").status, 403);
     let resume = |caller: &str| served.call(&token_of(caller), "POST", "environments/shop/checkout/resume", "").status;
     assert_eq!(["owner", "admin"].map(resume), [403, 200]);
 }
