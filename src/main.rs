@@ -23,7 +23,10 @@ mod resolve;
 mod review;
 mod revise;
 mod run;
+mod seams;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod source;
 mod spec;
 mod store;

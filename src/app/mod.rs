@@ -72,6 +72,24 @@ impl App {
         is_daemon: bool,
         shutdown: CancellationToken,
     ) -> Result<Arc<Self>> {
+        let app = Self::assemble(setup, folder, is_daemon, shutdown)?;
+        if is_daemon {
+            tokio::spawn(engine::poll(app.tracker.clone(), app.shutdown.clone()));
+            tokio::spawn(app.shutdown.clone().run_until_cancelled_owned(app.clone().keep_tidy()));
+            let reloading = tokio::spawn(app.clone().follow_files(setup.clone()));
+            locked(&app.tasks).push(reloading);
+        }
+        Ok(app)
+    }
+
+    /// A daemon that fetches only when its tracker is told to.
+    #[cfg(test)]
+    pub fn without_poller(setup: &Setup, folder: StateFolder) -> Result<(Arc<Self>, Arc<Tracker>, Engine)> {
+        let app = Self::assemble(setup, folder, true, CancellationToken::new())?;
+        Ok((app.clone(), app.tracker.clone(), app.engine.clone()))
+    }
+
+    fn assemble(setup: &Setup, folder: StateFolder, is_daemon: bool, shutdown: CancellationToken) -> Result<Arc<Self>> {
         let config = setup.config.clone();
         let store = Arc::new(Store::open(folder, config.key.as_ref().map(read_secret).transpose()?)?);
         if setup.config_file.is_some() {
@@ -99,7 +117,7 @@ impl App {
         let newest = watch::Sender::new(services.clone());
         let (engine, coordinator) = Engine::start(newest.subscribe(), &tracker, is_daemon);
         let crew = Crew::start(forge, &services, &tracker, &engine, is_daemon)?;
-        let app = Arc::new(Self {
+        Ok(Arc::new(Self {
             store,
             tracker,
             engine,
@@ -110,14 +128,7 @@ impl App {
             is_daemon,
             shutdown,
             tasks: vec![coordinator].into(),
-        });
-        if is_daemon {
-            tokio::spawn(engine::poll(app.tracker.clone(), app.shutdown.clone()));
-            tokio::spawn(app.shutdown.clone().run_until_cancelled_owned(app.clone().keep_tidy()));
-            let reloading = tokio::spawn(app.clone().follow_files(setup.clone()));
-            locked(&app.tasks).push(reloading);
-        }
-        Ok(app)
+        }))
     }
 
     /// Takes a webhook's delivery, if it is authentic. All that it does is bring the next poll forward.

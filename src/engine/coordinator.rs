@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{Id, JoinSet};
 
@@ -16,6 +15,7 @@ use crate::plan::Item;
 use crate::record::{Course, State};
 use crate::resolve::Generation;
 use crate::run::{self, DriftJob, Job, Outcome, Services};
+use crate::seams::Utc;
 
 /// The wall clock can jump, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);

@@ -13,6 +13,7 @@ use crate::git::{Mirror, Remote};
 use crate::intake::{Cache, DEFAULT_STAGE, Input, Intake};
 use crate::record::IntakeRecord;
 use crate::resolve::Generation;
+use crate::seams::Utc;
 use crate::store::{Store, read_binding};
 
 /// Gives a token for the source where the operator names none. It may block.
@@ -197,7 +198,7 @@ impl Tracker {
         binding.repository = shown;
         self.store.folder().bind(&binding)?;
         (record.heads, record.fetch_error) = (heads, None);
-        *locked(&self.fetched) = Some(chrono::Utc::now());
+        *locked(&self.fetched) = Some(Utc::now());
         Ok(record)
     }
 

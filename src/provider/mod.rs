@@ -139,7 +139,17 @@ pub trait Session: Send + Sync {
     }
 }
 
+#[cfg(test)]
+thread_local! {
+    /// The simulation's, which stands in for all.
+    pub static STAND_IN: std::cell::Cell<Option<&'static dyn Provider>> = const { std::cell::Cell::new(None) };
+}
+
 pub fn get(id: ProviderId) -> &'static dyn Provider {
+    #[cfg(test)]
+    if let Some(provider) = STAND_IN.get() {
+        return provider;
+    }
     match id {
         ProviderId::Kubernetes | ProviderId::OpenShift => &kubernetes::Kubernetes,
         ProviderId::OpenTofu => &opentofu::OpenTofu,

@@ -1,6 +1,5 @@
 //! Approvals as a run meets them: those that were given, their use, and a task that waits for one.
 
-use chrono::Utc;
 use serde_json::json;
 
 use super::tasks::{DESTROY, Tasks};
@@ -10,6 +9,7 @@ use crate::gate::Approvals;
 use crate::plan::{Stop, Surroundings, Task};
 use crate::provider::Cx;
 use crate::record::{Approval, AuditEntry};
+use crate::seams::Utc;
 use crate::spec::Email;
 use crate::task;
 

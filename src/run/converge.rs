@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use chrono::Utc;
 use futures::FutureExt;
 
 use super::hooks::HOOKS;
@@ -15,6 +14,7 @@ use crate::plan::{Outputs, Stop};
 use crate::provider::Purpose;
 use crate::record::{Course, State};
 use crate::resolve::{Blueprint, Generation, Node, Wanted, status_message};
+use crate::seams::Utc;
 use crate::store::Store;
 
 /// How many releases an environment in a promotion remembers. Any other needs only its last.

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::Utc;
-
 use super::tally::{Halt, row};
 use super::{Run, in_graph_order, locked};
 use crate::base::text::list;
@@ -12,6 +10,7 @@ use crate::gate::fight;
 use crate::plan::{Change, Goal, Health, Inventory, Item, Plan, Stop};
 use crate::provider::{self, Purpose, Session};
 use crate::record::{Deployment, DeploymentId, DriftRecord};
+use crate::seams::Utc;
 use crate::spec::DriftMode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -26,7 +26,6 @@ mod validate;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use chrono::Utc;
 pub use converge::admit_release;
 pub use drift::{DriftJob, Touched};
 pub use offline::{plan_offline, render};
@@ -47,6 +46,7 @@ use crate::plan::{FirstName, Item, Stop};
 use crate::provider::{Cx, Journal, Purpose, Tools};
 use crate::record::{Course, Deployment, DeploymentId, EnvRecord, Order, Owner, State};
 use crate::resolve::{Generation, Known, Want, Wanted};
+use crate::seams::Utc;
 use crate::store::Store;
 use crate::view::EnvView;
 

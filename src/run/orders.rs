@@ -1,6 +1,5 @@
 //! Actions and schedules. A deploy or a destroy becomes part of the record, and workflows run after the convergence.
 
-use chrono::Utc;
 use serde_json::json;
 
 use super::hooks::HOOKS;
@@ -11,6 +10,7 @@ use crate::gate::schedule;
 use crate::plan::{OWN_TASKS, Outputs, Stop};
 use crate::record::{AuditEntry, Course, HeldValue, Order, Parked, ResourceRecord, State};
 use crate::resolve::{Blueprint, REDEPLOY, Routine, routine_values};
+use crate::seams::Utc;
 use crate::spec::WorkType;
 
 /// Who a schedule's orders are from.

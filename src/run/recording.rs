@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use chrono::Utc;
-
 use super::{Run, locked};
 use crate::base::{EnvId, Log, Result, Timestamp};
 use crate::record::{Checkpoint, RunRecord, State};
+use crate::seams::Utc;
 use crate::vault::random_id;
 
 #[derive(Clone, Default)]

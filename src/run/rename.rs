@@ -1,6 +1,5 @@
 //! Carries an environment's record, and its resources' state, over from their previous names.
 
-use chrono::Utc;
 use serde_json::json;
 
 use super::{Run, locked};
@@ -9,6 +8,7 @@ use crate::plan::FirstName;
 use crate::provider::Purpose;
 use crate::record::{AuditEntry, EnvRecord, RENAMED};
 use crate::resolve::{Blueprint, Want};
+use crate::seams::Utc;
 use crate::store::Store;
 
 /// The record that `id` carries on from, under its own name.

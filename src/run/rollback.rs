@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use chrono::Utc;
 use futures::FutureExt;
 use serde_json::json;
 
@@ -14,6 +13,7 @@ use crate::gate::{promotion, rollback};
 use crate::provider::Tools;
 use crate::record::{AuditEntry, Checkpoint, EnvRecord, KeptInputs, Rollback, State};
 use crate::resolve::Node;
+use crate::seams::Utc;
 
 /// An environment's checkpoints, the newest first, and its record, as a rollback compares them.
 pub fn recall(services: &Services, record: &EnvRecord) -> Result<(Vec<Checkpoint>, EnvRecord)> {

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use super::Store;
 use crate::base::{Diagnostic, Result};
 use crate::record::AuditEntry;
+use crate::seams;
 
 const FILE: &str = "audit.log";
 
@@ -14,6 +15,7 @@ impl Store {
     pub fn audit(&self, entry: &AuditEntry) -> Result<()> {
         let path = self.path(FILE);
         let append = || {
+            seams::before_write()?;
             let mut file = File::options().create(true).read(true).append(true).mode(0o600).open(&path)?;
             let (length, mut last) = (file.metadata()?.len(), [b'\n']);
             file.read_at(&mut last, length.saturating_sub(1))?;

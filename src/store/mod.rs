@@ -28,6 +28,7 @@ use tokio::sync::watch;
 
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
 use crate::record::{DeploymentId, EnvRecord, FORMAT, Holds, ReviewRecord};
+use crate::seams;
 use crate::vault::{Sealer, Vault, random_id};
 
 const CACHE_BYTES: u64 = 8 << 20;
@@ -199,9 +200,9 @@ impl Store {
         }
         self.check_writable()?;
         let _writing = self.writing.read().unwrap_or_else(PoisonError::into_inner);
-        let written = self
-            .db
-            .apply_batch(batch.writes)
+        let written = seams::before_write()
+            .map_err(sled::Error::Io)
+            .and_then(|()| self.db.apply_batch(batch.writes))
             .and_then(|()| self.db.flush())
             .and_then(|_| Ok(self.db_file.sync_data()?));
         written.map_err(|error| {

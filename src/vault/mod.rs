@@ -15,6 +15,7 @@ pub use states::StateHeader;
 pub use volume::Volume;
 
 use crate::base::{Diagnostic, Result, Secret};
+use crate::seams;
 
 /// One resource's folder, with a key of its own.
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,6 +106,7 @@ fn make_dir(dir: &Path) -> std::io::Result<()> {
 pub fn write_whole(file: &Path, bytes: &[u8]) -> Result<()> {
     let dir = file.parent().unwrap_or(Path::new("."));
     let write = || {
+        seams::before_write()?;
         make_dir(dir)?;
         let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
         temporary.write_all(bytes)?;

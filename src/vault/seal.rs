@@ -49,6 +49,10 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
 }
 
 pub fn random_id() -> Result<String> {
+    #[cfg(test)]
+    if let Some(machine) = crate::seams::MACHINE.get() {
+        return Ok(machine.random_id());
+    }
     random::<8>().map(hex::encode)
 }
 

@@ -1,12 +1,13 @@
-//! Data flows one way: each module may use `base` and those listed for it.
+//! Data flows one way: each module may use `base`, `seams` and those listed for it.
 
 use std::path::Path;
 
 const PURE: &str = "yaml expr spec config source catalog plan resolve record gate view";
 
 /// In order, so that no module can use a later one.
-const LAYERS: [(&str, &str); 31] = [
+const LAYERS: [(&str, &str); 33] = [
     ("base", ""),
+    ("seams", ""),
     ("yaml", ""),
     ("expr", ""),
     ("spec", "yaml expr"),
@@ -40,6 +41,7 @@ const LAYERS: [(&str, &str); 31] = [
     ),
     ("server", "config record view vault store connect app"),
     ("cli", "PURE git vault store connect app server"),
+    ("simulation", "PURE store provider run engine app"),
 ];
 
 #[test]
@@ -53,7 +55,7 @@ fn modules_keep_to_their_layers() {
         let module = path.split(['/', '.']).next().unwrap();
         let (_, allowed) =
             LAYERS.iter().find(|(name, _)| *name == module).unwrap_or_else(|| panic!("{module} has no layer"));
-        let allowed = format!("base {module} {}", allowed.replace("PURE", PURE));
+        let allowed = format!("base seams {module} {}", allowed.replace("PURE", PURE));
         let text = std::fs::read_to_string(file.path()).unwrap();
         for rest in text.split("crate::").skip(1) {
             let used = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
@@ -66,6 +68,8 @@ fn modules_keep_to_their_layers() {
         {
             assert!(!text.contains(effect), "{path} is pure, and has `{effect}`");
         }
+        let is_simulated = ["engine", "run"].contains(&module);
+        assert!(!(is_simulated && text.contains("chrono::Utc")), "{path} must read the clock through `seams::Utc`");
     }
     assert!(uses > 100);
 }

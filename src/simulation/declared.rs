@@ -1,0 +1,115 @@
+//! What one commit declares, and the files that say so.
+
+use std::collections::BTreeMap;
+
+/// Each stage has the name of its branch. The last is the trunk.
+pub const STAGES: [&str; 2] = ["staging", "main"];
+pub const CLUSTERS: [&str; 2] = ["east", "west"];
+
+pub type Declared = BTreeMap<String, Env>;
+
+#[derive(Clone, PartialEq)]
+pub struct Env {
+    pub stage: usize,
+    pub previous: Option<String>,
+    pub cluster: usize,
+    pub needs: Option<String>,
+    pub rules: Rules,
+    pub resources: BTreeMap<String, Resource>,
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rules {
+    pub approval: &'static str,
+    pub deletion: &'static str,
+    pub max_deletes: usize,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Resource {
+    pub previous: Option<String>,
+    /// Its items are in a state of its own. Any other's are objects, which all of a cluster's resources compete for.
+    pub is_module: bool,
+    /// Each with its version.
+    pub items: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// Nobody can tell what the file declares.
+    Syntax,
+    UnknownKey,
+    MissingFolder,
+    BadManifest,
+}
+
+pub fn is_volume(item: &str) -> bool {
+    item.starts_with("volume")
+}
+
+/// A module cannot change one in place.
+pub fn is_disk(item: &str) -> bool {
+    item.starts_with("disk")
+}
+
+impl Resource {
+    pub fn content(&self, item: &str) -> String {
+        let (version, kind) = (self.items[item], if is_volume(item) { "PersistentVolumeClaim" } else { "ConfigMap" });
+        match self.is_module {
+            true => format!("# {item} {version}\n"),
+            false => {
+                format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: {item}, labels: {{v: v{version}}}}}}}\n")
+            }
+        }
+    }
+}
+
+impl Env {
+    pub fn has(&self, item: &str) -> bool {
+        self.resources.values().any(|resource| resource.items.contains_key(item))
+    }
+
+    fn spec(&self, name: &str) -> String {
+        let list = |one: &Option<String>| format!("[{}]", one.as_deref().unwrap_or_default());
+        let Rules { approval, deletion, max_deletes } = self.rules;
+        let mut text = format!(
+            "apiVersion: trueup/v1\nkind: Environment\nmetadata: {{name: {name}}}\nspec:\n  stage: {}\n  target: {}\n  \
+             previousNames: {}\n  dependsOn: {}\n  approval: {approval}\n  deletionPolicy: {deletion}\n  \
+             maxDeletes: {max_deletes}\n  drift: {{mode: repair}}\n  resources:\n",
+            STAGES[self.stage],
+            CLUSTERS[self.cluster],
+            list(&self.previous),
+            list(&self.needs),
+        );
+        for (own, resource) in &self.resources {
+            text += &format!(
+                "    - {{name: {own}, provider: {}, previousNames: {}, repositoryOptions: {{directoryPath: {name}-{own}}}}}\n",
+                if resource.is_module { "opentofu" } else { "kubernetes" },
+                list(&resource.previous),
+            );
+        }
+        match self.flaw {
+            Some(Flaw::Syntax) => text + "<<<<<<< [HEAD\n",
+            Some(Flaw::UnknownKey) => text + "  resourcez: [x]\n",
+            _ => text,
+        }
+    }
+}
+
+/// Each folder's files by name. The top folder's name is empty.
+pub fn files(declared: &Declared) -> BTreeMap<String, BTreeMap<String, String>> {
+    let specs = declared.iter().map(|(name, env)| (format!("{name}.yaml"), env.spec(name)));
+    let mut folders = BTreeMap::from([(String::new(), specs.collect::<BTreeMap<_, _>>())]);
+    for (name, env) in declared {
+        for (own, resource) in env.resources.iter().skip(usize::from(env.flaw == Some(Flaw::MissingFolder))) {
+            let ending = if resource.is_module { "tf" } else { "yaml" };
+            let folder = folders.entry(format!("{name}-{own}")).or_default();
+            folder.extend(resource.items.keys().map(|item| (format!("{item}.{ending}"), resource.content(item))));
+            // Git keeps no empty folder.
+            let filler = if env.flaw == Some(Flaw::BadManifest) { "{[ bad\n" } else { "" };
+            folder.insert(format!("main.{ending}"), filler.into());
+        }
+    }
+    folders
+}

@@ -1,0 +1,19 @@
+//! Drives the real engine through a seeded story, and judges what it does by a model that shares none of its logic.
+//!
+//! A seed makes a `story` of `edits` to what a `history` has `declared`. `play` pushes them to a `repository` and runs
+//! a `daemon` on a simulated `machine`. Its `stand_in` for every provider changes a `target`, under the `judge`'s eye,
+//! who keeps a `view` of each fetch.
+
+mod daemon;
+mod declared;
+mod edits;
+mod history;
+mod judge;
+mod machine;
+mod play;
+mod repository;
+mod stand_in;
+mod story;
+mod target;
+mod tests;
+mod view;

@@ -1,0 +1,78 @@
+//! A story's commits in a real Git repository.
+
+use std::path::{Path, PathBuf};
+
+use git2::{FileMode, Oid, Signature, Time};
+
+use super::declared::{Declared, STAGES, files};
+use super::history::History;
+
+pub struct Repository {
+    git: git2::Repository,
+    /// A link to the repository, which is taken away for an outage.
+    address: PathBuf,
+    commits: Vec<Oid>,
+    /// What a fetch would find.
+    pub heads: [Option<usize>; 2],
+}
+
+impl Repository {
+    pub fn new(address: &Path) -> Self {
+        let mut options = git2::RepositoryInitOptions::new();
+        options.bare(true).external_template(false).initial_head(STAGES[1]);
+        let git = git2::Repository::init_opts(address.with_extension("git"), &options).unwrap();
+        let repository = Self { git, address: address.to_owned(), commits: Vec::new(), heads: [None; 2] };
+        repository.set_reachable(true);
+        repository
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.address.exists()
+    }
+
+    pub fn set_reachable(&self, is_reachable: bool) {
+        match (self.is_reachable(), is_reachable) {
+            (false, true) => std::os::unix::fs::symlink(self.git.path(), &self.address).unwrap(),
+            (true, false) => std::fs::remove_file(&self.address).unwrap(),
+            _ => {}
+        }
+    }
+
+    pub fn push(&mut self, history: &History, stage: usize, commit: usize) {
+        while self.commits.len() <= commit {
+            let (number, git) = (self.commits.len(), &self.git);
+            let (next, who) =
+                (&history.0[number], Signature::new("a", "a@example.invalid", &Time::new(number as i64, 0)));
+            let parents: Vec<_> = next.parents.iter().map(|at| git.find_commit(self.commits[*at]).unwrap()).collect();
+            let (tree, who) = (git.find_tree(self.tree(&next.declared)).unwrap(), who.unwrap());
+            self.commits.push(git.commit(None, &who, &who, "edit", &tree, &Vec::from_iter(&parents)).unwrap());
+        }
+        self.git.reference(&branch(stage), self.commits[commit], true, "").unwrap();
+        self.heads[stage] = Some(commit);
+    }
+
+    pub fn delete_branch(&mut self, stage: usize) {
+        if self.heads[stage].take().is_some() {
+            self.git.find_reference(&branch(stage)).unwrap().delete().unwrap();
+        }
+    }
+
+    fn tree(&self, declared: &Declared) -> Oid {
+        let mut top = self.git.treebuilder(None).unwrap();
+        for (folder, files) in files(declared) {
+            let mut own = self.git.treebuilder(None).unwrap();
+            for (name, text) in files {
+                let builder = if folder.is_empty() { &mut top } else { &mut own };
+                builder.insert(name, self.git.blob(text.as_bytes()).unwrap(), FileMode::Blob.into()).unwrap();
+            }
+            if !folder.is_empty() {
+                top.insert(folder, own.write().unwrap(), FileMode::Tree.into()).unwrap();
+            }
+        }
+        top.write().unwrap()
+    }
+}
+
+fn branch(stage: usize) -> String {
+    format!("refs/heads/{}", STAGES[stage])
+}

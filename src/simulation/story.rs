@@ -1,0 +1,215 @@
+//! All that happens to a daemon for one seed. It is written before the daemon starts.
+
+use super::declared::{Declared, STAGES};
+use super::edits::{Edit, Editor, put_right};
+use super::history::History;
+use super::machine::Fault;
+use super::target::Meddling;
+
+const EVENTS: std::ops::RangeInclusive<usize> = 6..=14;
+const MOST_ENVS: usize = 5;
+
+#[derive(Clone)]
+pub enum Step {
+    Push {
+        stage: usize,
+        commit: usize,
+        said: String,
+    },
+    DeleteBranch(usize),
+    /// Whether the repository can be reached from now on.
+    Reach(bool),
+    Fetch,
+    /// Lets this many calls to providers through, in a random order.
+    Work(usize),
+    /// It strikes after this many chances.
+    Arm(Fault, usize),
+    Kill,
+    Meddle(Meddling),
+    Approve,
+    Reject,
+    /// By this many minutes.
+    Jump(i64),
+}
+
+pub struct Story {
+    pub seed: u64,
+    pub history: History,
+    pub steps: Vec<Step>,
+    /// What both branches declare after the last step.
+    pub ending: Declared,
+}
+
+#[derive(Clone, Copy)]
+enum Event {
+    Commit(Edit),
+    Merge,
+    ForcePush,
+    Revert,
+    Outage,
+    Fault(Fault),
+    Kill,
+    Meddle,
+    Approve,
+    Reject,
+    Jump,
+}
+
+const WEIGHTS: [(Event, usize); 29] = [
+    (Event::Commit(Edit::AddEnv), 2),
+    (Event::Commit(Edit::RemoveEnv), 4),
+    (Event::Commit(Edit::RenameEnv), 3),
+    (Event::Commit(Edit::AddResource), 2),
+    (Event::Commit(Edit::RemoveResource), 3),
+    (Event::Commit(Edit::RenameResource), 2),
+    (Event::Commit(Edit::AddItem), 3),
+    (Event::Commit(Edit::ChangeItem), 3),
+    (Event::Commit(Edit::RemoveItem), 4),
+    (Event::Commit(Edit::EmptyResource), 1),
+    (Event::Commit(Edit::MoveObject), 6),
+    (Event::Commit(Edit::MoveResource), 2),
+    (Event::Commit(Edit::ChangeRules), 2),
+    (Event::Commit(Edit::ChangeCluster), 1),
+    (Event::Commit(Edit::Depend), 2),
+    (Event::Commit(Edit::Break), 3),
+    (Event::Commit(Edit::Mend), 3),
+    (Event::Merge, 4),
+    (Event::ForcePush, 3),
+    (Event::Revert, 3),
+    (Event::Outage, 2),
+    (Event::Fault(Fault::Crash), 5),
+    (Event::Fault(Fault::FullDisk), 1),
+    (Event::Fault(Fault::ProviderError), 4),
+    (Event::Kill, 1),
+    (Event::Meddle, 4),
+    (Event::Approve, 5),
+    (Event::Reject, 1),
+    (Event::Jump, 3),
+];
+
+struct Writer {
+    editor: Editor,
+    history: History,
+    heads: [usize; 2],
+    /// Most of a story is about one stage, so that its events meet.
+    focus: usize,
+    is_cut_off: bool,
+    steps: Vec<Step>,
+}
+
+impl Story {
+    pub fn of(seed: u64) -> Self {
+        let mut editor = Editor::new(seed);
+        let focus = editor.rng.usize(..2);
+        let mut writer =
+            Writer { editor, history: History::default(), heads: [0; 2], focus, is_cut_off: false, steps: Vec::new() };
+        writer.begin();
+        // Each story leaves out half of the kinds of event, so that those of one kind can pile up.
+        let rng = &mut writer.editor.rng;
+        let kinds = WEIGHTS.into_iter().filter(|_| rng.bool()).chain([(Event::Approve, 1)]);
+        let events: Vec<Event> = kinds.flat_map(|(event, weight)| std::iter::repeat_n(event, weight)).collect();
+        for _ in 0..rng.usize(EVENTS) {
+            let event = *writer.editor.rng.choice(&events).unwrap();
+            writer.tell(event);
+        }
+        let ending = writer.end();
+        Self { seed, history: writer.history, steps: writer.steps, ending }
+    }
+}
+
+impl Writer {
+    fn begin(&mut self) {
+        let mut declared = Declared::new();
+        let stages = [self.focus, self.editor.rng.usize(..2)];
+        let said = stages.map(|stage| self.editor.edit(Edit::AddEnv, &mut declared, stage).unwrap()).join("; ");
+        let first = self.history.add(Vec::new(), declared);
+        self.push(0, first, said);
+        self.push(1, first, "the same".into());
+        self.steps.push(Step::Fetch);
+        if self.editor.rng.u8(..5) > 0 {
+            self.steps.extend([Step::Work(usize::MAX), Step::Approve, Step::Work(usize::MAX)]);
+        }
+    }
+
+    /// Both branches come to a commit that can be had in full.
+    fn end(&mut self) -> Declared {
+        let ending = put_right(self.history.merged(self.heads[1], self.heads[0]));
+        let last = self.history.add(self.heads.to_vec(), ending.clone());
+        self.steps.push(Step::Reach(true));
+        self.push(1, last, "merge, and put right whatever is wrong".into());
+        self.push(0, last, "the same".into());
+        ending
+    }
+
+    fn tell(&mut self, event: Event) -> Option<()> {
+        let stage = if self.editor.rng.u8(..4) == 0 { 1 - self.focus } else { self.focus };
+        let (head, rng) = (self.heads[stage], &mut self.editor.rng);
+        match event {
+            Event::Commit(edit) => self.commit(edit, stage, head, "")?,
+            Event::Merge => self.merge(1 - stage, stage)?,
+            Event::ForcePush => {
+                let older = rng.choice(self.history.ancestors(head)).filter(|older| *older != head)?;
+                let edit = rng.choice([Edit::RemoveEnv, Edit::MoveObject, Edit::Mend])?;
+                let said = format!("force-push, from commit {older}: ");
+                self.commit(edit, stage, older, &said).unwrap_or_else(|| self.push(stage, older, "force-push".into()));
+            }
+            Event::Revert => {
+                let before = self.history.0[*self.history.0[head].parents.first()?].declared.clone();
+                let commit = self.history.add(vec![head], before);
+                self.push(stage, commit, format!("revert commit {head}"));
+            }
+            Event::Outage if !self.is_cut_off && rng.bool() => self.steps.push(Step::DeleteBranch(stage)),
+            Event::Outage => {
+                self.is_cut_off = !self.is_cut_off;
+                self.steps.push(Step::Reach(!self.is_cut_off));
+            }
+            Event::Fault(fault) => {
+                self.steps.push(Step::Arm(fault, rng.usize(..if fault == Fault::ProviderError { 6 } else { 12 })));
+                return Some(());
+            }
+            Event::Kill => self.steps.push(Step::Kill),
+            Event::Meddle => {
+                self.steps.push(Step::Meddle(rng.choice([Meddling::Edit, Meddling::Delete, Meddling::Make])?));
+                self.steps.extend(rng.bool().then_some(Step::Jump(11)));
+            }
+            Event::Approve => self.steps.push(Step::Approve),
+            Event::Reject => self.steps.push(Step::Reject),
+            Event::Jump => self.steps.push(Step::Jump(rng.choice([1, 11, 60, 60 * 24 * 40, -1, -90])?)),
+        }
+        let rng = &mut self.editor.rng;
+        self.steps.extend((rng.u8(..5) > 0).then_some(Step::Fetch));
+        self.steps.push(Step::Work(if rng.bool() { usize::MAX } else { rng.usize(..8) }));
+        Some(())
+    }
+
+    fn commit(&mut self, edit: Edit, stage: usize, parent: usize, preface: &str) -> Option<()> {
+        let mut declared = self.history.0[parent].declared.clone();
+        let said = (0..3).find_map(|_| self.editor.edit(edit, &mut declared, stage))?;
+        (declared.len() <= MOST_ENVS).then_some(())?;
+        let commit = self.history.add(vec![parent], declared);
+        self.push(stage, commit, format!("{preface}{said}"));
+        // An environment goes only when both branches have lost it.
+        if matches!(edit, Edit::RemoveEnv | Edit::MoveResource | Edit::RenameEnv) && self.editor.rng.u8(..3) > 0 {
+            self.merge(stage, 1 - stage);
+        }
+        Some(())
+    }
+
+    fn merge(&mut self, from: usize, into: usize) -> Option<()> {
+        let (theirs, ours) = (self.heads[from], self.heads[into]);
+        (!self.history.ancestors(ours).contains(&theirs)).then_some(())?;
+        let merged = self.history.merged(ours, theirs);
+        let (how, commit) = match self.editor.rng.u8(..3) {
+            0 => ("squash", self.history.add(vec![ours], merged)),
+            1 if self.history.ancestors(theirs).contains(&ours) => ("fast-forward to", theirs),
+            _ => ("merge", self.history.add(vec![ours, theirs], merged)),
+        };
+        self.push(into, commit, format!("{how} {}", STAGES[from]));
+        Some(())
+    }
+
+    fn push(&mut self, stage: usize, commit: usize, said: String) {
+        self.heads[stage] = commit;
+        self.steps.push(Step::Push { stage, commit, said });
+    }
+}

@@ -1,0 +1,67 @@
+use std::ops::Range;
+use std::time::Instant;
+
+use super::judge::Rule;
+use super::machine::{Fault, Tally};
+use super::play::play;
+use super::story::{Step, Story};
+
+const SEEDS: Range<u64> = 0..200;
+
+/// `SIMULATE` picks one seed (`17`), a range (`200..900`) or a time to go on for (`1h`).
+#[test]
+fn seeded_stories_keep_every_rule() {
+    let (asked, started) = (std::env::var("SIMULATE").unwrap_or_default(), Instant::now());
+    let (seeds, time) = match (asked.parse::<u64>(), asked.split_once("..")) {
+        _ if asked.is_empty() => (SEEDS, None),
+        (Ok(seed), _) => (seed..seed + 1, None),
+        (_, Some((from, to))) => (from.parse().unwrap()..to.parse().unwrap(), None),
+        _ => (0..u64::MAX, Some(humantime::parse_duration(&asked).expect("SIMULATE is a seed, a range or a time"))),
+    };
+    let (mut played, mut failed, mut tally) = (0, Vec::new(), Tally::default());
+    for seed in seeds.clone().take_while(|_| time.is_none_or(|time| started.elapsed() < time)) {
+        let verdict = play(&Story::of(seed), None);
+        if verdict.breach.is_some() || seeds == (seed..seed + 1) {
+            println!("{verdict}\n");
+        }
+        failed.extend(verdict.breach.map(|_| seed));
+        tally += verdict.tally;
+        played += 1;
+        if played % 100 == 0 {
+            println!("{played} seeds so far, and {} failed", failed.len());
+        }
+    }
+    println!("{played} seeds in {} s, and {} failed: {tally:?}", started.elapsed().as_secs(), failed.len());
+    assert!(failed.is_empty(), "these seeds failed, and SIMULATE=SEED plays one again: {failed:?}");
+    let Tally { deletes, approvals, crashes, errors, .. } = tally;
+    assert!(seeds != SEEDS || [deletes, approvals, crashes, errors].iter().all(|count| *count > 20), "too tame");
+}
+
+#[test]
+fn a_seed_plays_the_same_each_time() {
+    for story in (0..3).map(Story::of) {
+        assert_eq!(play(&story, None).log, play(&story, None).log);
+    }
+}
+
+#[test]
+fn each_rule_is_seen_to_break_under_sabotage() {
+    for rule in [Rule::Wanted, Rule::NotOrphaned, Rule::Approved, Rule::Settles] {
+        let breaks = |seed: &u64| play(&Story::of(*seed), Some(rule)).breach.is_some_and(|(found, _)| found == rule);
+        let seed = SEEDS.into_iter().find(breaks);
+        println!("{rule:?} breaks at seed {seed:?}");
+        assert!(seed.is_some(), "{rule:?} was sabotaged, and no seed showed it");
+    }
+}
+
+#[test]
+fn a_crash_at_each_write_of_a_story_is_survived() {
+    let mut story = Story::of(0);
+    let writes = play(&story, None).tally.writes;
+    for survived in 0..writes {
+        story.steps.insert(0, Step::Arm(Fault::Crash, survived));
+        let verdict = play(&story, None);
+        assert!(verdict.breach.is_none(), "{verdict}");
+        story.steps.remove(0);
+    }
+}
