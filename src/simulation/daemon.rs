@@ -83,10 +83,18 @@ impl Daemon {
         report.map(|report| report.environments).unwrap_or_default()
     }
 
-    /// Whether it was recorded. No run hears of it yet.
+    /// This and the next say whether it was recorded.
     pub fn decide(&self, env: &str, plan: &str, ruling: Ruling) -> bool {
-        let asker = Asker { by: "operator".into(), reason: None };
-        let request = Request::Decide { env: env.into(), plans: vec![plan.into()], ruling, asker };
-        self.runtime.block_on(self.app.answer(request)).is_ok()
+        self.ask(|asker| Request::Decide { env: env.into(), plans: vec![plan.into()], ruling, asker })
+    }
+
+    pub fn suspend(&self, is_suspended: bool) -> bool {
+        self.ask(|asker| {
+            if is_suspended { Request::Suspend { env: None, asker } } else { Request::Resume { env: None, asker } }
+        })
+    }
+
+    fn ask(&self, request: impl FnOnce(Asker) -> Request) -> bool {
+        self.runtime.block_on(self.app.answer(request(Asker { by: "operator".into(), reason: None }))).is_ok()
     }
 }

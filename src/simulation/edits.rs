@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::declared::{CLUSTERS, Declared, Env, Flaw, Resource, Rules, STAGES};
 
 /// They are few, so that environments come to want the same one.
-pub const OBJECTS: [&str; 8] = ["map-a", "map-b", "map-c", "map-d", "map-e", "map-f", "volume-a", "volume-b"];
+pub const OBJECTS: [&str; 8] = ["map-a", "map-b", "map-c", "map-d", "map-e", "volume-a", "volume-b", "volume-c"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edit {

@@ -34,6 +34,7 @@ pub struct Judge {
     adopted: BTreeSet<u32>,
     /// Each state with each name, of an environment or resource, that it was applied under, and the first view then.
     states: BTreeMap<(String, String), usize>,
+    pub is_suspended: bool,
     pub breach: Option<(Rule, String)>,
 }
 
@@ -87,6 +88,9 @@ impl Judge {
             let is_same = |one: &Change| (&one.id, one.action, &one.diff) == (&change.id, change.action, &change.diff);
             let (is_approved, live) = (shown.iter().flatten().any(is_same), target.objects.get(&place));
             let what = |why: &str| format!("{}/{}: {:?} {place}, but {why}", apply.env, apply.resource, change.action);
+            if self.is_suspended {
+                self.find(Rule::Approved, what("everything is suspended"));
+            }
             let is_theirs = live.is_some_and(|live| !live.is_marked);
             if change.action == Action::Delete {
                 let objection = self.objection(apply, &place, is_approved);

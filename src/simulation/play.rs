@@ -93,7 +93,7 @@ impl<'s> Player<'s> {
             }
             Step::Reach(is_reachable) => {
                 say(if *is_reachable { "the repository is up" } else { "the repository is down" });
-                self.repository.set_reachable(*is_reachable);
+                self.repository.is_reachable = *is_reachable;
             }
             Step::Fetch => self.fetch(),
             Step::Work(calls) => self.work(*calls),
@@ -102,10 +102,11 @@ impl<'s> Player<'s> {
                 say("kill -9");
                 world(|world| world.condition = Condition::Dead);
             }
-            Step::Meddle(meddling) => {
-                let place = world(|world| world.target.meddle(*meddling, &mut world.rng));
+            Step::Meddle(meddling, item) => {
+                let place = world(|world| world.target.meddle(*meddling, item));
                 place.iter().for_each(|place| say(format_args!("by hand: {meddling:?} {place}")));
             }
+            Step::Suspend(is_suspended) => self.suspend(*is_suspended),
             Step::Approve => _ = self.decide(Ruling::Approve),
             Step::Reject => _ = self.decide(Ruling::Reject),
             Step::Jump(minutes) => self.jump(*minutes),
@@ -136,8 +137,9 @@ impl<'s> Player<'s> {
         }
         say("fetch");
         let (daemon, history) = (self.daemon.as_ref().unwrap(), &self.story.history);
-        let has_recorded = daemon.fetch() || world(|world| world.condition == Condition::Sound);
-        let heads = if has_recorded && self.repository.is_reachable() { self.repository.heads } else { [None; 2] };
+        let has_recorded =
+            self.repository.offer(|| daemon.fetch()) || world(|world| world.condition == Condition::Sound);
+        let heads = if has_recorded && self.repository.is_reachable { self.repository.heads } else { [None; 2] };
         let mut is_rewritten = false;
         for (head, fetched) in heads.iter().zip(&mut self.fetched) {
             is_rewritten |= head.zip(*fetched).is_some_and(|(new, old)| !history.ancestors(new).contains(&old));
@@ -168,6 +170,15 @@ impl<'s> Player<'s> {
             world.now += TimeDelta::minutes(minutes);
         });
         self.daemon.iter().for_each(Daemon::wake);
+    }
+
+    fn suspend(&mut self, is_suspended: bool) {
+        let Some(daemon) = &self.daemon else { return };
+        if daemon.suspend(is_suspended) {
+            say(if is_suspended { "suspend --all" } else { "resume --all" });
+            world(|world| world.judge.is_suspended = is_suspended);
+        }
+        daemon.run_until_idle();
     }
 
     /// On every plan that `status` shows. Returns whether there was one.
@@ -204,6 +215,7 @@ impl<'s> Player<'s> {
             (self.latest - world.now).num_minutes()
         });
         self.revive();
+        self.suspend(false);
         self.fetch();
         let mut unsettled = None;
         for round in 0..MOST_ROUNDS {

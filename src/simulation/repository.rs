@@ -1,6 +1,6 @@
 //! A story's commits in a real Git repository.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use git2::{FileMode, Oid, Signature, Time};
 
@@ -9,8 +9,7 @@ use super::history::History;
 
 pub struct Repository {
     git: git2::Repository,
-    /// A link to the repository, which is taken away for an outage.
-    address: PathBuf,
+    pub is_reachable: bool,
     commits: Vec<Oid>,
     /// What a fetch would find.
     pub heads: [Option<usize>; 2],
@@ -20,22 +19,20 @@ impl Repository {
     pub fn new(address: &Path) -> Self {
         let mut options = git2::RepositoryInitOptions::new();
         options.bare(true).external_template(false).initial_head(STAGES[1]);
-        let git = git2::Repository::init_opts(address.with_extension("git"), &options).unwrap();
-        let repository = Self { git, address: address.to_owned(), commits: Vec::new(), heads: [None; 2] };
-        repository.set_reachable(true);
-        repository
+        let git = git2::Repository::init_opts(address, &options).unwrap();
+        Self { git, is_reachable: true, commits: Vec::new(), heads: [None; 2] }
     }
 
-    pub fn is_reachable(&self) -> bool {
-        self.address.exists()
-    }
-
-    pub fn set_reachable(&self, is_reachable: bool) {
-        match (self.is_reachable(), is_reachable) {
-            (false, true) => std::os::unix::fs::symlink(self.git.path(), &self.address).unwrap(),
-            (true, false) => std::fs::remove_file(&self.address).unwrap(),
-            _ => {}
+    /// During an outage it is not there for the fetch, though people can still push.
+    pub fn offer<T>(&self, fetch: impl FnOnce() -> T) -> T {
+        if self.is_reachable {
+            return fetch();
         }
+        let (here, away) = (self.git.path(), self.git.path().with_extension("away"));
+        std::fs::rename(here, &away).unwrap();
+        let fetched = fetch();
+        std::fs::rename(away, here).unwrap();
+        fetched
     }
 
     pub fn push(&mut self, history: &History, stage: usize, commit: usize) {

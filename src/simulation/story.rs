@@ -1,12 +1,14 @@
 //! All that happens to a daemon for one seed. It is written before the daemon starts.
 
 use super::declared::{Declared, STAGES};
-use super::edits::{Edit, Editor, put_right};
+use super::edits::{Edit, Editor, OBJECTS, put_right};
 use super::history::History;
 use super::machine::Fault;
 use super::target::Meddling;
 
 const EVENTS: std::ops::RangeInclusive<usize> = 6..=14;
+/// From this seed on, stories are four times as long.
+pub const FIRST_LONG: u64 = 1000;
 const MOST_ENVS: usize = 5;
 
 #[derive(Clone)]
@@ -25,7 +27,9 @@ pub enum Step {
     /// It strikes after this many chances.
     Arm(Fault, usize),
     Kill,
-    Meddle(Meddling),
+    Meddle(Meddling, String),
+    /// Whether everything is suspended from now on.
+    Suspend(bool),
     Approve,
     Reject,
     /// By this many minutes.
@@ -50,12 +54,13 @@ enum Event {
     Fault(Fault),
     Kill,
     Meddle,
+    Suspend,
     Approve,
     Reject,
     Jump,
 }
 
-const WEIGHTS: [(Event, usize); 29] = [
+const WEIGHTS: [(Event, usize); 30] = [
     (Event::Commit(Edit::AddEnv), 2),
     (Event::Commit(Edit::RemoveEnv), 4),
     (Event::Commit(Edit::RenameEnv), 3),
@@ -81,7 +86,8 @@ const WEIGHTS: [(Event, usize); 29] = [
     (Event::Fault(Fault::FullDisk), 1),
     (Event::Fault(Fault::ProviderError), 4),
     (Event::Kill, 1),
-    (Event::Meddle, 4),
+    (Event::Meddle, 5),
+    (Event::Suspend, 1),
     (Event::Approve, 5),
     (Event::Reject, 1),
     (Event::Jump, 3),
@@ -94,6 +100,7 @@ struct Writer {
     /// Most of a story is about one stage, so that its events meet.
     focus: usize,
     is_cut_off: bool,
+    is_suspended: bool,
     steps: Vec<Step>,
 }
 
@@ -101,14 +108,14 @@ impl Story {
     pub fn of(seed: u64) -> Self {
         let mut editor = Editor::new(seed);
         let focus = editor.rng.usize(..2);
-        let mut writer =
-            Writer { editor, history: History::default(), heads: [0; 2], focus, is_cut_off: false, steps: Vec::new() };
+        let (history, heads, is_cut_off, is_suspended, steps) = Default::default();
+        let mut writer = Writer { editor, history, heads, focus, is_cut_off, is_suspended, steps };
         writer.begin();
         // Each story leaves out half of the kinds of event, so that those of one kind can pile up.
         let rng = &mut writer.editor.rng;
         let kinds = WEIGHTS.into_iter().filter(|_| rng.bool()).chain([(Event::Approve, 1)]);
         let events: Vec<Event> = kinds.flat_map(|(event, weight)| std::iter::repeat_n(event, weight)).collect();
-        for _ in 0..rng.usize(EVENTS) {
+        for _ in 0..rng.usize(EVENTS) * if seed < FIRST_LONG { 1 } else { 4 } {
             let event = *writer.editor.rng.choice(&events).unwrap();
             writer.tell(event);
         }
@@ -158,10 +165,10 @@ impl Writer {
                 let commit = self.history.add(vec![head], before);
                 self.push(stage, commit, format!("revert commit {head}"));
             }
-            Event::Outage if !self.is_cut_off && rng.bool() => self.steps.push(Step::DeleteBranch(stage)),
+            Event::Outage if rng.bool() => self.steps.push(Step::DeleteBranch(stage)),
             Event::Outage => {
-                self.is_cut_off = !self.is_cut_off;
-                self.steps.push(Step::Reach(!self.is_cut_off));
+                self.steps.extend([Step::Reach(false), Step::Fetch]);
+                self.is_cut_off = true;
             }
             Event::Fault(fault) => {
                 self.steps.push(Step::Arm(fault, rng.usize(..if fault == Fault::ProviderError { 6 } else { 12 })));
@@ -169,14 +176,32 @@ impl Writer {
             }
             Event::Kill => self.steps.push(Step::Kill),
             Event::Meddle => {
-                self.steps.push(Step::Meddle(rng.choice([Meddling::Edit, Meddling::Delete, Meddling::Make])?));
+                let meddling = rng.choice([Meddling::Edit, Meddling::Delete, Meddling::Make])?;
+                let resources = self.history.0[head].declared.values().flat_map(|env| env.resources.values());
+                let items: Vec<&str> = match meddling {
+                    Meddling::Make => OBJECTS.into(),
+                    _ => resources.flat_map(|resource| resource.items.keys().map(String::as_str)).collect(),
+                };
+                self.steps.push(Step::Meddle(meddling, rng.choice(items)?.into()));
                 self.steps.extend(rng.bool().then_some(Step::Jump(11)));
+            }
+            Event::Suspend => {
+                self.steps.push(Step::Suspend(true));
+                self.is_suspended = true;
             }
             Event::Approve => self.steps.push(Step::Approve),
             Event::Reject => self.steps.push(Step::Reject),
             Event::Jump => self.steps.push(Step::Jump(rng.choice([1, 11, 60, 60 * 24 * 40, -1, -90])?)),
         }
         let rng = &mut self.editor.rng;
+        if self.is_suspended && rng.u8(..3) == 0 {
+            self.steps.push(Step::Suspend(false));
+            self.is_suspended = false;
+        }
+        if self.is_cut_off && rng.u8(..3) == 0 {
+            self.steps.push(Step::Reach(true));
+            self.is_cut_off = false;
+        }
         self.steps.extend((rng.u8(..5) > 0).then_some(Step::Fetch));
         self.steps.push(Step::Work(if rng.bool() { usize::MAX } else { rng.usize(..8) }));
         Some(())

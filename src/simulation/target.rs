@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use fastrand::Rng;
-
 use super::declared::CLUSTERS;
-use super::edits::OBJECTS;
 
 const BY_HAND: &str = "by hand";
 
@@ -49,10 +46,10 @@ impl Target {
     }
 
     /// Returns the place, if there was anything to meddle with.
-    pub fn meddle(&mut self, meddling: Meddling, rng: &mut Rng) -> Option<Place> {
+    pub fn meddle(&mut self, meddling: Meddling, item: &str) -> Option<Place> {
         let place = match meddling {
-            Meddling::Make => Place { cluster: 0, state: None, item: rng.choice(OBJECTS)?.into() },
-            Meddling::Edit | Meddling::Delete => rng.choice(self.objects.keys())?.clone(),
+            Meddling::Make => Place { cluster: 0, state: None, item: item.into() },
+            Meddling::Edit | Meddling::Delete => self.objects.keys().find(|place| place.item == item)?.clone(),
         };
         match meddling {
             Meddling::Make => self.create(&place, BY_HAND, true),

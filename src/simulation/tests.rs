@@ -1,10 +1,13 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::declared::{Declared, Env, Resource, Rules};
+use super::history::History;
 use super::judge::Rule;
 use super::machine::{Fault, Tally};
 use super::play::play;
-use super::story::{Step, Story};
+use super::story::{FIRST_LONG, Step, Story};
+use super::target::Meddling;
 
 const SEEDS: Range<u64> = 0..200;
 
@@ -16,7 +19,10 @@ fn seeded_stories_keep_every_rule() {
         _ if asked.is_empty() => (SEEDS, None),
         (Ok(seed), _) => (seed..seed + 1, None),
         (_, Some((from, to))) => (from.parse().unwrap()..to.parse().unwrap(), None),
-        _ => (0..u64::MAX, Some(humantime::parse_duration(&asked).expect("SIMULATE is a seed, a range or a time"))),
+        _ => (
+            FIRST_LONG..u64::MAX,
+            Some(humantime::parse_duration(&asked).expect("SIMULATE is a seed, a range or a time")),
+        ),
     };
     let (mut played, mut failed, mut tally) = (0, Vec::new(), Tally::default());
     for seed in seeds.clone().take_while(|_| time.is_none_or(|time| started.elapsed() < time)) {
@@ -54,14 +60,47 @@ fn each_rule_is_seen_to_break_under_sabotage() {
     }
 }
 
+/// An adoption, a repair, a rename, a hand-over and a removal, under rules that waive all that they can.
+fn life_of_an_environment() -> Story {
+    let resource = |is_module, items: &[&str]| Resource {
+        previous: None,
+        is_module,
+        items: items.iter().map(|item| (item.to_string(), 1)).collect(),
+    };
+    let declare = |name: &str, previous: Option<&str>, resources: &[(&str, Resource)]| {
+        let rules = Rules { approval: "never", deletion: "destroy", max_deletes: 20 };
+        let resources = resources.iter().map(|(name, one)| (name.to_string(), one.clone())).collect();
+        let env =
+            Env { stage: 1, previous: previous.map(Into::into), cluster: 0, needs: None, rules, resources, flaw: None };
+        Declared::from([(name.into(), env)])
+    };
+    let mut history = History::default();
+    history.add(vec![], declare("old", None, &[("app", resource(false, &["map-a", "map-b", "volume-a"]))]));
+    let later = [("db", resource(true, &["disk-1"])), ("web", resource(false, &["map-b"]))];
+    history.add(vec![0], declare("new", Some("old"), &later));
+    history.add(vec![1], Declared::new());
+    let release = |commit| {
+        let pushes = [0, 1].map(|stage| Step::Push { stage, commit, said: "a release".into() });
+        [&pushes[..], &[Step::Fetch, Step::Work(usize::MAX), Step::Approve, Step::Work(usize::MAX)]].concat()
+    };
+    let foreign = vec![Step::Meddle(Meddling::Make, "volume-a".into())];
+    let repair = vec![Step::Meddle(Meddling::Delete, "map-a".into()), Step::Jump(11), Step::Work(usize::MAX)];
+    let steps = [foreign, release(0), repair, release(1), release(2)].concat();
+    Story { seed: 0, history, steps, ending: Declared::new() }
+}
+
 #[test]
-fn a_crash_at_each_write_of_a_story_is_survived() {
-    let mut story = Story::of(0);
+fn a_crash_before_any_write_breaks_no_rule() {
+    let mut story = life_of_an_environment();
     let writes = play(&story, None).tally.writes;
+    story.steps.insert(0, Step::Kill);
+    let mut broken = Vec::new();
     for survived in 0..writes {
-        story.steps.insert(0, Step::Arm(Fault::Crash, survived));
+        story.steps[0] = Step::Arm(Fault::Crash, survived);
         let verdict = play(&story, None);
-        assert!(verdict.breach.is_none(), "{verdict}");
-        story.steps.remove(0);
+        assert_eq!(verdict.tally.crashes, 1, "{verdict}");
+        broken.extend(verdict.breach.is_some().then(|| format!("a crash after {survived} writes:\n{verdict}")));
     }
+    println!("{writes} crashes");
+    assert!(broken.is_empty(), "{}", broken.join("\n\n"));
 }
