@@ -213,8 +213,11 @@ impl Coordinator {
         if self.slots.len() > generation.envs.len() {
             self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
             // A run under a name that is no longer wanted must end before its record moves to the new one.
-            let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
-            unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
+            for (_, slot) in self.slots.iter_mut().filter(|(id, _)| !generation.envs.contains_key(id)) {
+                slot.running.iter().for_each(|running| running.superseded.cancel());
+                // Should the name come back as it was, that is a change.
+                slot.fingerprint = None;
+            }
         }
         std::mem::take(&mut self.watchers).iter().for_each(|id| self.prompt(id));
     }
