@@ -8,7 +8,7 @@ use super::{Run, locked};
 use crate::base::text::count;
 use crate::base::{Diagnostic, Digest, Result};
 use crate::gate::Cleared;
-use crate::plan::{Change, Inputs, Item, Owned, Plan, Stop};
+use crate::plan::{Action, Change, Inputs, Item, Owned, Plan, Stop};
 use crate::provider::Purpose;
 use crate::record::{Deployment, DeploymentId, Owner, State};
 use crate::resolve::Blueprint;
@@ -60,6 +60,26 @@ impl Run<'_> {
         Ok(self
             .store()
             .update_claims(&rollout.owner, stake.left_behind.iter().map(|item| (item.clone(), None)).collect())?)
+    }
+
+    /// If the answer to a change is lost, its claim must already fit the result. The UID of a predecessor would leave
+    /// the new item behind at a prune, and one that was adopted would pass for our own.
+    pub(super) fn amend_claims(&self, owner: &Owner, changes: &[Change]) -> Result<()> {
+        let is_marked = |deployment: &Deployment| deployment.inputs.provider.shares_items();
+        if changes.is_empty() || !locked(&self.record).deployments.get(&owner.deployment).is_some_and(is_marked) {
+            return Ok(());
+        }
+        // A doubt rests on the old UID, and must outlast a failure.
+        let certain = changes.iter().filter(|change| change.doubt.is_none());
+        let actions: BTreeMap<&String, Action> = certain.map(|change| (&change.id, change.action)).collect();
+        let amended = self.store().inventory(&owner.deployment).into_iter().filter_map(|(item, owned)| {
+            match actions.get(&item.key)? {
+                Action::Create | Action::Replace => Some((item, Some(Owned { uid: None, ..owned }))),
+                Action::Adopt => Some((item, Some(Owned { adopted: true, ..owned }))),
+                Action::Update | Action::Delete => None,
+            }
+        });
+        self.store().update_claims(owner, amended.collect())
     }
 
     fn record_intent(&self, rollout: &Rollout<'_>, inputs: &Inputs, wants: &[Item], changes: &[Change]) -> Result<()> {
