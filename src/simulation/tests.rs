@@ -44,6 +44,19 @@ fn seeded_stories_keep_every_rule() {
 }
 
 #[test]
+fn seeds_that_found_faults_stay_clean() {
+    let faults = [
+        (63, "an environment stayed queued after a force-push undid its rename"),
+        (310, "the same, after a revert"),
+        (1057, "`approve` covered a repair that `status` did not show"),
+    ];
+    for (seed, fault) in faults {
+        let verdict = play(&Story::of(seed), None);
+        assert!(verdict.breach.is_none(), "{verdict}\nonce, {fault}");
+    }
+}
+
+#[test]
 fn a_seed_plays_the_same_each_time() {
     for story in (0..3).map(Story::of) {
         assert_eq!(play(&story, None).log, play(&story, None).log);

@@ -316,6 +316,9 @@ impl ResourceView {
             let what = crate::base::text::list(drift.changes.iter().map(Change::summary), 3);
             Some(format!("backing off until {until}, in a fight with another controller over {what}; `drift.ignore` would leave it to them"))
         });
+        // `approve` covers a repair that waits, so other changes must not hide it.
+        let is_shown =
+            |change: &&Change| record.waiting.is_empty() || (drift.plan.is_some() && !record.waiting.contains(change));
         let message = [Some(record.message.clone()).filter(|text| !text.is_empty()), note];
         Self {
             name: record.name.clone(),
@@ -325,12 +328,7 @@ impl ResourceView {
             unchecked: drift.error.is_some(),
             message: message.into_iter().flatten().collect::<Vec<_>>().join("; "),
             outputs: masked(&record.outputs),
-            changes: record
-                .waiting
-                .iter()
-                .chain(drift.changes.iter().filter(|_| record.waiting.is_empty()))
-                .cloned()
-                .collect(),
+            changes: record.waiting.iter().chain(drift.changes.iter().filter(is_shown)).cloned().collect(),
             plans: record.plans.iter().chain(&drift.plan).map(|plan| plan.short()).collect(),
             details: record.details.clone(),
             ..Self::default()
