@@ -2,7 +2,7 @@
 //!
 //! A seed makes a `story` of `edits` to what a `history` has `declared`. `play` pushes them to a `repository` and runs
 //! a `daemon` on a simulated `machine`. Its `stand_in` for every provider changes a `target`, under the `judge`'s eye,
-//! who keeps a `view` of each fetch.
+//! who keeps a `view` of each fetch. `scripts` has the stories that no seed makes.
 
 mod daemon;
 mod declared;
@@ -12,6 +12,7 @@ mod judge;
 mod machine;
 mod play;
 mod repository;
+mod scripts;
 mod stand_in;
 mod story;
 mod target;

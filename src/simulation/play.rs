@@ -98,6 +98,7 @@ impl<'s> Player<'s> {
             Step::Fetch => self.fetch(),
             Step::Work(calls) => self.work(*calls),
             Step::Arm(fault, chances) => world(|world| world.armed.push((*fault, *chances))),
+            Step::Kill if self.daemon.is_none() => {}
             Step::Kill => {
                 say("kill -9");
                 world(|world| world.condition = Condition::Dead);
@@ -111,22 +112,20 @@ impl<'s> Player<'s> {
             Step::Reject => _ = self.decide(Ruling::Reject),
             Step::Jump(minutes) => self.jump(*minutes),
         }
-        self.revive();
+        self.bury();
     }
 
-    /// Starts a new daemon, if the last has died.
-    fn revive(&mut self) {
-        while world(|world| world.condition == Condition::Dead) {
+    /// A daemon that has died stays down until the next fetch, so that Git can move on without it.
+    fn bury(&mut self) {
+        if world(|world| world.condition == Condition::Dead) {
             self.daemon = None;
-            say("restart");
             world(|world| (world.condition, world.tally.crashes) = (Condition::Sound, world.tally.crashes + 1));
-            self.fetch();
         }
     }
 
-    /// The first fetch starts the daemon.
     fn fetch(&mut self) {
         if self.daemon.is_none() {
+            say("start");
             match Daemon::start(self.home.path()) {
                 Ok(daemon) => self.daemon = Some(daemon),
                 Err(error) => {
@@ -152,7 +151,7 @@ impl<'s> Player<'s> {
 
     fn work(&mut self, calls: usize) {
         for made in 0..calls {
-            self.revive();
+            self.bury();
             if made > MOST_CALLS {
                 world(|world| world.judge.find(Rule::Settles, "calls never stop".into()));
             }
@@ -214,9 +213,9 @@ impl<'s> Player<'s> {
             }
             (self.latest - world.now).num_minutes()
         });
-        self.revive();
-        self.suspend(false);
+        self.bury();
         self.fetch();
+        self.suspend(false);
         let mut unsettled = None;
         for round in 0..MOST_ROUNDS {
             self.work(usize::MAX);
@@ -234,7 +233,7 @@ impl<'s> Player<'s> {
     }
 
     fn unsettled(&self) -> Option<(Rule, String)> {
-        let status = self.daemon.as_ref()?.status();
+        let status = self.daemon.as_ref().unwrap().status();
         let stuck = status.iter().find(|env| env.state != State::Success || env.drifted);
         let stuck =
             stuck.map(|env| format!("{} stays {}, drifted: {}; {}", env.name, env.state, env.drifted, env.message));
@@ -245,7 +244,7 @@ impl<'s> Player<'s> {
 
     fn sync_again(&mut self) -> Option<(Rule, String)> {
         say("a second sync");
-        let (effects, sync) = (world(|world| world.tally.effects), self.daemon.as_ref()?.begin_sync());
+        let (effects, sync) = (world(|world| world.tally.effects), self.daemon.as_ref().unwrap().begin_sync());
         self.work(usize::MAX);
         let is_quiet = sync.is_finished() && world(|world| world.tally.effects) == effects;
         if is_quiet { self.unsettled() } else { Some((Rule::Settles, "a second sync changed something".into())) }

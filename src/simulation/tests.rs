@@ -1,13 +1,11 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use super::declared::{Declared, Env, Resource, Rules};
-use super::history::History;
 use super::judge::Rule;
 use super::machine::{Fault, Tally};
 use super::play::play;
+use super::scripts;
 use super::story::{FIRST_LONG, Step, Story};
-use super::target::Meddling;
 
 const SEEDS: Range<u64> = 0..200;
 
@@ -44,16 +42,15 @@ fn seeded_stories_keep_every_rule() {
 }
 
 #[test]
-fn seeds_that_found_faults_stay_clean() {
-    let faults = [
-        (63, "an environment stayed queued after a force-push undid its rename"),
-        (310, "the same, after a revert"),
-        (1057, "`approve` covered a repair that `status` did not show"),
-    ];
-    for (seed, fault) in faults {
-        let verdict = play(&Story::of(seed), None);
-        assert!(verdict.breach.is_none(), "{verdict}\nonce, {fault}");
-    }
+fn an_environment_runs_again_when_its_rename_is_undone() {
+    let verdict = play(&scripts::rename_undone_during_a_run(), None);
+    assert!(verdict.breach.is_none(), "{verdict}");
+}
+
+#[test]
+fn an_approval_covers_no_repair_that_status_hid() {
+    let verdict = play(&scripts::repair_behind_another_plan(), None);
+    assert!(verdict.breach.is_none() && verdict.log.iter().any(|line| line.contains("Replace")), "{verdict}");
 }
 
 #[test]
@@ -73,38 +70,9 @@ fn each_rule_is_seen_to_break_under_sabotage() {
     }
 }
 
-/// An adoption, a repair, a rename, a hand-over and a removal, under rules that waive all that they can.
-fn life_of_an_environment() -> Story {
-    let resource = |is_module, items: &[&str]| Resource {
-        previous: None,
-        is_module,
-        items: items.iter().map(|item| (item.to_string(), 1)).collect(),
-    };
-    let declare = |name: &str, previous: Option<&str>, resources: &[(&str, Resource)]| {
-        let rules = Rules { approval: "never", deletion: "destroy", max_deletes: 20 };
-        let resources = resources.iter().map(|(name, one)| (name.to_string(), one.clone())).collect();
-        let env =
-            Env { stage: 1, previous: previous.map(Into::into), cluster: 0, needs: None, rules, resources, flaw: None };
-        Declared::from([(name.into(), env)])
-    };
-    let mut history = History::default();
-    history.add(vec![], declare("old", None, &[("app", resource(false, &["map-a", "map-b", "volume-a"]))]));
-    let later = [("db", resource(true, &["disk-1"])), ("web", resource(false, &["map-b"]))];
-    history.add(vec![0], declare("new", Some("old"), &later));
-    history.add(vec![1], Declared::new());
-    let release = |commit| {
-        let pushes = [0, 1].map(|stage| Step::Push { stage, commit, said: "a release".into() });
-        [&pushes[..], &[Step::Fetch, Step::Work(usize::MAX), Step::Approve, Step::Work(usize::MAX)]].concat()
-    };
-    let foreign = vec![Step::Meddle(Meddling::Make, "volume-a".into())];
-    let repair = vec![Step::Meddle(Meddling::Delete, "map-a".into()), Step::Jump(11), Step::Work(usize::MAX)];
-    let steps = [foreign, release(0), repair, release(1), release(2)].concat();
-    Story { seed: 0, history, steps, ending: Declared::new() }
-}
-
 #[test]
 fn a_crash_before_any_write_breaks_no_rule() {
-    let mut story = life_of_an_environment();
+    let mut story = scripts::life_of_an_environment();
     let writes = play(&story, None).tally.writes;
     story.steps.insert(0, Step::Kill);
     let mut broken = Vec::new();
