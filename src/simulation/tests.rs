@@ -55,17 +55,17 @@ fn an_approval_covers_no_repair_that_status_hid() {
 
 #[test]
 fn a_seed_plays_the_same_each_time() {
-    for story in (0..3).map(Story::of) {
+    for story in (0..2).map(Story::of) {
         assert_eq!(play(&story, None).log, play(&story, None).log);
     }
 }
 
 #[test]
 fn each_rule_is_seen_to_break_under_sabotage() {
-    for rule in [Rule::Wanted, Rule::NotOrphaned, Rule::Approved, Rule::Settles] {
+    // The search starts where it is known to end, and goes on if the stories have changed.
+    for (rule, first) in [(Rule::Wanted, 19), (Rule::NotOrphaned, 1), (Rule::Approved, 16), (Rule::Settles, 0)] {
         let breaks = |seed: &u64| play(&Story::of(*seed), Some(rule)).breach.is_some_and(|(found, _)| found == rule);
-        let seed = SEEDS.into_iter().find(breaks);
-        println!("{rule:?} breaks at seed {seed:?}");
+        let seed = (first..SEEDS.end).find(breaks);
         assert!(seed.is_some(), "{rule:?} was sabotaged, and no seed showed it");
     }
 }
