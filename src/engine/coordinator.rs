@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{Id, JoinSet};
 
@@ -16,6 +15,7 @@ use crate::plan::Item;
 use crate::record::{Course, State};
 use crate::resolve::{Generation, Wanted};
 use crate::run::{self, Call, DriftJob, Job, Outcome, Queues, Services};
+use crate::seams::Utc;
 
 /// The wall clock can jump, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -213,8 +213,11 @@ impl Coordinator {
         if self.slots.len() > generation.envs.len() {
             self.slots.retain(|id, slot| generation.envs.contains_key(id) || slot.running.is_some());
             // A run under a name that is no longer wanted must end before its record moves to the new one.
-            let unwanted = self.slots.iter().filter(|(id, _)| !generation.envs.contains_key(id));
-            unwanted.flat_map(|(_, slot)| &slot.running).for_each(|running| running.superseded.cancel());
+            for (_, slot) in self.slots.iter_mut().filter(|(id, _)| !generation.envs.contains_key(id)) {
+                slot.running.iter().for_each(|running| running.superseded.cancel());
+                // Should the name come back as it was, that is a change.
+                slot.fingerprint = None;
+            }
         }
         std::mem::take(&mut self.watchers).iter().for_each(|id| self.prompt(id));
     }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backup;
+mod blobs;
 mod claims;
 mod damage;
 mod folder;
@@ -34,6 +35,7 @@ use witness::Witness;
 
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, locked};
 use crate::record::{DeploymentId, EnvRecord, FORMAT, Holds, ReviewRecord};
+use crate::seams;
 use crate::vault::{Sealer, Vault, random_id};
 
 const CACHE_BYTES: u64 = 2 << 20;
@@ -43,6 +45,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 pub struct Store {
     db: sled::Db,
     db_file: File,
+    blobs: blobs::Blobs,
     witness: Witness,
     folder: StateFolder,
     sealer: Sealer,
@@ -87,6 +90,7 @@ impl Store {
             witness: Witness::check(&db, folder.path())?,
             db,
             db_file,
+            blobs: blobs::Blobs::of(&path),
             folder,
             digest_key: DigestKey::new(sealer.derive("digests").expose().as_bytes()),
             sealer,
@@ -221,8 +225,11 @@ impl Store {
         }
         self.check_writable()?;
         let _writing = self.writing.read().unwrap_or_else(PoisonError::into_inner);
-        let written = self.witness.apply(&self.db, batch.writes).and_then(|number| {
+        let applied =
+            seams::before_write().map_err(sled::Error::Io).and_then(|()| self.witness.apply(&self.db, batch.writes));
+        let written = applied.and_then(|number| {
             self.db.flush()?;
+            self.blobs.sync()?;
             self.db_file.sync_data()?;
             Ok(self.witness.note(number)?)
         });

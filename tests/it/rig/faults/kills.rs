@@ -79,7 +79,7 @@ fn await_moment(daemon: &Running, proxy: &Proxy, random: &mut Rng, commit: &str,
     if random.u8(..10) == 0 {
         return std::thread::sleep(Duration::from_millis(random.u64(..200)));
     }
-    let (requests, lines) = (random.usize(1..36), random.usize(1..7));
+    let (requests, lines) = (random.usize(1..80), random.usize(1..7));
     let logged = |text: &str| daemon.log().split_once(&reading).map_or(0, |(_, since)| since.matches(text).count());
     eventually("the moment has come", || match with_module {
         true => logged("infra") >= lines || logged("infra: success") > 0,
