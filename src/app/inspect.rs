@@ -224,10 +224,10 @@ impl Desk<'_> {
             .iter()
             .find(|(_, one)| blueprint.is_none_or(|blueprint| blueprint.connection == one.inputs.connection));
         let shelved = store.shelved(id, resource)?.map(|shelved| (Some(shelved.deployment), true));
-        let of = |(id, one): &(&DeploymentId, &Box<crate::record::Deployment>)| {
-            (Some((*id).clone()), provider::keeps_state(&one.inputs.source, &one.inputs.options.expose()))
+        let of = |id: &DeploymentId, one: &crate::record::Deployment| {
+            (Some(id.clone()), provider::keeps_state(&one.inputs.source, &one.inputs.options.expose()))
         };
-        match current.map(of).or(shelved).or(modules.first().map(of)) {
+        match current.map(|(id, one)| of(id, one)).or(shelved).or(modules.first().map(|(id, one)| of(id, one))) {
             Some(found) if !modules.is_empty() => Ok(found),
             _ if declared.is_some_and(|(_, managed)| managed.provider != ProviderId::OpenTofu) => {
                 Err(Diagnostic::error("no-state", format!("`{resource}` is not a module"))

@@ -66,7 +66,9 @@ impl Run<'_> {
     /// the new item behind at a prune, and one that was adopted would pass for our own.
     pub(super) fn amend_claims(&self, owner: &Owner, changes: &[Change]) -> Result<()> {
         let is_marked = |deployment: &Deployment| deployment.inputs.provider.shares_items();
-        if changes.is_empty() || !locked(&self.record).deployments.get(&owner.deployment).is_some_and(is_marked) {
+        if changes.is_empty()
+            || !locked(&self.record).deployments.get(&owner.deployment).is_some_and(|one| is_marked(one))
+        {
             return Ok(());
         }
         // A doubt rests on the old UID, and must outlast a failure.

@@ -12,6 +12,7 @@ mod orders;
 mod prepare;
 mod preview;
 mod recording;
+mod releases;
 mod remove;
 mod rename;
 mod resource;
@@ -27,13 +28,13 @@ mod validate;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub use converge::admit_release;
 pub use drift::{DriftJob, Touched};
 pub use offline::{plan_offline, render};
 use order::in_graph_order;
 pub use preview::{Previewed, observe, preview};
 pub use recording::Recording;
 use recording::Recordings;
+pub use releases::admit_release;
 pub use rights::check_rights;
 pub use rollback::{check_grants, recall};
 use tally::Tally;
@@ -151,7 +152,8 @@ pub async fn attempt(
     if let Err(error) = run.carry_out(job, touched).await {
         let message = error.redacted(&run.redactor).to_string();
         let _ = run.update(|record| (record.state, record.message) = (State::Failed, message));
-        locked(&run.tally).outcome.retry = Some(Retry::Seldom);
+        let outcome = &mut locked(&run.tally).outcome;
+        (outcome.retry, outcome.converged) = (Some(Retry::Seldom), outcome.converged || job.converge);
     }
     if let Err(error) = async { run.report(before.as_deref()).and(run.wind_up().await) }.await {
         tracing::error!(env = %id, "{}", error.redacted(&run.redactor));
@@ -308,11 +310,13 @@ impl<'a> Run<'a> {
         &self.services.store
     }
 
-    /// Changes the record, and saves it unless this is a preview.
+    /// Changes the record, and saves it unless it is a copy.
     fn update(&self, change: impl FnOnce(&mut EnvRecord)) -> Result<()> {
         let mut record = locked(&self.record);
         change(&mut record);
-        if self.purpose == Purpose::Preview { Ok(()) } else { self.store().save_env(&record) }
+        // Saved under both names, its deployments would have two owners.
+        let is_copy = self.purpose == Purpose::Preview || self.previous_name().is_some();
+        if is_copy { Ok(()) } else { self.store().save_env(&record) }
     }
 
     fn update_deployment(&self, id: &DeploymentId, change: impl FnOnce(&mut Deployment)) -> Result<()> {

@@ -53,14 +53,15 @@ pub fn rename_resources(record: &mut EnvRecord, blueprint: &Blueprint) -> bool {
 }
 
 impl Run<'_> {
+    /// The name that its record is still stored under.
+    pub(super) fn previous_name(&self) -> Option<&EnvId> {
+        self.want.previous.as_ref().filter(|old| self.store().env(self.id).is_none() && self.store().env(old).is_some())
+    }
+
     /// It changes nothing on a target, so no gate holds it back.
     pub(super) fn take_new_names(&self) -> Result<()> {
         let mut record = locked(&self.record);
-        let previous = self
-            .want
-            .previous
-            .as_ref()
-            .filter(|old| self.store().env(self.id).is_none() && self.store().env(old).is_some());
+        let previous = self.previous_name();
         let renamed =
             self.generation.blueprint(self.id).is_some_and(|blueprint| rename_resources(&mut record, blueprint));
         if self.purpose == Purpose::Preview || (previous.is_none() && !renamed) {

@@ -234,9 +234,10 @@ impl<'s> Player<'s> {
 
     fn unsettled(&self) -> Option<(Rule, String)> {
         let status = self.daemon.as_ref().unwrap().status();
-        let stuck = status.iter().find(|env| env.state != State::Success || env.drifted);
+        let stuck = status.iter().filter(|env| env.state != State::Success || env.drifted);
         let stuck =
             stuck.map(|env| format!("{} stays {}, drifted: {}; {}", env.name, env.state, env.drifted, env.message));
+        let stuck = stuck.reduce(|all, one| format!("{all}\n{one}"));
         let unlisted = self.story.ending.keys().find(|name| status.iter().all(|env| env.name != **name));
         let stuck = stuck.or(unlisted.map(|name| format!("`status` lacks {name}")));
         stuck.map(|what| (Rule::Settles, what)).or_else(|| world(|world| difference(&self.story.ending, &world.target)))

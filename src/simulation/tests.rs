@@ -48,6 +48,13 @@ fn an_environment_runs_again_when_its_rename_is_undone() {
 }
 
 #[test]
+fn a_rename_that_meets_a_full_disk_leaves_one_record() {
+    let verdict = play(&Story::of(1175), None);
+    let has = |text: &str| verdict.log.iter().any(|line| line.contains(text));
+    assert!(verdict.breach.is_none() && has("rename m1") && has("FullDisk"), "{verdict}");
+}
+
+#[test]
 fn an_approval_covers_no_repair_that_status_hid() {
     let verdict = play(&scripts::repair_behind_another_plan(), None);
     assert!(verdict.breach.is_none() && verdict.log.iter().any(|line| line.contains("Replace")), "{verdict}");
