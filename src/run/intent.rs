@@ -9,7 +9,7 @@ use crate::base::text::count;
 use crate::base::{Diagnostic, Digest, Result};
 use crate::gate::Cleared;
 use crate::plan::{Action, Change, Inputs, Item, Owned, Plan, Stop};
-use crate::provider::Purpose;
+use crate::provider::{Purpose, Session};
 use crate::record::{Deployment, DeploymentId, Owner, State};
 use crate::resolve::Blueprint;
 
@@ -64,7 +64,7 @@ impl Run<'_> {
 
     /// If the answer to a change is lost, its claim must already fit the result. The UID of a predecessor would leave
     /// the new item behind at a prune, and one that was adopted would pass for our own.
-    pub(super) fn amend_claims(&self, owner: &Owner, changes: &[Change]) -> Result<()> {
+    pub(super) fn amend_claims(&self, owner: &Owner, session: &dyn Session, changes: &[Change]) -> Result<()> {
         let is_marked = |deployment: &Deployment| deployment.inputs.provider.shares_items();
         if changes.is_empty()
             || !locked(&self.record).deployments.get(&owner.deployment).is_some_and(|one| is_marked(one))
@@ -74,12 +74,13 @@ impl Run<'_> {
         // A doubt rests on the old UID, and must outlast a failure.
         let certain = changes.iter().filter(|change| change.doubt.is_none());
         let actions: BTreeMap<&String, Action> = certain.map(|change| (&change.id, change.action)).collect();
-        let amended = self.store().inventory(&owner.deployment).into_iter().filter_map(|(item, owned)| {
-            match actions.get(&item.key)? {
-                Action::Create | Action::Replace => Some((item, Some(Owned { uid: None, ..owned }))),
-                Action::Adopt => Some((item, Some(Owned { adopted: true, ..owned }))),
-                Action::Update | Action::Delete => None,
-            }
+        // A hook may take the place of an item that is to be pruned, and only the old UID tells the two apart.
+        let (mut inventory, wants) = (self.store().inventory(&owner.deployment), session.wants());
+        inventory.retain(|item, _| wants.binary_search(item).is_ok());
+        let amended = inventory.into_iter().filter_map(|(item, owned)| match actions.get(&item.key)? {
+            Action::Create | Action::Replace => Some((item, Some(Owned { uid: None, ..owned }))),
+            Action::Adopt => Some((item, Some(Owned { adopted: true, ..owned }))),
+            Action::Update | Action::Delete => None,
         });
         self.store().update_claims(owner, amended.collect())
     }

@@ -296,7 +296,7 @@ impl Run<'_> {
         self.store().check_writable()?;
         cleared.approval().into_iter().try_for_each(|plan| self.use_approval(plan, cx))?;
         let changes = &cleared.plan().changes;
-        self.amend_claims(owner, changes)?;
+        self.amend_claims(owner, session, changes)?;
         if !changes.is_empty() {
             let gone: Vec<&String> =
                 changes.iter().filter(|change| change.action == Action::Delete).map(|change| &change.id).collect();
