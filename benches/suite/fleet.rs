@@ -148,12 +148,13 @@ fn report_idling(site: &Site, pid: u32) {
             disk().split_whitespace().next().and_then(|bytes| bytes.parse::<f64>().ok()).expect("a size") / 1024.0;
         [cpu_seconds(pid), figure("io", "\nwrite_bytes:"), figure("status", "VmRSS:"), kib]
     };
-    sleep(Duration::from_secs(5));
+    // A minute after its start, and then hourly, the daemon repacks a mirror that has had many fetches.
+    sleep(Duration::from_secs(60));
     let (before, (), after) = (look(), sleep(IDLE), look());
     let [cpu, written, memory, disk] = std::array::from_fn(|index| after[index] - before[index]);
     let seconds = IDLE.as_secs_f64();
     println!(
-        "  idle for {seconds} s: {:.2}% of a core, {written} bytes written, memory {memory:+} KiB, disk {disk:+} KiB",
+        "  idle for {seconds} s: {:.2}% of a core, {written} bytes written, memory {memory:+} KiB, disk {disk:+.0} KiB",
         cpu / seconds * 100.0
     );
     let (_, checked) = (time(&mut site.trueup("drift --quiet")), look());
