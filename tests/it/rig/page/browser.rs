@@ -22,16 +22,22 @@ pub struct Browser {
     _driver: Running,
 }
 
+fn start_driver(sandbox: &Sandbox) -> Option<(Running, String)> {
+    let mut command = Command::new("chromedriver");
+    let driver = sandbox.start_program(command.arg("--port=0").env("HOME", sandbox.path("browser")));
+    let port = || Some(driver.printed().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned());
+    eventually("chromedriver listens", || port().is_some() || driver.log().contains("Address already in use"));
+    port().map(|port| (driver, port))
+}
+
 impl Browser {
     pub fn new(sandbox: &Sandbox) -> Self {
-        let mut command = Command::new("chromedriver");
-        let driver = sandbox.start_program(command.arg("--port=0").env("HOME", sandbox.path("browser")));
-        let port = || Some(driver.printed().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned());
-        eventually("chromedriver listens", || port().is_some());
+        // It picks a port that is free for IPv6, and gives up if that one is taken for IPv4.
+        let (driver, port) = (0..5).find_map(|_| start_driver(sandbox)).expect("chromedriver finds a free port");
         let mut browser = Self {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
             client: reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap(),
-            session: format!("http://127.0.0.1:{}/session", port().unwrap()),
+            session: format!("http://127.0.0.1:{port}/session"),
             _driver: driver,
         };
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
