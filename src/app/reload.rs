@@ -98,7 +98,7 @@ impl App {
         let restarted =
             Crew::start(forge, &services, &self.tracker, &self.engine, true).map(|crew| *locked(&self.crew) = crew);
         // The edit may be what they were waiting for.
-        let failed = self.store.envs().into_values().filter(|record| record.state == State::Failed);
+        let failed = self.store.records().into_iter().filter(|record| record.state == State::Failed);
         failed.for_each(|record| self.engine.nudge(record.id.clone()));
         tracing::info!("the operator's file was reloaded");
         Ok(restarted.err().or((!fixed.is_empty()).then(|| {

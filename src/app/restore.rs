@@ -33,5 +33,5 @@ pub fn restore(setup: &Setup, backup: impl Read, key_file: Option<&Path>, asker:
     let old = read_binding(&setup.state).unwrap_or_default();
     store.folder().bind(&Binding { config: setup.config_file.clone().or(old.config), ..old })?;
     store.audit(&asker.general_entry("restore"))?;
-    Ok(store.envs().len())
+    Ok(store.records().len())
 }

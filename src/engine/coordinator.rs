@@ -206,7 +206,7 @@ impl Coordinator {
                 self.schedule_check(id);
             }
             let Wanted::Present(blueprint) = &want.wanted else { continue };
-            for other in blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after()) {
+            for other in blueprint.waits_for() {
                 self.followers.entry(other).or_default().push(id.clone());
             }
         }

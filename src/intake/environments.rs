@@ -234,8 +234,7 @@ fn hold_cycles(wants: &mut BTreeMap<EnvId, Want>) -> Vec<(EnvId, Diagnostic)> {
     let mut needs: BTreeMap<EnvId, BTreeSet<EnvId>> = BTreeMap::new();
     for (id, want) in wants.iter() {
         if let Wanted::Present(blueprint) = &want.wanted {
-            let others: BTreeSet<EnvId> =
-                blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after()).collect();
+            let others: BTreeSet<EnvId> = blueprint.waits_for().collect();
             needs.extend((!others.is_empty()).then(|| (id.clone(), others)));
         }
     }

@@ -130,7 +130,7 @@ impl Recalled {
         members: Vec<Member>,
     ) -> Self {
         let blueprints = || members.iter().flat_map(|member| &member.blueprint);
-        let named = blueprints().flat_map(|one| one.depends_on.iter().cloned().chain(one.promoted_after()));
+        let named = blueprints().flat_map(|one| one.waits_for());
         let named: BTreeSet<EnvId> = named.map(|id| id.declared()).collect();
         let links = named.into_iter().filter_map(|id| link(resolver, &id).map(|link| (id, link))).collect();
         // One that ran nothing resolves the same once it runs what it chose.

@@ -55,7 +55,7 @@ pub fn keep_share(generation: &mut Generation, projects: &[String], locator: &mu
     let mut found: Vec<(Option<String>, Diagnostic)> = unknown.map(|warning| (None, warning)).collect();
     for want in generation.envs.iter_mut().filter(|(id, _)| is_ours(&id.project)).map(|(_, want)| want) {
         let Wanted::Present(blueprint) = &want.wanted else { continue };
-        let mut others = blueprint.depends_on.iter().cloned().chain(blueprint.promoted_after());
+        let mut others = blueprint.waits_for();
         let Some(other) = others.find(|other| !is_ours(&other.project)) else { continue };
         drop(others);
         let message = format!("`{}` waits for `{other}`, which this daemon does not serve", blueprint.id);

@@ -78,6 +78,11 @@ impl Blueprint {
         self.after.iter().cloned()
     }
 
+    /// Those that it depends on, and those that it is promoted after.
+    pub fn waits_for(&self) -> impl Iterator<Item = EnvId> {
+        self.depends_on.iter().cloned().chain(self.promoted_after())
+    }
+
     pub fn managed(&self) -> impl Iterator<Item = (&Node, &Managed)> {
         self.nodes.iter().filter_map(|node| Some((node, node.managed()?)))
     }

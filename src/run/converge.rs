@@ -117,12 +117,12 @@ impl<'a> Run<'a> {
     }
 
     fn await_dependents(&self) -> Result<(), Stop> {
-        let records = self.store().envs();
+        let records = self.store().records();
         let is_removed =
             |id: &EnvId| self.generation.envs.get(id).is_some_and(|want| matches!(want.wanted, Wanted::Removed(_)));
         // Two that were removed together, each recorded as needing the other, must not wait for ever.
         let is_mutual = |id: &EnvId| is_removed(id) && locked(&self.record).depends_on.contains(id);
-        match records.values().find(|other| other.depends_on.contains(self.id) && !is_mutual(&other.id)) {
+        match records.iter().find(|other| other.depends_on.contains(self.id) && !is_mutual(&other.id)) {
             Some(other) => Err(Stop::wait(format!("it is not removed while `{}` depends on it", other.id))),
             None => Ok(()),
         }

@@ -114,7 +114,7 @@ impl Store {
             self.keys(table)?.iter().for_each(|key| batch.remove(key));
         }
         self.commit(batch)?;
-        for record in self.envs().into_values() {
+        for record in self.records() {
             let mut record = (*record).clone();
             record.is_restored = true;
             record.work.waiting.clear();
