@@ -4,6 +4,7 @@ pub mod admit;
 mod approve;
 pub mod consent;
 pub mod fight;
+pub mod first_pass;
 pub mod lapse;
 pub mod policy;
 pub mod promotion;

@@ -236,6 +236,12 @@ impl Deployment {
         self.former_names.contains(name) || self.first_name.as_ref().is_some_and(|first| first.resource == name)
     }
 
+    /// The name of the resource, and every name that it had before.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let first = self.first_name.iter().map(|first| &first.resource);
+        self.former_names.iter().chain(first).chain([&self.name]).cloned()
+    }
+
     /// Those that it has now, and then the former ones, newest first and each once.
     pub fn secrets(&self) -> Vec<Value> {
         let outputs = self.outputs.values().flat_map(Value::secrets);

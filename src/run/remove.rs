@@ -382,8 +382,12 @@ impl Run<'_> {
         [&owner.deployment, &super::rendering::waiting_room(owner)]
             .iter()
             .for_each(|id| self.store().keep_renderings(id, &[]));
-        if self.want.predating.contains(&owner.resource) {
-            self.store().retire(self.id, &owner.resource)?;
+        let mut names = BTreeSet::from([owner.resource.clone()]);
+        if let Some(deployment) = locked(&self.record).deployments.get(&owner.deployment) {
+            names.extend(deployment.names());
+        }
+        for name in names.intersection(&self.want.predating) {
+            self.store().retire(self.id, name)?;
         }
         self.update(|record| {
             record.deployments.remove(&owner.deployment);

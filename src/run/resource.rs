@@ -13,11 +13,11 @@ use super::tasks::{DEPLOY, Tasks};
 use super::{Run, learn_secrets, locked};
 use crate::base::text::{count, list};
 use crate::base::{Digest, Result, Value};
-use crate::gate::{self, Cleared, Situation, twins};
+use crate::gate::{self, Cleared, Situation, first_pass, twins};
 use crate::plan::{Action, Change, Goal, Inputs, Item, Outputs, Owned, Plan, Stop, UNHEALTHY};
 use crate::provider::{self, Cx, Purpose, Session};
 use crate::record::{Course, Deployment, Owner};
-use crate::resolve::{Binding, Blueprint, Node};
+use crate::resolve::{Binding, Blueprint, Node, Wanted};
 use crate::spec::DriftMode;
 
 /// A resource that is about to be planned.
@@ -215,7 +215,15 @@ impl Run<'_> {
         if (self.want.first_pass || !predating.is_empty()) && !locked(&self.record).has_succeeded {
             return Ok(true);
         }
-        Ok(node.previous_names.iter().chain([&node.name]).any(|name| predating.contains(name)))
+        let mut in_use = BTreeSet::new();
+        for deployment in locked(&self.record).deployments.values() {
+            in_use.extend(deployment.names());
+        }
+        if let Wanted::Present(blueprint) = &self.want.wanted {
+            in_use.extend(blueprint.nodes.iter().flat_map(names_of));
+        }
+        let own = names_of(node).collect();
+        Ok(first_pass::may_predate_state(&first_pass::Names { predating: &predating, in_use: &in_use, own: &own }))
     }
 
     /// A resource that Git has dropped, in any environment, and that looks like this new one.
@@ -365,4 +373,9 @@ impl Run<'_> {
         self.settle_journal(owner, cx, changes)?;
         applied
     }
+}
+
+/// The name of a resource, and its `previousNames`.
+fn names_of(node: &Node) -> impl Iterator<Item = String> {
+    node.previous_names.iter().chain([&node.name]).cloned()
 }

@@ -94,6 +94,13 @@ pub fn incidents() -> Vec<(&'static str, Story)> {
             ),
         ),
         (
+            "a lost state, and a module that is dropped and returns under a new name",
+            story(
+                vec![module("db", &["disk-1"]), module("db-cache", &[]), module("db-store", &["disk-1"])],
+                [release(0), rescue(Rescue::LoseState), unapproved(1), rescue(Rescue::Resume), unapproved(2)].concat(),
+            ),
+        ),
+        (
             "a snapshot",
             story(
                 vec![module("db", &["disk-1"]), grown],
