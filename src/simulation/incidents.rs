@@ -134,7 +134,10 @@ impl Judge {
         let copies = target.objects.keys().filter(|other| (other.cluster, &other.item) == (place.cluster, &place.item));
         let is_known = |state: &&String| {
             if state.starts_with(LOST) {
-                return self.incidents.predating.contains(&place.item) && self.incidents.predating.contains(apply.env);
+                // Whoever approved a module's first create has chosen a new state over the lost one.
+                let has_new_state = self.incidents.approved_creates.iter().any(|(id, _)| id == apply.deployment);
+                let predating = &self.incidents.predating;
+                return !has_new_state && predating.contains(&place.item) && predating.contains(apply.env);
             }
             let its_items = target.objects.keys().filter(|other| other.state.as_ref() == Some(*state));
             let is_alike = its_items.map(|other| &other.item).collect::<BTreeSet<_>>() == created;

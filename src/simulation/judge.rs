@@ -36,6 +36,8 @@ pub struct Judge {
     rewritten_away: BTreeSet<String>,
     /// The view under which a commit last changed each item.
     written: BTreeMap<Place, usize>,
+    /// The items whose last write may have been a rollback's. What other environments declare does not describe those.
+    restored: BTreeSet<Place>,
     /// The UIDs of what was taken over.
     adopted: BTreeSet<u32>,
     /// Each state with each name, of an environment or resource, that it was applied under, and the first view then.
@@ -154,6 +156,11 @@ impl Judge {
             }
             self.adopted.extend(live.filter(|_| change.action == Action::Adopt).map(|live| live.uid));
             if apply.plan.goal == Goal::Converge && change.action != Action::Delete {
+                if is_rolled_back {
+                    self.restored.insert(place.clone());
+                } else {
+                    self.restored.remove(&place);
+                }
                 self.written.insert(place, self.views.len() - 1);
             }
         }
@@ -233,6 +240,7 @@ impl Judge {
         }
         // One commit cannot both loosen a rule and use that, so the item must have been wanted under the looser one.
         let since = self.views[self.written.get(place).copied().unwrap_or(0)..].iter().flat_map(View::envs);
+        let since = since.filter(|(name, _)| *name == apply.env || !self.restored.contains(place));
         let earlier: Option<Vec<_>> =
             since.filter(|(_, env)| env.has(&place.item)).map(|(_, env)| under(env.rules)).collect();
         env.and_then(|env| under(env.rules)).or(earlier.and_then(|all| all.first().copied()))
