@@ -9,7 +9,7 @@ inputs:
     description: The trunk, whose versions are frozen. It needs a checkout with its history. Empty skips that check.
     default: origin/${{ github.event.repository.default_branch }}
   config:
-    description: An operator's file, to check against its stages, grants and limits. None of its secrets is read.
+    description: A config file, to check against its stages, grants and limits. None of its secrets is read.
     default: ""
   version:
     description: The release to run. Default is the version of this action.

@@ -1,5 +1,5 @@
 # docker compose -f deploy/compose.yaml up -d
-# The operator's file and its secrets are in /etc/trueup, where the user 65532 must be able to read them.
+# The config file and its secrets are in /etc/trueup, where the user 65532 must be able to read them.
 name: trueup
 
 services:

@@ -1,4 +1,4 @@
-# An operator's file to start from. docs/configuration.md lists every key.
+# A config file to start from. docs/configuration.md lists every key.
 source:
   url: https://git.example.com/acme/config.git
   token: {file: /etc/trueup/git-token}

@@ -1,47 +1,34 @@
-//! trueup, a GitOps sync daemon. `docs/architecture.md` maps these modules, and a test keeps them to their layers.
+//! trueup, a GitOps sync daemon.
+//!
+//! Each folder is a layer, and may use only the layers before it: `base`, `model`, `rules`, `view`, `infra`,
+//! `provider`, `repo`, `sync`, `feedback`, `app`, `server`, `cli`. `docs/architecture.md` follows one commit through them.
 
-mod alert;
 mod app;
 mod base;
-mod catalog;
 mod cli;
-mod config;
-mod connect;
-mod engine;
-mod exec;
-mod expr;
-mod forge;
-#[cfg(test)]
-mod fuzz;
-mod gate;
-mod gateway;
-mod git;
-mod intake;
-mod plan;
+mod feedback;
+mod infra;
+mod model;
 mod provider;
-mod record;
-mod report;
-mod resolve;
-mod review;
-mod revise;
-mod run;
-mod seams;
+mod repo;
+mod rules;
 mod server;
+mod sync;
 #[cfg(test)]
-mod simulation;
-mod source;
-mod spec;
-mod store;
-mod task;
-mod vault;
+mod testing;
 mod view;
-mod yaml;
 
-fn main() -> std::process::ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == exec::SUPERVISE) {
+use std::process::ExitCode;
+
+use infra::exec;
+
+fn main() -> ExitCode {
+    // trueup starts its own binary to supervise a child program, and again inside the pod of a Job.
+    let first_argument = std::env::args_os().nth(1).unwrap_or_default();
+    if first_argument == exec::SUPERVISE {
         return exec::supervise(provider::keeper);
     }
-    if std::env::args_os().nth(1).is_some_and(|first| first == exec::IN_POD) {
+    if first_argument == exec::IN_POD {
         cli::resolver::use_built_in_only();
         return exec::in_pod();
     }

@@ -1,4 +1,5 @@
-//! A daemon with many environments of four objects: from a webhook to the change, its memory, and its cost when idle.
+//! Measures a daemon with many environments of four objects each: the time from a webhook to the change, the daemon's
+//! memory, and its cost when idle.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -16,14 +17,17 @@ use crate::site::{Site, WEBHOOK_SECRET};
 const ROUNDS: usize = 9;
 const IN_A_NAMESPACE: usize = 100;
 const IDLE: Duration = Duration::from_secs(90);
-/// The size at which the idle daemon is watched.
+/// The idle daemon is measured with this many environments.
 const IDLE_SIZE: usize = 1000;
-/// That of the default drift schedule.
+/// This is the interval of the default drift schedule.
 const CHECK_EVERY_SECONDS: f64 = 600.0;
 
 /// Writes one environment and its objects. `value` goes into its ConfigMap.
 pub fn declare(site: &Site, number: usize, value: &str) {
-    let (name, namespace) = (format!("e{number}"), format!("{}-{}", site.name, number / IN_A_NAMESPACE));
+    let (name, namespace) = (
+        format!("e{number}"),
+        format!("{}-{}", site.name, number / IN_A_NAMESPACE),
+    );
     let spec = format!(
         "apiVersion: trueup/v1\nkind: Environment\nmetadata:\n  name: {name}\nspec:\n  drift:\n    schedule: '@every 500h'\n  \
          resources:\n    - name: app\n      provider: kubernetes\n      providerOptions:\n        kubernetes:\n          \
@@ -54,7 +58,10 @@ pub fn run(sizes: &[usize]) {
         site.commit();
         site.git("push -q origin main");
         let (started, pid) = (Instant::now(), site.serve());
-        println!("{size} environments, first synced in {:.0} s", started.elapsed().as_secs_f64());
+        println!(
+            "{size} environments, first synced in {:.0} s",
+            started.elapsed().as_secs_f64()
+        );
         let seconds = report_latency(&site);
         last.replace(seconds)
             .iter()
@@ -63,7 +70,11 @@ pub fn run(sizes: &[usize]) {
             report_idling(&site, pid);
         }
         let mib = |key| proc_figure(pid, "status", key).expect("the daemon runs") / 1024.0;
-        println!("  memory: {:.0} MiB at its peak, {:.0} MiB at the end", mib("VmHWM:"), mib("VmRSS:"));
+        println!(
+            "  memory: {:.0} MiB at its peak, {:.0} MiB at the end",
+            mib("VmHWM:"),
+            mib("VmRSS:")
+        );
     }
 }
 
@@ -73,21 +84,39 @@ pub fn report_latency(site: &Site) -> f64 {
     let namespace = format!("{}-0", site.name);
     output(Command::new("kubectl").args(["create", "configmap", "floor", "-n", &namespace]));
     let mut watch = Command::new("kubectl");
-    watch.args(["get", "configmaps", "--watch-only", "-n", &namespace, "-o", r#"jsonpath={.data.value}{"\n"}"#]);
+    watch.args([
+        "get",
+        "configmaps",
+        "--watch-only",
+        "-n",
+        &namespace,
+        "-o",
+        r#"jsonpath={.data.value}{"\n"}"#,
+    ]);
     let mut watch = watch.stdout(Stdio::piped()).spawn().expect("kubectl starts");
     let ((sender, seen), lines) = (channel(), BufReader::new(watch.stdout.take().expect("a pipe")).lines());
-    std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send((line, Instant::now()))));
+    std::thread::spawn(move || {
+        lines
+            .map_while(Result::ok)
+            .try_for_each(|line| sender.send((line, Instant::now())))
+    });
     let (mut ours, mut floor) = (Vec::new(), Vec::new());
     for round in 0.. {
         let value = format!("round-{round}");
         declare(site, 0, &value);
         site.git("commit -qm change environments/e0");
         site.git("push -q origin main");
-        // Gitea has work of its own after a push.
+        // Gitea has work of its own after a push, which this pause keeps out of the measurement.
         sleep(Duration::from_secs(1));
-        floor.extend(wait_for(&seen, &format!("floor-{round}"), || fetch_and_patch(site, &format!("floor-{round}"))));
+        floor.extend(wait_for(&seen, &format!("floor-{round}"), || {
+            fetch_and_patch(site, &format!("floor-{round}"))
+        }));
         // If a poll has found the commit first, the round does not count.
-        if site.ask(&format!("commits/{}/statuses", site.git("rev-parse HEAD")), None).trim() == "[]" {
+        if site
+            .ask(&format!("commits/{}/statuses", site.git("rev-parse HEAD")), None)
+            .trim()
+            == "[]"
+        {
             ours.extend(wait_for(&seen, &value, || deliver(site)));
         }
         site.await_sync(&site.git("rev-parse HEAD"));
@@ -104,7 +133,8 @@ pub fn report_latency(site: &Site) -> f64 {
     ours
 }
 
-/// The seconds from the start of `act` until the watch shows the value. `None` if it was there before.
+/// Returns the seconds from the start of `act` until the watch shows `value`. Returns `None` if the watch showed it
+/// before, or does not show it in time.
 fn wait_for(seen: &Receiver<(String, Instant)>, value: &str, act: impl FnOnce()) -> Option<f64> {
     if seen.try_iter().any(|(line, _)| line == value) {
         return None;
@@ -112,13 +142,26 @@ fn wait_for(seen: &Receiver<(String, Instant)>, value: &str, act: impl FnOnce())
     let started = Instant::now();
     act();
     let mut lines = std::iter::from_fn(|| seen.recv_timeout(Duration::from_secs(20)).ok());
-    lines.find(|(line, _)| line == value).map(|(_, at)| (at - started).as_secs_f64())
+    lines
+        .find(|(line, _)| line == value)
+        .map(|(_, at)| (at - started).as_secs_f64())
 }
 
 fn fetch_and_patch(site: &Site, value: &str) {
-    git(&site.path("floor.git"), "-c maintenance.auto=false fetch -q origin main:main");
+    git(
+        &site.path("floor.git"),
+        "-c maintenance.auto=false fetch -q origin main:main",
+    );
     let mut curl = Command::new("curl");
-    curl.args(["-sSf", "--noproxy", "*", "-X", "PATCH", "--cacert", &setting("RIG_KUBE_CA")]);
+    curl.args([
+        "-sSf",
+        "--noproxy",
+        "*",
+        "-X",
+        "PATCH",
+        "--cacert",
+        &setting("RIG_KUBE_CA"),
+    ]);
     curl.args([
         "-H",
         &format!("Authorization: Bearer {}", admin_token()),
@@ -126,27 +169,57 @@ fn fetch_and_patch(site: &Site, value: &str) {
         "Content-Type: application/merge-patch+json",
     ]);
     curl.args(["-d", &format!(r#"{{"data": {{"value": "{value}"}}}}"#)]);
-    output(curl.arg(format!("{}/api/v1/namespaces/{}-0/configmaps/floor", setting("RIG_KUBE_URL"), site.name)));
+    output(curl.arg(format!(
+        "{}/api/v1/namespaces/{}-0/configmaps/floor",
+        setting("RIG_KUBE_URL"),
+        site.name
+    )));
 }
 
-/// As Gitea would, but at a moment that is known.
+/// Sends the daemon a webhook as Gitea would, but at a known moment.
 fn deliver(site: &Site) {
     let key = PKey::hmac(WEBHOOK_SECRET.as_bytes());
     let signature = key.and_then(|key| Signer::new(MessageDigest::sha256(), &key)?.sign_oneshot_to_vec(b"{}"));
-    let head = format!("Host: {}\r\nX-Gitea-Signature: {}", site.address, hex::encode(signature.expect("a signature")));
+    let head = format!(
+        "Host: {}\r\nX-Gitea-Signature: {}",
+        site.address,
+        hex::encode(signature.expect("a signature"))
+    );
     let request = format!("POST /webhook HTTP/1.1\r\n{head}\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{{}}");
-    let (mut stream, mut answer) = (TcpStream::connect(&site.address).expect("the daemon listens"), String::new());
-    stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut answer)).expect("it answers");
+    let (mut stream, mut answer) = (
+        TcpStream::connect(&site.address).expect("the daemon listens"),
+        String::new(),
+    );
+    stream
+        .write_all(request.as_bytes())
+        .and_then(|()| stream.read_to_string(&mut answer))
+        .expect("it answers");
     assert!(answer.starts_with("HTTP/1.1 202"), "{answer}");
 }
 
 fn report_idling(site: &Site, pid: u32) {
-    let disk = || output(Command::new("du").arg("-sb").arg(site.path("state")).current_dir(site.path("")));
+    let disk = || {
+        output(
+            Command::new("du")
+                .arg("-sb")
+                .arg(site.path("state"))
+                .current_dir(site.path("")),
+        )
+    };
     let look = || {
         let figure = |file, key| proc_figure(pid, file, key).expect("the daemon runs");
-        let kib =
-            disk().split_whitespace().next().and_then(|bytes| bytes.parse::<f64>().ok()).expect("a size") / 1024.0;
-        [cpu_seconds(pid), figure("io", "\nwrite_bytes:"), figure("status", "VmRSS:"), kib]
+        let kib = disk()
+            .split_whitespace()
+            .next()
+            .and_then(|bytes| bytes.parse::<f64>().ok())
+            .expect("a size")
+            / 1024.0;
+        [
+            cpu_seconds(pid),
+            figure("io", "\nwrite_bytes:"),
+            figure("status", "VmRSS:"),
+            kib,
+        ]
     };
     // A minute after its start, and then hourly, the daemon repacks a mirror that has had many fetches.
     sleep(Duration::from_secs(60));

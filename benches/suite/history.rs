@@ -1,4 +1,5 @@
-//! One environment in a repository with a long history and many files, beside `git clone --bare` and beside a small one.
+//! Times one environment in a repository with a long history and many files, against `git clone --bare` and against a
+//! small repository.
 
 use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
@@ -9,17 +10,29 @@ use crate::site::Site;
 
 const ROUNDS: usize = 3;
 
-/// Each commit adds two files and edits an earlier one. A fifth of the files are YAML, which is searched for specs.
+/// Generates the history. Each commit adds two files and edits an earlier one. A fifth of the files are YAML, which
+/// trueup searches for specs.
 fn import(site: &Site, commits: usize) -> std::io::Result<()> {
     let mut git = Command::new("git");
-    let mut git = git.args(["fast-import", "--quiet"]).current_dir(site.path("repo")).stdin(Stdio::piped()).spawn()?;
-    let (mut stream, mut rng) = (BufWriter::new(git.stdin.take().expect("a pipe")), fastrand::Rng::with_seed(1));
+    let mut git = git
+        .args(["fast-import", "--quiet"])
+        .current_dir(site.path("repo"))
+        .stdin(Stdio::piped())
+        .spawn()?;
+    let (mut stream, mut rng) = (
+        BufWriter::new(git.stdin.take().expect("a pipe")),
+        fastrand::Rng::with_seed(1),
+    );
     for commit in 0..commits {
         let when = 1_500_000_000 + commit * 60;
-        write!(stream, "commit refs/heads/main\ncommitter bench <bench@example.invalid> {when} +0000\ndata 4\nwork\n")?;
+        write!(
+            stream,
+            "commit refs/heads/main\ncommitter bench <bench@example.invalid> {when} +0000\ndata 4\nwork\n"
+        )?;
         for file in [2 * commit, 2 * commit + 1, rng.usize(..=2 * commit)] {
-            let text: String =
-                (0..20).map(|line| format!("key_{line}: value {file} {}\n", commit * usize::from(line == 0))).collect();
+            let text: String = (0..20)
+                .map(|line| format!("key_{line}: value {file} {}\n", commit * usize::from(line == 0)))
+                .collect();
             let path = format!(
                 "code/{}/{}/f{file}.{}",
                 file / 2000,
@@ -52,8 +65,12 @@ pub fn run(commits: usize) {
     let (mut large, mut ours, mut theirs) = (site_with(commits), Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         let clone = large.path(&format!("clone-{round}"));
-        theirs.push(time(Command::new("git").args(["clone", "-q", "--bare", &large.url()]).arg(clone)));
-        // Each round has a new state folder, and so takes the objects over from the last.
+        theirs.push(time(
+            Command::new("git")
+                .args(["clone", "-q", "--bare", &large.url()])
+                .arg(clone),
+        ));
+        // Each round has a new state folder, and so takes the objects over from the previous round.
         let _ = std::fs::remove_dir_all(large.path("state"));
         ours.push(time(&mut large.trueup("sync --quiet --yes")));
     }
@@ -71,5 +88,8 @@ pub fn run(commits: usize) {
     println!("the same environment in a repository of two commits");
     let mut small = site_with(1);
     small.serve();
-    println!("  in the large one it takes {:.2} times as long", later / report_latency(&small));
+    println!(
+        "  in the large one it takes {:.2} times as long",
+        later / report_latency(&small)
+    );
 }

@@ -1,4 +1,5 @@
-//! The benchmarks, each beside its peer or floor. `benches/run` starts the services and names the one to run.
+//! Each benchmark compares trueup with a peer (another tool) or a floor (the least work that the task needs).
+//! `benches/run` starts the services and names the benchmark to run.
 
 mod drift;
 mod fleet;
@@ -12,7 +13,10 @@ mod sync;
 mod validate;
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     let sizes = |usual: &[usize]| match &arguments[1..] {
         [] => usual.to_vec(),
         given => given.iter().map(|size| size.parse().expect("a number")).collect(),

@@ -1,4 +1,4 @@
-//! Runs programs, and says how long they took and how much memory they had at most.
+//! Runs programs, and reports their running time and peak memory.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -33,11 +33,14 @@ pub fn time_to_exit(command: &mut Command, expected: i32) -> Cost {
         let seconds = started.elapsed().as_secs_f64();
         ended.store(true, Ordering::Relaxed);
         assert!(succeeded, "{command:?} failed");
-        Cost { seconds, peak_mib: sampler.join().expect("the sampler ends") }
+        Cost {
+            seconds,
+            peak_mib: sampler.join().expect("the sampler ends"),
+        }
     })
 }
 
-/// The number after `key` in one of a process's files.
+/// Returns the number after `key` in `/proc/PID/FILE`.
 pub fn proc_figure(pid: u32, file: &str, key: &str) -> Option<f64> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     text.split_once(key)?.1.split_whitespace().next()?.parse().ok()
@@ -49,10 +52,13 @@ pub fn median(all: impl IntoIterator<Item = f64>) -> f64 {
     all[all.len() / 2]
 }
 
-/// The median time, and the highest memory.
+/// Returns the median time and the highest peak memory.
 pub fn summary(costs: &[Cost]) -> Cost {
     let peak_mib = costs.iter().map(|cost| cost.peak_mib).fold(0.0, f64::max);
-    Cost { seconds: median(costs.iter().map(|cost| cost.seconds)), peak_mib }
+    Cost {
+        seconds: median(costs.iter().map(|cost| cost.seconds)),
+        peak_mib,
+    }
 }
 
 impl std::fmt::Display for Cost {
@@ -73,12 +79,25 @@ pub fn setting(name: &str) -> String {
 
 pub fn write(path: &Path, text: &str) {
     let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    made.and_then(|()| std::fs::write(path, text)).expect("the folder is writable");
+    made.and_then(|()| std::fs::write(path, text))
+        .expect("the folder is writable");
 }
 
 pub fn git(repository: &Path, arguments: &str) -> String {
-    let settings = ["-c", "user.name=bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0"];
-    output(Command::new("git").args(settings).args(arguments.split(' ')).current_dir(repository))
+    let settings = [
+        "-c",
+        "user.name=bench",
+        "-c",
+        "user.email=bench@example.invalid",
+        "-c",
+        "gc.auto=0",
+    ];
+    output(
+        Command::new("git")
+            .args(settings)
+            .args(arguments.split(' '))
+            .current_dir(repository),
+    )
 }
 
 pub fn trueup(arguments: &str) -> Command {

@@ -1,4 +1,4 @@
-//! A repository in the rig's Gitea, and a daemon that follows it.
+//! Sets up a site for a benchmark: a repository in the rig's Gitea, and a daemon that follows it.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -13,7 +13,7 @@ pub const WEBHOOK_SECRET: &str = "hook";
 
 pub struct Site {
     pub name: String,
-    /// Where the daemon listens.
+    /// The daemon listens at this address.
     pub address: String,
     work: tempfile::TempDir,
     daemon: Option<Child>,
@@ -21,22 +21,41 @@ pub struct Site {
 
 fn api(path: &str, body: Option<Value>) -> String {
     let mut curl = Command::new("curl");
-    curl.args(["-sS", "--noproxy", "*", "-H", &format!("Authorization: token {}", setting("RIG_GITEA_TOKEN"))]);
-    body.iter()
-        .for_each(|body| _ = curl.args(["--fail", "--retry", "5", "--retry-all-errors", "--json", &body.to_string()]));
+    curl.args([
+        "-sS",
+        "--noproxy",
+        "*",
+        "-H",
+        &format!("Authorization: token {}", setting("RIG_GITEA_TOKEN")),
+    ]);
+    body.iter().for_each(|body| {
+        _ = curl.args([
+            "--fail",
+            "--retry",
+            "5",
+            "--retry-all-errors",
+            "--json",
+            &body.to_string(),
+        ])
+    });
     output(curl.arg(format!("{}/api/v1/{path}", setting("RIG_GITEA_URL"))))
 }
 
 impl Site {
     pub fn new() -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port");
+        let address = TcpListener::bind("127.0.0.1:0")
+            .and_then(|free| free.local_addr())
+            .expect("a free port");
         let site = Self {
             name: format!("bench-{:06x}", fastrand::u32(..1 << 24)),
             address: address.to_string(),
             work: tempfile::tempdir().expect("a temporary folder"),
             daemon: None,
         };
-        api("user/repos", Some(json!({"name": site.name, "private": true, "default_branch": "main"})));
+        api(
+            "user/repos",
+            Some(json!({"name": site.name, "private": true, "default_branch": "main"})),
+        );
         let url = format!("{}/rig/{}.git", setting("RIG_GITEA_URL"), site.name);
         let source = format!("source: {{url: '{url}', token: {{env: RIG_GITEA_TOKEN}}}}");
         let rest = format!("forge: {{type: gitea, webhookSecret: {{env: HOOK}}}}\nstate: state\nlisten: {address}");
@@ -46,7 +65,7 @@ impl Site {
         site
     }
 
-    /// With the token.
+    /// Returns the repository's URL, which includes the token.
     pub fn url(&self) -> String {
         let server = setting("RIG_GITEA_URL").replace("://", &format!("://rig:{}@", setting("RIG_GITEA_TOKEN")));
         format!("{server}/rig/{}.git", self.name)
@@ -76,13 +95,19 @@ impl Site {
 
     pub fn trueup(&self, arguments: &str) -> Command {
         let mut command = trueup(arguments);
-        command.arg("--config").arg(self.path("trueup.yaml")).env("HOOK", WEBHOOK_SECRET);
+        command
+            .arg("--config")
+            .arg(self.path("trueup.yaml"))
+            .env("HOOK", WEBHOOK_SECRET);
         command
     }
 
-    /// Returns the daemon's pid, once all is in sync.
+    /// Starts the daemon, and returns its pid once everything is in sync.
     pub fn serve(&mut self) -> u32 {
-        let daemon = self.trueup("serve").stderr(File::create(self.path("log")).expect("a log")).spawn();
+        let daemon = self
+            .trueup("serve")
+            .stderr(File::create(self.path("log")).expect("a log"))
+            .spawn();
         let pid = self.daemon.insert(daemon.expect("the daemon starts")).id();
         self.await_sync(&self.git("rev-parse main"));
         pid
@@ -99,6 +124,8 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        self.daemon.iter_mut().for_each(|daemon| drop(daemon.kill().and_then(|()| daemon.wait())));
+        self.daemon
+            .iter_mut()
+            .for_each(|daemon| drop(daemon.kill().and_then(|()| daemon.wait())));
     }
 }

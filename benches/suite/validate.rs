@@ -1,4 +1,4 @@
-//! `trueup validate` beside a bare serde_yaml parse of the same files, and beside itself on ten times as many.
+//! Times `trueup validate` against a bare serde_yaml parse of the same files, and on ten times as many files.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,8 @@ use crate::measure::{Cost, summary, time, trueup};
 
 const ROUNDS: usize = 9;
 
-/// Each ten specs are two resource templates, an environment template and seven environments, a file each.
+/// Writes one file for each spec. Of every ten specs, two are resource templates, one is an environment template and
+/// seven are environments.
 fn generate(root: &Path, specs: usize) -> std::io::Result<()> {
     fs::create_dir_all(root.join("app"))?;
     let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: app\ndata:\n  image: $(var.image)$\n";
@@ -34,7 +35,11 @@ fn generate(root: &Path, specs: usize) -> std::io::Result<()> {
         write(
             "EnvironmentTemplate",
             "shop",
-            &format!("  version: v1\n  resources:\n{}{}      dependsOn: [db]\n", entry("db"), entry("web")),
+            &format!(
+                "  version: v1\n  resources:\n{}{}      dependsOn: [db]\n",
+                entry("db"),
+                entry("web")
+            ),
         )?;
         for number in 0..7 {
             let spec = format!(
@@ -47,7 +52,7 @@ fn generate(root: &Path, specs: usize) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The floor: read each file and parse it into a value, and nothing else.
+/// Reads each file and parses it into a value, which is the least that any validation must do.
 pub fn parse_all(dir: &Path) {
     for entry in fs::read_dir(dir).expect("the folder exists").flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
@@ -67,15 +72,34 @@ pub fn run() {
         generate(&root, specs).map(|()| root).expect("the folder is writable")
     });
     let validate = |root: &Path| time(trueup("validate").arg(root));
-    let parse = |root: &Path| time(Command::new(std::env::current_exe().expect("this program")).arg("parse").arg(root));
-    let rounds: Vec<[Cost; 3]> = (0..ROUNDS).map(|_| [validate(&small), validate(&large), parse(&large)]).collect();
+    let parse = |root: &Path| {
+        time(
+            Command::new(std::env::current_exe().expect("this program"))
+                .arg("parse")
+                .arg(root),
+        )
+    };
+    let rounds: Vec<[Cost; 3]> = (0..ROUNDS)
+        .map(|_| [validate(&small), validate(&large), parse(&large)])
+        .collect();
     let [small, large, floor] =
         [0, 1, 2].map(|which| summary(&rounds.iter().map(|round| round[which]).collect::<Vec<_>>()));
-    for (name, cost) in
-        [("validate, 1,000 specs", small), ("validate, 10,000 specs", large), ("serde_yaml, 10,000 specs", floor)]
-    {
-        println!("{name:25} {:.3} s {:4.0} MiB   (median of {ROUNDS})", cost.seconds, cost.peak_mib);
+    for (name, cost) in [
+        ("validate, 1,000 specs", small),
+        ("validate, 10,000 specs", large),
+        ("serde_yaml, 10,000 specs", floor),
+    ] {
+        println!(
+            "{name:25} {:.3} s {:4.0} MiB   (median of {ROUNDS})",
+            cost.seconds, cost.peak_mib
+        );
     }
-    println!("validate takes {:.1} times the bare parse", large.seconds / floor.seconds);
-    println!("ten times the specs take {:.1} times as long", large.seconds / small.seconds);
+    println!(
+        "validate takes {:.1} times the bare parse",
+        large.seconds / floor.seconds
+    );
+    println!(
+        "ten times the specs take {:.1} times as long",
+        large.seconds / small.seconds
+    );
 }

@@ -8,7 +8,7 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
-# The operator's file, apart from `state` and `listen`. `source.url` is required.
+# The config file, apart from `state` and `listen`. `source.url` is required.
 # It goes into a ConfigMap, so name secrets here and never write them here.
 config: {}
 

@@ -1,74 +1,135 @@
-//! Where programs work, and which of the operator's files they may not open.
+//! Works out how child programs are confined: where they work, which paths are hidden from them, and which paths they
+//! may not change.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, Metadata};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Setup;
-use crate::base::{Diagnostic, Digest, Result};
-use crate::config::Programs;
-use crate::exec::Bounds;
+use crate::base::{Code, Diagnostic, Digest, Result};
+use crate::infra::exec::Bounds;
+use crate::model::config::Programs;
 
-const IN_HOME: [&str; 5] = [".kube", ".ssh", ".aws", ".docker", ".config/containers"];
-const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io";
+/// The folders in a home directory that usually contain credentials.
+const CREDENTIAL_FOLDERS: [&str; 5] = [".kube", ".ssh", ".aws", ".docker", ".config/containers"];
 
-/// For a command that holds no state folder, whose workspaces are in TMPDIR.
-pub fn without_work(setup: &Setup) -> Bounds {
-    let named = std::env::var_os("KUBECONFIG").map(|all| std::env::split_paths(&all).collect::<Vec<_>>());
-    let in_home = std::env::home_dir().into_iter().flat_map(|home| IN_HOME.map(|name| home.join(name)));
-    let own = [setup.state.clone(), beside(setup, ".key"), SERVICE_ACCOUNT.into()].into_iter().chain(places(setup));
-    let operators =
-        setup.config_file.clone().into_iter().chain(setup.config.secret_files()).chain(named.into_iter().flatten());
-    let hidden: Vec<PathBuf> = own.chain(operators).chain(in_home).collect();
+/// Where Kubernetes mounts the token of the pod's service account.
+const SERVICE_ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io";
+
+/// Returns the bounds for a command that has no state folder. Its workspaces are in TMPDIR.
+pub fn without_work_folder(setup: &Setup) -> Bounds {
+    let hidden = hidden_paths(setup);
+    let read_only = program_paths_to_protect(setup, &hidden);
     Bounds {
         work: None,
-        read_only: programs(setup, &hidden),
-        hidden: (!setup.config.programs.unconfined).then_some(hidden),
+        read_only,
+        hidden: if setup.config.programs.unconfined {
+            None
+        } else {
+            Some(hidden)
+        },
     }
 }
 
-/// Those that trueup's user could replace. TMPDIR is everyone's, and an exception must not uncover what is hidden.
-fn programs(setup: &Setup, hidden: &[PathBuf]) -> Vec<PathBuf> {
-    let on_path =
-        std::env::var_os("PATH").map(|all| std::env::split_paths(&all).collect::<Vec<_>>()).unwrap_or_default();
-    let listed = Programs::NAMES.iter().flat_map(|name| setup.config.programs.named(name)).cloned();
-    let all = on_path.into_iter().chain(listed).chain(std::env::current_exe()).filter(|path| path.is_absolute());
-    let is_ours =
-        |path: &PathBuf| path.metadata().is_ok_and(|about| about.uid() == rustix::process::geteuid().as_raw());
-    let hidden: Vec<PathBuf> = hidden.iter().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
-    let is_apart =
-        |path: &PathBuf| !path.starts_with(std::env::temp_dir()) && hidden.iter().all(|own| !own.starts_with(path));
-    all.filter_map(|path| path.canonicalize().ok()).filter(is_ours).filter(is_apart).collect()
-}
-
-pub fn with_work(setup: &Setup) -> Result<Bounds> {
-    let places = places(setup);
-    let work = places.iter().find(|place| is_ours(place)).ok_or_else(|| {
-        Diagnostic::error("io", format!("cannot use {} for workspaces", places[0].display()))
-            .help("set `work` in the operator's file to a folder that trueup's user owns")
-    })?;
-    let work = work.canonicalize().map_err(|error| Diagnostic::io("use", work, error))?;
+/// Returns the bounds for an app with a state folder, and creates its work folder if necessary.
+pub fn with_work_folder(setup: &Setup) -> Result<Bounds> {
+    let candidates = work_folder_candidates(setup);
+    let Some(work) = candidates.iter().find(|folder| ensure_owned_folder(folder)) else {
+        let message = format!("cannot use {} for workspaces", candidates[0].display());
+        return Err(Diagnostic::error(Code::Io, message)
+            .help("set `work` in the config file to a folder that trueup's user owns"));
+    };
+    let work = work
+        .canonicalize()
+        .map_err(|error| Diagnostic::io("use", work, error))?;
     if work.starts_with(&setup.state) || setup.state.starts_with(&work) {
-        let error =
-            Diagnostic::error("invalid-config", "the `work` folder and the state folder are one inside the other");
-        return Err(error.help("keep them apart: a workspace holds secrets in the clear"));
+        let message = "the `work` folder and the state folder are one inside the other";
+        return Err(Diagnostic::error(Code::InvalidConfig, message)
+            .help("keep them apart: a workspace contains secrets in the clear"));
     }
-    Ok(Bounds { work: Some(work), ..without_work(setup) })
+    Ok(Bounds {
+        work: Some(work),
+        ..without_work_folder(setup)
+    })
 }
 
-/// In order of preference. TMPDIR comes last, since a program cannot add files to a folder that holds a hidden one.
-fn places(setup: &Setup) -> Vec<PathBuf> {
-    let temporary = || std::env::temp_dir().join(format!("trueup-work-{}", Digest::of(&setup.state).short()));
-    setup.config.work.clone().map_or_else(|| vec![beside(setup, ".work"), temporary()], |work| vec![work])
+/// Returns the paths that a child program may not open: trueup's own data, and every known place for credentials.
+fn hidden_paths(setup: &Setup) -> Vec<PathBuf> {
+    let mut hidden = vec![
+        setup.state.clone(),
+        state_path_with_suffix(setup, ".key"),
+        SERVICE_ACCOUNT_FOLDER.into(),
+    ];
+    hidden.extend(work_folder_candidates(setup));
+    if let Some(config_file) = &setup.config_file {
+        hidden.push(config_file.clone());
+    }
+    hidden.extend(setup.config.secret_files());
+    hidden.extend(paths_in_variable("KUBECONFIG"));
+    if let Some(home) = std::env::home_dir() {
+        hidden.extend(CREDENTIAL_FOLDERS.map(|name| home.join(name)));
+    }
+    hidden
 }
 
-fn beside(setup: &Setup, ending: &str) -> PathBuf {
-    let mut name = setup.state.clone().into_os_string();
-    name.push(ending);
-    name.into()
+/// Returns the programs and `PATH` folders that trueup's user owns, and that a child program could therefore replace.
+fn program_paths_to_protect(setup: &Setup, hidden: &[PathBuf]) -> Vec<PathBuf> {
+    let mut candidates = paths_in_variable("PATH");
+    for name in Programs::NAMES.iter() {
+        candidates.extend(setup.config.programs.named(name).iter().cloned());
+    }
+    if let Ok(trueup) = std::env::current_exe() {
+        candidates.push(trueup);
+    }
+
+    let hidden: Vec<PathBuf> = hidden
+        .iter()
+        .map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()))
+        .collect();
+    candidates
+        .into_iter()
+        .filter(|path| path.is_absolute())
+        .filter_map(|path| path.canonicalize().ok())
+        .filter(|path| path.metadata().is_ok_and(|metadata| is_owned_by_us(&metadata)))
+        // Every program may write to TMPDIR.
+        .filter(|path| !path.starts_with(std::env::temp_dir()))
+        // Read access to a folder would reveal a hidden path inside it.
+        .filter(|path| !hidden.iter().any(|hidden_path| hidden_path.starts_with(path)))
+        .collect()
 }
 
-fn is_ours(dir: &Path) -> bool {
-    let _ = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    dir.symlink_metadata().is_ok_and(|about| about.is_dir() && about.uid() == rustix::process::geteuid().as_raw())
+/// Returns the folders that could contain the workspaces, in order of preference. The list is never empty.
+fn work_folder_candidates(setup: &Setup) -> Vec<PathBuf> {
+    if let Some(work) = &setup.config.work {
+        return vec![work.clone()];
+    }
+    // TMPDIR comes last. The work folder is hidden, and a program cannot add files next to a hidden path.
+    let in_tmpdir = std::env::temp_dir().join(format!("trueup-work-{}", Digest::of(&setup.state).short()));
+    vec![state_path_with_suffix(setup, ".work"), in_tmpdir]
+}
+
+fn state_path_with_suffix(setup: &Setup, suffix: &str) -> PathBuf {
+    let mut path = setup.state.clone().into_os_string();
+    path.push(suffix);
+    path.into()
+}
+
+/// Splits an environment variable that lists paths, such as `PATH`.
+fn paths_in_variable(name: &str) -> Vec<PathBuf> {
+    match std::env::var_os(name) {
+        Some(value) => std::env::split_paths(&value).collect(),
+        None => Vec::new(),
+    }
+}
+
+/// Creates the folder if it is missing. Returns whether it is a real folder, not a symlink, that trueup's user owns.
+fn ensure_owned_folder(folder: &Path) -> bool {
+    let _ = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    folder
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir() && is_owned_by_us(&metadata))
+}
+
+fn is_owned_by_us(metadata: &Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw()
 }

@@ -1,271 +1,398 @@
-//! Tries every connection, secret, program and permission, and changes nothing.
+//! The `check` command, which tests every secret, program, connection and permission, and changes nothing.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use http::Method;
 use tokio_util::sync::CancellationToken;
 
-use super::checkout::{Checkout, Scratch, read_offline};
-use super::{Setup, blocking, tools};
+use super::access::read_token;
+use super::checkout::{Checkout, Scratch, load_without_state};
+use super::{Setup, git_token_source, jobs, run_blocking, tools_without_state};
 use crate::base::json::text;
 use crate::base::text::count;
-use crate::base::{Diagnostic, Json, Result, has_errors};
-use crate::config::{Config, Programs, without_credentials};
-use crate::connect::{Call, ServiceKind, read_secret};
-use crate::engine::Tracker;
-use crate::exec::{Invocation, Program, find_program};
-use crate::plan::DRIVER;
-use crate::provider::{Tools, check_service, service_of};
-use crate::resolve::{Blueprint, Generation};
-use crate::source::{Layout, ProviderId};
+use crate::base::{Code, Diagnostic, Json, Result, has_errors};
+use crate::infra::connect::{Call, Cluster, Oidc, ServiceKind, read_secret};
+use crate::infra::exec::{Invocation, Program, find_program};
+use crate::infra::forge;
+use crate::model::config::{Config, OidcConfig, Programs, SecretRef, without_credentials};
+use crate::model::resolve::{Blueprint, Generation};
+use crate::provider::task::check_smtp;
+use crate::provider::{self, Tools, check_service};
+use crate::repo::Tracker;
+use crate::sync::check_rights;
 use crate::view::{CheckView, Report};
 
-/// What was found to say of something that works, and what is wrong with it.
+/// How long a program may take to print its version.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The name of one check, and its result: a description of what works, or the diagnostics about what does not.
 pub(super) type Outcome = (String, Result<String, Vec<Diagnostic>>);
 
-/// Permissions are those that the repository's commits need, or with none named, the working tree at `here`.
-pub async fn check(setup: &Setup, here: Checkout, shutdown: &CancellationToken) -> Result<Report> {
-    let (scratch, config, mut outcomes) = (Scratch::new(setup)?, &setup.config, Vec::<Outcome>::new());
+fn outcome(name: impl Into<String>, result: Result<String>) -> Outcome {
+    (name.into(), result.map_err(Vec::from))
+}
+
+/// Runs every check.
+///
+/// The specs decide which programs, connections and permissions are needed. They come from the repository in the config
+/// file, or from `working_tree` if the config file names no repository.
+pub async fn check(setup: &Setup, working_tree: Checkout, shutdown: &CancellationToken) -> Result<Report> {
+    let config = &setup.config;
+    let scratch = Scratch::new(setup)?;
+    let mut outcomes = Vec::new();
     let (generation, tools) = match &config.source.url {
         Some(url) => {
-            let tracker = Arc::new(Tracker::new(
-                config.clone(),
-                scratch.store()?,
-                super::tokens(config, crate::forge::open(config).ok().flatten()),
-            )?);
-            let (tools, generation) = (
-                tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone()),
-                blocking(shutdown, move || tracker.refresh()).await?,
-            );
-            let errors: Vec<Diagnostic> = generation
-                .heads
-                .iter()
-                .flat_map(|head| &head.diagnostics)
-                .filter(|one| one.is_error())
-                .cloned()
-                .collect();
-            let found = if errors.is_empty() { Ok(count(generation.envs.len(), "environment")) } else { Err(errors) };
-            outcomes.push((format!("repository {}", without_credentials(url)), found));
+            let (generation, tools) = fetch_repository(setup, &scratch, shutdown).await?;
+            outcomes.push(check_repository(url, &generation));
             (generation, tools)
         }
         None => {
-            let (reading, tools) = read_offline(setup, here, Some(scratch.mirror.clone()), shutdown).await?;
-            (Arc::new(reading.taken.generation), tools)
+            let (reading, tools) =
+                load_without_state(setup, working_tree, Some(scratch.mirror.clone()), shutdown).await?;
+            (Arc::new(reading.intake.generation), tools)
         }
     };
-    let blueprints: Vec<&Blueprint> =
-        generation.envs.keys().filter_map(|id| Some(&**generation.blueprint(id)?)).collect();
-    outcomes.extend(secrets(&tools));
-    if let Some(forge) = crate::forge::open(config).transpose() {
-        outcomes
-            .push(("forge".into(), async { forge?.check().await.map_err(Diagnostic::from) }.await.map_err(Vec::from)));
-    }
-    outcomes.extend(
-        join_all(programs(config, &blueprints).into_iter().map(|(name, path)| program(&tools, name, path))).await,
-    );
-    for (name, engine) in config.agents.iter().filter_map(|(name, agent)| Some((name, agent.container.as_ref()?))) {
-        let version = async { crate::provider::engine(engine)?.version().await };
-        outcomes.push((format!("agent {name}"), version.await.map_err(Vec::from)));
-    }
-    outcomes.extend(super::jobs::check(&tools).await);
+    let blueprints: Vec<&Blueprint> = generation
+        .envs
+        .keys()
+        .filter_map(|id| generation.blueprint(id))
+        .map(|blueprint| &**blueprint)
+        .collect();
+
+    outcomes.extend(check_secrets(&tools));
+    outcomes.extend(check_forge(config).await);
+    outcomes.extend(check_programs(&tools, &blueprints).await);
+    outcomes.extend(check_container_agents(config).await);
+    outcomes.extend(jobs::check(&tools).await);
     if let Some(oidc) = &config.access.oidc {
-        let found = async {
-            oidc.client_secret.as_ref().map(read_secret).transpose()?;
-            crate::connect::Oidc::discover(oidc, String::new()).await.map(|_| oidc.issuer.clone())
-        };
-        outcomes.push(("sign-in".into(), found.await.map_err(Vec::from)));
+        outcomes.push(outcome("sign-in", check_sign_in(oidc).await));
     }
     if let Some(smtp) = &config.smtp {
-        outcomes
-            .push(("mail".into(), crate::task::check_smtp(smtp).await.map(|()| smtp.host.clone()).map_err(Vec::from)));
+        outcomes.push(outcome("mail", check_smtp(smtp).await.map(|()| smtp.host.clone())));
     }
-    let services = services(config, &blueprints).into_iter().map(async |(name, kind)| {
-        (format!("connection {name} to {}", kind.name()), check_service(kind, name, &tools).await.map_err(Vec::from))
-    });
-    outcomes.extend(join_all(services).await);
-    let clusters = join_all(clusters(config, &generation).into_iter().map(|name| cluster(&tools, name))).await;
-    let is_down =
-        |name: &str| clusters.iter().any(|(own, found)| *own == format!("connection {name}") && found.is_err());
-    let asked = blueprints.iter().filter(|one| {
-        one.managed().any(|(_, managed)| managed.provider.applies_objects() && managed.cluster.is_none())
-            && !is_down(&one.connection)
-    });
-    let asked: Vec<&Blueprint> = asked.copied().collect();
-    let rights = join_all(asked.iter().map(|blueprint| crate::run::check_rights(&tools, blueprint))).await;
-    outcomes.extend(clusters);
-    for (blueprint, found) in asked.into_iter().zip(rights) {
-        outcomes.push((
-            format!("permissions for {}", blueprint.id),
-            if found.is_empty() { Ok("all granted".into()) } else { Err(found) },
-        ));
-    }
-    let mut report = Report { checks: Some(Vec::new()), ..Report::default() };
-    for (name, outcome) in outcomes {
-        let found = outcome.as_ref().err().cloned().unwrap_or_default();
-        let message = outcome.unwrap_or_else(|found| {
-            found.iter().min_by_key(|one| one.severity).map(|one| one.message.clone()).unwrap_or_default()
-        });
-        report.checks.get_or_insert_default().push(CheckView { name, ok: !has_errors(&found), message });
-        report.add(found);
-    }
-    Ok(report)
+    outcomes.extend(check_services(&tools, &blueprints).await);
+    outcomes.extend(check_clusters_and_permissions(&tools, &blueprints).await);
+    Ok(build_report(outcomes))
 }
 
-fn secrets(tools: &Tools) -> Vec<Outcome> {
-    let config = &tools.config;
-    let named = config.secrets.iter().map(|(name, secret)| (format!("secret {name}"), secret.place(), false));
-    let keys = config
-        .sops
-        .age_keys
-        .iter()
-        .enumerate()
-        .map(|(index, key)| (format!("age key {}", index + 1), key.place(), true));
-    let others = config.repositories.iter().flat_map(|(url, access)| {
-        [&access.token, &access.ssh_key]
-            .map(|place| (format!("credential for {}", without_credentials(url)), place.clone(), false))
-    });
-    let alerts = config
-        .alerts
-        .iter()
-        .enumerate()
-        .map(|(at, alert)| (format!("alert {}", at + 1), Some(alert.url.clone()), false));
-    let tls = ("TLS key".to_owned(), config.tls.as_ref().map(|tls| tls.key.clone()), false);
-    let all = named
-        .chain(keys)
-        .chain(others)
-        .chain(alerts)
-        .chain([tls])
-        .chain([("state key".into(), config.key.clone(), false)])
-        .filter_map(|(name, place, is_age)| {
-            let is_key = |text: &str| text.contains("AGE-SECRET-KEY-") || text.contains("PRIVATE KEY-----");
-            let read = read_secret(&place?).and_then(|secret| match is_age && !is_key(secret.expose()) {
-                true => Err(Diagnostic::error("sops-key", format!("{name} holds no age identity or SSH private key"))
-                    .help("`age-keygen` makes one")),
-                false => Ok("readable".to_owned()),
-            });
-            Some((name, read.map_err(Vec::from)))
-        });
-    let tokens = config.access.tokens.iter().map(|(name, token)| {
-        (format!("token {name}"), super::access::read_token(name, token).map(|_| "readable".into()).map_err(Vec::from))
-    });
-    let all = all.chain(tokens);
-    let variables = config.connections.iter().filter(|(_, connection)| !connection.env.is_empty());
-    let variables = variables.map(|(name, _)| {
-        (format!("variables of {name}"), tools.connections.env(name).map(|_| "readable".into()).map_err(Vec::from))
-    });
-    all.chain(variables).collect()
-}
-
-/// Those that the operator names, and those that a resource needs.
-fn programs<'c>(config: &'c Config, blueprints: &[&Blueprint]) -> BTreeSet<(&'static str, Option<&'c Path>)> {
-    let needed = blueprints.iter().flat_map(|blueprint| blueprint.managed()).filter_map(|(node, managed)| {
-        let has_driver = node.flow.as_ref().is_some_and(|flow| !flow.at(DRIVER).is_empty());
-        let has_image = config.agents.get(&managed.agent).is_some_and(|agent| agent.image().is_some());
-        let has_terraform = || !config.programs.terraform.is_empty() || find_program("terraform", None).is_some();
-        match (managed.provider, managed.source.layout()) {
-            (ProviderId::OpenTofu, _) if has_driver || has_image => None,
-            (ProviderId::OpenTofu, _) => {
-                Some(if managed.options["terraform"].is_object() && has_terraform() { "terraform" } else { "tofu" })
+fn build_report(outcomes: Vec<Outcome>) -> Report {
+    let mut report = Report::default();
+    let mut checks = Vec::new();
+    for (name, result) in outcomes {
+        let (message, diagnostics) = match result {
+            Ok(description) => (description, Vec::new()),
+            Err(diagnostics) => {
+                // Errors sort before warnings and notices.
+                let most_severe = diagnostics.iter().min_by_key(|diagnostic| diagnostic.severity);
+                let message = most_severe.map(|diagnostic| diagnostic.message.clone());
+                (message.unwrap_or_default(), diagnostics)
             }
-            (provider, _) if !provider.applies_objects() => None,
-            (_, Layout::Manifests) => None,
-            (_, Layout::Kustomization) => Some("kustomize"),
-            (_, Layout::Chart) => Some("helm"),
-        }
-    });
-    let listed = Programs::NAMES
-        .into_iter()
-        .flat_map(|name| config.programs.named(name).iter().map(move |path| (name, Some(&**path))));
-    needed.filter(|name| config.programs.named(name).is_empty()).map(|name| (name, None)).chain(listed).collect()
-}
-
-async fn program(tools: &Tools, name: &str, configured: Option<&Path>) -> Outcome {
-    let asking = async {
-        let own = find_program(name, configured).map(|program| (program, &["version"][..]));
-        let built_in = || find_program("kubectl", None).filter(|_| name == "kustomize" && configured.is_none());
-        let (program, arguments) =
-            own.or_else(|| Some((built_in()?, &["version", "--client"][..]))).ok_or_else(|| {
-                Diagnostic::error("missing-program", format!("there is no `{name}`"))
-                    .help(format!("install it on PATH, or set `programs.{name}` in the operator's file"))
-            })?;
-        let (workspace, local) = (tools.runner.workspace()?, Program::Local(program.clone()));
-        let invocation = Invocation {
-            arguments: arguments.iter().map(|word| (*word).to_owned()).collect(),
-            env: [("CHECKPOINT_DISABLE".into(), "1".into())].into(),
-            ..Invocation::new(&local, &workspace, Duration::from_secs(30), &tools.shutdown)
         };
-        let finished = tools.runner.run(invocation).await?;
-        let said = String::from_utf8_lossy(&finished.stdout);
-        let version =
-            said.split([' ', '"', '\n']).find(|word| word.trim_start_matches('v').starts_with(char::is_numeric));
-        version
-            .filter(|_| finished.code == Some(0))
-            .map(|version| format!("{version} at {}", program.display()))
-            .ok_or_else(|| {
-                Diagnostic::error("missing-program", format!("{} does not run, or gives no version", program.display()))
-                    .help("install it again")
-            })
-    };
-    (format!("program {name}"), asking.await.map_err(Vec::from))
+        checks.push(CheckView {
+            name,
+            ok: !has_errors(&diagnostics),
+            message,
+        });
+        report.add_diagnostics(diagnostics);
+    }
+    report.checks = Some(checks);
+    report
 }
 
-/// Those that the operator lists, and those that a resource needs.
-fn services<'a>(config: &'a Config, blueprints: &[&'a Blueprint]) -> BTreeSet<(&'a str, ServiceKind)> {
-    let listed = config.connections.iter().flat_map(|(name, connection)| {
-        ServiceKind::ALL.into_iter().filter(|kind| kind.is_in(connection)).map(|kind| (name.as_str(), kind))
-    });
-    let needed = blueprints.iter().flat_map(|blueprint| {
-        blueprint
-            .managed()
-            .filter_map(|(_, managed)| Some((blueprint.connection.as_str(), service_of(managed.provider)?)))
-    });
-    listed.chain(needed).collect()
+/// Fetches the configured repository into the scratch folder, and loads its specs.
+async fn fetch_repository(
+    setup: &Setup,
+    scratch: &Scratch,
+    shutdown: &CancellationToken,
+) -> Result<(Arc<Generation>, Tools)> {
+    let config = &setup.config;
+    let store = scratch.store()?;
+    // A forge that cannot be opened is reported by `check_forge`.
+    let token_source = git_token_source(config, forge::open(config).ok().flatten());
+    let tracker = Arc::new(Tracker::new(config.clone(), store, token_source)?);
+    let tools = tools_without_state(setup, Arc::new(tracker.mirror.clone()), shutdown.clone());
+    let generation = run_blocking(shutdown, move || tracker.refresh()).await?;
+    Ok((generation, tools))
 }
 
-fn clusters<'a>(config: &'a Config, generation: &'a Generation) -> BTreeSet<&'a str> {
-    let blueprints = generation.envs.keys().filter_map(|id| generation.blueprint(id));
-    let used = blueprints.filter(|blueprint| {
-        blueprint.managed().any(|(_, managed)| managed.provider.applies_objects() && managed.cluster.is_none())
-    });
-    let listed = config
-        .connections
+fn check_repository(url: &str, generation: &Generation) -> Outcome {
+    let errors: Vec<Diagnostic> = generation
+        .heads
         .iter()
-        .filter(|(_, connection)| connection.kubernetes.is_some())
-        .map(|(name, _)| name.as_str());
-    listed.chain(used.map(|blueprint| blueprint.connection.as_str())).collect()
+        .flat_map(|head| &head.diagnostics)
+        .filter(|diagnostic| diagnostic.is_error())
+        .cloned()
+        .collect();
+    let result = if errors.is_empty() {
+        Ok(count(generation.envs.len(), "environment"))
+    } else {
+        Err(errors)
+    };
+    (format!("repository {}", without_credentials(url)), result)
 }
 
-async fn cluster(tools: &Tools, name: &str) -> Outcome {
-    let asking = async {
-        let cluster = tools.connections.cluster(name).await?;
-        let ask = async |method, path, body: Option<&str>| {
-            let call = Call { method, path, accept: "application/json", identity: None };
-            let reply = cluster.send(&call, body.map(|body| ("application/json", body.into()))).await?;
-            Ok::<Json, Diagnostic>(serde_json::from_slice(&reply.body).unwrap_or_default())
-        };
-        let review = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
-        let (about, who) = (
-            ask(http::Method::GET, "/version", None).await?,
-            ask(http::Method::POST, "/apis/authentication.k8s.io/v1/selfsubjectreviews", Some(review)).await?,
-        );
-        if text(&about["gitVersion"]).is_empty() || who["code"] == 403 {
-            let error = Diagnostic::error(
-                "connection",
-                format!("{} is not a Kubernetes API server, or does not know the account", cluster.server),
-            );
-            return Err(error.help(format!("check the address and the credentials of the connection `{name}`")));
+/// Checks that every secret which the config file refers to can be read.
+fn check_secrets(tools: &Tools) -> Vec<Outcome> {
+    let config = &tools.config;
+    let mut outcomes = Vec::new();
+    for (name, secret) in &config.secrets {
+        if let Some(location) = secret.place() {
+            outcomes.push(readable(format!("secret {name}"), read_secret(&location)));
         }
-        let user =
-            who["status"]["userInfo"]["username"].as_str().map(|user| format!(", as {user}")).unwrap_or_default();
-        Ok(format!(
-            "Kubernetes {} at {}{user}{}",
-            text(&about["gitVersion"]),
-            cluster.server,
-            if cluster.is_unverified { "; its certificate is not checked" } else { "" }
-        ))
+    }
+    for (index, key) in config.sops.age_keys.iter().enumerate() {
+        if let Some(location) = key.place() {
+            let name = format!("age key {}", index + 1);
+            let result = check_age_key(&name, &location);
+            outcomes.push(readable(name, result));
+        }
+    }
+    for (url, access) in &config.repositories {
+        for location in [&access.token, &access.ssh_key].into_iter().flatten() {
+            let name = format!("credential for {}", without_credentials(url));
+            outcomes.push(readable(name, read_secret(location)));
+        }
+    }
+    for (index, alert) in config.alerts.iter().enumerate() {
+        outcomes.push(readable(format!("alert {}", index + 1), read_secret(&alert.url)));
+    }
+    if let Some(tls) = &config.tls {
+        outcomes.push(readable("TLS key", read_secret(&tls.key)));
+    }
+    if let Some(location) = &config.key {
+        outcomes.push(readable("state key", read_secret(location)));
+    }
+    for (name, token) in &config.access.tokens {
+        outcomes.push(readable(format!("token {name}"), read_token(name, token)));
+    }
+    for (name, connection) in &config.connections {
+        if !connection.env.is_empty() {
+            outcomes.push(readable(format!("variables of {name}"), tools.connections.env(name)));
+        }
+    }
+    outcomes
+}
+
+/// Returns the outcome of reading a secret, and discards the secret.
+fn readable<T>(name: impl Into<String>, secret: Result<T>) -> Outcome {
+    outcome(name, secret.map(|_| "readable".to_owned()))
+}
+
+fn check_age_key(name: &str, location: &SecretRef) -> Result<()> {
+    let secret = read_secret(location)?;
+    let content = secret.expose();
+    if content.contains("AGE-SECRET-KEY-") || content.contains("PRIVATE KEY-----") {
+        return Ok(());
+    }
+    let message = format!("{name} contains no age identity or SSH private key");
+    Err(Diagnostic::error(Code::SopsKey, message).help("`age-keygen` makes one"))
+}
+
+/// Returns `None` if no forge is configured.
+async fn check_forge(config: &Config) -> Option<Outcome> {
+    let result = match forge::open(config) {
+        Ok(None) => return None,
+        Ok(Some(forge)) => forge.check().await.map_err(Diagnostic::from),
+        Err(error) => Err(error),
     };
-    (format!("connection {name}"), asking.await.map_err(Vec::from))
+    Some(outcome("forge", result))
+}
+
+async fn check_container_agents(config: &Config) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    for (name, agent) in &config.agents {
+        let Some(container) = &agent.container else { continue };
+        let version = match provider::find_container_engine(container) {
+            Ok(engine) => engine.version().await,
+            Err(error) => Err(error),
+        };
+        outcomes.push(outcome(format!("agent {name}"), version));
+    }
+    outcomes
+}
+
+/// Checks that the client secret can be read and that the issuer answers. Returns the issuer.
+async fn check_sign_in(oidc: &OidcConfig) -> Result<String> {
+    if let Some(location) = &oidc.client_secret {
+        read_secret(location)?;
+    }
+    Oidc::discover(oidc, String::new()).await?;
+    Ok(oidc.issuer.clone())
+}
+
+/// Checks the programs that the config file lists, and those that a resource needs.
+async fn check_programs(tools: &Tools, blueprints: &[&Blueprint]) -> Vec<Outcome> {
+    let config = &tools.config;
+    // Each entry is a program's name and its configured path. A program with no path is looked up on PATH.
+    let mut programs: BTreeSet<(&str, Option<&Path>)> = BTreeSet::new();
+    for (node, managed) in blueprints.iter().flat_map(|blueprint| blueprint.managed()) {
+        if let Some(name) = provider::tooling(managed.provider).required_program(node, managed, config)
+            && config.programs.named(name).is_empty()
+        {
+            programs.insert((name, None));
+        }
+    }
+    for name in Programs::NAMES {
+        for path in config.programs.named(name) {
+            programs.insert((name, Some(path)));
+        }
+    }
+    let checks = programs
+        .into_iter()
+        .map(async |(name, path)| outcome(format!("program {name}"), program_version(tools, name, path).await));
+    join_all(checks).await
+}
+
+/// Runs a program to ask for its version. Returns the version and the program's path.
+async fn program_version(tools: &Tools, name: &str, configured_path: Option<&Path>) -> Result<String> {
+    let (path, arguments) = version_command(name, configured_path)?;
+    let workspace = tools.runner.workspace()?;
+    let program = Program::Local(path.clone());
+    let invocation = Invocation {
+        arguments,
+        // Without this, Terraform asks HashiCorp whether there is a newer version.
+        env: [("CHECKPOINT_DISABLE".into(), "1".into())].into(),
+        ..Invocation::new(&program, &workspace, VERSION_TIMEOUT, &tools.shutdown)
+    };
+    let finished = tools.runner.run(invocation).await?;
+    let output = String::from_utf8_lossy(&finished.stdout);
+    let version = output
+        .split([' ', '"', '\n'])
+        .find(|word| word.trim_start_matches('v').starts_with(char::is_numeric));
+    match version {
+        Some(version) if finished.code == Some(0) => Ok(format!("{version} at {}", path.display())),
+        _ => {
+            let message = format!("{} does not run, or gives no version", path.display());
+            Err(Diagnostic::error(Code::MissingProgram, message).help("install it again"))
+        }
+    }
+}
+
+/// Returns the executable and the arguments that print a program's version.
+fn version_command(name: &str, configured_path: Option<&Path>) -> Result<(PathBuf, Vec<String>)> {
+    if let Some(path) = find_program(name, configured_path) {
+        return Ok((path, vec!["version".into()]));
+    }
+    // kubectl has kustomize built in.
+    if name == "kustomize"
+        && configured_path.is_none()
+        && let Some(kubectl) = find_program("kubectl", None)
+    {
+        return Ok((kubectl, vec!["version".into(), "--client".into()]));
+    }
+    let help = format!("install it on PATH, or set `programs.{name}` in the config file");
+    Err(Diagnostic::error(Code::MissingProgram, format!("there is no `{name}`")).help(help))
+}
+
+/// Checks the services that the config file lists, and those that a resource needs.
+async fn check_services(tools: &Tools, blueprints: &[&Blueprint]) -> Vec<Outcome> {
+    let mut services: BTreeSet<(&str, ServiceKind)> = BTreeSet::new();
+    for (name, connection) in &tools.config.connections {
+        for kind in ServiceKind::ALL {
+            if kind.is_configured_in(connection) {
+                services.insert((name, kind));
+            }
+        }
+    }
+    for blueprint in blueprints {
+        for (_, managed) in blueprint.managed() {
+            if let Some(kind) = provider::tooling(managed.provider).service() {
+                services.insert((&blueprint.connection, kind));
+            }
+        }
+    }
+    let checks = services.into_iter().map(async |(connection, kind)| {
+        let name = format!("connection {connection} to {}", kind.name());
+        outcome(name, check_service(kind, connection, tools).await)
+    });
+    join_all(checks).await
+}
+
+/// Checks the clusters that the config file lists or an environment needs. Then checks the permissions of each
+/// environment whose cluster has answered.
+async fn check_clusters_and_permissions(tools: &Tools, blueprints: &[&Blueprint]) -> Vec<Outcome> {
+    let mut cluster_users: Vec<&Blueprint> = blueprints.to_vec();
+    cluster_users.retain(|blueprint| applies_objects_through_connection(blueprint));
+
+    let mut connections: BTreeSet<&str> = BTreeSet::new();
+    for (name, connection) in &tools.config.connections {
+        if connection.kubernetes.is_some() {
+            connections.insert(name);
+        }
+    }
+    connections.extend(cluster_users.iter().map(|blueprint| blueprint.connection.as_str()));
+
+    let mut outcomes = Vec::new();
+    let results = join_all(connections.iter().map(|connection| describe_cluster(tools, connection))).await;
+    for (connection, result) in connections.into_iter().zip(results) {
+        if result.is_err() {
+            cluster_users.retain(|blueprint| blueprint.connection != connection);
+        }
+        outcomes.push(outcome(format!("connection {connection}"), result));
+    }
+    let permission_checks = cluster_users
+        .iter()
+        .map(|blueprint| check_permissions(tools, blueprint));
+    outcomes.extend(join_all(permission_checks).await);
+    outcomes
+}
+
+/// Returns whether an environment applies objects to its connection's cluster, and not only to clusters that its own
+/// resources provide.
+fn applies_objects_through_connection(blueprint: &Blueprint) -> bool {
+    blueprint
+        .managed()
+        .any(|(_, managed)| managed.capabilities.applies_objects && managed.cluster.is_none())
+}
+
+async fn check_permissions(tools: &Tools, blueprint: &Blueprint) -> Outcome {
+    let diagnostics = check_rights(tools, blueprint).await;
+    let result = if diagnostics.is_empty() {
+        Ok("all granted".into())
+    } else {
+        Err(diagnostics)
+    };
+    (format!("permissions for {}", blueprint.id), result)
+}
+
+/// Connects to a cluster, and returns its version, its address and the user that trueup acts as.
+async fn describe_cluster(tools: &Tools, connection: &str) -> Result<String> {
+    const REVIEW_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    const REVIEW_BODY: &str = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
+
+    let cluster = tools.connections.cluster(connection).await?;
+    let version_info = request_json(&cluster, Method::GET, "/version", None).await?;
+    let review = request_json(&cluster, Method::POST, REVIEW_PATH, Some(REVIEW_BODY)).await?;
+    let version = text(&version_info["gitVersion"]);
+    let server = &cluster.server;
+    if version.is_empty() || review["code"] == 403 {
+        let message = format!("{server} is not a Kubernetes API server, or does not know the account");
+        let help = format!("check the address and the credentials of the connection `{connection}`");
+        return Err(Diagnostic::error(Code::Connection, message).help(help));
+    }
+    let mut description = format!("Kubernetes {version} at {server}");
+    if let Some(user) = review["status"]["userInfo"]["username"].as_str() {
+        description += &format!(", as {user}");
+    }
+    if cluster.is_unverified {
+        description += "; its certificate is not checked";
+    }
+    Ok(description)
+}
+
+/// Sends a request to a cluster. Returns the response's JSON whatever its status, or null if it has none.
+async fn request_json(cluster: &Cluster, method: Method, path: &str, body: Option<&str>) -> Result<Json> {
+    let call = Call {
+        method,
+        path,
+        accept: "application/json",
+        identity: None,
+    };
+    let body = body.map(|body| ("application/json", body.into()));
+    let reply = cluster.send(&call, body).await?;
+    Ok(serde_json::from_slice(&reply.body).unwrap_or_default())
 }

@@ -1,249 +1,274 @@
-//! Requests for what is kept about one environment: logs, outputs, the audit log and modules' states.
+//! Answers the requests for an environment's stored data: runs, logs, outputs and the audit log.
+
+use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Asker, Desk, StateRequest, select};
+use super::{RequestScope, Requester, select_by_name};
 use crate::base::text::{list, suggest};
-use crate::base::{Diagnostic, EnvId, Result, locked};
-use crate::plan::Change;
-use crate::provider;
-use crate::record::{DeploymentId, Order, RENAMED, Shelved};
-use crate::resolve::{Blueprint, REDEPLOY};
-use crate::source::ProviderId;
-use crate::vault::{StateHeader, Vault, random_id};
-use crate::view::{LogView, Report, StateVersionView};
+use crate::base::{Code, Diagnostic, EnvId, Result, locked};
+use crate::model::record::{AuditEntry, RENAME_EVENT};
+use crate::view::{EnvView, LogView, Report};
 
-impl Desk<'_> {
-    /// One that was removed, or is yet to be declared, has runs and states too, so its name need not be known.
-    pub(super) async fn one(&self, name: &str) -> Result<EnvId> {
-        let all = self.current().await.and_then(|generation| select(&generation, &[name.to_owned()]));
-        match all.map(Vec::from_iter).as_deref() {
-            Ok([only]) => Ok(only.clone()),
-            Ok(copies) => {
-                Err(Diagnostic::error("ambiguous-name", format!("`{name}` has a copy on each of several targets"))
-                    .help(format!("write one of: {}", list(copies, 5))))
+impl RequestScope<'_> {
+    /// Resolves a name to exactly one environment id.
+    ///
+    /// The environment does not have to be declared, as long as its project is in scope. A removed environment still
+    /// has runs, and a state can be pushed for one that is yet to be declared.
+    pub(super) async fn resolve_single_env(&self, env_name: &str) -> Result<EnvId> {
+        let selected = match self.generation().await {
+            Ok(generation) => select_by_name(&generation, env_name),
+            Err(error) => Err(error),
+        };
+        match selected {
+            Ok(copies) => match Vec::from_iter(&copies)[..] {
+                [id] => Ok(id.clone()),
+                _ => {
+                    let message = format!("`{env_name}` has a copy on each of several targets");
+                    let help = format!("write one of: {}", list(&copies, 5));
+                    Err(Diagnostic::error(Code::AmbiguousName, message).help(help))
+                }
+            },
+            Err(error) => {
+                let undeclared = EnvId::from(env_name.to_owned());
+                if error.code == Code::AmbiguousName || !self.includes_env(&undeclared) {
+                    return Err(error);
+                }
+                Ok(undeclared)
             }
-            Err(error) if error.code == "ambiguous-name" => Err(error.clone()),
-            Err(error) if !self.covers(&EnvId::from(name.to_owned()).project) => Err(error.clone()),
-            Err(_) => Ok(name.to_owned().into()),
         }
     }
 
-    /// For a name under which nothing is kept.
-    pub(super) async fn refuse_stranger(&self, name: Option<&str>) -> Result<()> {
-        let Some(name) = name else { return Ok(()) };
-        select(&*self.current().await?, &[name.to_owned()]).map(drop)
+    /// Fails if no environment has this name. When nothing is stored under a name, this tells a typo from an
+    /// environment that has no history yet.
+    async fn require_env_exists(&self, env_name: &str) -> Result<()> {
+        let generation = self.generation().await?;
+        select_by_name(&generation, env_name)?;
+        Ok(())
     }
 
+    /// Lists the runs of one environment, or of all that are in scope, the newest first.
     pub(super) async fn runs(
         &self,
-        name: Option<&str>,
-        only: Option<&str>,
+        env_name: Option<&str>,
+        run_id: Option<&str>,
         limit: Option<usize>,
         is_brief: bool,
     ) -> Result<Report> {
-        let id = match name {
-            Some(name) => Some(self.one(name).await?),
+        let only_env = match env_name {
+            Some(env_name) => Some(self.resolve_single_env(env_name).await?),
             None => None,
         };
-        let is_meant = |env: &EnvId| id.as_ref().map_or_else(|| self.covers(&env.project), |id| id == env);
-        let mut runs = self.services.store.newest_runs(&is_meant, limit.unwrap_or(usize::MAX))?;
-        self.refuse_stranger(name.filter(|_| runs.is_empty())).await?;
-        runs.retain(|run| only.is_none_or(|only| run.id == only));
-        if let Some(only) = only.filter(|_| runs.is_empty()) {
-            return Err(Diagnostic::error("unknown-run", format!("there is no run `{only}`"))
-                .help("it may still be under way, or no longer be kept"));
-        }
-        runs.iter_mut()
-            .filter(|_| is_brief)
-            .flat_map(|run| run.changes.values_mut().flatten())
-            .for_each(Change::abridge);
-        let runs = Some(runs.into_iter().map(Into::into).collect());
-        Ok(Report { runs, diagnostics: Vec::new(), ..self.report(&*self.current().await?, &Default::default()) })
-    }
-
-    /// With no `run`: the one under way, or else the last. With `awaits`, one that has been ordered comes before that.
-    pub(super) async fn logs(&self, name: &str, run: Option<String>, from: usize, awaits: bool) -> Result<Report> {
-        let (id, store) = (self.one(name).await?, &self.services.store);
-        let is_ordered =
-            !store.orders(&id)?.is_empty() && store.env(&id).is_none_or(|record| record.work.waiting.is_empty());
-        let live = locked(&self.services.recordings).get(&id).cloned();
-        let live = live
-            .filter(|live| run.as_ref().is_none_or(|run| *run == live.id))
-            .map(|live| (live.log.since(from), live.id));
-        let log = match live {
-            Some(((lines, next), run)) if next > 0 => LogView { run: Some(run), lines, next, ended: false },
-            _ if awaits && is_ordered && run.is_none() && self.app.is_daemon => LogView::default(),
-            _ => match store.runs(&id)?.into_iter().rfind(|one| run.as_ref().is_none_or(|run| *run == one.id)) {
-                Some(found) => {
-                    let (lines, next) = store.log(&found.id)?.since(from);
-                    LogView { run: Some(found.id), lines, next, ended: true }
-                }
-                // The run that was followed did nothing, and so was not recorded.
-                None if from > 0 => LogView { run, ended: true, ..LogView::default() },
-                None => {
-                    let what = run.map_or("no runs".into(), |run| format!("no run `{run}`"));
-                    return Err(Diagnostic::error("unknown-run", format!("`{id}` has {what}"))
-                        .help("`trueup runs` lists those that are kept"));
-                }
-            },
+        let is_selected = |id: &EnvId| match &only_env {
+            Some(only_env) => id == only_env,
+            None => self.includes_env(id),
         };
-        Ok(Report { log: Some(log), ..Report::default() })
-    }
+        let mut runs = self.store().newest_runs(&is_selected, limit.unwrap_or(usize::MAX))?;
+        if let Some(env_name) = env_name
+            && runs.is_empty()
+        {
+            self.require_env_exists(env_name).await?;
+        }
 
-    pub(super) async fn outputs(&self, name: &str, only: Option<&str>, reveals: Option<Asker>) -> Result<Report> {
-        let generation = self.current().await?;
-        let mut report = self.report(&generation, &select(&generation, &[name.to_owned()])?);
-        report.diagnostics.clear();
-        for view in &mut report.environments {
-            let (id, names) =
-                (view.id(), view.resources.iter().map(|resource| resource.name.clone()).collect::<Vec<_>>());
-            view.resources.retain(|resource| only.is_none_or(|only| resource.name == only));
-            if let Some(only) = only.filter(|_| view.resources.is_empty()) {
-                let error = Diagnostic::error("unknown-reference", format!("`{id}` has no resource `{only}`"));
-                return Err(error.help(suggest(only, names.iter().map(String::as_str), "correct the name")));
-            }
-            let Some((asker, record)) = reveals.as_ref().zip(self.services.store.env(&id)) else { continue };
-            self.services.store.audit(&asker.entry("reveal", &id, json!({"resource": only})))?;
-            let mut all = record.outputs();
-            for resource in &mut view.resources {
-                let own = all.remove(&resource.name).unwrap_or_default();
-                resource.outputs = own.into_iter().map(|(name, value)| (name, value.expose())).collect();
+        if let Some(run_id) = run_id {
+            runs.retain(|run| run.id == run_id);
+            if runs.is_empty() {
+                return Err(
+                    Diagnostic::error(Code::UnknownRun, format!("there is no run `{run_id}`"))
+                        .help("it may still be under way, or no longer be kept"),
+                );
             }
         }
-        Ok(report)
-    }
-
-    pub(super) async fn audit_log(&self, name: Option<&str>, limit: Option<usize>) -> Result<Report> {
-        let only = match name {
-            Some(name) if !name.contains('@') => Some(self.one(name).await.unwrap_or_else(|_| name.to_owned().into())),
-            name => name.map(|name| EnvId::from(name.to_owned())),
-        };
-        let mut all = self.services.store.audit_log()?;
-        if let Some(only) = only {
-            let mut names = vec![only];
-            all.reverse();
-            all.retain(|entry| {
-                let own = EnvId::new(&entry.project, &entry.environment);
-                let is_meant = names.contains(&own) || names.contains(&own.declared());
-                let earlier = entry.details["from"].as_str().filter(|_| is_meant && entry.event == RENAMED);
-                names.extend(earlier.map(|name| EnvId::new(&entry.project, name)));
-                is_meant
-            });
-            all.reverse();
+        if is_brief {
+            for run in &mut runs {
+                for change in run.changes.values_mut().flatten() {
+                    change.clear_details();
+                }
+            }
         }
-        all.retain(|entry| entry.project.is_empty() || self.covers(&entry.project));
-        self.refuse_stranger(name.filter(|_| all.is_empty())).await?;
-        all.drain(..all.len().saturating_sub(limit.unwrap_or(usize::MAX)));
-        Ok(Report { audit: Some(all), ..Report::default() })
+        let generation = self.generation().await?;
+        Ok(Report {
+            runs: Some(runs.into_iter().map(Into::into).collect()),
+            ..self.report_without_diagnostics(&generation, &BTreeSet::new())
+        })
     }
 
-    pub(super) async fn state(
+    /// Returns a run's log from the line `from_line` on. Without `run_id`, that is the run under way, or else the last.
+    ///
+    /// With `wait_for_queued_action`, the log is empty and open while an action is about to start. That lets
+    /// `logs --follow` show the action's run, and not the run before it.
+    pub(super) async fn logs(
         &self,
-        name: &str,
-        resource: &str,
-        request: StateRequest,
-        asker: &Asker,
+        env_name: &str,
+        run_id: Option<String>,
+        from_line: usize,
+        wait_for_queued_action: bool,
     ) -> Result<Report> {
-        let (id, store) = (self.one(name).await?, &self.services.store);
-        let blueprint = self.current().await.ok().and_then(|generation| generation.blueprint(&id).cloned());
-        let (deployment, is_ours) = self.deployment_of(&id, resource, blueprint.as_deref())?;
-        let own_backend =
-            || Diagnostic::error("own-backend", format!("`{resource}` keeps its state in its own backend"));
-        let StateRequest::Push { state, force } = request else {
-            let vault = deployment.map(|deployment| store.vault(&deployment));
-            let versions = vault.as_ref().map(Vault::state_versions).transpose()?.unwrap_or_default();
-            let Some((vault, newest)) = vault.zip(versions.last()) else {
-                return Err(match is_ours {
-                    true => Diagnostic::error("no-state", format!("trueup keeps no state for `{resource}` of `{id}`"))
-                        .help("check both names, and that it has been applied"),
-                    false => own_backend().help("run `tofu state pull` in the module"),
-                });
-            };
-            let StateRequest::Pull { version } = request else {
-                return Ok(Report {
-                    state_versions: Some(versions.iter().map(|version| describe(&vault, *version)).collect()),
-                    ..Report::default()
-                });
-            };
-            let version = version.unwrap_or(*newest);
-            let bytes = vault.state(version)?.ok_or_else(|| {
-                Diagnostic::error("no-state", format!("there is no version {version}"))
-                    .help("`trueup state versions` lists those that are kept")
-            })?;
-            store.audit(&asker.entry("state pull", &id, json!({"resource": resource, "version": version})))?;
-            return Ok(Report { state: Some(String::from_utf8_lossy(&bytes).into_owned()), ..Report::default() });
-        };
-        let deployment = match deployment {
-            Some(deployment) => deployment,
-            None => {
-                let deployment = DeploymentId(random_id()?);
-                store
-                    .shelve(&id, resource, Some(Shelved { deployment: deployment.clone(), connection: None }))
-                    .map(|()| deployment)?
-            }
-        };
-        let (vault, mut report) = (store.vault(&deployment), Report::default());
-        let audit = || store.audit(&asker.entry("state push", &id, json!({"resource": resource, "force": force})));
-        let version = provider::push_state(&vault, state.into_bytes(), force, audit).await?;
-        report.state_versions = Some(vec![describe(&vault, version)]);
-        if !is_ours {
-            let message = format!("`{resource}` still has a backend of its own");
-            report.add([Diagnostic::notice("own-backend", message)
-                .help("this state is used once that is removed, or with `backendType: system`")]);
-        } else if blueprint.is_some_and(|blueprint| blueprint.managed().any(|(node, _)| node.name == resource)) {
-            let (action, resource, by) = (REDEPLOY.into(), Some(resource.into()), asker.by.clone());
-            let order =
-                Order { id: random_id()?, action, resource, values: Default::default(), by, keeps_values: true };
-            store.update_orders(&id, |orders| orders.push(order))?;
-            self.app.engine.nudge(id);
+        let id = self.resolve_single_env(env_name).await?;
+        let store = self.store();
+        let is_action_due = !store.queued_actions(&id)?.is_empty()
+            && store
+                .env(&id)
+                .is_none_or(|record| record.work.waiting_actions.is_empty());
+
+        let log = if let Some(log) = self.live_log(&id, run_id.as_deref(), from_line) {
+            log
+        } else if wait_for_queued_action && is_action_due && run_id.is_none() && self.app.is_daemon {
+            LogView::default()
         } else {
-            let notice = Diagnostic::notice(
-                "not-declared",
-                format!("no commit that has been read declares `{resource}` of `{id}`"),
-            );
-            report.add([notice.help("the state is kept for when one does; check both names")]);
+            self.stored_log(&id, run_id, from_line)?
+        };
+        Ok(Report {
+            log: Some(log),
+            ..Report::default()
+        })
+    }
+
+    /// Returns the log of the run under way. Returns `None` if there is no such run, if `run_id` names another
+    /// run, or if the run has logged nothing yet.
+    fn live_log(&self, id: &EnvId, run_id: Option<&str>, from_line: usize) -> Option<LogView> {
+        let recording = locked(&self.services.recordings).get(id).cloned()?;
+        if run_id.is_some_and(|run_id| run_id != recording.id) {
+            return None;
+        }
+        let (lines, next) = recording.log.since(from_line);
+        if next == 0 {
+            return None;
+        }
+        Some(LogView {
+            run: Some(recording.id),
+            lines,
+            next,
+            ended: false,
+        })
+    }
+
+    /// Returns the log of a run that has ended, by default the last one.
+    fn stored_log(&self, id: &EnvId, run_id: Option<String>, from_line: usize) -> Result<LogView> {
+        let mut runs = self.store().runs(id)?.into_iter();
+        if let Some(run) = runs.rfind(|run| run_id.as_ref().is_none_or(|run_id| *run_id == run.id)) {
+            let (lines, next) = self.store().log(&run.id)?.since(from_line);
+            return Ok(LogView {
+                run: Some(run.id),
+                lines,
+                next,
+                ended: true,
+            });
+        }
+        if from_line > 0 {
+            // The caller was following a run that did nothing in the end, and such a run is not recorded.
+            return Ok(LogView {
+                run: run_id,
+                ended: true,
+                ..LogView::default()
+            });
+        }
+        let message = match run_id {
+            Some(run_id) => format!("`{id}` has no run `{run_id}`"),
+            None => format!("`{id}` has no runs"),
+        };
+        Err(Diagnostic::error(Code::UnknownRun, message).help("`trueup runs` lists those that are kept"))
+    }
+
+    /// Shows the outputs of an environment, or of one of its resources. Secrets are masked unless `reveal_to` is given.
+    pub(super) async fn outputs(
+        &self,
+        env_name: &str,
+        resource_name: Option<&str>,
+        reveal_to: Option<&Requester>,
+    ) -> Result<Report> {
+        let generation = self.generation().await?;
+        let envs = select_by_name(&generation, env_name)?;
+        let mut report = self.report_without_diagnostics(&generation, &envs);
+        for view in &mut report.environments {
+            if let Some(resource_name) = resource_name {
+                keep_only_resource(view, resource_name)?;
+            }
+            let id = view.id();
+            if let Some(requester) = reveal_to
+                && let Some(record) = self.store().env(&id)
+            {
+                self.audit(requester, "reveal", &id, json!({"resource": resource_name}))?;
+                let mut outputs_by_resource = record.outputs();
+                for resource in &mut view.resources {
+                    let outputs = outputs_by_resource.remove(&resource.name).unwrap_or_default();
+                    resource.outputs = outputs
+                        .into_iter()
+                        .map(|(name, value)| (name, value.expose()))
+                        .collect();
+                }
+            }
         }
         Ok(report)
     }
 
-    /// The one that a module has or will take, and whether trueup keeps its state.
-    fn deployment_of(
-        &self,
-        id: &EnvId,
-        resource: &str,
-        blueprint: Option<&Blueprint>,
-    ) -> Result<(Option<DeploymentId>, bool)> {
-        let (store, record) = (&self.services.store, self.services.store.env(id));
-        let declared = blueprint.and_then(|blueprint| blueprint.managed().find(|(node, _)| node.name == resource));
-        let all = record.iter().flat_map(|record| &record.deployments);
-        let modules: Vec<_> =
-            all.filter(|(_, one)| one.name == resource && one.inputs.provider == ProviderId::OpenTofu).collect();
-        // While a resource changes target it has two, and the one that Git asks for is meant.
-        let current = modules
-            .iter()
-            .find(|(_, one)| blueprint.is_none_or(|blueprint| blueprint.connection == one.inputs.connection));
-        let shelved = store.shelved(id, resource)?.map(|shelved| (Some(shelved.deployment), true));
-        let of = |id: &DeploymentId, one: &crate::record::Deployment| {
-            (Some(id.clone()), provider::keeps_state(&one.inputs.source, &one.inputs.options.expose()))
+    /// Returns the newest `limit` entries of the audit log, the oldest first.
+    pub(super) async fn audit_log(&self, env_name: Option<&str>, limit: Option<usize>) -> Result<Report> {
+        let only_env = match env_name {
+            Some(env_name) => Some(self.env_id_for_audit(env_name).await),
+            None => None,
         };
-        match current.map(|(id, one)| of(id, one)).or(shelved).or(modules.first().map(|(id, one)| of(id, one))) {
-            Some(found) if !modules.is_empty() => Ok(found),
-            _ if declared.is_some_and(|(_, managed)| managed.provider != ProviderId::OpenTofu) => {
-                Err(Diagnostic::error("no-state", format!("`{resource}` is not a module"))
-                    .help("only `opentofu` and `terraform` resources have a state"))
-            }
-            found => {
-                let is_ours =
-                    declared.is_none_or(|(_, managed)| provider::keeps_state(&managed.source, &managed.options));
-                Ok((found.and_then(|(deployment, _)| deployment), is_ours))
-            }
+        let mut entries = self.store().audit_log()?;
+        if let Some(id) = only_env {
+            entries = entries_about(id, entries);
         }
+        // An entry without a project concerns the whole daemon, and everyone may see it.
+        entries.retain(|entry| entry.project.is_empty() || self.includes_project(&entry.project));
+        if let Some(env_name) = env_name
+            && entries.is_empty()
+        {
+            self.require_env_exists(env_name).await?;
+        }
+
+        if let Some(limit) = limit {
+            let excess = entries.len().saturating_sub(limit);
+            entries.drain(..excess);
+        }
+        Ok(Report {
+            audit: Some(entries),
+            ..Report::default()
+        })
+    }
+
+    /// Resolves a name to an id. The name is taken literally if it is that of a copy, or if it does not resolve to a
+    /// single environment.
+    async fn env_id_for_audit(&self, env_name: &str) -> EnvId {
+        let names_one_copy = env_name.contains('@');
+        if !names_one_copy && let Ok(id) = self.resolve_single_env(env_name).await {
+            return id;
+        }
+        EnvId::from(env_name.to_owned())
     }
 }
 
-fn describe(vault: &Vault, version: u64) -> StateVersionView {
-    let header = vault.state(version).ok().flatten().and_then(|bytes| StateHeader::of(&bytes));
-    let (lineage, serial) = header.map(|header| (header.lineage, header.serial)).unzip();
-    StateVersionView { version, saved: vault.state_saved_at(version), lineage, serial }
+fn keep_only_resource(view: &mut EnvView, resource_name: &str) -> Result<()> {
+    if !view.resources.iter().any(|resource| resource.name == resource_name) {
+        let message = format!("`{}` has no resource `{resource_name}`", view.id());
+        let existing_names = view.resources.iter().map(|resource| resource.name.as_str());
+        let help = suggest(resource_name, existing_names, "correct the name");
+        return Err(Diagnostic::error(Code::UnknownReference, message).help(help));
+    }
+    view.resources.retain(|resource| resource.name == resource_name);
+    Ok(())
+}
+
+/// Keeps the audit entries of one environment and its copies, including those from before it was renamed.
+fn entries_about(id: EnvId, entries: Vec<AuditEntry>) -> Vec<AuditEntry> {
+    let mut ids = vec![id];
+    let mut matching = Vec::new();
+    // Go from the newest entry to the oldest, so that a previous name counts only for entries before the rename.
+    for entry in entries.into_iter().rev() {
+        let entry_id = EnvId::new(&entry.project, &entry.environment);
+        if !ids.contains(&entry_id) && !ids.contains(&entry_id.declared()) {
+            continue;
+        }
+        if entry.event == RENAME_EVENT
+            && let Some(previous_name) = entry.details["from"].as_str()
+        {
+            ids.push(EnvId::new(&entry.project, previous_name));
+        }
+        matching.push(entry);
+    }
+    matching.reverse();
+    matching
 }

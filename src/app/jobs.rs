@@ -1,28 +1,39 @@
-//! `kubernetes` agents, at a daemon's start and in `check`.
+//! Sets up what is needed to run programs in Kubernetes Jobs: it opens and checks the gateway, which is the endpoint that
+//! their pods call, and reattaches to applies that are still running.
 
 use super::check::Outcome;
 use crate::base::Result;
+use crate::infra::store::Store;
 use crate::provider::{Tools, reattach};
-use crate::store::Store;
 
-/// Opens the gateway, and follows the applies that the last daemon left running.
+/// Opens the gateway, and reattaches to the applies that the previous daemon left running in Jobs.
 pub fn resume(tools: &Tools, store: &Store) -> Result<()> {
     if tools.config.gateway.is_none() {
         return Ok(());
     }
     let gateway = tools.gateway.listen()?;
-    tracing::info!("the gateway is on {}, for pods that call {}", gateway.listen, gateway.url_for_pods());
-    store.vaults().into_iter().for_each(|vault| reattach(vault, tools));
+    tracing::info!(
+        "the gateway is on {}, for pods that call {}",
+        gateway.listen,
+        gateway.url_for_pods()
+    );
+    for vault in store.vaults() {
+        reattach(&vault, tools);
+    }
     Ok(())
 }
 
+/// Tests the gateway and each `kubernetes` agent, for `trueup check`.
 pub async fn check(tools: &Tools) -> Vec<Outcome> {
-    let gateway =
-        tools.config.gateway.as_ref().map(|own| ("gateway".into(), tools.gateway.check(own).map_err(Vec::from)));
-    let mut outcomes = Vec::from_iter(gateway);
+    let mut outcomes = Vec::new();
+    if let Some(gateway_config) = &tools.config.gateway {
+        let result = tools.gateway.check(gateway_config);
+        outcomes.push(("gateway".into(), result.map_err(Vec::from)));
+    }
     for (name, agent) in &tools.config.agents {
-        if let Some(config) = agent.kubernetes.clone() {
-            outcomes.push((format!("agent {name}"), tools.job_agent(config).check().await.map_err(Vec::from)));
+        if let Some(agent_config) = agent.kubernetes.clone() {
+            let result = tools.job_agent(agent_config).check().await;
+            outcomes.push((format!("agent {name}"), result.map_err(Vec::from)));
         }
     }
     outcomes

@@ -1,163 +1,210 @@
-//! Start and shutdown, and each request's answer, whichever transport brought it.
+//! Wires the other layers into one running application, and answers requests to it.
+//!
+//! [`App`] owns a state folder from start to shutdown. The command line, the socket and the HTTP API all send it the
+//! same [`Request`] type. Start at `answer.rs` to see which module handles each request.
 
 mod access;
-mod act;
+mod action;
 mod answer;
+mod approve;
+mod background;
 mod bounds;
 mod check;
 pub mod checkout;
-mod crew;
-mod incident;
+mod forget;
 mod inspect;
 mod jobs;
+mod maintenance;
 mod metrics;
+mod module_state;
 mod options;
 mod pass;
 mod reload;
 mod request;
 mod restore;
 mod rewind;
+mod rollback;
+mod scope;
 mod select;
-mod show;
-mod upkeep;
+mod status;
+mod suspend;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-pub use access::{Need, Principal, Rights};
-use answer::Desk;
+pub use access::{Permissions, Principal, RequiredRole};
+use background::BackgroundTasks;
 pub use check::check;
-use crew::Crew;
+use futures::future::join_all;
 pub use options::{Options, Setup};
-pub use request::{ActionRequest, Asker, Request, Ruling, StateRequest};
+pub use request::{ActionRequest, ApprovalDecision, Request, Requester, StateRequest};
 pub use restore::restore;
+use scope::RequestScope;
 pub use select::select;
-use tokio::sync::watch;
+use select::select_by_name;
+use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Blobs, Diagnostic, DigestKey, Result, Severity, locked};
-use crate::config::Config;
-use crate::connect::{Connections, read_secret};
-use crate::engine::{self, Engine, TokenSource, Tracker};
-use crate::exec::{Runner, Workspace, can_confine};
-use crate::forge::Forge;
-use crate::gateway::Gateway;
-use crate::provider::Tools;
-use crate::resolve::Generation;
-use crate::run::Services;
-use crate::store::{StateFolder, Store, read_binding};
+use crate::base::{Blobs, Code, Diagnostic, DigestKey, Result, Severity, locked};
+use crate::infra::connect::{Connections, read_secret};
+use crate::infra::exec::{Runner, Workspace, can_confine};
+use crate::infra::forge::{self, Forge};
+use crate::infra::gateway::Gateway;
+use crate::infra::git;
+use crate::infra::store::{StateFolder, Store, read_binding};
+use crate::model::config::Config;
+use crate::model::record::StateFolderBinding;
+use crate::model::resolve::Generation;
+use crate::provider::{Implementations, Tools};
+use crate::repo::{self, TokenSource, Tracker};
+use crate::sync::Services;
+use crate::sync::engine::Engine;
 
-/// Everything that holds a state folder.
+/// The running application: an open state folder, and everything that works on it.
 pub struct App {
     store: Arc<Store>,
-    tracker: Arc<Tracker>,
-    engine: Engine,
-    /// This and the crew are made again when the operator's file changes.
+    pub tracker: Arc<Tracker>,
+    pub engine: Engine,
+    /// The services that new runs and requests use. A reload of the config file replaces them.
     services: watch::Sender<Services>,
-    crew: Mutex<Arc<Crew>>,
-    /// What was wrong with the operator's file, or was not taken from it, when it or a secret's file last changed.
-    reloaded: watch::Sender<Option<Diagnostic>>,
-    /// A backup must not meet a repack.
-    tidying: tokio::sync::Mutex<()>,
-    rewind_checked: tokio::sync::OnceCell<()>,
+    /// A reload of the config file replaces these tasks too.
+    background: Mutex<Arc<BackgroundTasks>>,
+    /// The error or warning from the last reload of the config file, if it had one. Subscribers are also notified
+    /// when a secret's file changes.
+    reload_problem: watch::Sender<Option<Diagnostic>>,
+    /// Keeps a backup from running while the mirror is being repacked.
+    maintenance_lock: tokio::sync::Mutex<()>,
+    rewind_checked: OnceCell<()>,
     is_daemon: bool,
     shutdown: CancellationToken,
-    /// Those that may own a child program.
+    /// The tasks that may own a child program, which `stop` must wait for.
     tasks: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl App {
-    /// A daemon follows the repository from now on. Otherwise nothing happens until a request.
-    pub fn start(
-        setup: &Setup,
-        folder: StateFolder,
-        is_daemon: bool,
-        shutdown: CancellationToken,
-    ) -> Result<Arc<Self>> {
-        let app = Self::assemble(setup, folder, is_daemon, shutdown)?;
-        if is_daemon {
-            let follower = app.clone();
-            tokio::spawn(async move {
-                // Only a failed write fails it, and after that nothing is applied.
-                if let Some(Err(error)) = follower.shutdown.run_until_cancelled(follower.check_for_rewind()).await {
-                    tracing::error!("{error}");
-                }
-                let (tracker, shutdown) = (follower.tracker.clone(), follower.shutdown.clone());
-                drop(follower);
-                engine::poll(tracker, shutdown).await
-            });
-            tokio::spawn(app.shutdown.clone().run_until_cancelled_owned(app.clone().keep_tidy()));
-            let reloading = tokio::spawn(app.clone().follow_files(setup.clone()));
-            locked(&app.tasks).push(reloading);
-        }
+    /// Starts a daemon, which polls the repository, maintains the state folder and reloads the config file.
+    pub fn start_daemon(setup: &Setup, folder: StateFolder, shutdown: CancellationToken) -> Result<Arc<Self>> {
+        let is_daemon = true;
+        let app = Self::assemble(setup, folder, Implementations::REAL, is_daemon, shutdown)?;
+
+        tokio::spawn(app.clone().follow_repository());
+        let maintenance = app.clone().run_maintenance_forever();
+        tokio::spawn(app.shutdown.clone().run_until_cancelled_owned(maintenance));
+        let reloader = tokio::spawn(app.clone().reload_on_change(setup.clone()));
+        locked(&app.tasks).push(reloader);
         Ok(app)
     }
 
-    /// A daemon that fetches only when its tracker is told to.
-    #[cfg(test)]
-    pub fn without_poller(setup: &Setup, folder: StateFolder) -> Result<(Arc<Self>, Arc<Tracker>, Engine)> {
-        let app = Self::assemble(setup, folder, true, CancellationToken::new())?;
-        Ok((app.clone(), app.tracker.clone(), app.engine.clone()))
+    /// Starts the app for a single command. Nothing happens until it gets a request.
+    pub fn start_for_command(setup: &Setup, folder: StateFolder, shutdown: CancellationToken) -> Result<Arc<Self>> {
+        let is_daemon = false;
+        Self::assemble(setup, folder, Implementations::REAL, is_daemon, shutdown)
     }
 
-    fn assemble(setup: &Setup, folder: StateFolder, is_daemon: bool, shutdown: CancellationToken) -> Result<Arc<Self>> {
+    /// Opens the state folder and starts the engine. Nothing is fetched until the tracker is told to.
+    pub fn assemble(
+        setup: &Setup,
+        folder: StateFolder,
+        implementations: Implementations,
+        is_daemon: bool,
+        shutdown: CancellationToken,
+    ) -> Result<Arc<Self>> {
         let config = setup.config.clone();
-        let store = Arc::new(Store::open(folder, config.key.as_ref().map(read_secret).transpose()?)?);
-        if setup.config_file.is_some() {
-            let binding = read_binding(store.folder().path()).unwrap_or_default();
-            store.folder().bind(&crate::record::Binding { config: setup.config_file.clone(), ..binding })?;
-        }
-        crate::git::configure(&config, &store.path("git-home"))?;
-        let forge = crate::forge::open(&config)?;
-        let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), tokens(&config, forge.clone()))?);
-        let bounds = bounds::with_work(setup)?;
+        let store = Arc::new(open_store(setup, folder)?);
+        git::configure(&config, &store.path("git-home"))?;
+        let forge = forge::open(&config)?;
+        let token_source = git_token_source(&config, forge.clone());
+        let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), token_source)?);
+
+        let bounds = bounds::with_work_folder(setup)?;
         Workspace::sweep(&bounds);
         if is_daemon && bounds.hidden.is_some() && !can_confine() {
             tracing::warn!("this kernel has no Landlock, so programs can read whatever trueup can");
         }
         let tools = Tools {
+            implementations,
             runner: Arc::new(Runner::new(config.concurrency.programs, bounds)),
             instance: Some(store.instance.clone()),
             digest_key: store.digest_key.clone(),
             timeline: store.timeline.clone(),
             gateway: Arc::new(Gateway::new(config.gateway.clone(), Some(store.digest_key.clone()))),
-            ..tools(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
+            ..tools_without_state(setup, Arc::new(tracker.mirror.clone()), shutdown.clone())
         };
         if is_daemon {
             jobs::resume(&tools, &store)?;
         }
-        let services = Services { observed: setup.observes.then(Arc::default), ..Services::new(store.clone(), tools) };
-        let newest = watch::Sender::new(services.clone());
-        let (engine, coordinator) = Engine::start(newest.subscribe(), &tracker, is_daemon);
-        let crew = Crew::start(forge, &services, &tracker, &engine, is_daemon)?;
+
+        let services = Services {
+            observed: setup.observe_only.then(Arc::default),
+            ..Services::new(store.clone(), tools)
+        };
+        let services_sender = watch::Sender::new(services.clone());
+        let (engine, coordinator) = Engine::start(services_sender.subscribe(), &tracker, is_daemon);
+        let background = BackgroundTasks::start(forge, &services, &tracker, &engine, is_daemon)?;
         Ok(Arc::new(Self {
             store,
             tracker,
             engine,
-            services: newest,
-            crew: Mutex::new(crew),
-            reloaded: watch::Sender::default(),
-            tidying: Default::default(),
-            rewind_checked: Default::default(),
+            services: services_sender,
+            background: Mutex::new(background),
+            reload_problem: watch::Sender::default(),
+            maintenance_lock: Default::default(),
+            rewind_checked: OnceCell::new(),
             is_daemon,
             shutdown,
-            tasks: vec![coordinator].into(),
+            tasks: Mutex::new(vec![coordinator]),
         }))
     }
 
-    /// Takes a webhook's delivery, if it is authentic. All that it does is bring the next poll forward.
-    pub fn deliver(&self, headers: &http::HeaderMap, body: &[u8]) -> bool {
-        let config = self.config();
-        let place = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
-        let secret = place.and_then(|place| read_secret(place).inspect_err(|error| tracing::warn!("{error}")).ok());
-        let is_authentic = secret.is_some_and(|secret| crate::forge::is_authentic(&secret, headers, body));
-        if is_authentic {
-            self.tracker.hasten();
-            self.crew().reviewer.iter().for_each(|reviewer| reviewer.hasten());
+    /// Checks that the state folder has not gone back in time, and then polls the repository until shutdown.
+    async fn follow_repository(self: Arc<Self>) {
+        // The check fails only if a write to the store fails. After that nothing is applied, so polling is safe.
+        if let Some(Err(error)) = self.shutdown.run_until_cancelled(self.check_for_rewind()).await {
+            tracing::error!("{error}");
         }
-        is_authentic
+        let tracker = self.tracker.clone();
+        let shutdown = self.shutdown.clone();
+        // The poller needs only the tracker, and must not keep the whole app alive.
+        drop(self);
+        repo::poll(tracker, shutdown).await
     }
 
+    /// Interrupts everything that is running, and waits for it to end.
+    pub async fn stop(&self) {
+        self.shutdown.cancel();
+        let tasks = std::mem::take(&mut *locked(&self.tasks));
+        join_all(tasks).await;
+        self.background().stop().await;
+        self.services().tools.gateway.close().await;
+    }
+
+    /// Handles a delivery from the forge's webhook, and returns whether its signature was valid.
+    ///
+    /// The payload is not read. A valid delivery only brings the next poll forward.
+    pub fn receive_webhook(&self, headers: &http::HeaderMap, body: &[u8]) -> bool {
+        let config = self.config();
+        let Some(secret_ref) = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref()) else {
+            return false;
+        };
+        let secret = match read_secret(secret_ref) {
+            Ok(secret) => secret,
+            Err(error) => {
+                tracing::warn!("{error}");
+                return false;
+            }
+        };
+        if !forge::is_authentic(&secret, headers, body) {
+            return false;
+        }
+        self.tracker.poll_now();
+        if let Some(reviewer) = &self.background().reviewer {
+            reviewer.poll_now();
+        }
+        true
+    }
+
+    /// Returns the config as of the last successful reload.
     pub fn config(&self) -> Arc<Config> {
         self.services.borrow().tools.config.clone()
     }
@@ -166,92 +213,109 @@ impl App {
         &self.shutdown
     }
 
-    pub fn state_path(&self) -> &std::path::Path {
+    pub fn state_path(&self) -> &Path {
         self.store.folder().path()
     }
 
-    /// It is no secret, and differs between state folders.
-    pub fn instance(&self) -> &str {
+    /// Returns the id of the state folder. The id is not a secret.
+    pub fn instance_id(&self) -> &str {
         &self.store.instance
     }
 
-    /// Wakes when the operator's file, or a file that it names, has been read again.
-    pub fn reloads(&self) -> watch::Receiver<Option<Diagnostic>> {
-        self.reloaded.subscribe()
+    /// Returns a receiver that is notified whenever the config file, or a file that it names, has been read again.
+    pub fn watch_reloads(&self) -> watch::Receiver<Option<Diagnostic>> {
+        self.reload_problem.subscribe()
     }
 
-    /// Yields whenever some answer may have changed. Changes that come together yield once.
+    /// Returns a stream that yields whenever the answer to some request may have changed. Changes that happen together
+    /// yield once.
     pub fn changes(&self) -> impl futures::Stream<Item = ()> + use<> {
-        let all = (self.store.revisions(), self.tracker.generations(), self.store.watch_reviews(), self.reloads());
-        futures::stream::unfold(all, |mut all| async {
+        let receivers = (
+            self.store.revisions(),
+            self.tracker.generations(),
+            self.store.watch_reviews(),
+            self.watch_reloads(),
+        );
+        futures::stream::unfold(receivers, |mut receivers| async {
+            let (revisions, generations, reviews, reloads) = &mut receivers;
             let changed = tokio::select! {
-                changed = all.0.changed() => changed,
-                changed = all.1.changed() => changed,
-                changed = all.2.changed() => changed,
-                changed = all.3.changed() => changed,
+                changed = revisions.changed() => changed,
+                changed = generations.changed() => changed,
+                changed = reviews.changed() => changed,
+                changed = reloads.changed() => changed,
             };
-            all.0.mark_unchanged();
-            all.1.mark_unchanged();
-            all.2.mark_unchanged();
-            changed.ok().map(|()| ((), all))
+            revisions.mark_unchanged();
+            generations.mark_unchanged();
+            reviews.mark_unchanged();
+            changed.ok()?;
+            Some(((), receivers))
         })
     }
 
-    /// It has tried to read the repository, and can still record what it does.
+    /// Whether the app has tried to read the repository, can write to its store, and has seen no sign that the state
+    /// folder went back in time.
     pub fn is_ready(&self) -> bool {
-        !self.tracker.generations().borrow().heads.is_empty()
-            && self.store.check_writable().is_ok()
-            && !self.store.timeline.has_gone_back()
-    }
-
-    /// Interrupts what is running, and waits for it to end.
-    pub async fn stop(&self) {
-        self.shutdown.cancel();
-        let tasks = std::mem::take(&mut *locked(&self.tasks));
-        futures::future::join_all(tasks).await;
-        self.crew().stop().await;
-        self.services().tools.gateway.close().await;
+        let has_read_repository = !self.tracker.generations().borrow().heads.is_empty();
+        has_read_repository && self.store.check_writable().is_ok() && !self.store.timeline.is_rewound()
     }
 
     fn services(&self) -> Services {
         self.services.borrow().clone()
     }
 
-    fn crew(&self) -> Arc<Crew> {
-        locked(&self.crew).clone()
+    fn background(&self) -> Arc<BackgroundTasks> {
+        locked(&self.background).clone()
     }
 
-    async fn current(&self) -> Result<Arc<Generation>> {
+    /// Returns the current generation without fetching. This may have to wait while the mirror is read.
+    async fn load_generation(&self) -> Result<Arc<Generation>> {
         let tracker = self.tracker.clone();
-        blocking(&self.shutdown, move || tracker.current()).await?
+        run_blocking(&self.shutdown, move || tracker.current()).await?
+    }
+
+    /// Returns the generation that the tracker last published, at once. It is empty until the repository has been read.
+    fn published_generation(&self) -> Arc<Generation> {
+        self.tracker.generations().borrow().clone()
     }
 }
 
-fn as_warning(mut diagnostic: Diagnostic) -> Diagnostic {
-    diagnostic.severity = Severity::Warning;
-    diagnostic
+/// Opens the store, and has the state folder remember which config file it is used with.
+fn open_store(setup: &Setup, folder: StateFolder) -> Result<Store> {
+    let key = setup.config.key.as_ref().map(read_secret).transpose()?;
+    let store = Store::open(folder, key)?;
+    if setup.config_file.is_some() {
+        let binding = read_binding(store.folder().path()).unwrap_or_default();
+        store.folder().bind(&StateFolderBinding {
+            config: setup.config_file.clone(),
+            ..binding
+        })?;
+    }
+    Ok(store)
 }
 
-/// A GitHub App's token fetches too.
-fn tokens(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<TokenSource> {
-    let hosts_source = config.forge.as_ref()?.site(config).ok()?.hosts_source;
-    let (forge, runtime) = (forge.filter(|_| hosts_source)?, tokio::runtime::Handle::current());
+/// Returns a source of Git tokens if the forge hosts the repository, so that a GitHub App's token is used to fetch too.
+fn git_token_source(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<TokenSource> {
+    let site = config.forge.as_ref()?.site(config).ok()?;
+    if !site.hosts_source {
+        return None;
+    }
+    let forge = forge?;
+    let runtime = tokio::runtime::Handle::current();
     Some(Arc::new(move || Ok(runtime.block_on(forge.git_token())?)))
 }
 
-/// Tools with no state folder behind them.
-fn tools(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> Tools {
+/// Builds the tools for a command that has no state folder.
+fn tools_without_state(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> Tools {
     let config = setup.config.clone();
-    let (runner, connections) = (
-        Arc::new(Runner::new(config.concurrency.programs, bounds::without_work(setup))),
-        Arc::new(Connections::new(config.clone())),
-    );
+    let runner = Runner::new(config.concurrency.programs, bounds::without_work_folder(setup));
+    let connections = Connections::new(config.clone());
     Tools {
+        implementations: Implementations::REAL,
         gateway: Arc::new(Gateway::new(config.gateway.clone(), None)),
         config,
         blobs,
-        runner,
-        connections,
+        runner: Arc::new(runner),
+        connections: Arc::new(connections),
         instance: None,
         digest_key: DigestKey::new(&[]),
         timeline: Default::default(),
@@ -262,18 +326,29 @@ fn tools(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> T
     }
 }
 
-/// Runs Git and intake work off the async threads. Shutdown does not wait for it, since it changes no target.
-async fn blocking<T: Send + 'static>(
+/// Runs blocking work, such as Git and intake, off the async threads.
+///
+/// Shutdown does not wait for the work to end, so the work must not change a target.
+async fn run_blocking<T: Send + 'static>(
     shutdown: &CancellationToken,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    let ended = shutdown.run_until_cancelled(tokio::task::spawn_blocking(work)).await.ok_or_else(interrupted)?;
-    ended.map_err(|_| {
-        Diagnostic::error("internal", "trueup met a fault of its own").help("please report it, with the lines above")
-    })
+    let task = tokio::task::spawn_blocking(work);
+    match shutdown.run_until_cancelled(task).await {
+        Some(Ok(result)) => Ok(result),
+        Some(Err(_panic)) => Err(Diagnostic::error(Code::Internal, "trueup hit an internal error")
+            .help("please report it, with the lines above")),
+        None => Err(interrupted()),
+    }
 }
 
+/// Returns the error for a request that shutdown cut short.
 fn interrupted() -> Diagnostic {
-    Diagnostic::error("interrupted", "trueup was stopped before it finished")
+    Diagnostic::error(Code::Interrupted, "trueup was stopped before it finished")
         .help("run the command again; it carries on from where it was")
+}
+
+fn as_warning(mut diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.severity = Severity::Warning;
+    diagnostic
 }

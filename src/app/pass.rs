@@ -1,114 +1,219 @@
-//! Requests that wait for runs: a sync, a drift check, and a wait for whatever is under way.
+//! Answers the requests that wait for runs: `sync`, `drift`, `run --wait` and `status --wait`.
+//!
+//! A pass gives some environments a job, and lasts until none of them can make any more progress.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Desk, as_warning, blocking, interrupted, select};
-use crate::base::{Diagnostic, EnvId, Result, Timestamp};
-use crate::git::{Mirror, local_path};
-use crate::record::State;
-use crate::run::{DriftJob, Job};
+use super::{RequestScope, Requester, as_warning, interrupted, run_blocking, select};
+use crate::base::{Code, Diagnostic, EnvId, Result, Timestamp};
+use crate::infra::git::{Mirror, local_path};
+use crate::model::record::State;
+use crate::model::resolve::Generation;
+use crate::rules::drift::DriftJob;
+use crate::sync::Job;
 use crate::view::Report;
 
-/// A proxy would cut a longer silence short.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// How long one `Wait` request may last. A proxy would close a connection that stayed silent for much longer.
+const MAX_WAIT: Duration = Duration::from_secs(20);
 
-impl Desk<'_> {
-    /// The answer has what was done since `started`.
-    pub(super) async fn pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
-        let (tracker, store) = (self.app.tracker.clone(), &self.services.store);
-        // A drift check is about what was applied, so it neither needs the remote nor activates anything.
-        let generation =
-            blocking(
-                self.shutdown(),
-                move || if job.converge { Ok(tracker.refresh()) } else { tracker.publish_current() },
-            )
-            .await??;
-        let generation = self.narrowed(generation);
+impl RequestScope<'_> {
+    /// Fetches the repository, and reconciles the named environments.
+    pub(super) async fn sync(&self, names: &[String], approve_all_by: Option<&Requester>) -> Result<Report> {
+        if let Some(requester) = approve_all_by {
+            self.audit_approve_all(names, requester).await?;
+        }
+        let job = Job {
+            converge: true,
+            drift: Some(DriftJob::Sync),
+            approve_all: approve_all_by.is_some(),
+        };
+        self.run_pass(job, names, self.store().now()).await
+    }
+
+    /// Compares the named environments' targets with what was last applied.
+    pub(super) async fn check_drift(&self, names: &[String], drift_job: DriftJob) -> Result<Report> {
+        let job = Job {
+            drift: Some(drift_job),
+            ..Job::default()
+        };
+        self.run_pass(job, names, self.store().now()).await
+    }
+
+    /// Runs one pass over the named environments. The report includes all that their runs applied since `started`.
+    pub(super) async fn run_pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
+        let generation = self.generation_for(job).await?;
         let envs = select(&generation, names)?;
-        if !self.app.engine.pass(job, envs.clone()).await {
+        if !self.app.engine.run_and_wait(job, envs.clone()).await {
             return Err(interrupted());
         }
-        let newest = self.narrowed(self.app.tracker.generations().borrow().clone());
-        let overtaken = envs.iter().any(|id| {
-            newest.envs.contains_key(id)
-                && (newest.fingerprint(id), newest.surroundings(id))
-                    != (generation.fingerprint(id), generation.surroundings(id))
-        });
-        let mut report = self.report(if overtaken { &newest } else { &generation }, &envs);
-        let (mut failures, mut notes) = (Vec::new(), Vec::new());
-        for view in &mut report.environments {
-            for run in store.runs_since(&view.id(), started)?.iter().rev() {
-                view.add_applied(&run.changes);
-                let action =
-                    run.action.as_ref().filter(|_| run.state == State::Failed && !view.message.ends_with(&run.message));
-                failures.extend(action.map(|action| {
-                    Diagnostic::error("action-failed", format!("`{}`, `{action}`: {}", run.env, run.message))
-                }));
+
+        // If a newer commit changed one of the environments during the pass, report against that commit.
+        let newest = self.restrict(self.app.published_generation());
+        let is_superseded = envs.iter().any(|id| has_changed(id, &generation, &newest));
+        let mut report = self.report(if is_superseded { &newest } else { &generation }, &envs);
+        self.add_runs_since(started, &mut report)?;
+
+        if job.converge {
+            if let Some(notice) = self.uncommitted_changes_notice().await? {
+                report.add_diagnostics([notice]);
             }
-        }
-        report.add(failures);
-        if job.drift == Some(DriftJob::Repair) {
-            let stopped = report.environments.iter().filter(|env| env.drifted && env.suspension.is_some());
-            let notices = stopped.map(|env| {
-                Diagnostic::notice("suspended", format!("`{}` is suspended, and so was not repaired", env.id()))
-                    .help("`trueup resume` it first")
-            });
-            notes.extend(notices);
-        }
-        if !job.converge {
-            // Only the checks' own failures: an error in Git is not a finding of theirs.
-            report.diagnostics = notes;
-            for record in envs.iter().filter_map(|id| store.env(id)) {
-                let errors = record.resources.iter().filter_map(|row| {
-                    Some(row.drift.error.clone()?.context(format!("`{}`, resource `{}`", record.id, row.name)))
-                });
-                report.add(errors);
+            if !self.app.is_daemon {
+                self.do_background_work(&mut report).await;
             }
-        }
-        let local = self.services.tools.config.source.url.as_deref().and_then(local_path);
-        let local = local.filter(|_| job.converge && self.rights.is_admin());
-        if let Some(path) =
-            blocking(self.shutdown(), move || local.filter(|path| Mirror::has_uncommitted_changes(path))).await?
-        {
-            let notice = Diagnostic::notice(
-                "uncommitted",
-                format!("{} has uncommitted changes, which were not synced", path.display()),
-            );
-            report.add([notice.help("commit them; `trueup plan` shows what they would do")]);
-        }
-        if job.converge && !self.app.is_daemon {
-            report.add(self.app.tidy().await.err().map(as_warning));
-        }
-        if let Some(reporter) = self.app.crew().reporter.as_ref().filter(|_| job.converge && !self.app.is_daemon) {
-            report.add(reporter.flush().await.err().map(as_warning));
+        } else {
+            self.keep_only_drift_diagnostics(job, &envs, &mut report);
+            // A check that shutdown cut short must not be reported as having found no drift.
+            if self.shutdown().is_cancelled() {
+                return Err(interrupted());
+            }
         }
         Ok(report)
     }
 
-    /// It starts nothing. With `fetches`, a commit that was pushed just now counts.
-    pub(super) async fn wait(&self, names: &[String], fetches: bool) -> Result<Report> {
+    /// Returns the generation that a pass runs under. A drift check is about what was already applied, so it does not
+    /// fetch, and it activates no new template version.
+    async fn generation_for(&self, job: Job) -> Result<Arc<Generation>> {
         let tracker = self.app.tracker.clone();
-        // However long it takes: to stop waiting for it would be to answer about the commit before.
-        if fetches && self.app.is_daemon {
-            self.app.check_for_rewind().await?;
-            blocking(self.shutdown(), move || tracker.refresh()).await?;
-        }
-        let resting = async {
-            let (generation, visible) = (self.app.current().await?, self.current().await?);
-            // One that waits its turn is not done while those before it are under way.
-            let (mut ahead, mut watched) = (Vec::from_iter(select(&visible, names)?), BTreeSet::<EnvId>::new());
-            while let Some(id) = ahead.pop() {
-                if let Some(blueprint) = generation.blueprint(&id).filter(|_| !watched.contains(&id)) {
-                    let others = blueprint.depends_on.iter().chain(blueprint.rollout.copies.iter()).cloned();
-                    ahead.extend(others.chain(blueprint.promoted_after()).filter(|other| !watched.contains(other)));
-                }
-                watched.insert(id);
-            }
-            if self.app.engine.rest(watched).await { Ok(()) } else { Err(interrupted()) }
+        let generation = if job.converge {
+            run_blocking(self.shutdown(), move || tracker.refresh()).await?
+        } else {
+            run_blocking(self.shutdown(), move || tracker.publish_current()).await??
         };
-        let rested = tokio::time::timeout(LONGEST_WAIT, resting).await.ok().transpose()?;
-        let generation = self.current().await?;
-        Ok(Report { settled: Some(rested.is_some()), ..self.report(&generation, &select(&generation, names)?) })
+        Ok(self.restrict(generation))
     }
+
+    /// Adds to the report the changes that were applied, and the actions that failed, since `started`.
+    fn add_runs_since(&self, started: Timestamp, report: &mut Report) -> Result<()> {
+        let mut failures = Vec::new();
+        for view in &mut report.environments {
+            for run in self.store().runs_since(&view.id(), started)?.iter().rev() {
+                view.add_applied(&run.changes);
+                let is_already_shown = view.message.ends_with(&run.message);
+                if let Some(action) = &run.action
+                    && run.state == State::Failed
+                    && !is_already_shown
+                {
+                    let message = format!("`{}`, `{action}`: {}", run.env, run.message);
+                    failures.push(Diagnostic::error(Code::ActionFailed, message));
+                }
+            }
+        }
+        report.add_diagnostics(failures);
+        Ok(())
+    }
+
+    /// Replaces the report's diagnostics with those of the drift check itself. An error in a spec says nothing about
+    /// drift, and must not fail the check.
+    fn keep_only_drift_diagnostics(&self, job: Job, envs: &BTreeSet<EnvId>, report: &mut Report) {
+        report.diagnostics.clear();
+        if job.drift == Some(DriftJob::Repair) {
+            for env in &report.environments {
+                if env.drifted && env.suspension.is_some() {
+                    let message = format!("`{}` is suspended, and so was not repaired", env.id());
+                    let notice = Diagnostic::notice(Code::Suspended, message).help("`trueup resume` it first");
+                    report.diagnostics.push(notice);
+                }
+            }
+        }
+        for record in envs.iter().filter_map(|id| self.store().env(id)) {
+            let errors = record.resources.iter().filter_map(|resource| {
+                let error = resource.drift.error.clone()?;
+                Some(error.context(format!("`{}`, resource `{}`", record.id, resource.name)))
+            });
+            report.add_diagnostics(errors);
+        }
+    }
+
+    /// Returns a notice if the repository is a local working tree with uncommitted changes. The notice names a path on
+    /// the daemon's machine, so only an admin gets it.
+    async fn uncommitted_changes_notice(&self) -> Result<Option<Diagnostic>> {
+        let local_repository = if self.permissions.is_admin() {
+            self.services.tools.config.source.url.as_deref().and_then(local_path)
+        } else {
+            None
+        };
+        let find_changes = move || local_repository.filter(|path| Mirror::has_uncommitted_changes(path));
+        let Some(path) = run_blocking(self.shutdown(), find_changes).await? else {
+            return Ok(None);
+        };
+        let message = format!("{} has uncommitted changes, which were not synced", path.display());
+        let notice = Diagnostic::notice(Code::Uncommitted, message);
+        Ok(Some(notice.help("commit them; `trueup plan` shows what they would do")))
+    }
+
+    /// Does once what a daemon does in the background: maintains the state folder and posts statuses. A failure becomes
+    /// a warning in the report.
+    async fn do_background_work(&self, report: &mut Report) {
+        if let Err(error) = self.app.run_maintenance().await {
+            report.add_diagnostics([as_warning(error)]);
+        }
+        if let Some(reporter) = &self.app.background().reporter
+            && let Err(error) = reporter.flush().await
+        {
+            report.add_diagnostics([as_warning(error)]);
+        }
+    }
+
+    /// Waits until the named environments have no run under way, or for `MAX_WAIT`. The report's `settled` says which.
+    ///
+    /// With `fetch_first`, a daemon fetches before waiting, so that a commit that was just pushed is included.
+    pub(super) async fn wait(&self, names: &[String], fetch_first: bool) -> Result<Report> {
+        // The fetch is outside the timeout. Giving up on it would mean reporting on the previous commit.
+        if fetch_first && self.app.is_daemon {
+            self.app.check_for_rewind().await?;
+            let tracker = self.app.tracker.clone();
+            run_blocking(self.shutdown(), move || tracker.refresh()).await?;
+        }
+        let is_settled = match tokio::time::timeout(MAX_WAIT, self.wait_until_idle(names)).await {
+            Ok(Ok(())) => true,
+            Ok(Err(error)) => return Err(error),
+            Err(_timed_out) => false,
+        };
+        let generation = self.generation().await?;
+        let envs = select(&generation, names)?;
+        Ok(Report {
+            settled: Some(is_settled),
+            ..self.report(&generation, &envs)
+        })
+    }
+
+    async fn wait_until_idle(&self, names: &[String]) -> Result<()> {
+        // An environment can wait for one in a project that the requester cannot see.
+        let whole_generation = self.app.load_generation().await?;
+        let visible_generation = self.generation().await?;
+        let envs = with_predecessors(&whole_generation, select(&visible_generation, names)?);
+        if self.app.engine.wait_until_idle(envs).await {
+            Ok(())
+        } else {
+            Err(interrupted())
+        }
+    }
+}
+
+/// Whether the `newer` generation still has the environment, and declares something else for it than `older` does.
+fn has_changed(id: &EnvId, older: &Generation, newer: &Generation) -> bool {
+    newer.envs.contains_key(id)
+        && (newer.fingerprint(id) != older.fingerprint(id)
+            || newer.watched_modules_digest(id) != older.watched_modules_digest(id))
+}
+
+/// Returns `envs` and every environment that they may be waiting for, directly or not: dependencies, other copies in a
+/// rollout, and earlier steps of a promotion. An environment is not done while one of those is still running.
+fn with_predecessors(generation: &Generation, envs: BTreeSet<EnvId>) -> BTreeSet<EnvId> {
+    let mut to_visit = Vec::from_iter(envs);
+    let mut visited = BTreeSet::new();
+    while let Some(id) = to_visit.pop() {
+        if !visited.contains(&id)
+            && let Some(blueprint) = generation.blueprint(&id)
+        {
+            let dependencies = blueprint.depends_on.iter().cloned();
+            let copies = blueprint.rollout.copies.iter().cloned();
+            let predecessors = dependencies.chain(copies).chain(blueprint.promoted_after());
+            to_visit.extend(predecessors.filter(|predecessor| !visited.contains(predecessor)));
+        }
+        visited.insert(id);
+    }
+    visited
 }

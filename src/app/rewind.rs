@@ -1,7 +1,8 @@
-//! Finds out, before anything is applied, whether the state folder has gone back in time.
+//! Detects, before anything is applied, that the state folder has gone back in time.
 //!
-//! A folder from a volume snapshot is whole in itself. Only the marks that its lost future left on a target or on the forge
-//! can give it away. It is then treated as one that was restored from a backup.
+//! A state folder that comes from a volume snapshot is consistent, so nothing inside it shows that it is old. The only
+//! evidence is what trueup did after the snapshot was taken: stamps on objects in a target, and statuses on the forge.
+//! If there is such evidence, the folder is treated as if it had been restored from a backup.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,69 +11,117 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{App, blocking};
+use super::{App, run_blocking};
 use crate::base::{EnvId, Result};
-use crate::plan::{Inputs, Item};
-use crate::provider;
-use crate::record::AuditEntry;
-use crate::seams::Utc;
+use crate::model::plan::{Inputs, Item};
+use crate::model::record::AuditEntry;
+use crate::provider::capabilities;
 
-/// A target or a forge that is down must not keep the others waiting for long.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to look for evidence. A target or forge that is down must not delay the other targets for long.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Groups the items that one search for stamps can cover.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SearchKey<'a> {
+    realm: String,
+    connection: &'a str,
+    project: &'a str,
+}
+
+/// One search of a target for stamps.
+struct StampSearch<'a> {
+    /// The inputs of any one deployment in the group, which say how to reach the target.
+    inputs: &'a Inputs,
+    items: Vec<Item>,
+}
 
 impl App {
-    /// Looks only once in the life of a process.
+    /// Checks whether the state folder has gone back in time, and if so voids its approvals and queued actions. The
+    /// check runs once for each process, and later calls wait for it.
     pub async fn check_for_rewind(&self) -> Result<()> {
-        self.rewind_checked.get_or_try_init(|| self.look_for_rewind()).await.copied()
+        self.rewind_checked.get_or_try_init(|| self.detect_rewind()).await?;
+        Ok(())
     }
 
-    async fn look_for_rewind(&self) -> Result<()> {
-        if self.services().observed.is_some() {
+    async fn detect_rewind(&self) -> Result<()> {
+        let observe_only = self.services().observed.is_some();
+        if observe_only {
             return Ok(());
         }
-        let (_, on_forge) =
-            tokio::join!(timeout(PATIENCE, self.find_stamps()), timeout(PATIENCE, self.forge_is_ahead()));
-        let witness = if self.store.timeline.has_gone_back() {
+        let (_, forge_is_ahead) = tokio::join!(
+            timeout(SEARCH_TIMEOUT, self.search_targets_for_stamps()),
+            timeout(SEARCH_TIMEOUT, self.is_forge_ahead())
+        );
+        let shown_by = if self.store.timeline.is_rewound() {
             "a target"
-        } else if on_forge == Ok(true) {
+        } else if forge_is_ahead == Ok(true) {
             "the forge"
         } else {
             return Ok(());
         };
-        // At this level a command shows it too.
+        // This is logged as info because a command does not print the log's warnings.
         tracing::info!(
-            "warning: {witness} shows that the state folder has gone back in time, so it is treated as restored"
+            "warning: {shown_by} shows that the state folder has gone back in time, so it is treated as restored"
         );
-        let details = json!({"shownBy": witness});
-        self.store.audit(&AuditEntry::new(Utc::now(), "trueup", "restore", &EnvId::new("", ""), details))?;
-        self.store.void_permissions()
+        let no_env = EnvId::new("", "");
+        let details = json!({"shownBy": shown_by});
+        let entry = AuditEntry::new(self.store.now(), "trueup", "restore", &no_env, details);
+        self.store.audit(&entry)?;
+        self.store.reset_after_restore()
     }
 
-    async fn find_stamps(&self) {
-        let (tools, records) = (self.services().tools, self.store.records());
-        let mut places: BTreeMap<(String, &str, &str), (&Inputs, Vec<Item>)> = BTreeMap::new();
+    /// Has the providers read the stamps on the objects in the inventories. They report each stamp to the store's
+    /// timeline, which notices one that it did not issue.
+    async fn search_targets_for_stamps(&self) {
+        let tools = self.services().tools;
+        let records = self.store.records();
+        let mut searches: BTreeMap<SearchKey, StampSearch> = BTreeMap::new();
         for record in &records {
-            let with_objects = record.deployments.iter().filter(|(_, one)| one.inputs.provider.applies_objects());
-            for (id, deployment) in with_objects {
-                for item in self.store.inventory(id).into_keys() {
-                    let place = (item.realm.clone(), &*deployment.inputs.connection, &*record.id.project);
-                    places.entry(place).or_insert((&deployment.inputs, Vec::new())).1.push(item);
+            for (deployment_id, deployment) in &record.deployments {
+                let inputs = &deployment.inputs;
+                if !capabilities(inputs.provider).applies_objects {
+                    continue;
+                }
+                for item in self.store.inventory(deployment_id).into_keys() {
+                    let key = SearchKey {
+                        realm: item.realm.clone(),
+                        connection: &inputs.connection,
+                        project: &record.id.project,
+                    };
+                    let search = searches.entry(key).or_insert(StampSearch {
+                        inputs,
+                        items: Vec::new(),
+                    });
+                    search.items.push(item);
                 }
             }
         }
-        // A target that cannot be reached shows its marks to the first run that does reach it.
-        let searches = places.iter().map(|((_, _, project), (inputs, items))| {
-            provider::get(inputs.provider).find_stamps(inputs, project, items, &tools)
-        });
-        join_all(searches.collect::<Vec<_>>()).await;
+
+        // Errors are ignored. If a target is unreachable, the first run that reaches it sees its stamps.
+        let mut pending = Vec::new();
+        for (key, search) in &searches {
+            let provider = tools.provider(search.inputs.provider);
+            pending.push(provider.find_stamps(search.inputs, key.project, &search.items, &tools));
+        }
+        join_all(pending).await;
     }
 
-    async fn forge_is_ahead(&self) -> bool {
-        let Some(reporter) = self.crew().reporter.clone().filter(|_| !self.store.records().is_empty()) else {
+    /// Whether the forge has a status from trueup that this store has no record of posting.
+    async fn is_forge_ahead(&self) -> bool {
+        let Some(reporter) = self.background().reporter.clone() else {
             return false;
         };
+        if self.store.records().is_empty() {
+            return false;
+        }
         let tracker = self.tracker.clone();
-        let unread = blocking(&self.shutdown, move || tracker.unread_commits()).await.flatten().unwrap_or_default();
-        reporter.has_forgotten_a_status(&unread).await.unwrap_or(false)
+        let unread_commits = run_blocking(&self.shutdown, move || tracker.unread_commits())
+            .await
+            .flatten()
+            .unwrap_or_default();
+        reporter
+            .forge_has_unknown_status(&unread_commits)
+            .await
+            .unwrap_or(false)
     }
 }

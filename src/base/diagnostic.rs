@@ -1,10 +1,11 @@
-use std::borrow::Cow;
+//! Errors, warnings and notices for the user, and the places in files that they point to.
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlobId, Redactor, RepoPath};
+use super::{BlobId, Code, Redactor, RepoPath};
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -16,14 +17,14 @@ pub enum Severity {
     Notice,
 }
 
-/// Both count from 1.
+/// A place in a text. Lines and columns both count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub line: usize,
     pub column: usize,
 }
 
-/// One document of one file.
+/// Identifies one YAML document in one version of a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Origin {
     pub file: RepoPath,
@@ -33,11 +34,16 @@ pub struct Origin {
 
 impl Origin {
     pub fn at(&self, pointer: impl Into<String>) -> Anchor {
-        Anchor { origin: self.clone(), pointer: pointer.into() }
+        Anchor {
+            origin: self.clone(),
+            pointer: pointer.into(),
+        }
     }
 }
 
-/// A place in a document. It becomes a line only when it is reported, so that good files cost no span table.
+/// A place in a document, as a JSON pointer.
+///
+/// An anchor is converted to a line only when a diagnostic is reported, so that valid files need no table of spans.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Anchor {
     pub origin: Origin,
@@ -50,7 +56,7 @@ impl Anchor {
     }
 }
 
-/// Something to tell the user: the cause, the place and the next step. It is also the crate's error type.
+/// A message for the user, with its cause, its place and the next step. It is also the crate's error type.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[schemars(transparent)]
 pub struct Diagnostic(Box<Details>);
@@ -61,7 +67,8 @@ pub struct Details {
     pub file: Option<String>,
     pub line: Option<usize>,
     pub column: Option<usize>,
-    pub code: Cow<'static, str>,
+    #[schemars(with = "String")]
+    pub code: Code,
     pub message: String,
     pub help: Option<String>,
     /// The source line, with secrets masked.
@@ -75,10 +82,10 @@ pub struct Details {
 }
 
 impl Diagnostic {
-    pub fn new(severity: Severity, code: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(severity: Severity, code: Code, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             severity,
-            code: code.into(),
+            code,
             message: message.into(),
             file: None,
             line: None,
@@ -90,20 +97,20 @@ impl Diagnostic {
         }))
     }
 
-    pub fn error(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn error(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Error, code, message)
     }
 
-    pub fn warning(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn warning(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Warning, code, message)
     }
 
-    pub fn notice(code: &'static str, message: impl Into<String>) -> Self {
+    pub fn notice(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Notice, code, message)
     }
 
     pub fn io(action: &str, path: &std::path::Path, cause: impl fmt::Display) -> Self {
-        Self::error("io", format!("cannot {action} {}: {cause}", path.display()))
+        Self::error(Code::Io, format!("cannot {action} {}: {cause}", path.display()))
             .help("check the path, its permissions and the free space on its disk")
     }
 
@@ -118,13 +125,23 @@ impl Diagnostic {
         self
     }
 
-    /// Gives a place to a diagnostic that has none.
+    /// Places the diagnostic at `anchor`, unless it already names a file.
     pub fn or_at(self, anchor: &Anchor) -> Self {
-        if self.file.is_some() { self } else { self.at(anchor.clone()) }
+        if self.file.is_some() {
+            self
+        } else {
+            self.at(anchor.clone())
+        }
     }
 
+    /// Places the diagnostic at the start of a file.
     pub fn in_file(self, file: &RepoPath, blob: BlobId) -> Self {
-        self.at(Origin { file: file.clone(), blob, document: 0 }.at(""))
+        let origin = Origin {
+            file: file.clone(),
+            blob,
+            document: 0,
+        };
+        self.at(origin.at(""))
     }
 
     pub fn position(mut self, position: Position) -> Self {
@@ -133,6 +150,7 @@ impl Diagnostic {
         self
     }
 
+    /// Puts `context` in front of the message.
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self
@@ -145,19 +163,25 @@ impl Diagnostic {
         self
     }
 
-    /// Its place and its message, without the help.
+    /// Formats the place and the message, without the help.
     pub fn headline(&self) -> String {
-        self.place().map_or_else(|| self.message.clone(), |place| format!("{place}: {}", self.message))
+        match self.place() {
+            Some(place) => format!("{place}: {}", self.message),
+            None => self.message.clone(),
+        }
     }
 
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 
-    /// `file:line:column`, as far as it is known.
+    /// Formats as much of `file:line:column` as is known. Returns `None` if there is no file.
     pub fn place(&self) -> Option<String> {
-        let numbers = [self.line, self.column].into_iter().flatten();
-        Some(numbers.fold(self.file.clone()?, |place, number| format!("{place}:{number}")))
+        let mut place = self.file.clone()?;
+        for number in [self.line, self.column].into_iter().flatten() {
+            place = format!("{place}:{number}");
+        }
+        Some(place)
     }
 }
 
@@ -185,7 +209,10 @@ impl fmt::Display for Diagnostic {
             write!(f, "{place}: ")?;
         }
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+        if let Some(help) = &self.help {
+            write!(f, " ({help})")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,3 +1,5 @@
+//! SHA-256 digests of bytes and of serializable values.
+
 use std::{fmt, io};
 
 use openssl::sha::{Sha256, sha256};
@@ -13,15 +15,16 @@ impl Digest {
         Self(sha256(bytes))
     }
 
-    /// The digest of a value's JSON form.
+    /// Returns the digest of a value's JSON form.
     pub fn of(value: &impl Serialize) -> Self {
-        let mut sink = io::BufWriter::with_capacity(1024, Sink(Sha256::new()));
-        serde_json::to_writer(&mut sink, value).expect("digested types have text keys only");
-        let (mut sink, rest) = sink.into_parts();
-        sink.0.update(&rest.unwrap_or_default());
-        Self(sink.0.finish())
+        let mut writer = io::BufWriter::with_capacity(1024, HashWriter(Sha256::new()));
+        serde_json::to_writer(&mut writer, value).expect("digested types have text keys only");
+        let (HashWriter(mut hasher), buffered) = writer.into_parts();
+        hasher.update(&buffered.unwrap_or_default());
+        Self(hasher.finish())
     }
 
+    /// Returns the first 12 hex digits, for display.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
@@ -33,9 +36,10 @@ impl fmt::Display for Digest {
     }
 }
 
-struct Sink(Sha256);
+/// Feeds everything that is written to it into a hash.
+struct HashWriter(Sha256);
 
-impl io::Write for Sink {
+impl io::Write for HashWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.update(bytes);
         Ok(bytes.len())
@@ -46,7 +50,7 @@ impl io::Write for Sink {
     }
 }
 
-/// Makes digests that may be shown: a plain digest of a weak password can be reversed by guessing.
+/// A key for digests that may be shown. Without a key, the digest of a weak password could be reversed by guessing.
 #[derive(Clone, Debug)]
 pub struct DigestKey(Secret<[u8; 32]>);
 

@@ -1,36 +1,44 @@
-//! Dependency order.
+//! Sorts things by their dependencies, and finds cycles among them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Keys ordered so that each follows what it needs, or else a cycle with its first key repeated at the end.
-/// Needs that are not keys are ignored.
+enum Visit {
+    InProgress,
+    Finished,
+}
+
+/// Orders the keys so that each comes after those that it needs. A dependency that is not itself a key is ignored.
+///
+/// The error is a cycle, with its first key repeated at the end.
 pub fn order<K: Ord + Clone>(needs: &BTreeMap<K, BTreeSet<K>>) -> Result<Vec<K>, Vec<K>> {
     let mut ordered = Vec::new();
-    let mut finished: BTreeMap<&K, bool> = BTreeMap::new();
-    for (start, first) in needs {
-        if finished.contains_key(start) {
+    let mut visits: BTreeMap<&K, Visit> = BTreeMap::new();
+    for (start, dependencies) in needs {
+        if visits.contains_key(start) {
             continue;
         }
-        finished.insert(start, false);
-        // An explicit stack: a chain of thousands must not overflow ours.
-        let mut path = vec![(start, first.iter())];
-        while let Some((key, rest)) = path.last_mut() {
-            let Some(need) = rest.next() else {
-                finished.insert(*key, true);
+        visits.insert(start, Visit::InProgress);
+        // The search keeps its own stack, since recursion would overflow on a chain of thousands.
+        let mut path = vec![(start, dependencies.iter())];
+        while let Some((key, remaining)) = path.last_mut() {
+            let Some(dependency) = remaining.next() else {
+                visits.insert(*key, Visit::Finished);
                 ordered.push((*key).clone());
                 path.pop();
                 continue;
             };
-            match (finished.get(need), needs.get(need)) {
-                (Some(false), _) => {
-                    let cycle = path.iter().map(|(key, _)| *key).skip_while(|key| *key != need);
-                    return Err(cycle.chain([need]).cloned().collect());
+            match visits.get(dependency) {
+                Some(Visit::Finished) => {}
+                Some(Visit::InProgress) => {
+                    let cycle = path.iter().map(|(key, _)| *key).skip_while(|key| *key != dependency);
+                    return Err(cycle.chain([dependency]).cloned().collect());
                 }
-                (None, Some(next)) => {
-                    finished.insert(need, false);
-                    path.push((need, next.iter()));
+                None => {
+                    if let Some(next) = needs.get(dependency) {
+                        visits.insert(dependency, Visit::InProgress);
+                        path.push((dependency, next.iter()));
+                    }
                 }
-                _ => {}
             }
         }
     }
@@ -46,16 +54,25 @@ mod tests {
     use super::*;
 
     fn graph(edges: &[(char, &str)]) -> BTreeMap<char, BTreeSet<char>> {
-        edges.iter().map(|(key, needs)| (*key, needs.chars().collect())).collect()
+        edges
+            .iter()
+            .map(|(key, needs)| (*key, needs.chars().collect()))
+            .collect()
     }
 
     #[test]
     fn needs_come_first() {
-        assert_eq!(order(&graph(&[('a', "cz"), ('b', ""), ('c', "b")])), Ok(vec!['b', 'c', 'a']));
+        assert_eq!(
+            order(&graph(&[('a', "cz"), ('b', ""), ('c', "b")])),
+            Ok(vec!['b', 'c', 'a'])
+        );
     }
 
     #[test]
     fn a_cycle_is_shown_without_its_approach() {
-        assert_eq!(order(&graph(&[('a', "b"), ('b', "c"), ('c', "b")])), Err(vec!['b', 'c', 'b']));
+        assert_eq!(
+            order(&graph(&[('a', "b"), ('b', "c"), ('c', "b")])),
+            Err(vec!['b', 'c', 'b'])
+        );
     }
 }

@@ -1,3 +1,5 @@
+//! The ids of environments, commits and file contents.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,27 +15,30 @@ pub struct EnvId {
 
 impl EnvId {
     pub fn new(project: &str, name: &str) -> Self {
-        Self { project: project.to_owned(), name: name.to_owned() }
+        Self {
+            project: project.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
-    /// The id of its copy on a target.
+    /// Returns the id of this environment's copy on `target`.
     pub fn on(&self, target: &str) -> Self {
         Self::new(&self.project, &format!("{}@{target}", self.name))
     }
 
-    /// The target, if this is a copy.
+    /// Returns the name of the target, if this id is that of a copy on a target.
     pub fn target(&self) -> Option<&str> {
         self.name.split_once('@').map(|(_, target)| target)
     }
 
-    /// The id of the Environment that declares it.
+    /// Returns the id of the Environment spec that declares this environment, which has no target in it.
     pub fn declared(&self) -> Self {
         Self::new(&self.project, self.name.split('@').next().unwrap_or_default())
     }
 
-    /// Reads `project/name`, or a bare `name` in the project `home`.
-    pub fn parse(text: &str, home: &str) -> Self {
-        let (project, name) = text.split_once('/').unwrap_or((home, text));
+    /// Parses `project/name`. A name without a project belongs to `default_project`.
+    pub fn parse(text: &str, default_project: &str) -> Self {
+        let (project, name) = text.split_once('/').unwrap_or((default_project, text));
         Self::new(project, name)
     }
 }

@@ -1,68 +1,92 @@
-//! Reading and changing JSON of any shape. Indexing to write would panic on a user's wrong type.
+//! Reads and changes JSON of any shape. Writing through an index would panic if the user gave a value of the wrong
+//! type.
 
 use super::Json;
 
-/// Empty for anything but text.
+/// Returns the string, or an empty string for any other type.
 pub fn text(json: &Json) -> &str {
     json.as_str().unwrap_or_default()
 }
 
-/// Empty for anything but a list.
+/// Returns the items of a list, or none for any other type.
 pub fn items(json: &Json) -> &[Json] {
     json.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Empty for anything but a map.
+/// Returns the entries of a map, or none for any other type.
 pub fn entries(json: &Json) -> impl Iterator<Item = (&String, &Json)> {
     json.as_object().into_iter().flatten()
 }
 
-/// A map's entries, or a list's items by their indexes.
+/// Returns the entries of a map, or the items of a list with their indexes as keys.
 pub fn children(json: &Json) -> impl Iterator<Item = (String, &Json)> {
-    let listed = items(json).iter().enumerate().map(|(index, item)| (index.to_string(), item));
+    let listed = items(json)
+        .iter()
+        .enumerate()
+        .map(|(index, item)| (index.to_string(), item));
     entries(json).map(|(key, item)| (key.clone(), item)).chain(listed)
 }
 
-/// Makes the maps on the way. Where something else is in the way it does nothing, and leaves that to be reported.
+/// Sets the value at `path`, and creates the maps that lead to it.
+///
+/// If a value of another type is in the way, nothing changes, and that value is left for a later check to report.
 pub fn set(json: &mut Json, path: &[&str], value: Json) {
-    let Some((key, rest)) = path.split_first() else { return *json = value };
+    let Some((key, rest)) = path.split_first() else {
+        *json = value;
+        return;
+    };
     if json.is_null() || json.is_object() {
         set(&mut json[*key], rest, value);
     }
 }
 
+/// Removes and returns the value at `path`.
 pub fn remove(json: &mut Json, path: &[&str]) -> Option<Json> {
-    let (last, above) = path.split_last()?;
-    above.iter().try_fold(json, |json, key| json.get_mut(*key))?.as_object_mut()?.remove(*last)
+    let (last, parents) = path.split_last()?;
+    let mut parent = json;
+    for key in parents {
+        parent = parent.get_mut(*key)?;
+    }
+    parent.as_object_mut()?.remove(*last)
 }
 
-/// Removes each key that is null, false or empty, except below the keys in `verbatim`.
+/// Removes each key whose value is null, false, an empty list or an empty map, except below the keys in `verbatim`.
 pub fn drop_unset(json: &mut Json, verbatim: &[&str]) {
     match json {
-        Json::Array(items) => items.iter_mut().for_each(|item| drop_unset(item, verbatim)),
+        Json::Array(items) => {
+            for item in items {
+                drop_unset(item, verbatim);
+            }
+        }
         Json::Object(map) => {
-            map.iter_mut()
-                .filter(|(key, _)| !verbatim.contains(&key.as_str()))
-                .for_each(|(_, value)| drop_unset(value, verbatim));
-            map.retain(|_, value| match value {
-                Json::Null | Json::Bool(false) => false,
-                Json::Array(items) => !items.is_empty(),
-                Json::Object(inner) => !inner.is_empty(),
-                _ => true,
-            });
+            for (key, value) in map.iter_mut() {
+                if !verbatim.contains(&key.as_str()) {
+                    drop_unset(value, verbatim);
+                }
+            }
+            map.retain(|_, value| !is_unset(value));
         }
         _ => {}
     }
 }
 
-/// Every scalar in a document, with its JSON pointer.
+fn is_unset(json: &Json) -> bool {
+    match json {
+        Json::Null | Json::Bool(false) => true,
+        Json::Array(items) => items.is_empty(),
+        Json::Object(map) => map.is_empty(),
+        _ => false,
+    }
+}
+
+/// Returns every scalar in a document except the nulls, each with its JSON pointer.
 pub fn scalars(json: &Json) -> Vec<(String, &Json)> {
     let mut found = Vec::new();
-    let mut ahead = vec![(String::new(), json)];
-    while let Some((pointer, value)) = ahead.pop() {
+    let mut pending = vec![(String::new(), json)];
+    while let Some((pointer, value)) = pending.pop() {
         if value.is_object() || value.is_array() {
             let below = |step: &str| format!("{pointer}/{}", super::text::pointer_segment(step));
-            ahead.extend(children(value).map(|(step, child)| (below(&step), child)));
+            pending.extend(children(value).map(|(step, child)| (below(&step), child)));
         } else if !value.is_null() {
             found.push((pointer, value));
         }

@@ -1,11 +1,13 @@
+//! Bounds on the size and depth of input, so that a repository cannot exhaust the daemon's memory or stack.
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Diagnostic, Result};
+use super::{Code, Diagnostic, Result};
 
 const MIB: usize = 1 << 20;
 
-/// Bounds on what the repository can make us read. Each is a key under `limits` in the operator's file.
+/// Bounds on what a repository can make trueup read. Each is a key under `limits` in the config file.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Limits {
@@ -43,30 +45,43 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The deepest nesting that any setting may allow: readers recurse, and a stack overflow ends the process.
+    /// The deepest nesting that any setting may allow. Parsers recurse, and a stack overflow ends the process.
     pub const MAX_DEPTH: usize = 512;
 
-    /// Enough for that depth. The pages are untouched until they are needed, so they cost no memory.
+    /// A stack of this size is enough for `MAX_DEPTH`. Its pages cost no memory until they are used.
     pub const STACK_BYTES: usize = 64 << 20;
 
-    /// GitHub's limit on a comment, which is the shortest among forges.
+    /// GitHub's limit on the size of a comment, which is the lowest among the forges.
     pub const SHORTEST_COMMENT_BYTES: usize = 65_536;
 
-    /// For text that has already been accepted under the operator's limits.
+    /// Returns the limits for parsing text again after it has been accepted under the operator's limits.
     pub fn for_checked_text() -> Self {
-        Self { expression_bytes: usize::MAX, expression_depth: Self::MAX_DEPTH, ..Self::default() }
+        Self {
+            expression_bytes: usize::MAX,
+            expression_depth: Self::MAX_DEPTH,
+            ..Self::default()
+        }
     }
 
     pub fn check_render(&self, bytes: usize) -> Result<()> {
         Self::check(bytes, self.manifest_bytes, "bytes in a render", "manifestBytes")
     }
 
-    /// `what` names the thing counted, as in "bytes in a spec file".
+    /// Fails if `count` exceeds `limit`. `what` names the thing counted, as in "bytes in a spec file".
     pub fn check(count: usize, limit: usize, what: &str, setting: &str) -> Result<()> {
         if count <= limit {
             return Ok(());
         }
-        Err(Diagnostic::error("limit-exceeded", format!("more than {limit} {what}"))
-            .help(format!("make it smaller, or raise `limits.{setting}` in the operator's file")))
+        let help = format!("make it smaller, or raise `limits.{setting}` in the config file");
+        Err(Diagnostic::error(Code::LimitExceeded, format!("more than {limit} {what}")).help(help))
+    }
+
+    pub(super) fn check_expression(&self, bytes: usize) -> Result<()> {
+        Self::check(
+            bytes,
+            self.expression_bytes,
+            "bytes in an expression",
+            "expressionBytes",
+        )
     }
 }

@@ -1,3 +1,5 @@
+//! The log of one run, kept in memory and bounded in size.
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -6,28 +8,33 @@ use serde::{Deserialize, Serialize};
 use super::text::count;
 use super::{Redactor, Timestamp, locked};
 
-/// What a run has said so far. Clones share it. The default one keeps nothing.
+/// The lines that a run has logged so far. Clones share them. The default log keeps nothing.
 #[derive(Clone, Default)]
 pub struct Log(Arc<Mutex<Lines>>);
 
-/// Past its limit, the first and the last lines.
+/// The content of a log. A log that exceeds its limit keeps its first and last lines, and drops those between.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Lines {
     head: Vec<String>,
     tail: VecDeque<String>,
     dropped: usize,
     #[serde(skip)]
-    bytes: [usize; 2],
+    head_bytes: usize,
+    #[serde(skip)]
+    tail_bytes: usize,
     #[serde(skip)]
     limit: usize,
 }
 
 impl Log {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Mutex::new(Lines { limit, ..Lines::default() })))
+        Self(Arc::new(Mutex::new(Lines {
+            limit,
+            ..Lines::default()
+        })))
     }
 
-    /// `text` is masked already.
+    /// Appends a line. The caller must already have masked the secrets in `text`.
     pub fn say(&self, at: Timestamp, subject: &str, text: &str) {
         let colon = if subject.is_empty() { "" } else { ": " };
         self.push(format!("{} {subject}{colon}{text}", at.format("%H:%M:%S")));
@@ -35,15 +42,19 @@ impl Log {
 
     fn push(&self, line: String) {
         let lines = &mut *locked(&self.0);
-        let half = lines.limit / 2;
-        if lines.tail.is_empty() && lines.dropped == 0 && lines.bytes[0] + line.len() < half {
-            lines.bytes[0] += line.len();
-            return lines.head.push(line);
+        let half_limit = lines.limit / 2;
+        let is_head_open = lines.tail.is_empty() && lines.dropped == 0;
+        if is_head_open && lines.head_bytes + line.len() < half_limit {
+            lines.head_bytes += line.len();
+            lines.head.push(line);
+            return;
         }
-        lines.bytes[1] += line.len();
+        lines.tail_bytes += line.len();
         lines.tail.push_back(line);
-        while lines.bytes[1] > half {
-            lines.bytes[1] -= lines.tail.pop_front().map_or(0, |old| old.len());
+        while lines.tail_bytes > half_limit
+            && let Some(oldest) = lines.tail.pop_front()
+        {
+            lines.tail_bytes -= oldest.len();
             lines.dropped += 1;
         }
     }
@@ -52,22 +63,30 @@ impl Log {
         locked(&self.0).since(first)
     }
 
-    /// Masked again, since some values are known for secrets only once they have been printed.
+    /// Masks every line again and returns them all, since some values are found to be secret only after being logged.
     pub fn finish(&self, redactor: &Redactor) -> Lines {
         let lines = &mut *locked(&self.0);
-        lines.head.iter_mut().chain(&mut lines.tail).for_each(|line| *line = redactor.redact(line));
+        for line in lines.head.iter_mut().chain(&mut lines.tail) {
+            *line = redactor.redact(line);
+        }
         lines.clone()
     }
 }
 
 impl Lines {
-    /// The lines from this number on, and the number of the next.
+    /// Returns the lines from number `first` on, and the number that the next line will get.
     pub fn since(&self, first: usize) -> (Vec<String>, usize) {
-        let tail_from = self.head.len() + self.dropped;
-        let missed = tail_from.saturating_sub(first.max(self.head.len()));
-        let gap = (missed > 0).then(|| format!("({} left out; see `limits.runLogBytes`)", count(missed, "line")));
-        let tail = self.tail.iter().skip(first.saturating_sub(tail_from)).cloned();
-        (self.head.iter().skip(first).cloned().chain(gap).chain(tail).collect(), tail_from + self.tail.len())
+        let tail_start = self.head.len() + self.dropped;
+        let mut lines: Vec<String> = self.head.iter().skip(first).cloned().collect();
+        let missed = tail_start.saturating_sub(first.max(self.head.len()));
+        if missed > 0 {
+            lines.push(format!(
+                "({} left out; see `limits.runLogBytes`)",
+                count(missed, "line")
+            ));
+        }
+        lines.extend(self.tail.iter().skip(first.saturating_sub(tail_start)).cloned());
+        (lines, tail_start + self.tail.len())
     }
 }
 
@@ -79,7 +98,10 @@ mod tests {
     fn a_long_log_keeps_its_head_and_its_tail() {
         let log = Log::new(6);
         (0..9).for_each(|number| log.push(number.to_string()));
-        assert_eq!(log.since(1).0, ["1", "(4 lines left out; see `limits.runLogBytes`)", "6", "7", "8"]);
+        assert_eq!(
+            log.since(1).0,
+            ["1", "(4 lines left out; see `limits.runLogBytes`)", "6", "7", "8"]
+        );
         assert_eq!(log.since(8), (vec!["8".into()], 9));
     }
 }

@@ -1,7 +1,9 @@
-//! The vocabulary that every other module shares.
+//! The types and helpers that every other layer shares: ids, values, secrets, diagnostics, YAML and expressions.
 
+mod code;
 mod diagnostic;
 mod digest;
+pub mod expr;
 pub mod graph;
 mod ids;
 pub mod json;
@@ -9,18 +11,22 @@ mod limits;
 mod log;
 pub mod parallel;
 mod path;
+mod placeholder;
 mod redact;
 mod secret;
 pub mod text;
 pub mod tree;
 mod value;
+pub mod yaml;
 
+pub use code::Code;
 pub use diagnostic::{Anchor, Diagnostic, Origin, Position, Result, Severity, has_errors};
 pub use digest::{Digest, DigestKey};
 pub use ids::{BlobId, CommitId, DEFAULT_PROJECT, EnvId};
 pub use limits::Limits;
 pub use log::{Lines, Log};
 pub use path::RepoPath;
+pub use placeholder::Placeholder;
 pub use redact::{MASK, PublicWords, Redactor, decoy};
 pub use secret::Secret;
 pub use tree::{Blobs, Checkout, Entry, EntryKind, Tree};
@@ -29,7 +35,7 @@ pub use value::{UNKNOWN, Value};
 pub type Json = serde_json::Value;
 pub type Timestamp = chrono::DateTime<chrono::Utc>;
 
-/// A panic fails one run, and must not take every later one with it.
+/// Locks a mutex even if it is poisoned, so that a panic fails one run and not every later run too.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

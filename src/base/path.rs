@@ -1,10 +1,12 @@
+//! Paths that cannot leave the repository.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnostic, Result};
+use super::{Code, Diagnostic, Result};
 
-/// A path inside a repository: relative, with no `.` or `..`. The root is empty.
+/// A relative path inside a repository, with no `.` or `..` segments. The root is the empty path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RepoPath(String);
 
@@ -17,10 +19,14 @@ impl RepoPath {
         Self::root().join(text)
     }
 
+    /// Appends a relative path and resolves its `.` and `..` segments. It is an error to leave the repository.
     pub fn join(&self, relative: &str) -> Result<Self> {
         let outside = || {
-            Diagnostic::error("path-outside", format!("the path `{relative}` leaves the repository"))
-                .help("use a relative path that stays inside it")
+            Diagnostic::error(
+                Code::PathOutside,
+                format!("the path `{relative}` leaves the repository"),
+            )
+            .help("use a relative path that stays inside it")
         };
         if relative.starts_with('/') {
             return Err(outside());
@@ -29,16 +35,24 @@ impl RepoPath {
         for part in relative.split('/') {
             match part {
                 "" | "." => {}
-                ".." => drop(parts.pop().ok_or_else(outside)?),
+                ".." => {
+                    if parts.pop().is_none() {
+                        return Err(outside());
+                    }
+                }
                 _ => parts.push(part),
             }
         }
         Ok(Self(parts.join("/")))
     }
 
-    /// `name` must be one entry's name, as a `Tree` lists it.
+    /// Appends `name` without checking it, so it must be the name of one entry as a `Tree` lists it.
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.is_root() { name.to_owned() } else { format!("{}/{name}", self.0) })
+        Self(if self.is_root() {
+            name.to_owned()
+        } else {
+            format!("{}/{name}", self.0)
+        })
     }
 
     pub fn parent(&self) -> Self {
@@ -61,12 +75,16 @@ impl RepoPath {
         self.0.split('/').filter(|part| !part.is_empty())
     }
 
-    /// The rest of this path below `dir`, if it is there.
+    /// Returns the rest of this path after `dir`, or `None` if the path is not inside `dir`.
     pub fn below(&self, dir: &Self) -> Option<&str> {
-        if dir.is_root() { Some(&self.0) } else { self.0.strip_prefix(&dir.0)?.strip_prefix('/') }
+        if dir.is_root() {
+            Some(&self.0)
+        } else {
+            self.0.strip_prefix(&dir.0)?.strip_prefix('/')
+        }
     }
 
-    /// The way to this path from `dir`.
+    /// Returns the relative path that leads from `dir` to this path.
     pub fn seen_from(&self, dir: &Self) -> String {
         let shared = self.segments().zip(dir.segments()).take_while(|(a, b)| a == b).count();
         let up = dir.segments().skip(shared).map(|_| "..");
@@ -75,7 +93,9 @@ impl RepoPath {
 
     pub fn is_yaml_or_json(&self) -> bool {
         let extension = self.name().rsplit_once('.').map_or("", |(_, extension)| extension);
-        ["yaml", "yml", "json"].iter().any(|known| known.eq_ignore_ascii_case(extension))
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(extension))
     }
 }
 
@@ -93,8 +113,8 @@ mod tests {
     fn joins_inside_and_refuses_outside() {
         let dir = RepoPath::parse("apps/web").unwrap();
         assert_eq!(dir.join("../base/./x.yaml").unwrap().as_str(), "apps/base/x.yaml");
-        assert_eq!(dir.join("../../..").unwrap_err().code, "path-outside");
-        assert_eq!(dir.join("/etc").unwrap_err().code, "path-outside");
+        assert_eq!(dir.join("../../..").unwrap_err().code, Code::PathOutside);
+        assert_eq!(dir.join("/etc").unwrap_err().code, Code::PathOutside);
         assert_eq!(RepoPath::parse("apps/webshop/x").unwrap().below(&dir), None);
     }
 }

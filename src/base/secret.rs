@@ -1,3 +1,5 @@
+//! A wrapper that keeps a secret from being printed or serialized by accident.
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -15,7 +17,8 @@ impl<T> Secret<T> {
         &self.0
     }
 
-    /// For `#[serde(serialize_with)]` on fields that go only into digests and the sealed store.
+    /// Serializes the secret in the clear. Name it in `#[serde(serialize_with)]` only on fields that go nowhere but
+    /// into digests and the sealed store.
     pub fn store<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error>
     where
         T: Serialize,

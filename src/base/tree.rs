@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlobId, CommitId, Diagnostic, RepoPath, Result};
+use super::{BlobId, Code, CommitId, Diagnostic, RepoPath, Result};
 
 const MAX_LINKS: usize = 40;
 
@@ -20,11 +20,11 @@ pub enum EntryKind {
 pub struct Entry {
     pub name: String,
     pub kind: EntryKind,
-    /// Known at once in a commit; a folder works it out in `Tree::blob`.
+    /// A commit knows the id at once. A folder on disk leaves it out, and computes it in `Tree::blob`.
     pub id: Option<BlobId>,
 }
 
-/// Names all the files of a repository at one moment.
+/// Identifies all the files of a repository at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Checkout {
@@ -35,7 +35,7 @@ pub enum Checkout {
     WorkingFolder,
 }
 
-/// Content by its id.
+/// Reads the content of files by its id.
 pub trait Blobs: Send + Sync {
     fn size(&self, id: BlobId) -> Result<usize>;
     fn read(&self, id: BlobId) -> Result<Arc<[u8]>>;
@@ -44,45 +44,49 @@ pub trait Blobs: Send + Sync {
         Err(no_repository())
     }
 
-    /// A Git pack and its index, by file name, with one commit and its files but none of its history.
+    /// Returns a Git pack and its index, each with its file name. The pack has one commit and its files, but no
+    /// history.
     fn pack(&self, _commit: &CommitId) -> Result<Vec<(String, Vec<u8>)>> {
         Err(no_repository())
     }
 }
 
 pub fn no_repository() -> Diagnostic {
-    Diagnostic::error("git", "the files of that commit are not here").help("run the command in a Git checkout")
+    Diagnostic::error(Code::Git, "the files of that commit are not here").help("run the command in a Git checkout")
 }
 
 pub trait Tree: Blobs {
-    /// The entries of a real folder, sorted by name.
+    /// Lists the entries of a folder, sorted by name. `dir` must be a real folder, not a symlink.
     fn entries(&self, dir: &RepoPath) -> Result<Arc<[Entry]>>;
-    /// The content of a file, or the target of a symlink.
+    /// Returns the id of a file's content, or of a symlink's target.
     fn blob(&self, path: &RepoPath, entry: &Entry) -> Result<BlobId>;
 
     fn entry(&self, dir: &RepoPath, name: &str) -> Result<Option<Entry>> {
         let entries = self.entries(dir)?;
-        Ok(entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok().map(|index| entries[index].clone()))
+        match entries.binary_search_by(|entry| entry.name.as_str().cmp(name)) {
+            Ok(index) => Ok(Some(entries[index].clone())),
+            Err(_) => Ok(None),
+        }
     }
 
-    /// Where it is on this machine, if it is a folder.
+    /// Returns the tree's path on this machine, if the tree is a folder on disk.
     fn location(&self) -> Option<&std::path::Path> {
         None
     }
 
-    /// Git's id for all of it. A folder has none.
+    /// Returns Git's id for the whole tree. A folder on disk has none.
     fn id(&self) -> Option<BlobId> {
         None
     }
 
-    /// The files that differ from those of the tree with that id, and the folders that only one of the two has.
-    /// `None` if that is not known, or if a symlink or a submodule differs.
+    /// Lists the files that differ from the earlier tree, and the folders that only one of the two trees has.
+    /// Returns `None` if the changes are not known, or if a symlink or a submodule differs.
     fn changes_since(&self, _earlier: BlobId) -> Option<Vec<RepoPath>> {
         None
     }
 }
 
-/// What a path leads to. Never a symlink.
+/// The file or folder that a path leads to. It is never a symlink.
 #[derive(Clone, Debug)]
 pub struct Found {
     pub path: RepoPath,
@@ -90,6 +94,15 @@ pub struct Found {
 }
 
 impl Found {
+    fn folder(path: RepoPath) -> Self {
+        let entry = Entry {
+            name: String::new(),
+            kind: EntryKind::Dir,
+            id: None,
+        };
+        Self { path, entry }
+    }
+
     pub fn is_dir(&self) -> bool {
         self.entry.kind == EntryKind::Dir
     }
@@ -97,48 +110,65 @@ impl Found {
 
 /// Looks a path up, following symlinks as long as they stay in the tree.
 pub fn find(tree: &dyn Tree, path: &RepoPath) -> Result<Option<Found>> {
-    let folder = |path: RepoPath| Found { path, entry: Entry { name: String::new(), kind: EntryKind::Dir, id: None } };
-    let outside = || {
-        Diagnostic::error("path-outside", format!("`{path}` is a symlink that leaves the repository"))
-            .help("commit the file itself, or link to one inside the repository")
-    };
-    let mut ahead: Vec<String> = path.segments().rev().map(str::to_owned).collect();
-    let mut here = folder(RepoPath::root());
-    let mut links = 0;
-    while let Some(name) = ahead.pop() {
-        if !here.is_dir() {
+    // The segments are in reverse order, so that a symlink can push those of its target.
+    let mut pending: Vec<String> = path.segments().rev().map(str::to_owned).collect();
+    let mut current = Found::folder(RepoPath::root());
+    let mut links_followed = 0;
+    while let Some(name) = pending.pop() {
+        if !current.is_dir() {
             return Ok(None);
         }
         if name == ".." {
-            here = folder(here.path.join("..").map_err(|_| outside())?);
+            let parent = current.path.join("..").map_err(|_| link_outside(path))?;
+            current = Found::folder(parent);
             continue;
         }
-        let Some(entry) = tree.entry(&here.path, &name)? else { return Ok(None) };
-        let at = here.path.child(&name);
+        let Some(entry) = tree.entry(&current.path, &name)? else {
+            return Ok(None);
+        };
+        let entry_path = current.path.child(&name);
         match entry.kind {
-            EntryKind::Submodule => return Err(submodule(&at)),
+            EntryKind::Submodule => return Err(submodule(&entry_path)),
             EntryKind::Symlink => {
-                links += 1;
-                if links > MAX_LINKS {
+                links_followed += 1;
+                if links_followed > MAX_LINKS {
                     return Err(link_loop(path));
                 }
-                let target = String::from_utf8_lossy(&tree.read(tree.blob(&at, &entry)?)?).into_owned();
+                let content = tree.read(tree.blob(&entry_path, &entry)?)?;
+                let target = String::from_utf8_lossy(&content);
                 if target.starts_with('/') {
-                    return Err(outside());
+                    return Err(link_outside(path));
                 }
-                ahead.extend(target.rsplit('/').filter(|part| !matches!(*part, "" | ".")).map(str::to_owned));
+                let segments = target.rsplit('/').filter(|segment| !matches!(*segment, "" | "."));
+                pending.extend(segments.map(str::to_owned));
             }
-            _ => here = Found { path: at, entry },
+            EntryKind::File { .. } | EntryKind::Dir => {
+                current = Found {
+                    path: entry_path,
+                    entry,
+                }
+            }
         }
     }
-    Ok(Some(here))
+    Ok(Some(current))
+}
+
+fn link_outside(path: &RepoPath) -> Diagnostic {
+    Diagnostic::error(
+        Code::PathOutside,
+        format!("`{path}` is a symlink that leaves the repository"),
+    )
+    .help("commit the file itself, or link to one inside the repository")
 }
 
 pub fn link_loop(path: &RepoPath) -> Diagnostic {
-    Diagnostic::error("symlink-loop", format!("the symlink `{path}` leads back to itself")).help("remove the link")
+    Diagnostic::error(Code::SymlinkLoop, format!("the symlink `{path}` leads back to itself")).help("remove the link")
 }
 
 pub fn submodule(path: &RepoPath) -> Diagnostic {
-    Diagnostic::error("submodule", format!("`{path}` is a Git submodule, whose files are not fetched"))
-        .help("declare it as a `Repository` and name that in `repositoryOptions.name`, or commit the files")
+    Diagnostic::error(
+        Code::Submodule,
+        format!("`{path}` is a Git submodule, whose files are not fetched"),
+    )
+    .help("declare it as a `Repository` and name that in `repositoryOptions.name`, or commit the files")
 }

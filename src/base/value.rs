@@ -1,12 +1,17 @@
+//! The value of a variable or an output: JSON in which any part may be secret or not yet known.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Json, MASK, Secret, decoy};
 
+/// The text that is shown for a value that will exist only after an apply.
 pub const UNKNOWN: &str = "(known after apply)";
 
-/// JSON, plus the two things that it cannot say. The serde form is for digests and the sealed store; show `masked()`.
+/// A JSON value whose parts may also be secret or unknown.
+///
+/// The serde form exposes secrets, so it is only for digests and the sealed store. Show users `masked()`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Value {
@@ -25,6 +30,7 @@ impl Value {
         Self::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
     }
 
+    /// Marks the value as secret if `secret` is true. An unknown value stays unknown.
     pub fn secret_if(self, secret: bool) -> Self {
         match self {
             Self::Secret(_) | Self::Unknown => self,
@@ -41,17 +47,20 @@ impl Value {
         self.any(&|value| matches!(value, Self::Unknown))
     }
 
+    /// Whether `test` is true of this value or of any value nested in it.
     fn any(&self, test: &dyn Fn(&Self) -> bool) -> bool {
-        test(self)
-            || match self {
-                Self::List(items) => items.iter().any(|item| item.any(test)),
-                Self::Map(entries) => entries.values().any(|item| item.any(test)),
-                Self::Secret(inner) => inner.expose().any(test),
-                _ => false,
-            }
+        if test(self) {
+            return true;
+        }
+        match self {
+            Self::List(items) => items.iter().any(|item| item.any(test)),
+            Self::Map(entries) => entries.values().any(|item| item.any(test)),
+            Self::Secret(inner) => inner.expose().any(test),
+            _ => false,
+        }
     }
 
-    /// The secret parts, outermost only.
+    /// Returns the outermost secret parts of the value.
     pub fn secrets(&self) -> Vec<&Self> {
         match self {
             Self::Secret(_) => vec![self],
@@ -61,22 +70,36 @@ impl Value {
         }
     }
 
-    /// The texts in its secret parts.
+    /// Returns every string in the secret parts of the value.
     pub fn secret_texts(&self) -> Vec<String> {
         let exposed: Json = self.secrets().into_iter().map(Self::expose).collect();
-        super::json::scalars(&exposed).into_iter().filter_map(|(_, scalar)| Some(scalar.as_str()?.to_owned())).collect()
+        super::json::scalars(&exposed)
+            .into_iter()
+            .filter_map(|(_, scalar)| Some(scalar.as_str()?.to_owned()))
+            .collect()
     }
 
-    /// Within its secret parts only. A short one is replaced only where it is the whole text.
+    /// Replaces `old` with `new` in the secret parts only. A short `old` is replaced only where it is the whole string.
     pub fn replace_secret(&mut self, old: &str, new: &str) {
         self.replace_within(false, old, new);
     }
 
     fn replace_within(&mut self, is_secret: bool, old: &str, new: &str) {
+        const MIN_SUBSTRING_BYTES: usize = 4;
         match self {
-            Self::Text(text) if is_secret && (old.len() >= 4 || text == old) => *text = text.replace(old, new),
-            Self::List(items) => items.iter_mut().for_each(|item| item.replace_within(is_secret, old, new)),
-            Self::Map(entries) => entries.values_mut().for_each(|item| item.replace_within(is_secret, old, new)),
+            Self::Text(text) if is_secret && (old.len() >= MIN_SUBSTRING_BYTES || text == old) => {
+                *text = text.replace(old, new);
+            }
+            Self::List(items) => {
+                for item in items {
+                    item.replace_within(is_secret, old, new);
+                }
+            }
+            Self::Map(entries) => {
+                for item in entries.values_mut() {
+                    item.replace_within(is_secret, old, new);
+                }
+            }
             Self::Secret(secret) => {
                 let mut inner = secret.expose().clone();
                 inner.replace_within(true, old, new);
@@ -86,7 +109,7 @@ impl Value {
         }
     }
 
-    /// The same value, with a decoy for each text and whole number in its secret parts.
+    /// Returns a copy in which each string and whole number in the secret parts is replaced with a decoy.
     pub fn with_decoys(&self) -> Self {
         self.decoys_within(false)
     }
@@ -94,7 +117,10 @@ impl Value {
     fn decoys_within(&self, is_secret: bool) -> Self {
         match self {
             Self::Text(text) if is_secret => Self::Text(decoy(text)),
-            Self::Number(number) if is_secret => decoy(&number.to_string()).parse().map_or(self.clone(), Self::Number),
+            Self::Number(number) if is_secret => match decoy(&number.to_string()).parse() {
+                Ok(replacement) => Self::Number(replacement),
+                Err(_) => self.clone(),
+            },
             Self::List(items) => Self::List(items.iter().map(|item| item.decoys_within(is_secret)).collect()),
             Self::Map(entries) => Self::map(entries.iter().map(|(key, item)| (key, item.decoys_within(is_secret)))),
             Self::Secret(secret) => secret.expose().decoys_within(true).secret_if(true),
@@ -102,16 +128,17 @@ impl Value {
         }
     }
 
+    /// Converts the value to JSON with its secrets masked, so that it can be shown.
     pub fn masked(&self) -> Json {
         self.to_json(false)
     }
 
-    /// With secrets in the clear, for a provider to send.
+    /// Converts the value to JSON with its secrets in the clear, for a provider to send.
     pub fn expose(&self) -> Json {
         self.to_json(true)
     }
 
-    /// Text as it is, and anything else as compact JSON; secrets in the clear.
+    /// Returns a string without quotes, and any other value as compact JSON. Secrets are in the clear.
     pub fn expose_text(&self) -> String {
         super::text::plain(&self.expose())
     }
@@ -123,7 +150,10 @@ impl Value {
             Self::Number(number) => number.clone().into(),
             Self::Text(text) => text.as_str().into(),
             Self::List(items) => items.iter().map(|item| item.to_json(expose)).collect(),
-            Self::Map(entries) => entries.iter().map(|(key, item)| (key.clone(), item.to_json(expose))).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .map(|(key, item)| (key.clone(), item.to_json(expose)))
+                .collect(),
             Self::Secret(inner) if expose => inner.expose().to_json(true),
             Self::Secret(_) => MASK.into(),
             Self::Unknown => UNKNOWN.into(),

@@ -1,55 +1,95 @@
-//! Diagnostics in the forms that CI systems show beside the code.
+//! Formats diagnostics so that CI systems show them next to the lines that they are about.
 
 use std::collections::BTreeSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
-use crate::base::{Diagnostic, Json, Severity};
+use crate::base::{Code, Diagnostic, Json, Severity};
 
-const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+/// The characters to percent-encode when a file's path is used as a URI.
+const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-fn full_message(diagnostic: &Diagnostic) -> String {
-    [Some(diagnostic.message.as_str()), diagnostic.help.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("\n")
-}
-
-/// GitHub Actions workflow commands. Escaping keeps a user's text from becoming a command of its own.
+/// Formats diagnostics as GitHub Actions workflow commands, one on each line.
 pub fn github(diagnostics: &[Diagnostic]) -> String {
-    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
-    let lines = diagnostics.iter().map(|diagnostic| {
-        let number = |value: Option<usize>| value.map(|value| value.to_string());
-        let all = [
-            ("file", diagnostic.file.clone()),
-            ("line", number(diagnostic.line)),
-            ("col", number(diagnostic.column)),
-            ("title", Some(diagnostic.code.to_string())),
-        ];
-        let properties = all.into_iter().filter_map(|(key, value)| {
-            Some(format!("{key}={}", data(&value?).replace(':', "%3A").replace(',', "%2C")))
-        });
-        let level = format!("{:?}", diagnostic.severity).to_lowercase();
-        format!("::{level} {}::{}\n", properties.collect::<Vec<_>>().join(","), data(&full_message(diagnostic)))
-    });
-    lines.collect()
+    diagnostics.iter().map(github_command).collect()
 }
 
-/// SARIF 2.1.0.
+fn github_command(diagnostic: &Diagnostic) -> String {
+    let level = match diagnostic.severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        Severity::Notice => "notice",
+    };
+    let mut properties = Vec::new();
+    if let Some(file) = &diagnostic.file {
+        properties.push(format!("file={}", escape_github_property(file)));
+    }
+    if let Some(line) = diagnostic.line {
+        properties.push(format!("line={line}"));
+    }
+    if let Some(column) = diagnostic.column {
+        properties.push(format!("col={column}"));
+    }
+    properties.push(format!(
+        "title={}",
+        escape_github_property(&diagnostic.code.to_string())
+    ));
+    let message = escape_github_text(&message_with_help(diagnostic));
+    format!("::{level} {}::{message}\n", properties.join(","))
+}
+
+/// Escapes line breaks, so that a user's text cannot start a workflow command of its own.
+fn escape_github_text(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+fn escape_github_property(value: &str) -> String {
+    escape_github_text(value).replace(':', "%3A").replace(',', "%2C")
+}
+
+/// Formats diagnostics as a SARIF 2.1.0 log.
 pub fn sarif(diagnostics: &[Diagnostic]) -> Json {
-    let rules: BTreeSet<&str> = diagnostics.iter().map(|diagnostic| &*diagnostic.code).collect();
-    let results = diagnostics.iter().map(|diagnostic| {
-        let locations = diagnostic.file.iter().map(|file| {
-            let region = json!({"startLine": diagnostic.line.unwrap_or(1), "startColumn": diagnostic.column.unwrap_or(1)});
-            json!({"physicalLocation": {"artifactLocation": {"uri": utf8_percent_encode(file, PATH).to_string()}, "region": region}})
-        });
-        let level = match diagnostic.severity {
-            Severity::Error => "error",
-            Severity::Warning => "warning",
-            Severity::Notice => "note",
-        };
-        json!({"ruleId": diagnostic.code, "level": level, "message": {"text": full_message(diagnostic)}, "locations": locations.collect::<Json>()})
-    });
-    let driver = json!({"name": "trueup", "version": env!("CARGO_PKG_VERSION"), "rules": rules.iter().map(|id| json!({"id": id})).collect::<Json>()});
-    let run =
-        json!({"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results.collect::<Json>()});
-    json!({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
+    let codes: BTreeSet<Code> = diagnostics.iter().map(|diagnostic| diagnostic.code).collect();
+    let rules: Vec<Json> = codes.iter().map(|code| json!({"id": code})).collect();
+    let results: Vec<Json> = diagnostics.iter().map(sarif_result).collect();
+    json!({
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {"name": "trueup", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
+            "columnKind": "unicodeCodePoints",
+            "results": results,
+        }],
+    })
+}
+
+fn sarif_result(diagnostic: &Diagnostic) -> Json {
+    let level = match diagnostic.severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        Severity::Notice => "note",
+    };
+    let mut locations = Vec::new();
+    if let Some(file) = &diagnostic.file {
+        locations.push(json!({
+            "physicalLocation": {
+                "artifactLocation": {"uri": utf8_percent_encode(file, ESCAPED_IN_URI).to_string()},
+                "region": {"startLine": diagnostic.line.unwrap_or(1), "startColumn": diagnostic.column.unwrap_or(1)},
+            },
+        }));
+    }
+    json!({
+        "ruleId": diagnostic.code,
+        "level": level,
+        "message": {"text": message_with_help(diagnostic)},
+        "locations": locations,
+    })
+}
+
+fn message_with_help(diagnostic: &Diagnostic) -> String {
+    match &diagnostic.help {
+        Some(help) => format!("{}\n{help}", diagnostic.message),
+        None => diagnostic.message.clone(),
+    }
 }

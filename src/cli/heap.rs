@@ -1,7 +1,10 @@
-//! The daemon's allocator settings.
+//! Configures the memory allocator for the daemon.
 #![allow(unsafe_code)]
 
-/// glibc gives each thread a heap of its own, and what one frees no other can use. Call before any thread starts.
+/// Makes all threads allocate from one heap. Call this before any thread starts.
+///
+/// By default glibc gives threads separate heaps. Memory that is freed in one cannot be reused by the others, so a
+/// daemon that runs for long uses much more of it.
 pub fn share_between_threads() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
@@ -11,7 +14,7 @@ pub fn share_between_threads() {
         unsafe extern "C" {
             fn mallopt(parameter: c_int, value: c_int) -> c_int;
         }
-        // SAFETY: it takes two numbers, and no other thread is allocating.
+        // SAFETY: `mallopt` takes no pointers, and no other thread is allocating.
         unsafe { mallopt(M_ARENA_MAX, 1) };
     }
 }

@@ -1,75 +1,93 @@
-//! The commands of an incident, and the wait for a rollout.
+//! The commands for handling an incident: `suspend`, `resume`, `rollback` and `forget`.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
-use super::args::Format;
-use super::connect::{self, Client};
+use super::args::{ForgetArgs, RollbackArgs, SuspensionArgs};
+use super::user::current_user;
 use super::{Context, Exit};
 use crate::app::Request;
-use crate::base::{Diagnostic, Result};
-use crate::record::State;
-use crate::view::{self, Detail, Report};
+use crate::base::{Code, Diagnostic, Result};
+use crate::view::{self, Detail, EnvView, Report};
 
-const CARRIED_OUT: &str = "a running daemon carries it out now, and otherwise the next `trueup sync` does";
+/// `resume`, `rollback` and `forget` only record a request. This text tells the user when it takes effect.
+const WHEN_APPLIED: &str = "the next `trueup sync` carries it out, or `trueup serve` does if it is running";
 
-/// `request` is a suspend, resume, rollback or forget.
-pub async fn order(context: &Context, request: Request) -> Result<Exit> {
-    let closing = match &request {
-        Request::Suspend { env: None, .. } => "everything is suspended, until `trueup resume --all`".to_owned(),
-        Request::Suspend { .. } => "suspended, until `trueup resume`".into(),
-        Request::Resume { .. } => format!("resumed; {CARRIED_OUT}"),
-        Request::Rollback { .. } => {
-            format!("ordered; {CARRIED_OUT}. It holds until `trueup resume`, or a commit changes it")
-        }
-        _ => format!("ordered; {CARRIED_OUT}. Nothing of it is deleted"),
+pub async fn suspend(context: &Context, args: SuspensionArgs) -> Result<Exit> {
+    let summary = match args.env {
+        Some(_) => "suspended, until `trueup resume`",
+        None => "everything is suspended, until `trueup resume --all`",
     };
-    let is_resume = matches!(request, Request::Resume { .. });
-    let mut report = connect::once(context, request).await?;
-    let still =
-        report.environments.iter().filter(|env| is_resume && (env.suspension.is_some() || env.rollback.is_some()));
-    let notices: Vec<Diagnostic> = still
-        .map(|env| {
-            Diagnostic::notice("suspended", format!("`{}` stays suspended, since it was stopped by name", env.id()))
-                .help(format!("`trueup resume {}` ends that", env.id()))
-        })
-        .collect();
-    report.add(notices);
-    context.output.print(&report, || {
-        let environments = report.environments.iter().map(|env| view::EnvView { resources: Vec::new(), ..env.clone() });
-        let brief = Report { environments: environments.collect(), ..Report::default() };
-        format!("{}{closing}\n", view::environments_text(&brief, Detail::Brief))
-    });
-    Ok(Exit::Done)
+    let request = Request::Suspend {
+        env: args.env,
+        requester: current_user(args.reason)?,
+    };
+    let report = context.request(request).await?;
+    Ok(print_result(context, &report, summary))
 }
 
-pub async fn wait(context: &Context, envs: Vec<String>, patience: Option<Duration>) -> Result<Exit> {
-    let (mut client, deadline) = (Client::new(context)?, patience.map(|patience| Instant::now() + patience));
-    let waiting = async {
-        let mut fetches = true;
-        loop {
-            let report =
-                client.ask(Request::Wait { envs: envs.clone(), fetches: std::mem::take(&mut fetches) }).await?;
-            if report.settled != Some(false) {
-                return Ok::<_, Diagnostic>(report);
-            }
-            let busy = report.environments.iter().filter(|env| matches!(env.state, State::Pending | State::InProgress));
-            if context.output.format == Format::Text {
-                tracing::info!("waiting for {}", crate::base::text::list(busy.map(view::EnvView::id), 5));
-            }
+pub async fn resume(context: &Context, args: SuspensionArgs) -> Result<Exit> {
+    let request = Request::Resume {
+        env: args.env,
+        requester: current_user(args.reason)?,
+    };
+    let mut report = context.request(request).await?;
+
+    // `resume --all` does not end the suspension or the rollback of a single environment.
+    let mut notices = Vec::new();
+    for env in &report.environments {
+        if env.suspension.is_some() || env.rollback.is_some() {
+            let id = env.id();
+            let state = if env.suspension.is_some() {
+                "suspended"
+            } else {
+                "rolled back"
+            };
+            let message = format!("`{id}` stays {state}, since it was stopped by name");
+            notices.push(Diagnostic::notice(Code::Suspended, message).help(format!("`trueup resume {id}` ends that")));
         }
+    }
+    report.add_diagnostics(notices);
+    Ok(print_result(context, &report, &format!("resumed; {WHEN_APPLIED}")))
+}
+
+pub async fn roll_back(context: &Context, args: RollbackArgs) -> Result<Exit> {
+    let request = Request::Rollback {
+        env: args.env,
+        to: args.to,
+        resources: args.resource.into_iter().collect(),
+        requester: current_user(args.reason)?,
     };
-    let ended = match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, waiting).await.ok(),
-        None => Some(waiting.await),
+    let report = context.request(request).await?;
+    let summary = format!(
+        "queued; {WHEN_APPLIED}. The rollback lasts until `trueup resume`, or a commit changes the environment"
+    );
+    Ok(print_result(context, &report, &summary))
+}
+
+pub async fn forget(context: &Context, args: ForgetArgs) -> Result<Exit> {
+    let request = Request::Forget {
+        env: args.env,
+        resources: args.resources.into_iter().collect(),
+        requester: current_user(args.reason)?,
     };
-    let (is_late, report) = match ended {
-        Some(report) => (false, report),
-        None => (true, client.ask(Request::status(envs)).await),
-    };
-    client.close().await;
-    let mut report = Report { settled: Some(!is_late), ..report? };
-    report.add(is_late.then(|| Diagnostic::warning("timeout", "runs are still under way").help("raise `--timeout`")));
-    Ok(context.output.environments(&report).or(if is_late { Exit::Waiting } else { Exit::Done }))
+    let report = context.request(request).await?;
+    let summary = format!("queued; {WHEN_APPLIED}. Nothing of it is deleted");
+    Ok(print_result(context, &report, &summary))
+}
+
+/// Prints the report. As text, that is one line for each environment, without its resources, and then `summary`.
+fn print_result(context: &Context, report: &Report, summary: &str) -> Exit {
+    context.output.print(report, || {
+        let environments = report.environments.iter().map(|env| EnvView {
+            resources: Vec::new(),
+            ..env.clone()
+        });
+        let without_resources = Report {
+            environments: environments.collect(),
+            ..Report::default()
+        };
+        format!(
+            "{}{summary}\n",
+            view::environments_text(&without_resources, Detail::Brief)
+        )
+    });
+    Exit::Done
 }

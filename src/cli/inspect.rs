@@ -1,116 +1,160 @@
-//! The commands that read, or move in, what is kept about one environment.
+//! The commands for an environment's stored data: `runs`, `logs`, `outputs`, `audit` and `state`.
 
-use std::io::{Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use super::args::{Format, StateCommand};
-use super::connect::{self, Client};
-use super::stateful::asker;
+use super::args::{Format, OutputsArgs, StateCommand};
+use super::client::Client;
+use super::user::current_user;
 use super::{Context, Exit};
 use crate::app::{Request, StateRequest};
 use crate::base::text::{plain, suggest};
-use crate::base::{Diagnostic, Result};
+use crate::base::{Code, Diagnostic, Result};
 use crate::view::{self, LogView, Report};
 
-const FOLLOW_POLL: Duration = Duration::from_millis(200);
+/// How often `logs --follow` asks for new lines.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
-pub async fn logs(context: &Context, env: String, run: Option<String>, follows: bool) -> Result<Exit> {
-    let (mut client, mut all) = (Client::new(context)?, LogView { run, ..LogView::default() });
-    let following = async {
-        loop {
-            let request = Request::Logs { env: env.clone(), run: all.run.clone(), from: all.next, awaits: follows };
-            let mut more = client.ask(request).await?.log.unwrap_or_default();
-            if context.output.format == Format::Text {
-                context.output.write(&view::log_text(&std::mem::take(&mut more.lines)));
-            }
-            all = LogView { lines: [std::mem::take(&mut all.lines), more.lines].concat(), ..more };
-            if all.ended
-                || !follows
-                || context.shutdown.run_until_cancelled(tokio::time::sleep(FOLLOW_POLL)).await.is_none()
-            {
-                return Ok::<(), Diagnostic>(());
-            }
-        }
-    };
-    let followed = following.await;
-    client.close().await;
-    followed?;
-    context.output.print(&Report { log: Some(all), ..Report::default() }, String::new);
+pub async fn runs(context: &Context, env: Option<String>) -> Result<Exit> {
+    let report = context.request(Request::runs(env)).await?;
+    context.output.print(&report, || view::runs_text(&report));
     Ok(Exit::Done)
 }
 
-pub async fn outputs(
-    context: &Context,
-    env: String,
-    resource: Option<String>,
-    name: Option<String>,
-    reveal: bool,
-) -> Result<Exit> {
-    let mut report =
-        connect::once(context, Request::Outputs { env, resource, reveals: reveal.then(|| asker(None)).transpose()? })
-            .await?;
-    let Some(name) = name else {
-        context.output.print(&report, || view::outputs_text(&report));
-        return Ok(Exit::Done);
+pub async fn audit(context: &Context, env: Option<String>) -> Result<Exit> {
+    let report = context.request(Request::Audit { env, limit: None }).await?;
+    context.output.print(&report, || view::audit_text(&report));
+    Ok(Exit::Done)
+}
+
+pub async fn logs(context: &Context, env: String, run: Option<String>, follow: bool) -> Result<Exit> {
+    let mut client = Client::new(context)?;
+    let log = fetch_log(context, &mut client, env, run, follow).await;
+    client.close().await;
+    let report = Report {
+        log: Some(log?),
+        ..Report::default()
     };
-    let mut values = String::new();
-    for resource in report.environments.iter_mut().flat_map(|env| &mut env.resources) {
-        let value =
-            resource.outputs.get(&name).ok_or_else(|| {
-                Diagnostic::error("unknown-reference", format!("`{}` has no output `{name}`", resource.name)).help(
-                    suggest(&name, resource.outputs.keys().map(String::as_str), "correct the name, or sync first"),
-                )
-            })?;
-        values += &format!("{}\n", plain(value));
-        resource.outputs.retain(|other, _| *other == name);
+    context.output.print(&report, String::new);
+    Ok(Exit::Done)
+}
+
+/// Fetches a run's log, and with `follow` keeps fetching until the run ends.
+///
+/// In the text format, lines are printed as they arrive. In any other format, they are collected in the result.
+async fn fetch_log(
+    context: &Context,
+    client: &mut Client<'_>,
+    env: String,
+    run: Option<String>,
+    follow: bool,
+) -> Result<LogView> {
+    let mut log = LogView {
+        run,
+        ..LogView::default()
+    };
+    loop {
+        let request = Request::Logs {
+            env: env.clone(),
+            run: log.run.clone(),
+            from_line: log.next,
+            wait_for_queued_action: follow,
+        };
+        let update = client.request(request).await?.log.unwrap_or_default();
+        if context.output.format == Format::Text {
+            context.output.write_stdout(&view::log_text(&update.lines));
+        } else {
+            log.lines.extend(update.lines);
+        }
+        log.run = update.run;
+        log.next = update.next;
+        log.ended = update.ended;
+
+        if log.ended || !follow {
+            return Ok(log);
+        }
+        let pause = tokio::time::sleep(FOLLOW_INTERVAL);
+        let was_interrupted = context.shutdown.run_until_cancelled(pause).await.is_none();
+        if was_interrupted {
+            return Ok(log);
+        }
     }
-    match context.output.format {
-        Format::Text => write_exactly(&values)?,
-        _ => context.output.print(&report, String::new),
+}
+
+pub async fn outputs(context: &Context, args: OutputsArgs) -> Result<Exit> {
+    let request = Request::Outputs {
+        env: args.env,
+        resource: args.resource,
+        reveal_to: if args.reveal { Some(current_user(None)?) } else { None },
+    };
+    let report = context.request(request).await?;
+    match args.output {
+        Some(output_name) => print_single_output(context, report, &output_name)?,
+        None => context.output.print(&report, || view::outputs_text(&report)),
     }
     Ok(Exit::Done)
+}
+
+/// Prints one output. As text, that is its bare value, on one line for each copy of the Environment.
+fn print_single_output(context: &Context, mut report: Report, output_name: &str) -> Result<()> {
+    let mut text = String::new();
+    for resource in report.environments.iter_mut().flat_map(|env| &mut env.resources) {
+        let Some(value) = resource.outputs.get(output_name) else {
+            let message = format!("`{}` has no output `{output_name}`", resource.name);
+            let existing_names = resource.outputs.keys().map(String::as_str);
+            let help = suggest(output_name, existing_names, "correct the name, or sync first");
+            return Err(Diagnostic::error(Code::UnknownReference, message).help(help));
+        };
+        text += &format!("{}\n", plain(value));
+        resource.outputs.retain(|name, _| name == output_name);
+    }
+    if context.output.format == Format::Text {
+        return write_verbatim(&text);
+    }
+    context.output.print(&report, String::new);
+    Ok(())
 }
 
 pub async fn state(context: &Context, command: StateCommand) -> Result<Exit> {
-    let (module, request) = match command {
+    let (module, state_request) = match command {
         StateCommand::Versions { module } => (module, StateRequest::Versions),
         StateCommand::Pull { module, version } => (module, StateRequest::Pull { version }),
-        StateCommand::Push { module, file, force } => (module, StateRequest::Push { state: read_text(&file)?, force }),
+        StateCommand::Push { module, file, force } => {
+            let state = read_file_or_stdin(&file)?;
+            (module, StateRequest::Push { state, force })
+        }
     };
-    let report = connect::once(
-        context,
-        Request::State { env: module.env, resource: module.resource, request, asker: asker(None)? },
-    )
-    .await?;
+    let request = Request::State {
+        env: module.env,
+        resource: module.resource,
+        request: state_request,
+        requester: current_user(None)?,
+    };
+    let report = context.request(request).await?;
     match &report.state {
-        Some(state) => write_exactly(state)?,
+        Some(state) => write_verbatim(state)?,
         None => context.output.print(&report, || view::state_versions_text(&report)),
     }
     Ok(Exit::Done)
 }
 
-/// One line break at the end of a one-line file is dropped.
-pub fn read_value(file: &Path) -> Result<String> {
-    read_text(file)
-        .map(|text| if text.lines().count() == 1 { text.trim_end_matches(['\r', '\n']).to_owned() } else { text })
-}
-
-/// `-` is standard input.
-fn read_text(file: &Path) -> Result<String> {
-    let mut text = String::new();
-    let read = match file == Path::new("-") {
-        true => std::io::stdin().read_to_string(&mut text).map(|_| text),
-        false => std::fs::read_to_string(file),
+/// Reads a text file, or standard input if the path is `-`.
+pub fn read_file_or_stdin(file: &Path) -> Result<String> {
+    let text = if file == Path::new("-") {
+        io::read_to_string(io::stdin())
+    } else {
+        std::fs::read_to_string(file)
     };
-    read.map_err(|error| Diagnostic::io("read", file, error))
+    text.map_err(|error| Diagnostic::io("read", file, error))
 }
 
-/// Half a state must not pass for a whole one.
-fn write_exactly(text: &str) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
+/// Writes data to stdout exactly as it is. Any error but a closed pipe fails the command, so that a truncated state is
+/// not mistaken for a whole one.
+fn write_verbatim(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Diagnostic::io("write to", Path::new("standard output"), error))
         }
         _ => Ok(()),

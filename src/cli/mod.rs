@@ -1,9 +1,10 @@
-//! The command line: arguments to requests, and reports to text, JSON and an exit code.
+//! The command line. It turns arguments into requests, and reports into text, JSON and an exit code.
 
 mod annotations;
+mod approve;
 mod args;
 mod backup;
-mod connect;
+mod client;
 mod demo;
 mod heap;
 mod incident;
@@ -13,83 +14,106 @@ mod output;
 mod pid_one;
 pub mod resolver;
 mod serve;
-mod stateful;
+mod status;
+mod sync;
 mod terminal;
+mod user;
 mod validate;
+mod working_tree;
 
 use std::process::ExitCode;
 
-use args::{Cli, Command, Schema};
+use args::{Cli, Command, Format, LogFormat, ServerArgs};
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use output::{Exit, Output};
-use stateful::asker;
 use terminal::Terminal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::app::checkout::{self, Checkout};
-use crate::app::{ActionRequest, Options, Request, Ruling};
-use crate::base::{Diagnostic, Limits, Result};
-use crate::view::{self, Report};
+use crate::app::{ApprovalDecision, Options};
+use crate::base::{Limits, Result};
+use crate::view::Report;
 
-/// What every command works with.
+/// What every command needs: the global flags, somewhere to print, and the signal to stop.
 pub struct Context {
     options: Options,
-    server: args::Server,
+    server: ServerArgs,
     output: Output,
     terminal: Terminal,
-    /// Cancelled by SIGINT or SIGTERM.
+    /// SIGINT and SIGTERM cancel this token.
     shutdown: CancellationToken,
 }
 
 pub fn main() -> ExitCode {
-    // Before any other use: left to start itself, OpenSSL frees its state at exit, under threads that still run.
+    // This must come before any use of OpenSSL. If OpenSSL initializes itself, it frees its state at exit, while other
+    // threads may still be using it.
     openssl::init();
     resolver::use_built_in_only();
-    let Cli { command, shared } = Cli::parse();
-    if shared.format == args::Format::Markdown && !matches!(command, Command::Plan { .. }) {
-        Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `plan` has `--format markdown`").exit();
+    let Cli { command, global } = Cli::parse();
+    if global.format == Format::Markdown && !matches!(command, Command::Plan(_)) {
+        let message = "only `plan` has `--format markdown`";
+        Cli::command().error(ErrorKind::InvalidValue, message).exit();
     }
-    let log = if let Command::Serve { log_format, .. } = command { Some(log_format) } else { None };
-    let terminal = Terminal::install(log, shared.quiet || matches!(command, Command::Demo { once: true, .. }));
-    if matches!(command, Command::Serve { .. }) && pid_one::is_pid_one() {
-        return pid_one::run();
-    }
-    if matches!(command, Command::Serve { .. }) {
+
+    let daemon_log_format = match &command {
+        Command::Serve(args) => Some(args.log_format),
+        _ => None,
+    };
+    let is_quiet = global.quiet || matches!(command, Command::Demo { once: true, .. });
+    let terminal = Terminal::install(daemon_log_format, is_quiet);
+    if matches!(command, Command::Serve(_)) {
+        if pid_one::is_pid_one() {
+            return pid_one::run();
+        }
         heap::share_between_threads();
     }
+
     let context = Context {
-        options: shared.options(),
-        server: shared.server.clone(),
-        output: Output::new(shared.format, terminal.clone()),
+        options: global.options(),
+        server: global.server,
+        output: Output::new(global.format, terminal.clone()),
         terminal,
         shutdown: CancellationToken::new(),
     };
-    let Ok(runtime) =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(Limits::STACK_BYTES).build()
+    let Ok(runtime) = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(Limits::STACK_BYTES)
+        .build()
     else {
         eprintln!("error: cannot start threads");
         return Exit::Failed.into();
     };
-    let exit = runtime.block_on(runtime.spawn(async move {
-        cancel_on_signal(&context.shutdown);
-        dispatch(command, &context).await.unwrap_or_else(|error| {
-            match log {
-                Some(args::LogFormat::Json) => tracing::error!("{error}"),
-                _ => context.output.print(&Report { diagnostics: error.into(), ..Report::default() }, String::new),
-            }
-            Exit::Failed
-        })
-    }));
-    // A fetch from a silent server may still be blocking a thread, and nothing waits for it.
+    // The command is spawned so that it runs on a worker thread, which has the larger stack.
+    let exit = runtime.block_on(runtime.spawn(run_command(command, context, daemon_log_format)));
+    // Do not wait for blocking threads. One may be stuck in a fetch from a server that does not respond.
     runtime.shutdown_background();
     exit.unwrap_or(Exit::Failed).into()
 }
 
+/// Runs a command, and prints its error if it fails.
+async fn run_command(command: Command, context: Context, daemon_log_format: Option<LogFormat>) -> Exit {
+    cancel_on_signal(&context.shutdown);
+    let error = match dispatch(command, &context).await {
+        Ok(exit) => return exit,
+        Err(error) => error,
+    };
+    if daemon_log_format == Some(LogFormat::Json) {
+        // Every line of a JSON log must be JSON, including the last.
+        tracing::error!("{error}");
+    } else {
+        let report = Report {
+            diagnostics: error.into(),
+            ..Report::default()
+        };
+        context.output.print(&report, String::new);
+    }
+    Exit::Failed
+}
+
 fn cancel_on_signal(shutdown: &CancellationToken) {
-    for mut signals in
-        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
-    {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let Ok(mut signals) = signal(kind) else { continue };
         let shutdown = shutdown.clone();
         tokio::spawn(async move {
             signals.recv().await;
@@ -99,109 +123,44 @@ fn cancel_on_signal(shutdown: &CancellationToken) {
 }
 
 async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
-    let output = &context.output;
-    let offline = || context.options.resolve(false);
     match command {
         Command::Demo { once, dir } => demo::run(context, once, dir).await,
-        Command::Init { dir } => {
-            let (checkout, dir) = Checkout::around(&dir, None)?;
-            Ok(output.edits(&checkout::init(&offline()?, &checkout, &dir)?, "there is nothing new to write a spec for"))
+        Command::Init { dir } => working_tree::init(context, &dir),
+        Command::Validate(args) => validate::run(context, &args).await,
+        Command::Render { path, env, explain } => working_tree::render(context, &path, &env, explain).await,
+        Command::Plan(args) => working_tree::plan(context, args).await,
+        Command::Sync { envs, yes } => sync::sync(context, envs.into_names(), yes).await,
+        Command::Serve(args) => serve::run(context, args).await,
+        Command::Check { path } => working_tree::check(context, &path).await,
+        Command::Status { envs, wait, timeout } => {
+            if wait {
+                status::wait(context, envs.into_names(), timeout).await
+            } else {
+                status::status(context, envs.into_names()).await
+            }
         }
-        Command::Validate { paths, base, schema_only, watch } => {
-            validate::run(context, &paths, base, schema_only, watch).await
+        Command::Versions => status::versions(context).await,
+        Command::Runs { env } => inspect::runs(context, env).await,
+        Command::Drift { envs, repair } => sync::drift(context, envs.into_names(), repair).await,
+        Command::Approve { args, yes, now } => {
+            approve::approve(context, args, ApprovalDecision::from_approve_flags(now, yes)).await
         }
-        Command::Render { path, env, explain } => {
-            let report =
-                checkout::render(&offline()?, Checkout::around(&path, None)?.0, &env, &context.shutdown).await?;
-            output.print(&report, || view::render_text(&report, explain));
-            Ok(Exit::of_errors(&report))
-        }
-        Command::Plan { path, base, env, offline, exit_code } => {
-            let report = stateful::plan(context, Checkout::around(&path, base)?.0, env, offline).await?;
-            output.print(&report, || view::plan_text(&report));
-            let changes = report.environments.iter().any(|env| env.state != crate::record::State::Success);
-            Ok(Exit::of_errors(&report).or(if exit_code && changes { Exit::Waiting } else { Exit::Done }))
-        }
-        Command::Sync { envs, yes } => stateful::sync(context, envs.all(), yes).await,
-        Command::Serve { interval, listen, observe, .. } => {
-            serve::run(context, &Options { interval, listen, observes: observe, ..context.options.clone() }).await
-        }
-        Command::Check { path } => stateful::check(context, Checkout::around(&path, None)?.0).await,
-        Command::Status { envs, wait: true, timeout } => incident::wait(context, envs.all(), timeout).await,
-        Command::Status { envs, .. } => {
-            Ok(output.environments(&connect::once(context, Request::status(envs.all())).await?))
-        }
-        Command::Versions => {
-            let report = connect::once(context, Request::status(Vec::new())).await?;
-            output.print(&report, || view::versions_text(&report));
-            Ok(Exit::Done)
-        }
-        Command::Runs { env } => {
-            let report = connect::once(context, Request::runs(env)).await?;
-            output.print(&report, || view::runs_text(&report));
-            Ok(Exit::Done)
-        }
-        Command::Drift { envs, repair } => stateful::drift(context, envs.all(), repair).await,
-        Command::Approve { decision, yes, now } => {
-            stateful::approve(context, decision, Ruling::of_approval(now, yes)).await
-        }
-        Command::Reject(decision) => stateful::decide(context, decision, Ruling::Reject).await,
-        Command::Suspend(scope) => {
-            incident::order(context, Request::Suspend { env: scope.env, asker: asker(scope.reason)? }).await
-        }
-        Command::Resume(scope) => {
-            incident::order(context, Request::Resume { env: scope.env, asker: asker(scope.reason)? }).await
-        }
-        Command::Rollback { env, to, resource, reason } => {
-            let resources = resource.into_iter().collect();
-            incident::order(context, Request::Rollback { env, to, resources, asker: asker(reason)? }).await
-        }
-        Command::Forget { env, resources, reason } => {
-            let resources = resources.into_iter().collect();
-            incident::order(context, Request::Forget { env, resources, asker: asker(reason)? }).await
-        }
-        Command::Run { env, action, resource, set, set_file, reason, wait } => {
-            let from_files = set_file.into_iter().map(|(name, file)| Ok((name, inspect::read_value(file.as_ref())?)));
-            let values = set.into_iter().map(Ok).chain(from_files).collect::<Result<_>>()?;
-            stateful::run(context, ActionRequest { env, action, resource, values }, reason, wait).await
-        }
+        Command::Reject(args) => approve::reject(context, args).await,
+        Command::Suspend(args) => incident::suspend(context, args).await,
+        Command::Resume(args) => incident::resume(context, args).await,
+        Command::Rollback(args) => incident::roll_back(context, args).await,
+        Command::Forget(args) => incident::forget(context, args).await,
+        Command::Run(args) => sync::run_action(context, args).await,
         Command::Logs { env, run, follow } => inspect::logs(context, env, run, follow).await,
-        Command::Outputs { env, resource, output, reveal } => {
-            inspect::outputs(context, env, resource, output, reveal).await
-        }
-        Command::Audit { env } => {
-            let report = connect::once(context, Request::Audit { env, limit: None }).await?;
-            output.print(&report, || view::audit_text(&report));
-            Ok(Exit::Done)
-        }
+        Command::Outputs(args) => inspect::outputs(context, args).await,
+        Command::Audit { env } => inspect::audit(context, env).await,
         Command::State(command) => inspect::state(context, command).await,
-        Command::Bump { templates, base, path, .. } => {
-            let report = stateful::bump(context, Checkout::around(&path, base)?.0, templates).await?;
-            Ok(output.edits(&report, "no frozen template has changed, going by the trunk's tip and any state folder"))
-        }
-        Command::Promote { env, path } => {
-            let report =
-                connect::once(context, Request::Promote { checkout: Checkout::around(&path, None)?.0, env }).await?;
-            Ok(output.edits(
-                &report,
-                "nothing to write: the file already has the newest release that passed, in its variables and pinned versions",
-            ))
-        }
+        Command::Bump(args) => working_tree::bump(context, args).await,
+        Command::Promote { env, path } => working_tree::promote(context, &path, env).await,
         Command::Backup { file } => backup::back_up(context, &file).await,
         Command::Restore { file, key_file } => backup::restore(context, &file, key_file.as_deref()),
-        Command::Schema { kind } => {
-            let schema = match kind {
-                None => crate::spec::schema_for_all(),
-                Some(Schema::Spec(kind)) => crate::spec::schema(kind),
-                Some(Schema::Config) => crate::config::schema(),
-                Some(Schema::OpenApi) => crate::server::api::document(),
-            };
-            Ok(output.text(&format!("{schema:#}\n")))
-        }
-        Command::Completions { shell } => Ok(output.text(&manual::completions(shell))),
-        Command::Man => {
-            Ok(output
-                .text(&manual::man_page().map_err(|error| Diagnostic::io("write", "the man page".as_ref(), error))?))
-        }
+        Command::Schema { kind } => Ok(context.output.print_plain(&manual::schema(kind))),
+        Command::Completions { shell } => Ok(context.output.print_plain(&manual::completions(shell))),
+        Command::Man => Ok(context.output.print_plain(&manual::man_page()?)),
     }
 }

@@ -1,4 +1,6 @@
-//! Data goes to stdout; progress and, beside other data, diagnostics go to stderr.
+//! Prints reports in the format that the user chose, and derives exit codes from them.
+//!
+//! A command's result goes to stdout. In the text format, diagnostics go to stderr, like progress messages.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -7,25 +9,46 @@ use super::annotations;
 use super::args::Format;
 use super::terminal::Terminal;
 use crate::base::{Limits, has_errors};
-use crate::record::State;
-use crate::view::markdown::{Depth, FRAME_BYTES, plan_markdown};
-use crate::view::{self, Detail, Report};
+use crate::model::record::State;
+use crate::view::markdown::{FRAME_BYTES, PreviewMode, plan_markdown};
+use crate::view::{self, Detail, EnvView, Report};
 
+/// The exit code of a command. clap uses the code 2, for wrong usage.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
     Failed = 1,
+    /// Something is waiting, running, suspended or drifted.
     Waiting = 3,
 }
 
 impl Exit {
-    pub fn of_errors(report: &Report) -> Self {
-        let failed = has_errors(&report.diagnostics) || report.environments.iter().any(|env| env.state >= State::Held);
-        if failed { Self::Failed } else { Self::Done }
+    /// Returns `Failed` if the report has an error, or an environment that is held or failed. Otherwise returns `Done`.
+    pub fn from_errors(report: &Report) -> Self {
+        if has_errors(&report.diagnostics) || report.environments.iter().any(|env| env.state.is_error()) {
+            Self::Failed
+        } else {
+            Self::Done
+        }
     }
 
-    pub fn or(self, other: Self) -> Self {
-        if self == Self::Done { other } else { self }
+    /// Returns `Done` only if every environment in the report is in sync. A drift check that failed counts as an error.
+    fn from_environments(report: &Report) -> Self {
+        let mut resources = report.environments.iter().flat_map(|env| &env.resources);
+        let has_failed_drift_check = resources.any(|resource| resource.unchecked);
+        if has_failed_drift_check {
+            return Self::Failed;
+        }
+        Self::from_errors(report).or_waiting_if(!report.environments.iter().all(is_in_sync))
+    }
+
+    /// Turns `Done` into `Waiting` if `is_waiting` is true. A failure stays a failure.
+    pub fn or_waiting_if(self, is_waiting: bool) -> Self {
+        if self == Self::Done && is_waiting {
+            Self::Waiting
+        } else {
+            self
+        }
     }
 }
 
@@ -35,6 +58,13 @@ impl From<Exit> for ExitCode {
     }
 }
 
+fn is_in_sync(env: &EnvView) -> bool {
+    // An environment whose last run succeeded can still have an action that waits for approval.
+    let has_waiting_plan = env.resources.iter().any(|resource| !resource.plans.is_empty());
+    env.state == State::Success && !env.drifted && !has_waiting_plan
+}
+
+/// Writes a command's results, and keeps them from mixing with the progress spinner.
 pub struct Output {
     pub format: Format,
     terminal: Terminal,
@@ -45,42 +75,54 @@ impl Output {
         Self { format, terminal }
     }
 
-    /// A closed pipe is the reader's choice, not an error.
-    pub fn write(&self, text: &str) {
-        self.terminal.clear();
+    /// Writes to stdout. Errors are ignored, because a reader such as `head` may close the pipe on purpose.
+    pub fn write_stdout(&self, text: &str) {
+        self.terminal.clear_spinner();
         let _ = anstream::stdout().write_all(text.as_bytes());
     }
 
-    /// For what is the same in every format.
-    pub fn text(&self, text: &str) -> Exit {
-        self.write(text);
-        Exit::Done
-    }
-
-    pub fn write_aside(&self, text: &str) {
-        self.terminal.clear();
+    pub fn write_stderr(&self, text: &str) {
+        self.terminal.clear_spinner();
         let _ = anstream::stderr().write_all(text.as_bytes());
     }
 
-    pub fn print(&self, report: &Report, text: impl FnOnce() -> String) {
-        match self.format {
-            Format::Text => {
-                self.write_aside(&view::diagnostics_text(&report.diagnostics));
-                self.write(&text());
-            }
-            Format::Json => self.write(&format!("{}\n", serde_json::to_string_pretty(report).unwrap_or_default())),
-            Format::Markdown => {
-                self.write(&plan_markdown(report, Depth::Planned, Limits::SHORTEST_COMMENT_BYTES - FRAME_BYTES))
-            }
-            Format::Github => self.write(&annotations::github(&report.diagnostics)),
-            Format::Sarif => self.write(&format!("{:#}\n", annotations::sarif(&report.diagnostics))),
-        }
+    /// Prints a result that is the same in every format.
+    pub fn print_plain(&self, text: &str) -> Exit {
+        self.write_stdout(text);
+        Exit::Done
     }
 
-    pub fn environments(&self, report: &Report) -> Exit {
+    /// Prints a report in the chosen format. `to_text` is called only for the text format.
+    pub fn print(&self, report: &Report, to_text: impl FnOnce() -> String) {
+        let result = match self.format {
+            Format::Text => {
+                self.write_stderr(&view::diagnostics_text(&report.diagnostics));
+                to_text()
+            }
+            Format::Json => serde_json::to_string_pretty(report).unwrap_or_default() + "\n",
+            Format::Markdown => {
+                // Leave room for what is put around the plan, so that it fits in a comment on any forge.
+                let max_bytes = Limits::SHORTEST_COMMENT_BYTES - FRAME_BYTES;
+                plan_markdown(report, PreviewMode::Planned, max_bytes)
+            }
+            Format::Github => annotations::github(&report.diagnostics),
+            Format::Sarif => format!("{:#}\n", annotations::sarif(&report.diagnostics)),
+        };
+        self.write_stdout(&result);
+    }
+
+    /// Prints the state of the report's environments, and returns the exit code for that state.
+    pub fn print_environments(&self, report: &Report) -> Exit {
         let is_empty = report.environments.is_empty() && report.diagnostics.is_empty();
-        if let Some(deed) = report.suspension.as_ref().filter(|_| is_empty && self.format == Format::Text) {
-            self.write_aside(&format!("everything is suspended by {}\n", deed.by.escape_debug()));
+        // A suspension normally shows on each environment's line, and here there are no such lines.
+        if is_empty
+            && self.format == Format::Text
+            && let Some(suspension) = &report.suspension
+        {
+            self.write_stderr(&format!(
+                "everything is suspended by {}\n",
+                suspension.by.escape_debug()
+            ));
         }
         self.print(report, || {
             if is_empty {
@@ -91,24 +133,15 @@ impl Output {
                 view::environments_text(report, Detail::Brief)
             }
         });
-        let failed_check = report.environments.iter().flat_map(|env| &env.resources).any(|resource| resource.unchecked);
-        let has_waiting_action = |env: &view::EnvView| env.resources.iter().any(|resource| !resource.plans.is_empty());
-        let unsettled =
-            report.environments.iter().any(|env| env.state != State::Success || env.drifted || has_waiting_action(env));
-        Exit::of_errors(report).or(if failed_check {
-            Exit::Failed
-        } else if unsettled {
-            Exit::Waiting
-        } else {
-            Exit::Done
-        })
+        Exit::from_environments(report)
     }
 
-    pub fn edits(&self, report: &Report, when_none: &str) -> Exit {
+    /// Prints the files that a command edited, or `no_edits_message` if it edited none.
+    pub fn print_edits(&self, report: &Report, no_edits_message: &str) -> Exit {
         self.print(report, || match report.edited.as_deref() {
-            Some([]) => format!("{when_none}\n"),
+            Some([]) => format!("{no_edits_message}\n"),
             edits => view::edits_text(edits.unwrap_or_default()),
         });
-        Exit::of_errors(report)
+        Exit::from_errors(report)
     }
 }

@@ -1,5 +1,8 @@
-//! `serve` as a container's first process, which inherits every orphan and whose exit kills all the rest.
-//! It runs the daemon as its child, so that an apply outlives the daemon here too.
+//! A minimal init, for when `serve` is a container's first process.
+//!
+//! When process 1 exits, the kernel kills every other process in the container, including an apply that is under way.
+//! So process 1 runs the daemon as its child, forwards signals to it, and reaps orphans. If the daemon is killed while
+//! programs are running, process 1 starts it again and the programs carry on.
 
 use std::io;
 use std::process::{Command, ExitCode};
@@ -12,12 +15,13 @@ use tokio::time::{Instant, sleep_until};
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
-enum Daemon {
+enum DaemonState {
     Running(Pid),
-    /// It died with programs under way. `code` is the exit code if it is not started again.
+    /// A signal killed the daemon, and programs that it started may still be running.
     Killed {
-        code: u8,
-        restart: Instant,
+        /// The code to exit with if those programs end before the daemon is restarted.
+        exit_code: u8,
+        restart_at: Instant,
     },
 }
 
@@ -25,62 +29,91 @@ pub fn is_pid_one() -> bool {
     std::process::id() == 1
 }
 
+/// Runs the daemon as a child process, and returns its exit code.
 pub fn run() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.and_then(|runtime| runtime.block_on(keep_daemon())).map(ExitCode::from).unwrap_or_else(|error| {
-        tracing::error!("cannot run the daemon: {error}");
-        ExitCode::FAILURE
-    })
-}
-
-async fn keep_daemon() -> io::Result<u8> {
-    let (mut interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut hangups, mut deaths) = (signal(SignalKind::hangup())?, signal(SignalKind::child())?);
-    let (mut daemon, mut is_stopping) = (start()?, false);
-    loop {
-        let restart = match daemon {
-            Daemon::Killed { restart, .. } if !is_stopping => Some(restart),
-            _ => None,
-        };
-        let received = tokio::select! {
-            _ = interrupts.recv() => Some(Signal::INT),
-            _ = terminations.recv() => Some(Signal::TERM),
-            _ = hangups.recv() => Some(Signal::HUP),
-            _ = deaths.recv() => None,
-            () = sleep_until(restart.unwrap_or_else(Instant::now)), if restart.is_some() => {
-                tracing::warn!("the daemon was killed while programs were running, so it is started again");
-                daemon = start()?;
-                None
-            }
-        };
-        is_stopping |= received.is_some_and(|signal| signal != Signal::HUP);
-        if let (Some(signal), Daemon::Running(pid)) = (received, daemon) {
-            let _ = kill_process(pid, signal);
-        }
-        if let Some(code) = reap(&mut daemon) {
-            return Ok(code);
+    match runtime.and_then(|runtime| runtime.block_on(supervise_daemon())) {
+        Ok(exit_code) => ExitCode::from(exit_code),
+        Err(error) => {
+            tracing::error!("cannot run the daemon: {error}");
+            ExitCode::FAILURE
         }
     }
 }
 
-fn start() -> io::Result<Daemon> {
-    let child = Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn()?;
-    Ok(Daemon::Running(Pid::from_child(&child)))
+async fn supervise_daemon() -> io::Result<u8> {
+    let mut sigint = signal(SignalKind::interrupt())?;
+    let mut sigterm = signal(SignalKind::terminate())?;
+    let mut sighup = signal(SignalKind::hangup())?;
+    let mut sigchld = signal(SignalKind::child())?;
+    let mut daemon = start_daemon()?;
+    let mut is_stopping = false;
+    loop {
+        let restart_at = match daemon {
+            DaemonState::Killed { restart_at, .. } if !is_stopping => Some(restart_at),
+            _ => None,
+        };
+        let signal_to_forward = tokio::select! {
+            _ = sigint.recv() => Some(Signal::INT),
+            _ = sigterm.recv() => Some(Signal::TERM),
+            _ = sighup.recv() => Some(Signal::HUP),
+            _ = sigchld.recv() => None,
+            () = sleep_until(restart_at.unwrap_or_else(Instant::now)), if restart_at.is_some() => {
+                tracing::warn!("the daemon was killed while programs were running, so it is started again");
+                daemon = start_daemon()?;
+                None
+            }
+        };
+        if let Some(signal) = signal_to_forward {
+            // SIGHUP asks for a reload. The other signals ask the daemon to stop.
+            if signal != Signal::HUP {
+                is_stopping = true;
+            }
+            if let DaemonState::Running(pid) = daemon {
+                let _ = kill_process(pid, signal);
+            }
+        }
+        if let Some(exit_code) = reap_children(&mut daemon) {
+            return Ok(exit_code);
+        }
+    }
 }
 
-/// Returns the exit code, once it is safe to exit.
-fn reap(daemon: &mut Daemon) -> Option<u8> {
+/// Starts this program again, with the same arguments.
+fn start_daemon() -> io::Result<DaemonState> {
+    let child = Command::new(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1))
+        .spawn()?;
+    Ok(DaemonState::Running(Pid::from_child(&child)))
+}
+
+/// Reaps every child that has ended. Returns an exit code once it is safe to exit: either the daemon has exited by
+/// itself, or it was killed and no other process is left.
+fn reap_children(daemon: &mut DaemonState) -> Option<u8> {
     loop {
-        match (wait(WaitOptions::NOHANG), *daemon) {
-            (Ok(Some((pid, status))), Daemon::Running(own)) if pid == own => match status.terminating_signal() {
-                Some(signal) => {
-                    *daemon = Daemon::Killed { code: 128 | signal as u8, restart: Instant::now() + RESTART_DELAY }
-                }
-                None => return Some(status.exit_status().unwrap_or(1) as u8),
-            },
-            (Ok(Some(_)), _) => {}
-            (Err(_), Daemon::Killed { code, .. }) => return Some(code),
-            _ => return None,
+        let (pid, status) = match wait(WaitOptions::NOHANG) {
+            Ok(Some(ended_child)) => ended_child,
+            // The remaining children are still running.
+            Ok(None) => return None,
+            // There are no children left.
+            Err(_) => {
+                return match *daemon {
+                    DaemonState::Killed { exit_code, .. } => Some(exit_code),
+                    DaemonState::Running(_) => None,
+                };
+            }
+        };
+        let is_daemon = matches!(*daemon, DaemonState::Running(daemon_pid) if daemon_pid == pid);
+        if !is_daemon {
+            continue;
         }
+        let Some(signal) = status.terminating_signal() else {
+            return Some(status.exit_status().unwrap_or(1) as u8);
+        };
+        *daemon = DaemonState::Killed {
+            // A shell reports death by a signal in the same way.
+            exit_code: 128 | signal as u8,
+            restart_at: Instant::now() + RESTART_DELAY,
+        };
     }
 }

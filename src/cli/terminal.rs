@@ -1,78 +1,102 @@
-//! Progress on stderr: timestamped lines for a daemon, a spinner on a terminal, and plain lines elsewhere.
+//! Shows log lines on stderr: as a timestamped log for a daemon, as a spinner for a command on a terminal, and as plain
+//! lines for any other command.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use chrono::{SecondsFormat, Utc};
 use indicatif::{ProgressBar, ProgressStyle};
+use tracing::Level;
 
 use super::args::LogFormat;
 use crate::base::locked;
-use crate::server::progress::{self, Line};
+use crate::server::progress::{self, LogLine};
 
+/// A shared handle on stderr, for showing progress.
 #[derive(Clone)]
 pub struct Terminal(Arc<Mutex<Mode>>);
 
 enum Mode {
     Silent,
-    Log,
-    Json,
+    /// Each line has a timestamp and a level.
+    TextLog,
+    /// Each line is a JSON object.
+    JsonLog,
+    /// Each line is only the message.
     Plain,
+    /// A spinner shows the latest message. It is created for the first message after each `clear_spinner`.
     Spinner(Option<ProgressBar>),
 }
 
 impl Terminal {
-    /// Only a daemon has a `log`.
-    pub fn install(log: Option<LogFormat>, quiet: bool) -> Self {
-        let terminal = Self(Arc::new(Mutex::new(match () {
-            () if log == Some(LogFormat::Json) => Mode::Json,
-            () if log.is_some() => Mode::Log,
-            () if quiet => Mode::Silent,
-            () if std::io::stderr().is_terminal() => Mode::Spinner(None),
-            () => Mode::Plain,
-        })));
-        let level = std::env::var("TRUEUP_LOG").ok().and_then(|level| level.parse().ok());
-        let shown = terminal.clone();
-        progress::install(
-            level.unwrap_or(if quiet { tracing::Level::WARN } else { tracing::Level::INFO }),
-            move |line| shown.show(line),
-        );
+    /// Chooses how to show progress, and installs the process's logger. `daemon_log_format` is `None` for any command
+    /// but `serve`.
+    pub fn install(daemon_log_format: Option<LogFormat>, is_quiet: bool) -> Self {
+        let mode = match daemon_log_format {
+            Some(LogFormat::Json) => Mode::JsonLog,
+            Some(LogFormat::Text) => Mode::TextLog,
+            None if is_quiet => Mode::Silent,
+            None if io::stderr().is_terminal() => Mode::Spinner(None),
+            None => Mode::Plain,
+        };
+        let default_level = if is_quiet { Level::WARN } else { Level::INFO };
+        let chosen_level = std::env::var("TRUEUP_LOG").ok().and_then(|level| level.parse().ok());
+
+        let terminal = Self(Arc::new(Mutex::new(mode)));
+        let logger_handle = terminal.clone();
+        progress::install(chosen_level.unwrap_or(default_level), move |line| {
+            logger_handle.show(line)
+        });
         terminal
     }
 
-    pub fn set_logging(&self, on: bool) {
-        self.clear();
-        *locked(&self.0) = if on { Mode::Log } else { Mode::Silent };
+    /// Stops showing log lines.
+    pub fn hide_log(&self) {
+        self.set_mode(Mode::Silent);
     }
 
-    pub fn show(&self, line: &Line) {
-        let _ = match &mut *locked(&self.0) {
-            Mode::Log => writeln!(
-                std::io::stderr(),
-                "{} {:5} {}",
-                chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ"),
-                line.level,
-                line.text
-            ),
-            Mode::Json => {
+    /// Shows log lines from now on, as a daemon does.
+    pub fn show_log(&self) {
+        self.set_mode(Mode::TextLog);
+    }
+
+    fn set_mode(&self, mode: Mode) {
+        self.clear_spinner();
+        *locked(&self.0) = mode;
+    }
+
+    /// Shows one log line. An error in writing it is ignored.
+    pub fn show(&self, line: &LogLine) {
+        match &mut *locked(&self.0) {
+            Mode::Silent => {}
+            Mode::TextLog => {
+                let time = Utc::now().format("%Y-%m-%dT%H:%M:%SZ");
+                let _ = writeln!(io::stderr(), "{time} {:5} {}", line.level, line.text);
+            }
+            Mode::JsonLog => {
                 let mut entry = serde_json::json!(line.fields);
-                entry["time"] = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true).into();
+                entry["time"] = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true).into();
                 entry["level"] = line.level.as_str().into();
-                // One write, so that a supervisor's lines cannot come in between.
-                std::io::stderr().write_all(format!("{entry}\n").as_bytes())
+                // Use a single write, so that a supervisor process's output cannot land in the middle of the line.
+                let _ = io::stderr().write_all(format!("{entry}\n").as_bytes());
             }
-            // A command's result repeats its warnings and errors.
-            Mode::Plain if line.level != "warn" && line.level != "error" => {
-                writeln!(std::io::stderr(), "{}", line.text)
+            Mode::Plain => {
+                // Warnings and errors are left out, because the command's result includes them.
+                if line.level != "warn" && line.level != "error" {
+                    let _ = writeln!(io::stderr(), "{}", line.text);
+                }
             }
-            Mode::Spinner(spinner) => return spinner.get_or_insert_with(new_spinner).set_message(line.text.clone()),
-            Mode::Plain | Mode::Silent => Ok(()),
-        };
+            Mode::Spinner(spinner) => spinner.get_or_insert_with(new_spinner).set_message(line.text.clone()),
+        }
     }
 
-    pub fn clear(&self) {
-        if let Mode::Spinner(spinner) = &mut *locked(&self.0) {
-            spinner.take().into_iter().for_each(|spinner| spinner.finish_and_clear());
+    /// Removes the spinner from the screen. Call this before printing anything else.
+    pub fn clear_spinner(&self) {
+        if let Mode::Spinner(spinner) = &mut *locked(&self.0)
+            && let Some(spinner) = spinner.take()
+        {
+            spinner.finish_and_clear();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What has been fetched, so that many environments share one download.
+//! Caches downloads in memory, so that the environments that use the same chart share one download.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -6,28 +6,41 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 use crate::base::{Digest, locked};
-use crate::plan::Stop;
+use crate::model::plan::Stop;
 
-const KEPT_BYTES: usize = 64 << 20;
+/// The whole cache is emptied once it has grown beyond this size.
+const MAX_CACHED_BYTES: usize = 64 << 20;
 
-type Download = Arc<OnceCell<Arc<[u8]>>>;
+/// A download's content. The cell is empty until the download has succeeded.
+type Entry = Arc<OnceCell<Arc<[u8]>>>;
 
+/// A cache of downloads. Its clones share the same entries.
 #[derive(Clone, Default)]
-pub struct Downloads(Arc<Mutex<HashMap<Digest, Download>>>);
+pub struct Downloads(Arc<Mutex<HashMap<Digest, Entry>>>);
 
 impl Downloads {
-    pub async fn get(
+    /// Returns the content that is cached under `key`, or runs `fetch` and caches its result.
+    ///
+    /// Concurrent callers with the same key wait for one download. A failure is not cached.
+    pub async fn get_or_fetch(
         &self,
-        name: Digest,
+        key: Digest,
         fetch: impl Future<Output = Result<Arc<[u8]>, Stop>>,
     ) -> Result<Arc<[u8]>, Stop> {
-        let download = {
-            let mut all = locked(&self.0);
-            if all.values().filter_map(|one| one.get()).map(|bytes| bytes.len()).sum::<usize>() > KEPT_BYTES {
-                all.clear();
-            }
-            all.entry(name).or_default().clone()
-        };
-        download.get_or_try_init(|| fetch).await.cloned()
+        let entry = self.entry(key);
+        entry.get_or_try_init(|| fetch).await.cloned()
+    }
+
+    fn entry(&self, key: Digest) -> Entry {
+        let mut entries = locked(&self.0);
+        let cached_bytes: usize = entries
+            .values()
+            .filter_map(|entry| entry.get())
+            .map(|bytes| bytes.len())
+            .sum();
+        if cached_bytes > MAX_CACHED_BYTES {
+            entries.clear();
+        }
+        entries.entry(key).or_default().clone()
     }
 }

@@ -1,21 +1,25 @@
-//! A `kubernetes` agent as one resource gets it: the operator's settings, and those of a task's that the operator allows.
+//! Sets up an agent that runs programs as Kubernetes Jobs.
+//!
+//! The agent's settings come from the config file. A task's `kubeOptions` can change them only as far as the agent's
+//! `allow` lists permit.
 
 use std::collections::BTreeMap;
 
-use super::opentofu::job_keeper;
-use super::{Cx, Tools};
+use super::registry::job_keeper;
+use super::{ResourceContext, Tools};
 use crate::base::text::wildcard;
-use crate::base::{Diagnostic, Digest, Result};
-use crate::config::{JobsConfig, OWN_LABELS, Toleration};
-use crate::exec::Agent;
-use crate::spec::KubeOptions;
+use crate::base::{Code, Diagnostic, Digest, Result};
+use crate::infra::exec::Agent;
+use crate::model::config::{JobsConfig, OWN_LABELS, Toleration};
+use crate::model::spec::KubeOptions;
 
 impl Tools {
+    /// Creates an agent that belongs to no resource, which is enough to check its settings.
     pub fn job_agent(&self, config: JobsConfig) -> Agent {
         Agent {
             config,
             is_root_read_only: false,
-            about: BTreeMap::new(),
+            annotations: BTreeMap::new(),
             project: String::new(),
             resource: String::new(),
             superseded: self.shutdown.clone(),
@@ -27,63 +31,142 @@ impl Tools {
     }
 }
 
-impl Cx {
+impl ResourceContext {
+    /// Creates the agent for this resource's Jobs. Fails if a task's `options` ask for more than the agent allows.
     pub(super) fn job_agent(&self, config: &JobsConfig, options: Option<&KubeOptions>) -> Result<Agent> {
-        let about = [("project", &self.env.project), ("environment", &self.env.name), ("resource", &self.resource)];
+        let config = match options {
+            Some(options) => apply_task_options(config.clone(), options)?,
+            None => config.clone(),
+        };
+        let annotations = BTreeMap::from([
+            (format!("{OWN_LABELS}project"), self.env.project.clone()),
+            (format!("{OWN_LABELS}environment"), self.env.name.clone()),
+            (format!("{OWN_LABELS}resource"), self.resource.clone()),
+        ]);
         Ok(Agent {
-            is_root_read_only: options.is_some_and(|own| own.security_context.read_only_root_file_system),
-            about: about.map(|(key, name)| (format!("{OWN_LABELS}{key}"), name.clone())).into(),
+            is_root_read_only: options.is_some_and(|options| options.security_context.read_only_root_file_system),
+            annotations,
             project: self.env.project.clone(),
             resource: Digest::of(&(&self.tools.instance, &self.env.project, &self.first_name)).short(),
             superseded: self.superseded.clone(),
-            ..self.tools.job_agent(options.map_or_else(|| Ok(config.clone()), |own| adjusted(config.clone(), own))?)
+            ..self.tools.job_agent(config)
         })
     }
 }
 
-fn adjusted(mut config: JobsConfig, own: &KubeOptions) -> Result<JobsConfig> {
-    let allow = config.allow.clone();
-    if let Some(name) = own.namespace.as_ref().filter(|name| **name != config.namespace) {
-        require(allow.namespaces.contains(name), "the namespace", name, "namespaces")?;
-        config.namespace.clone_from(name);
+/// A field of `kubeOptions` that an agent restricts, as error messages name it.
+#[derive(Clone, Copy)]
+struct RestrictedField {
+    /// The words that come before the requested value in a message.
+    description: &'static str,
+    /// The key of the field's list under the agent's `allow`.
+    allow_key: &'static str,
+}
+
+const NAMESPACE: RestrictedField = RestrictedField {
+    description: "the namespace",
+    allow_key: "namespaces",
+};
+const SERVICE_ACCOUNT: RestrictedField = RestrictedField {
+    description: "the service account",
+    allow_key: "serviceAccounts",
+};
+const LABEL: RestrictedField = RestrictedField {
+    description: "the label",
+    allow_key: "labels",
+};
+const NODE_LABEL: RestrictedField = RestrictedField {
+    description: "the node label",
+    allow_key: "nodeSelector",
+};
+const TOLERATION: RestrictedField = RestrictedField {
+    description: "a toleration of",
+    allow_key: "tolerations",
+};
+
+impl RestrictedField {
+    /// Returns the error for a value that the agent's `allow` list does not have.
+    fn not_allowed(self, value: &str) -> Diagnostic {
+        let Self { description, allow_key } = self;
+        let message = format!("the agent does not allow {description} `{value}` in `kubeOptions`");
+        let help = format!("remove it, or ask the operator to add it to the agent's `allow.{allow_key}`");
+        Diagnostic::error(Code::NotGranted, message).help(help)
     }
-    if let Some(name) = own.service_account_name.as_ref().filter(|name| Some(*name) != config.service_account.as_ref())
+}
+
+/// Returns the agent's settings with a task's `kubeOptions` applied.
+fn apply_task_options(mut config: JobsConfig, options: &KubeOptions) -> Result<JobsConfig> {
+    if let Some(namespace) = &options.namespace
+        && *namespace != config.namespace
     {
-        require(allow.service_accounts.contains(name), "the service account", name, "serviceAccounts")?;
-        config.service_account = Some(name.clone());
-    }
-    let lists = |patterns: &[String], key: &str| patterns.iter().any(|pattern| wildcard(pattern, key));
-    for (all, asked, patterns, what, setting) in [
-        (&mut config.labels, &own.labels, &allow.labels, "the label", "labels"),
-        (&mut config.node_selector, &own.node_selector, &allow.node_selector, "the node label", "nodeSelector"),
-    ] {
-        for (key, value) in asked {
-            match all.insert(key.clone(), value.clone()) {
-                Some(set) if set == *value => {}
-                None if !key.starts_with(OWN_LABELS) => require(lists(patterns, key), what, key, setting)?,
-                _ => {
-                    let message = format!("`kubeOptions` cannot set {what} `{key}`, which is the agent's own");
-                    return Err(Diagnostic::error("not-granted", message).help("remove it, or use another agent"));
-                }
-            }
+        if !config.allow.namespaces.contains(namespace) {
+            return Err(NAMESPACE.not_allowed(namespace));
         }
+        config.namespace.clone_from(namespace);
     }
-    for one in own.tolerations.iter().cloned() {
-        // With no key it would put up with every taint.
-        let key = one.key.as_deref().unwrap_or_default();
-        require(lists(&allow.tolerations, key), "a toleration of", key, "tolerations")?;
-        let crate::spec::Toleration { key, operator, value, effect, toleration_seconds } = one;
-        config.tolerations.push(Toleration { key, operator, value, effect, toleration_seconds });
+    if let Some(account) = &options.service_account_name
+        && config.service_account.as_ref() != Some(account)
+    {
+        if !config.allow.service_accounts.contains(account) {
+            return Err(SERVICE_ACCOUNT.not_allowed(account));
+        }
+        config.service_account = Some(account.clone());
+    }
+    add_labels(&mut config.labels, &options.labels, &config.allow.labels, LABEL)?;
+    add_labels(
+        &mut config.node_selector,
+        &options.node_selector,
+        &config.allow.node_selector,
+        NODE_LABEL,
+    )?;
+    for toleration in options.tolerations.iter().cloned() {
+        // A toleration with no key tolerates every taint, so only a pattern that matches the empty key allows it.
+        let key = toleration.key.as_deref().unwrap_or_default();
+        if !matches_any(&config.allow.tolerations, key) {
+            return Err(TOLERATION.not_allowed(key));
+        }
+        config.tolerations.push(Toleration {
+            key: toleration.key,
+            operator: toleration.operator,
+            value: toleration.value,
+            effect: toleration.effect,
+            toleration_seconds: toleration.toleration_seconds,
+        });
     }
     Ok(config)
 }
 
-fn require(is_allowed: bool, what: &str, name: &str, setting: &str) -> Result<()> {
-    if is_allowed {
-        return Ok(());
+/// Adds a task's `requested` labels to the agent's `labels`.
+///
+/// A task may repeat one of the agent's labels, but may not change it, and may not set a label with trueup's prefix.
+fn add_labels(
+    labels: &mut BTreeMap<String, String>,
+    requested: &BTreeMap<String, String>,
+    allowed_keys: &[String],
+    field: RestrictedField,
+) -> Result<()> {
+    for (key, value) in requested {
+        let agent_value = labels.get(key);
+        if agent_value == Some(value) {
+            continue;
+        }
+        if agent_value.is_some() || key.starts_with(OWN_LABELS) {
+            let message = format!(
+                "`kubeOptions` cannot set {} `{key}`, which is the agent's own",
+                field.description
+            );
+            return Err(Diagnostic::error(Code::NotGranted, message).help("remove it, or use another agent"));
+        }
+        if !matches_any(allowed_keys, key) {
+            return Err(field.not_allowed(key));
+        }
+        labels.insert(key.clone(), value.clone());
     }
-    Err(Diagnostic::error("not-granted", format!("the agent does not allow {what} `{name}` in `kubeOptions`"))
-        .help(format!("remove it, or ask the operator to add it to the agent's `allow.{setting}`")))
+    Ok(())
+}
+
+fn matches_any(patterns: &[String], key: &str) -> bool {
+    patterns.iter().any(|pattern| wildcard(pattern, key))
 }
 
 #[cfg(test)]
@@ -91,18 +174,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::base::Json;
 
-    #[test]
-    fn a_task_gets_only_what_the_agent_allows() {
+    fn agent_config_with(options: Json) -> Result<JobsConfig> {
         let allow =
             json!({"namespaces": ["other"], "labels": ["*"], "nodeSelector": ["pool", "zone"], "tolerations": ["gpu"]});
         let config = json!({"namespace": "jobs", "nodeSelector": {"pool": "a"}, "allow": allow});
-        let ask =
-            |own| adjusted(serde_json::from_value(config.clone()).unwrap(), &serde_json::from_value(own).unwrap());
-        let got =
-            ask(json!({"namespace": "other", "nodeSelector": {"zone": "b"}, "tolerations": [{"key": "gpu"}]})).unwrap();
-        assert_eq!((&*got.namespace, got.node_selector.len(), got.tolerations.len()), ("other", 2, 1));
-        for own in [
+        apply_task_options(
+            serde_json::from_value(config).unwrap(),
+            &serde_json::from_value(options).unwrap(),
+        )
+    }
+
+    #[test]
+    fn a_task_gets_the_options_that_the_agent_allows() {
+        let options = json!({"namespace": "other", "nodeSelector": {"zone": "b"}, "tolerations": [{"key": "gpu"}]});
+        let config = agent_config_with(options).unwrap();
+        assert_eq!(config.namespace, "other");
+        assert_eq!(config.node_selector.len(), 2);
+        assert_eq!(config.tolerations.len(), 1);
+    }
+
+    #[test]
+    fn any_other_option_is_refused() {
+        for options in [
             json!({"namespace": "kube-system"}),
             json!({"serviceAccountName": "admin"}),
             json!({"nodeSelector": {"pool": "b"}}),
@@ -110,7 +205,8 @@ mod tests {
             json!({"labels": {"trueup/job": "another"}}),
             json!({"tolerations": [{"operator": "Exists"}]}),
         ] {
-            assert_eq!(ask(own.clone()).unwrap_err().code, "not-granted", "{own}");
+            let error = agent_config_with(options.clone()).unwrap_err();
+            assert_eq!(error.code, Code::NotGranted, "{options}");
         }
     }
 }

@@ -1,185 +1,240 @@
-//! What the providers that drive a service's API share: requests, waiting, default names and marks of ownership.
+//! Code shared by the providers that drive a service through its API: requests, polling and default names.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, StatusCode};
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cx, Tools};
-use crate::base::{DEFAULT_PROJECT, Diagnostic, Digest, EnvId, Json};
-use crate::connect::{Payload, Response, Service, ServiceKind};
-use crate::plan::{Action, Change, Inputs, MaskedDiff, Stop};
-use crate::source::ProviderId;
+use super::ResourceContext;
+use crate::base::{Code, DEFAULT_PROJECT, Diagnostic, Digest, Json, Value};
+use crate::infra::connect::{Payload, Response, Service, ServiceKind};
+use crate::model::plan::{Action, Change, Inputs, MaskedDiff, Stop};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
 
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(40);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The length of the longest name that every service accepts.
+const MAX_NAME_LENGTH: usize = 90;
+
+/// A logged-in client of a service's JSON API, for one resource.
+///
+/// Several methods take an `operation`, such as "read the stack", which completes the error message "cannot …".
 #[derive(Clone)]
 pub struct Remote {
     service: Arc<Service>,
-    /// The API's root.
-    pub base: String,
-    pub cx: Cx,
+    /// The URL of the API's root.
+    pub base_url: String,
+    pub cx: ResourceContext,
 }
 
 impl Remote {
-    pub async fn connect(kind: ServiceKind, connection: &str, cx: &Cx) -> Result<Self, Stop> {
+    /// Logs in to the service behind `connection`, and registers the token as a secret to mask.
+    pub async fn connect(kind: ServiceKind, connection: &str, cx: &ResourceContext) -> Result<Self, Stop> {
         let service = cx.tools.connections.service(kind, connection)?;
-        let access = cx.superseded.run_until_cancelled(service.access()).await.ok_or(Stop::Superseded)?;
-        let (base, token) = access.map_err(stop)?;
-        token.iter().for_each(|token| cx.redactor.learn_text(token.expose()));
-        Ok(Self { service, base, cx: cx.clone() })
+        let Some(access) = cx.superseded.run_until_cancelled(service.access()).await else {
+            return Err(Stop::Superseded);
+        };
+        let (base_url, token) = access.map_err(retry_if_unreachable)?;
+        if let Some(token) = &token {
+            cx.redactor.learn_text(token.expose());
+        }
+        Ok(Self {
+            service,
+            base_url,
+            cx: cx.clone(),
+        })
     }
 
-    pub fn for_cx(&self, cx: Cx) -> Self {
+    /// Returns a client of the same service that uses another context.
+    pub fn with_context(&self, cx: ResourceContext) -> Self {
         Self { cx, ..self.clone() }
     }
 
-    /// For a program that talks to the service itself.
+    /// Returns the token, for a program that talks to the service directly. It is empty if the service needs none.
     pub async fn token(&self) -> Result<String, Stop> {
-        Ok(self.service.access().await.map_err(stop)?.1.map(|token| token.expose().clone()).unwrap_or_default())
+        let (_, token) = self.service.access().await.map_err(retry_if_unreachable)?;
+        Ok(token.map(|token| token.expose().clone()).unwrap_or_default())
     }
 
-    /// Any answer. Only a shutdown cuts a request short, which is then as good as a crash.
-    pub async fn ask(&self, method: Method, to: &str, payload: Payload<'_>) -> Result<Response, Stop> {
+    /// Sends a request and returns the response, whatever its status.
+    ///
+    /// Only a shutdown interrupts a request. The next start then recovers as it does after a crash.
+    pub async fn request(&self, method: Method, path: &str, payload: Payload<'_>) -> Result<Response, Stop> {
+        let tools = &self.cx.tools;
         if let Payload::Json(body) = payload {
-            self.cx.tools.connections.check_sending(&self.base, &body.to_string(), &Default::default())?;
+            tools
+                .connections
+                .check_secret_hosts(&self.base_url, &body.to_string(), &Default::default())?;
         }
-        let asking = self.service.ask(method, to, payload);
-        self.cx.tools.shutdown.run_until_cancelled(asking).await.ok_or(Stop::Superseded)?.map_err(stop)
+        let request = self.service.send(method, path, payload);
+        match tools.shutdown.run_until_cancelled(request).await {
+            Some(response) => response.map_err(retry_if_unreachable),
+            None => Err(Stop::Superseded),
+        }
     }
 
-    /// `doing` is as in "read the stack".
-    pub fn accept(&self, doing: &str, response: Response) -> Result<Response, Stop> {
-        if response.status.is_success() { Ok(response) } else { Err(stop(self.service.refusal(doing, &response))) }
+    /// Returns the response if its status is a success, and otherwise an error with the service's explanation.
+    pub fn require_success(&self, operation: &str, response: Response) -> Result<Response, Stop> {
+        if response.status.is_success() {
+            Ok(response)
+        } else {
+            Err(retry_if_unreachable(self.service.error_for(operation, &response)))
+        }
     }
 
-    /// An answer that is no JSON object, such as a proxy's login page, must not read as "there is nothing".
-    pub fn object(&self, doing: &str, response: Response) -> Result<Json, Stop> {
-        Some(self.accept(doing, response)?.json()).filter(Json::is_object).ok_or_else(|| self.garbled(doing))
+    /// Returns the JSON object in a successful response.
+    ///
+    /// Any other body, such as a proxy's login page, is an error. It must not be mistaken for an empty result.
+    pub fn require_object(&self, operation: &str, response: Response) -> Result<Json, Stop> {
+        let body = self.require_success(operation, response)?.json();
+        if body.is_object() {
+            Ok(body)
+        } else {
+            Err(self.unexpected_response(operation))
+        }
     }
 
-    pub fn garbled(&self, doing: &str) -> Stop {
-        let message = format!("cannot {doing}: the answer is not what {} sends", self.service.kind.name());
-        Stop::Retry(Diagnostic::error("connection", message).help("check the connection's address"))
+    /// Returns the error for a response that does not look like one from this service.
+    pub fn unexpected_response(&self, operation: &str) -> Stop {
+        let service_name = self.service.kind.name();
+        let message = format!("cannot {operation}: the answer is not what {service_name} sends");
+        Stop::Retry(Diagnostic::error(Code::Connection, message).help("check the connection's address"))
     }
 
-    pub async fn get(&self, doing: &str, to: &str) -> Result<Json, Stop> {
-        self.object(doing, self.ask(Method::GET, to, Payload::None).await?)
+    /// Reads the JSON object at `path`.
+    pub async fn get(&self, operation: &str, path: &str) -> Result<Json, Stop> {
+        let response = self.request(Method::GET, path, Payload::None).await?;
+        self.require_object(operation, response)
     }
 
-    /// `None` if it is not there.
-    pub async fn find(&self, doing: &str, to: &str) -> Result<Option<Json>, Stop> {
-        let response = self.ask(Method::GET, to, Payload::None).await?;
-        (response.status != 404).then(|| self.object(doing, response)).transpose()
+    /// Reads the JSON object at `path`. Returns `None` if the service answers 404.
+    pub async fn find(&self, operation: &str, path: &str) -> Result<Option<Json>, Stop> {
+        let response = self.request(Method::GET, path, Payload::None).await?;
+        if response.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.require_object(operation, response).map(Some)
     }
 
-    /// Null if the answer has no JSON.
-    pub async fn send(&self, doing: &str, method: Method, to: &str, body: Option<&Json>) -> Result<Json, Stop> {
-        let response = self.ask(method, to, body.map_or(Payload::None, Payload::Json)).await?;
-        Ok(self.accept(doing, response)?.json())
+    /// Sends a request that must succeed. Returns the response's JSON, or null if it has none.
+    pub async fn send(&self, operation: &str, method: Method, path: &str, body: Option<&Json>) -> Result<Json, Stop> {
+        let response = self.request_json(method, path, body).await?;
+        Ok(self.require_success(operation, response)?.json())
     }
 
-    /// Keyed, so that it may be left on the service.
-    pub fn fingerprint(&self, content: &impl serde::Serialize) -> String {
+    /// Sends a request with an optional JSON body, and returns the response, whatever its status.
+    pub async fn request_json(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Response, Stop> {
+        self.request(method, path, body.map_or(Payload::None, Payload::Json))
+            .await
+    }
+
+    /// Returns a short digest of `content`. The digest is keyed, so it reveals no secret if it is stored on the
+    /// service.
+    pub fn fingerprint(&self, content: &impl Serialize) -> String {
         self.cx.tools.digest_key.digest(content).to_string()[..24].to_owned()
     }
 }
 
-pub fn stop(error: Diagnostic) -> Stop {
-    if error.code == "unreachable" { Stop::Retry(error) } else { error.into() }
+fn retry_if_unreachable(error: Diagnostic) -> Stop {
+    if error.code == Code::Unreachable {
+        Stop::Retry(error)
+    } else {
+        error.into()
+    }
 }
 
-/// The pauses between looks at something that runs elsewhere.
+/// Paces the polling of an operation that runs in a service, with growing intervals and a timeout.
 pub struct Polling<'t> {
     started: Instant,
-    patience: Duration,
-    pause: Duration,
+    timeout: Duration,
+    interval: Duration,
     interrupt: &'t CancellationToken,
 }
 
 impl<'t> Polling<'t> {
-    pub fn new(patience: Duration, interrupt: &'t CancellationToken) -> Self {
-        Self { started: Instant::now(), patience, pause: Duration::from_millis(40), interrupt }
+    pub fn new(timeout: Duration, interrupt: &'t CancellationToken) -> Self {
+        Self {
+            started: Instant::now(),
+            timeout,
+            interval: FIRST_POLL_INTERVAL,
+            interrupt,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
-    /// `state` is as in "the stack is UPDATE_IN_PROGRESS".
+    /// Sleeps until the next poll is due. Fails if the timeout has passed or the wait is interrupted.
+    ///
+    /// `state` goes into the timeout's message, for example "the stack is UPDATE_IN_PROGRESS".
     pub async fn pause(&mut self, state: &str) -> Result<(), Stop> {
-        if self.elapsed() > self.patience {
-            let error = Diagnostic::error("timeout", format!("after {} s, {state}", self.patience.as_secs()));
-            return Err(Stop::Retry(error.help("it is looked at again; raise `timeoutSeconds` if it is only slow")));
+        if self.elapsed() > self.timeout {
+            let message = format!("after {} s, {state}", self.timeout.as_secs());
+            let help = "trueup will check again; raise `timeoutSeconds` if it is only slow";
+            return Err(Stop::Retry(Diagnostic::error(Code::Timeout, message).help(help)));
         }
-        self.interrupt.run_until_cancelled(sleep(self.pause)).await.ok_or(Stop::Superseded)?;
-        self.pause = (self.pause * 5 / 4).min(Duration::from_secs(5));
+        if self.interrupt.run_until_cancelled(sleep(self.interval)).await.is_none() {
+            return Err(Stop::Superseded);
+        }
+        self.interval = (self.interval * 5 / 4).min(MAX_POLL_INTERVAL);
         Ok(())
     }
 }
 
+/// Returns the duration for a `timeoutSeconds` setting, or the default if it is not set.
 pub fn timeout(seconds: Option<u32>) -> Duration {
     Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
 }
 
-/// A preview cannot ask the service about a value that does not exist yet.
+/// Fails with `Stop::UnknownOutput` if an input is an output that does not exist yet, since a preview cannot ask a
+/// service about such a value.
 pub fn require_known(inputs: &Inputs) -> Result<(), Stop> {
-    if inputs.values().any(crate::base::Value::has_unknown) { Err(Stop::Unknown) } else { Ok(()) }
+    if inputs.values().any(Value::has_unknown) {
+        Err(Stop::UnknownOutput)
+    } else {
+        Ok(())
+    }
 }
 
-impl Cx {
-    /// `[PROJECT-]ENVIRONMENT-RESOURCE`, in a form that every service takes. It stays through a rename.
+impl ResourceContext {
+    /// Returns `[PROJECT-]ENVIRONMENT-RESOURCE` in a form that every service accepts as a name.
+    ///
+    /// The result is built from the names at the first apply, so it does not change when either is renamed.
     pub fn default_name(&self) -> String {
-        const LONGEST: usize = 90;
-        let project = Some(&self.env.project).filter(|project| *project != DEFAULT_PROJECT);
-        let parts: Vec<&str> =
-            project.into_iter().chain([&self.first_name.env, &self.first_name.resource]).map(|part| &**part).collect();
-        let mut name = parts.join("-").replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+        let mut name = format!("{}-{}", self.first_name.env, self.first_name.resource);
+        if self.env.project != DEFAULT_PROJECT {
+            name = format!("{}-{name}", self.env.project);
+        }
+        name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
             name.insert_str(0, "env-");
         }
-        if name.len() > LONGEST { format!("{}-{}", &name[..LONGEST - 13], Digest::of(&name).short()) } else { name }
+        if name.len() <= MAX_NAME_LENGTH {
+            return name;
+        }
+        // A hyphen and a 12-character digest keep shortened names distinct.
+        format!("{}-{}", &name[..MAX_NAME_LENGTH - 13], Digest::of(&name).short())
     }
 
-    /// A change that has a note and no diff.
-    pub fn remark(&self, action: Action, id: &str, note: &str) -> Change {
-        Change::new(action, id, MaskedDiff::default().noted(note, &self.redactor), Digest::of(&note))
+    /// Returns a change that is described by a note and has no diff.
+    pub fn change_with_note(&self, action: Action, id: &str, note: &str) -> Change {
+        let diff = MaskedDiff::default().with_note(note, &self.redactor);
+        Change::new(action, id, diff, Digest::of(&note))
     }
 }
 
 impl Change {
-    pub(super) fn noted(self, note: &str, cx: &Cx) -> Self {
-        Self { diff: self.diff.noted(note, &cx.redactor), ..self }
+    /// Adds a note to the diff, with any secrets in the note masked.
+    pub(super) fn with_note(self, note: &str, cx: &ResourceContext) -> Self {
+        Self {
+            diff: self.diff.with_note(note, &cx.redactor),
+            ..self
+        }
     }
-}
-
-/// The service that a provider needs of its connection.
-pub fn service_of(provider: ProviderId) -> Option<ServiceKind> {
-    match provider {
-        ProviderId::Heat => Some(ServiceKind::Heat),
-        ProviderId::Rancher => Some(ServiceKind::Rancher),
-        ProviderId::HcpTerraform => Some(ServiceKind::HcpTerraform),
-        _ => None,
-    }
-}
-
-/// Logs in and reads something, and says where.
-pub async fn check_service(kind: ServiceKind, connection: &str, tools: &Tools) -> Result<String, Diagnostic> {
-    let cx = Cx::offline(tools, &EnvId::new(DEFAULT_PROJECT, ""), "", "", &Default::default());
-    probe(kind, connection, &cx).await.map_err(|stop| match stop {
-        Stop::Fail(error) | Stop::Retry(error) => error.redacted(&cx.redactor),
-        _ => Diagnostic::error("interrupted", "the check was interrupted").help("run the command again"),
-    })
-}
-
-async fn probe(kind: ServiceKind, connection: &str, cx: &Cx) -> Result<String, Stop> {
-    let remote = Remote::connect(kind, connection, cx).await?;
-    match kind {
-        ServiceKind::Heat => _ = remote.get("list stacks", "/stacks?limit=1").await?,
-        ServiceKind::Rancher => super::rancher::probe(&remote).await?,
-        ServiceKind::HcpTerraform => super::hcp::probe(&remote, connection).await?,
-    }
-    Ok(format!("{} at {}", kind.name(), remote.base))
 }

@@ -1,42 +1,65 @@
-//! A resource that is one item, and lives in trueup alone: `custom`, a credential or a cluster.
+//! A ready-made session for a resource that is a single item and exists only in trueup, such as a credential.
 
 use async_trait::async_trait;
 
-use super::{Cx, Session};
+use super::{ResourceContext, Session};
 use crate::base::Digest;
-use crate::gate::Cleared;
-use crate::plan::{Change, Goal, Inventory, Item, Outputs, Owned, Plan, Stop};
+use crate::model::plan::{Change, Goal, Inventory, Item, ItemState, Outputs, Plan, Stop};
+use crate::rules::ApprovedPlan;
 
-pub trait Subject: Send + Sync {
+pub trait SingleItem: Send + Sync {
+    /// The realm of the item, which is usually the provider's name. It is stored, so it cannot change later.
     const REALM: &str;
 
-    /// What is recorded as applied.
+    /// Returns the digest that is recorded as applied.
     fn digest(&self) -> Digest;
 
-    /// `owned` has `sent` once it has been applied.
-    fn change(&mut self, goal: &Goal, owned: &Owned, cx: &Cx) -> Result<Option<Change>, Stop>;
+    /// Returns the change that reaches `goal`, if one is needed. `owned.applied_digest` is the digest that was last
+    /// applied.
+    fn change(&mut self, goal: &Goal, owned: &ItemState, cx: &ResourceContext) -> Result<Option<Change>, Stop>;
 
-    fn make(&mut self, _cx: &Cx) -> Result<(), Stop> {
+    /// Creates or replaces the item.
+    fn create(&mut self, _cx: &ResourceContext) -> Result<(), Stop> {
         Ok(())
     }
 
+    /// Returns the values that other resources can read. One that is not known before the apply is `Value::Unknown`.
     fn outputs(&self) -> Outputs;
 }
 
-pub struct Single<S> {
-    subject: S,
-    item: Item,
-    cx: Cx,
+pub fn session<T: SingleItem + 'static>(content: T, cx: ResourceContext) -> Box<dyn Session> {
+    let item = Item {
+        realm: T::REALM.into(),
+        key: cx.vault.id(),
+    };
+    Box::new(SingleItemSession { content, item, cx })
 }
 
-pub fn session<S: Subject + 'static>(subject: S, cx: Cx) -> Box<dyn Session> {
-    Box::new(Single { subject, item: Item { realm: S::REALM.into(), key: cx.vault.id() }, cx })
+/// Writes to the journal that a plan for a single item has been applied.
+pub fn record_applied(cx: &ResourceContext, item: &Item, plan: &Plan, digest: Digest) {
+    let state = match plan.goal {
+        Goal::Remove(_) => None,
+        Goal::Converge | Goal::Repair => Some(ItemState {
+            applied_digest: Some(digest),
+            ..ItemState::default()
+        }),
+    };
+    cx.journal.record(item, state);
+    for change in &plan.changes {
+        cx.journal.done(&change.id);
+    }
+}
+
+struct SingleItemSession<T> {
+    content: T,
+    item: Item,
+    cx: ResourceContext,
 }
 
 #[async_trait]
-impl<S: Subject> Session for Single<S> {
+impl<T: SingleItem> Session for SingleItemSession<T> {
     fn realm(&self) -> &str {
-        S::REALM
+        T::REALM
     }
 
     fn wants(&self) -> Vec<Item> {
@@ -44,22 +67,25 @@ impl<S: Subject> Session for Single<S> {
     }
 
     async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
-        let change = self.subject.change(&goal, &owned.get(&self.item).cloned().unwrap_or_default(), &self.cx)?;
-        Ok(Plan { goal, changes: Vec::from_iter(change), outputs: self.subject.outputs() })
+        let state = owned.get(&self.item).cloned().unwrap_or_default();
+        let change = self.content.change(&goal, &state, &self.cx)?;
+        Ok(Plan {
+            goal,
+            changes: Vec::from_iter(change),
+            outputs: self.content.outputs(),
+        })
     }
 
-    async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
-        let (plan, journal) = (cleared.plan(), &self.cx.journal);
-        let stays = !matches!(plan.goal, Goal::Remove(_));
-        if stays && !plan.changes.is_empty() {
-            self.subject.make(&self.cx)?;
+    async fn apply(&mut self, approved: &ApprovedPlan) -> Result<(), Stop> {
+        let plan = approved.plan();
+        if !plan.changes.is_empty() && !matches!(plan.goal, Goal::Remove(_)) {
+            self.content.create(&self.cx)?;
         }
-        journal.record(&self.item, stays.then(|| Owned { sent: Some(self.subject.digest()), ..Owned::default() }));
-        plan.changes.iter().for_each(|change| journal.done(&change.id));
+        record_applied(&self.cx, &self.item, plan, self.content.digest());
         Ok(())
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        Ok(self.subject.outputs())
+        Ok(self.content.outputs())
     }
 }

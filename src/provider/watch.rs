@@ -1,31 +1,36 @@
-//! What a provider needs to tell of changes as they happen.
+//! The types with which a provider reports changes on a target as they happen.
 
 use std::collections::HashSet;
 
 use crate::base::Digest;
 
-/// Items of one class that one watch covers.
+/// The items that one watch covers, such as the Deployments in one namespace of one cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Watched {
+pub struct WatchSelector {
     pub connection: String,
-    /// Empty unless the connection acts as another user for each project.
+    /// The project for which the watch runs. It is empty unless the connection has a separate user for each project.
     pub project: String,
+    /// The target that the items are on, as in `Item::realm`.
     pub realm: String,
+    /// The type of the items, such as a Kubernetes group and kind.
     pub class: String,
-    /// `None` for the whole realm.
+    /// The part of the realm to watch, such as a namespace. With `None`, the whole realm is watched.
     pub scope: Option<String>,
 }
 
-pub struct Sighting {
-    /// To compare with `Owned::revision`.
+/// The state in which a watch has seen an item.
+pub struct WatchEvent {
+    /// The item's revision on the target, which is compared with `ItemState::revision`.
     pub revision: String,
-    /// Stays the same when only the item's status changes.
+    /// A digest of the item that stays the same when only its status changes.
     pub content: Digest,
 }
 
-pub trait Lookout: Sync {
-    /// `None` for an item that has gone.
-    fn saw(&self, key: &str, sighting: Option<Sighting>);
-    /// These are all that there are.
-    fn listed(&self, keys: &HashSet<String>);
+/// Receives what a watch sees.
+pub trait WatchListener: Sync {
+    /// Reports the current state of the item `key`. `event` is `None` if the item has been deleted.
+    fn on_item(&self, key: &str, event: Option<WatchEvent>);
+
+    /// Reports the keys of all the items that exist. Any item that is not among them has been deleted.
+    fn on_full_list(&self, keys: &HashSet<String>);
 }

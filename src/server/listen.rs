@@ -1,72 +1,89 @@
-//! Accepts connections, with or without TLS.
+//! Accepts HTTP connections, with or without TLS.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_native_tls::TlsAcceptor;
 
+use super::ACCEPT_RETRY_DELAY;
+use super::router::router;
 use crate::app::App;
-use crate::base::{Diagnostic, Result};
-use crate::connect::acceptor;
+use crate::base::{Code, Diagnostic, Result};
+use crate::infra::connect::acceptor;
 
-/// For a handshake, and for a request's head.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+const HEADER_READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Serves until shutdown. Returns the address, with its scheme.
+/// Starts serving HTTP in the background until shutdown. Returns the URL that it listens on.
 pub async fn serve_http(app: Arc<App>, address: SocketAddr) -> Result<String> {
-    let failed = |error: std::io::Error| {
-        Diagnostic::error("listen", format!("cannot listen on {address}: {error}"))
+    let listen_error = |error: std::io::Error| {
+        Diagnostic::error(Code::Listen, format!("cannot listen on {address}: {error}"))
             .help("choose another `listen` address")
     };
-    let mut tls = app.config().tls.as_ref().map(acceptor).transpose()?;
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().map_err(failed)?);
+    let mut tls = load_tls(&app)?;
+    let listener = TcpListener::bind(address).await.map_err(listen_error)?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", listener.local_addr().map_err(listen_error)?);
     if tls.is_none() && !address.ip().is_loopback() {
         tracing::warn!(
             "{address} is open to other machines without TLS: set `tls`, or let only a proxy that has it connect"
         );
     }
-    let (routes, mut reloads, shutdown) = (super::routes::router(app.clone()), app.reloads(), app.shutdown().clone());
-    tokio::spawn(shutdown.run_until_cancelled_owned(async move {
+
+    let router = router(app.clone());
+    let mut reloads = app.watch_reloads();
+    let shutdown = app.shutdown().clone();
+    let accept_loop = async move {
         loop {
             tokio::select! {
-                Ok(()) = reloads.changed() => match app.config().tls.as_ref().map(acceptor) {
-                    Some(Err(error)) => tracing::error!("{}", error.context("the old certificate stays")),
-                    fresh => tls = fresh.and_then(Result::ok).or(tls),
+                Ok(()) = reloads.changed() => match load_tls(&app) {
+                    Ok(Some(renewed)) => tls = Some(renewed),
+                    // A reload never turns TLS off.
+                    Ok(None) => {}
+                    Err(error) => tracing::error!("{}", error.context("the old certificate stays")),
                 },
                 accepted = listener.accept() => match accepted {
                     Ok((stream, _)) => {
                         let _ = stream.set_nodelay(true);
-                        let serving = serve_connection(stream, tls.clone(), routes.clone());
-                        tokio::spawn(app.shutdown().clone().run_until_cancelled_owned(serving));
+                        let connection = serve_connection(stream, tls.clone(), router.clone());
+                        tokio::spawn(app.shutdown().clone().run_until_cancelled_owned(connection));
                     }
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                    Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
                 },
             }
         }
-    }));
+    };
+    tokio::spawn(shutdown.run_until_cancelled_owned(accept_loop));
     Ok(url)
 }
 
-async fn serve_connection(stream: tokio::net::TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
-    match tls {
-        None => exchange(stream, routes).await,
-        Some(tls) => {
-            if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {
-                exchange(stream, routes).await;
-            }
-        }
+/// Reads the certificate and key that the config file names. Returns `None` if it has no `tls`.
+fn load_tls(app: &App) -> Result<Option<TlsAcceptor>> {
+    app.config().tls.as_ref().map(acceptor).transpose()
+}
+
+async fn serve_connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
+    let Some(tls) = tls else {
+        return serve_requests(stream, router).await;
+    };
+    if let Ok(Ok(tls_stream)) = tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+        serve_requests(tls_stream, router).await;
     }
 }
 
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    let _ = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
+async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_READ_TIMEOUT);
+    let _ = builder
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .await;
 }

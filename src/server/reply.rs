@@ -1,4 +1,4 @@
-//! Bodies in, and reports and errors out.
+//! Helpers for HTTP handlers: reading a request's body, and building JSON and error responses.
 
 use std::time::Duration;
 
@@ -8,50 +8,75 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Serialize;
 
-use crate::base::{Diagnostic, Result};
+use crate::base::{Code, Diagnostic, Limits, Result};
 use crate::view::Report;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const BODY_READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
-    (status, [(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(body).unwrap_or_default()).into_response()
+pub fn json_response(status: StatusCode, body: &impl Serialize) -> Response {
+    let bytes = serde_json::to_vec(body).unwrap_or_default();
+    (status, [(header::CONTENT_TYPE, "application/json")], bytes).into_response()
 }
 
-pub fn failure(error: Diagnostic) -> Response {
-    let status = match &*error.code {
-        "unauthorized" => StatusCode::UNAUTHORIZED,
-        "forbidden" | "csrf" => StatusCode::FORBIDDEN,
-        "not-found" | "unknown-environment" | "unknown-reference" | "unknown-run" | "unknown-pull" | "no-state" => {
-            StatusCode::NOT_FOUND
-        }
-        "wrong-method" => StatusCode::METHOD_NOT_ALLOWED,
-        "limit-exceeded" => StatusCode::PAYLOAD_TOO_LARGE,
-        "plan-changed" | "outdated-output" | "held" | "observing" | "suspended" | "not-suspended" | "state-busy" => {
-            StatusCode::CONFLICT
-        }
-        code if code.starts_with("nothing-to-") => StatusCode::CONFLICT,
-        "interrupted" | "fetch-failed" => StatusCode::SERVICE_UNAVAILABLE,
-        "internal" | "io" | "git" | "store-failed" | "store-damaged" | "store-key" => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::BAD_REQUEST,
+/// Returns the response for an error. Its body is a report with the error as its only diagnostic.
+pub fn error_response(error: Diagnostic) -> Response {
+    let status = status_for(error.code);
+    let report = Report {
+        diagnostics: error.into(),
+        ..Report::default()
     };
-    let mut response = json(status, &Report { diagnostics: error.into(), ..Report::default() });
+    let mut response = json_response(status, &report);
     if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        let challenge = HeaderValue::from_static("Bearer");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }
     response
 }
 
-/// `setting` is the key under `limits`.
-pub async fn read_body(body: Body, limit: usize, setting: &str) -> Result<Bytes> {
-    match tokio::time::timeout(PATIENCE, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+fn status_for(code: Code) -> StatusCode {
+    match code {
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden | Code::Csrf => StatusCode::FORBIDDEN,
+        Code::NotFound
+        | Code::UnknownEnvironment
+        | Code::UnknownReference
+        | Code::UnknownRun
+        | Code::UnknownPull
+        | Code::NoState => StatusCode::NOT_FOUND,
+        Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Code::LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::PlanChanged
+        | Code::OutdatedOutput
+        | Code::Held
+        | Code::Observing
+        | Code::Suspended
+        | Code::NotSuspended
+        | Code::StateBusy
+        | Code::NothingToApprove
+        | Code::NothingToForget
+        | Code::NothingToRollBack => StatusCode::CONFLICT,
+        Code::Interrupted | Code::FetchFailed => StatusCode::SERVICE_UNAVAILABLE,
+        Code::Internal | Code::Io | Code::Git | Code::StoreFailed | Code::StoreDamaged | Code::StoreKey => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+        _ => StatusCode::BAD_REQUEST,
+    }
+}
+
+/// Reads a request's body of at most `max_bytes`. If it is larger, the error names `setting`, which is the key under
+/// `limits` in the config file.
+pub async fn read_body(body: Body, max_bytes: usize, setting: &str) -> Result<Bytes> {
+    match tokio::time::timeout(BODY_READ_TIMEOUT, Limited::new(body, max_bytes).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            crate::base::Limits::check(usize::MAX, limit, "bytes in the body", setting).map(|()| Bytes::new())
+            // The real size is unknown. Checking the largest possible size produces the usual error for a limit.
+            Limits::check(usize::MAX, max_bytes, "bytes in the body", setting)?;
+            Ok(Bytes::new())
         }
         _ => Err(bad_request("the body was cut short, or came too slowly")),
     }
 }
 
 pub fn bad_request(message: impl Into<String>) -> Diagnostic {
-    Diagnostic::error("bad-request", message).help("/api/v1/openapi.json describes each route")
+    Diagnostic::error(Code::BadRequest, message).help("/api/v1/openapi.json describes each route")
 }

@@ -1,39 +1,76 @@
-use std::sync::Arc;
+//! Receives the forge's webhook deliveries.
+//!
+//! Anyone can call this route, so the memory and the time that a delivery can take are limited.
+
 use std::time::Duration;
 
-use axum::extract::Request;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_LENGTH;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::sync::Semaphore;
 
+use super::router::ServerState;
 use crate::app::App;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Bounds the memory that strangers can take up. A delivery that is turned away costs only the wait for a poll.
-static READING: Semaphore = Semaphore::const_new(4);
+/// Limits how many bodies are read at once. Losing a delivery costs little, since the next poll finds the change.
+static CONCURRENT_DELIVERIES: Semaphore = Semaphore::const_new(4);
 
-pub async fn receive(app: Arc<App>, request: Request) -> (StatusCode, &'static str) {
-    let (limit, (parts, body)) = (app.config().limits.webhook_bytes, request.into_parts());
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "the body is over `limits.webhookBytes`\n");
-    let length = parts.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    let reading = async {
-        let _permit = READING.acquire().await;
-        if length.is_some_and(|length| length > limit) {
-            // A sender that is still writing would see a broken connection, and not the answer.
-            let mut rest = Limited::new(body, limit.saturating_mul(4));
-            while !parts.headers.contains_key("expect") && rest.frame().await.is_some_and(|frame| frame.is_ok()) {}
-            return too_large;
+type TextResponse = (StatusCode, &'static str);
+
+const TOO_LARGE: TextResponse = (
+    StatusCode::PAYLOAD_TOO_LARGE,
+    "the body is over `limits.webhookBytes`\n",
+);
+
+pub async fn receive(State(server): State<ServerState>, request: Request) -> TextResponse {
+    let max_bytes = server.app.config().limits.webhook_bytes;
+    let (parts, body) = request.into_parts();
+    let is_too_large = content_length(&parts.headers).is_some_and(|length| length > max_bytes);
+    let delivery = async {
+        let _permit = CONCURRENT_DELIVERIES.acquire().await;
+        if is_too_large {
+            discard_body(&parts.headers, body, max_bytes.saturating_mul(4)).await;
+            return TOO_LARGE;
         }
-        match Limited::new(body, limit).collect().await.map(|body| app.deliver(&parts.headers, &body.to_bytes())) {
-            Ok(true) => (StatusCode::ACCEPTED, "polling\n"),
-            Ok(false) => (StatusCode::UNAUTHORIZED, "the signature does not fit `forge.webhookSecret`\n"),
-            Err(error) if error.is::<LengthLimitError>() => too_large,
-            Err(_) => (StatusCode::BAD_REQUEST, "the body was cut short\n"),
-        }
+        read_and_verify(&server.app, &parts.headers, body, max_bytes).await
     };
-    let late =
-        if length > Some(limit) { too_large } else { (StatusCode::REQUEST_TIMEOUT, "the body came too slowly\n") };
-    tokio::time::timeout(PATIENCE, reading).await.unwrap_or(late)
+    match tokio::time::timeout(DELIVERY_TIMEOUT, delivery).await {
+        Ok(response) => response,
+        Err(_) if is_too_large => TOO_LARGE,
+        Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body came too slowly\n"),
+    }
+}
+
+async fn read_and_verify(app: &App, headers: &HeaderMap, body: Body, max_bytes: usize) -> TextResponse {
+    let payload = match Limited::new(body, max_bytes).collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return TOO_LARGE,
+        Err(_) => return (StatusCode::BAD_REQUEST, "the body was cut short\n"),
+    };
+    if app.receive_webhook(headers, &payload) {
+        (StatusCode::ACCEPTED, "polling\n")
+    } else {
+        (
+            StatusCode::UNAUTHORIZED,
+            "the signature does not fit `forge.webhookSecret`\n",
+        )
+    }
+}
+
+/// Reads and drops up to `max_bytes` of a body that is refused. Otherwise a sender that is still writing would see a
+/// broken connection, and not the response.
+async fn discard_body(headers: &HeaderMap, body: Body, max_bytes: usize) {
+    // A sender of `Expect: 100-continue` writes nothing until the body is read.
+    if headers.contains_key(header::EXPECT) {
+        return;
+    }
+    let mut body = Limited::new(body, max_bytes);
+    while let Some(Ok(_frame)) = body.frame().await {}
+}
+
+fn content_length(headers: &HeaderMap) -> Option<usize> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

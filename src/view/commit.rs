@@ -1,140 +1,257 @@
-//! The statuses of a stage's commit.
+//! Works out the statuses of a commit on a stage's branch: one for all environments together, and one for each
+//! environment that the commit changed or that is not in sync.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::EnvView;
 use crate::base::text::{clip, count};
-use crate::record::{CommitStatus, EnvRecord, Holds, SYNC_CONTEXT, State, Verdict};
-use crate::resolve::{Generation, Head, Want, Wanted};
+use crate::base::{Diagnostic, EnvId};
+use crate::model::record::{CommitState, CommitStatus, Controls, EnvRecord, SYNC_CONTEXT, State};
+use crate::model::resolve::{Generation, Head, Wanted, WantedEnv};
 
-/// The shortest limit among forges.
-const DESCRIPTION_CHARS: usize = 140;
-const MOST_ENVIRONMENTS: usize = 20;
+/// The longest description that every forge accepts.
+const MAX_DESCRIPTION_CHARS: usize = 140;
 
-/// By context. `heads` are the stages whose branches point at the commit, and `has` tells the contexts that it has already.
-/// `records` are in the order of their ids.
+/// How many environments get a status of their own on one commit.
+const MAX_ENVIRONMENT_STATUSES: usize = 20;
+
+/// Returns the statuses that a commit should have, each with its context.
+///
+/// `heads` are the stages whose branches point at the commit. `records` must be sorted by id. `has_status` says whether
+/// the commit already has a status with a given context.
 pub fn commit_statuses(
     heads: &[&Head],
     generation: &Generation,
     records: &[Arc<EnvRecord>],
-    holds: &Holds,
-    has: &dyn Fn(&str) -> bool,
+    controls: &Controls,
+    has_status: &dyn Fn(&str) -> bool,
 ) -> Vec<(String, CommitStatus)> {
-    let wants = generation.envs.iter().filter(|(_, want)| heads.iter().any(|head| head.stage == want.stage));
-    let wants = wants.filter(|(_, want)| !matches!(want.wanted, Wanted::Kept));
-    let context_of = |project: &str, name: &str| format!("{SYNC_CONTEXT}/{project}/{name}");
-    let is_cause = |record: &EnvRecord| record.cause.is_some() && record.cause == heads[0].commit;
-    // Most are in sync and get no status of their own, so they are only counted.
-    let (mut counted, mut room) = (0, 0..MOST_ENVIRONMENTS);
-    let mut ahead = records.iter().peekable();
-    let wants = wants.map(|(id, want)| {
-        while ahead.next_if(|record| record.id < *id).is_some() {}
-        (id, want, ahead.next_if(|record| record.id == *id).map(|record| &**record))
-    });
-    let wants = wants.filter(|(id, want, record)| {
-        let Some(record) = record.filter(|record| is_in_sync(record, want, generation) && !holds.envs.contains_key(id))
-        else {
-            return true;
-        };
-        let is_shown = has(&context_of(&id.project, &id.name)) || (is_cause(record) && room.next().is_some());
-        counted += usize::from(!is_shown);
-        is_shown
-    });
-    let views = wants.map(|(id, want, record)| {
-        let (plain, held) =
-            (EnvView::of(id, want, record, generation), EnvView::under(holds, id, want, record, generation));
-        match held.state {
-            // The commit is no longer what runs.
-            _ if held.rollback.is_some() => EnvView { state: State::Failed, ..held },
-            // A suspension changes nothing about a commit that has had its result.
-            State::Suspended if plain.state == State::Success || plain.state >= State::Held => plain,
-            _ => held,
+    let commit = StageCommit {
+        heads,
+        generation,
+        records,
+        controls,
+        has_status,
+    };
+    let environments = commit.environments();
+    let mut statuses = commit.environment_statuses(&environments.views);
+    statuses.push((SYNC_CONTEXT.to_owned(), overall_status(heads, &environments)));
+    statuses
+}
+
+/// A commit, with everything that its statuses depend on.
+struct StageCommit<'a> {
+    heads: &'a [&'a Head],
+    generation: &'a Generation,
+    records: &'a [Arc<EnvRecord>],
+    controls: &'a Controls,
+    has_status: &'a dyn Fn(&str) -> bool,
+}
+
+/// The environments of a commit's stages.
+#[derive(Default)]
+struct Environments {
+    /// The environments that may need a status of their own.
+    views: Vec<EnvView>,
+    /// The number of other environments. They are all in sync.
+    others_in_sync: usize,
+}
+
+impl StageCommit<'_> {
+    /// Collects the environments of the commit's stages. Most are in sync and get no status of their own, so they are
+    /// only counted, which is much cheaper than building their views.
+    fn environments(&self) -> Environments {
+        let mut environments = Environments::default();
+        let mut synced_by_this_commit = 0;
+        // The environments and the records are both sorted by id, so one pass over each matches them up.
+        let mut records = self.records.iter().map(Arc::as_ref).peekable();
+        for (id, declared) in &self.generation.envs {
+            let is_in_stage = self.heads.iter().any(|head| head.stage == declared.stage);
+            if !is_in_stage || matches!(declared.wanted, Wanted::Kept) {
+                continue;
+            }
+            while records.next_if(|record| record.id < *id).is_some() {}
+            let record = records.next_if(|record| record.id == *id);
+
+            if let Some(record) = record
+                && is_in_sync(record, declared, self.generation)
+                && !self.controls.envs.contains_key(id)
+                && !(self.has_status)(&context_of(&id.project, &id.name))
+            {
+                if !self.changed(record) || synced_by_this_commit == MAX_ENVIRONMENT_STATUSES {
+                    environments.others_in_sync += 1;
+                    continue;
+                }
+                synced_by_this_commit += 1;
+            }
+            environments.views.push(self.view_of(id, declared, record));
         }
-    });
-    let views: Vec<EnvView> = views.collect();
-    let changed = views.iter().filter_map(|view| {
-        let context = context_of(&view.project, &view.name);
-        let (is_known, id) = (has(&context), view.id());
-        let record = records.binary_search_by(|record| record.id.cmp(&id)).ok().map(|at| &records[at]);
-        let is_changed = view.state != State::Success || view.removed || record.is_some_and(|record| is_cause(record));
-        (is_known || is_changed).then_some((is_known, context, view))
-    });
-    let mut changed: Vec<_> = changed.collect();
-    changed.sort_by_key(|(is_known, _, view)| std::cmp::Reverse((*is_known, view.state)));
-    let each = changed.into_iter().take(MOST_ENVIRONMENTS).map(|(_, context, view)| (context, of_environment(view)));
-    each.chain([(SYNC_CONTEXT.to_owned(), of_all(heads, &views, counted))]).collect()
-}
+        environments
+    }
 
-fn is_in_sync(record: &EnvRecord, want: &Want, generation: &Generation) -> bool {
-    let is_asked =
-        matches!(&want.wanted, Wanted::Present(blueprint) if record.attempted == Some(blueprint.fingerprint()));
-    is_asked && record.state == State::Success && record.rollback.is_none() && !record.awaits_replan(generation)
-}
+    /// Returns whether this commit is the one that last changed an environment.
+    fn changed(&self, record: &EnvRecord) -> bool {
+        record.attempted_commit.is_some() && record.attempted_commit == self.heads[0].commit
+    }
 
-/// `others` are in sync too.
-fn of_all(heads: &[&Head], views: &[EnvView], others: usize) -> CommitStatus {
-    let first_in = |state: State| views.iter().find(|view| view.state == state);
-    if let Some(error) = heads.iter().flat_map(|head| &head.diagnostics).find(|diagnostic| diagnostic.is_error()) {
-        CommitStatus::of_error(error)
-    } else if let Some(view) = first_in(State::Failed).or(first_in(State::Held)) {
-        let state = if view.rollback.is_some() { String::new() } else { format!(" {}", view.state) };
-        CommitStatus::new(Verdict::Failure, &format!("{}{state}: {}", view.id(), view.message))
-    } else if first_in(State::Pending).or(first_in(State::InProgress)).is_some() {
-        CommitStatus::syncing()
-    } else if let Some(view) = first_in(State::Waiting).or(first_in(State::Suspended)) {
-        CommitStatus::new(Verdict::Pending, &format!("{}: {}", view.id(), view.message))
-    } else {
-        let running = others + views.iter().filter(|view| !view.removed).count();
-        CommitStatus::new(Verdict::Success, &format!("{} in sync", count(running, "environment")))
+    /// Returns an environment's view, with its state adjusted to say how this commit fared there.
+    fn view_of(&self, id: &EnvId, declared: &WantedEnv, record: Option<&EnvRecord>) -> EnvView {
+        let mut view = EnvView::with_controls(self.controls, id, declared, record, self.generation);
+        if view.rollback.is_some() {
+            // The environment does not run this commit any more.
+            view.state = State::Failed;
+        } else if view.state == State::Suspended {
+            // A suspension does not change a result that the commit already has.
+            let without_suspension = EnvView::of(id, declared, record, self.generation);
+            if without_suspension.state == State::Success || without_suspension.state.is_error() {
+                return without_suspension;
+            }
+        }
+        view
+    }
+
+    /// Returns the statuses of single environments. If there are too many, the statuses that already exist come first,
+    /// because they must be kept up to date. The environments in the worst state come next.
+    fn environment_statuses(&self, views: &[EnvView]) -> Vec<(String, CommitStatus)> {
+        struct Candidate<'v> {
+            view: &'v EnvView,
+            context: String,
+            already_exists: bool,
+        }
+
+        let mut candidates = Vec::new();
+        for view in views {
+            let context = context_of(&view.project, &view.name);
+            let already_exists = (self.has_status)(&context);
+            let was_changed = self.record_of(&view.id()).is_some_and(|record| self.changed(record));
+            if already_exists || was_changed || view.removed || view.state != State::Success {
+                candidates.push(Candidate {
+                    view,
+                    context,
+                    already_exists,
+                });
+            }
+        }
+        candidates.sort_by_key(|candidate| Reverse((candidate.already_exists, candidate.view.state)));
+        candidates
+            .into_iter()
+            .take(MAX_ENVIRONMENT_STATUSES)
+            .map(|candidate| (candidate.context, environment_status(candidate.view)))
+            .collect()
+    }
+
+    fn record_of(&self, id: &EnvId) -> Option<&EnvRecord> {
+        let index = self.records.binary_search_by(|record| record.id.cmp(id)).ok()?;
+        Some(&self.records[index])
     }
 }
 
-fn of_environment(view: &EnvView) -> CommitStatus {
-    let (verdict, usual) = match view.state {
-        State::Success if view.removed => (Verdict::Success, &*view.message),
-        State::Success => (Verdict::Success, "in sync"),
-        State::Pending => return CommitStatus::syncing(),
-        State::InProgress => (Verdict::Pending, "syncing"),
-        State::Waiting | State::Suspended => (Verdict::Pending, &*view.message),
-        State::Held | State::Failed => (Verdict::Failure, &*view.message),
-    };
-    let words = Some(own_words(view)).filter(|words| !words.is_empty());
-    CommitStatus::new(verdict, words.as_deref().unwrap_or(usual))
+fn context_of(project: &str, name: &str) -> String {
+    format!("{SYNC_CONTEXT}/{project}/{name}")
 }
 
-/// The templates' messages for a rollout that is under way or has succeeded. Any other state's are in its `message`.
-pub fn own_words(view: &EnvView) -> String {
-    let speaking = view.resources.iter().filter(|resource| {
-        matches!(view.state, State::Success | State::InProgress)
-            && resource.state == view.state
-            && !(resource.drifted || resource.unchecked || resource.message.is_empty())
-    });
-    speaking.map(|resource| resource.message.as_str()).collect::<Vec<_>>().join("; ")
+fn is_in_sync(record: &EnvRecord, declared: &WantedEnv, generation: &Generation) -> bool {
+    let Wanted::Present(blueprint) = &declared.wanted else {
+        return false;
+    };
+    record.attempted == Some(blueprint.fingerprint())
+        && record.state == State::Success
+        && record.rollback_requested_at.is_none()
+        && !record.awaits_replan(generation)
+}
+
+/// Returns the status that covers all environments.
+fn overall_status(heads: &[&Head], environments: &Environments) -> CommitStatus {
+    let mut diagnostics = heads.iter().flat_map(|head| &head.diagnostics);
+    if let Some(error) = diagnostics.find(|diagnostic| diagnostic.is_error()) {
+        return CommitStatus::of_error(error);
+    }
+
+    let views = &environments.views;
+    let first_in = |state: State| views.iter().find(|view| view.state == state);
+    if let Some(view) = first_in(State::Failed).or(first_in(State::Held)) {
+        let description = if view.rollback.is_some() {
+            format!("{}: {}", view.id(), view.message)
+        } else {
+            format!("{} {}: {}", view.id(), view.state, view.message)
+        };
+        return CommitStatus::new(CommitState::Failure, &description);
+    }
+    if views
+        .iter()
+        .any(|view| matches!(view.state, State::Pending | State::InProgress))
+    {
+        return CommitStatus::syncing();
+    }
+    if let Some(view) = first_in(State::Waiting).or(first_in(State::Suspended)) {
+        return CommitStatus::new(CommitState::Pending, &format!("{}: {}", view.id(), view.message));
+    }
+    let running = environments.others_in_sync + views.iter().filter(|view| !view.removed).count();
+    CommitStatus::new(
+        CommitState::Success,
+        &format!("{} in sync", count(running, "environment")),
+    )
+}
+
+fn environment_status(view: &EnvView) -> CommitStatus {
+    let (state, default_description) = match view.state {
+        State::Success if view.removed => (CommitState::Success, view.message.as_str()),
+        State::Success => (CommitState::Success, "in sync"),
+        State::Pending | State::InProgress => (CommitState::Pending, "syncing"),
+        State::Waiting | State::Suspended => (CommitState::Pending, view.message.as_str()),
+        State::Held | State::Failed => (CommitState::Failure, view.message.as_str()),
+    };
+    let custom_description = template_status_messages(view);
+    if custom_description.is_empty() {
+        CommitStatus::new(state, default_description)
+    } else {
+        CommitStatus::new(state, &custom_description)
+    }
+}
+
+/// Joins the status messages that an environment's templates declare for a rollout that is in progress or has succeeded.
+/// Returns an empty string in any other state, because the environment's own `message` then includes them.
+pub fn template_status_messages(view: &EnvView) -> String {
+    if !matches!(view.state, State::Success | State::InProgress) {
+        return String::new();
+    }
+    // The message of a drifted or unchecked resource can be about its drift.
+    let messages: Vec<&str> = view
+        .resources
+        .iter()
+        .filter(|resource| resource.state == view.state && !resource.drifted && !resource.unchecked)
+        .map(|resource| resource.message.as_str())
+        .filter(|message| !message.is_empty())
+        .collect();
+    messages.join("; ")
 }
 
 impl CommitStatus {
-    pub fn new(verdict: Verdict, description: &str) -> Self {
+    /// Creates a status. The description is put on one line, and shortened to a length that every forge accepts.
+    pub fn new(state: CommitState, description: &str) -> Self {
+        let words: Vec<&str> = description.split_whitespace().collect();
         Self {
-            verdict,
-            description: clip(&description.split_whitespace().collect::<Vec<_>>().join(" "), DESCRIPTION_CHARS),
+            state,
+            description: clip(&words.join(" "), MAX_DESCRIPTION_CHARS),
         }
     }
 
-    pub fn of_error(error: &crate::base::Diagnostic) -> Self {
-        Self::new(Verdict::Failure, &error.headline())
+    pub fn of_error(error: &Diagnostic) -> Self {
+        Self::new(CommitState::Failure, &error.headline())
     }
 
     pub fn syncing() -> Self {
-        Self::new(Verdict::Pending, "syncing")
+        Self::new(CommitState::Pending, "syncing")
     }
 
-    /// The end of a pending status that nothing will finish. It is neither a success nor a failure.
-    pub fn overtaken(context: &str) -> Self {
+    /// Creates the status that replaces a pending status which nothing will finish. It is neither a success nor a failure.
+    pub fn superseded(context: &str) -> Self {
         let cause = if context.starts_with(SYNC_CONTEXT) {
             "superseded by a newer commit"
         } else {
             "the pull request changed or ended"
         };
-        Self::new(Verdict::Error, &format!("{cause} before it finished"))
+        Self::new(CommitState::Error, &format!("{cause} before it finished"))
     }
 }

@@ -1,5 +1,6 @@
-//! Each release's way through the environments that it passes.
+//! Groups environments into promotion pipelines, and shows how far each release has come through its pipeline.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
@@ -8,43 +9,55 @@ use serde::{Deserialize, Serialize};
 use super::EnvView;
 use crate::base::text::clip;
 use crate::base::{DigestKey, EnvId, MASK, Timestamp, graph};
-use crate::record::{Release, State};
-use crate::resolve::Blueprint;
-use crate::spec::Kind;
+use crate::model::record::{Release, State};
+use crate::model::resolve::Blueprint;
+use crate::model::spec::Kind;
 
-const RELEASES_SHOWN: usize = 10;
+/// How many of the newest releases a pipeline shows. An older release is shown only while it still runs somewhere.
+const RECENT_RELEASES: usize = 10;
 
-/// Environments that are promoted after each other, or else share a template.
+/// The longest value of a variable that a release's label shows in full.
+const MAX_LABEL_VALUE_CHARS: usize = 60;
+
+/// How much of its id labels a release that has neither versions nor promoted variables.
+const LABEL_ID_CHARS: usize = 7;
+
+/// Environments that are linked by `promotion.after` or, failing that, share an environment template.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PipelineView {
     pub name: String,
-    /// In the order of promotion.
-    pub environments: Vec<StationView>,
-    /// The newest first.
+    /// The environments, in the order of promotion.
+    pub environments: Vec<PipelineEnvView>,
+    /// The releases, newest first.
     pub releases: Vec<ReleaseView>,
 }
 
+/// An environment in a pipeline.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct StationView {
+#[schemars(rename = "StationView")]
+pub struct PipelineEnvView {
     pub project: String,
     pub name: String,
     pub stage: String,
+    /// The environments that must run a release before this environment does.
     pub after: Vec<String>,
 }
 
+/// A release, and its progress through a pipeline.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReleaseView {
     pub id: String,
     pub label: String,
-    /// None for an environment that it never reached.
+    /// One step for each environment that has run the release or is to run it.
     pub steps: Vec<StepView>,
 }
 
+/// The status of one release in one environment.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StepView {
     pub project: String,
     pub name: String,
-    pub state: Progress,
+    pub state: StepState,
     #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
@@ -52,9 +65,11 @@ pub struct StepView {
     pub message: String,
 }
 
+/// The state of a release in an environment. `past` means that a later release has replaced it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Progress {
+#[schemars(rename = "Progress")]
+pub enum StepState {
     Running,
     Past,
     Failed,
@@ -62,131 +77,292 @@ pub enum Progress {
     Pending,
 }
 
-/// One environment, with what it has run, oldest first, and what it is to run.
-pub struct Station<'a> {
+/// An environment, with the releases that it has run and the release that it is to run.
+pub struct EnvReleases<'a> {
     pub blueprint: &'a Blueprint,
     pub view: EnvView,
+    /// The releases that the environment has run, oldest first.
     pub history: Vec<Release>,
-    pub wanted: Release,
+    /// The release that Git declares for the environment.
+    pub desired: Release,
 }
 
-/// `stations` are in stage order.
-pub fn pipelines(stations: &[Station<'_>], key: &DigestKey) -> Vec<PipelineView> {
-    let places: BTreeMap<&EnvId, usize> =
-        stations.iter().enumerate().map(|(at, one)| (&one.blueprint.id, at)).collect();
-    let after = |one: &Station<'_>| one.blueprint.promoted_after().filter_map(|id| places.get(&id).copied()).collect();
-    let needs: BTreeMap<usize, BTreeSet<usize>> = stations.iter().map(after).enumerate().collect();
-    let mut leaders: Vec<usize> = (0..stations.len()).collect();
-    let leader = |leaders: &[usize], at: usize| {
-        std::iter::successors(Some(at), |at| Some(leaders[*at]).filter(|next| next != at)).last().unwrap_or(at)
-    };
-    let mut linked = BTreeSet::new();
-    for (later, earlier) in needs.iter().flat_map(|(later, all)| all.iter().map(move |earlier| (*later, *earlier))) {
-        let joined = leader(&leaders, later);
-        leaders[joined] = leader(&leaders, earlier);
-        linked.extend([later, earlier]);
+/// Returns every pipeline that has at least two environments. `envs` must be in the order of their stages.
+pub fn pipelines(envs: &[EnvReleases<'_>], key: &DigestKey) -> Vec<PipelineView> {
+    let upstreams = upstream_indexes(envs);
+    let chains = PromotionChains::new(&upstreams);
+
+    // A group is identified by its name and, if it is a promotion chain, by the index of the chain's root.
+    let mut groups: BTreeMap<(String, Option<usize>), Vec<&EnvReleases<'_>>> = BTreeMap::new();
+    for index in graph::order(&upstreams).unwrap_or_default() {
+        let root = chains.root_if_linked(index);
+        let name = pipeline_name(envs[root.unwrap_or(index)].blueprint);
+        groups.entry((name, root)).or_default().push(&envs[index]);
     }
-    let mut groups: BTreeMap<(String, Option<usize>), Vec<&Station<'_>>> = BTreeMap::new();
-    for at in graph::order(&needs).unwrap_or_default() {
-        let first = linked.contains(&at).then(|| leader(&leaders, at));
-        groups.entry((name_of(stations[first.unwrap_or(at)].blueprint), first)).or_default().push(&stations[at]);
+    groups
+        .into_iter()
+        .filter(|(_, group)| group.len() > 1)
+        .map(|((name, _), group)| Pipeline::new(&group, key).view(name))
+        .collect()
+}
+
+/// Maps the index of each environment to the indexes of the environments that it is promoted after.
+fn upstream_indexes(envs: &[EnvReleases<'_>]) -> BTreeMap<usize, BTreeSet<usize>> {
+    let index_by_id: BTreeMap<&EnvId, usize> = envs
+        .iter()
+        .enumerate()
+        .map(|(index, env)| (&env.blueprint.id, index))
+        .collect();
+    let mut upstreams = BTreeMap::new();
+    for (index, env) in envs.iter().enumerate() {
+        let indexes = env
+            .blueprint
+            .promoted_after()
+            .filter_map(|id| index_by_id.get(&id).copied());
+        upstreams.insert(index, indexes.collect());
     }
-    let shared = groups.into_iter().filter(|(_, group)| group.len() > 1);
-    shared.map(|((name, _), group)| pipeline(name, &group, key)).collect()
+    upstreams
 }
 
-fn name_of(blueprint: &Blueprint) -> String {
-    let mut templates = blueprint.templates.iter().map(|declared| &declared.spec.id);
-    let template = templates.find(|id| id.kind == Kind::EnvironmentTemplate);
-    template.map_or_else(|| blueprint.id.declared(), |id| EnvId::new(&blueprint.id.project, &id.name)).to_string()
+/// The sets of environments that `promotion.after` connects, as a union-find structure over their indexes.
+struct PromotionChains {
+    /// The parent of each environment. The root of a set is its own parent.
+    parents: Vec<usize>,
+    /// The environments that are promoted before or after any other.
+    linked: BTreeSet<usize>,
 }
 
-fn pipeline(name: String, group: &[&Station<'_>], key: &DigestKey) -> PipelineView {
-    let promoted: BTreeSet<&String> =
-        group.iter().flat_map(|one| &one.blueprint.promotion).flat_map(|rules| &rules.variables).collect();
-    let is_common = |part: &&String| group.iter().all(|one| one.wanted.parts.contains_key(*part));
-    let common: Vec<&String> = group[0].wanted.parts.keys().filter(is_common).collect();
-    let id_of = |release: &Release| {
-        let parts: Vec<_> = common.iter().map(|part| release.parts.get(*part)).collect();
-        key.digest(&(parts, promoted.iter().map(|name| release.values.get(*name)).collect::<Vec<_>>())).short()
-    };
-    let mut releases: BTreeMap<String, (Timestamp, ReleaseView)> = BTreeMap::new();
-    for station in group {
-        for (release, step) in steps(station, &id_of) {
-            let (first, shown) = releases.entry(id_of(release)).or_insert_with_key(|id| {
-                let label = label(release, id, &promoted, group);
-                (release.healthy_from, ReleaseView { id: id.clone(), label, steps: Vec::new() })
-            });
-            *first = release.healthy_from.min(*first);
-            shown.steps.push(step);
+impl PromotionChains {
+    fn new(upstreams: &BTreeMap<usize, BTreeSet<usize>>) -> Self {
+        let mut chains = Self {
+            parents: (0..upstreams.len()).collect(),
+            linked: BTreeSet::new(),
+        };
+        for (&downstream, upstream_indexes) in upstreams {
+            for &upstream in upstream_indexes {
+                let downstream_root = chains.root(downstream);
+                chains.parents[downstream_root] = chains.root(upstream);
+                chains.linked.extend([downstream, upstream]);
+            }
+        }
+        chains
+    }
+
+    fn root(&self, mut index: usize) -> usize {
+        while self.parents[index] != index {
+            index = self.parents[index];
+        }
+        index
+    }
+
+    fn root_if_linked(&self, index: usize) -> Option<usize> {
+        if self.linked.contains(&index) {
+            Some(self.root(index))
+        } else {
+            None
         }
     }
-    let mut releases: Vec<_> = releases.into_values().collect();
-    releases.sort_by_key(|(first, _)| std::cmp::Reverse(*first));
-    // However old, one that still runs somewhere is shown.
-    let shown = releases.into_iter().map(|(_, release)| release).enumerate().filter(|(at, release)| {
-        *at < RELEASES_SHOWN || release.steps.iter().any(|step| step.state == Progress::Running)
-    });
-    let environments = group.iter().map(|Station { blueprint, view, .. }| StationView {
-        project: view.project.clone(),
-        name: view.name.clone(),
-        stage: view.stage.clone(),
-        after: blueprint.promoted_after().map(String::from).collect(),
-    });
-    PipelineView { name, environments: environments.collect(), releases: shown.map(|(_, release)| release).collect() }
 }
 
-/// The last word on each release.
-fn steps<'s>(station: &'s Station<'_>, id_of: &dyn Fn(&Release) -> String) -> Vec<(&'s Release, StepView)> {
-    let (Station { view, history, wanted, .. }, mut all) = (station, BTreeMap::new());
-    let step = |state: Progress, ran: Option<&Release>, until: Option<Timestamp>, message: &str| StepView {
-        project: view.project.clone(),
-        name: view.name.clone(),
-        state,
-        since: ran.map(|ran| ran.healthy_from),
-        until,
-        message: message.to_owned(),
-    };
-    // After a rollback, the releases that it left count as failed.
-    let running = history.iter().rposition(|ran| !ran.failed || view.rollback.is_none());
-    for (at, ran) in history.iter().enumerate() {
-        let replaced = history.get(at + 1).map(|next| next.healthy_from);
-        let own = match () {
-            () if ran.failed => step(Progress::Failed, Some(ran), ran.healthy_until, ""),
-            () if Some(at) == running => step(Progress::Running, Some(ran), None, ""),
-            () => step(Progress::Past, Some(ran), replaced, ""),
+/// Names a pipeline after an environment's template or, if it has none, after the Environment itself.
+fn pipeline_name(blueprint: &Blueprint) -> String {
+    let mut template_ids = blueprint.templates.iter().map(|template| &template.spec.id);
+    match template_ids.find(|id| id.kind == Kind::EnvironmentTemplate) {
+        Some(template) => EnvId::new(&blueprint.id.project, &template.name).to_string(),
+        None => blueprint.id.declared().to_string(),
+    }
+}
+
+/// The environments of one pipeline, and what identifies a release among them.
+struct Pipeline<'a> {
+    envs: &'a [&'a EnvReleases<'a>],
+    /// The variables that any of the environments lists in `promotion.variables`.
+    promoted_variables: BTreeSet<&'a String>,
+    /// The release parts that all of the environments have.
+    common_parts: Vec<&'a String>,
+    key: &'a DigestKey,
+}
+
+/// The status of a release in one environment, together with that environment's record of the release.
+struct Step<'a> {
+    release: &'a Release,
+    view: StepView,
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(envs: &'a [&'a EnvReleases<'a>], key: &'a DigestKey) -> Self {
+        let promoted_variables = envs
+            .iter()
+            .flat_map(|env| &env.blueprint.promotion)
+            .flat_map(|promotion| &promotion.variables)
+            .collect();
+        let is_common = |part: &&String| envs.iter().all(|env| env.desired.parts.contains_key(*part));
+        let common_parts = envs[0].desired.parts.keys().filter(is_common).collect();
+        Self {
+            envs,
+            promoted_variables,
+            common_parts,
+            key,
+        }
+    }
+
+    fn view(&self, name: String) -> PipelineView {
+        let environments = self.envs.iter().map(|env| PipelineEnvView {
+            project: env.view.project.clone(),
+            name: env.view.name.clone(),
+            stage: env.view.stage.clone(),
+            after: env.blueprint.promoted_after().map(String::from).collect(),
+        });
+        PipelineView {
+            name,
+            environments: environments.collect(),
+            releases: self.releases(),
+        }
+    }
+
+    /// Returns an id that is the same for the same release in every environment. The digest is keyed, because the value
+    /// of a variable may be a secret.
+    fn release_id(&self, release: &Release) -> String {
+        let parts: Vec<_> = self.common_parts.iter().map(|part| release.parts.get(*part)).collect();
+        let values: Vec<_> = self
+            .promoted_variables
+            .iter()
+            .map(|name| release.values.get(*name))
+            .collect();
+        self.key.digest(&(parts, values)).short()
+    }
+
+    /// Returns the releases to show, newest first.
+    fn releases(&self) -> Vec<ReleaseView> {
+        struct DatedRelease {
+            first_seen: Timestamp,
+            view: ReleaseView,
+        }
+
+        let mut releases_by_id: BTreeMap<String, DatedRelease> = BTreeMap::new();
+        for env in self.envs {
+            for (id, step) in self.steps_in(env) {
+                let release = releases_by_id.entry(id).or_insert_with_key(|id| DatedRelease {
+                    first_seen: step.release.healthy_from,
+                    view: ReleaseView {
+                        id: id.clone(),
+                        label: self.label(step.release, id),
+                        steps: Vec::new(),
+                    },
+                });
+                release.first_seen = release.first_seen.min(step.release.healthy_from);
+                release.view.steps.push(step.view);
+            }
+        }
+
+        let mut releases: Vec<DatedRelease> = releases_by_id.into_values().collect();
+        releases.sort_by_key(|release| Reverse(release.first_seen));
+        let mut shown = Vec::new();
+        for (index, release) in releases.into_iter().enumerate() {
+            let is_running = release.view.steps.iter().any(|step| step.state == StepState::Running);
+            if index < RECENT_RELEASES || is_running {
+                shown.push(release.view);
+            }
+        }
+        shown
+    }
+
+    /// Returns the latest status of each release in one environment, by release id.
+    fn steps_in(&self, env: &'a EnvReleases<'a>) -> BTreeMap<String, Step<'a>> {
+        let step_view = |state: StepState| StepView {
+            project: env.view.project.clone(),
+            name: env.view.name.clone(),
+            state,
+            since: None,
+            until: None,
+            message: String::new(),
         };
-        all.insert(id_of(ran), (ran, own));
+        // A rollback marks the releases that it undoes as failed, so an earlier release is the one that runs.
+        let running_index = env
+            .history
+            .iter()
+            .rposition(|release| !release.failed || env.view.rollback.is_none());
+
+        let mut steps = BTreeMap::new();
+        for (index, release) in env.history.iter().enumerate() {
+            let (state, until) = if release.failed {
+                (StepState::Failed, release.healthy_until)
+            } else if Some(index) == running_index {
+                (StepState::Running, None)
+            } else {
+                (
+                    StepState::Past,
+                    env.history.get(index + 1).map(|next| next.healthy_from),
+                )
+            };
+            let view = StepView {
+                since: Some(release.healthy_from),
+                until,
+                ..step_view(state)
+            };
+            steps.insert(self.release_id(release), Step { release, view });
+        }
+
+        let desired_id = self.release_id(&env.desired);
+        let recorded_step = steps.get(&desired_id);
+        let is_running = recorded_step.is_some_and(|step| step.view.state == StepState::Running);
+        if let Some(state) = state_of_desired_release(&env.view, is_running) {
+            let release = recorded_step.map_or(&env.desired, |step| step.release);
+            let view = StepView {
+                message: env.view.message.clone(),
+                ..step_view(state)
+            };
+            steps.insert(desired_id, Step { release, view });
+        }
+        steps
     }
-    let has_run = all.get(&id_of(wanted)).is_some_and(|(_, own)| own.state == Progress::Running);
-    let state = match view.state {
-        State::Failed | State::Held => Some(Progress::Failed),
-        _ if view.rollback.is_some() && !has_run => Some(Progress::Failed),
-        _ if has_run => None,
-        State::Success => Some(Progress::Running),
-        State::Waiting | State::Suspended => Some(Progress::Waiting),
-        State::Pending | State::InProgress => Some(Progress::Pending),
-    };
-    if let Some(state) = state {
-        all.entry(id_of(wanted)).or_insert((wanted, step(state, None, None, ""))).1 =
-            step(state, None, None, &view.message);
+
+    /// Labels a release with its template versions and its promoted variables.
+    fn label(&self, release: &Release, id: &str) -> String {
+        let environment_template = release
+            .uses
+            .iter()
+            .find(|used| used.template.kind == Kind::EnvironmentTemplate);
+        let mut words: Vec<String> = match environment_template {
+            Some(used) => vec![used.version.clone()],
+            None => release
+                .uses
+                .iter()
+                .map(|used| format!("{} {}", used.template.name, used.version))
+                .collect(),
+        };
+        for name in &self.promoted_variables {
+            if !self.is_known_not_to_be_sensitive(name) {
+                words.push(format!("{name}={MASK}"));
+            } else if let Some(value) = release.values.get(*name) {
+                words.push(format!("{name}={}", clip(value, MAX_LABEL_VALUE_CHARS)));
+            }
+        }
+        if words.is_empty() {
+            id[..LABEL_ID_CHARS].to_owned()
+        } else {
+            words.join(", ")
+        }
     }
-    all.into_values().collect()
+
+    /// Returns whether some resource has a variable of this name, and no resource marks it sensitive. A variable that
+    /// reaches its resource under another name cannot be checked, so it is treated as a secret.
+    fn is_known_not_to_be_sensitive(&self, name: &str) -> bool {
+        let nodes = self.envs.iter().flat_map(|env| &env.blueprint.nodes);
+        let mut variables = nodes.filter_map(|node| node.variable(name)).peekable();
+        variables.peek().is_some() && variables.all(|variable| !variable.sensitive)
+    }
 }
 
-fn label(release: &Release, id: &str, promoted: &BTreeSet<&String>, group: &[&Station<'_>]) -> String {
-    let of_environment = release.uses.iter().find(|used| used.template.kind == Kind::EnvironmentTemplate);
-    let versions = match of_environment {
-        Some(used) => vec![used.version.clone()],
-        None => release.uses.iter().map(|used| format!("{} {}", used.template.name, used.version)).collect(),
-    };
-    let values = promoted.iter().filter_map(|name| {
-        let nodes = group.iter().flat_map(|one| &one.blueprint.nodes);
-        let mut bound = nodes.filter_map(|node| node.variable(name)).peekable();
-        // One that reaches its resource under another name cannot be told from a secret.
-        let is_plain = bound.peek().is_some() && bound.all(|bound| !bound.sensitive);
-        Some(format!("{name}={}", clip(if is_plain { release.values.get(*name)? } else { MASK }, 60)))
-    });
-    let words: Vec<String> = versions.into_iter().chain(values).collect();
-    if words.is_empty() { id[..7].to_owned() } else { words.join(", ") }
+/// Returns the state of the release that Git declares for an environment, or `None` if the environment's history already
+/// shows it correctly. `is_running` says that the history shows the release as running.
+fn state_of_desired_release(env: &EnvView, is_running: bool) -> Option<StepState> {
+    match env.state {
+        State::Failed | State::Held => Some(StepState::Failed),
+        _ if is_running => None,
+        _ if env.rollback.is_some() => Some(StepState::Failed),
+        State::Success => Some(StepState::Running),
+        State::Waiting | State::Suspended => Some(StepState::Waiting),
+        State::Pending | State::InProgress => Some(StepState::Pending),
+    }
 }

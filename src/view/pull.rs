@@ -1,71 +1,103 @@
-//! The statuses of a pull request's head.
+//! Works out the statuses of a pull request's head commit.
 
 use std::collections::BTreeMap;
 
 use super::Report;
-use super::markdown::{Depth, summary};
+use super::markdown::{PreviewMode, summary};
 use crate::base::text::count;
 use crate::base::{Diagnostic, EnvId, Severity, has_errors};
-use crate::record::{CommitStatus, State, Verdict};
+use crate::model::record::{CommitState, CommitStatus};
 
-const VALIDATE: &str = "trueup/validate";
-const PLAN: &str = "trueup/plan";
-const PROMOTION: &str = "trueup/promotion";
+const VALIDATE_CONTEXT: &str = "trueup/validate";
+const PLAN_CONTEXT: &str = "trueup/plan";
+const PROMOTION_CONTEXT: &str = "trueup/promotion";
 
+/// The statuses of one commit, by context.
 type Statuses = BTreeMap<String, CommitStatus>;
 
-/// `report` has only what was found offline.
-pub fn validity(report: &Report) -> CommitStatus {
-    let warnings = report.diagnostics.iter().filter(|found| found.severity == Severity::Warning).count();
-    match report.diagnostics.iter().find(|found| found.is_error()) {
-        Some(error) => CommitStatus::of_error(error),
-        None if warnings > 0 => {
-            CommitStatus::new(Verdict::Success, &format!("valid, with {}", count(warnings, "warning")))
-        }
-        None => CommitStatus::new(Verdict::Success, "valid"),
+/// Returns the `trueup/validate` status. `report` must contain only the diagnostics that were found offline.
+pub fn validation_status(report: &Report) -> CommitStatus {
+    if let Some(error) = report.diagnostics.iter().find(|diagnostic| diagnostic.is_error()) {
+        return CommitStatus::of_error(error);
+    }
+    let warnings = report
+        .diagnostics
+        .iter()
+        .filter(|diagnostic| diagnostic.severity == Severity::Warning)
+        .count();
+    if warnings > 0 {
+        CommitStatus::new(
+            CommitState::Success,
+            &format!("valid, with {}", count(warnings, "warning")),
+        )
+    } else {
+        CommitStatus::new(CommitState::Success, "valid")
     }
 }
 
-/// `gates` has each changed environment with a promotion gate, and why that would stop it.
+/// Returns all statuses of a pull request whose preview has finished.
+///
+/// `gates` has each changed environment that has a promotion gate. An error is the reason that the gate would stop the
+/// release.
 pub fn statuses(
-    validity: CommitStatus,
+    validation: CommitStatus,
     report: &Report,
-    depth: Depth,
+    mode: PreviewMode,
     gates: &[(&EnvId, Result<(), String>)],
 ) -> Statuses {
-    let verdict = match () {
-        () if has_errors(&report.diagnostics) || report.environments.iter().any(|env| env.state >= State::Held) => {
-            Verdict::Failure
-        }
-        () if depth == Depth::Unplanned && !report.environments.is_empty() => Verdict::Pending,
-        () => Verdict::Success,
-    };
-    let aside = if verdict == Verdict::Pending { ", since the commit is not trusted; see the comment" } else { "" };
-    let plan = CommitStatus::new(verdict, &(summary(report, depth) + aside));
-    let promotion = match gates.iter().find_map(|(id, gate)| Some((id, gate.as_ref().err()?))) {
-        Some((id, why)) => Some(CommitStatus::new(Verdict::Pending, &format!("{id}: {why}"))),
-        None => (!gates.is_empty()).then(|| {
-            CommitStatus::new(Verdict::Success, &format!("the release may go to {}", count(gates.len(), "environment")))
-        }),
-    };
-    let all = [(VALIDATE, Some(validity)), (PLAN, Some(plan)), (PROMOTION, promotion)];
-    all.into_iter().filter_map(|(context, status)| Some((context.to_owned(), status?))).collect()
-}
-
-/// A status cannot be taken off a commit, so a gate that has gone is reported as open.
-pub fn after(last: &Statuses, mut now: Statuses) -> Statuses {
-    if last.contains_key(PROMOTION) {
-        now.entry(PROMOTION.into()).or_insert_with(|| CommitStatus::new(Verdict::Success, "no gate applies"));
+    let mut statuses = Statuses::new();
+    statuses.insert(VALIDATE_CONTEXT.into(), validation);
+    statuses.insert(PLAN_CONTEXT.into(), plan_status(report, mode));
+    if !gates.is_empty() {
+        statuses.insert(PROMOTION_CONTEXT.into(), promotion_status(gates));
     }
-    now
+    statuses
 }
 
-pub fn planning(last: &Statuses) -> Statuses {
-    let mut all = last.clone();
-    all.insert(PLAN.into(), CommitStatus::new(Verdict::Pending, "planning"));
-    all
+fn plan_status(report: &Report, mode: PreviewMode) -> CommitStatus {
+    let summary = summary(report, mode);
+    if has_errors(&report.diagnostics) || report.environments.iter().any(|env| env.state.is_error()) {
+        CommitStatus::new(CommitState::Failure, &summary)
+    } else if mode == PreviewMode::Unplanned && !report.environments.is_empty() {
+        CommitStatus::new(
+            CommitState::Pending,
+            &format!("{summary}, since the commit is not trusted; see the comment"),
+        )
+    } else {
+        CommitStatus::new(CommitState::Success, &summary)
+    }
 }
 
-pub fn unreadable(error: &Diagnostic) -> Statuses {
-    [VALIDATE, PLAN].map(|context| (context.to_owned(), CommitStatus::of_error(error))).into()
+fn promotion_status(gates: &[(&EnvId, Result<(), String>)]) -> CommitStatus {
+    for (id, result) in gates {
+        if let Err(reason) = result {
+            return CommitStatus::new(CommitState::Pending, &format!("{id}: {reason}"));
+        }
+    }
+    let environments = count(gates.len(), "environment");
+    CommitStatus::new(CommitState::Success, &format!("the release may go to {environments}"))
+}
+
+/// Returns the statuses that replace `previous`. A status cannot be removed from a commit, so a promotion gate that no
+/// longer applies is reported as a success.
+pub fn replace_statuses(previous: &Statuses, mut new: Statuses) -> Statuses {
+    if previous.contains_key(PROMOTION_CONTEXT) {
+        new.entry(PROMOTION_CONTEXT.into())
+            .or_insert_with(|| CommitStatus::new(CommitState::Success, "no gate applies"));
+    }
+    new
+}
+
+/// Returns the statuses to show while a preview is being made.
+pub fn statuses_while_planning(previous: &Statuses) -> Statuses {
+    let mut statuses = previous.clone();
+    statuses.insert(PLAN_CONTEXT.into(), CommitStatus::new(CommitState::Pending, "planning"));
+    statuses
+}
+
+/// Returns the statuses of a pull request that could not be read at all.
+pub fn statuses_for_error(error: &Diagnostic) -> Statuses {
+    [VALIDATE_CONTEXT, PLAN_CONTEXT]
+        .map(|context| (context.to_owned(), CommitStatus::of_error(error)))
+        .into()
 }

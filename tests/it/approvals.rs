@@ -1,14 +1,17 @@
-//! An approval is for what somebody has seen, and is used once.
+//! Tests that an approval covers only what somebody has seen, and is used only once.
 
 use serde_json::json;
 
 use crate::sandbox::*;
 use crate::tasks::{document, noting, ran, script, with_hooks};
 
-/// The Environment `a`, which always waits, has been deployed.
+/// Returns a sandbox that has deployed the Environment `a`, whose changes always wait for approval.
 fn deployed() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("a.yaml", files_env("a", "app", "approval: always,")).write("app/f", "one").commit();
+    sandbox
+        .write("a.yaml", files_env("a", "app", "approval: always,"))
+        .write("app/f", "one")
+        .commit();
     sandbox.run("sync --yes").exits(0);
     sandbox
 }
@@ -30,7 +33,11 @@ fn a_removal_that_came_after_the_status_was_read_is_not_approved() {
 fn on_a_terminal_the_plan_is_shown_and_the_answer_counts() {
     let sandbox = deployed();
     sandbox.remove("a.yaml").sync().exits(3);
-    sandbox.run_on_terminal("approve a", "n\\n").exits(3).says("-one").says("nothing was approved");
+    sandbox
+        .run_on_terminal("approve a", "n\\n")
+        .exits(3)
+        .says("-one")
+        .says("nothing was approved");
     sandbox.json("sync").exits(3);
     sandbox.run_on_terminal("approve a", "y\\n").exits(0);
     sandbox.json("sync").exits(0);
@@ -41,9 +48,15 @@ fn on_a_terminal_the_plan_is_shown_and_the_answer_counts() {
 fn a_new_or_edited_hook_is_shown_and_waits() {
     let sandbox = deployed();
     for (name, point) in [("first", "onSuccess"), ("second", "onInit")] {
-        with_hooks(&sandbox, json!({point: [noting(&sandbox, name, json!({}))]}), json!({"approval": "always"}))
-            .commit();
-        sandbox.run("plan --format markdown").says(&format!("$TRUEUP_ACTION {name}"));
+        with_hooks(
+            &sandbox,
+            json!({point: [noting(&sandbox, name, json!({}))]}),
+            json!({"approval": "always"}),
+        )
+        .commit();
+        sandbox
+            .run("plan --format markdown")
+            .says(&format!("$TRUEUP_ACTION {name}"));
         sandbox.json("sync").exits(3);
         assert_eq!(ran(&sandbox), [""; 0]);
         sandbox.approve("a").json("sync").exits(0);
@@ -55,7 +68,10 @@ fn a_new_or_edited_hook_is_shown_and_waits() {
 #[test]
 fn a_looser_safety_setting_waits_under_the_stricter_one() {
     let sandbox = deployed();
-    let waiting = sandbox.edit("a.yaml", "approval: always", "approval: never").sync().exits(3);
+    let waiting = sandbox
+        .edit("a.yaml", "approval: always", "approval: never")
+        .sync()
+        .exits(3);
     assert_eq!(waiting.diff("safety settings"), "-approval: always\n+approval: never\n");
     sandbox.write("app/f", "two").sync().exits(3);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
@@ -66,9 +82,17 @@ fn a_looser_safety_setting_waits_under_the_stricter_one() {
 #[test]
 fn a_plan_that_is_being_applied_cannot_be_rejected() {
     let sandbox = Sandbox::new();
-    let slow = script(&sandbox, "slow", "touch $WORLD/began; until [ -e $WORLD/go ]; do sleep 0.05; done", json!({}));
+    let slow = script(
+        &sandbox,
+        "slow",
+        "touch $WORLD/began; until [ -e $WORLD/go ]; do sleep 0.05; done",
+        json!({}),
+    );
     let hooks = json!({"provider": {"system": {"deploy": {"apply": {"before": [slow]}}}}});
-    let plans = with_hooks(&sandbox, hooks, json!({"approval": "always"})).sync().exits(3).plans("a");
+    let plans = with_hooks(&sandbox, hooks, json!({"approval": "always"}))
+        .sync()
+        .exits(3)
+        .plans("a");
     let _daemon = sandbox.approve("a").serve();
     eventually("the hook runs", || sandbox.world("began").exists());
     assert_eq!(sandbox.json("status").plans("a"), [""; 0]);
@@ -83,7 +107,12 @@ fn a_plan_that_is_being_applied_cannot_be_rejected() {
 fn an_approval_that_lapses_says_what_changed() {
     let sandbox = deployed();
     sandbox.write("app/f", "two").sync().exits(3);
-    sandbox.approve("a").write("app/g", "new").sync().exits(3).says("has lapsed, since it would now also create");
+    sandbox
+        .approve("a")
+        .write("app/g", "new")
+        .sync()
+        .exits(3)
+        .says("has lapsed, since it would now also create");
 }
 
 #[test]
@@ -96,8 +125,12 @@ fn two_sealed_files_never_share_a_secret() {
     };
     let tasks = json!({"tasks": [script(&sandbox, "show", "echo \"$KEY\" >> $WORLD/ran", json!({}))]});
     crate::tasks::with_tasks(&sandbox, tasks, json!({"contexts": [{"name": "dev"}]}));
-    sandbox.write("contexts.yaml", context("dev") + &context("prod")).commit();
-    sandbox.set_env("PRODUCTION", "production-key").set_env("DEVELOPMENT", "development-key");
+    sandbox
+        .write("contexts.yaml", context("dev") + &context("prod"))
+        .commit();
+    sandbox
+        .set_env("PRODUCTION", "production-key")
+        .set_env("DEVELOPMENT", "development-key");
     sandbox
         .configure("secrets: {KEY: {env: PRODUCTION}}")
         .run("sync --yes")
@@ -113,8 +146,16 @@ fn two_sealed_files_never_share_a_secret() {
 #[test]
 fn an_environment_that_only_takes_a_former_name_is_a_new_one() {
     let sandbox = Sandbox::new();
-    sandbox.write("e.yaml", files_env("staging", "app", "")).write("app/f", "one").write("other/g", "").sync().exits(0);
-    sandbox.write("e.yaml", files_env("prod", "app", "previousNames: [staging],")).sync().exits(0);
+    sandbox
+        .write("e.yaml", files_env("staging", "app", ""))
+        .write("app/f", "one")
+        .write("other/g", "")
+        .sync()
+        .exits(0);
+    sandbox
+        .write("e.yaml", files_env("prod", "app", "previousNames: [staging],"))
+        .sync()
+        .exits(0);
     let synced = sandbox.write("e.yaml", files_env("staging", "other", "")).sync();
     assert_eq!(synced.env("prod")["state"], "waiting");
     assert_eq!(sandbox.applied("staging/app/f").unwrap(), "one");

@@ -1,4 +1,4 @@
-//! The commands that write files.
+//! Tests of the commands that write files.
 
 use crate::sandbox::*;
 use crate::versions::{template, user};
@@ -8,18 +8,34 @@ fn bump_moves_references_keeps_layout_and_skips_names_in_use() {
     let sandbox = Sandbox::new();
     sandbox
         .copy_example()
-        .write("templates/site.yaml", sandbox.read("templates/site.yaml").replace('\n', "\r\n"))
+        .write(
+            "templates/site.yaml",
+            sandbox.read("templates/site.yaml").replace('\n', "\r\n"),
+        )
         .commit();
     sandbox.git("checkout -qb staging");
-    sandbox.edit("templates/site.yaml", "version: v1", "version: v2").commit();
+    sandbox
+        .edit("templates/site.yaml", "version: v1", "version: v2")
+        .commit();
     sandbox.git("checkout -q main");
     let before = ["site", "shop", "proxy"].map(|name| sandbox.read(&format!("templates/{name}.yaml")));
-    sandbox.run("bump --changed").exits(0).says("no frozen template has changed");
-    sandbox.write("sources/site/new.html", "").run("bump --changed").exits(0);
-    assert_eq!(sandbox.read("templates/site.yaml"), before[0].replace("version: v1", "version: v3"));
+    sandbox
+        .run("bump --changed")
+        .exits(0)
+        .says("no frozen template has changed");
+    sandbox
+        .write("sources/site/new.html", "")
+        .run("bump --changed")
+        .exits(0);
+    assert_eq!(
+        sandbox.read("templates/site.yaml"),
+        before[0].replace("version: v1", "version: v3")
+    );
     assert_eq!(
         sandbox.read("templates/shop.yaml"),
-        before[1].replacen("version: v1", "version: v2", 1).replacen("version: v1", "version: v3", 1)
+        before[1]
+            .replacen("version: v1", "version: v2", 1)
+            .replacen("version: v1", "version: v3", 1)
     );
     assert_eq!(sandbox.read("templates/proxy.yaml"), before[2]);
     sandbox.run("validate --base main").exits(0);
@@ -36,8 +52,11 @@ fn promote_writes_the_newest_release_that_passed() {
         .write("app.yaml", template("v1", &tag("0")))
         .write("app/f", "$(var.tag)$")
         .write("stg.yaml", user("stg", "latest", &tag("1.0")));
-    let prod =
-        user("prod", "v1", &format!("promotion: {{after: [stg], variables: [tag]}}, {}", tag("1.0"))) + "# keep me\n";
+    let prod = user(
+        "prod",
+        "v1",
+        &format!("promotion: {{after: [stg], variables: [tag]}}, {}", tag("1.0")),
+    ) + "# keep me\n";
     sandbox.write("prod.yaml", &prod).sync().exits(0);
     sandbox.run("promote prod").exits(0).says("already has the newest");
     sandbox.run("bump app").exits(0);
@@ -48,7 +67,10 @@ fn promote_writes_the_newest_release_that_passed() {
         .sync()
         .exits(3);
     sandbox.run("promote prod").exits(0).says("tag 1.0 -> 1.10");
-    assert_eq!(sandbox.read("prod.yaml"), prod.replace("version: v1", "version: v2").replace("'1.0'", "'1.10'"));
+    assert_eq!(
+        sandbox.read("prod.yaml"),
+        prod.replace("version: v1", "version: v2").replace("'1.0'", "'1.10'")
+    );
     sandbox.sync().exits(3);
     assert_eq!(sandbox.applied("prod/app/f").unwrap(), "1.10");
     sandbox.run("versions").exits(0).says("active  prod, stg");
@@ -66,7 +88,10 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
         .write("base/kustomization.yaml", "resources: [c.yaml]")
         .write("overlays/prod/kustomization.yaml", "resources: [../../base]");
     sandbox
-        .write("infra/main.tf", "variable \"size\" {}\nmodule \"m\" { source = \"../modules/m\" }")
+        .write(
+            "infra/main.tf",
+            "variable \"size\" {}\nmodule \"m\" { source = \"../modules/m\" }",
+        )
         .write("modules/m/main.tf", "");
     sandbox
         .write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
@@ -76,26 +101,41 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
         .run("init")
         .exits(0)
         .says("`trueup state push infra infra FILE --repo .`");
-    assert!(sandbox.read("trueup/infra.yaml").contains("# providerOptions: {openTofu: {varFiles: [prod.tfvars]}}"));
+    assert!(
+        sandbox
+            .read("trueup/infra.yaml")
+            .contains("# providerOptions: {openTofu: {varFiles: [prod.tfvars]}}")
+    );
     assert_eq!(
         sandbox.git("ls-files -o trueup"),
         "trueup/.schemas/Environment.json\ntrueup/chart.yaml\ntrueup/infra.yaml\ntrueup/overlays-prod.yaml\ntrueup/plain.yaml"
     );
     assert!(
-        sandbox.read("trueup/plain.yaml").starts_with("# yaml-language-server: $schema=.schemas/Environment.json\n")
+        sandbox
+            .read("trueup/plain.yaml")
+            .starts_with("# yaml-language-server: $schema=.schemas/Environment.json\n")
     );
-    sandbox.run("validate").exits(0).says("4 specs checked: 0 errors, 0 warnings");
+    sandbox
+        .run("validate")
+        .exits(0)
+        .says("4 specs checked: 0 errors, 0 warnings");
     sandbox.run("init").exits(0).says("nothing new");
 
     let empty = Sandbox::new();
     empty.run("init").exits(0);
-    empty.run("render --env hello").exits(0).says("greeting: Hello from hello");
+    empty
+        .run("render --env hello")
+        .exits(0)
+        .says("greeting: Hello from hello");
 }
 
 #[test]
 fn bump_finds_a_frozen_edit_that_is_already_on_the_trunk() {
     let sandbox = Sandbox::new();
-    sandbox.write("app.yaml", template("v1", "")).write("a.yaml", user("a", "latest", "")).write("app/f", "one");
+    sandbox
+        .write("app.yaml", template("v1", ""))
+        .write("a.yaml", user("a", "latest", ""))
+        .write("app/f", "one");
     assert_eq!(sandbox.json("plan --offline").exits(0).changes(), ["create f"]);
     sandbox.sync().exits(0);
     sandbox.write("app/f", "two").sync().exits(1);

@@ -1,4 +1,4 @@
-//! Random histories against the real binary. `SEEDS=N` runs more of them.
+//! Runs random histories of changes against the real binary. Set `SEEDS=N` to run more of them.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ struct History {
     sandbox: Sandbox,
     rng: fastrand::Rng,
     names: usize,
-    /// What each version held when it was first seen frozen.
+    /// The content of `app/f` in each version, from when the version was first seen frozen.
     frozen: BTreeMap<String, String>,
     steps: Vec<String>,
 }
@@ -33,7 +33,8 @@ impl History {
 
     fn bump(&mut self) {
         self.names += 1;
-        self.sandbox.write("app.yaml", template(&format!("v{}", self.names), ""));
+        self.sandbox
+            .write("app.yaml", template(&format!("v{}", self.names), ""));
         self.edit();
     }
 
@@ -75,26 +76,38 @@ impl History {
             "revert" if has_parent => _ = self.sandbox.git("read-tree -u --reset HEAD~1"),
             "force-push" if has_parent => _ = self.sandbox.git("reset -q --hard HEAD~1"),
             "disable" => {
-                _ = self.sandbox.write("app.yaml", template(&current, &format!("disabledVersions: [{other}]")))
+                _ = self
+                    .sandbox
+                    .write("app.yaml", template(&current, &format!("disabledVersions: [{other}]")))
             }
-            "delete" => _ = self.sandbox.write("app.yaml", template(&current, &format!("deletedVersions: [{other}]"))),
+            "delete" => {
+                _ = self
+                    .sandbox
+                    .write("app.yaml", template(&current, &format!("deletedVersions: [{other}]")))
+            }
             "remove" if self.version().is_some() => _ = self.sandbox.remove("app.yaml"),
             "reuse" => _ = self.sandbox.write("app.yaml", template(&other, "")),
             _ => {
-                let (env, version) =
-                    (ENVS[self.rng.usize(..ENVS.len())], if self.rng.u8(..4) == 0 { "latest" } else { &other });
+                let (env, version) = (
+                    ENVS[self.rng.usize(..ENVS.len())],
+                    if self.rng.u8(..4) == 0 { "latest" } else { &other },
+                );
                 self.sandbox.write(&format!("{env}.yaml"), user(env, version, ""));
             }
         }
     }
 
-    /// Every sync is a new process, and so a restart. Returns how many environments run a version that the file lacks.
+    /// Syncs and checks the result. Every sync is a new process, and so a restart. Returns how many environments run a
+    /// version that `app.yaml` no longer has.
     fn check(&mut self) -> usize {
-        // Each run must then rebuild its files from what the state folder kept.
+        // Removing the applied files makes each run rebuild them from what the state folder kept.
         let _ = std::fs::remove_dir_all(self.sandbox.path("files"));
         let out = self.sandbox.sync();
         let (versions, context) = (out.versions(), format!("after {:?}\n{}", self.steps, out.stdout));
-        if let Some(current) = self.version().filter(|current| versions.contains(&format!("app {current} active"))) {
+        if let Some(current) = self
+            .version()
+            .filter(|current| versions.contains(&format!("app {current} active")))
+        {
             self.frozen.entry(current).or_insert_with(|| self.sandbox.read("app/f"));
         }
         for version in self.frozen.keys() {
@@ -140,7 +153,8 @@ fn an_active_version_never_changes_and_none_in_use_is_lost() {
             steps,
         };
         history.bump();
-        ENVS.iter().for_each(|env| _ = history.sandbox.write(&format!("{env}.yaml"), user(env, "latest", "")));
+        ENVS.iter()
+            .for_each(|env| _ = history.sandbox.write(&format!("{env}.yaml"), user(env, "latest", "")));
         for _ in 0..STEPS {
             old_versions_run += history.check();
             history.step();

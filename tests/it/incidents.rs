@@ -1,4 +1,4 @@
-//! Suspend, resume, roll back, forget, pass a gate, and wait.
+//! Tests of what people do in an incident: suspend, resume, roll back, forget, pass a gate, and wait.
 
 use std::fs;
 
@@ -7,18 +7,26 @@ use serde_json::json;
 use crate::sandbox::*;
 use crate::tasks::{script, with_hooks};
 
-/// `a` has run each of these as `app/f`, in turn.
+/// Returns a sandbox in which the Environment `a` has deployed each of `contents` in turn as `app/f`.
 fn after(contents: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("a.yaml", files_env("a", "app", ""));
-    contents.iter().for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
+    contents
+        .iter()
+        .for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
     sandbox
 }
 
 fn audited(sandbox: &Sandbox) -> Vec<String> {
     let all = sandbox.json("audit").report()["audit"].as_array().unwrap().clone();
     all.iter()
-        .map(|one| format!("{} {}", one["event"].as_str().unwrap(), one["reason"].as_str().unwrap_or("-")))
+        .map(|one| {
+            format!(
+                "{} {}",
+                one["event"].as_str().unwrap(),
+                one["reason"].as_str().unwrap_or("-")
+            )
+        })
         .collect()
 }
 
@@ -30,10 +38,15 @@ fn a_suspension_stops_applies_repairs_and_removals_across_restarts() {
     fs::write(sandbox.path("files/default/a/app/f"), "by hand").unwrap();
     let out = sandbox.write("app/f", "two").sync().exits(3);
     assert_eq!(out.states(), ["a suspended", "b success"]);
-    assert_eq!((&out.env("a")["drifted"], &out.env("a")["suspension"]["reason"]), (&json!(true), &json!("outage")));
+    assert_eq!(
+        (&out.env("a")["drifted"], &out.env("a")["suspension"]["reason"]),
+        (&json!(true), &json!("outage"))
+    );
     sandbox.run("drift --repair").exits(3).says("was not repaired");
     assert_eq!(sandbox.json("run a deploy").exits(1).errors(), ["suspended"]);
-    sandbox.edit("a.yaml", "name: a,", "name: c,").edit("a.yaml", "spec: {", "spec: {previousNames: [a],");
+    sandbox
+        .edit("a.yaml", "name: a,", "name: c,")
+        .edit("a.yaml", "spec: {", "spec: {previousNames: [a],");
     assert_eq!(sandbox.sync().exits(3).env("c")["state"], "suspended");
     sandbox.remove("a.yaml").commit();
     sandbox.json("sync --yes").exits(3);
@@ -51,11 +64,19 @@ fn a_suspension_stops_applies_repairs_and_removals_across_restarts() {
 fn suspending_everything_covers_what_is_yet_to_come_and_one_can_be_let_out() {
     let sandbox = after(&["one"]);
     sandbox.run("suspend --all").exits(0);
-    sandbox.write("more.yaml", files_env("b", "app", "") + &files_env("c", "app", "")).write("app/f", "two");
-    assert_eq!(sandbox.sync().exits(3).states(), ["a suspended", "b suspended", "c suspended"]);
+    sandbox
+        .write("more.yaml", files_env("b", "app", "") + &files_env("c", "app", ""))
+        .write("app/f", "two");
+    assert_eq!(
+        sandbox.sync().exits(3).states(),
+        ["a suspended", "b suspended", "c suspended"]
+    );
     sandbox.run("resume b").exits(0);
     sandbox.run("suspend c").exits(0);
-    assert_eq!(sandbox.json("sync").states(), ["a suspended", "b success", "c suspended"]);
+    assert_eq!(
+        sandbox.json("sync").states(),
+        ["a suspended", "b success", "c suspended"]
+    );
     sandbox.run("resume --all").exits(0).says("`c` stays suspended");
     assert_eq!(sandbox.json("sync").states(), ["a success", "b success", "c suspended"]);
     assert_eq!(sandbox.applied("c/app/f"), None);
@@ -65,11 +86,19 @@ fn suspending_everything_covers_what_is_yet_to_come_and_one_can_be_let_out() {
 fn a_suspension_lets_a_hook_finish_and_stops_the_apply_after_it() {
     let sandbox = Sandbox::new();
     let wait = "touch $WORLD/begun; until [ -e $WORLD/go ]; do sleep 0.05; done; touch $WORLD/ended";
-    with_hooks(&sandbox, json!({"onInit": [script(&sandbox, "wait", wait, json!({}))]}), json!({})).commit();
+    with_hooks(
+        &sandbox,
+        json!({"onInit": [script(&sandbox, "wait", wait, json!({}))]}),
+        json!({}),
+    )
+    .commit();
     let daemon = sandbox.serve();
     eventually("the hook runs", || sandbox.world("begun").exists());
     sandbox.run("suspend a").exits(0).says("still running");
-    assert_eq!(sandbox.json("status --wait --timeout 300ms").exits(3).report()["settled"], false);
+    assert_eq!(
+        sandbox.json("status --wait --timeout 300ms").exits(3).report()["settled"],
+        false
+    );
     fs::write(sandbox.world("go"), "").unwrap();
     assert_eq!(sandbox.json("status --wait").exits(3).states(), ["a suspended"]);
     assert!(sandbox.world("ended").exists() && sandbox.applied("a/app/f").is_none());
@@ -86,7 +115,10 @@ fn a_rollback_holds_until_a_commit_changes_the_environment_and_skips_what_was_le
     let out = sandbox.json("sync").exits(3).says("rolled back to run");
     assert_eq!(
         (out.states(), out.changes()),
-        (vec!["a suspended".into()], vec!["update f".into(), "delete extra".into()])
+        (
+            vec!["a suspended".into()],
+            vec!["update f".into(), "delete extra".into()]
+        )
     );
     assert_eq!(out.env("a")["commit"], sandbox.git("rev-parse HEAD~1"));
 
@@ -95,7 +127,11 @@ fn a_rollback_holds_until_a_commit_changes_the_environment_and_skips_what_was_le
     sandbox.write("a.yaml", files_env("a", "nowhere", "")).sync().exits(1);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 
-    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "worse").sync().exits(0);
+    sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("app/f", "worse")
+        .sync()
+        .exits(0);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "worse");
     for expected in ["two", "one"] {
         sandbox.run("rollback a").exits(0);
@@ -114,14 +150,22 @@ fn a_rollback_holds_until_a_commit_changes_the_environment_and_skips_what_was_le
 #[test]
 fn a_rollback_to_a_run_works_under_a_suspension_with_no_repository() {
     let sandbox = after(&["one", "two", "three"]);
-    let first = sandbox.json("runs a").report()["runs"][2]["id"].as_str().unwrap().to_owned();
+    let first = sandbox.json("runs a").report()["runs"][2]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     sandbox.run("suspend --all").exits(0);
     fs::rename(sandbox.path("repo/.git"), sandbox.path("gone")).unwrap();
     sandbox.json("sync").exits(1);
-    assert_eq!(sandbox.json("rollback a --to nope").exits(1).says(&first).errors(), ["unknown-run"]);
+    assert_eq!(
+        sandbox.json("rollback a --to nope").exits(1).says(&first).errors(),
+        ["unknown-run"]
+    );
     sandbox.run(&format!("rollback a --to {first}")).exits(0);
     let daemon = sandbox.serve();
-    eventually("a daemon carries it out", || sandbox.applied("a/app/f").unwrap() == "one");
+    eventually("a daemon carries it out", || {
+        sandbox.applied("a/app/f").unwrap() == "one"
+    });
     assert_eq!(sandbox.json("status --wait").states(), ["a suspended"]);
     daemon.stop().exits(0);
 }
@@ -137,31 +181,54 @@ fn a_rollback_leaves_stateful_resources_alone_unless_named_and_uses_todays_secre
         spec(
             "Environment",
             "a",
-            &format!("approval: never, resources: [{{name: app, {}}}, {{name: pass, {credential}}}]", files("app")),
+            &format!(
+                "approval: never, resources: [{{name: app, {}}}, {{name: pass, {credential}}}]",
+                files("app")
+            ),
         )
     };
-    let length = || sandbox.json("outputs a pass --reveal").outputs("pass")["secret"].as_str().unwrap().len();
+    let length = || {
+        sandbox.json("outputs a pass --reveal").outputs("pass")["secret"]
+            .as_str()
+            .unwrap()
+            .len()
+    };
     fs::write(sandbox.path("key"), "the-revoked-key").unwrap();
-    sandbox.write("a.yaml", env(20)).write("app/f", "one $(secret.key)$").sync().exits(0);
+    sandbox
+        .write("a.yaml", env(20))
+        .write("app/f", "one $(secret.key)$")
+        .sync()
+        .exits(0);
     sandbox.write("a.yaml", env(30)).sync().exits(0);
     sandbox.json("rollback a").exits(1).says("has changed only in pass");
-    sandbox.write("a.yaml", env(40)).write("app/f", "two $(secret.key)$").sync().exits(0);
+    sandbox
+        .write("a.yaml", env(40))
+        .write("app/f", "two $(secret.key)$")
+        .sync()
+        .exits(0);
     fs::write(sandbox.path("key"), "the-rotated-key").unwrap();
     sandbox.json("sync").exits(0);
 
     sandbox.run("rollback a").exits(0);
     sandbox.json("sync").exits(3).says("left as they were: pass");
-    assert_eq!((sandbox.applied("a/app/f").unwrap().as_str(), length()), ("one the-rotated-key", 40));
+    assert_eq!(
+        (sandbox.applied("a/app/f").unwrap().as_str(), length()),
+        ("one the-rotated-key", 40)
+    );
     sandbox.run("rollback a --resource pass").exits(0);
     sandbox.json("sync").exits(3);
     assert_eq!(length(), 30);
-    ["the-revoked-key", "the-rotated-key"].into_iter().for_each(|secret| sandbox.assert_never_shown(secret));
+    ["the-revoked-key", "the-rotated-key"]
+        .into_iter()
+        .for_each(|secret| sandbox.assert_never_shown(secret));
 }
 
 fn promoted(soak: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let later = files_env("prod", "app", &format!("promotion: {{after: [stg], soak: {soak}}},"));
-    sandbox.write("envs.yaml", files_env("stg", "app", "") + &later).write("app/f", "one");
+    sandbox
+        .write("envs.yaml", files_env("stg", "app", "") + &later)
+        .write("app/f", "one");
     sandbox
 }
 
@@ -170,12 +237,20 @@ fn a_gate_is_passed_for_one_release_and_a_rollback_skips_it() {
     let sandbox = promoted("1h");
     let gate = sandbox.sync().exits(3).env("prod")["gate"].as_str().unwrap().to_owned();
     sandbox.run("approve prod --now").exits(2);
-    assert_eq!(sandbox.json("approve stg --now --reason x").exits(1).errors(), ["nothing-to-approve"]);
-    sandbox.run(&format!("approve prod --now --plan {gate} --reason hotfix")).exits(0);
+    assert_eq!(
+        sandbox.json("approve stg --now --reason x").exits(1).errors(),
+        ["nothing-to-approve"]
+    );
+    sandbox
+        .run(&format!("approve prod --now --plan {gate} --reason hotfix"))
+        .exits(0);
     sandbox.json("sync").exits(0);
     sandbox.write("app/f", "two").sync().exits(3);
     assert_eq!(
-        sandbox.json(&format!("approve prod --now --plan {gate} --reason x")).exits(1).errors(),
+        sandbox
+            .json(&format!("approve prod --now --plan {gate} --reason x"))
+            .exits(1)
+            .errors(),
         ["plan-changed"]
     );
     sandbox.run("approve prod --now --reason again").exits(0);
@@ -203,13 +278,25 @@ fn a_release_that_was_rolled_back_is_not_promoted() {
 #[test]
 fn forget_lets_go_of_what_git_has_dropped_and_deletes_nothing() {
     let sandbox = Sandbox::new();
-    let both = format!("approval: always, resources: [{{name: app, {0}}}, {{name: old, {0}}}]", files("app"));
-    sandbox.write("a.yaml", spec("Environment", "a", &both)).write("app/f", "one").commit();
+    let both = format!(
+        "approval: always, resources: [{{name: app, {0}}}, {{name: old, {0}}}]",
+        files("app")
+    );
+    sandbox
+        .write("a.yaml", spec("Environment", "a", &both))
+        .write("app/f", "one")
+        .commit();
     sandbox.json("sync --yes").exits(0);
     for named in ["a", "a old"] {
-        assert_eq!(sandbox.json(&format!("forget {named}")).exits(1).errors(), ["nothing-to-forget"]);
+        assert_eq!(
+            sandbox.json(&format!("forget {named}")).exits(1).errors(),
+            ["nothing-to-forget"]
+        );
     }
-    sandbox.write("a.yaml", files_env("a", "app", "approval: always,")).sync().exits(3);
+    sandbox
+        .write("a.yaml", files_env("a", "app", "approval: always,"))
+        .sync()
+        .exits(3);
     sandbox.run("forget a old --reason moved").exits(0);
     sandbox.json("sync").exits(0);
     sandbox.remove("a.yaml").sync().exits(3);
@@ -223,7 +310,9 @@ fn forget_lets_go_of_what_git_has_dropped_and_deletes_nothing() {
 #[test]
 fn a_later_suspension_of_any_width_stops_a_rollback() {
     let sandbox = after(&["one", "two"]);
-    ["suspend a", "rollback a", "suspend --all"].into_iter().for_each(|command| _ = sandbox.run(command).exits(0));
+    ["suspend a", "rollback a", "suspend --all"]
+        .into_iter()
+        .for_each(|command| _ = sandbox.run(command).exits(0));
     sandbox.json("sync").exits(3);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 }
@@ -233,7 +322,9 @@ fn a_rotation_is_no_release_and_a_rollback_gets_only_what_is_granted_today() {
     let sandbox = Sandbox::new();
     let rotate = |key: &str| fs::write(sandbox.path("key"), key).unwrap();
     rotate("first-key");
-    sandbox.configure("secrets: {key: {file: key}}").write("a.yaml", files_env("a", "app", ""));
+    sandbox
+        .configure("secrets: {key: {file: key}}")
+        .write("a.yaml", files_env("a", "app", ""));
     ["good $(secret.key)$", "bad $(secret.key)$"]
         .into_iter()
         .for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
@@ -241,10 +332,16 @@ fn a_rotation_is_no_release_and_a_rollback_gets_only_what_is_granted_today() {
     sandbox.json("sync").exits(0);
     rotate("third-key");
     assert_eq!(
-        sandbox.configure("secrets: {key: {file: key, projects: [other]}}").json("rollback a").errors(),
+        sandbox
+            .configure("secrets: {key: {file: key, projects: [other]}}")
+            .json("rollback a")
+            .errors(),
         ["not-granted"]
     );
-    sandbox.configure("secrets: {key: {file: key}}").run("rollback a").exits(0);
+    sandbox
+        .configure("secrets: {key: {file: key}}")
+        .run("rollback a")
+        .exits(0);
     sandbox.json("sync").exits(3);
     fs::remove_file(sandbox.path("key")).unwrap();
     sandbox.json("sync").exits(1).says("the secret `key`");
@@ -259,10 +356,15 @@ fn a_rollback_uses_the_present_credential_of_a_resource_that_it_leaves() {
         let credential = format!(
             "provider: system, providerOptions: {{system: {{kind: credential, credential: {{rotation: r{round}}}}}}}"
         );
-        let resources =
-            format!("approval: never, resources: [{{name: app, {}}}, {{name: pass, {credential}}}]", files("app"));
+        let resources = format!(
+            "approval: never, resources: [{{name: app, {}}}, {{name: pass, {credential}}}]",
+            files("app")
+        );
         sandbox.write("a.yaml", spec("Environment", "a", &resources));
-        sandbox.write("app/f", format!("{content} $(resource.pass.output.secret.value)$")).sync().exits(0);
+        sandbox
+            .write("app/f", format!("{content} $(resource.pass.output.secret.value)$"))
+            .sync()
+            .exits(0);
     }
     let present = sandbox.applied("a/app/f").unwrap();
     sandbox.run("rollback a").exits(0);
@@ -273,14 +375,21 @@ fn a_rollback_uses_the_present_credential_of_a_resource_that_it_leaves() {
 #[test]
 fn only_the_copies_that_took_a_release_go_back() {
     let sandbox = Sandbox::new();
-    let targets = ["eu", "us"].map(|name| spec("Target", name, "connection: default, tags: [all]")).concat();
+    let targets = ["eu", "us"]
+        .map(|name| spec("Target", name, "connection: default, tags: [all]"))
+        .concat();
     sandbox.write("all.yaml", targets + &files_env("a", "app", "target: {tags: [all]},"));
-    ["one", "two"].into_iter().for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
+    ["one", "two"]
+        .into_iter()
+        .for_each(|content| _ = sandbox.write("app/f", content).sync().exits(0));
     sandbox.run("suspend a@us").exits(0);
     sandbox.write("app/f", "bad").sync().exits(3);
     sandbox.run("rollback a").exits(0);
     sandbox.json("sync").exits(3);
-    assert_eq!(["a@eu/app/f", "a@us/app/f"].map(|file| sandbox.applied(file).unwrap()), ["two", "two"]);
+    assert_eq!(
+        ["a@eu/app/f", "a@us/app/f"].map(|file| sandbox.applied(file).unwrap()),
+        ["two", "two"]
+    );
 }
 
 #[test]
@@ -291,7 +400,9 @@ fn a_second_suspension_keeps_the_reason_and_a_resume_repairs_at_once() {
     assert_eq!(sandbox.json("suspend a").env("a")["suspension"]["reason"], "outage");
     fs::write(sandbox.path("files/default/a/app/f"), "by hand").unwrap();
     sandbox.run("resume a").exits(0);
-    eventually("it is repaired", || sandbox.applied("a/app/f").as_deref() == Some("one"));
+    eventually("it is repaired", || {
+        sandbox.applied("a/app/f").as_deref() == Some("one")
+    });
     daemon.stop().exits(0);
 }
 
@@ -299,9 +410,15 @@ fn a_second_suspension_keeps_the_reason_and_a_resume_repairs_at_once() {
 fn what_was_left_running_is_not_called_removed_and_a_failure_not_blamed_on_the_last_good_commit() {
     let sandbox = after(&["one"]);
     sandbox.write("a.yaml", files_env("a", "nowhere", "")).commit();
-    sandbox.run("sync").exits(1).says(&format!("last reached {}", &sandbox.git("rev-parse HEAD~1")[..8]));
+    sandbox
+        .run("sync")
+        .exits(1)
+        .says(&format!("last reached {}", &sandbox.git("rev-parse HEAD~1")[..8]));
     sandbox.remove("a.yaml").sync().exits(3);
     sandbox.run("forget a").exits(0);
-    assert_eq!(sandbox.json("sync").exits(0).env("a")["message"], "left running, and no longer managed");
+    assert_eq!(
+        sandbox.json("sync").exits(0).env("a")["message"],
+        "left running, and no longer managed"
+    );
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
 }

@@ -1,4 +1,4 @@
-//! Input past each default limit is refused by name, within a cap on memory and on processor time.
+//! Tests that input past each default limit is refused by name, within a cap on memory and on processor time.
 
 use std::fs::File;
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::tasks::{script, with_tasks};
 
 const MIB: usize = 1 << 20;
 
-/// It counts the 64 MiB that each thread reserves for its stack.
+/// The cap on memory includes the 64 MiB that each thread reserves for its stack.
 const MEMORY_BYTES: usize = 768 * MIB;
 const CPU_SECONDS: u32 = 60;
 
@@ -20,10 +20,18 @@ fn start_capped(sandbox: &Sandbox, arguments: &str) -> Running {
     // With one core, the number of threads is the same on every machine.
     let mut one = CpuSet::new();
     one.set(sched_getcpu());
-    let script = format!("ulimit -d {} && ulimit -t {CPU_SECONDS} && exec \"$0\" {arguments}", MEMORY_BYTES / 1024);
+    let script = format!(
+        "ulimit -d {} && ulimit -t {CPU_SECONDS} && exec \"$0\" {arguments}",
+        MEMORY_BYTES / 1024
+    );
     let mut command = Command::new("sh");
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_trueup")]).current_dir(sandbox.path("repo")).env_clear();
-    command.env("HOME", sandbox.path("home")).env("TRUEUP_CONFIG", sandbox.path("trueup.yaml"));
+    command
+        .args(["-c", &script, env!("CARGO_BIN_EXE_trueup")])
+        .current_dir(sandbox.path("repo"))
+        .env_clear();
+    command
+        .env("HOME", sandbox.path("home"))
+        .env("TRUEUP_CONFIG", sandbox.path("trueup.yaml"));
     let all = rustix::thread::sched_getaffinity(None).unwrap();
     sched_setaffinity(None, &one).unwrap();
     let running = sandbox.start_program(command.env("PATH", std::env::var_os("PATH").unwrap()));
@@ -33,7 +41,9 @@ fn start_capped(sandbox: &Sandbox, arguments: &str) -> Running {
 
 #[track_caller]
 fn assert_refused(sandbox: &Sandbox, command: &str, setting: &str) {
-    let out = start_capped(sandbox, &format!("{command} --format json")).wait().exits(1);
+    let out = start_capped(sandbox, &format!("{command} --format json"))
+        .wait()
+        .exits(1);
     let all = out.report()["diagnostics"].as_array().unwrap().clone();
     let is_it = |one: &serde_json::Value| {
         one["code"] == "limit-exceeded" && one["help"].as_str().unwrap().contains(&format!("`limits.{setting}`"))
@@ -54,7 +64,7 @@ fn with_files() -> Sandbox {
     sandbox
 }
 
-/// With zeros that take no room on the disk.
+/// Extends a file in the repository to `bytes` bytes, with zeros that take no room on the disk.
 fn lengthen(sandbox: &Sandbox, file: &str, bytes: usize) {
     File::options()
         .create(true)
@@ -113,34 +123,58 @@ fn yaml_bombs_are_refused_in_specs_and_manifests() {
     let levels = (1..30).map(|level| format!("a{level}: &a{level} [{}], ", format!("*a{}, ", level - 1).repeat(9)));
     let aliases = format!("a0: &a0 x, {}", levels.collect::<String>());
     let nested = |depth: usize| format!("a: {}{}", "[".repeat(depth), "]".repeat(depth));
-    for (bomb, setting) in [(aliases, "yamlAliasNodes"), (nested(256), "yamlDepth"), (nested(MIB), "yamlDepth")] {
+    for (bomb, setting) in [
+        (aliases, "yamlAliasNodes"),
+        (nested(256), "yamlDepth"),
+        (nested(MIB), "yamlDepth"),
+    ] {
         let sandbox = with_manifests();
         assert_refused(sandbox.write("app/m.yaml", object(1, &bomb)), "validate", setting);
-        assert_refused(sandbox.remove("app").write("a.yaml", spec("Environment", "a", &bomb)), "validate", setting);
+        assert_refused(
+            sandbox.remove("app").write("a.yaml", spec("Environment", "a", &bomb)),
+            "validate",
+            setting,
+        );
     }
-    with_manifests().write("app/m.yaml", object(1, &nested(255))).run("render --env a").exits(0);
+    with_manifests()
+        .write("app/m.yaml", object(1, &nested(255)))
+        .run("render --env a")
+        .exits(0);
 }
 
 #[test]
 fn long_and_deep_expressions_are_refused_in_specs_and_sources() {
     let chain = |count: usize| format!("$(var.a{})$", "||a".repeat(count));
     let nested = |depth: usize| format!("$({}var.a{})$", "(".repeat(depth), ")".repeat(depth));
-    let all = [(chain(22_000), "expressionBytes"), (nested(64), "expressionDepth"), (nested(MIB), "expressionDepth")];
+    let all = [
+        (chain(22_000), "expressionBytes"),
+        (nested(64), "expressionDepth"),
+        (nested(MIB), "expressionDepth"),
+    ];
     for (expression, setting) in all {
         assert_refused(with_files().write("app/f", &expression), "validate", setting);
         let variables = format!("variables: [{{name: v, valueType: expression, value: '{expression}'}}],");
-        assert_refused(with_files().write("a.yaml", files_env("a", "app", &variables)), "validate", setting);
+        assert_refused(
+            with_files().write("a.yaml", files_env("a", "app", &variables)),
+            "validate",
+            setting,
+        );
     }
-    assert_refused(with_files().write("app/f", chain(10 * MIB)), "validate", "expressionBytes");
+    assert_refused(
+        with_files().write("app/f", chain(10 * MIB)),
+        "validate",
+        "expressionBytes",
+    );
 }
 
 #[test]
 fn a_render_that_values_blow_up_is_refused_before_it_is_made() {
     let variables = format!("variables: [{{name: v, value: {}}}], resources", "x".repeat(MIB));
     let many = "$(var.v)$ ".repeat(2000);
-    for (sandbox, file, content) in
-        [(with_files(), "app/f", many.clone()), (with_manifests(), "app/m.yaml", object(1, &format!("a: '{many}'")))]
-    {
+    for (sandbox, file, content) in [
+        (with_files(), "app/f", many.clone()),
+        (with_manifests(), "app/m.yaml", object(1, &format!("a: '{many}'"))),
+    ] {
         sandbox.edit("a.yaml", "resources", &variables).write(file, content);
         assert_refused(&sandbox, "render --env a", "manifestBytes");
     }
@@ -149,7 +183,11 @@ fn a_render_that_values_blow_up_is_refused_before_it_is_made() {
 #[test]
 fn too_many_objects_are_refused() {
     let sandbox = with_manifests();
-    let list = format!("{{kind: List, items: [&o {}{}]}}", &object(1, "")[4..].trim(), ", *o".repeat(50_000));
+    let list = format!(
+        "{{kind: List, items: [&o {}{}]}}",
+        &object(1, "")[4..].trim(),
+        ", *o".repeat(50_000)
+    );
     assert_refused(sandbox.write("app/m.yaml", list), "render --env a", "objects");
 }
 
@@ -158,13 +196,23 @@ fn bodies_are_refused_by_a_daemon_that_goes_on() {
     let sandbox = with_files();
     sandbox.configure(&listening(&sandbox, "")).commit();
     let served = Served::of(start_capped(&sandbox, "serve"));
-    let (body, bearer) = (format!("@{}", sandbox.path("body").display()), format!("Authorization: Bearer {ADMIN}"));
-    for (path, limit, setting, at_the_limit) in
-        [("/webhook", 25 * MIB, "webhookBytes", 401), ("suspend", MIB, "apiBytes", 400)]
-    {
+    let (body, bearer) = (
+        format!("@{}", sandbox.path("body").display()),
+        format!("Authorization: Bearer {ADMIN}"),
+    );
+    for (path, limit, setting, at_the_limit) in [
+        ("/webhook", 25 * MIB, "webhookBytes", 401),
+        ("suspend", MIB, "apiBytes", 400),
+    ] {
         let post = |bytes: usize, header: &str| {
-            File::create(sandbox.path("body")).unwrap().set_len(bytes as u64).unwrap();
-            curl(&served.address(path), &["-H", &bearer, "-H", "Expect:", "-H", header, "--data-binary", &body])
+            File::create(sandbox.path("body"))
+                .unwrap()
+                .set_len(bytes as u64)
+                .unwrap();
+            curl(
+                &served.address(path),
+                &["-H", &bearer, "-H", "Expect:", "-H", header, "--data-binary", &body],
+            )
         };
         assert_eq!(post(limit, "X: 1").status, at_the_limit);
         for reply in [post(limit + 1, "X: 1"), post(limit + 1, "Transfer-Encoding: chunked")] {
@@ -180,8 +228,18 @@ fn a_long_log_keeps_its_head_and_its_tail() {
     let sandbox = Sandbox::new();
     // Masking 32 MiB takes a debug build too long, so this one limit is lowered.
     let task = script(&sandbox, "t", "echo the-first; seq 100000; echo the-last", json!({}));
-    with_tasks(sandbox.configure("limits: {runLogBytes: 20000}"), json!({"tasks": [task]}), json!({})).commit();
+    with_tasks(
+        sandbox.configure("limits: {runLogBytes: 20000}"),
+        json!({"tasks": [task]}),
+        json!({}),
+    )
+    .commit();
     start_capped(&sandbox, "sync --yes").wait().exits(0);
-    let log = sandbox.run("logs a").says("the-first").says("the-last").says("see `limits.runLogBytes`").stdout;
+    let log = sandbox
+        .run("logs a")
+        .says("the-first")
+        .says("the-last")
+        .says("see `limits.runLogBytes`")
+        .stdout;
     assert!(log.len() < 25_000, "{}", log.len());
 }

@@ -1,4 +1,4 @@
-//! The README and the docs against the binary: their links, their examples and their commands.
+//! Checks the links, examples and commands of the manual (the README and `docs/`) against the binary.
 
 mod commands;
 mod examples;
@@ -18,12 +18,12 @@ use crate::sandbox::*;
 
 #[derive(Default)]
 struct Page {
-    /// From the checkout's root.
+    /// The page's path, relative to the checkout's root.
     path: String,
     text: String,
     headings: Vec<String>,
     links: Vec<String>,
-    /// Code within sentences and tables.
+    /// The inline code in the page's sentences and tables.
     spans: Vec<String>,
     blocks: Vec<Block>,
 }
@@ -47,8 +47,12 @@ impl Page {
     }
 
     fn parse(path: &str, text: &str) -> Self {
-        let mut page = Self { path: path.into(), text: text.into(), ..Self::default() };
-        // The text since the last heading or block began.
+        let mut page = Self {
+            path: path.into(),
+            text: text.into(),
+            ..Self::default()
+        };
+        // `inside` collects the text since the last heading or code block began.
         let mut inside = String::new();
         let mut language = String::new();
         for (event, range) in Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter() {
@@ -57,7 +61,11 @@ impl Page {
                 Event::End(TagEnd::Heading(_)) => page.headings.push(inside.clone()),
                 Event::Start(Tag::CodeBlock(kind)) => {
                     inside.clear();
-                    language = if let CodeBlockKind::Fenced(name) = kind { name.to_string() } else { String::new() };
+                    language = if let CodeBlockKind::Fenced(name) = kind {
+                        name.to_string()
+                    } else {
+                        String::new()
+                    };
                 }
                 Event::End(TagEnd::CodeBlock) => page.blocks.push(Block {
                     page: path.into(),
@@ -74,8 +82,11 @@ impl Page {
                     page.links.push(dest_url.to_string())
                 }
                 Event::Html(html) | Event::InlineHtml(html) => {
-                    let addresses = [" src=\"", " href=\""].into_iter().flat_map(|key| html.split(key).skip(1));
-                    page.links.extend(addresses.map(|rest| rest.split('"').next().unwrap().to_owned()));
+                    let addresses = [" src=\"", " href=\""]
+                        .into_iter()
+                        .flat_map(|key| html.split(key).skip(1));
+                    page.links
+                        .extend(addresses.map(|rest| rest.split('"').next().unwrap().to_owned()));
                 }
                 _ => {}
             }
@@ -97,40 +108,60 @@ fn json_of(path: &str) -> Value {
 }
 
 fn pages() -> Vec<Page> {
-    let names = fs::read_dir(in_checkout("docs")).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = fs::read_dir(in_checkout("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
     let mut paths: Vec<String> = names.map(|name| format!("docs/{}", name.display())).collect();
     paths.retain(|path| path.ends_with(".md"));
     paths.sort();
     paths.extend(
-        ["README.md", "CHANGELOG.md", "SECURITY.md", "examples-repo/README.md", "tests/formats/README.md"]
-            .map(String::from),
+        [
+            "README.md",
+            "CHANGELOG.md",
+            "CONTRIBUTING.md",
+            "SECURITY.md",
+            "examples-repo/README.md",
+            "tests/formats/README.md",
+        ]
+        .map(String::from),
     );
     paths.iter().map(|path| Page::read(path)).collect()
 }
 
 #[track_caller]
 fn blocks(language: &str) -> Vec<Block> {
-    let all: Vec<Block> =
-        pages().into_iter().flat_map(|page| page.blocks).filter(|block| block.language == language).collect();
+    let all: Vec<Block> = pages()
+        .into_iter()
+        .flat_map(|page| page.blocks)
+        .filter(|block| block.language == language)
+        .collect();
     assert!(!all.is_empty(), "the manual has no {language}");
     all
 }
 
 pub fn readme_blocks(language: &str) -> Vec<Block> {
-    blocks(language).into_iter().filter(|block| block.page == "README.md").collect()
+    blocks(language)
+        .into_iter()
+        .filter(|block| block.page == "README.md")
+        .collect()
 }
 
-/// With a home and a PATH, and nothing else of this process's.
+/// Returns a command that runs in the sandbox's repository, with no environment variables but `HOME` and `PATH`.
 pub fn sealed(sandbox: &Sandbox, program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", sandbox.path("home")).env("PATH", std::env::var_os("PATH").unwrap());
+    command
+        .env_clear()
+        .env("HOME", sandbox.path("home"))
+        .env("PATH", std::env::var_os("PATH").unwrap());
     command.current_dir(sandbox.path("repo"));
     command
 }
 
-/// With no operator's file, unless the arguments name one.
+/// Runs trueup with no config file, unless the arguments name one.
 fn trueup(sandbox: &Sandbox, arguments: &[&str]) -> Out {
-    sandbox.start_program(sealed(sandbox, env!("CARGO_BIN_EXE_trueup")).args(arguments)).wait()
+    sandbox
+        .start_program(sealed(sandbox, env!("CARGO_BIN_EXE_trueup")).args(arguments))
+        .wait()
 }
 
 #[track_caller]
@@ -143,12 +174,44 @@ fn assert_none(faults: impl IntoIterator<Item = String>) {
 fn every_block_is_in_a_language_that_a_test_takes() {
     let is_taken = |block: &Block| match block.language.as_str() {
         "yaml" | "json" | "hcl" | "sh" => true,
-        // A diagram, or what a command prints.
-        "" | "text" => {
-            !block.text.lines().any(|line| ["apiVersion:", "trueup ", "$ "].iter().any(|start| line.starts_with(start)))
-        }
+        // Such a block must be a diagram or a command's output, and not a spec or a command.
+        "" | "text" => !block.text.lines().any(|line| {
+            ["apiVersion:", "trueup ", "$ "]
+                .iter()
+                .any(|start| line.starts_with(start))
+        }),
         _ => false,
     };
-    let others = pages().into_iter().flat_map(|page| page.blocks).filter(|block| !is_taken(block));
+    let others = pages()
+        .into_iter()
+        .flat_map(|page| page.blocks)
+        .filter(|block| !is_taken(block));
     assert_none(others.map(|block| format!("{block}: no test takes this; mark it as yaml, json, hcl or sh")));
+}
+
+#[test]
+fn the_tutorials_commands_print_what_it_shows() {
+    let (sandbox, page) = (Sandbox::new(), Page::read("docs/tutorial.md"));
+    let text_in = |language: &str| -> String {
+        let blocks = page.blocks.iter().filter(|block| block.language == language);
+        blocks.map(|block| block.text.as_str()).collect()
+    };
+    let mut command = shell(&sandbox, &text_in("sh"));
+    let out = sandbox
+        .start_program(command.current_dir(sandbox.path("")))
+        .wait()
+        .exits(0);
+
+    // Commit ids and digests differ on every run, and `…` marks what the page leaves out.
+    let hash = regex::Regex::new(r"\b[0-9a-f]{8,12}\b").unwrap();
+    let shown = hash.replace_all(&text_in("text"), "HASH").into_owned();
+    let printed = hash.replace_all(&out.stdout, "HASH").into_owned();
+    assert!(shown.contains("Plan: 1 to create"));
+    let mut rest = printed.lines();
+    for line in shown.lines().filter(|line| !line.contains('…')) {
+        assert!(
+            rest.any(|next| next == line),
+            "{line:?} is missing or out of order in:\n{printed}"
+        );
+    }
 }

@@ -1,15 +1,18 @@
-//! The safety rules that need no service.
+//! Tests of the safety rules that need no external service.
 
 use std::fs;
 
 use crate::sandbox::*;
 
-/// Two environments that nothing but the rules protects.
+/// Returns a sandbox with two environments that only the safety rules protect.
 fn unguarded() -> Sandbox {
     let sandbox = Sandbox::new();
     for name in ["a", "b"] {
         sandbox
-            .write(&format!("{name}.yaml"), files_env(name, name, "approval: never, deletionPolicy: destroy,"))
+            .write(
+                &format!("{name}.yaml"),
+                files_env(name, name, "approval: never, deletionPolicy: destroy,"),
+            )
             .write(&format!("{name}/f"), "one");
     }
     sandbox.sync().exits(0);
@@ -33,7 +36,10 @@ fn an_error_holds_what_it_touches_and_the_others_go_on() {
         let out = mistake(&sandbox).write("b/f", code).sync().exits(1);
         assert!(out.errors().contains(&code.into()), "{code}: {}", out.stdout);
         assert_eq!(out.states(), ["a held", "b success"]);
-        assert_eq!([sandbox.applied("a/app/f").unwrap(), sandbox.applied("b/app/f").unwrap()], ["one", code]);
+        assert_eq!(
+            [sandbox.applied("a/app/f").unwrap(), sandbox.applied("b/app/f").unwrap()],
+            ["one", code]
+        );
         sandbox.git("revert --no-edit HEAD");
         sandbox.json("sync").exits(0);
     }
@@ -44,7 +50,10 @@ fn a_failed_fetch_or_missing_branch_deletes_nothing() {
     let sandbox = unguarded();
     fs::rename(sandbox.path("repo/.git"), sandbox.path("away")).unwrap();
     let out = sandbox.json("sync").exits(1);
-    assert_eq!((out.errors(), out.states()), (vec!["fetch-failed".into()], vec!["a held".into(), "b held".into()]));
+    assert_eq!(
+        (out.errors(), out.states()),
+        (vec!["fetch-failed".into()], vec!["a held".into(), "b held".into()])
+    );
     fs::remove_file(sandbox.path("files/default/a/app/f")).unwrap();
     sandbox.run("drift --repair").exits(0);
     fs::rename(sandbox.path("away"), sandbox.path("repo/.git")).unwrap();
@@ -59,16 +68,27 @@ fn a_failed_fetch_or_missing_branch_deletes_nothing() {
 #[test]
 fn removal_follows_the_stricter_of_the_applied_and_the_newest_policy() {
     let sandbox = Sandbox::new();
-    let all = [("ask", ""), ("go", "deletionPolicy: destroy,"), ("stay", "deletionPolicy: orphan,")];
+    let all = [
+        ("ask", ""),
+        ("go", "deletionPolicy: destroy,"),
+        ("stay", "deletionPolicy: orphan,"),
+    ];
     sandbox
-        .write("all.yaml", all.map(|(name, more)| files_env(name, "app", more)).concat())
+        .write(
+            "all.yaml",
+            all.map(|(name, more)| files_env(name, "app", more)).concat(),
+        )
         .write("app/f", "")
         .sync()
         .exits(0);
-    // The looser policy never gets applied, since its commit cannot be.
+    // The looser deletion policy never takes effect, because its commit cannot be applied.
     fs::write(sandbox.path("files/default/ask/app/theirs"), "theirs").unwrap();
     sandbox
-        .edit("all.yaml", "spec: { resources", "spec: {deletionPolicy: destroy, resources")
+        .edit(
+            "all.yaml",
+            "spec: { resources",
+            "spec: {deletionPolicy: destroy, resources",
+        )
         .write("app/theirs", "")
         .sync()
         .exits(3);
@@ -92,7 +112,12 @@ fn a_history_rewrite_and_a_mass_removal_always_wait() {
     sandbox.sync().exits(3);
     sandbox.run("sync --yes").exits(0);
     sandbox
-        .write("many.yaml", ["c", "d", "e", "f"].map(|name| files_env(name, "b", "deletionPolicy: destroy,")).concat())
+        .write(
+            "many.yaml",
+            ["c", "d", "e", "f"]
+                .map(|name| files_env(name, "b", "deletionPolicy: destroy,"))
+                .concat(),
+        )
         .sync()
         .exits(0);
     sandbox.remove("many.yaml").sync().exits(3).says("more than three");
@@ -103,7 +128,11 @@ fn a_history_rewrite_and_a_mass_removal_always_wait() {
 fn pruning_more_than_max_deletes_waits() {
     let sandbox = Sandbox::new();
     (0..21).for_each(|number| _ = sandbox.write(&format!("app/old/{number}"), ""));
-    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "").sync().exits(0);
+    sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("app/f", "")
+        .sync()
+        .exits(0);
     sandbox
         .remove("app/old")
         .edit("a.yaml", "spec: {", "spec: {maxDeletes: 99,")
@@ -116,13 +145,22 @@ fn pruning_more_than_max_deletes_waits() {
 #[test]
 fn an_approval_is_for_one_plan_and_is_used_once() {
     let sandbox = Sandbox::new();
-    let waiting =
-        sandbox.write("a.yaml", files_env("a", "app", "approval: always,")).write("app/f", "one").sync().exits(3);
-    let first = waiting.env("a")["resources"][0]["plans"][0].as_str().unwrap().to_owned();
+    let waiting = sandbox
+        .write("a.yaml", files_env("a", "app", "approval: always,"))
+        .write("app/f", "one")
+        .sync()
+        .exits(3);
+    let first = waiting.env("a")["resources"][0]["plans"][0]
+        .as_str()
+        .unwrap()
+        .to_owned();
     sandbox.run(&format!("approve a --plan {first}")).exits(0);
     sandbox.write("app/f", "two").sync().exits(3);
     assert_eq!(sandbox.applied("a/app/f"), None);
-    sandbox.run(&format!("approve a --plan {first}")).exits(1).says("has no waiting plan");
+    sandbox
+        .run(&format!("approve a --plan {first}"))
+        .exits(1)
+        .says("has no waiting plan");
     sandbox.write("app/f", "one").sync().exits(3);
     sandbox.run("sync --yes").exits(0);
     for (content, code) in [("two", 0), ("one", 0), ("two", 3)] {
@@ -137,7 +175,10 @@ fn an_approval_is_for_one_plan_and_is_used_once() {
 #[test]
 fn repair_restores_what_was_applied_and_not_what_is_gated() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.yaml", files_env("a", "app", "approval: always,")).write("app/f", "applied").commit();
+    sandbox
+        .write("a.yaml", files_env("a", "app", "approval: always,"))
+        .write("app/f", "applied")
+        .commit();
     sandbox.run("sync --yes").exits(0);
     sandbox.write("app/f", "gated").sync().exits(3);
     fs::write(sandbox.path("files/default/a/app/f"), "damaged").unwrap();
@@ -156,7 +197,10 @@ fn secrets_appear_in_no_output_and_a_change_shows_as_one() {
         .write("app/f", "pw=$(var.pw)$\nurl=pg://u:$(var.db)$@host\n")
         .sync()
         .exits(0);
-    assert_eq!(sandbox.applied("a/app/f").unwrap(), "pw=first-spec-secret\nurl=pg://u:first-operator-secret@host\n");
+    assert_eq!(
+        sandbox.applied("a/app/f").unwrap(),
+        "pw=first-spec-secret\nurl=pg://u:first-operator-secret@host\n"
+    );
 
     fs::write(sandbox.path("secret"), "second-operator-secret").unwrap();
     sandbox.edit("a.yaml", "first-spec", "second-spec");
@@ -165,8 +209,11 @@ fn secrets_appear_in_no_output_and_a_change_shows_as_one() {
     }
     sandbox.run("render --env a --explain").exits(0).says("pw=(sensitive)");
     sandbox.sync().exits(0).says("u:(sensitive, changed)@host");
-    fs::write(sandbox.path("files/default/a/app/f"), "restored from a backup: first-spec-secret first-operator-secret")
-        .unwrap();
+    fs::write(
+        sandbox.path("files/default/a/app/f"),
+        "restored from a backup: first-spec-secret first-operator-secret",
+    )
+    .unwrap();
     sandbox.run("drift").exits(3).says("restored from a backup");
     sandbox.json("runs").exits(0);
     sandbox
@@ -174,8 +221,17 @@ fn secrets_appear_in_no_output_and_a_change_shows_as_one() {
         .run("validate")
         .exits(1)
         .says("value: (sensitive)");
-    sandbox.edit("a.yaml", "name: pw,", "name: [pw,").run("validate").exits(1).says("yaml-syntax");
-    for secret in ["first-spec-secret", "second-spec-secret", "first-operator-secret", "second-operator-secret"] {
+    sandbox
+        .edit("a.yaml", "name: pw,", "name: [pw,")
+        .run("validate")
+        .exits(1)
+        .says("yaml-syntax");
+    for secret in [
+        "first-spec-secret",
+        "second-spec-secret",
+        "first-operator-secret",
+        "second-operator-secret",
+    ] {
         sandbox.assert_never_shown(secret);
     }
 }
@@ -187,15 +243,26 @@ fn a_secret_is_limited_to_its_stages_and_projects() {
         .set_env("DB", "value")
         .configure("secrets: {db: {env: DB, projects: [shop]}}")
         .write("app/f", "$(secret.db)$");
-    let out =
-        sandbox.write("all.yaml", files_env("blog/a", "app", "") + &files_env("shop/b", "app", "")).sync().exits(1);
-    assert_eq!((out.errors(), out.states()), (vec!["not-granted".into()], vec!["a held".into(), "b success".into()]));
+    let out = sandbox
+        .write(
+            "all.yaml",
+            files_env("blog/a", "app", "") + &files_env("shop/b", "app", ""),
+        )
+        .sync()
+        .exits(1);
+    assert_eq!(
+        (out.errors(), out.states()),
+        (vec!["not-granted".into()], vec!["a held".into(), "b success".into()])
+    );
 }
 
 #[test]
 fn a_missing_program_or_cluster_fails_its_own_environment_only() {
     let sandbox = unguarded();
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let kubeconfig = format!(
         "current-context: c\nclusters: [{{name: c, cluster: {{server: 'http://{closed}'}}}}]\nusers: [{{name: u, user: {{token: t}}}}]\n\
          contexts: [{{name: c, context: {{cluster: c, user: u}}}}]"
@@ -209,19 +276,46 @@ fn a_missing_program_or_cluster_fails_its_own_environment_only() {
             &format!("resources: [{{name: r, provider: {name}, repositoryOptions: {{directoryPath: {name}}}}}]"),
         )
     };
-    sandbox.write("more.yaml", env("kubernetes") + &env("opentofu")).write("opentofu/main.tf", "");
-    sandbox.write("kubernetes/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}").write("a/f", "two");
-    let out = sandbox.sync().exits(1).says("cannot reach the cluster at").says("set `programs.tofu`");
-    assert_eq!(out.states(), ["a success", "b success", "kubernetes failed", "opentofu failed"]);
+    sandbox
+        .write("more.yaml", env("kubernetes") + &env("opentofu"))
+        .write("opentofu/main.tf", "");
+    sandbox
+        .write(
+            "kubernetes/c.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}",
+        )
+        .write("a/f", "two");
+    let out = sandbox
+        .sync()
+        .exits(1)
+        .says("cannot reach the cluster at")
+        .says("set `programs.tofu`");
+    assert_eq!(
+        out.states(),
+        ["a success", "b success", "kubernetes failed", "opentofu failed"]
+    );
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 }
 
 #[test]
 fn rules_bind_from_the_first_apply_even_if_the_environment_never_succeeded() {
     let sandbox = Sandbox::new();
-    let resources = format!("resources: [{{name: app, {}}}, {{name: bad, {}}}]", files("app"), files("bad"));
-    sandbox.write("bad/f", "$(resource.app.output.nothing.value)$").write("app/f", "").write("app/g", "");
-    sandbox.write("a.yaml", spec("Environment", "a", &format!("maxDeletes: 0, {resources}"))).sync().exits(1);
+    let resources = format!(
+        "resources: [{{name: app, {}}}, {{name: bad, {}}}]",
+        files("app"),
+        files("bad")
+    );
+    sandbox
+        .write("bad/f", "$(resource.app.output.nothing.value)$")
+        .write("app/f", "")
+        .write("app/g", "");
+    sandbox
+        .write(
+            "a.yaml",
+            spec("Environment", "a", &format!("maxDeletes: 0, {resources}")),
+        )
+        .sync()
+        .exits(1);
     sandbox
         .write("a.yaml", files_env("a", "app", "approval: never,"))
         .remove("app/g")
@@ -239,22 +333,45 @@ fn a_folder_that_becomes_a_file_counts_towards_max_deletes() {
         .write("app/d/2", "")
         .sync()
         .exits(0);
-    sandbox.remove("app/d").write("app/d", "").sync().exits(3).says("it prunes 2 items");
+    sandbox
+        .remove("app/d")
+        .write("app/d", "")
+        .sync()
+        .exits(3)
+        .says("it prunes 2 items");
 }
 
 #[test]
 fn a_removal_that_may_be_a_slip_waits_whatever_the_policy() {
-    unguarded().write(".trueupignore", "*.yaml").sync().exits(3).says("began to hide specs");
+    unguarded()
+        .write(".trueupignore", "*.yaml")
+        .sync()
+        .exits(3)
+        .says("began to hide specs");
 
     let sandbox = unguarded();
-    sandbox.edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan").remove("a").remove("b").sync().exits(1);
+    sandbox
+        .edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan")
+        .remove("a")
+        .remove("b")
+        .sync()
+        .exits(1);
     assert_eq!(
-        sandbox.remove("a.yaml").remove("b.yaml").sync().exits(3).says("never took effect").states(),
+        sandbox
+            .remove("a.yaml")
+            .remove("b.yaml")
+            .sync()
+            .exits(3)
+            .says("never took effect")
+            .states(),
         ["a waiting", "b success"]
     );
 
     let sandbox = unguarded();
-    sandbox.edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan").sync().exits(0);
+    sandbox
+        .edit("a.yaml", "deletionPolicy: destroy", "deletionPolicy: orphan")
+        .sync()
+        .exits(0);
     sandbox.git("rm -q a.yaml");
     sandbox.git("commit -q --amend -m rewritten");
     sandbox.json("sync").exits(3).says("no longer managed");

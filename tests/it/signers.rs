@@ -1,4 +1,5 @@
-//! `source.signers`: who may have signed a commit, and going back to an older one.
+//! Tests of `source.signers`: who may have signed a commit, and what happens when a branch goes back to an older
+//! commit.
 
 use std::os::unix::fs::DirBuilderExt;
 use std::process::Command;
@@ -16,12 +17,28 @@ fn trusting(sandbox: &Sandbox, key: &str) {
 fn sign_with_openpgp(sandbox: &Sandbox, name: &str, algorithm: &str) -> String {
     let home = sandbox.path(name);
     std::fs::DirBuilder::new().mode(0o700).create(&home).unwrap();
-    let gpg =
-        |arguments: &[&str]| output_of(Command::new("gpg").arg("--homedir").arg(&home).arg("--batch").args(arguments));
-    gpg(&["--passphrase", "", "--quick-generate-key", "test@example.invalid", algorithm, "sign"]);
+    let gpg = |arguments: &[&str]| {
+        output_of(
+            Command::new("gpg")
+                .arg("--homedir")
+                .arg(&home)
+                .arg("--batch")
+                .args(arguments),
+        )
+    };
+    gpg(&[
+        "--passphrase",
+        "",
+        "--quick-generate-key",
+        "test@example.invalid",
+        algorithm,
+        "sign",
+    ]);
     let program = sandbox.path(&format!("{name}.sh"));
-    let script =
-        format!("#!/bin/sh\ngpg --homedir {0} \"$@\"\ngpgconf --homedir {0} --kill gpg-agent\n", home.display());
+    let script = format!(
+        "#!/bin/sh\ngpg --homedir {0} \"$@\"\ngpgconf --homedir {0} --kill gpg-agent\n",
+        home.display()
+    );
     std::fs::write(&program, script).unwrap();
     output_of(Command::new("chmod").arg("+x").arg(&program));
     sandbox.git(&format!("config gpg.program {}", program.display()));
@@ -37,12 +54,15 @@ fn an_openpgp_signature_counts_only_if_its_key_is_listed() {
         trusting(&sandbox, &sign_with_openpgp(&sandbox, "ours", algorithm));
         sandbox.write("app/f", "one").sync().exits(0);
 
-        // The signature of the first commit, on another tree.
+        // This forges a commit that has the first commit's signature and a different tree.
         let signed = sandbox.git("cat-file commit HEAD");
         sandbox.write("app/f", "forged").git("add -A");
         let forged = signed.replacen(&sandbox.git("rev-parse HEAD^{tree}"), &sandbox.git("write-tree"), 1);
         std::fs::write(sandbox.path("forged"), forged + "\n").unwrap();
-        sandbox.git(&format!("update-ref refs/heads/main {}", sandbox.git("hash-object -t commit -w ../forged")));
+        sandbox.git(&format!(
+            "update-ref refs/heads/main {}",
+            sandbox.git("hash-object -t commit -w ../forged")
+        ));
         assert_ne!(sandbox.json("sync").code, 0);
 
         sign_with_openpgp(&sandbox, "theirs", algorithm);

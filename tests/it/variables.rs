@@ -1,21 +1,28 @@
-//! Values, and the graph that they flow through.
+//! Tests of variables and other values, and of the graph that they flow through.
 
 use serde_json::json;
 
 use crate::sandbox::*;
 
-/// A resource template whose one file is `content`, in a template, in an environment.
+/// Renders an Environment whose template uses a resource template with one file, `content`. The array has further spec
+/// keys for each of the three.
 fn stack(sandbox: &Sandbox, content: &str, [resource, template, environment]: [&str; 3]) -> Out {
     let specs = [
         spec("ResourceTemplate", "app", &format!("{}, {resource}", files("app"))),
         spec("EnvironmentTemplate", "shop", &format!("resources: [app], {template}")),
         spec("Environment", "a", &format!("template: shop, {environment}")),
     ];
-    sandbox.write("all.yaml", specs.concat()).write("app/f", content).json("render --env a")
+    sandbox
+        .write("all.yaml", specs.concat())
+        .write("app/f", content)
+        .json("render --env a")
 }
 
 fn rendered(out: Out) -> String {
-    out.exits(0).env("a")["resources"][0]["objects"][0]["content"].as_str().unwrap().to_owned()
+    out.exits(0).env("a")["resources"][0]["objects"][0]["content"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -24,7 +31,11 @@ fn each_level_beats_those_below_and_render_says_which() {
     let set = |names: &str, value: &str| {
         format!(
             "variables: [{}]",
-            names.chars().map(|name| format!("{{name: {name}, value: {value}}}")).collect::<Vec<_>>().join(",")
+            names
+                .chars()
+                .map(|name| format!("{{name: {name}, value: {value}}}"))
+                .collect::<Vec<_>>()
+                .join(",")
         )
     };
     sandbox.write(
@@ -36,7 +47,11 @@ fn each_level_beats_those_below_and_render_says_which() {
         format!("contexts: ['for-$(environment.name)$'], {}", set("de", "4")),
         set("e", "5"),
     ];
-    let out = stack(&sandbox, "$(var.a)$$(var.b)$$(var.c)$$(var.d)$$(var.e)$", [&levels[0], &levels[1], &levels[2]]);
+    let out = stack(
+        &sandbox,
+        "$(var.a)$$(var.b)$$(var.c)$$(var.d)$$(var.e)$",
+        [&levels[0], &levels[1], &levels[2]],
+    );
     assert_eq!(rendered(out), "12345");
     sandbox
         .run("render --env a --explain")
@@ -76,8 +91,18 @@ fn a_weaker_levels_rules_bind_the_stronger() {
 fn mistakes_in_values_are_named() {
     let sandbox = Sandbox::new();
     for (levels, code) in [
-        (["variables: [{name: x, options: {required: true}}]", "", ""], "required-variable"),
-        (["variables: [{name: x, value: a}]", "", "variables: [{name: z, value: b}]"], "unused-variable"),
+        (
+            ["variables: [{name: x, options: {required: true}}]", "", ""],
+            "required-variable",
+        ),
+        (
+            [
+                "variables: [{name: x, value: a}]",
+                "",
+                "variables: [{name: z, value: b}]",
+            ],
+            "unused-variable",
+        ),
         (["", "", ""], "unknown-variable"),
         (
             [
@@ -88,12 +113,36 @@ fn mistakes_in_values_are_named() {
             "unused-variable",
         ),
         (["contexts: [nothing]", "", ""], "unknown-reference"),
-        (["variables: [{name: x, valueType: json, value: '{a'}]", "", ""], "invalid-value"),
-        (["variables: [{name: x, value: '$(var.z)$'}, {name: z, value: '$(var.x)$'}]", "", ""], "cycle"),
-        (["variables: [{name: x, value: '$(resource.db.output.a.value)$'}]", "", ""], "unknown-reference"),
-        (["variables: [{name: x, value: '$(environment.labels.tier)$'}]", "", ""], "unknown-reference"),
+        (
+            ["variables: [{name: x, valueType: json, value: '{a'}]", "", ""],
+            "invalid-value",
+        ),
+        (
+            [
+                "variables: [{name: x, value: '$(var.z)$'}, {name: z, value: '$(var.x)$'}]",
+                "",
+                "",
+            ],
+            "cycle",
+        ),
+        (
+            [
+                "variables: [{name: x, value: '$(resource.db.output.a.value)$'}]",
+                "",
+                "",
+            ],
+            "unknown-reference",
+        ),
+        (
+            ["variables: [{name: x, value: '$(environment.labels.tier)$'}]", "", ""],
+            "unknown-reference",
+        ),
     ] {
-        assert_eq!(stack(&sandbox, "$(var.x)$", levels).exits(1).errors(), [code], "{levels:?}");
+        assert_eq!(
+            stack(&sandbox, "$(var.x)$", levels).exits(1).errors(),
+            [code],
+            "{levels:?}"
+        );
     }
 }
 
@@ -117,28 +166,45 @@ fn an_immutable_value_cannot_change_once_applied() {
     stack(
         &sandbox,
         "$(var.x)$",
-        ["variables: [{name: x, options: {immutable: true}}]", "", "variables: [{name: x, value: one}]"],
+        [
+            "variables: [{name: x, options: {immutable: true}}]",
+            "",
+            "variables: [{name: x, value: one}]",
+        ],
     );
     sandbox.sync().exits(0);
-    sandbox.edit("all.yaml", "value: one", "value: two").sync().exits(1).says("`x` is immutable");
+    sandbox
+        .edit("all.yaml", "value: one", "value: two")
+        .sync()
+        .exits(1)
+        .says("`x` is immutable");
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
 }
 
 #[test]
 fn outputs_cross_resources_and_environments() {
     let sandbox = Sandbox::new();
-    let entries =
-        format!("{{name: net, kind: resource}}, {{name: base, kind: environment}}, {{name: app, {}}}", files("app"));
+    let entries = format!(
+        "{{name: net, kind: resource}}, {{name: base, kind: environment}}, {{name: app, {}}}",
+        files("app")
+    );
     let specs = [
         spec("Resource", "net", "variables: [{name: cidr, value: 10.0.0.0/8}]"),
         spec("Environment", "a", &format!("resources: [{entries}]")),
         files_env("base", "base", "approval: always,"),
     ];
     sandbox.write("all.yaml", specs.concat()).write("base/f", "");
-    sandbox.write("app/f", "$(resource.net.output.cidr.value)$ $(resource.base.resource.app.output.path.value)$");
+    sandbox.write(
+        "app/f",
+        "$(resource.net.output.cidr.value)$ $(resource.base.resource.app.output.path.value)$",
+    );
     sandbox.run("plan").exits(0).says("10.0.0.0/8 (known after apply)");
     assert_eq!(
-        sandbox.sync().exits(3).says("waiting for the environment `base`").states(),
+        sandbox
+            .sync()
+            .exits(3)
+            .says("waiting for the environment `base`")
+            .states(),
         ["a waiting", "base waiting"]
     );
     sandbox.run("sync --yes").exits(0);
@@ -146,26 +212,50 @@ fn outputs_cross_resources_and_environments() {
         sandbox.applied("a/app/f").unwrap(),
         format!("10.0.0.0/8 {}", sandbox.path("files/default/base/app").display())
     );
-    sandbox.edit("all.yaml", "approval: always,", "dependsOn: [a],").run("validate").exits(1).says("a -> base -> a");
+    sandbox
+        .edit("all.yaml", "approval: always,", "dependsOn: [a],")
+        .run("validate")
+        .exits(1)
+        .says("a -> base -> a");
 }
 
 #[test]
 fn a_dedicated_resource_has_an_instance_for_each_workload() {
     let sandbox = Sandbox::new();
-    let dedicated = |name: &str| format!("{{name: {name}, resourceOptions: {{dedicated: true}}, {}}}", files(name));
+    let dedicated = |name: &str| {
+        format!(
+            "{{name: {name}, resourceOptions: {{dedicated: true}}, {}}}",
+            files(name)
+        )
+    };
     sandbox.write(
         "a.yaml",
         spec(
             "Environment",
             "a",
-            &format!("workloads: [web, api], resources: [{}, {}]", dedicated("db"), dedicated("app")),
+            &format!(
+                "workloads: [web, api], resources: [{}, {}]",
+                dedicated("db"),
+                dedicated("app")
+            ),
         ),
     );
-    sandbox.write("db/f", "$(workload.name)$").write("app/f", "$(resource.db.output.path.value)$").sync().exits(0);
+    sandbox
+        .write("db/f", "$(workload.name)$")
+        .write("app/f", "$(resource.db.output.path.value)$")
+        .sync()
+        .exits(0);
     assert_eq!(sandbox.applied("a/db@api/f").unwrap(), "api");
     assert!(sandbox.applied("a/app@web/f").unwrap().ends_with("/a/db@web"));
-    assert_eq!(sandbox.edit("a.yaml", "web, api", "web").sync().exits(0).changes(), ["delete f", "delete f"]);
-    sandbox.write("db/f", "$(resource.app.output.path.value)$").run("validate").exits(1).says("app -> db -> app");
+    assert_eq!(
+        sandbox.edit("a.yaml", "web, api", "web").sync().exits(0).changes(),
+        ["delete f", "delete f"]
+    );
+    sandbox
+        .write("db/f", "$(resource.app.output.path.value)$")
+        .run("validate")
+        .exits(1)
+        .says("app -> db -> app");
 }
 
 #[test]
@@ -178,25 +268,39 @@ fn a_resource_shows_its_templates_status_message() {
     );
     sandbox.write("app/f", "").sync().exits(3).says("ask a: needs approval");
     let message = &sandbox.json("sync --yes").exits(0).env("a")["resources"][0]["message"];
-    assert_eq!(*message, json!(format!("in {}", sandbox.path("files/default/a/app").display())));
+    assert_eq!(
+        *message,
+        json!(format!("in {}", sandbox.path("files/default/a/app").display()))
+    );
 }
 
 #[test]
 fn another_project_may_use_only_what_is_shared_and_active() {
     let sandbox = Sandbox::new();
-    sandbox.write("app/f", "").write("env.yaml", spec("Environment", "shop/a", "resources: [app]"));
-    for (more, errors) in
-        [("", &["not-shared"][..]), ("versionState: draft, SHARING", &["version-draft"]), ("SHARING", &[])]
-    {
+    sandbox
+        .write("app/f", "")
+        .write("env.yaml", spec("Environment", "shop/a", "resources: [app]"));
+    for (more, errors) in [
+        ("", &["not-shared"][..]),
+        ("versionState: draft, SHARING", &["version-draft"]),
+        ("SHARING", &[]),
+    ] {
         let more = more.replace("SHARING", "sharing: {enabled: true, projects: [shop]}");
         sandbox.write(
             "app.yaml",
-            spec("ResourceTemplate", "platform/app", &format!("version: v1, {}, {more}", files("app"))),
+            spec(
+                "ResourceTemplate",
+                "platform/app",
+                &format!("version: v1, {}, {more}", files("app")),
+            ),
         );
         assert_eq!(sandbox.json("validate").errors(), errors);
     }
     sandbox
-        .write("projects.yaml", spec("Project", "platform", "") + &spec("Project", "shops", ""))
+        .write(
+            "projects.yaml",
+            spec("Project", "platform", "") + &spec("Project", "shops", ""),
+        )
         .run("validate")
         .exits(1)
         .says("did you mean `shops`?");
@@ -208,7 +312,11 @@ fn policies_cover_specs_and_rendered_objects() {
     let resources = "resources: [{name: app, provider: kubernetes, repositoryOptions: {directoryPath: app}}]";
     sandbox.write(
         "a.yaml",
-        spec("Environment", "a", &format!("variables: [{{name: n, valueType: json, value: 1}}], {resources}")),
+        spec(
+            "Environment",
+            "a",
+            &format!("variables: [{{name: n, valueType: json, value: 1}}], {resources}"),
+        ),
     );
     sandbox.write(
         "app/d.yaml",
@@ -230,7 +338,11 @@ fn policies_cover_specs_and_rendered_objects() {
     sandbox.sync().exits(1).says("Policy `ha`");
     sandbox.edit("a.yaml", "value: 1", "value: 2").run("validate").exits(0);
     assert_eq!(
-        sandbox.edit("policies.yaml", "severity: warning", "severity: error").sync().exits(1).states(),
+        sandbox
+            .edit("policies.yaml", "severity: warning", "severity: error")
+            .sync()
+            .exits(1)
+            .states(),
         ["a held"]
     );
 }

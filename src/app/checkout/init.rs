@@ -1,190 +1,305 @@
-//! Writes an Environment for each thing in a folder that could be applied.
+//! The `init` command, which writes an Environment for each folder that a provider could apply.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 use super::Checkout;
-use super::read::Basis;
+use super::read::CheckoutLoader;
 use crate::app::Setup;
 use crate::base::text::list;
-use crate::base::{Diagnostic, EntryKind, Limits, RepoPath, Result, Severity, Tree};
-use crate::git::Folder;
-use crate::source::{
-    CHART_FILE, Gatherer, ProviderId, Scans, Source, SpecStatus, heat, is_kustomization, objects, rancher,
-};
-use crate::spec::{self, Kind};
-use crate::view::{Edit, Report};
-use crate::yaml::quote;
+use crate::base::yaml::quote;
+use crate::base::{BlobId, Diagnostic, EntryKind, Limits, RepoPath, Result, Severity, Tree};
+use crate::infra::git::Folder;
+use crate::model::source::{Gatherer, ScanCache, Source, SourceSettings, SpecStatus};
+use crate::model::spec::{self, Kind, ProviderId};
+use crate::provider::{self, Detection, FolderListing};
+use crate::repo::intake::IntakeOutput;
+use crate::view::{FileEdit, Report};
 
-const FOLDER: &str = "trueup";
+/// The folder that the new specs are written to.
+const SPEC_FOLDER: &str = "trueup";
 
-/// What a stateful resource is called.
-const STATEFUL: &str = "infra";
+/// The folder that the example is written to, if the repository has nothing to apply.
+const STARTER_FOLDER: &str = "hello";
 
-/// Hidden, so that a manifest folder around it leaves it alone.
-const SCHEMA: &str = ".schemas/Environment.json";
+/// The schema for editors, relative to `SPEC_FOLDER`. Its folder is hidden, so that a source folder of manifests that
+/// contains `SPEC_FOLDER` does not take the schema for a manifest.
+const SCHEMA_FILE: &str = ".schemas/Environment.json";
 
-const STARTER: &str =
-    "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: hello\ndata:\n  greeting: Hello from $(environment.name)$\n";
+const MAX_NAME_CHARS: usize = 100;
 
-/// It never overwrites a file, and leaves out what a spec already uses. It blocks.
+/// A folder that a provider could apply.
+struct Candidate {
+    provider: ProviderId,
+    source: Source,
+}
+
+/// Writes an Environment for each source folder below `dir` whose files no spec uses yet.
+///
+/// It never overwrites a file. It does blocking I/O, so it must not be called on an async worker thread.
 pub fn init(setup: &Setup, checkout: &Checkout, dir: &RepoPath) -> Result<Report> {
-    let taken =
-        Basis { config: setup.config.clone(), check_grants: false, mirror: None, store: None, lists_names: false }
-            .read(checkout)?
-            .taken;
-    let declared = || taken.branches.iter().flat_map(|branch| branch.specs.values());
-    let used: BTreeSet<&RepoPath> =
-        declared().flat_map(|declared| declared.sources.values()).flat_map(|source| source.files.keys()).collect();
-    let (tree, mut report) = (Folder::open(&checkout.root), Report { edited: Some(Vec::new()), ..Report::default() });
-    let mut found = search(&tree, dir, &setup.config.limits, &mut report)?;
-    if found.is_empty() && report.diagnostics.is_empty() && taken.files.is_empty() {
-        let starter = dir.child("hello");
-        create(&checkout.root, &starter.child("configmap.yaml"), STARTER, "a manifest to start from", &mut report)?;
-        found.push((ProviderId::Kubernetes, Source::at(starter)));
+    let basis = CheckoutLoader {
+        config: setup.config.clone(),
+        check_grants: false,
+        mirror: None,
+        store: None,
+        search_history: false,
+    };
+    let existing = basis.read(checkout)?.intake;
+    let root = &checkout.root;
+    let mut report = Report {
+        edited: Some(Vec::new()),
+        ..Report::default()
+    };
+
+    let mut candidates = find_candidates(&Folder::open(root), dir, &setup.config.limits, &mut report)?;
+    let is_empty_repository = candidates.is_empty() && report.diagnostics.is_empty() && existing.files.is_empty();
+    if is_empty_repository && let Some((provider, starter)) = provider::starter() {
+        let folder = dir.child(STARTER_FOLDER);
+        let file = folder.child(starter.file_name);
+        create_file(root, &file, starter.content, starter.description, &mut report)?;
+        candidates.push(Candidate {
+            provider,
+            source: Source::at(folder),
+        });
     }
-    found.retain(|(_, source)| source.files.is_empty() || !source.files.keys().all(|file| used.contains(file)));
-    let mut names: BTreeSet<String> =
-        taken.files.keys().filter(|id| id.kind == Kind::Environment).map(|id| id.name.clone()).collect();
-    for (provider, source) in &found {
-        let name = name_for(source.dir.below(dir).filter(|below| !below.is_empty()), &checkout.root, &mut names);
-        let text = environment(&name, *provider, source, dir);
-        create(
-            &checkout.root,
-            &dir.child(FOLDER).child(&format!("{name}.yaml")),
-            &text,
-            &format!("Environment `{name}`, for `{}`", source.dir),
-            &mut report,
-        )?;
-        report.add((*provider == ProviderId::OpenTofu && !source.own_backend).then(|| {
-            let push = format!("trueup state push {name} {STATEFUL} FILE --repo .");
-            Diagnostic::notice("no-backend", format!("trueup will keep the state of `{}`, from empty", source.dir))
-                .help(format!("if the module has a state already, run `{push}` before you commit its spec"))
-        }));
+    let used_files = files_used_by_specs(&existing);
+    candidates.retain(|candidate| {
+        let files = &candidate.source.files;
+        // Only the starter example has no files, because its folder has not been gathered.
+        files.is_empty() || files.keys().any(|file| !used_files.contains(file))
+    });
+
+    let spec_dir = dir.child(SPEC_FOLDER);
+    let mut used_names = environment_names(&existing);
+    for candidate in &candidates {
+        let source = &candidate.source;
+        let name = reserve_name(&name_for_folder(&source.dir, dir, root), &mut used_names);
+        let file = spec_dir.child(&format!("{name}.yaml"));
+        let description = format!("Environment `{name}`, for `{}`", source.dir);
+        create_file(root, &file, &candidate.spec_text(&name, dir), &description, &mut report)?;
+        report.add_diagnostics(provider::tooling(candidate.provider).init_notice(
+            source,
+            &name,
+            candidate.resource_name(),
+        ));
     }
-    let schema = dir.child(FOLDER).join(SCHEMA)?;
-    if !found.is_empty() && !checkout.root.join(schema.as_str()).exists() {
-        create(
-            &checkout.root,
-            &schema,
-            &format!("{:#}\n", spec::schema(Kind::Environment)),
-            "the schema, for editors",
-            &mut report,
-        )?;
+
+    let schema_file = spec_dir.join(SCHEMA_FILE)?;
+    if !candidates.is_empty() && !root.join(schema_file.as_str()).exists() {
+        let schema = format!("{:#}\n", spec::schema(Kind::Environment));
+        create_file(root, &schema_file, &schema, "the schema, for editors", &mut report)?;
     }
     Ok(report)
 }
 
-/// The folders that can be applied, and that no other such folder takes in.
-fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report) -> Result<Vec<(ProviderId, Source)>> {
-    let (mut found, mut skipped, mut scans) = (Vec::new(), Vec::new(), Scans::default());
-    let mut ahead = vec![top.clone()];
-    while let Some(dir) = ahead.pop() {
+fn files_used_by_specs(existing: &IntakeOutput) -> BTreeSet<&RepoPath> {
+    existing
+        .branches
+        .iter()
+        .flat_map(|branch| branch.specs.values())
+        .flat_map(|declared| declared.sources.values())
+        .flat_map(|source| source.files.keys())
+        .collect()
+}
+
+fn environment_names(existing: &IntakeOutput) -> BTreeSet<String> {
+    existing
+        .files
+        .keys()
+        .filter(|id| id.kind == Kind::Environment)
+        .map(|id| id.name.clone())
+        .collect()
+}
+
+/// Returns the folders below `top` that can be applied, except those that are part of another source of the same
+/// provider. Adds a warning to `report` for each folder that a provider recognises but cannot use.
+fn find_candidates(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report) -> Result<Vec<Candidate>> {
+    let Search { candidates, failures } = search(tree, top, limits)?;
+    for (dir, error) in failures {
+        if !candidates.iter().any(|candidate| candidate.includes_files_of(&dir)) {
+            let mut warning = error.context(format!("`{dir}` has no spec"));
+            warning.severity = Severity::Warning;
+            report.add_diagnostics([warning]);
+        }
+    }
+    let nested_dirs: BTreeSet<RepoPath> = candidates
+        .iter()
+        .filter(|inner| {
+            candidates
+                .iter()
+                .any(|outer| outer.provider == inner.provider && outer.includes_files_of(&inner.source.dir))
+        })
+        .map(|inner| inner.source.dir.clone())
+        .collect();
+    Ok(candidates
+        .into_iter()
+        .filter(|candidate| !nested_dirs.contains(&candidate.source.dir))
+        .collect())
+}
+
+/// The folders that providers have recognised.
+#[derive(Default)]
+struct Search {
+    candidates: Vec<Candidate>,
+    /// Each folder that could not be gathered, with its first error.
+    failures: Vec<(RepoPath, Diagnostic)>,
+}
+
+/// Offers `top` and its visible subfolders to the providers, depth first, and gathers each that one recognises.
+fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits) -> Result<Search> {
+    let mut result = Search::default();
+    let mut scans = ScanCache::default();
+    let mut pending = vec![top.clone()];
+    while let Some(dir) = pending.pop() {
         let entries = tree.entries(&dir)?;
-        let content = |entry: &crate::base::Entry| {
-            tree.blob(&dir.child(&entry.name), entry).and_then(|blob| tree.read(blob)).ok()
+        let folder = FolderListing {
+            tree,
+            dir: &dir,
+            entries: &entries,
+            limits,
         };
-        let files = || entries.iter().filter(|entry| matches!(entry.kind, EntryKind::File { .. }));
-        let has = |test: &dyn Fn(&str) -> bool| files().find(|entry| test(&entry.name));
-        let is_manifest = |entry: &crate::base::Entry| {
-            dir.child(&entry.name).is_yaml_or_json()
-                && content(entry).is_some_and(|bytes| objects(&bytes, limits).is_ok_and(|all| !all.is_empty()))
-        };
-        let holds = |fits: fn(&[u8]) -> bool| {
-            files().any(|entry| {
-                dir.child(&entry.name).is_yaml_or_json() && content(entry).is_some_and(|bytes| fits(&bytes))
-            })
-        };
-        let is_chart = has(&|name| name == CHART_FILE).is_some();
-        let provider = if is_chart {
-            Some(ProviderId::Kubernetes)
-        } else if let Some(kustomization) = has(&is_kustomization) {
-            if content(kustomization).is_some_and(|bytes| String::from_utf8_lossy(&bytes).contains("kind: Component")) {
+        if let Some((provider, detection)) = provider::detect(&folder) {
+            if detection == Detection::Library {
                 continue;
             }
-            Some(ProviderId::Kubernetes)
-        } else if has(&|name| name.ends_with(".tf") || name.ends_with(".tofu")).is_some() {
-            Some(ProviderId::OpenTofu)
-        } else if holds(heat::is_template) {
-            Some(ProviderId::Heat)
-        } else if holds(rancher::is_template) {
-            Some(ProviderId::Rancher)
-        } else {
-            files().any(is_manifest).then_some(ProviderId::Kubernetes)
-        };
-        let mut spec_status = |path: &RepoPath, blob| {
-            Ok(if spec::read(path, blob, &tree.read(blob)?, false, limits).foreign {
-                SpecStatus::Other
-            } else {
-                SpecStatus::OnlySpecs
-            })
-        };
-        let gatherer = Gatherer { tree, limits, scans: &mut scans, spec_status: &mut spec_status };
-        match provider.map(|provider| (provider, gatherer.gather(provider, &Default::default(), &dir))) {
-            Some((provider, Ok(source))) if !source.files.is_empty() => found.push((provider, source)),
-            Some((_, Err(errors))) => skipped.extend(errors.into_iter().take(1).map(|error| (dir.clone(), error))),
-            _ => {}
+            match gather(&folder, provider, &mut scans) {
+                Ok(source) if source.files.is_empty() => {}
+                Ok(source) => result.candidates.push(Candidate { provider, source }),
+                Err(errors) => {
+                    if let Some(error) = errors.into_iter().next() {
+                        result.failures.push((dir.clone(), error));
+                    }
+                }
+            }
+            if detection == Detection::SourceWithSubfolders {
+                continue;
+            }
         }
-        let folders =
-            entries.iter().filter(|entry| entry.kind == EntryKind::Dir && !entry.name.starts_with('.') && !is_chart);
-        ahead.extend(folders.rev().map(|entry| dir.child(&entry.name)));
+        for entry in entries.iter().rev() {
+            if entry.kind == EntryKind::Dir && !entry.name.starts_with('.') {
+                pending.push(dir.child(&entry.name));
+            }
+        }
     }
-    let is_taken_in = |provider: Option<ProviderId>, dir: &RepoPath| {
-        let others = found
-            .iter()
-            .filter(|(theirs, other)| other.dir != *dir && provider.is_none_or(|provider| provider == *theirs));
-        others.flat_map(|(_, other)| other.files.keys()).any(|file| file.parent() == *dir)
+    Ok(result)
+}
+
+/// Gathers a folder as intake would for a spec that has no settings.
+fn gather(folder: &FolderListing<'_>, provider: ProviderId, scans: &mut ScanCache) -> Result<Source, Vec<Diagnostic>> {
+    let tree = folder.tree;
+    let limits = folder.limits;
+    let mut spec_status = |path: &RepoPath, blob: BlobId| {
+        let file = spec::read(path, blob, &tree.read(blob)?, false, limits);
+        if file.has_other_content {
+            Ok(SpecStatus::Other)
+        } else {
+            Ok(SpecStatus::OnlySpecs)
+        }
     };
-    for (dir, error) in skipped.into_iter().filter(|(dir, _)| !is_taken_in(None, dir)) {
-        let mut warning = error.context(format!("`{dir}` has no spec"));
-        warning.severity = Severity::Warning;
-        report.add([warning]);
-    }
-    Ok(found.iter().filter(|(provider, source)| !is_taken_in(Some(*provider), &source.dir)).cloned().collect())
+    let gatherer = Gatherer {
+        tree,
+        limits,
+        scans,
+        spec_status: &mut spec_status,
+    };
+    gatherer.gather(provider::capabilities(provider), &SourceSettings::default(), folder.dir)
 }
 
-fn name_for(below: Option<&str>, root: &Path, taken: &mut BTreeSet<String>) -> String {
-    let path = below
-        .map_or_else(|| root.file_name().unwrap_or_default().to_string_lossy().into_owned(), str::to_owned)
-        .to_lowercase();
-    let words: Vec<&str> = path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let base: String = if words.is_empty() { "app".into() } else { words.join("-").chars().take(100).collect() };
-    let numbered = (2..).map(|number| format!("{base}-{number}"));
-    std::iter::once(base.clone()).chain(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default()
-}
-
-fn environment(name: &str, provider: ProviderId, source: &Source, top: &RepoPath) -> String {
-    let path = quote(format!("../{}", source.dir.below(top).unwrap_or_default()).trim_end_matches('/'));
-    let resource = if provider.is_stateful() { STATEFUL } else { "app" };
-    let mut text = format!(
-        "# yaml-language-server: $schema={SCHEMA}\napiVersion: trueup/v1\nkind: Environment\nmetadata:\n  name: {}\nspec:\n  resources:\n    \
-         - name: {resource}\n      provider: {provider}\n      repositoryOptions:\n        directoryPath: {path}\n",
-        quote(name)
-    );
-    // OpenTofu reads the others by itself.
-    let is_optional =
-        |name: &&str| name.ends_with(".tfvars") && *name != "terraform.tfvars" && !name.contains(".auto.");
-    let mut var_files = source.files.keys().filter_map(|file| file.below(&source.dir)).filter(is_optional);
-    if let Some(file) = var_files.next().filter(|_| provider == ProviderId::OpenTofu) {
-        text += &format!("      # providerOptions: {{openTofu: {{varFiles: [{}]}}}}\n", quote(file));
+impl Candidate {
+    /// Returns whether this source uses a file that is directly in `dir`, a folder other than its own.
+    fn includes_files_of(&self, dir: &RepoPath) -> bool {
+        self.source.dir != *dir && self.source.files.keys().any(|file| file.parent() == *dir)
     }
-    if let Some(first) = source.declares.keys().next() {
-        text += &format!(
-            "  # It takes: {}\n  # variables:\n  #   - {{name: {first}, value: \"\"}}\n",
-            list(source.declares.keys(), 12)
+
+    fn resource_name(&self) -> &'static str {
+        if provider::capabilities(self.provider).is_stateful {
+            "infra"
+        } else {
+            "app"
+        }
+    }
+
+    /// Returns the text of an Environment that applies this source, for a file in `SPEC_FOLDER` below `top`.
+    fn spec_text(&self, name: &str, top: &RepoPath) -> String {
+        let Self { provider, source } = self;
+        let name = quote(name);
+        let resource = self.resource_name();
+        let relative_dir = format!("../{}", source.dir.below(top).unwrap_or_default());
+        let directory_path = quote(relative_dir.trim_end_matches('/'));
+        let mut text = format!(
+            "\
+# yaml-language-server: $schema={SCHEMA_FILE}
+apiVersion: trueup/v1
+kind: Environment
+metadata:
+  name: {name}
+spec:
+  resources:
+    - name: {resource}
+      provider: {provider}
+      repositoryOptions:
+        directoryPath: {directory_path}
+"
         );
+        if let Some(options) = provider::tooling(*provider).example_options(source) {
+            text += &format!("      # providerOptions: {options}\n");
+        }
+        if let Some(first_variable) = source.declared_variables.keys().next() {
+            text += &format!("  # It takes: {}\n", list(source.declared_variables.keys(), 12));
+            text += "  # variables:\n";
+            text += &format!("  #   - {{name: {first_variable}, value: \"\"}}\n");
+        }
+        text
     }
-    text
 }
 
-fn create(root: &Path, file: &RepoPath, text: &str, change: &str, report: &mut Report) -> Result<()> {
-    let at = root.join(file.as_str());
-    let write = || {
-        fs::create_dir_all(root.join(file.parent().as_str()))?;
-        std::io::Write::write_all(&mut fs::File::create_new(&at)?, text.as_bytes())
+/// Derives an environment's name from the path of its source folder below `top`. For `top` itself, the name comes from
+/// the repository's folder on disk.
+fn name_for_folder(source_dir: &RepoPath, top: &RepoPath, repository_root: &Path) -> String {
+    let path = match source_dir.below(top) {
+        Some(relative_path) if !relative_path.is_empty() => relative_path.to_lowercase(),
+        _ => repository_root
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase(),
     };
-    write().map_err(|error| Diagnostic::io("create", &at, error))?;
-    report.edited.get_or_insert_default().push(Edit { file: file.to_string(), change: change.to_owned() });
+    let words: Vec<&str> = path
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    if words.is_empty() {
+        "app".into()
+    } else {
+        words.join("-").chars().take(MAX_NAME_CHARS).collect()
+    }
+}
+
+/// Returns the first of `base`, `base-2`, `base-3` and so on that is not in `used_names`, and adds it there.
+fn reserve_name(base: &str, used_names: &mut BTreeSet<String>) -> String {
+    let mut name = base.to_owned();
+    let mut number = 1;
+    while !used_names.insert(name.clone()) {
+        number += 1;
+        name = format!("{base}-{number}");
+    }
+    name
+}
+
+/// Creates a file and lists it in the report. Fails if the file exists.
+fn create_file(root: &Path, file: &RepoPath, content: &str, description: &str, report: &mut Report) -> Result<()> {
+    let path = root.join(file.as_str());
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(root.join(file.parent().as_str()))?;
+        File::create_new(&path)?.write_all(content.as_bytes())
+    };
+    write().map_err(|error| Diagnostic::io("create", &path, error))?;
+    report.edited.get_or_insert_default().push(FileEdit {
+        file: file.to_string(),
+        change: description.to_owned(),
+    });
     Ok(())
 }

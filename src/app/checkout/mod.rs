@@ -1,189 +1,164 @@
-//! Commands about a working tree: what is in the folder now, committed or not.
+//! The commands that work on a checkout: the files in a working tree as they are now, whether committed or not.
 
 mod bump;
+mod edit;
 mod init;
+mod plan;
 mod read;
-mod save;
 mod validate;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bump::bump;
-use futures::future::join_all;
+pub use edit::promote;
 pub use init::init;
-use read::{Basis, Reading};
-pub use save::promote;
+pub use plan::{plan, plan_offline, plan_without_state, render};
+use read::{CheckoutLoader, LoadedCheckout};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 pub use validate::{validate, validate_documents};
 
-use super::{Setup, blocking, select, tools};
-use crate::base::{Diagnostic, EnvId, RepoPath, Result, Secret};
-use crate::git::Mirror;
-use crate::intake::IGNORE_FILE;
+use super::{Setup, interrupted, run_blocking, tools_without_state};
+use crate::base::{Diagnostic, RepoPath, Result, Secret};
+use crate::infra::git::{self, Mirror};
+use crate::infra::store::{StateFolder, Store};
+use crate::infra::vault::random_id;
 use crate::provider::Tools;
-use crate::run::{self, Services};
-use crate::store::{StateFolder, Store};
-use crate::vault::random_id;
-use crate::view::{EnvView, Report};
+use crate::repo::intake::IGNORE_FILE;
+use crate::sync::Services;
 
+/// A working tree, and how to read it. A command sends this to the daemon's socket, so its field names must not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkout {
-    /// What `directoryPath` starts from.
+    /// The top of the working tree. A spec's `directoryPath` is relative to this folder.
     pub root: PathBuf,
-    /// The folder that is searched for specs, if a `.trueupignore` above the path given marks one.
+    /// The subfolder to search for specs, if a `.trueupignore` file marks one as a separate set of specs.
     scope: Option<RepoPath>,
-    /// A revision whose versions count as frozen.
+    /// A Git revision whose template versions count as frozen.
     base: Option<String>,
 }
 
 impl Checkout {
-    /// The repository that `path` is in. Outside Git, a folder is its own root, and a file's is the current folder.
-    pub fn around(path: &Path, base: Option<String>) -> Result<(Self, RepoPath)> {
+    /// Finds the checkout that contains `path`.
+    pub fn containing(path: &Path, base: Option<String>) -> Result<Self> {
+        let (checkout, _) = Self::locate(path, base)?;
+        Ok(checkout)
+    }
+
+    /// Finds the checkout that contains `path`, and also returns `path` relative to the checkout's root.
+    pub fn locate(path: &Path, base: Option<String>) -> Result<(Self, RepoPath)> {
         let path = path
             .canonicalize()
             .map_err(|error| Diagnostic::io("read", path, error).help("give a folder or file that exists"))?;
-        let dir = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
-        let here = std::env::current_dir().ok().filter(|here| !path.is_dir() && path.starts_with(here));
-        let root = Mirror::discover(dir)
-            .map(|(_, top)| top)
-            .filter(|top| path.starts_with(top))
-            .or(here)
-            .unwrap_or_else(|| dir.to_owned());
-        let inside =
-            |path: &Path| RepoPath::parse(&path.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy());
-        let marked = dir
+        let folder = if path.is_dir() {
+            &path
+        } else {
+            path.parent().unwrap_or(&path)
+        };
+        let root = find_root(&path, folder);
+
+        let marked_folder = folder
             .ancestors()
-            .take_while(|above| above.starts_with(&root))
-            .find(|above| above.join(IGNORE_FILE).is_file());
-        let (scope, within) = (marked.filter(|marked| *marked != root).map(inside).transpose()?, inside(&path)?);
-        Ok((Self { root, scope, base }, within))
+            .take_while(|ancestor| ancestor.starts_with(&root))
+            .find(|ancestor| ancestor.join(IGNORE_FILE).is_file());
+        let scope = match marked_folder {
+            Some(marked_folder) if marked_folder != root => Some(relative_to(&root, marked_folder)?),
+            _ => None,
+        };
+        let relative_path = relative_to(&root, &path)?;
+        Ok((Self { root, scope, base }, relative_path))
     }
 
-    /// Whether a state folder for `repository` is about this working tree.
-    pub fn is_of(&self, repository: &str) -> bool {
+    /// Whether this working tree is `repository` itself, or has it as a remote.
+    pub fn belongs_to(&self, repository: &str) -> bool {
         Path::new(repository) == self.root
             || Mirror::discover(&self.root).is_some_and(|(local, _)| local.has_remote(repository))
     }
 }
 
-/// A mirror for other repositories, and a store for a plan, where there is no state folder.
+/// Returns the root of the checkout for `path`. `folder` is `path` itself, or its parent if `path` is a file.
+///
+/// In a Git repository the root is the top of the working tree. Elsewhere, a file below the current folder has that as
+/// its root, and anything else has `folder`.
+fn find_root(path: &Path, folder: &Path) -> PathBuf {
+    if let Some((_, top)) = Mirror::discover(folder)
+        && path.starts_with(&top)
+    {
+        return top;
+    }
+    if !path.is_dir()
+        && let Ok(current_folder) = std::env::current_dir()
+        && path.starts_with(&current_folder)
+    {
+        return current_folder;
+    }
+    folder.to_owned()
+}
+
+fn relative_to(root: &Path, path: &Path) -> Result<RepoPath> {
+    let relative = path.strip_prefix(root).unwrap_or(Path::new(""));
+    RepoPath::parse(&relative.to_string_lossy())
+}
+
+/// A temporary folder for a command that has no state folder. It is deleted when this value is dropped.
 pub(super) struct Scratch {
-    dir: tempfile::TempDir,
+    dir: TempDir,
+    /// The mirror that other repositories are fetched into.
     pub mirror: Mirror,
 }
 
 impl Scratch {
-    pub fn store(&self) -> Result<Arc<Store>> {
-        let folder = StateFolder::lock(&self.dir.path().join("state"))?.ok_or_else(super::interrupted)?;
-        Ok(Arc::new(Store::open(folder, Some(Secret::new(random_id()? + &random_id()?)))?))
-    }
-
     pub fn new(setup: &Setup) -> Result<Self> {
         let dir =
             tempfile::tempdir().map_err(|error| Diagnostic::io("make a folder in", &std::env::temp_dir(), error))?;
-        crate::git::configure(&setup.config, dir.path())?;
-        Ok(Self { mirror: Mirror::open_or_create(&dir.path().join("mirror.git"))?, dir })
+        git::configure(&setup.config, dir.path())?;
+        let mirror = Mirror::open_or_create(&dir.path().join("mirror.git"))?;
+        Ok(Self { dir, mirror })
+    }
+
+    /// Opens an empty store in the folder, with a random key that is never saved.
+    pub fn store(&self) -> Result<Arc<Store>> {
+        let folder = StateFolder::lock(&self.dir.path().join("state"))?.ok_or_else(interrupted)?;
+        let key = Secret::new(random_id()? + &random_id()?);
+        Ok(Arc::new(Store::open(folder, Some(key))?))
     }
 }
 
-pub(super) async fn read_offline(
+/// Loads a checkout without a state folder, and returns it with the tools to render it.
+///
+/// Other repositories are fetched into `mirror`. If there is no mirror, nothing is fetched, not even charts.
+pub(super) async fn load_without_state(
     setup: &Setup,
     checkout: Checkout,
     mirror: Option<Mirror>,
     shutdown: &CancellationToken,
-) -> Result<(Reading, Tools)> {
-    let fetches = mirror.is_some();
-    let basis = Basis {
+) -> Result<(LoadedCheckout, Tools)> {
+    let may_fetch = mirror.is_some();
+    let loader = CheckoutLoader {
         config: setup.config.clone(),
         check_grants: setup.config_file.is_some(),
         mirror,
         store: None,
-        lists_names: false,
+        search_history: false,
     };
-    let reading = blocking(shutdown, move || basis.read(&checkout)).await??;
-    let tools = Tools { fetches, ..tools(setup, reading.blobs.clone(), shutdown.clone()) };
-    Ok((reading, tools))
-}
-
-pub async fn render(
-    setup: &Setup,
-    checkout: Checkout,
-    envs: &[String],
-    shutdown: &CancellationToken,
-) -> Result<Report> {
-    let scratch = Scratch::new(setup)?;
-    let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
-    let generation = &reading.taken.generation;
-    let ids = select(generation, envs)?;
-    let views = join_all(ids.iter().map(|id| run::render(&tools, generation, id))).await;
-    Ok(reading.report(views, !envs.is_empty()))
-}
-
-pub async fn plan_offline(
-    setup: &Setup,
-    mut checkout: Checkout,
-    envs: &[String],
-    shutdown: &CancellationToken,
-) -> Result<Report> {
-    // Before the first commit there is nothing to compare with, and everything is new.
-    let head = Mirror::discover(&checkout.root).and_then(|(local, _)| local.resolve("HEAD"));
-    if let Some(base) = checkout.base.as_deref().or(head.as_ref().map(|_| "HEAD")) {
-        tracing::info!("comparing with {base}, and not with what runs");
-    }
-    checkout.base = checkout.base.or(head.map(|commit| commit.0));
-    let scratch = Scratch::new(setup)?;
-    let (mut reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
-    let (generation, base) = (&reading.taken.generation, reading.base.clone().unwrap_or_default());
-    let ids: Vec<EnvId> = select(generation, envs)?.into_iter().collect();
-    let views = join_all(ids.iter().map(|id| run::plan_offline(&tools, &base, generation, id))).await;
-    Ok(reading.report(views, !envs.is_empty()))
-}
-
-/// Against live state, with no inventory: it cannot show a prune, and a module has no state unless it has a backend.
-pub async fn plan_without_state(
-    setup: &Setup,
-    checkout: Checkout,
-    envs: &[String],
-    shutdown: &CancellationToken,
-) -> Result<Report> {
-    let scratch = Scratch::new(setup)?;
-    let store = scratch.store()?;
-    let (reading, tools) = read_offline(setup, checkout, Some(scratch.mirror.clone()), shutdown).await?;
-    let mut report = preview(Services::new(store, tools), reading, envs).await?;
-    let (lack, help) = match setup.names_state {
-        true => ("nothing has been synced with this state folder", "check its path, if this is not a first sync"),
-        false => (
-            "there is no state folder",
-            "pass `--state` or `--config`, or compare with a commit: `--offline --base REF`",
-        ),
+    let loaded = run_blocking(shutdown, move || loader.read(&checkout)).await??;
+    let tools = Tools {
+        fetches: may_fetch,
+        ..tools_without_state(setup, loaded.blobs.clone(), shutdown.clone())
     };
-    let message = format!("{lack}, so this plan shows no prunes, and no state that trueup keeps for a module");
-    report.add([Diagnostic::notice("no-state", message).help(help)]);
-    Ok(report)
+    Ok((loaded, tools))
 }
 
-pub async fn plan(services: &Services, mirror: &Mirror, checkout: Checkout, envs: &[String]) -> Result<Report> {
-    let reading = read_with_state(services, mirror, checkout).await?;
-    let tools = Tools { blobs: reading.blobs.clone(), ..services.tools.clone() };
-    preview(Services::new(services.store.clone(), tools), reading, envs).await
-}
-
-async fn read_with_state(services: &Services, mirror: &Mirror, checkout: Checkout) -> Result<Reading> {
-    let (config, store) = (services.tools.config.clone(), Some(services.store.clone()));
-    let basis = Basis { config, check_grants: true, mirror: Some(mirror.clone()), store, lists_names: false };
-    blocking(&services.tools.shutdown, move || basis.read(&checkout)).await?
-}
-
-async fn preview(services: Services, mut reading: Reading, envs: &[String]) -> Result<Report> {
-    let generation = Arc::new(reading.taken.generation.clone());
-    let ids = select(&generation, envs)?;
-    let all = join_all(ids.iter().map(|id| run::preview(&services, &generation, id))).await;
-    let views: Vec<(EnvView, Vec<Diagnostic>)> =
-        all.into_iter().flatten().map(|one| (one.view, one.diagnostics)).collect();
-    if services.tools.shutdown.is_cancelled() {
-        return Err(super::interrupted());
-    }
-    Ok(reading.report(views, !envs.is_empty()))
+/// Loads a checkout on top of the frozen versions and the environments that the state folder has recorded.
+async fn load_with_state(services: &Services, mirror: &Mirror, checkout: Checkout) -> Result<LoadedCheckout> {
+    let loader = CheckoutLoader {
+        config: services.tools.config.clone(),
+        check_grants: true,
+        mirror: Some(mirror.clone()),
+        store: Some(services.store.clone()),
+        search_history: false,
+    };
+    run_blocking(&services.tools.shutdown, move || loader.read(&checkout)).await?
 }

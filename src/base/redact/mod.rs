@@ -17,13 +17,14 @@ use super::{Json, Value, locked};
 
 pub const MASK: &str = "(sensitive)";
 
-/// Shorter secrets are masked only as whole words: masking every `1` would hide the text and reveal the secret.
-const SHORT: usize = 4;
+/// A shorter secret is masked only as a whole word, since masking every `1` would garble the text and reveal the
+/// secret.
+const MIN_SUBSTRING_BYTES: usize = 4;
 
 /// From this length on, a secret is masked in upper and lower case alike.
-const SHORTEST_IN_ANY_CASE: usize = 6;
+const MIN_CASE_INSENSITIVE_BYTES: usize = 6;
 
-/// Clones share what they learn.
+/// Masks the secrets that it has learned. Clones share what they learn.
 #[derive(Clone, Default)]
 pub struct Redactor(Arc<Mutex<Known>>);
 
@@ -31,7 +32,7 @@ pub struct Redactor(Arc<Mutex<Known>>);
 struct Known {
     secrets: BTreeSet<String>,
     spellings: Patterns,
-    /// These and the next are in lower case.
+    /// Both sets of fragments are in lower case.
     random_fragments: HashSet<[u8; spellings::RANDOM_FRAGMENT]>,
     long_fragments: HashSet<[u8; spellings::LONG_FRAGMENT]>,
     public_names: Patterns,
@@ -41,9 +42,9 @@ struct Known {
 #[derive(Clone, Copy)]
 enum Extent {
     Whole,
-    /// A fragment that looks random counts too.
+    /// A fragment that looks random is masked too.
     RandomFragment,
-    /// So does any long fragment.
+    /// Any long fragment is masked too, as well as those that look random.
     AnyFragment,
 }
 
@@ -61,8 +62,16 @@ impl Redactor {
             Json::Null | Json::Bool(_) => {}
             Json::Number(number) => self.learn_text(&number.to_string()),
             Json::String(text) => self.learn_text(text),
-            Json::Array(items) => items.iter().for_each(|item| self.learn_json(item)),
-            Json::Object(entries) => entries.values().for_each(|item| self.learn_json(item)),
+            Json::Array(items) => {
+                for item in items {
+                    self.learn_json(item);
+                }
+            }
+            Json::Object(entries) => {
+                for item in entries.values() {
+                    self.learn_json(item);
+                }
+            }
         }
     }
 
@@ -74,14 +83,15 @@ impl Redactor {
         for spelling in spellings::of(secret) {
             known.spellings.add(spelling);
         }
-        // Offline, a secret is a stand-in that begins with the mask.
+        // An offline command replaces each secret with a placeholder that begins with the mask. Its fragments are no
+        // secret.
         if !secret.contains(MASK) {
             known.random_fragments.extend(spellings::random_fragments(secret));
             known.long_fragments.extend(spellings::long_fragments(secret));
         }
     }
 
-    /// Notes that a name did not come from a secret, so that a secret which is by chance a part of it is left alone there.
+    /// Records a name as public. A secret that happens to be a part of the name is not masked inside that name.
     pub fn allow(&self, name: &str) {
         locked(&self.0).public_names.add(name.to_owned());
     }
@@ -95,7 +105,8 @@ impl Redactor {
         self.mask(text, Extent::AnyFragment)
     }
 
-    /// Masks a name or a value. One that only shares ordinary words with a secret, such as a host's name, stays readable.
+    /// Masks a name or a value. One that only shares ordinary words with a secret, such as a host's name, stays
+    /// readable.
     pub fn redact_value(&self, text: &str) -> String {
         self.mask(text, Extent::RandomFragment)
     }
@@ -105,43 +116,50 @@ impl Redactor {
             Json::String(text) => self.redact_value(text).into(),
             Json::Number(number) if self.finds_secret_in(&number.to_string()) => MASK.into(),
             Json::Array(items) => items.iter().map(|item| self.redact_json(item)).collect(),
-            Json::Object(map) => {
-                map.iter().map(|(key, item)| (self.redact_value(key), self.redact_json(item))).collect()
-            }
+            Json::Object(map) => map
+                .iter()
+                .map(|(key, item)| (self.redact_value(key), self.redact_json(item)))
+                .collect(),
             _ => json.clone(),
         }
     }
 
-    /// Whether the text holds a whole secret, in any of its spellings.
+    /// Whether the text contains a whole secret, in any of its spellings. If the search fails, the answer is yes.
     pub fn finds_secret_in(&self, text: &str) -> bool {
-        locked(&self.0).find(text, Extent::Whole).is_none_or(|found| !found.is_empty())
+        match locked(&self.0).find(text, Extent::Whole) {
+            Some(found) => !found.is_empty(),
+            None => true,
+        }
     }
 
     fn mask(&self, text: &str, extent: Extent) -> String {
-        let Some(found) = locked(&self.0).find(text, extent) else { return MASK.to_owned() };
+        let Some(found) = locked(&self.0).find(text, extent) else {
+            return MASK.to_owned();
+        };
         let mut masked = String::new();
-        let mut done = 0;
+        let mut consumed = 0;
         for (index, range) in found.into_iter().enumerate() {
-            if range.start > done || index == 0 {
-                masked.push_str(&text[done..range.start]);
+            // Ranges that touch or overlap share one mask.
+            if index == 0 || range.start > consumed {
+                masked.push_str(&text[consumed..range.start]);
                 masked.push_str(MASK);
             }
-            done = done.max(range.end);
+            consumed = consumed.max(range.end);
         }
-        masked + &text[done..]
+        masked + &text[consumed..]
     }
 }
 
 impl Known {
-    /// The secret parts of a text, in order. `None` if there are too many secrets to search for.
+    /// Finds the secret parts of a text, in order. Returns `None` if there are too many secrets to search for.
     fn find(&mut self, text: &str, extent: Extent) -> Option<Vec<Range<usize>>> {
         if self.secrets.is_empty() {
             return Some(Vec::new());
         }
         let mut found = Vec::new();
-        for (range, is_same_case) in self.spellings.find(text)? {
-            if (is_same_case || range.len() >= SHORTEST_IN_ANY_CASE) && (range.len() >= SHORT || is_word(text, &range))
-            {
+        for Hit { range, is_same_case } in self.spellings.find(text)? {
+            let case_matches = is_same_case || range.len() >= MIN_CASE_INSENSITIVE_BYTES;
+            if case_matches && (range.len() >= MIN_SUBSTRING_BYTES || is_word(text, &range)) {
                 found.push(range);
             }
         }
@@ -154,11 +172,9 @@ impl Known {
             }
         }
         if !found.is_empty() {
-            for (name, is_same_case) in self.public_names.find(text)? {
-                let is_part =
-                    |range: &Range<usize>| name.start <= range.start && range.end <= name.end && *range != name;
-                if is_same_case {
-                    found.retain(|range| !is_part(range));
+            for name in self.public_names.find(text)? {
+                if name.is_same_case {
+                    found.retain(|range| !is_proper_part(range, &name.range));
                 }
             }
         }
@@ -167,18 +183,33 @@ impl Known {
     }
 }
 
+/// Whether `part` lies within `whole` without being all of it.
+fn is_proper_part(part: &Range<usize>, whole: &Range<usize>) -> bool {
+    whole.start <= part.start && part.end <= whole.end && part != whole
+}
+
 fn is_word(text: &str, range: &Range<usize>) -> bool {
-    let neighbours = [text[..range.start].chars().next_back(), text[range.end..].chars().next()];
-    !neighbours.into_iter().flatten().any(char::is_alphanumeric)
+    !text[..range.start].ends_with(char::is_alphanumeric) && !text[range.end..].starts_with(char::is_alphanumeric)
 }
 
 fn find_fragments<const N: usize>(text: &str, fragments: &HashSet<[u8; N]>) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
     if fragments.is_empty() {
-        return Vec::new();
+        return found;
     }
-    let lower = text.to_ascii_lowercase();
-    let starts = lower.as_bytes().windows(N).enumerate().filter(|(_, window)| fragments.contains(*window));
-    starts.map(|(start, _)| text.floor_char_boundary(start)..text.ceil_char_boundary(start + N)).collect()
+    let lowercase = text.to_ascii_lowercase();
+    for (start, window) in lowercase.as_bytes().windows(N).enumerate() {
+        if fragments.contains(window) {
+            found.push(text.floor_char_boundary(start)..text.ceil_char_boundary(start + N));
+        }
+    }
+    found
+}
+
+/// A place where a pattern occurs, in any case.
+struct Hit {
+    range: Range<usize>,
+    is_same_case: bool,
 }
 
 /// Texts to search for. The searcher is built when it is first needed after an addition.
@@ -195,13 +226,20 @@ impl Patterns {
         }
     }
 
-    /// Each place where one of them is, in any case, and whether the case is the same there.
-    fn find(&mut self, text: &str) -> Option<Vec<(Range<usize>, bool)>> {
+    /// Finds every occurrence of every pattern. Returns `None` if the searcher cannot be built.
+    fn find(&mut self, text: &str) -> Option<Vec<Hit>> {
         if self.searcher.is_none() {
-            self.searcher = AhoCorasick::builder().ascii_case_insensitive(true).build(&self.texts).ok();
+            self.searcher = AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .build(&self.texts)
+                .ok();
         }
-        let hits = self.searcher.as_ref()?.find_overlapping_iter(text);
-        Some(hits.map(|hit| (hit.range(), self.texts.contains(&text[hit.range()]))).collect())
+        let matches = self.searcher.as_ref()?.find_overlapping_iter(text);
+        let hits = matches.map(|found| Hit {
+            range: found.range(),
+            is_same_case: self.texts.contains(&text[found.range()]),
+        });
+        Some(hits.collect())
     }
 }
 
@@ -221,7 +259,13 @@ mod tests {
     #[test]
     fn masks_plain_escaped_and_encoded_forms() {
         let redactor = knowing(&["p\"ss<word"]);
-        for text in ["p\"ss<word", r#"p\"ss<word"#, r#"p\"ss\u003cword"#, "p%22ss%3Cword", "cCJzczx3b3Jk"] {
+        for text in [
+            "p\"ss<word",
+            r#"p\"ss<word"#,
+            r#"p\"ss\u003cword"#,
+            "p%22ss%3Cword",
+            "cCJzczx3b3Jk",
+        ] {
             assert_eq!(redactor.redact(&format!("a {text} b")), "a (sensitive) b", "{text}");
         }
     }
@@ -242,18 +286,29 @@ mod tests {
 
     #[test]
     fn a_short_secret_is_masked_only_as_a_word() {
-        assert_eq!(knowing(&["42"]).redact("pin 42, port 8420"), "pin (sensitive), port 8420");
+        assert_eq!(
+            knowing(&["42"]).redact("pin 42, port 8420"),
+            "pin (sensitive), port 8420"
+        );
     }
 
     #[test]
     fn each_line_of_a_key_is_masked_when_indented() {
-        assert_eq!(knowing(&["first-line\nsecond-line\n"]).redact("  second-line"), "  (sensitive)");
+        assert_eq!(
+            knowing(&["first-line\nsecond-line\n"]).redact("  second-line"),
+            "  (sensitive)"
+        );
     }
 
     #[test]
     fn a_secret_is_masked_in_another_case_in_a_query_and_in_yaml() {
         let redactor = knowing(&["p@ss-word: it's"]);
-        for text in ["P@SS-WORD: IT'S", "p%40ss-word%3A+it%27s", "p%40ss-word%3A%20it%27s", "p@ss-word: it''s"] {
+        for text in [
+            "P@SS-WORD: IT'S",
+            "p%40ss-word%3A+it%27s",
+            "p%40ss-word%3A%20it%27s",
+            "p@ss-word: it''s",
+        ] {
             assert_eq!(redactor.redact_value(text), MASK, "{text}");
         }
     }
@@ -262,8 +317,14 @@ mod tests {
     fn a_random_fragment_is_masked_everywhere_and_an_ordinary_one_only_in_output() {
         let redactor = knowing(&["pg://app:Zq7canaryX9k@db1c9akciq32.example.com/shop"]);
         assert_eq!(redactor.redact_value("got q7canaryX…"), "got (sensitive)…");
-        assert_eq!(redactor.redact_value("db1c9akciq32.example.com"), "db1c9akciq32.example.com");
-        assert_eq!(redactor.redact("no route to db1c9akciq32.example.com"), "no route to (sensitive)");
+        assert_eq!(
+            redactor.redact_value("db1c9akciq32.example.com"),
+            "db1c9akciq32.example.com"
+        );
+        assert_eq!(
+            redactor.redact("no route to db1c9akciq32.example.com"),
+            "no route to (sensitive)"
+        );
         assert!(!redactor.finds_secret_in("q7canaryX"));
     }
 
@@ -277,12 +338,18 @@ mod tests {
         let redactor = knowing(&["prod", "role.prod=hunter2"]);
         redactor.allow("role.prod");
         redactor.allow("prod");
-        assert_eq!(redactor.redact("delete role.prod in prod"), "delete role.prod in (sensitive)");
+        assert_eq!(
+            redactor.redact("delete role.prod in prod"),
+            "delete role.prod in (sensitive)"
+        );
         assert_eq!(redactor.redact("role.prod=hunter2"), MASK);
     }
 
     #[test]
     fn debug_output_hides_a_secret() {
-        assert_eq!(format!("{:?}", Value::from("hunter2").secret_if(true)), "Secret((sensitive))");
+        assert_eq!(
+            format!("{:?}", Value::from("hunter2").secret_if(true)),
+            "Secret((sensitive))"
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The spellings and the fragments in which a secret tends to come back.
+//! Lists the encodings and the fragments of a secret that tend to appear in other programs' output.
 
 use std::sync::LazyLock;
 
@@ -7,28 +7,33 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-use super::SHORT;
+use super::MIN_SUBSTRING_BYTES;
 use crate::base::Json;
 
-/// The length of a fragment that tells, if it looks random.
+/// A fragment of this length gives a secret away if it looks random.
 pub const RANDOM_FRAGMENT: usize = 8;
-/// The length of a fragment that tells, whatever it looks like.
+/// A fragment of this length gives a secret away whatever it looks like.
 pub const LONG_FRAGMENT: usize = 12;
 
-/// A longer secret, like one of several lines, is a document. Most of a document is ordinary text.
+/// A secret that is longer than this, or has several lines, is a document. Most of a document is ordinary text, so its
+/// fragments are not masked.
 const LONGEST_CREDENTIAL: usize = 512;
 
-/// What most programs escape in a URL.
+/// The characters that most programs escape in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// A connection string holds the name of a host, which is no secret even where it looks random.
+/// Matches a host name in a connection string. A host name is no secret, even if it looks random.
 static HOST: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b[a-z0-9-]+(\.[a-z0-9-]+)+\.[a-z]{2,}\b").expect("a fixed pattern"));
 
+/// Returns the secret as it is written in plain text, YAML, JSON, URLs and base64, and each of its longer lines.
 pub fn of(secret: &str) -> Vec<String> {
     let in_json = escape_for_json(secret);
     // Go programs also escape these three in JSON.
-    let in_go_json = in_json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+    let in_go_json = in_json
+        .replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026");
     let in_url = utf8_percent_encode(secret, RESERVED).to_string();
     let mut spellings = vec![
         secret.to_owned(),
@@ -42,14 +47,23 @@ pub fn of(secret: &str) -> Vec<String> {
         in_url,
         STANDARD.encode(secret),
     ];
-    spellings.extend(secret.lines().map(str::trim).filter(|line| line.len() >= SHORT).map(str::to_owned));
-    // Inside a longer base64 text the secret may start at any of three offsets; its edges mix with its neighbours.
+    spellings.extend(
+        secret
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.len() >= MIN_SUBSTRING_BYTES)
+            .map(str::to_owned),
+    );
+    // Inside longer base64 text, the secret may start at any of three offsets. The characters at its two ends also
+    // depend on the neighbouring bytes, so they are left out.
     for offset in 0..3 {
         let padded = [&[0; 2][..offset], secret.as_bytes()].concat();
         let encoded = STANDARD_NO_PAD.encode(&padded);
-        let own = encoded.get((offset * 8).div_ceil(6)..padded.len() * 8 / 6).unwrap_or_default();
-        if own.len() >= 6 {
-            spellings.push(own.to_owned());
+        let middle = encoded
+            .get((offset * 8).div_ceil(6)..padded.len() * 8 / 6)
+            .unwrap_or_default();
+        if middle.len() >= 6 {
+            spellings.push(middle.to_owned());
         }
     }
     spellings
@@ -70,7 +84,11 @@ pub fn random_fragments(secret: &str) -> Vec<[u8; RANDOM_FRAGMENT]> {
 }
 
 pub fn long_fragments(secret: &str) -> Vec<[u8; LONG_FRAGMENT]> {
-    if is_credential(secret) { fragments(secret) } else { Vec::new() }
+    if is_credential(secret) {
+        fragments(secret)
+    } else {
+        Vec::new()
+    }
 }
 
 fn is_credential(secret: &str) -> bool {
@@ -87,5 +105,9 @@ fn looks_random(word: &str) -> bool {
 }
 
 fn fragments<const N: usize>(text: &str) -> Vec<[u8; N]> {
-    text.to_ascii_lowercase().as_bytes().windows(N).filter_map(|window| window.try_into().ok()).collect()
+    text.to_ascii_lowercase()
+        .as_bytes()
+        .windows(N)
+        .filter_map(|window| window.try_into().ok())
+        .collect()
 }

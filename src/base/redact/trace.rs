@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 
 use regex::{Match, Regex};
 
-use super::SHORT;
+use super::MIN_SUBSTRING_BYTES;
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\p{Alphabetic}\p{Number}]+").expect("a fixed pattern"));
 
-/// Stands in for a secret, to show which output depends on it.
+/// Returns a stand-in for a secret, with which a second run shows what output depends on the secret.
 ///
-/// Each letter and digit is replaced with the next one. Its length and punctuation stay, so it splits as the secret does.
+/// Each letter and digit is replaced with the next one. Its length and punctuation stay, so it splits as the secret
+/// does.
 pub fn decoy(secret: &str) -> String {
     let next = |c: char| match c {
         'z' => 'a',
@@ -25,7 +26,7 @@ pub fn decoy(secret: &str) -> String {
     secret.chars().map(next).collect()
 }
 
-/// The words of texts that hold no secret, such as a module's code or a rendering with decoys. Case does not matter.
+/// The words of texts that contain no secret, such as a module's code or a render with decoys. Case is ignored.
 #[derive(Clone, Default)]
 pub struct PublicWords(HashSet<String>);
 
@@ -37,7 +38,8 @@ impl PublicWords {
     }
 
     pub fn add(&mut self, text: &str) {
-        self.0.extend(WORD.find_iter(text).map(|word| word.as_str().to_lowercase()));
+        self.0
+            .extend(WORD.find_iter(text).map(|word| word.as_str().to_lowercase()));
     }
 
     /// Whether every word of the text is public.
@@ -49,7 +51,7 @@ impl PublicWords {
         self.0.contains(&word.to_lowercase())
     }
 
-    /// For each line that has other words, the text from the first of them to the last.
+    /// For each line with words that are not public, returns the text from the first such word to the last.
     pub fn other_text(&self, text: &str) -> Vec<String> {
         text.lines().filter_map(|line| self.other_text_in_line(line)).collect()
     }
@@ -68,39 +70,61 @@ impl PublicWords {
         worth_masking(line, &words[first..=last])
     }
 
-    /// The text in `real` that is different in `decoy`, which was made in the same way from a decoy.
+    /// Returns the text in `real` that differs in `decoy`, which is the same program's output for a decoy of the
+    /// secret.
     pub fn differences(&self, real: &str, decoy: &str) -> Vec<String> {
-        let mut found = Vec::new();
-        if real.lines().count() == decoy.lines().count() {
-            let decoy_lines: HashSet<&str> = decoy.lines().collect();
-            let pairs = real.lines().zip(decoy.lines()).filter(|(own, _)| !decoy_lines.contains(own));
-            found.extend(pairs.filter_map(|(own, other)| difference_in_line(own, other)));
+        let mut found = if real.lines().count() == decoy.lines().count() {
+            differences_by_line(real, decoy)
         } else {
-            found = Self::of(decoy).other_text(real);
-        }
-        // A secret may choose between two public texts.
-        found.retain(|text| !self.cover(text) || WORD.find_iter(text).all(|word| word.len() < SHORT));
+            Self::of(decoy).other_text(real)
+        };
+        // A secret may only choose between two public texts. Those are not masked, unless all their words are so short
+        // that they may be public by chance.
+        found.retain(|text| !self.cover(text) || WORD.find_iter(text).all(|word| word.len() < MIN_SUBSTRING_BYTES));
         found
     }
 }
 
-/// What is left of a line without the words that both lines begin and end with. Text that only changes its order has none.
-fn difference_in_line(real: &str, decoy: &str) -> Option<String> {
-    let words: Vec<Match<'_>> = WORD.find_iter(real).collect();
-    let mut own: Vec<&str> = words.iter().map(Match::as_str).collect();
-    let mut other: Vec<&str> = WORD.find_iter(decoy).map(|word| word.as_str()).collect();
-    let before = own.iter().zip(&other).take_while(|(one, another)| one == another).count();
-    let after = own[before..].iter().rev().zip(other.iter().rev()).take_while(|(one, another)| one == another).count();
-    own.sort_unstable();
-    other.sort_unstable();
-    if own == other { None } else { worth_masking(real, &words[before..words.len() - after]) }
+fn differences_by_line(real: &str, decoy: &str) -> Vec<String> {
+    let decoy_lines: HashSet<&str> = decoy.lines().collect();
+    let mut found = Vec::new();
+    for (real_line, decoy_line) in real.lines().zip(decoy.lines()) {
+        if !decoy_lines.contains(real_line) {
+            found.extend(difference_in_line(real_line, decoy_line));
+        }
+    }
+    found
 }
 
-/// The part of a line that `words` span. A character or two within a longer line are left out, since masking them
+/// Returns the real line without the words that both lines begin and end with. A change of order alone is no
+/// difference.
+fn difference_in_line(real: &str, decoy: &str) -> Option<String> {
+    let matches: Vec<Match<'_>> = WORD.find_iter(real).collect();
+    let mut real_words: Vec<&str> = matches.iter().map(Match::as_str).collect();
+    let mut decoy_words: Vec<&str> = WORD.find_iter(decoy).map(|word| word.as_str()).collect();
+    let prefix = count_shared(real_words.iter(), decoy_words.iter());
+    let suffix = count_shared(real_words[prefix..].iter().rev(), decoy_words.iter().rev());
+    real_words.sort_unstable();
+    decoy_words.sort_unstable();
+    if real_words == decoy_words {
+        return None;
+    }
+    worth_masking(real, &matches[prefix..matches.len() - suffix])
+}
+
+/// Counts the items that two sequences have in common at their start.
+fn count_shared<T: PartialEq>(left: impl Iterator<Item = T>, right: impl Iterator<Item = T>) -> usize {
+    left.zip(right).take_while(|(left, right)| left == right).count()
+}
+
+/// Returns the part of a line that `words` span, unless it is a very short part of a longer line. Masking such a part
 /// everywhere would garble a plan.
 fn worth_masking(line: &str, words: &[Match<'_>]) -> Option<String> {
     let text = &line[words.first()?.start()..words.last()?.end()];
-    (text.len() >= SHORT || line.trim().len() <= SHORT).then(|| text.to_owned())
+    if text.len() < MIN_SUBSTRING_BYTES && line.trim().len() > MIN_SUBSTRING_BYTES {
+        return None;
+    }
+    Some(text.to_owned())
 }
 
 #[cfg(test)]

@@ -1,103 +1,163 @@
-//! Why a run has stopped, from its logs and its policy checks.
+//! Explains why a run has stopped, from its logs, its policy checks and its run tasks.
+//!
+//! Checks that cannot be read are an error, since a failed policy must not look like one that passed. A request that
+//! only adds detail to a known failure counts as having found nothing if it fails, so that its error hides nothing.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::api::Api;
-use super::runs::Run;
+use super::reply::{Object, PhaseAttributes, PolicyCheckAttributes, TaskStageAttributes};
+use super::runs::{Phase, Run};
 use crate::base::json::text;
 use crate::base::text::{count, list};
-use crate::base::{Diagnostic, Json};
+use crate::base::{Code, Diagnostic, Json};
+use crate::model::plan::Stop;
+
+/// Matches colour codes, and the control characters that mark the start and the end of a log.
+static CONTROL_CODES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m|[\x02\x03]").expect("a fixed pattern"));
 
 impl Api {
-    /// The lines of the `plan` or the `apply`, each as an event. It is only an explanation, so an error gives none.
-    pub async fn log(&self, run: &Run, phase: &str) -> Vec<Json> {
-        let read = async {
-            let (kind, id) = (if phase == "plan" { "plans" } else { "applies" }, run.related(phase));
-            let about = self.get("read the run", &format!("/{kind}/{id}")).await.ok()?;
-            let url = about["attributes"]["log-read-url"]
-                .as_str()
-                .filter(|_| about["attributes"]["status"] != "unreachable")?;
-            self.download(url).await.ok().filter(|response| response.status.is_success())
-        };
-        events(&read.await.map(|response| String::from_utf8_lossy(&response.body).into_owned()).unwrap_or_default())
-    }
-
-    /// What stands in the run's way, if a policy or a run task does.
-    pub async fn objection(&self, run: &Run) -> Option<String> {
-        let listed = async |what: &str| {
-            self.list("read the run's checks", &format!("/runs/{}/{what}?", run.id())).await.unwrap_or_default()
-        };
-        for check in listed("policy-checks").await {
-            let Some(level) = text(&check["attributes"]["status"]).strip_suffix("_failed") else { continue };
-            let output = self.download(&format!("/policy-checks/{}/output", text(&check["id"]))).await.ok();
-            let names =
-                output.map(|output| failed_policies(&String::from_utf8_lossy(&output.body))).unwrap_or_default();
-            return Some(
-                format!("a {level}-mandatory policy failed: {}", list(names, 5))
-                    .trim_end_matches([':', ' '])
-                    .to_owned(),
-            );
+    /// Returns each line of the log of a run's plan or apply as a JSON event. Returns none if the log cannot be read.
+    pub async fn log_events(&self, run: &Run, phase: Phase) -> Vec<Json> {
+        match self.download_log(run, phase).await {
+            Some(log) => parse_log(&log),
+            None => Vec::new(),
         }
-        let stages = listed("task-stages").await;
-        let stage = stages
-            .iter()
-            .find(|stage| ["failed", "errored", "awaiting_override"].contains(&text(&stage["attributes"]["status"])))?;
-        Some(format!("a policy or a run task failed at the stage {}", text(&stage["attributes"]["stage"])))
     }
 
-    pub async fn was_overridden(&self, run: &Run) -> bool {
-        let checks =
-            self.list("read the run's checks", &format!("/runs/{}/policy-checks?", run.id())).await.unwrap_or_default();
-        checks.iter().any(|check| ["overridden", "soft_failed"].contains(&text(&check["attributes"]["status"])))
+    async fn download_log(&self, run: &Run, phase: Phase) -> Option<String> {
+        let id = run.phase_id(phase)?;
+        let path = match phase {
+            Phase::Plan => format!("/plans/{id}"),
+            Phase::Apply => format!("/applies/{id}"),
+        };
+        let object: Object<PhaseAttributes> = self.get("read the run", &path).await.ok()?;
+        // A phase is `unreachable` if the run ended before it, and then it has no log.
+        if object.attributes.status == "unreachable" {
+            return None;
+        }
+        let response = self.download(&object.attributes.log_read_url?).await.ok()?;
+        if !response.status.is_success() {
+            return None;
+        }
+        Some(String::from_utf8_lossy(&response.body).into_owned())
     }
 
-    pub async fn failure(&self, run: &Run) -> Diagnostic {
-        let (mut errors, mut phase) = (Vec::new(), "run");
-        for own in ["plan", "apply"].into_iter().filter(|_| run.status() == "errored") {
-            let found = errors_in(&self.log(run, own).await);
-            if errors.is_empty() && !found.is_empty() {
-                (errors, phase) = (found, own);
+    /// Describes the first mandatory policy or run task that has failed for the run, if any has.
+    pub async fn failed_check(&self, run: &Run) -> Result<Option<String>, Stop> {
+        for check in self.list_checks::<PolicyCheckAttributes>(run, "policy-checks").await? {
+            // The status of a failed check is `soft_failed` or `hard_failed`.
+            if let Some(level) = check.attributes.status.strip_suffix("_failed") {
+                let policies = list(self.failed_policies(&check.id).await, 5);
+                let message = format!("a {level}-mandatory policy failed: {policies}");
+                return Ok(Some(message.trim_end_matches([':', ' ']).to_owned()));
             }
         }
-        let help = format!("see {}", run.url);
-        match (&errors[..], self.objection(run).await) {
-            ([], Some(objection)) => Diagnostic::error("policy", objection).help(help),
-            ([], None) => Diagnostic::error("hcp-terraform", format!("the run ended as `{}`", run.status())).help(help),
-            ([first, rest @ ..], _) => {
-                let more =
-                    if rest.is_empty() { String::new() } else { format!(" (and {})", count(rest.len(), "more error")) };
-                Diagnostic::error("hcp-terraform", format!("the {phase} failed: {first}{more}")).help(help)
+        for stage in self.list_checks::<TaskStageAttributes>(run, "task-stages").await? {
+            let TaskStageAttributes { stage, status } = stage.attributes;
+            if matches!(status.as_str(), "failed" | "errored" | "awaiting_override") {
+                return Ok(Some(format!("a policy or a run task failed at the stage {stage}")));
             }
         }
+        Ok(None)
+    }
+
+    /// Returns whether a soft-mandatory policy has failed for the run, whether or not a person has overridden it since.
+    pub async fn has_soft_failed_policy(&self, run: &Run) -> Result<bool, Stop> {
+        let checks = self.list_checks::<PolicyCheckAttributes>(run, "policy-checks").await?;
+        let mut statuses = checks.iter().map(|check| check.attributes.status.as_str());
+        Ok(statuses.any(|status| matches!(status, "overridden" | "soft_failed")))
+    }
+
+    /// Lists a run's `policy-checks` or `task-stages`. A service that lacks the feature answers 404, and has no checks.
+    async fn list_checks<A: DeserializeOwned>(&self, run: &Run, collection: &str) -> Result<Vec<Object<A>>, Stop> {
+        let path = format!("/runs/{}/{collection}?", run.id());
+        self.list_if_found("read the run's checks", &path).await
+    }
+
+    async fn failed_policies(&self, check_id: &str) -> Vec<String> {
+        match self.download(&format!("/policy-checks/{check_id}/output")).await {
+            Ok(response) => parse_failed_policies(&String::from_utf8_lossy(&response.body)),
+            Err(_) => Vec::new(),
+        }
+    }
+
+    /// Returns the error for a run that has ended without success. It prefers an error from the logs, then a failed
+    /// check, and then the bare status.
+    pub async fn explain_failure(&self, run: &Run) -> Diagnostic {
+        let error = if let Some(message) = self.logged_failure(run).await {
+            Diagnostic::error(Code::HcpTerraform, message)
+        } else if let Ok(Some(message)) = self.failed_check(run).await {
+            Diagnostic::error(Code::Policy, message)
+        } else {
+            Diagnostic::error(Code::HcpTerraform, format!("the run ended as `{}`", run.status()))
+        };
+        error.help(format!("see {}", run.url))
+    }
+
+    /// Describes the first error in the log of the run's plan, or else in the log of its apply.
+    async fn logged_failure(&self, run: &Run) -> Option<String> {
+        if run.status() != "errored" {
+            return None;
+        }
+        for phase in [Phase::Plan, Phase::Apply] {
+            let errors = error_messages(&self.log_events(run, phase).await);
+            if let Some((first, rest)) = errors.split_first() {
+                let mut message = format!("the {} failed: {first}", phase.name());
+                if !rest.is_empty() {
+                    message += &format!(" (and {})", count(rest.len(), "more error"));
+                }
+                return Some(message);
+            }
+        }
+        None
     }
 }
 
-/// A log is JSON lines or coloured text, as the workspace has it, between two control characters.
-fn events(log: &str) -> Vec<Json> {
-    let colours = regex::Regex::new(r"\x1b\[[0-9;]*m|[\x02\x03]").expect("a test uses it");
-    let plain = |line: &str| serde_json::json!({"@message": line.trim_start_matches(['│', ' '])});
-    let log = colours.replace_all(log, "");
-    log.lines()
-        .map(|line| serde_json::from_str(line).ok().filter(Json::is_object).unwrap_or_else(|| plain(line)))
+/// Splits a log into events. Depending on the workspace's settings, a log has JSON lines or coloured text. A line of
+/// text becomes an event with only a `@message`.
+fn parse_log(log: &str) -> Vec<Json> {
+    let parse_line = |line: &str| match serde_json::from_str(line) {
+        Ok(event @ Json::Object(_)) => event,
+        _ => json!({"@message": line.trim_start_matches(['│', ' '])}),
+    };
+    CONTROL_CODES.replace_all(log, "").lines().map(parse_line).collect()
+}
+
+/// Returns each error as `FILE:LINE: SUMMARY: DETAIL`, leaving out the parts that its event lacks.
+fn error_messages(events: &[Json]) -> Vec<String> {
+    let mut messages = Vec::new();
+    for event in events {
+        let Some(summary) = text(&event["@message"]).strip_prefix("Error: ") else {
+            continue;
+        };
+        let range = &event["diagnostic"]["range"];
+        let location = match range["filename"].as_str() {
+            Some(file) => format!("{file}:{}: ", range["start"]["line"]),
+            None => String::new(),
+        };
+        let detail = text(&event["diagnostic"]["detail"]);
+        let message = format!("{location}{summary}: {detail}");
+        messages.push(message.trim_end_matches([':', ' ']).to_owned());
+    }
+    messages
+}
+
+/// Returns the names of the policies that failed. Sentinel's output has a section for each policy, which starts with
+/// `## Policy NUMBER: NAME`.
+fn parse_failed_policies(output: &str) -> Vec<String> {
+    output
+        .split("## Policy ")
+        .skip(1)
+        .filter(|section| section.lines().any(|line| line.trim() == "Result: false"))
+        .filter_map(|section| section.lines().next()?.split_once(": "))
+        .map(|(_number, name)| name.to_owned())
         .collect()
-}
-
-fn errors_in(events: &[Json]) -> Vec<String> {
-    let errors = events.iter().filter_map(|event| {
-        let (summary, found) = (text(&event["@message"]).strip_prefix("Error: ")?, &event["diagnostic"]);
-        let place =
-            found["range"]["filename"].as_str().map(|file| format!("{file}:{}: ", found["range"]["start"]["line"]));
-        Some(
-            format!("{}{summary}: {}", place.unwrap_or_default(), text(&found["detail"]))
-                .trim_end_matches([':', ' '])
-                .to_owned(),
-        )
-    });
-    errors.collect()
-}
-
-fn failed_policies(output: &str) -> Vec<String> {
-    let failed =
-        output.split("## Policy ").skip(1).filter(|section| section.lines().any(|line| line.trim() == "Result: false"));
-    failed.filter_map(|section| Some(section.lines().next()?.split_once(": ")?.1.to_owned())).collect()
 }
 
 #[cfg(test)]
@@ -105,13 +165,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn errors_are_found_in_both_forms_of_log() {
-        let event = r#"{"@message": "Error: No such", "diagnostic": {"detail": "why", "range": {"filename": "a.tf", "start": {"line": 3}}}}"#;
+    fn errors_are_found_in_json_lines_and_in_coloured_text() {
+        let event = json!({
+            "@message": "Error: No such",
+            "diagnostic": {"detail": "why", "range": {"filename": "a.tf", "start": {"line": 3}}},
+        });
         let log = format!("\x02Terraform v1.9.8\n{event}\n\x1b[31m│ \x1b[1mError: \x1b[0mIn colour\n7\n\x03");
-        assert_eq!(errors_in(&events(&log)), ["a.tf:3: No such: why", "In colour"]);
-        assert_eq!(
-            failed_policies("## Policy 1: a\n\nResult: true\n## Policy 2: b (hard)\n\nResult: false\n"),
-            ["b (hard)"]
-        );
+        assert_eq!(error_messages(&parse_log(&log)), ["a.tf:3: No such: why", "In colour"]);
+    }
+
+    #[test]
+    fn only_the_policies_that_failed_are_named() {
+        let output = "## Policy 1: a\n\nResult: true\n## Policy 2: b (hard)\n\nResult: false\n";
+        assert_eq!(parse_failed_policies(output), ["b (hard)"]);
     }
 }

@@ -1,168 +1,319 @@
-//! A workspace's variables. A run can carry its own, but only in the clear, so secrets must be in the workspace first.
+//! Passes a module's variables to HCP Terraform.
+//!
+//! A run can carry variables of its own, but only in plain text, and only inputs of the module. Secrets and environment
+//! variables must therefore be saved in the workspace before a run starts. The other variables travel with the run, and
+//! are saved in the workspace only once the run's plan is approved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use serde_json::json;
 
 use super::api::Api;
-use crate::base::json::text;
+use super::reply::{Identifier, Variable, VariableAttributes};
 use crate::base::text::plain;
-use crate::base::{Digest, Json, MASK, Value};
-use crate::plan::{Action, Change, Inputs, MASK_CHANGED, MaskedDiff, Outputs, Stop};
+use crate::base::{Digest, Json, Placeholder, Value};
+use crate::model::plan::{Action, Change, Inputs, MASK_CHANGED, MaskedDiff, Outputs, Stop};
+use crate::provider::ResourceContext;
 
-/// How a variable's description starts if it is ours. A secret's goes on with a keyed digest of its value.
-const MARK: &str = "Set by trueup";
+/// The start of the description of every variable that trueup manages. A secret's description goes on with a keyed
+/// digest of its value, because the service never returns the value itself for comparison.
+const OWNER_MARK: &str = "Set by trueup";
 
-pub struct Edit {
-    live: Option<Json>,
-    /// Its attributes.
-    wanted: Option<Json>,
-    /// A plan would be wrong without it, since no run variable can stand in for it.
-    pub comes_first: bool,
+const TERRAFORM_CATEGORY: &str = "terraform";
+const ENV_CATEGORY: &str = "env";
+
+/// What identifies a variable within a workspace.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct VariableName {
+    category: String,
+    key: String,
+}
+
+/// A variable as the spec declares it, in the API's terms.
+struct DesiredVariable {
+    value: String,
+    description: String,
+    hcl: bool,
+    sensitive: bool,
+}
+
+/// The creation, update or deletion of one workspace variable.
+pub struct VariableEdit {
+    live: Option<Variable>,
+    /// The attributes to save, or `None` to delete the variable.
+    desired_attributes: Option<Json>,
+    /// Whether the edit must be made before the module is planned, because a run's own variables cannot replace it.
+    pub is_needed_for_plan: bool,
     pub change: Change,
 }
 
-impl Edit {
-    /// A plan cannot do without it at all.
-    pub fn is_missing(&self) -> bool {
-        self.comes_first && self.live.is_none()
+impl VariableEdit {
+    /// Returns whether the module cannot be planned at all without this edit, not even with an outdated value.
+    pub fn blocks_plan(&self) -> bool {
+        self.is_needed_for_plan && self.live.is_none()
+    }
+
+    /// Returns the edit that turns `live` into `desired`, or `None` if no edit is needed.
+    fn between(
+        name: &VariableName,
+        live: Option<Variable>,
+        desired: Option<DesiredVariable>,
+        cx: &ResourceContext,
+    ) -> Option<Self> {
+        let live_attributes = live.as_ref().map(|live| &live.attributes);
+        let is_up_to_date = match (live_attributes, &desired) {
+            (Some(live), Some(desired)) => desired.matches(live, cx),
+            // A variable that somebody else has added is left alone.
+            (Some(live), None) => !is_managed(live),
+            (None, _) => false,
+        };
+        if is_up_to_date {
+            return None;
+        }
+
+        let is_env = name.category == ENV_CATEGORY;
+        let id = format!("{}/{}", if is_env { "env" } else { "variable" }, name.key);
+        let action = if live.is_some() { Action::Update } else { Action::Create };
+        let diff = masked_diff(live_attributes, desired.as_ref(), cx);
+        let desired_attributes = desired.as_ref().map(|desired| desired.to_attributes(name));
+        let mut change = Change::new(action, id, diff, Digest::of(&desired_attributes));
+        match (live_attributes, &desired) {
+            (_, None) => change = change.with_note("it leaves the workspace", cx),
+            (Some(live), Some(desired)) => {
+                change.takes_over = !is_managed(live) && live.value.as_ref() != Some(&desired.value);
+            }
+            (None, Some(_)) => {}
+        }
+        Some(Self {
+            live,
+            desired_attributes,
+            is_needed_for_plan: is_env || desired.is_none_or(|desired| desired.sensitive),
+            change,
+        })
     }
 }
 
-/// JSON is HCL, but for what starts a template in text, and two of its escapes.
-fn literal(value: &Json) -> String {
+impl DesiredVariable {
+    fn new(name: &VariableName, value: &Value, api: &Api) -> Self {
+        let json = value.expose();
+        let sensitive = value.has_secret();
+        let hcl = name.category == TERRAFORM_CATEGORY && !json.is_string();
+        let description = if sensitive {
+            format!("{OWNER_MARK} ({})", api.remote.fingerprint(&(&name.key, &json)))
+        } else {
+            OWNER_MARK.to_owned()
+        };
+        Self {
+            value: if hcl { hcl_literal(&json) } else { value.expose_text() },
+            description,
+            hcl,
+            sensitive,
+        }
+    }
+
+    fn matches(&self, live: &VariableAttributes, cx: &ResourceContext) -> bool {
+        // Without a state folder there is no key for the digest in the description, so a secret cannot be compared.
+        if self.sensitive && cx.tools.instance.is_none() {
+            return live.sensitive;
+        }
+        live.description.as_ref() == Some(&self.description)
+            && live.hcl == self.hcl
+            && live.sensitive == self.sensitive
+            && (self.sensitive || live.value.as_deref().unwrap_or_default() == self.value)
+    }
+
+    fn to_attributes(&self, name: &VariableName) -> Json {
+        json!({
+            "key": name.key,
+            "category": name.category,
+            "hcl": self.hcl,
+            "sensitive": self.sensitive,
+            "description": self.description,
+            "value": self.value,
+        })
+    }
+}
+
+fn is_managed(live: &VariableAttributes) -> bool {
+    live.description
+        .as_ref()
+        .is_some_and(|description| description.starts_with(OWNER_MARK))
+}
+
+/// Returns the diff of a variable's value. If the variable becomes a secret, its old value is masked too.
+fn masked_diff(
+    live: Option<&VariableAttributes>,
+    desired: Option<&DesiredVariable>,
+    cx: &ResourceContext,
+) -> MaskedDiff {
+    let is_secret = desired.is_some_and(|desired| desired.sensitive);
+    let before = live.map(|live| {
+        if is_secret || live.sensitive {
+            json!({"value": Placeholder::Secret.text()})
+        } else {
+            json!({"value": live.value.as_deref().unwrap_or_default()})
+        }
+    });
+    let after = desired.map(|desired| {
+        if !is_secret {
+            json!({"value": desired.value})
+        } else if live.is_some() {
+            json!({"value": MASK_CHANGED})
+        } else {
+            json!({"value": Placeholder::Secret.text()})
+        }
+    });
+    MaskedDiff::of_objects(before.as_ref(), after.as_ref(), &cx.redactor)
+}
+
+/// Writes a value as an HCL literal.
+///
+/// JSON is valid HCL, with two exceptions in strings: `${` and `%{` start a template, and the escapes `\b` and `\f` do
+/// not exist.
+fn hcl_literal(value: &Json) -> String {
     let json = value.to_string().replace("${", "$${").replace("%{", "%%{");
+    // Splitting at escaped backslashes keeps `\\b`, a backslash and a letter, from being mistaken for the escape `\b`.
     json.split(r"\\")
         .map(|part| part.replace(r"\b", r"\u0008").replace(r"\f", r"\u000c"))
         .collect::<Vec<_>>()
         .join(r"\\")
 }
 
-fn declared(inputs: &Inputs) -> impl Iterator<Item = (&String, &Value)> {
-    inputs.variables().filter(|(name, _)| inputs.source.declares.contains_key(*name))
+/// Returns the spec's variables that the module declares.
+fn declared_variables(inputs: &Inputs) -> impl Iterator<Item = (&String, &Value)> {
+    inputs
+        .variables()
+        .filter(|(name, _)| inputs.source.declared_variables.contains_key(*name))
 }
 
+/// Returns the `variables` attribute of a run, which has every declared variable that contains no secret.
 pub fn for_run(inputs: &Inputs) -> Json {
-    let open = declared(inputs).filter(|(_, value)| !value.has_secret());
-    open.map(|(name, value)| json!({"key": name, "value": literal(&value.expose())})).collect()
+    declared_variables(inputs)
+        .filter(|(_, value)| !value.has_secret())
+        .map(|(name, value)| json!({"key": name, "value": hcl_literal(&value.expose())}))
+        .collect()
 }
 
-/// Those that the plan did not take from the run. A list or a map may have been converted, so it is not compared.
-pub fn overridden<'i>(inputs: &'i Inputs, plan: &'i Json) -> impl Iterator<Item = &'i String> {
-    let is_scalar = |json: &Json| json.is_string() || json.is_boolean() || json.is_i64();
-    let differing = declared(inputs).filter(move |(name, value)| {
-        let planned = &plan["variables"][*name]["value"];
-        !value.has_secret() && is_scalar(planned) && is_scalar(&value.expose()) && plain(planned) != value.expose_text()
-    });
-    differing.map(|(name, _)| name)
+/// Returns the names of the variables for which the plan has another value than the run was given. Only strings,
+/// booleans and whole numbers are compared, since Terraform may have converted any other value to its declared type.
+pub fn overridden<'i>(inputs: &'i Inputs, plan: &Json) -> Vec<&'i String> {
+    let is_comparable = |json: &Json| json.is_string() || json.is_boolean() || json.is_i64();
+    let mut names = Vec::new();
+    for (name, value) in declared_variables(inputs) {
+        let planned = &plan["variables"][name]["value"];
+        let can_compare = !value.has_secret() && is_comparable(planned) && is_comparable(&value.expose());
+        if can_compare && plain(planned) != value.expose_text() {
+            names.push(name);
+        }
+    }
+    names
 }
 
 impl Api {
-    /// With no `inputs`, none of ours is wanted.
-    pub async fn variable_edits(&self, workspace: Option<&Json>, inputs: Option<&Inputs>) -> Result<Vec<Edit>, Stop> {
-        let mut sides: BTreeMap<(String, String), (Option<Json>, Option<Json>)> = BTreeMap::new();
-        if let Some(workspace) = workspace {
-            for live in self.variables(workspace).await? {
-                let name = ["category", "key"].map(|key| text(&live["attributes"][key]).to_owned());
-                sides.entry(name.into()).or_default().0 = Some(live);
+    /// Returns the edits that give a workspace the variables in `inputs`. `workspace_id` is `None` if the workspace
+    /// does not exist yet. If `inputs` is `None`, the edits delete all the variables that trueup manages.
+    pub async fn plan_variable_edits(
+        &self,
+        workspace_id: Option<&str>,
+        inputs: Option<&Inputs>,
+    ) -> Result<Vec<VariableEdit>, Stop> {
+        let mut live = BTreeMap::new();
+        if let Some(workspace_id) = workspace_id {
+            for variable in self.workspace_variables(workspace_id).await? {
+                let name = VariableName {
+                    category: variable.attributes.category.clone(),
+                    key: variable.attributes.key.clone(),
+                };
+                live.insert(name, variable);
             }
         }
-        let all = inputs.into_iter().flat_map(|inputs| {
-            declared(inputs).map(|one| ("terraform", one)).chain(inputs.env.iter().map(|one| ("env", one)))
-        });
-        for (category, (key, value)) in all {
-            let (json, is_secret) = (value.expose(), value.has_secret());
-            let is_hcl = category == "terraform" && !json.is_string();
-            let description =
-                if is_secret { format!("{MARK} ({})", self.remote.fingerprint(&(key, &json))) } else { MARK.into() };
-            sides.entry((category.into(), key.clone())).or_default().1 = Some(json!({
-                "key": key, "category": category, "hcl": is_hcl, "sensitive": is_secret, "description": description,
-                "value": if is_hcl { literal(&json) } else { value.expose_text() },
-            }));
-        }
-        Ok(sides
-            .into_iter()
-            .filter_map(|((category, key), (live, wanted))| self.edit(&category, &key, live, wanted))
+        let mut desired = inputs.map(|inputs| self.desired_variables(inputs)).unwrap_or_default();
+        let names: BTreeSet<VariableName> = live.keys().chain(desired.keys()).cloned().collect();
+        Ok(names
+            .iter()
+            .filter_map(|name| VariableEdit::between(name, live.remove(name), desired.remove(name), self.cx()))
             .collect())
     }
 
-    fn edit(&self, category: &str, key: &str, live: Option<Json>, wanted: Option<Json>) -> Option<Edit> {
-        let (old, cx) = (live.as_ref().map(|live| &live["attributes"]), &self.remote.cx);
-        let is_secret = wanted.as_ref().is_some_and(|new| new["sensitive"] == true);
-        let is_settled = match (old, &wanted) {
-            (Some(old), None) => !text(&old["description"]).starts_with(MARK),
-            // With no state folder there is no key to read the digest with.
-            (Some(old), Some(_)) if is_secret && cx.tools.instance.is_none() => old["sensitive"] == true,
-            (Some(old), Some(new)) => {
-                ["description", "hcl", "sensitive"].iter().all(|key| old[key] == new[key])
-                    && (is_secret || text(&old["value"]) == new["value"])
-            }
-            (None, _) => false,
+    fn desired_variables(&self, inputs: &Inputs) -> BTreeMap<VariableName, DesiredVariable> {
+        let entry = |category: &str, key: &str, value: &Value| {
+            let name = VariableName {
+                category: category.to_owned(),
+                key: key.to_owned(),
+            };
+            let variable = DesiredVariable::new(&name, value, self);
+            (name, variable)
         };
-        let shown = |side: &Json, mask: &str| json!({"value": if is_secret || side["sensitive"] == true { mask } else { text(&side["value"]) }});
-        let after = wanted.as_ref().map(|new| shown(new, if old.is_some() { MASK_CHANGED } else { MASK }));
-        let diff = MaskedDiff::of_objects(old.map(|old| shown(old, MASK)).as_ref(), after.as_ref(), &cx.redactor);
-        let (id, action) = (
-            if category == "env" { "env" } else { "variable" },
-            if old.is_some() { Action::Update } else { Action::Create },
-        );
-        let change = Change::new(action, format!("{id}/{key}"), diff, Digest::of(&wanted));
-        let change = if wanted.is_none() { change.noted("it leaves the workspace", cx) } else { change };
-        let takes_over = old
-            .zip(wanted.as_ref())
-            .is_some_and(|(old, new)| !text(&old["description"]).starts_with(MARK) && old["value"] != new["value"]);
-        let change = Change { takes_over, ..change };
-        (!is_settled).then_some(Edit {
-            comes_first: is_secret || category == "env" || wanted.is_none(),
-            live,
-            wanted,
-            change,
-        })
+        let module_inputs = declared_variables(inputs).map(|(key, value)| entry(TERRAFORM_CATEGORY, key, value));
+        let env = inputs.env.iter().map(|(key, value)| entry(ENV_CATEGORY, key, value));
+        module_inputs.chain(env).collect()
     }
 
-    /// The values that a plan has from the sensitive variables of a workspace and of its variable sets, each under the
-    /// name `TF_VAR_NAME`. Those that the module does not mark are in a plan like any other value.
-    pub async fn sensitive_values(&self, workspace: &Json, plan: &Json) -> Result<Outputs, Stop> {
-        let mut all = self.variables(workspace).await?;
-        let sets = format!("/workspaces/{}/varsets?", text(&workspace["id"]));
-        // An older Terraform Enterprise has no variable sets.
-        if self.remote.find("list variable sets", &format!("{sets}page%5Bsize%5D=1")).await?.is_some() {
-            for set in self.list("list variable sets", &sets).await? {
-                all.extend(
-                    self.list("list variables", &format!("/varsets/{}/relationships/vars?", text(&set["id"]))).await?,
-                );
+    pub async fn apply_variable_edit(&self, workspace_id: &str, edit: &VariableEdit) -> Result<(), Stop> {
+        let doing = format!("set {}", edit.change.id);
+        let list_path = format!("/workspaces/{workspace_id}/vars");
+        match (&edit.live, &edit.desired_attributes) {
+            (Some(live), Some(attributes)) if !live.attributes.sensitive => {
+                let data = json!({"type": "vars", "id": live.id, "attributes": attributes});
+                let path = format!("{list_path}/{}", live.id);
+                self.save::<Identifier>(&doing, Method::PATCH, &path, data).await?;
+            }
+            // A sensitive variable is deleted and created again, because the service lets only its value be updated.
+            (live, attributes) => {
+                if let Some(live) = live {
+                    let path = format!("{list_path}/{}", live.id);
+                    self.remote.send(&doing, Method::DELETE, &path, None).await?;
+                }
+                if let Some(attributes) = attributes {
+                    let data = json!({"type": "vars", "attributes": attributes});
+                    self.save::<Identifier>(&doing, Method::POST, &list_path, data).await?;
+                }
             }
         }
-        let sensitive = all.iter().map(|one| &one["attributes"]).filter(|one| one["sensitive"] == true);
-        let names = sensitive.map(|one| text(&one["key"]).trim_start_matches("TF_VAR_"));
-        let value_of = |name: &str| Value::from(plan["variables"][name]["value"].clone()).secret_if(true);
-        Ok(names.map(|name| (format!("TF_VAR_{name}"), value_of(name))).collect())
-    }
-
-    async fn variables(&self, workspace: &Json) -> Result<Vec<Json>, Stop> {
-        self.list("list variables", &format!("/workspaces/{}/vars?", text(&workspace["id"]))).await
-    }
-
-    pub async fn edit_variable(&self, workspace: &Json, edit: &Edit) -> Result<(), Stop> {
-        let (all, doing) = (format!("/workspaces/{}/vars", text(&workspace["id"])), format!("set {}", edit.change.id));
-        let mut live = edit.live.as_ref();
-        // Nothing but the value of a sensitive one can change.
-        if let Some(old) = live.take_if(|old| edit.wanted.is_none() || old["attributes"]["sensitive"] == true) {
-            self.remote.send(&doing, Method::DELETE, &format!("{all}/{}", text(&old["id"])), None).await?;
-        }
-        match (live, &edit.wanted) {
-            (Some(old), Some(new)) => {
-                let data = json!({"type": "vars", "id": old["id"], "attributes": new});
-                self.save(&doing, Method::PATCH, &format!("{all}/{}", text(&old["id"])), data).await?;
-            }
-            (None, Some(new)) => {
-                _ = self.save(&doing, Method::POST, &all, json!({"type": "vars", "attributes": new})).await?
-            }
-            (_, None) => {}
-        }
-        self.remote.cx.journal.done(&edit.change.id);
+        self.cx().journal.done(&edit.change.id);
         Ok(())
+    }
+
+    /// Returns the values that `plan` has for the sensitive variables of the workspace and of its variable sets. Each
+    /// is marked secret, and has a key of the form `TF_VAR_NAME`.
+    ///
+    /// A plan treats such a variable like any other, unless the module declares it `sensitive` too.
+    pub async fn sensitive_values(&self, workspace_id: &str, plan: &Json) -> Result<Outputs, Stop> {
+        let mut variables = self.workspace_variables(workspace_id).await?;
+        variables.extend(self.variable_set_variables(workspace_id).await?);
+        let mut values = Outputs::new();
+        for variable in variables {
+            if variable.attributes.sensitive {
+                // An environment variable named `TF_VAR_NAME` also sets the input `NAME`.
+                let name = variable.attributes.key.trim_start_matches("TF_VAR_");
+                let value = Value::from(plan["variables"][name]["value"].clone());
+                values.insert(format!("TF_VAR_{name}"), value.secret_if(true));
+            }
+        }
+        Ok(values)
+    }
+
+    async fn workspace_variables(&self, workspace_id: &str) -> Result<Vec<Variable>, Stop> {
+        self.list("list variables", &format!("/workspaces/{workspace_id}/vars?"))
+            .await
+    }
+
+    /// Returns the variables of all the variable sets that apply to a workspace.
+    async fn variable_set_variables(&self, workspace_id: &str) -> Result<Vec<Variable>, Stop> {
+        let doing = "list variable sets";
+        let sets_path = format!("/workspaces/{workspace_id}/varsets?");
+        let mut variables = Vec::new();
+        // An older Terraform Enterprise has no variable sets, and answers 404.
+        let first_page = self.remote.find(doing, &format!("{sets_path}page%5Bsize%5D=1")).await?;
+        if first_page.is_none() {
+            return Ok(variables);
+        }
+        for set in self.list::<Identifier>(doing, &sets_path).await? {
+            let path = format!("/varsets/{}/relationships/vars?", set.id);
+            variables.extend(self.list::<Variable>("list variables", &path).await?);
+        }
+        Ok(variables)
     }
 }
 
@@ -171,8 +322,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_stays_text_in_a_literal() {
+    fn an_hcl_literal_starts_no_template_and_uses_only_hcl_escapes() {
         let value = json!({"${k}": ["${file(1)}", "%{ if x }", "$${x}", "\"\\b\n\u{8}", 1.5, null]});
-        assert_eq!(literal(&value), r#"{"$${k}":["$${file(1)}","%%{ if x }","$$${x}","\"\\b\n\u0008",1.5,null]}"#);
+        assert_eq!(
+            hcl_literal(&value),
+            r#"{"$${k}":["$${file(1)}","%%{ if x }","$$${x}","\"\\b\n\u0008",1.5,null]}"#
+        );
     }
 }

@@ -1,73 +1,108 @@
-//! What a live stack was made from, as far as its Heat will say.
+//! A stack as Heat reports it, and the tags by which trueup recognises its own stacks.
 
-use http::Method;
+use crate::base::Json;
+use crate::base::json::{items, text};
 
-use super::api::{Api, Live};
-use crate::base::json::{entries, items, set, text};
-use crate::base::{Json, MASK};
-use crate::plan::Stop;
-use crate::source::heat::{Scope, Stack, as_text, is_hidden};
+/// The prefix of the tag that names the trueup instance which last wrote the stack.
+const INSTANCE_TAG: &str = "trueup-instance=";
+/// The prefix of the tag with the fingerprint of the definition that was last sent.
+const CONTENT_TAG: &str = "trueup-content=";
 
-/// What Heat shows for a hidden parameter.
-const WITHHELD: &str = "******";
+/// The `stack` object of a response from Heat.
+#[derive(Clone)]
+pub struct LiveStack {
+    pub json: Json,
+}
 
-impl Api {
-    /// No Heat gives back a hidden parameter, and Rackspace's no files or environment. `sent` stands in, if it is known.
-    pub async fn definition(&self, live: &Live, sent: Option<&Stack>) -> Result<Stack, Stop> {
-        let part = async |name: &str| {
-            self.try_to(&format!("read the stack's {name}"), Method::GET, &format!("{}/{name}", live.path()), None)
-                .await
-        };
-        let (template, files, environment) = futures::try_join!(part("template"), part("files"), part("environment"))?;
-        let mut stack = sent.cloned().unwrap_or_default();
-        stack.template = template.ok_or_else(|| self.remote.garbled("read the stack's template"))?;
-        if let Some(files) = files {
-            stack.files = entries(&files).map(|(key, content)| (key.clone(), text(content).to_owned())).collect();
-        }
-        match environment {
-            Some(mut environment) => {
-                let sealed =
-                    crate::base::json::remove(&mut environment, &["encrypted_param_names"]).unwrap_or_default();
-                for section in ["parameters", "parameter_defaults"] {
-                    for (name, value) in
-                        environment.get_mut(section).and_then(Json::as_object_mut).into_iter().flatten()
-                    {
-                        if *value == WITHHELD || items(&sealed).iter().any(|one| one == name) {
-                            *value = stack.environment[section].get(name).cloned().unwrap_or(MASK.into());
-                        }
-                    }
-                }
-                // Heat adds each nested template as a type of its own, and the operator's aliases that were used.
-                let registry = environment.get_mut("resource_registry").and_then(Json::as_object_mut);
-                let was_sent =
-                    |key: &str| sent.is_none_or(|sent| sent.environment["resource_registry"].get(key).is_some());
-                registry.into_iter().for_each(|registry| registry.retain(|key, to| to != key && was_sent(key)));
-                stack.environment = environment;
-            }
-            None => take_shown_parameters(&mut stack, live, sent.is_some()),
-        }
-        Ok(stack)
+impl LiveStack {
+    pub fn id(&self) -> &str {
+        text(&self.json["id"])
+    }
+
+    /// Returns the stack's path below the API's root.
+    pub fn path(&self) -> String {
+        format!("/stacks/{}/{}", text(&self.json["stack_name"]), self.id())
+    }
+
+    /// Returns the last action and its state, such as `UPDATE_COMPLETE`.
+    pub fn status(&self) -> &str {
+        text(&self.json["stack_status"])
+    }
+
+    pub fn status_reason(&self) -> &str {
+        text(&self.json["stack_status_reason"])
+    }
+
+    /// Returns the status, followed by its reason if there is one.
+    pub fn describe_status(&self) -> String {
+        format!("{}: {}", self.status(), self.status_reason())
+            .trim_end_matches([':', ' '])
+            .to_owned()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.status().ends_with("_IN_PROGRESS")
+    }
+
+    /// Returns whether the last action succeeded and left the stack running. A completed rollback is not healthy,
+    /// because it means that the update failed.
+    pub fn is_healthy(&self) -> bool {
+        self.status()
+            .strip_suffix("_COMPLETE")
+            .is_some_and(|action| !matches!(action, "ROLLBACK" | "SUSPEND" | "DELETE"))
+    }
+
+    /// Returns whether the last action is a rollback, in any state.
+    pub fn is_in_rollback(&self) -> bool {
+        self.status().starts_with("ROLLBACK")
+    }
+
+    /// Returns whether a rollback is about to begin. Heat shows the failure for a moment before it starts one.
+    pub fn is_about_to_roll_back(&self) -> bool {
+        matches!(self.status(), "CREATE_FAILED" | "UPDATE_FAILED") && self.json["disable_rollback"] == false
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.status().starts_with("SUSPEND")
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.status() == "DELETE_COMPLETE" || self.json["deletion_time"].is_string()
+    }
+
+    /// Returns whether no operation has touched the stack since `earlier` was read.
+    pub fn is_unchanged_since(&self, earlier: &Self) -> bool {
+        self.id() == earlier.id()
+            && self.status() == earlier.status()
+            && self.json["updated_time"] == earlier.json["updated_time"]
+            && self.json["tags"] == earlier.json["tags"]
+    }
+
+    /// Returns the id of the trueup instance that last wrote the stack.
+    pub fn instance_tag(&self) -> Option<&str> {
+        self.tags().find_map(|tag| tag.strip_prefix(INSTANCE_TAG))
+    }
+
+    /// Returns the fingerprint of the definition that trueup last sent.
+    pub fn content_tag(&self) -> Option<&str> {
+        self.tags().find_map(|tag| tag.strip_prefix(CONTENT_TAG))
+    }
+
+    fn tags(&self) -> impl Iterator<Item = &str> {
+        items(&self.json["tags"]).iter().map(text)
     }
 }
 
-/// The stack itself shows each as text, and a hidden one not at all.
-fn take_shown_parameters(stack: &mut Stack, live: &Live, knows_hidden: bool) {
-    let scope = Scope::root(stack);
-    let differing = entries(&stack.template["parameters"]).filter_map(|(name, declared)| {
-        let (shown, known) = (live.0["parameters"].get(name)?, scope.values.get(name.as_str()));
-        let is_same = known.is_some_and(|known| match (text(&declared["type"]), known) {
-            ("json", _) => {
-                serde_json::from_str::<Json>(text(shown)).is_ok_and(|shown| shown == *known) || shown == known
-            }
-            (_, Json::Array(all)) => all.iter().map(text).collect::<Vec<_>>().join(",") == text(shown),
-            _ => as_text(known) == text(shown),
-        });
-        match is_hidden(declared) {
-            true => (!knows_hidden).then(|| (name.clone(), MASK.into())),
-            false => (!is_same).then(|| (name.clone(), shown.clone())),
-        }
-    });
-    for (name, value) in differing.collect::<Vec<(String, Json)>>() {
-        set(&mut stack.environment, &["parameters", &name], value);
+/// Returns the comma-separated tags for a request. An update replaces all tags, so those that others set are repeated.
+pub fn tags_to_send(live: Option<&LiveStack>, instance: &str, fingerprint: &str) -> String {
+    let mut tags = Vec::new();
+    if let Some(live) = live {
+        let foreign_tags = live
+            .tags()
+            .filter(|tag| !tag.starts_with(INSTANCE_TAG) && !tag.starts_with(CONTENT_TAG));
+        tags.extend(foreign_tags.map(str::to_owned));
     }
+    tags.push(format!("{INSTANCE_TAG}{instance}"));
+    tags.push(format!("{CONTENT_TAG}{fingerprint}"));
+    tags.join(",")
 }

@@ -1,184 +1,289 @@
-//! Carries out a plan's creates and updates, in order.
+//! Carries out the creates, updates and replacements of a saved plan, in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::api::{JSON, is_absent, parse, refusal};
+use super::api::{WriteMode, is_not_found, parse};
+use super::errors::{ALREADY_ALLOCATED, request_failed};
+use super::fields::OUR_MANAGER;
 use super::hooks::Phase;
-use super::object::{CRD, IMPLICIT, INSTANCE, Key, Object};
-use super::remove::Doomed;
-use super::settings::FIRST;
-use super::{Cluster, Step};
+use super::object::{CRD, IMPLICIT_ANNOTATION, INSTANCE_ANNOTATION, Key, Object};
+use super::remove::Deletion;
+use super::request::UpdateKind;
+use super::session::{ClusterSession, Step};
+use super::settings::FIRST_ORDER;
 use crate::base::Json;
 use crate::base::text::count;
-use crate::connect::Reply;
-use crate::plan::Stop;
+use crate::infra::connect::Reply;
+use crate::model::plan::Stop;
 use crate::provider::Session;
 
-/// How long the kind of a CRD that was just applied may take to be served.
-const CRD_PATIENCE: Duration = Duration::from_secs(30);
+/// How long the server may take to serve the kind of a CRD that was just applied.
+const NEW_KIND_TIMEOUT: Duration = Duration::from_secs(30);
 
-const PORT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the server may take to use the new schema of a CRD that was just changed.
+const NEW_SCHEMA_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl Cluster {
-    /// Objects, and `Sync` hooks, of one order are ready before those of a higher order begin.
-    pub(super) async fn apply_in_order(&mut self) -> Result<(), Stop> {
-        if self.work.create_namespace {
+/// How long another Service of the resource may take to give up a port or an address.
+const PORT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The pause before a write is sent again, if the server refused it for one of the three temporary reasons above.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// The objects that are written concurrently, because they have the same order and the same kind rank.
+struct Group {
+    order: i64,
+    indexes: Vec<usize>,
+}
+
+impl ClusterSession {
+    /// Carries out the saved plan for `Goal::Converge`. The objects and `Sync` hooks of one order must be ready before
+    /// those of a higher order are applied.
+    pub async fn apply_in_order(&mut self) -> Result<(), Stop> {
+        if self.saved_plan.create_namespace {
             self.create_namespace().await?;
         }
-        let mut groups = self.groups();
-        let rest = groups.split_off(&(FIRST + 1, 0));
-        for group in groups.into_values() {
+        // The hooks may need the Namespaces and the CRDs, so those come first.
+        let (first_groups, later_groups): (Vec<Group>, Vec<Group>) = self
+            .write_groups()
+            .into_iter()
+            .partition(|group| group.order == FIRST_ORDER);
+        for group in &first_groups {
             self.apply_group(group).await?;
         }
         self.run_hooks(Phase::Before).await?;
-        let orders: BTreeSet<i64> = rest.keys().map(|(order, _)| *order).chain(self.sync_hook_orders()).collect();
+
+        let mut orders: BTreeSet<i64> = later_groups.iter().map(|group| group.order).collect();
+        orders.extend(self.sync_hook_orders());
         for order in orders {
             if self.options.wait != Some(false) {
-                let earlier =
-                    (0..self.objects.len()).filter(|index| (FIRST + 1..order).contains(&self.order_of(*index)));
-                self.await_ready(earlier.collect()).await?;
+                self.wait_until_ready(self.objects_before(order)).await?;
             }
-            for (_, group) in rest.range((order, 0)..=(order, u8::MAX)) {
-                self.apply_group(group.clone()).await?;
+            for group in &later_groups {
+                if group.order == order {
+                    self.apply_group(group).await?;
+                }
             }
             self.run_sync_hooks(order).await?;
         }
-        self.obstacle().map_or(Ok(()), Err)
+        match self.obstacle() {
+            Some(obstacle) => Err(obstacle),
+            None => Ok(()),
+        }
     }
 
-    /// A repair waits for nothing, and goes on past an object that fails.
-    pub(super) async fn repair(&mut self) -> Result<(), Stop> {
-        if self.work.create_namespace {
+    /// Carries out the saved plan for `Goal::Repair`. A repair waits for nothing, and goes on past an object that
+    /// fails.
+    pub async fn repair(&mut self) -> Result<(), Stop> {
+        if self.saved_plan.create_namespace {
             self.create_namespace().await?;
         }
         let mut results = Vec::new();
-        for group in self.groups().into_values() {
-            results.push(self.apply_group(group).await);
+        for group in self.write_groups() {
+            results.push(self.apply_group(&group).await);
         }
-        first_failure(results).map(drop)
+        first_failure(results)?;
+        Ok(())
     }
 
-    /// The indexes of the objects to apply, by order and then by kind.
-    fn groups(&self) -> BTreeMap<(i64, u8), Vec<usize>> {
-        let mut groups: BTreeMap<(i64, u8), Vec<usize>> = BTreeMap::new();
-        for index in self.work.steps.keys() {
-            groups.entry((self.order_of(*index), self.objects[*index].key.wave())).or_default().push(*index);
+    /// Returns the objects that the plan writes, in groups that are sorted by order and then by kind rank.
+    fn write_groups(&self) -> Vec<Group> {
+        let mut groups: BTreeMap<(i64, u8), Group> = BTreeMap::new();
+        for &index in self.saved_plan.steps.keys() {
+            let order = self.order_of(index);
+            let position = (order, self.objects[index].key.kind_rank());
+            let group = groups.entry(position).or_insert(Group {
+                order,
+                indexes: Vec::new(),
+            });
+            group.indexes.push(index);
         }
-        groups
+        groups.into_values().collect()
     }
 
     fn order_of(&self, index: usize) -> i64 {
         let settings = self.objects[index].settings;
-        if matches!(self.work.steps.get(&index), Some(Step::Create)) {
-            settings.create_order
-        } else {
-            settings.modify_order
+        match self.saved_plan.steps.get(&index) {
+            Some(Step::Create) => settings.create_order,
+            _ => settings.modify_order,
         }
     }
 
-    async fn apply_group(&mut self, group: Vec<usize>) -> Result<(), Stop> {
-        if group.iter().any(|index| self.work.port_takers.contains(&self.objects[*index].key)) {
+    /// Returns the indexes of the objects that must be ready before `order` begins, whether or not the plan writes
+    /// them. The Namespaces and CRDs that go first are not waited for.
+    fn objects_before(&self, order: i64) -> Vec<usize> {
+        let earlier_orders = FIRST_ORDER + 1..order;
+        (0..self.objects.len())
+            .filter(|index| earlier_orders.contains(&self.order_of(*index)))
+            .collect()
+    }
+
+    /// Writes a group of objects concurrently. If some writes fail, the others are still recorded.
+    async fn apply_group(&mut self, group: &Group) -> Result<(), Stop> {
+        if group
+            .indexes
+            .iter()
+            .any(|index| self.awaits_port(&self.objects[*index].key))
+        {
             Box::pin(self.free_ports()).await?;
         }
-        let requests = group.iter().map(|index| self.apply_one(&self.objects[*index], &self.work.steps[index]));
-        let results = self.api.all(requests.collect()).await;
-        let results = group.into_iter().zip(results).map(|(index, live)| {
-            let is_new = matches!(self.work.steps[&index], Step::Replace(_));
-            let adopted = !is_new && self.owned.get(&index).is_some_and(|owned| owned.adopted);
-            self.remember(index, self.marks(&live?, &self.objects[index], adopted));
-            self.cx.journal.done(&self.objects[index].key.to_string());
-            self.work.applied.insert(index);
-            Ok(())
-        });
-        first_failure(results.collect()).map(drop)
+        let mut requests = Vec::with_capacity(group.indexes.len());
+        for index in &group.indexes {
+            requests.push(self.apply_object(&self.objects[*index], &self.saved_plan.steps[index]));
+        }
+        let results = self.api.concurrently(requests).await;
+        for (index, result) in group.indexes.iter().zip(&results) {
+            if let Ok(stored) = result {
+                self.record_applied(*index, stored);
+            }
+        }
+        first_failure(results)?;
+        Ok(())
     }
 
-    /// Returns the object as it was stored.
-    pub(super) async fn apply_one(&self, object: &Object, step: &Step) -> Result<Json, Stop> {
-        let (action, started) = (format!("apply {}", object.key), Instant::now());
-        if let (Step::Replace(uid), Some(endpoint)) = (step, &object.endpoint) {
-            let (key, endpoint) = (object.key.clone(), endpoint.clone());
-            Box::pin(self.delete_now(&Doomed { key, endpoint, uid: uid.clone(), settings: object.settings })).await?;
+    fn awaits_port(&self, key: &Key) -> bool {
+        self.saved_plan.services_awaiting_ports.contains(key)
+    }
+
+    /// Records that the step for the object at `index` is done. `stored` is the object as the server returned it.
+    fn record_applied(&mut self, index: usize, stored: &Json) {
+        // A replacement is a new object that trueup created, even if the old one was adopted.
+        let was_replaced = matches!(self.saved_plan.steps[&index], Step::Replace { .. });
+        let is_adopted = !was_replaced && self.item_states.get(&index).is_some_and(|state| state.adopted);
+        self.record_state(index, self.state_of(stored, &self.objects[index], is_adopted));
+        self.cx.journal.done(&self.objects[index].key.to_string());
+        self.saved_plan.applied.insert(index);
+    }
+
+    /// Carries out one step, and returns the object as the server stored it.
+    pub async fn apply_object(&self, object: &Object, step: &Step) -> Result<Json, Stop> {
+        let action = format!("apply {}", object.key);
+        let started = Instant::now();
+        if let Step::Replace { uid } = step
+            && let Some(deletion) = Deletion::of_declared(object, uid)
+        {
+            Box::pin(self.delete_and_wait(&deletion)).await?;
         }
         loop {
             if self.cx.tools.shutdown.is_cancelled() {
                 return Err(Stop::Superseded);
             }
-            let reply = Box::pin(self.send(object, step)).await?;
+            let reply = Box::pin(self.send_step(object, step)).await?;
             if reply.status.is_success() {
                 return parse(&reply, &action);
             }
-            // Accepted is not ready: a new CRD, or its new schema, takes a moment to be served.
-            let said = String::from_utf8_lossy(&reply.body);
-            let patience = match is_absent(&reply) && !object.served && !said.contains("namespaces") {
-                true => CRD_PATIENCE,
-                false if said.contains("not declared in schema") => CRD_PATIENCE / 10,
-                false => Duration::ZERO,
-            };
-            let brings_crd = self.work.steps.keys().any(|index| self.objects[*index].key.class() == CRD);
-            let awaits_crd = brings_crd && started.elapsed() < patience;
-            // The Service that gives the port up is being changed at the same time.
-            let awaits_port = said.contains("already allocated")
-                && self.work.port_takers.contains(&object.key)
-                && started.elapsed() < PORT_PATIENCE;
-            if !awaits_crd && !awaits_port {
-                return Err(refusal(&reply, &action, Some(&object.json)));
+            if !self.is_refusal_temporary(object, &reply, started.elapsed()) {
+                return Err(request_failed(&reply, &action, Some(&object.json)));
             }
-            sleep(Duration::from_millis(100)).await;
+            sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn send(&self, object: &Object, step: &Step) -> Result<Reply, Stop> {
-        if let Step::Update { adopting } = step {
-            return self.update_or_create(object, *adopting).await;
+    /// Returns whether a refused write should be sent again, because another write of this apply may be about to take
+    /// effect. `elapsed` is the time since the step began.
+    fn is_refusal_temporary(&self, object: &Object, reply: &Reply, elapsed: Duration) -> bool {
+        let message = String::from_utf8_lossy(&reply.body);
+
+        // The server accepts a CRD a moment before it serves the new kind or uses the new schema.
+        let crd_timeout = if is_not_found(reply) && !object.served && !message.contains("namespaces") {
+            NEW_KIND_TIMEOUT
+        } else if message.contains("not declared in schema") {
+            NEW_SCHEMA_TIMEOUT
+        } else {
+            Duration::ZERO
+        };
+        let plan_writes_crd = self
+            .saved_plan
+            .steps
+            .keys()
+            .any(|index| self.objects[*index].key.group_kind() == CRD);
+        if plan_writes_crd && elapsed < crd_timeout {
+            return true;
         }
-        if object.key.is_project() && self.requests_projects().await? {
+
+        // The Service that gives up the port is being changed at the same time.
+        message.contains(ALREADY_ALLOCATED) && self.awaits_port(&object.key) && elapsed < PORT_TIMEOUT
+    }
+
+    async fn send_step(&self, object: &Object, step: &Step) -> Result<Reply, Stop> {
+        if let Step::Update(kind) = step {
+            return self.update_or_create(object, *kind).await;
+        }
+        if object.key.is_project() && self.uses_project_requests().await? {
             return self.request_project(&object.json).await;
         }
-        let reply = self.create(object, false).await?;
-        // The object exists, and only a patch that is made from the live one can change it.
-        let needs_live = [StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY].contains(&reply.status);
-        if needs_live && matches!(step, Step::Apply) { self.update_or_create(object, false).await } else { Ok(reply) }
+        let reply = self.create(object, WriteMode::Persist).await?;
+        // These statuses can mean that the object exists, and needs a request that is built from the live version.
+        let may_need_live_object = matches!(reply.status, StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY);
+        if may_need_live_object && matches!(step, Step::Apply) {
+            return self.update_or_create(object, UpdateKind::Ordinary).await;
+        }
+        Ok(reply)
     }
 
-    async fn update_or_create(&self, object: &Object, adopting: bool) -> Result<Reply, Stop> {
-        match self.read(object).await? {
-            Some(mut live) => self.update(object, &mut live, adopting, false).await,
-            None => self.create(object, false).await,
+    async fn update_or_create(&self, object: &Object, kind: UpdateKind) -> Result<Reply, Stop> {
+        match self.read_live(object).await? {
+            Some(mut live) => self.update(object, &mut live, kind, WriteMode::Persist).await,
+            None => self.create(object, WriteMode::Persist).await,
         }
     }
 
-    /// It is never claimed, and so never pruned: others may have come to use it.
+    /// Creates the resource's namespace. It is never claimed, and so never pruned, because others may come to use it.
     async fn create_namespace(&self) -> Result<(), Stop> {
-        let annotations = json!({IMPLICIT: "true", INSTANCE: self.cx.tools.instance});
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace, "annotations": annotations}});
-        let body = Some((JSON, namespace.to_string().into_bytes()));
-        let reply = match self.requests_projects().await? {
-            true => self.request_project(&namespace).await?,
-            false => self.api.send(Method::POST, "/api/v1/namespaces?fieldManager=trueup", JSON, body).await?,
+        let annotations = json!({IMPLICIT_ANNOTATION: "true", INSTANCE_ANNOTATION: self.instance()});
+        let manifest = json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": self.namespace, "annotations": annotations},
+        });
+        let reply = if self.uses_project_requests().await? {
+            self.request_project(&manifest).await?
+        } else {
+            let path = format!("/api/v1/namespaces?fieldManager={OUR_MANAGER}");
+            self.api.post(&path, &manifest).await?
         };
-        let id = Key::namespace(&self.namespace).to_string();
-        match reply.status {
-            StatusCode::CONFLICT => {}
-            status if status.is_success() => self.cx.journal.done(&id),
-            _ => return Err(refusal(&reply, &format!("create {id}"), None)),
+        // A conflict means that somebody else has created the namespace since the plan.
+        if reply.status == StatusCode::CONFLICT {
+            return Ok(());
         }
+        let id = Key::namespace(&self.namespace).to_string();
+        if !reply.status.is_success() {
+            return Err(request_failed(&reply, &format!("create {id}"), None));
+        }
+        self.cx.journal.done(&id);
         Ok(())
     }
 }
 
-/// All the values, or else the first failure with a count of the others.
+/// Returns all the values, or if any result is a failure, the first failure with a count of the others.
 pub fn first_failure<T>(results: Vec<Result<T, Stop>>) -> Result<Vec<T>, Stop> {
-    let others = results.iter().filter(|result| result.is_err()).count().saturating_sub(1);
-    results.into_iter().collect::<Result<_, _>>().map_err(|mut stop| {
-        if let (Stop::Fail(error) | Stop::Retry(error), 1..) = (&mut stop, others) {
-            error.message += &format!(" (and {} failed)", count(others, "more object"));
+    let mut values = Vec::with_capacity(results.len());
+    let mut failures = Vec::new();
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(failure) => failures.push(failure),
         }
-        stop
-    })
+    }
+    match summarize_failures(failures) {
+        Some(failure) => Err(failure),
+        None => Ok(values),
+    }
+}
+
+/// Returns the first failure with a count of the others added to its message, or `None` if there are no failures.
+pub fn summarize_failures(failures: Vec<Stop>) -> Option<Stop> {
+    let mut failures = failures.into_iter();
+    let mut first = failures.next()?;
+    let other_count = failures.len();
+    if other_count > 0
+        && let Stop::Fail(error) | Stop::Retry(error) = &mut first
+    {
+        error.message += &format!(" (and {} failed)", count(other_count, "more object"));
+    }
+    Some(first)
 }

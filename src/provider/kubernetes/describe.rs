@@ -1,4 +1,5 @@
-//! What a person would look at next: an object, its events, and its containers' logs.
+//! Describes objects with what a person would look at after a failure: each object's YAML, its events, and the logs of
+//! its containers.
 
 use std::collections::BTreeSet;
 
@@ -6,171 +7,264 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::Method;
 
-use super::Cluster;
-use super::api::JSON;
-use super::object::{Object, encode, essence};
+use super::api::{Api, JSON};
+use super::object::{Key, Object, SECRET, encode, without_system_fields};
+use super::session::ClusterSession;
 use crate::base::json::{entries, items, scalars, text};
 use crate::base::text::clip;
-use crate::base::{Json, Redactor};
-use crate::plan::hide_secret_data;
-use crate::spec::Describe;
+use crate::base::{Json, Redactor, yaml};
+use crate::model::plan::mask_secret_data;
+use crate::model::spec::Describe;
 
-const OBJECTS: usize = 5;
-const PODS: usize = 3;
-const EVENTS: usize = 10;
-const OBJECT_CHARS: usize = 8000;
+const MAX_OBJECTS: usize = 5;
+const MAX_PODS_PER_OBJECT: usize = 3;
+const MAX_EVENTS: usize = 10;
+const MAX_YAML_CHARS: usize = 8000;
 const DEFAULT_LOG_BYTES: u32 = 4000;
-/// The server can cut a log only by lines from its end, or by bytes from its start.
-const LOG_FETCH_BYTES: usize = 16 << 20;
 
-fn learn_data(secret: &Json, secrets: &Redactor) {
-    for (_, value) in entries(&secret["data"]) {
-        secrets.learn_text(&String::from_utf8_lossy(&STANDARD.decode(text(value)).unwrap_or_default()));
+/// The most bytes that are fetched of one log. The server can return a log's last lines or its first bytes, but not its
+/// last bytes, so those have to be picked out here.
+const MAX_FETCHED_LOG_BYTES: usize = 16 << 20;
+
+/// The endings of the JSON pointers at which a pod's variables and volumes name a Secret.
+const SECRET_REFERENCES: [&str; 4] = [
+    "/secretKeyRef/name",
+    "/secretRef/name",
+    "/secret/secretName",
+    "/secret/name",
+];
+
+impl ClusterSession {
+    /// Returns a description of some objects, or `None` if there is nothing to show. This never fails: an object that
+    /// cannot be read is left out, and events or logs that cannot be read are replaced by the reason.
+    pub async fn describe_objects(&self, objects: &[&Object]) -> Option<String> {
+        if objects.is_empty() || self.options.describe == Some(Describe::Never) {
+            return None;
+        }
+        let describer = Describer {
+            api: &self.api,
+            run_redactor: &self.cx.redactor,
+            secret_redactor: Redactor::default(),
+            log_bytes: self.options.log_bytes.unwrap_or(DEFAULT_LOG_BYTES) as usize,
+        };
+        // A container may print a Secret that is in Git as plain text, which nothing has marked as sensitive.
+        for object in self.objects.iter().chain(&self.hooks) {
+            if object.key.group_kind() == SECRET {
+                describer.learn_secret(&object.json);
+            }
+        }
+        let mut description = String::new();
+        for object in objects.iter().take(MAX_OBJECTS) {
+            if let Ok(Some(live)) = self.read_live(object).await {
+                description += &describer.describe_object(&object.key, &live).await;
+            }
+        }
+        if description.is_empty() {
+            None
+        } else {
+            Some(description)
+        }
     }
 }
 
-/// The Secrets that a pod has in its variables or its volumes.
-fn secret_names(pod: &Json) -> BTreeSet<&str> {
-    let endings = ["/secretKeyRef/name", "/secretRef/name", "/secret/secretName", "/secret/name"];
-    let scalars = scalars(&pod["spec"]).into_iter();
-    scalars
-        .filter(|(pointer, _)| endings.iter().any(|end| pointer.ends_with(end)))
+/// Reads the parts of a description from the cluster, and masks the secrets in them.
+struct Describer<'a> {
+    api: &'a Api,
+    /// Masks the values that the run knows to be sensitive.
+    run_redactor: &'a Redactor,
+    /// Masks the data of the Secrets that the resource declares or that its pods use.
+    secret_redactor: Redactor,
+    /// How much of the end of each log is shown.
+    log_bytes: usize,
+}
+
+impl Describer<'_> {
+    async fn describe_object(&self, key: &Key, live: &Json) -> String {
+        let mut shown = mask_secret_data(&without_system_fields(live.clone()), None);
+        shown["status"] = live["status"].clone();
+        let masked_yaml = self.mask(&yaml::emit(&shown));
+        let mut description = format!("{key}:\n{}", indent(&clip(&masked_yaml, MAX_YAML_CHARS)));
+        description += &self.describe_events(live).await;
+
+        for pod in self.find_pods(live).await.iter().take(MAX_PODS_PER_OBJECT) {
+            self.learn_secrets_used_by(pod).await;
+            // If the object is itself the pod, its events are already in the description.
+            if pod["metadata"]["uid"] != live["metadata"]["uid"] {
+                description += &self.describe_events(pod).await;
+            }
+            let spec = &pod["spec"];
+            for container in items(&spec["initContainers"]).iter().chain(items(&spec["containers"])) {
+                description += &self.describe_log(pod, text(&container["name"])).await;
+            }
+        }
+        description
+    }
+
+    /// Returns the latest events of a live object under a heading, or an empty string if there are none.
+    async fn describe_events(&self, live: &Json) -> String {
+        let metadata = &live["metadata"];
+        let query = format!("fieldSelector=involvedObject.uid%3D{}", encode(text(&metadata["uid"])));
+        let lines = match self.list_in_namespace_of(live, "events", &query).await {
+            Ok(events) if events.is_empty() => return String::new(),
+            Ok(events) => format_latest_events(events),
+            Err(reason) => format!("cannot be read: {reason}"),
+        };
+        self.mask(&format!("events of {}:\n{}", text(&metadata["name"]), indent(&lines)))
+    }
+
+    /// Returns the end of a container's log under a heading, or an empty string if logs are turned off.
+    async fn describe_log(&self, pod: &Json, container: &str) -> String {
+        if self.log_bytes == 0 {
+            return String::new();
+        }
+        let pod_name = text(&pod["metadata"]["name"]);
+        let namespace = text(&pod["metadata"]["namespace"]);
+        // Every line has at least one byte, so this many lines are always enough.
+        let lines = self.log_bytes;
+        // If a container waits to be restarted, the reason is in the log of its previous run.
+        let previous = is_waiting_to_restart(pod, container);
+        let query = format!(
+            "container={}&tailLines={lines}&limitBytes={MAX_FETCHED_LOG_BYTES}&previous={previous}",
+            encode(container)
+        );
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}/log?{query}",
+            encode(namespace),
+            encode(pod_name)
+        );
+        let log = self
+            .fetch(&path)
+            .await
+            .unwrap_or_else(|reason| format!("cannot be read: {reason}"));
+
+        // The log is masked before it is cut, or the cut could leave half of a secret unmasked.
+        let log = self.mask(&log);
+        let start = log.ceil_char_boundary(log.len().saturating_sub(self.log_bytes));
+        format!("log of {pod_name}, container {container}:\n{}", indent(&log[start..]))
+    }
+
+    /// Returns the pods of a workload, with those that are not ready first. For a Pod, returns the Pod itself.
+    async fn find_pods(&self, live: &Json) -> Vec<Json> {
+        let Some(selector) = pod_selector(live) else {
+            return if live["kind"] == "Pod" {
+                vec![live.clone()]
+            } else {
+                Vec::new()
+            };
+        };
+        let query = format!("labelSelector={}", encode(&selector));
+        let mut pods = self
+            .list_in_namespace_of(live, "pods", &query)
+            .await
+            .unwrap_or_default();
+        pods.sort_by_key(is_pod_ready);
+        pods
+    }
+
+    /// Learns the data of the Secrets that a pod uses, because the pod may print a Secret that somebody else created. A
+    /// Secret that trueup may not read stays unmasked.
+    async fn learn_secrets_used_by(&self, pod: &Json) {
+        let namespace = encode(namespace_of(pod));
+        for name in secrets_used_by(pod) {
+            let path = format!("/api/v1/namespaces/{namespace}/secrets/{}", encode(name));
+            if let Ok(body) = self.fetch(&path).await {
+                self.learn_secret(&body.parse().unwrap_or_default());
+            }
+        }
+    }
+
+    fn learn_secret(&self, secret: &Json) {
+        for (_, encoded) in entries(&secret["data"]) {
+            let decoded = STANDARD.decode(text(encoded)).unwrap_or_default();
+            self.secret_redactor.learn_text(&String::from_utf8_lossy(&decoded));
+        }
+    }
+
+    fn mask(&self, text: &str) -> String {
+        self.secret_redactor.redact(&self.run_redactor.redact(text))
+    }
+
+    /// Lists objects of a core kind in the namespace of `live`. The error is a reason to show.
+    async fn list_in_namespace_of(&self, live: &Json, plural: &str, query: &str) -> Result<Vec<Json>, String> {
+        let path = format!(
+            "/api/v1/namespaces/{}/{plural}?limit=200&{query}",
+            encode(namespace_of(live))
+        );
+        let list: Json = self.fetch(&path).await?.parse().unwrap_or_default();
+        Ok(items(&list["items"]).to_vec())
+    }
+
+    /// Returns the body of the response for `path`, whatever its media type. The error is a reason to show.
+    async fn fetch(&self, path: &str) -> Result<String, String> {
+        let accept = format!("{JSON}, */*");
+        let Ok(reply) = self.api.send(Method::GET, path, &accept, None).await else {
+            return Err("no answer".to_owned());
+        };
+        let body = String::from_utf8_lossy(&reply.body).into_owned();
+        if reply.status.is_success() {
+            return Ok(body);
+        }
+        let status: Json = body.parse().unwrap_or_default();
+        Err(text(&status["message"]).to_owned())
+    }
+}
+
+fn namespace_of(live: &Json) -> &str {
+    live["metadata"]["namespace"].as_str().unwrap_or("default")
+}
+
+/// Returns the label selector for a workload's pods, or `None` if the object does not select pods by labels.
+fn pod_selector(live: &Json) -> Option<String> {
+    if !live["spec"]["template"].is_object() {
+        return None;
+    }
+    // Older kinds, such as ReplicationController, have the labels directly in `selector`.
+    let selector = &live["spec"]["selector"];
+    let labels = selector.get("matchLabels").unwrap_or(selector);
+    let terms: Vec<String> = entries(labels)
+        .filter_map(|(name, value)| Some(format!("{name}={}", value.as_str()?)))
+        .collect();
+    if terms.is_empty() { None } else { Some(terms.join(",")) }
+}
+
+fn is_pod_ready(pod: &Json) -> bool {
+    items(&pod["status"]["conditions"])
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+fn is_waiting_to_restart(pod: &Json, container: &str) -> bool {
+    let pod_status = &pod["status"];
+    items(&pod_status["initContainerStatuses"])
+        .iter()
+        .chain(items(&pod_status["containerStatuses"]))
+        .filter(|status| status["name"] == container)
+        .any(|status| status["state"]["waiting"].is_object() && status["lastState"]["terminated"].is_object())
+}
+
+/// Returns the names of the Secrets in a pod's variables and volumes.
+fn secrets_used_by(pod: &Json) -> BTreeSet<&str> {
+    scalars(&pod["spec"])
+        .into_iter()
+        .filter(|(pointer, _)| SECRET_REFERENCES.iter().any(|ending| pointer.ends_with(ending)))
         .map(|(_, name)| text(name))
         .collect()
 }
 
-impl Cluster {
-    /// Whatever cannot be read is said in its place, so this never fails.
-    pub(super) async fn describe_objects(&self, objects: &[&Object]) -> Option<String> {
-        if objects.is_empty() || self.options.describe == Some(Describe::Never) {
-            return None;
-        }
-        // A container may print a Secret that Git holds in the clear, which nothing has marked as sensitive.
-        let secrets = Redactor::default();
-        let all = self.objects.iter().chain(&self.hooks).filter(|object| object.key.class() == ("", "Secret"));
-        all.for_each(|secret| learn_data(&secret.json, &secrets));
-        let mask = |text: &str| secrets.redact(&self.cx.redactor.redact(text));
-        let mut out = String::new();
-        for object in objects.iter().take(OBJECTS) {
-            let Ok(Some(live)) = self.read(object).await else { continue };
-            let mut shown = hide_secret_data(&essence(live.clone()), None);
-            shown["status"] = live["status"].clone();
-            out += &format!("{}:\n{}", object.key, indent(&clip(&mask(&crate::yaml::emit(&shown)), OBJECT_CHARS)));
-            out += &mask(&self.events(&live).await);
-            for pod in self.pods(&live).await.iter().take(PODS) {
-                self.learn_secrets_of(pod, &secrets).await;
-                out += &mask(&if pod["metadata"]["uid"] == live["metadata"]["uid"] {
-                    String::new()
-                } else {
-                    self.events(pod).await
-                });
-                for container in ["initContainers", "containers"].iter().flat_map(|class| items(&pod["spec"][class])) {
-                    out += &self.log(pod, text(&container["name"]), &mask).await;
-                }
-            }
-        }
-        Some(out).filter(|out| !out.is_empty())
-    }
-
-    /// A pod may print a Secret that somebody else made. One that trueup may not read stays unknown.
-    async fn learn_secrets_of(&self, pod: &Json, secrets: &Redactor) {
-        let namespace = encode(pod["metadata"]["namespace"].as_str().unwrap_or("default"));
-        for name in secret_names(pod) {
-            if let Ok(secret) = self.fetch(&format!("/api/v1/namespaces/{namespace}/secrets/{}", encode(name))).await {
-                learn_data(&secret.parse().unwrap_or_default(), secrets);
-            }
-        }
-    }
-
-    async fn list_beside(&self, object: &Json, plural: &str, query: &str) -> Result<Vec<Json>, String> {
-        let within = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let path = format!("/api/v1/namespaces/{}/{plural}?limit=200&{query}", encode(within));
-        Ok(items(&self.fetch(&path).await?.parse::<Json>().unwrap_or_default()["items"]).to_vec())
-    }
-
-    async fn fetch(&self, path: &str) -> Result<String, String> {
-        let reply = self
-            .api
-            .send(Method::GET, path, &format!("{JSON}, */*"), None)
-            .await
-            .map_err(|_| "no answer".to_owned())?;
-        let body = String::from_utf8_lossy(&reply.body).into_owned();
-        if reply.status.is_success() {
-            Ok(body)
-        } else {
-            Err(text(&body.parse::<Json>().unwrap_or_default()["message"]).to_owned())
-        }
-    }
-
-    async fn events(&self, live: &Json) -> String {
-        let query = format!("fieldSelector=involvedObject.uid%3D{}", encode(text(&live["metadata"]["uid"])));
-        let lines = match self.list_beside(live, "events", &query).await {
-            Ok(events) if events.is_empty() => return String::new(),
-            Ok(mut events) => {
-                events.sort_by_cached_key(|event| {
-                    format!("{}{}", text(&event["lastTimestamp"]), text(&event["eventTime"]))
-                });
-                let line = |event: &Json| {
-                    format!("{} {}: {}\n", text(&event["type"]), text(&event["reason"]), text(&event["message"]))
-                };
-                events[events.len().saturating_sub(EVENTS)..].iter().map(line).collect()
-            }
-            Err(why) => format!("cannot be read: {why}"),
-        };
-        format!("events of {}:\n{}", text(&live["metadata"]["name"]), indent(&lines))
-    }
-
-    /// Those that are not ready come first.
-    async fn pods(&self, live: &Json) -> Vec<Json> {
-        let selector = &live["spec"]["selector"];
-        let labels = selector
-            .get("matchLabels")
-            .unwrap_or(selector)
-            .as_object()
-            .filter(|_| live["spec"]["template"].is_object());
-        let terms: Vec<String> = labels
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))
-            .collect();
-        if terms.is_empty() {
-            return Vec::from_iter((live["kind"] == "Pod").then(|| live.clone()));
-        }
-        let mut pods = self
-            .list_beside(live, "pods", &format!("labelSelector={}", encode(&terms.join(","))))
-            .await
-            .unwrap_or_default();
-        pods.sort_by_key(|pod| {
-            items(&pod["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] == "True")
-        });
-        pods
-    }
-
-    async fn log(&self, pod: &Json, container: &str, mask: &(dyn Fn(&str) -> String + Sync)) -> String {
-        let (most, name) =
-            (self.options.log_bytes.unwrap_or(DEFAULT_LOG_BYTES) as usize, text(&pod["metadata"]["name"]));
-        if most == 0 {
-            return String::new();
-        }
-        let statuses =
-            ["initContainerStatuses", "containerStatuses"].iter().flat_map(|class| items(&pod["status"][class]));
-        // A container that waits to be restarted has its reason in the log of its last run.
-        let previous = statuses
-            .filter(|status| status["name"] == container)
-            .any(|status| status["state"]["waiting"].is_object() && status["lastState"]["terminated"].is_object());
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}/log?container={}&tailLines={most}&limitBytes={LOG_FETCH_BYTES}&previous={previous}",
-            encode(text(&pod["metadata"]["namespace"])),
-            encode(name),
-            encode(container)
+/// Returns a line for each of the latest events, from the oldest to the newest.
+fn format_latest_events(mut events: Vec<Json>) -> String {
+    // An event has its time in one of two fields, depending on the API through which it was reported.
+    events.sort_by_cached_key(|event| format!("{}{}", text(&event["lastTimestamp"]), text(&event["eventTime"])));
+    let mut lines = String::new();
+    for event in &events[events.len().saturating_sub(MAX_EVENTS)..] {
+        lines += &format!(
+            "{} {}: {}\n",
+            text(&event["type"]),
+            text(&event["reason"]),
+            text(&event["message"])
         );
-        // Masked before it is cut, or the cut could leave half of a secret.
-        let log = mask(&self.fetch(&path).await.unwrap_or_else(|why| format!("cannot be read: {why}")));
-        format!(
-            "log of {name}, container {container}:\n{}",
-            indent(&log[log.ceil_char_boundary(log.len().saturating_sub(most))..])
-        )
     }
+    lines
 }
 
 fn indent(text: &str) -> String {

@@ -1,160 +1,288 @@
-//! Fields that are left to others: those of `drift.ignore`, and those that a controller owns by design.
+//! Leaves some fields of an object to others: the fields that `drift.ignore` lists, and those that a controller writes
+//! by design, such as autoscaled replicas and injected CA bundles.
 
 use super::autoscalers;
 use super::fields::{self, Manager, Path};
-use super::object::Object;
+use super::object::{DEPLOYMENT_CONFIG, GroupKind, Key, Object};
 use crate::base::Json;
 use crate::base::json::{items, text};
 use crate::base::text::wildcard;
-use crate::spec::IgnoreRule;
+use crate::model::spec::IgnoreRule;
 
-const IMAGE_TRIGGERS: &str = "image.openshift.io/triggers";
-const REPLICAS: &str = "/spec/replicas";
+const BUILD_CONFIG: GroupKind<'static> = ("build.openshift.io", "BuildConfig");
+const IMAGE_TRIGGERS_ANNOTATION: &str = "image.openshift.io/triggers";
+const REPLICAS_POINTER: &str = "/spec/replicas";
 
-/// With one of these annotations, a controller fills in the object's CA bundles.
-const CA_INJECTORS: [&str; 4] = [
+/// The annotations that ask a controller to fill in the object's CA bundles.
+const CA_INJECTION_ANNOTATIONS: [&str; 4] = [
     "cert-manager.io/inject-ca-from",
     "cert-manager.io/inject-ca-from-secret",
     "cert-manager.io/inject-apiserver-ca",
     "service.beta.openshift.io/inject-cabundle",
 ];
-const CA_BUNDLES: [&str; 3] =
-    ["/webhooks/*/clientConfig/caBundle", "/spec/caBundle", "/spec/conversion/webhook/clientConfig/caBundle"];
 
-/// Whether Kubernetes itself fills in the object's `rules`, from the roles that it selects.
-pub fn is_aggregated_role(json: &Json) -> bool {
-    json["kind"] == "ClusterRole" && json["aggregationRule"].is_object()
+/// The fields that such a controller fills in.
+const CA_BUNDLE_POINTERS: [&str; 3] = [
+    "/webhooks/*/clientConfig/caBundle",
+    "/spec/caBundle",
+    "/spec/conversion/webhook/clientConfig/caBundle",
+];
+
+/// What happens to a field that other managers own if a request leaves it out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Omission {
+    /// The field stays with its owners, as it does in a server-side apply.
+    LeavesFieldToOthers,
+    /// The field could be lost, so the request has to repeat its live value.
+    MayRemoveField,
 }
 
-/// What an object ignores, as far as that is known without the live one.
+/// The ignored fields of one object, as far as they are known without the live object.
+///
+/// The serialized form is part of the object's digest, so renaming a field would make every such object look changed.
 #[derive(Default, serde::Serialize)]
-pub struct Ignored {
+pub struct IgnoredFields {
+    /// The paths of the ignored fields. A step may contain wildcards.
     patterns: Vec<Path>,
+    /// Patterns for the names of the field managers whose fields are ignored.
     managers: Vec<String>,
-    /// An autoscaler outside the resource has the replicas. It may go without a change to the object or to Git.
+    /// An autoscaler outside the resource controls the replicas. It may be deleted without any change to the object or
+    /// to Git.
     #[serde(skip)]
-    pub has_outside_autoscaler: bool,
+    pub has_external_autoscaler: bool,
 }
 
-impl Ignored {
-    /// `autoscalers` are those that the resource declares.
-    pub fn of(object: &Object, rules: &[IgnoreRule], autoscalers: &[&Object]) -> Self {
-        let (key, mut ignored) = (&object.key, Self { patterns: image_triggers(object), ..Self::default() });
-        let fits =
-            |pattern: &Option<String>, name: &str| pattern.as_ref().is_none_or(|pattern| wildcard(pattern, name));
-        let namespace = key.namespace.as_deref().unwrap_or_default();
-        for rule in rules.iter().filter(|rule| {
-            fits(&rule.kind.as_deref().map(str::to_lowercase), &key.kind.to_lowercase())
-                && fits(&rule.name, &key.name)
-                && fits(&rule.namespace, namespace)
-        }) {
-            ignored.patterns.extend(rule.paths.iter().map(|pointer| parse(pointer)));
+impl IgnoredFields {
+    /// Returns the ignored fields of `object`. `declared_autoscalers` are the autoscalers in the same resource.
+    pub fn of(object: &Object, rules: &[IgnoreRule], declared_autoscalers: &[&Object]) -> Self {
+        let key = &object.key;
+        let mut ignored = Self::default();
+        for pointer in image_trigger_pointers(object) {
+            ignored.add(&pointer);
+        }
+        for rule in rules.iter().filter(|rule| rule_matches(rule, key)) {
+            for pointer in &rule.paths {
+                ignored.add(pointer);
+            }
             ignored.managers.extend(rule.managers.iter().cloned());
         }
-        if autoscalers.iter().any(|one| one.key.namespace == key.namespace && autoscalers::scales(&one.json, key)) {
-            ignored.patterns.push(parse(REPLICAS));
+        let is_autoscaled = declared_autoscalers
+            .iter()
+            .any(|autoscaler| autoscaler.key.namespace == key.namespace && autoscalers::targets(&autoscaler.json, key));
+        if is_autoscaled {
+            ignored.add(REPLICAS_POINTER);
         }
         if is_aggregated_role(&object.json) {
-            ignored.patterns.push(parse("/rules"));
+            ignored.add("/rules");
         }
-        if CA_INJECTORS.iter().any(|annotation| object.annotation(annotation).is_some_and(|value| value != "false")) {
-            ignored.patterns.extend(CA_BUNDLES.map(parse));
+        if asks_for_ca_injection(object) {
+            for pointer in CA_BUNDLE_POINTERS {
+                ignored.add(pointer);
+            }
         }
         ignored
     }
 
-    pub fn leave_replicas_to_outside_autoscaler(&mut self) {
-        self.patterns.push(parse(REPLICAS));
-        self.has_outside_autoscaler = true;
+    /// Ignores the fields that match a JSON pointer, which may contain wildcards.
+    fn add(&mut self, pointer: &str) {
+        let steps = pointer.split('/').skip(1);
+        self.patterns
+            .push(steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect());
+    }
+
+    pub fn leave_replicas_to_external_autoscaler(&mut self) {
+        self.add(REPLICAS_POINTER);
+        self.has_external_autoscaler = true;
     }
 
     pub fn is_empty(&self) -> bool {
         self.patterns.is_empty() && self.managers.is_empty()
     }
 
-    /// Makes `sent` leave the ignored fields as `live` has them. With `lets_go`, as in an apply, a field that only
-    /// others own can simply be left out; any other must be repeated, or the server would take it away.
-    pub fn spare(&self, sent: &mut Json, live: &Json, is_ours: &dyn Fn(Manager<'_>) -> bool, lets_go: bool) {
+    /// Edits `manifest` so that sending it leaves the ignored fields as they are in `live`. `is_ours` says which
+    /// managers' fields the request would otherwise remove.
+    pub fn preserve_live_values(
+        &self,
+        manifest: &mut Json,
+        live: &Json,
+        is_ours: &dyn Fn(Manager<'_>) -> bool,
+        omission: Omission,
+    ) {
         if self.is_empty() {
             return;
         }
-        let owned = |chosen: &dyn Fn(Manager<'_>) -> bool| {
-            fields::paths(&fields::union(Manager::all(live).filter(|one| chosen(*one))), live)
-        };
-        let (ours, theirs) = (owned(is_ours), owned(&|manager| !is_ours(manager)));
-        let mut places = owned(&|manager| {
-            self.managers.iter().any(|pattern| wildcard(pattern, manager.name())) && !manager.is_ours()
-        });
-        places.extend(self.patterns.iter().flat_map(|pattern| [expand(pattern, live), expand(pattern, sent)].concat()));
-        for path in places.iter().filter(|path| path[0] != "status") {
-            let [is_ours, is_theirs] = [&ours, &theirs].map(|owned| owned.iter().any(|own| own.starts_with(path)));
-            // One manager owns such a list whole, whoever wrote each part of it.
-            let is_in_a_whole = ours.iter().chain(&theirs).any(|own| own.len() < path.len() && path.starts_with(own));
-            let may_go = lets_go && is_theirs && !is_ours && path[path.len() - 1] != "name";
-            match fields::get(live, path).filter(|_| !may_go) {
-                None => remove(sent, path),
-                Some(_) if is_ours || is_in_a_whole || !lets_go || fields::get(sent, path).is_some() => {
-                    copy(sent, live, path)
-                }
-                Some(_) => {}
+        let our_paths = fields::paths_owned_by(live, is_ours);
+        let other_paths = fields::paths_owned_by(live, |manager| !is_ours(manager));
+        for path in self.paths_in(live, manifest) {
+            // A pointer with no `/` gives an empty path, which names no field. Validation refuses such a pointer.
+            let (Some(first_step), Some(last_step)) = (path.first(), path.last()) else {
+                continue;
+            };
+            if first_step == "status" {
+                continue;
+            }
+            let is_owned_by_us = our_paths.iter().any(|owned| owned.starts_with(&path));
+            let is_owned_by_others = other_paths.iter().any(|owned| owned.starts_with(&path));
+            // A name identifies its list item, so it cannot be left out.
+            let is_name = last_step == "name";
+            let can_be_omitted =
+                omission == Omission::LeavesFieldToOthers && is_owned_by_others && !is_owned_by_us && !is_name;
+            if can_be_omitted || fields::get(live, &path).is_none() {
+                remove_field(manifest, &path);
+                continue;
+            }
+
+            // An atomic list or map has one owner as a whole, whoever wrote each part of it.
+            let is_in_atomic_value = our_paths
+                .iter()
+                .chain(&other_paths)
+                .any(|owned| owned.len() < path.len() && path.starts_with(owned));
+            let is_declared = fields::get(manifest, &path).is_some();
+            if is_owned_by_us || is_in_atomic_value || is_declared || omission == Omission::MayRemoveField {
+                copy_field(manifest, live, &path);
             }
         }
     }
+
+    /// Returns the paths of the ignored fields that exist in the live object or in the manifest.
+    fn paths_in(&self, live: &Json, manifest: &Json) -> Vec<Path> {
+        let mut paths = fields::paths_owned_by(live, |manager| {
+            !manager.is_ours() && self.managers.iter().any(|pattern| wildcard(pattern, manager.name()))
+        });
+        for pattern in &self.patterns {
+            paths.extend(matching_paths(pattern, live));
+            paths.extend(matching_paths(pattern, manifest));
+        }
+        paths
+    }
 }
 
-fn parse(pointer: &str) -> Path {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+/// Returns whether the object is a ClusterRole whose `rules` Kubernetes fills in from the roles that it selects.
+pub fn is_aggregated_role(manifest: &Json) -> bool {
+    manifest["kind"] == "ClusterRole" && manifest["aggregationRule"].is_object()
 }
 
-fn expand(pattern: &[String], json: &Json) -> Vec<Path> {
-    let Some((step, rest)) = pattern.split_first() else { return vec![Path::new()] };
-    let children = fields::children(json).into_iter().enumerate();
-    let fitting =
-        children.filter(|(index, (label, _))| wildcard(step, label) || (json.is_array() && *step == index.to_string()));
-    fitting.flat_map(|(_, (label, child))| fields::prefixed(&label, expand(rest, child))).collect()
+fn asks_for_ca_injection(object: &Object) -> bool {
+    CA_INJECTION_ANNOTATIONS
+        .iter()
+        .filter_map(|name| object.annotation(name))
+        .any(|value| value != "false")
 }
 
-fn remove(sent: &mut Json, path: &[String]) {
-    let Some((last, above)) = path.split_last() else { return };
-    match fields::get_mut(sent, above) {
-        Some(Json::Object(map)) => drop(map.remove(last)),
-        Some(Json::Array(list)) => list.retain(|item| item["name"] != **last),
+/// Returns whether a rule of `drift.ignore` applies to an object. The kind is matched without regard to case.
+fn rule_matches(rule: &IgnoreRule, key: &Key) -> bool {
+    let matches = |pattern: Option<&str>, value: &str| pattern.is_none_or(|pattern| wildcard(pattern, value));
+    let kind_pattern = rule.kind.as_deref().map(str::to_lowercase);
+    matches(kind_pattern.as_deref(), &key.kind.to_lowercase())
+        && matches(rule.name.as_deref(), &key.name)
+        && matches(rule.namespace.as_deref(), key.namespace.as_deref().unwrap_or_default())
+}
+
+/// Returns the paths in `value` that match a pattern. A list item matches by its name or by its index.
+fn matching_paths(pattern: &[String], value: &Json) -> Vec<Path> {
+    let Some((step_pattern, remaining_pattern)) = pattern.split_first() else {
+        return vec![Path::new()];
+    };
+    let mut paths = Vec::new();
+    for (index, (step, child)) in fields::children(value).into_iter().enumerate() {
+        let matches_index = value.is_array() && *step_pattern == index.to_string();
+        if matches_index || wildcard(step_pattern, &step) {
+            paths.extend(fields::prefixed(&step, matching_paths(remaining_pattern, child)));
+        }
+    }
+    paths
+}
+
+/// Removes the field or the named list item at `path`.
+fn remove_field(manifest: &mut Json, path: &[String]) {
+    let Some((last_step, parent_path)) = path.split_last() else {
+        return;
+    };
+    match fields::get_mut(manifest, parent_path) {
+        Some(Json::Object(map)) => {
+            map.remove(last_step);
+        }
+        Some(Json::Array(list)) => list.retain(|item| item["name"] != **last_step),
         _ => {}
     }
 }
 
-/// Makes the maps on the way, and no list item: one that Git has dropped goes with all that is in it.
-fn copy(sent: &mut Json, live: &Json, path: &[String]) {
-    let Some((step, rest)) = path.split_at_checked(1) else { return *sent = live.clone() };
-    let Some(from) = fields::get(live, step) else { return };
-    if let Some(map) = sent.as_object_mut().filter(|_| rest.is_empty() || from.is_object()) {
-        map.entry(&step[0]).or_insert_with(|| serde_json::json!({}));
+/// Copies the value at `path` from `live` to `manifest`.
+///
+/// Missing maps on the way are created, but missing list items are not. An item that Git has dropped is removed with
+/// everything in it.
+fn copy_field(manifest: &mut Json, live: &Json, path: &[String]) {
+    if path.is_empty() {
+        *manifest = live.clone();
+        return;
     }
-    fields::get_mut(sent, step).into_iter().for_each(|inner| copy(inner, from, rest));
+    let (first_step, remaining_path) = path.split_at(1);
+    let Some(live_child) = fields::get(live, first_step) else {
+        return;
+    };
+    if (remaining_path.is_empty() || live_child.is_object())
+        && let Some(map) = manifest.as_object_mut()
+    {
+        map.entry(&first_step[0]).or_insert_with(|| serde_json::json!({}));
+    }
+    if let Some(manifest_child) = fields::get_mut(manifest, first_step) {
+        copy_field(manifest_child, live_child, remaining_path);
+    }
 }
 
-fn image_triggers(object: &Object) -> Vec<Path> {
-    let mut pointers = Vec::new();
-    match object.key.class() {
-        ("apps.openshift.io", "DeploymentConfig") => {
-            pointers.push("/spec/triggers/*/imageChangeParams/lastTriggeredImage".to_owned());
-            // A trigger that is not automatic writes the image too, at each rollout.
-            let triggers =
-                items(&object.json["spec"]["triggers"]).iter().filter(|trigger| trigger["type"] == "ImageChange");
-            let names = triggers.flat_map(|trigger| items(&trigger["imageChangeParams"]["containerNames"]));
-            pointers.extend(names.map(|name| format!("/spec/template/spec/*ontainers/{}/image", text(name))));
-        }
-        ("build.openshift.io", "BuildConfig") => {
-            pointers.push("/spec/triggers/*/imageChange/lastTriggeredImageID".into())
-        }
-        _ => {}
+/// Returns JSON pointers to the fields that OpenShift's image triggers write.
+fn image_trigger_pointers(object: &Object) -> Vec<String> {
+    let mut pointers = match object.key.group_kind() {
+        DEPLOYMENT_CONFIG => deployment_config_trigger_pointers(&object.json),
+        BUILD_CONFIG => vec!["/spec/triggers/*/imageChange/lastTriggeredImageID".to_owned()],
+        _ => Vec::new(),
+    };
+    if let Some(annotation) = object.annotation(IMAGE_TRIGGERS_ANNOTATION) {
+        let triggers: Json = annotation.parse().unwrap_or_default();
+        pointers.extend(items(&triggers).iter().filter_map(annotated_trigger_pointer));
     }
-    let annotated: Json = object.annotation(IMAGE_TRIGGERS).and_then(|all| all.parse().ok()).unwrap_or_default();
-    for trigger in items(&annotated) {
-        // As in spec.template.spec.containers[?(@.name=="web")].image, or with an index.
-        let Some((above, rest)) = text(&trigger["fieldPath"]).split_once('[') else { continue };
-        let item = rest.split('"').nth(1).or(rest.split(']').next()).unwrap_or_default();
-        pointers.push(format!("/{}/{item}/image", above.replace('.', "/")));
+    pointers
+}
+
+fn deployment_config_trigger_pointers(manifest: &Json) -> Vec<String> {
+    let mut pointers = vec!["/spec/triggers/*/imageChangeParams/lastTriggeredImage".to_owned()];
+    for trigger in items(&manifest["spec"]["triggers"]) {
+        // Even a trigger that is not automatic writes the image, at each rollout.
+        if trigger["type"] != "ImageChange" {
+            continue;
+        }
+        for name in items(&trigger["imageChangeParams"]["containerNames"]) {
+            // The wildcard matches both `containers` and `initContainers`.
+            pointers.push(format!("/spec/template/spec/*ontainers/{}/image", text(name)));
+        }
     }
-    pointers.iter().map(|pointer| parse(pointer)).collect()
+    pointers
+}
+
+/// Converts the `fieldPath` of an annotated trigger to a JSON pointer. The path selects a container by name, as in
+/// `spec.template.spec.containers[?(@.name=="web")].image`, or by index.
+fn annotated_trigger_pointer(trigger: &Json) -> Option<String> {
+    let (list_path, selection) = text(&trigger["fieldPath"]).split_once('[')?;
+    let quoted_name = selection.split('"').nth(1);
+    let index = selection.split(']').next();
+    let container = quoted_name.or(index).unwrap_or_default();
+    Some(format!("/{}/{container}/image", list_path.replace('.', "/")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pointer_without_a_slash_ignores_nothing() {
+        let mut ignored = IgnoredFields::default();
+        ignored.add("data");
+        ignored.add("/data/b");
+        let live = json!({"data": {"a": "live", "b": "live"}});
+        let mut manifest = json!({"data": {"a": "git", "b": "git"}});
+        ignored.preserve_live_values(&mut manifest, &live, &|_| true, Omission::MayRemoveField);
+        assert_eq!(manifest, json!({"data": {"a": "git", "b": "live"}}));
+    }
 }

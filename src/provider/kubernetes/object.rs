@@ -1,30 +1,49 @@
-//! An object's identity, and what kinds mean for order and safety.
+//! Identifies Kubernetes objects, builds their API paths, and says what each kind means for ordering and data loss.
 
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::fields::Manager;
-use super::ignore::Ignored;
-use super::peers;
+use super::ignore::IgnoredFields;
 use super::settings::Settings;
-use crate::base::{Digest, Json};
+use crate::base::{Digest, Json, json};
 
-/// The annotation that says which state folder applied an object.
-pub const INSTANCE: &str = "trueup/instance";
-/// The annotation that says how far that state folder had come. See `Timeline`.
-pub const STAMP: &str = "trueup/stamp";
-pub const IMPLICIT: &str = "trueup/implicit";
-pub const DROPS_CLAIMS: &str = "its `persistentVolumeClaimRetentionPolicy` deletes claims with this";
-pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
-pub const NAMESPACE: (&str, &str) = ("", "Namespace");
+/// The annotation that says which trueup instance, that is, which state folder, applied an object.
+pub const INSTANCE_ANNOTATION: &str = "trueup/instance";
+/// The annotation that says how many writes the instance's store had seen when it applied an object. See `Timeline`.
+pub const STAMP_ANNOTATION: &str = "trueup/stamp";
+/// The annotation on a Namespace that trueup created for the `namespace` option, although no manifest declares it.
+pub const IMPLICIT_ANNOTATION: &str = "trueup/implicit";
+/// The annotation in which `kubectl apply` keeps a complete copy of the manifest.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-const PROJECT: (&str, &str) = ("project.openshift.io", "Project");
+/// The API group in the keys of items that exist only in the inventory, and not in the cluster.
+pub const INTERNAL_GROUP: &str = "trueup";
 
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+/// The note on a change that makes a StatefulSet delete its PersistentVolumeClaims.
+pub const DELETES_VOLUME_CLAIMS_NOTE: &str = "its `persistentVolumeClaimRetentionPolicy` deletes claims with this";
 
-/// Only for when there is no cluster to ask.
-const CLUSTER_SCOPED: [&str; 19] = [
+/// An API group and a kind, in that order. The core group is the empty string.
+pub type GroupKind<'a> = (&'a str, &'a str);
+
+pub const CRD: GroupKind<'static> = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const JOB: GroupKind<'static> = ("batch", "Job");
+pub const NAMESPACE: GroupKind<'static> = ("", "Namespace");
+pub const POD: GroupKind<'static> = ("", "Pod");
+pub const SECRET: GroupKind<'static> = ("", "Secret");
+pub const SERVICE: GroupKind<'static> = ("", "Service");
+pub const STATEFUL_SET: GroupKind<'static> = ("apps", "StatefulSet");
+pub const VOLUME_CLAIM: GroupKind<'static> = ("", "PersistentVolumeClaim");
+pub const DEPLOYMENT_CONFIG: GroupKind<'static> = ("apps.openshift.io", "DeploymentConfig");
+pub const ROUTE: GroupKind<'static> = ("route.openshift.io", "Route");
+const PROJECT: GroupKind<'static> = ("project.openshift.io", "Project");
+const VOLUME: GroupKind<'static> = ("", "PersistentVolume");
+
+/// The characters that are percent-encoded in a segment of a URL.
+const ESCAPED_CHARACTERS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+
+/// The well-known kinds that have no namespace. This list is used only when the cluster cannot be asked.
+const CLUSTER_SCOPED_KINDS: [&str; 19] = [
     "SecurityContextConstraints",
     "Namespace",
     "Node",
@@ -46,7 +65,10 @@ const CLUSTER_SCOPED: [&str; 19] = [
     "ValidatingAdmissionPolicyBinding",
 ];
 
-/// No API version here: moving from v1beta1 to v1 must not look like a delete and a create.
+/// The identity of an object. As text it is `GROUP/KIND/NAME` or `GROUP/KIND/NAMESPACE/NAME`, with `core` for the core
+/// group.
+///
+/// The API version is left out, so that moving from v1beta1 to v1 does not look like a delete and a create.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub group: String,
@@ -56,92 +78,117 @@ pub struct Key {
 }
 
 impl Key {
-    /// `namespaced` is the server's answer, if there is one. `fallback` is for an object that names no namespace.
-    pub fn of(json: &Json, namespaced: Option<bool>, fallback: Option<&str>) -> Self {
-        let text = |pointer: &str| json.pointer(pointer).and_then(Json::as_str).unwrap_or_default();
-        let (kind, own) = (text("/kind"), Some(text("/metadata/namespace")).filter(|name| !name.is_empty()));
-        let guess = !CLUSTER_SCOPED.contains(&kind)
-            && !text("/apiVersion").starts_with(PROJECT.0)
-            && (!kind.starts_with("Cluster") || (own.is_some() && !kind.starts_with("ClusterRole")));
+    /// Returns the key of a manifest.
+    ///
+    /// `namespaced` says whether the kind has a namespace; with `None`, that is guessed from the manifest.
+    /// `default_namespace` is used if the kind has a namespace and the manifest names none.
+    pub fn of(manifest: &Json, namespaced: Option<bool>, default_namespace: Option<&str>) -> Self {
+        let api_version = json::text(&manifest["apiVersion"]);
+        let kind = json::text(&manifest["kind"]);
+        let metadata = &manifest["metadata"];
+        let declared_namespace = metadata["namespace"].as_str().filter(|name| !name.is_empty());
+        let is_namespaced = namespaced.unwrap_or_else(|| looks_namespaced(api_version, kind, declared_namespace));
+        let namespace = if is_namespaced {
+            declared_namespace.or(default_namespace)
+        } else {
+            None
+        };
         Self {
-            group: text("/apiVersion").rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
+            group: group_of(api_version).to_owned(),
             kind: kind.to_owned(),
-            namespace: own.or(fallback).filter(|_| namespaced.unwrap_or(guess)).map(str::to_owned),
-            name: text("/metadata/name").to_owned(),
+            namespace: namespace.map(str::to_owned),
+            name: json::text(&metadata["name"]).to_owned(),
         }
     }
 
+    /// Returns the key of the Namespace with this name.
     pub fn namespace(name: &str) -> Self {
-        Self { group: NAMESPACE.0.into(), kind: NAMESPACE.1.into(), namespace: None, name: name.into() }
+        let (group, kind) = NAMESPACE;
+        Self {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: None,
+            name: name.into(),
+        }
     }
 
+    /// Parses the text form of a key.
     pub fn parse(text: &str) -> Option<Self> {
         let (group, kind, namespace, name) = match text.split('/').collect::<Vec<_>>()[..] {
             [group, kind, name] => (group, kind, None, name),
             [group, kind, namespace, name] => (group, kind, Some(namespace.to_owned()), name),
             _ => return None,
         };
+        let group = if group == "core" { "" } else { group };
         Some(Self {
-            group: if group == "core" { "" } else { group }.into(),
+            group: group.into(),
             kind: kind.into(),
             namespace,
             name: name.into(),
         })
     }
 
-    pub fn class(&self) -> (&str, &str) {
+    pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.group, &self.kind)
     }
 
+    /// Returns whether the object is an OpenShift Project.
     pub fn is_project(&self) -> bool {
-        self.class() == PROJECT
+        self.group_kind() == PROJECT
     }
 
+    /// Returns whether the object is a Namespace, or an OpenShift Project, which is another view of a Namespace.
     pub fn is_namespace(&self) -> bool {
-        matches!(self.class(), NAMESPACE | PROJECT)
+        matches!(self.group_kind(), NAMESPACE | PROJECT)
     }
 
-    /// A name with one of these would reach another path of the API.
+    /// Returns whether the object is the Namespace or the Project with this name.
+    pub fn is_namespace_named(&self, name: &str) -> bool {
+        self.is_namespace() && self.name == name
+    }
+
+    /// Returns whether the object is a Namespace, a Project or a CRD. Deleting such a container deletes every object in
+    /// the namespace, or every object of the kind.
+    pub fn is_container(&self) -> bool {
+        matches!(self.group_kind(), NAMESPACE | PROJECT | CRD)
+    }
+
+    /// Returns whether every part of the key can be used as one segment of a URL path. A part that contains `/`, or
+    /// that is `.` or `..`, would send the request to a different part of the API.
     pub fn is_addressable(&self) -> bool {
-        let is_segment = |text: &String| !text.contains('/') && !matches!(text.as_str(), "." | "..");
-        [&self.group, &self.kind, &self.name].into_iter().chain(&self.namespace).all(is_segment)
+        let is_segment = |part: &String| !part.contains('/') && !matches!(part.as_str(), "." | "..");
+        [&self.group, &self.kind, &self.name]
+            .into_iter()
+            .chain(&self.namespace)
+            .all(is_segment)
     }
 
-    /// `defines` is a CRD's kind. Where that is not known, it may be any in its group.
-    pub fn holds(&self, defines: Option<&str>, inner: &Self) -> bool {
-        match self.class() {
+    /// Returns whether this object is a container that has `inner` in it.
+    ///
+    /// For a CRD, `defined_kind` is the kind that it defines. If that is unknown, the CRD is assumed to contain every
+    /// kind in its API group.
+    pub fn contains(&self, defined_kind: Option<&str>, inner: &Self) -> bool {
+        match self.group_kind() {
             NAMESPACE | PROJECT => inner.namespace.as_ref() == Some(&self.name),
-            CRD => self
-                .name
-                .split_once('.')
-                .is_some_and(|(_, group)| group == inner.group && defines.is_none_or(|kind| kind == inner.kind)),
+            CRD => {
+                let Some((_plural, group)) = self.name.split_once('.') else {
+                    return false;
+                };
+                group == inner.group && defined_kind.is_none_or(|kind| kind == inner.kind)
+            }
             _ => false,
         }
     }
 
-    pub fn loses_data(&self) -> bool {
-        matches!(self.class(), NAMESPACE | PROJECT | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    /// Returns whether the object is a container, a volume or a volume claim. Deleting any of these can lose data.
+    pub fn is_data_kind(&self) -> bool {
+        self.is_container() || matches!(self.group_kind(), VOLUME | VOLUME_CLAIM)
     }
 
-    /// Whether a StatefulSet has its claims deleted when it goes, or with `after`, when it loses replicas.
-    pub fn drops_claims(&self, live: &Json, after: Option<&Json>) -> bool {
-        let says_delete =
-            |one: &Json, when: &str| one["spec"]["persistentVolumeClaimRetentionPolicy"][when] == "Delete";
-        let first = |one: &Json| one["spec"]["ordinals"]["start"].as_i64().unwrap_or(0);
-        let running = live["spec"]["replicas"].as_i64().unwrap_or(1);
-        let shrinks = |after: &Json| {
-            let end = first(after).saturating_add(after["spec"]["replicas"].as_i64().unwrap_or(running));
-            running > 0 && (first(after) > first(live) || end < first(live).saturating_add(running))
-        };
-        self.class() == ("apps", "StatefulSet")
-            && live["spec"]["volumeClaimTemplates"][0].is_object()
-            && after
-                .map_or(says_delete(live, "whenDeleted"), |after| says_delete(after, "whenScaled") && shrinks(after))
-    }
-
-    /// Waves are applied in order and deleted in reverse.
-    pub fn wave(&self) -> u8 {
-        match self.class() {
+    /// Returns the position of the object's kind among objects that have the same order. Objects are applied from the
+    /// lowest rank to the highest, and deleted in reverse. Only containers have rank 0.
+    pub fn kind_rank(&self) -> u8 {
+        match self.group_kind() {
             NAMESPACE | PROJECT | CRD => 0,
             // Kubernetes deletes a token's Secret whose ServiceAccount does not exist yet.
             ("", "ServiceAccount") => 1,
@@ -150,7 +197,7 @@ impl Key {
             ("", "Pod" | "ReplicationController") => 4,
             ("" | "rbac.authorization.k8s.io" | "storage.k8s.io" | "scheduling.k8s.io" | "node.k8s.io", _) => 2,
             ("networking.k8s.io", "IngressClass" | "NetworkPolicy") => 2,
-            // Before their servers run, these would make the API server refuse other objects.
+            // A webhook or an APIService whose server is not running yet makes the API server refuse other objects.
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 6,
             ("apps" | "batch" | "apps.openshift.io", _) => 4,
             _ => 5,
@@ -160,13 +207,32 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/", if self.group.is_empty() { "core" } else { &self.group }, self.kind)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
+        let group = if self.group.is_empty() { "core" } else { &self.group };
+        write!(f, "{group}/{}/", self.kind)?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, "{namespace}/")?;
+        }
         f.write_str(&self.name)
     }
 }
 
-/// Where the API serves a kind.
+/// Guesses whether a kind has a namespace, for when the cluster cannot be asked.
+fn looks_namespaced(api_version: &str, kind: &str, declared_namespace: Option<&str>) -> bool {
+    let (project_group, _) = PROJECT;
+    if CLUSTER_SCOPED_KINDS.contains(&kind) || api_version.starts_with(project_group) || kind.starts_with("ClusterRole")
+    {
+        return false;
+    }
+    // A kind such as `ClusterIssuer` is cluster-scoped by convention, but a database's `Cluster` is not.
+    !kind.starts_with("Cluster") || declared_namespace.is_some()
+}
+
+/// Returns the group of an API version: `apps` for `apps/v1`, and the empty string for `v1`.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _version)| group)
+}
+
+/// Where the API serves one version of a kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub api_version: String,
@@ -175,16 +241,23 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Returns the URL path of the kind's objects in a namespace, or with `None`, in the whole cluster.
     pub fn collection(&self, namespace: Option<&str>) -> String {
-        let within = namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
-        format!("{}{within}/{}", version_path(&self.api_version), encode(&self.plural))
+        let prefix = version_path(&self.api_version);
+        let plural = encode(&self.plural);
+        match namespace {
+            Some(namespace) => format!("{prefix}/namespaces/{}/{plural}", encode(namespace)),
+            None => format!("{prefix}/{plural}"),
+        }
     }
 
+    /// Returns the URL path of one object.
     pub fn path(&self, key: &Key) -> String {
         format!("{}/{}", self.collection(key.namespace.as_deref()), encode(&key.name))
     }
 }
 
+/// Returns the URL path under which an API version is served, such as `/apis/apps/v1`.
 pub fn version_path(api_version: &str) -> String {
     match api_version.split_once('/') {
         Some((group, version)) => format!("/apis/{}/{}", encode(group), encode(version)),
@@ -192,20 +265,25 @@ pub fn version_path(api_version: &str) -> String {
     }
 }
 
+/// Percent-encodes a segment of a URL path, or a value in a query.
 pub fn encode(segment: &str) -> String {
-    utf8_percent_encode(segment, SEGMENT).to_string()
+    utf8_percent_encode(segment, ESCAPED_CHARACTERS).to_string()
 }
 
+/// An object as Git declares it, together with where and how to apply it.
 pub struct Object {
     pub key: Key,
+    /// The rendered manifest.
     pub json: Json,
+    /// The digest of the manifest and of the ignored fields. It is recorded as `ItemState::applied_digest`.
     pub digest: Digest,
-    /// `None` for a kind that neither the server nor this resource's CRDs define.
+    /// Where the kind is served, or will be once the resource's CRDs are applied. It is `None` for a kind that neither
+    /// the server nor those CRDs define.
     pub endpoint: Option<Endpoint>,
-    /// The server knows this version of the kind already.
+    /// Whether the server already serves this version of the kind.
     pub served: bool,
     pub settings: Settings,
-    pub ignored: Ignored,
+    pub ignored: IgnoredFields,
 }
 
 impl Object {
@@ -213,32 +291,82 @@ impl Object {
         self.json["metadata"]["annotations"][name].as_str()
     }
 
-    /// Whether a manager's fields become ours. Those of another tool do when the object is adopted from it.
-    pub fn inherits_from(&self, manager: Manager<'_>, adopting: bool) -> bool {
-        let is_left_alone = manager.is_a_person() && peers::keeps_kubectl_fields(&self.json);
-        manager.is_ours() || (adopting && manager.is_predecessor() && !is_left_alone)
-    }
-
-    /// The same place, with no content.
-    pub fn bare(&self) -> Self {
-        let (key, endpoint) = (self.key.clone(), self.endpoint.clone());
-        Self { key, endpoint, json: Json::Null, ignored: Ignored::default(), ..*self }
+    /// Returns an object with the same identity and settings, but with another manifest and no ignored fields.
+    pub fn with_manifest(&self, manifest: Json) -> Self {
+        Self {
+            key: self.key.clone(),
+            endpoint: self.endpoint.clone(),
+            json: manifest,
+            ignored: IgnoredFields::default(),
+            ..*self
+        }
     }
 }
 
-/// An object without what the server, kubectl and we add for our own purposes.
-pub fn essence(mut json: Json) -> Json {
-    json.as_object_mut().map(|object| object.remove("status"));
-    if let Some(metadata) = json.get_mut("metadata").and_then(Json::as_object_mut) {
-        for key in ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"] {
-            metadata.remove(key);
-        }
-        if let Some(annotations) = metadata.get_mut("annotations").and_then(Json::as_object_mut) {
-            annotations.retain(|key, _| {
-                ![INSTANCE, STAMP, IMPLICIT, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key.as_str())
-            });
-        }
-        metadata.retain(|key, value| key != "annotations" || value.as_object().is_some_and(|all| !all.is_empty()));
+/// Returns the trueup instance that applied a live object, according to the object's annotation.
+pub fn instance_of(live: &Json) -> Option<&str> {
+    live["metadata"]["annotations"][INSTANCE_ANNOTATION].as_str()
+}
+
+/// Returns whether deleting `live` also deletes PersistentVolumeClaims, because it is a StatefulSet that asks for that.
+pub fn delete_drops_volume_claims(key: &Key, live: &Json) -> bool {
+    has_volume_claim_templates(key, live)
+        && live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+}
+
+/// Returns whether updating `live` to `updated` deletes PersistentVolumeClaims, because it is a StatefulSet that loses
+/// pods and asks for their volume claims to be deleted.
+pub fn update_drops_volume_claims(key: &Key, live: &Json, updated: &Json) -> bool {
+    has_volume_claim_templates(key, live)
+        && updated["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+        && loses_ordinals(live, updated)
+}
+
+fn has_volume_claim_templates(key: &Key, live: &Json) -> bool {
+    key.group_kind() == STATEFUL_SET && live["spec"]["volumeClaimTemplates"][0].is_object()
+}
+
+/// Returns whether some pod of the live StatefulSet has an ordinal outside the range of the updated one.
+fn loses_ordinals(live: &Json, updated: &Json) -> bool {
+    let first_ordinal = |set: &Json| set["spec"]["ordinals"]["start"].as_i64().unwrap_or(0);
+    let old_replicas = live["spec"]["replicas"].as_i64().unwrap_or(1);
+    let new_replicas = updated["spec"]["replicas"].as_i64().unwrap_or(old_replicas);
+    let old_start = first_ordinal(live);
+    let new_start = first_ordinal(updated);
+    let old_end = old_start.saturating_add(old_replicas);
+    let new_end = new_start.saturating_add(new_replicas);
+    old_replicas > 0 && (new_start > old_start || new_end < old_end)
+}
+
+/// Returns an object without its status, and without the metadata that the server, kubectl and trueup add for their own
+/// purposes. What remains can be compared with a manifest, and shown in a diff.
+pub fn without_system_fields(mut object: Json) -> Json {
+    const SERVER_FIELDS: [&str; 6] = [
+        "managedFields",
+        "resourceVersion",
+        "generation",
+        "uid",
+        "creationTimestamp",
+        "selfLink",
+    ];
+    const TOOL_ANNOTATIONS: [&str; 4] = [
+        INSTANCE_ANNOTATION,
+        STAMP_ANNOTATION,
+        IMPLICIT_ANNOTATION,
+        LAST_APPLIED_ANNOTATION,
+    ];
+
+    json::remove(&mut object, &["status"]);
+    let Some(metadata) = object.get_mut("metadata").and_then(Json::as_object_mut) else {
+        return object;
+    };
+    for field in SERVER_FIELDS {
+        metadata.remove(field);
     }
-    json
+    if let Some(annotations) = metadata.get_mut("annotations").and_then(Json::as_object_mut) {
+        annotations.retain(|name, _| !TOOL_ANNOTATIONS.contains(&name.as_str()));
+    }
+    // An empty `annotations` must compare as equal to a missing one.
+    metadata.retain(|field, value| field != "annotations" || value.as_object().is_some_and(|map| !map.is_empty()));
+    object
 }

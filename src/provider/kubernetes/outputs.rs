@@ -1,67 +1,150 @@
-//! The addresses of Services, Ingresses and Routes.
+//! Builds a resource's outputs: its namespace, a Template's message, and the addresses of its Services, Ingresses and
+//! Routes.
 
 use std::collections::BTreeMap;
 
-use super::object::Key;
-use super::{Cluster, Step};
+use super::object::{GroupKind, Key, ROUTE, SERVICE};
+use super::session::{ClusterSession, Step};
 use crate::base::json::text;
 use crate::base::{Json, Value};
-use crate::plan::Outputs;
+use crate::model::plan::Outputs;
 
-const ADDRESSED: [((&str, &str), &str); 3] = [
-    (("", "Service"), "services"),
-    (("networking.k8s.io", "Ingress"), "ingresses"),
-    (("route.openshift.io", "Route"), "routes"),
-];
+const INGRESS: GroupKind<'static> = ("networking.k8s.io", "Ingress");
 
-impl Cluster {
-    /// With `planned`, whatever the saved plan changes is unknown.
-    pub(super) fn read_outputs(&self, planned: bool) -> Outputs {
-        let mut addresses: BTreeMap<&str, BTreeMap<String, Value>> = BTreeMap::new();
+/// Each kind that has an address, with the name of the output that lists those addresses.
+const ADDRESS_OUTPUTS: [(GroupKind<'static>, &str); 3] =
+    [(SERVICE, "services"), (INGRESS, "ingresses"), (ROUTE, "routes")];
+
+const MESSAGE_OUTPUT: &str = "message";
+const NAMESPACE_OUTPUT: &str = "namespace";
+
+impl ClusterSession {
+    /// Returns the outputs according to the latest known states of the objects.
+    pub fn current_outputs(&self) -> Outputs {
+        self.build_outputs(|index| self.known_address(index))
+    }
+
+    /// Returns the outputs as they will be after the saved plan. The address of an object that the plan changes is
+    /// unknown.
+    pub fn planned_outputs(&self) -> Outputs {
+        self.build_outputs(|index| {
+            if self.plan_may_change_address(index) {
+                Some(Value::Unknown)
+            } else {
+                self.known_address(index)
+            }
+        })
+    }
+
+    fn known_address(&self, index: usize) -> Option<Value> {
+        self.item_states.get(&index)?.address.as_deref().map(Value::from)
+    }
+
+    fn plan_may_change_address(&self, index: usize) -> bool {
+        match self.saved_plan.steps.get(&index) {
+            None => false,
+            Some(Step::Create | Step::Replace { .. }) => true,
+            // A write for which the plan shows no change only affects which fields trueup manages.
+            Some(Step::Apply | Step::Update(_)) => self
+                .saved_plan
+                .change_ids
+                .contains(&self.objects[index].key.to_string()),
+        }
+    }
+
+    /// Builds the outputs. `address_of` returns the address of the object at an index, if that object has one.
+    fn build_outputs(&self, address_of: impl Fn(usize) -> Option<Value>) -> Outputs {
+        let mut addresses_by_output: BTreeMap<&str, BTreeMap<String, Value>> = BTreeMap::new();
         for (index, object) in self.objects.iter().enumerate() {
-            let Some((_, output)) = ADDRESSED.iter().find(|(class, _)| *class == object.key.class()) else { continue };
-            let known = self.owned.get(&index).and_then(|owned| owned.address.as_deref()).map(Value::from);
-            let value = match self.work.steps.get(&index).filter(|_| planned) {
-                Some(Step::Create | Step::Replace(_)) => Some(Value::Unknown),
-                Some(_) if self.work.changed.contains(&object.key.to_string()) => Some(Value::Unknown),
-                _ => known,
+            let Some((_, output)) = ADDRESS_OUTPUTS
+                .iter()
+                .find(|(kind, _)| *kind == object.key.group_kind())
+            else {
+                continue;
             };
-            let elsewhere = object.key.namespace.as_ref().filter(|own| **own != self.namespace);
-            let name = elsewhere.map_or(object.key.name.clone(), |own| format!("{own}/{}", object.key.name));
-            addresses.entry(output).or_default().extend(value.map(|value| (name, value)));
+            // The output exists as soon as the resource has an object of the kind, even one without an address.
+            let addresses = addresses_by_output.entry(output).or_default();
+            if let Some(address) = address_of(index) {
+                addresses.insert(self.name_in_output(&object.key), address);
+            }
         }
-        let addresses = addresses.into_iter().map(|(output, all)| (output.to_owned(), Value::Map(all)));
-        let message = self.message.as_deref().map(|message| ("message".to_owned(), message.into()));
-        addresses.chain(message).chain([("namespace".to_owned(), self.namespace.as_str().into())]).collect()
+
+        let mut outputs = Outputs::new();
+        for (output, addresses) in addresses_by_output {
+            outputs.insert(output.to_owned(), Value::Map(addresses));
+        }
+        if let Some(message) = &self.template_message {
+            outputs.insert(MESSAGE_OUTPUT.to_owned(), message.as_str().into());
+        }
+        outputs.insert(NAMESPACE_OUTPUT.to_owned(), self.namespace.as_str().into());
+        outputs
+    }
+
+    /// Returns `NAME` for an object in the resource's namespace, and `NAMESPACE/NAME` for one in another.
+    fn name_in_output(&self, key: &Key) -> String {
+        match &key.namespace {
+            Some(namespace) if *namespace != self.namespace => format!("{namespace}/{}", key.name),
+            _ => key.name.clone(),
+        }
     }
 }
 
-/// What can be said with no cluster.
-pub fn ahead(namespace: &str) -> Outputs {
-    let later = ADDRESSED
-        .iter()
-        .map(|(_, output)| *output)
-        .chain(["message"])
-        .map(|output| (output.to_owned(), Value::Unknown));
-    later.chain([("namespace".to_owned(), namespace.into())]).collect()
+/// Returns the outputs that can be given without a cluster, where only the namespace is known.
+pub fn without_cluster(namespace: &str) -> Outputs {
+    let mut outputs = Outputs::new();
+    for (_, output) in ADDRESS_OUTPUTS {
+        outputs.insert(output.to_owned(), Value::Unknown);
+    }
+    outputs.insert(MESSAGE_OUTPUT.to_owned(), Value::Unknown);
+    outputs.insert(NAMESPACE_OUTPUT.to_owned(), namespace.into());
+    outputs
 }
 
-/// `None` for another kind, or while there is none.
+/// Returns the address of a live Service, Ingress or Route. Returns `None` for any other kind, and for an object that
+/// has no address yet.
 pub fn address(key: &Key, live: &Json) -> Option<String> {
-    let (spec, status) = (&live["spec"], &live["status"]);
-    let balancer = &status["loadBalancer"]["ingress"][0];
-    let balancer = balancer["hostname"].as_str().or(balancer["ip"].as_str());
-    match ADDRESSED.iter().find(|(class, _)| *class == key.class())?.1 {
-        "services" if spec["type"] == "LoadBalancer" => balancer.map(str::to_owned),
-        "services" if spec["clusterIP"] == "None" => Some(format!("{}.{}.svc", key.name, key.namespace.as_ref()?)),
-        "services" => spec["externalName"].as_str().or(spec["clusterIP"].as_str()).map(str::to_owned),
-        "ingresses" => {
-            spec["rules"][0]["host"].as_str().filter(|host| !host.starts_with('*')).or(balancer).map(str::to_owned)
-        }
-        _ => {
-            let host =
-                [&spec["host"], &status["ingress"][0]["host"]].into_iter().map(text).find(|host| !host.is_empty())?;
-            Some(format!("{}://{host}{}", if spec["tls"].is_object() { "https" } else { "http" }, text(&spec["path"])))
-        }
+    match key.group_kind() {
+        SERVICE => service_address(key, live),
+        INGRESS => ingress_address(live),
+        ROUTE => route_url(live),
+        _ => None,
     }
+}
+
+fn service_address(key: &Key, live: &Json) -> Option<String> {
+    let spec = &live["spec"];
+    if spec["type"] == "LoadBalancer" {
+        return load_balancer_address(live);
+    }
+    // A headless Service has no IP, but it has a DNS name.
+    if spec["clusterIP"] == "None" {
+        return Some(format!("{}.{}.svc", key.name, key.namespace.as_ref()?));
+    }
+    spec["externalName"]
+        .as_str()
+        .or(spec["clusterIP"].as_str())
+        .map(str::to_owned)
+}
+
+fn ingress_address(live: &Json) -> Option<String> {
+    match live["spec"]["rules"][0]["host"].as_str() {
+        Some(host) if !host.starts_with('*') => Some(host.to_owned()),
+        _ => load_balancer_address(live),
+    }
+}
+
+fn route_url(live: &Json) -> Option<String> {
+    let spec = &live["spec"];
+    let hosts = [text(&spec["host"]), text(&live["status"]["ingress"][0]["host"])];
+    let host = hosts.into_iter().find(|host| !host.is_empty())?;
+    let scheme = if spec["tls"].is_object() { "https" } else { "http" };
+    Some(format!("{scheme}://{host}{}", text(&spec["path"])))
+}
+
+fn load_balancer_address(live: &Json) -> Option<String> {
+    let ingress = &live["status"]["loadBalancer"]["ingress"][0];
+    ingress["hostname"]
+        .as_str()
+        .or(ingress["ip"].as_str())
+        .map(str::to_owned)
 }

@@ -1,77 +1,135 @@
-//! Frees the node ports and the address that a Service takes over from one that Git has dropped.
+//! Frees the node ports and cluster IPs that a Service takes over from another Service of the same resource.
 //!
-//! A prune comes after the apply, but the server gives no port to two Services. So here the old one goes first.
+//! A prune normally comes after the apply, but the server never gives one port or address to two Services. A Service
+//! that Git has dropped is therefore deleted during the apply if it is in the way.
 
 use std::collections::BTreeSet;
 
-use super::Cluster;
-use super::object::{Endpoint, Key, Object};
-use super::remove::Fate;
+use super::object::{Endpoint, Key, Object, SERVICE};
+use super::remove::{PlannedDeletion, Removal};
+use super::session::ClusterSession;
 use crate::base::Json;
 use crate::base::json::items;
-use crate::plan::{Change, Inventory, Stop};
+use crate::model::plan::{Change, Inventory, Stop};
 
-const SERVICE: (&str, &str) = ("", "Service");
-
-/// What a Service asks for or has that no other in the cluster can have too.
-fn exclusive(service: &Json) -> BTreeSet<String> {
-    let spec = &service["spec"];
-    let ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
-    let ports = ports.filter_map(Json::as_u64).filter(|port| *port > 0).map(|port| format!("the node port {port}"));
-    let addresses = items(&spec["clusterIPs"]).iter().chain([&spec["clusterIP"]]).filter_map(Json::as_str);
-    let addresses = addresses.filter(|address| !matches!(*address, "" | "None"));
-    ports.chain(addresses.map(|address| format!("the address {address}"))).collect()
+/// A declared Service that wants a port or an address which another Service has.
+struct Takeover {
+    taker: Key,
+    /// The first such port or address, as a phrase for a message.
+    allocation: String,
 }
 
-impl Cluster {
-    /// Plans the delete of each dropped Service that is in the way of a wanted one, and notes which Services must wait.
-    pub(super) async fn plan_freeing_ports(&mut self, inventory: &Inventory) -> Result<Vec<Change>, Stop> {
-        let services = self.objects.iter().filter(|object| object.key.class() == SERVICE);
-        let takers: Vec<&Object> = services.filter(|service| !exclusive(&service.json).is_empty()).collect();
+impl ClusterSession {
+    /// Plans the delete of each dropped Service that is in the way of a declared one, and returns those changes. Also
+    /// saves which Services have to wait for a port.
+    pub async fn plan_freeing_ports(&mut self, inventory: &Inventory) -> Result<Vec<Change>, Stop> {
+        let takers: Vec<&Object> = self
+            .objects
+            .iter()
+            .filter(|object| object.key.group_kind() == SERVICE && !allocations(&object.json).is_empty())
+            .collect();
         if takers.is_empty() {
             return Ok(Vec::new());
         }
-        let endpoint = Endpoint { api_version: "v1".into(), plural: "services".into(), namespaced: true };
+        let endpoint = Endpoint {
+            api_version: "v1".into(),
+            plural: "services".into(),
+            namespaced: true,
+        };
         let mut changes = Vec::new();
-        for item in inventory.keys().filter(|item| item.realm == self.realm) {
-            let Some(key) = Key::parse(&item.key).filter(|key| key.class() == SERVICE) else { continue };
-            // A Service that stays may give a port up too, but never to itself.
-            if takers.iter().all(|taker| taker.key == key) {
+        for (item, recorded) in inventory {
+            let key = match Key::parse(&item.key) {
+                Some(key) if item.realm == self.realm && key.group_kind() == SERVICE => key,
+                _ => continue,
+            };
+            let takeovers = self.find_takeovers(&key, &endpoint, &takers).await?;
+            let Some(first_takeover) = takeovers.first() else {
                 continue;
+            };
+            // A Service that is still declared gives the port up when it is updated, so it is not deleted.
+            let is_dropped = !self.objects.iter().any(|object| object.key == key);
+            if is_dropped {
+                let Removal::Delete(planned) = self.examine_for_removal(&key, Some(&endpoint), Some(recorded)).await?
+                else {
+                    continue;
+                };
+                let PlannedDeletion { deletion, change } = *planned;
+                changes.push(self.mark_as_early_delete(change, first_takeover));
+                self.saved_plan.deletions.push(deletion);
             }
-            let Some(live) = self.api.get::<Json>(&endpoint.path(&key), &item.key).await? else { continue };
-            let held = exclusive(&live);
-            let taken: Vec<(&Key, String)> = takers
-                .iter()
-                .filter(|taker| taker.key != key)
-                .filter_map(|taker| Some((&taker.key, exclusive(&taker.json).intersection(&held).next()?.clone())))
-                .collect();
-            let Some((taker, what)) = taken.first() else { continue };
-            if self.objects.iter().any(|object| object.key == key) {
-                self.work.port_takers.extend(taken.into_iter().map(|(taker, _)| taker.clone()));
-                continue;
+            for takeover in takeovers {
+                self.saved_plan.services_awaiting_ports.insert(takeover.taker);
             }
-            let Fate::Doomed(found) = self.read_doomed(item, &key, Some(&endpoint), inventory).await? else { continue };
-            let (doomed, change) = *found;
-            let note = format!("it goes first, since {taker} takes over {what}; until then nothing answers there");
-            changes.push(Change {
-                loses_data: true,
-                diff: change.diff.clone().noted(&note, &self.cx.redactor),
-                ..change
-            });
-            self.work.port_takers.extend(taken.into_iter().map(|(taker, _)| taker.clone()));
-            self.work.delete.push(doomed);
         }
         Ok(changes)
     }
 
-    /// Carries out those deletes.
-    pub(super) async fn free_ports(&mut self) -> Result<(), Stop> {
-        for doomed in std::mem::take(&mut self.work.delete) {
-            self.delete_now(&doomed).await?;
-            self.cx.journal.record(&self.item(&doomed.key), None);
-            self.cx.journal.done(&doomed.key.to_string());
+    /// Returns those of the `takers` that want a port or an address which the live Service `key` has.
+    async fn find_takeovers(&self, key: &Key, endpoint: &Endpoint, takers: &[&Object]) -> Result<Vec<Takeover>, Stop> {
+        // A Service is never in its own way.
+        let other_takers: Vec<&Object> = takers.iter().copied().filter(|taker| taker.key != *key).collect();
+        if other_takers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(live) = self.api.get::<Json>(&endpoint.path(key), &key.to_string()).await? else {
+            return Ok(Vec::new());
+        };
+        let allocated = allocations(&live);
+        let mut takeovers = Vec::new();
+        for taker in other_takers {
+            if let Some(allocation) = allocations(&taker.json).intersection(&allocated).next() {
+                takeovers.push(Takeover {
+                    taker: taker.key.clone(),
+                    allocation: allocation.clone(),
+                });
+            }
+        }
+        Ok(takeovers)
+    }
+
+    /// Explains in a Service's delete why it comes early. The delete interrupts traffic, so it counts as a loss of data
+    /// and waits for approval.
+    fn mark_as_early_delete(&self, mut change: Change, takeover: &Takeover) -> Change {
+        let Takeover { taker, allocation } = takeover;
+        let note = format!("it goes first, since {taker} takes over {allocation}; until then nothing answers there");
+        change.diff = change.diff.with_note(&note, &self.cx.redactor);
+        change.loses_data = true;
+        change
+    }
+
+    /// Deletes the Services that `plan_freeing_ports` found to be in the way. A second call does nothing.
+    pub async fn free_ports(&mut self) -> Result<(), Stop> {
+        for deletion in std::mem::take(&mut self.saved_plan.deletions) {
+            self.delete_and_wait(&deletion).await?;
+            self.cx.journal.record(&self.item(&deletion.key), None);
+            self.cx.journal.done(&deletion.key.to_string());
         }
         Ok(())
     }
+}
+
+/// Returns the node ports and cluster IPs that a Service has or asks for, each as a phrase for a message. No other
+/// Service in the cluster can have any of them.
+fn allocations(service: &Json) -> BTreeSet<String> {
+    let spec = &service["spec"];
+    let node_ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]);
+    let mut allocations = BTreeSet::new();
+    for port in node_ports
+        .chain([&spec["healthCheckNodePort"]])
+        .filter_map(Json::as_u64)
+    {
+        if port > 0 {
+            allocations.insert(format!("the node port {port}"));
+        }
+    }
+    for address in items(&spec["clusterIPs"])
+        .iter()
+        .chain([&spec["clusterIP"]])
+        .filter_map(Json::as_str)
+    {
+        if !matches!(address, "" | "None") {
+            allocations.insert(format!("the address {address}"));
+        }
+    }
+    allocations
 }

@@ -1,20 +1,28 @@
-//! The request that changes an existing object, for each update method. Each removes what Git has dropped.
+//! Builds the requests that create and update objects.
+//!
+//! Whichever update method is used, the request removes the fields that Git no longer declares. The server does that
+//! for a server-side apply. For the other methods, the removals are worked out here from the object's `managedFields`.
 
 use std::collections::BTreeSet;
 
 use http::Method;
 use serde_json::json;
 
-use super::fields::{self, Manager, OURS, Path};
+use super::api::JSON;
+use super::fields::{self, Manager, OUR_MANAGER, Path};
+use super::ignore::Omission;
 use super::object::Object;
+use super::{peers, strategic_patch};
 use crate::base::Json;
 use crate::base::json::{self, items};
-use crate::spec::{PatchType, UpdateMethod};
+use crate::model::spec::{PatchType, UpdateMethod};
 
+pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 const JSON_PATCH: &str = "application/json-patch+json";
-pub const APPLY: &str = "application/apply-patch+yaml";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
+/// A request that writes one object.
 pub struct Request {
     pub method: Method,
     pub content_type: &'static str,
@@ -22,162 +30,193 @@ pub struct Request {
 }
 
 impl Request {
+    /// Returns a plain create, which fails if the object exists.
+    pub fn create(manifest: Json) -> Self {
+        Self {
+            method: Method::POST,
+            content_type: JSON,
+            body: manifest,
+        }
+    }
+
+    /// Returns a request that overwrites the whole object.
+    fn replace(object: Json) -> Self {
+        Self {
+            method: Method::PUT,
+            content_type: JSON,
+            body: object,
+        }
+    }
+
     pub fn patch(content_type: &'static str, body: Json) -> Self {
-        Self { method: Method::PATCH, content_type, body }
+        Self {
+            method: Method::PATCH,
+            content_type,
+            body,
+        }
     }
 
-    /// `sent` is the object with our mark. It holds only while `live` is current, since it is made from that.
-    pub fn update(object: &Object, sent: Json, live: &Json, adopting: bool) -> Self {
-        Self::update_by((object.settings.method, object.settings.patch), object, sent, live, adopting)
+    /// Returns a JSON patch that turns `live` into `target`. The server refuses it if the object has changed since.
+    pub fn json_patch(live: &Json, target: &Json) -> Self {
+        let mut operations = items(&json!(json_patch::diff(live, target))).to_vec();
+        let live_version = &live["metadata"]["resourceVersion"];
+        operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live_version}));
+        Self::patch(JSON_PATCH, operations.into())
     }
 
-    /// The same change as a merge patch. It sends each list whole, so the list may have two items with one key.
-    pub fn with_whole_lists(object: &Object, sent: Json, live: &Json, adopting: bool) -> Self {
-        Self::update_by((UpdateMethod::Patch, PatchType::Merge), object, sent, live, adopting)
+    /// Returns a merge patch that turns `live` into `target`. The server refuses it if the object has changed since.
+    fn merge_patch(live: &Json, target: &Json) -> Self {
+        let mut patch = merge_patch_between(live, target);
+        require_version_of(live, &mut patch);
+        Self::patch(MERGE_PATCH, patch)
+    }
+}
+
+/// Whether an update takes the object over from another tool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UpdateKind {
+    Ordinary,
+    Adoption,
+}
+
+/// An update of a live object, from which the requests that carry it out are built.
+///
+/// Each request is valid only for this version of `live`. The server answers with a conflict if the object has changed.
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    pub object: &'a Object,
+    pub live: &'a Json,
+    pub kind: UpdateKind,
+}
+
+impl Update<'_> {
+    /// Returns the request for the object's own update method. `manifest` includes trueup's annotations.
+    pub fn request(self, manifest: Json) -> Request {
+        let settings = &self.object.settings;
+        self.build(settings.update_method, settings.patch_type, manifest)
     }
 
-    /// The same change as a strategic patch, which also removes the `stale` fields.
-    pub fn without_fields(object: &Object, mut sent: Json, live: &Json, adopting: bool, stale: &[Path]) -> Self {
-        for path in stale {
-            if let Some((key, above)) = path.split_last()
-                && let Some(parent) = fields::get_mut(&mut sent, above)
+    /// Returns the update as a merge patch. That sends each list whole, so a list may have two items with the same key.
+    pub fn request_with_whole_lists(self, manifest: Json) -> Request {
+        self.build(UpdateMethod::Patch, PatchType::Merge, manifest)
+    }
+
+    /// Returns the update as a patch that also removes the fields at `stale_paths`. The patch is strategic, unless a
+    /// list has two items with the same name.
+    pub fn request_removing(self, stale_paths: &[Path], mut manifest: Json) -> Request {
+        for path in stale_paths {
+            if let Some((name, parent_path)) = path.split_last()
+                && let Some(parent) = fields::get_mut(&mut manifest, parent_path)
             {
-                json::set(parent, &[key], Json::Null);
+                json::set(parent, &[name], Json::Null);
             }
         }
-        let patch_type = if has_repeated_names(&sent) { PatchType::Merge } else { PatchType::Strategic };
-        Self::update_by((UpdateMethod::Patch, patch_type), object, sent, live, adopting)
-    }
-
-    fn update_by(
-        (method, patch_type): (UpdateMethod, PatchType),
-        object: &Object,
-        mut sent: Json,
-        live: &Json,
-        adopting: bool,
-    ) -> Self {
-        let version = live["metadata"]["resourceVersion"].clone();
-        let is_ours = |manager: Manager<'_>| {
-            object.inherits_from(manager, adopting) || (method == UpdateMethod::Replace && manager.is_a_person())
+        let patch_type = if has_duplicate_names(&manifest) {
+            PatchType::Merge
+        } else {
+            PatchType::Strategic
         };
-        object.ignored.spare(&mut sent, live, &is_ours, method == UpdateMethod::Apply);
-        json::set(&mut sent, &["metadata", "resourceVersion"], version.clone());
-        if method == UpdateMethod::Apply {
-            return Self::patch(APPLY, sent);
-        }
-        let [gone, kept] =
-            [true, false].map(|ours| fields::union(Manager::all(live).filter(|one| is_ours(*one) == ours)));
-        if (method, patch_type) == (UpdateMethod::Patch, PatchType::Strategic) && is_built_in(&object.key.group) {
-            add_removals(&mut sent, &gone, &kept);
-            return Self::patch("application/strategic-merge-patch+json", sent);
-        }
-        let mut target = live.clone();
-        fields::strip(&mut target, &gone, &kept, &sent);
-        json_patch::merge(&mut target, &sent);
-        match (method, patch_type) {
-            (UpdateMethod::Replace, _) => Self { method: Method::PUT, content_type: super::api::JSON, body: target },
-            (_, PatchType::Json) => Self::between(live, &target),
-            _ => {
-                let mut patch = merge_patch(live, &target);
-                json::set(&mut patch, &["metadata", "resourceVersion"], version);
-                Self::patch(MERGE_PATCH, patch)
-            }
-        }
+        self.build(UpdateMethod::Patch, patch_type, manifest)
     }
 
-    /// A JSON patch.
-    pub fn between(live: &Json, target: &Json) -> Self {
-        let current =
-            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]});
-        let steps = json!(json_patch::diff(live, target));
-        Self::patch(JSON_PATCH, items(&steps).iter().cloned().chain([current]).collect())
-    }
-
-    /// Makes the predecessors' fields our apply's own, so that it can remove them. `None` if there are none.
-    pub fn inherit(object: &Object, live: &Json, adopting: bool) -> Option<Self> {
-        let is_inherited = |manager: &Manager<'_>| object.inherits_from(*manager, adopting);
-        Manager::all(live).find(|manager| is_inherited(manager) && !manager.is_our_apply())?;
-        let ours = json!({
-            "manager": OURS, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1",
-            "fieldsV1": fields::union(Manager::all(live).filter(is_inherited)),
+    /// Returns a request that transfers the inherited fields to trueup's server-side apply, so that the apply can
+    /// remove them. Returns `None` if there is nothing to transfer.
+    pub fn inheritance_request(self) -> Option<Request> {
+        let live = self.live;
+        if !Manager::all(live).any(|manager| self.inherits_from(manager) && !manager.is_our_apply()) {
+            return None;
+        }
+        let our_entry = json!({
+            "manager": OUR_MANAGER,
+            "operation": "Apply",
+            "apiVersion": live["apiVersion"],
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields::field_set_of(live, |manager| self.inherits_from(manager)),
         });
-        let entries: Vec<&Json> = Manager::all(live)
-            .filter(|manager| !is_inherited(manager))
-            .map(|manager| manager.0)
-            .chain([&ours])
+        let mut entries: Vec<&Json> = Manager::all(live)
+            .filter(|manager| !self.inherits_from(*manager))
+            .map(|manager| manager.entry)
             .collect();
-        let metadata = json!({"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]});
-        Some(Self::patch(MERGE_PATCH, json!({"metadata": metadata})))
+        entries.push(&our_entry);
+        let mut patch = json!({"metadata": {"managedFields": entries}});
+        require_version_of(live, &mut patch);
+        Some(Request::patch(MERGE_PATCH, patch))
     }
-}
 
-/// Whether any list in `json` has two items of one name.
-fn has_repeated_names(json: &Json) -> bool {
-    let names: Vec<&str> = items(json).iter().filter_map(|item| item["name"].as_str()).collect();
-    let distinct: BTreeSet<&&str> = names.iter().collect();
-    distinct.len() < names.len() || json::children(json).any(|(_, child)| has_repeated_names(child))
-}
+    /// Returns whether the update treats a manager's fields as ours. That is always so for trueup's own fields, and for
+    /// those of another deployment tool if the object is being adopted.
+    pub fn inherits_from(self, manager: Manager<'_>) -> bool {
+        if manager.is_ours() {
+            return true;
+        }
+        let keeps_its_fields = manager.is_kubectl() && peers::keeps_kubectl_fields(&self.object.json);
+        self.kind == UpdateKind::Adoption && manager.is_predecessor() && !keeps_its_fields
+    }
 
-/// Only these take a strategic patch. CRDs, such as those of snapshots and gateways, have groups under `k8s.io` too.
-fn is_built_in(group: &str) -> bool {
-    const DOTTED: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery events \
-        flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
-    !group.contains('.') || DOTTED.split(' ').any(|name| group.strip_suffix(".k8s.io") == Some(name))
-}
+    fn build(self, method: UpdateMethod, patch_type: PatchType, mut manifest: Json) -> Request {
+        let live = self.live;
+        // The replace method also undoes whatever people have added with kubectl.
+        let is_ours = |manager: Manager<'_>| {
+            self.inherits_from(manager) || (method == UpdateMethod::Replace && manager.is_kubectl())
+        };
+        let omission = if method == UpdateMethod::Apply {
+            Omission::LeavesFieldToOthers
+        } else {
+            Omission::MayRemoveField
+        };
+        self.object
+            .ignored
+            .preserve_live_values(&mut manifest, live, &is_ours, omission);
+        require_version_of(live, &mut manifest);
+        if method == UpdateMethod::Apply {
+            return Request::patch(APPLY_PATCH, manifest);
+        }
 
-pub fn merge_patch(before: &Json, after: &Json) -> Json {
-    let (Json::Object(old), Json::Object(new)) = (before, after) else { return after.clone() };
-    let changed = old.keys().chain(new.keys()).filter(|key| before[*key] != after[*key]);
-    changed.map(|key| (key.clone(), merge_patch(&before[key], &after[key]))).collect()
-}
-
-/// Adds a strategic patch's directives for what only `gone` owns and the patch does not name.
-fn add_removals(patch: &mut Json, gone: &Json, kept: &Json) {
-    for (step, inner) in fields::steps(gone) {
-        let others = &kept[step];
-        if let Some((key, map)) = step.strip_prefix("f:").zip(patch.as_object_mut()) {
-            let Some((first, _)) = fields::steps(inner).next().filter(|_| !others.is_null() || map.contains_key(key))
-            else {
-                map.extend((others.is_null() && !map.contains_key(key)).then(|| (key.to_owned(), Json::Null)));
-                continue;
-            };
-            if first.starts_with("v:") {
-                let named = map.get(key).map(items).unwrap_or_default();
-                let dropped = fields::steps(inner)
-                    .filter(|(step, _)| others[*step].is_null() && fields::position(named, step).is_none());
-                let dropped: Vec<Json> = dropped.filter_map(|(step, _)| step[2..].parse().ok()).collect();
-                map.extend((!dropped.is_empty()).then(|| (format!("$deleteFromPrimitiveList/{key}"), dropped.into())));
-            } else {
-                add_removals(
-                    map.entry(key).or_insert(if first.starts_with("f:") { json!({}) } else { json!([]) }),
-                    inner,
-                    others,
-                );
-            }
-        } else if let Some((keys, list)) =
-            step.strip_prefix("k:").and_then(|keys| keys.parse::<Json>().ok()).zip(patch.as_array_mut())
+        let our_fields = fields::field_set_of(live, is_ours);
+        let other_fields = fields::field_set_of(live, |manager| !is_ours(manager));
+        if method == UpdateMethod::Patch
+            && patch_type == PatchType::Strategic
+            && strategic_patch::is_supported(&self.object.key.group)
         {
-            match fields::position(list, step) {
-                Some(at) => add_removals(&mut list[at], inner, others),
-                None if others.is_null() => {
-                    list.push(keys);
-                    list.last_mut().into_iter().for_each(|keys| json::set(keys, &["$patch"], "delete".into()));
-                }
-                None => {}
-            }
+            strategic_patch::add_removals(&mut manifest, &our_fields, &other_fields);
+            return Request::patch(STRATEGIC_PATCH, manifest);
+        }
+
+        let mut target = live.clone();
+        fields::remove_released(&mut target, &our_fields, &other_fields, &manifest);
+        json_patch::merge(&mut target, &manifest);
+        if method == UpdateMethod::Replace {
+            Request::replace(target)
+        } else if patch_type == PatchType::Json {
+            Request::json_patch(live, &target)
+        } else {
+            Request::merge_patch(live, &target)
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_crd_under_k8s_io_is_not_built_in() {
-        assert!(["", "apps", "storage.k8s.io", "rbac.authorization.k8s.io"].into_iter().all(super::is_built_in));
-        assert!(
-            !["snapshot.storage.k8s.io", "autoscaling.k8s.io", "gateway.networking.k8s.io"]
-                .into_iter()
-                .any(super::is_built_in)
-        );
-    }
+/// Puts the live object's resource version into a request's body, so that the server refuses the request if the object
+/// has changed since it was read.
+fn require_version_of(live: &Json, body: &mut Json) {
+    let live_version = live["metadata"]["resourceVersion"].clone();
+    json::set(body, &["metadata", "resourceVersion"], live_version);
+}
+
+/// Returns whether any list in `value`, at any depth, has two items with the same name.
+fn has_duplicate_names(value: &Json) -> bool {
+    let names: Vec<&str> = items(value).iter().filter_map(|item| item["name"].as_str()).collect();
+    let distinct_names: BTreeSet<&str> = names.iter().copied().collect();
+    distinct_names.len() < names.len() || json::children(value).any(|(_, child)| has_duplicate_names(child))
+}
+
+/// Returns the body of a JSON merge patch that turns `before` into `after`.
+fn merge_patch_between(before: &Json, after: &Json) -> Json {
+    let (Json::Object(old), Json::Object(new)) = (before, after) else {
+        return after.clone();
+    };
+    old.keys()
+        .chain(new.keys())
+        .filter(|key| before[*key] != after[*key])
+        .map(|key| (key.clone(), merge_patch_between(&before[key], &after[key])))
+        .collect()
 }

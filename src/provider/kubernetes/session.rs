@@ -1,4 +1,7 @@
-//! One resource on one cluster, from its plan to its outputs.
+//! Defines the session that takes one resource on one cluster from its plan to its outputs.
+//!
+//! This file has the session's state and its `Session` implementation. Each stage of the work adds its own methods to
+//! `ClusterSession` in its own module.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,292 +9,307 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::api::Api;
-use super::apply::first_failure;
-use super::collateral::Collateral;
-use super::health::{assess, has_finished};
-use super::hooks::{self, Agenda, Phase};
-use super::ignore::{Ignored, is_aggregated_role};
-use super::object::{CRD, INSTANCE, Key, Object, STAMP, essence};
-use super::settings::Settings;
-use super::{discovery, outputs, remove};
-use crate::base::{Diagnostic, Digest, Json, UNKNOWN, json};
-use crate::gate::Cleared;
-use crate::plan::{
-    ChartRelease, Goal, Health, Inputs, Inventory, Item, Outdated, Outputs, Owned, Plan, Rendered, Stop,
+use super::apply::summarize_failures;
+use super::collateral::PlannedCollateral;
+use super::health::{assess, is_completed_job};
+use super::hooks::{HookPlan, Phase};
+use super::object::{CRD, INSTANCE_ANNOTATION, Key, Object, STAMP_ANNOTATION, without_system_fields};
+use super::outputs;
+use super::remove::Deletion;
+use super::request::UpdateKind;
+use crate::base::{Diagnostic, Digest, Json, json};
+use crate::model::plan::{
+    Change, ChartRelease, Goal, Health, Inventory, Item, ItemState, Outputs, Plan, RefreshFailure, Stop,
 };
-use crate::provider::{Cx, Session};
-use crate::source::{Layout, ProviderId};
-use crate::spec::{Describe, KubernetesOptions};
+use crate::model::spec::{Describe, KubernetesOptions};
+use crate::provider::{ResourceContext, Session};
+use crate::rules::ApprovedPlan;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
 
-pub struct Cluster {
+/// The state of one resource on one cluster during one run.
+pub struct ClusterSession {
     pub api: Api,
+    /// The identity of the cluster. See `Api::realm`.
     pub realm: String,
     pub is_openshift: bool,
     pub is_chart: bool,
-    /// It is empty for anything but a chart.
+    /// What the rendering says about the Helm release. It is empty unless the source is a chart.
     pub chart: ChartRelease,
-    pub outdated: Option<Outdated>,
+    /// The objects that must not be applied, because the stored rendering needed a refresh and the refresh failed.
+    pub outdated: Option<RefreshFailure>,
     pub options: KubernetesOptions,
+    /// The namespace for objects that name none.
     pub namespace: String,
-    pub release: String,
-    /// Sorted by key.
+    /// The name of the Helm release. A source that is not a chart gets a generated name, since it may have hooks too.
+    pub release_name: String,
+    /// The declared objects other than hooks, sorted by key. Other fields refer to an object by its index here.
     pub objects: Vec<Object>,
+    /// The declared objects that are Helm or Argo CD hooks.
     pub hooks: Vec<Object>,
     /// A digest of all objects and hooks, including any object that is later left to another resource.
-    pub rendering: Digest,
-    /// A Template's.
-    pub message: Option<String>,
-    /// The keys of the Secrets that hold generated text, which nothing could bring back.
-    pub unique: BTreeSet<String>,
-    /// The keys that a plan is limited to.
-    pub only: Option<BTreeSet<String>>,
-    /// What the environment removes in this run, in this cluster, by key.
-    pub leaving: BTreeMap<String, Owned>,
-    pub work: Work,
-    /// The newest that is known of each object, by its index.
-    pub owned: BTreeMap<usize, Owned>,
-    /// The objects that were not ready at the last look.
+    pub rendering_digest: Digest,
+    /// The `message` of an OpenShift Template.
+    pub template_message: Option<String>,
+    /// The keys of the Secrets that contain generated values, which could not be restored after a delete.
+    pub generated_secrets: BTreeSet<String>,
+    /// If this is set, plans consider only the objects with these keys.
+    pub selected_keys: Option<BTreeSet<String>>,
+    /// The items that the environment removes from this cluster in this run, whichever resource owns them, by key.
+    pub leaving: BTreeMap<String, ItemState>,
+    pub saved_plan: SavedPlan,
+    /// The latest known state of each object, by index.
+    pub item_states: BTreeMap<usize, ItemState>,
+    /// The indexes of the objects that were not ready at the last health check.
     pub unready: Vec<usize>,
-    /// Of a hook that failed, taken before the hook was deleted.
-    pub details: Option<String>,
-    pub cx: Cx,
+    /// The description of a hook that failed. It is captured at once, since the hook's delete policy may remove it.
+    pub failed_hook_description: Option<String>,
+    pub cx: ResourceContext,
 }
 
-/// The saved plan.
+/// What `plan` has decided, and `apply` carries out.
 #[derive(Default)]
-pub struct Work {
+pub struct SavedPlan {
+    /// Whether the resource's namespace must be created first.
     pub create_namespace: bool,
-    /// By the index of the object.
+    /// How to write each object that needs a write, by index.
     pub steps: BTreeMap<usize, Step>,
-    /// The steps that have been taken.
+    /// The indexes of the objects whose steps have been carried out.
     pub applied: BTreeSet<usize>,
-    /// The ids of its changes.
-    pub changed: BTreeSet<String>,
-    pub agenda: Agenda,
-    pub delete: Vec<remove::Doomed>,
-    pub collateral: Collateral,
-    /// Items that need no request: gone already, replaced by somebody else's, or marked to be kept.
-    pub release: Vec<Item>,
-    /// The Services that wait for a port or an address that another of the resource's has.
-    pub port_takers: BTreeSet<Key>,
-    /// Why some objects are left out of the plan.
+    /// The ids of the changes that the plan shows.
+    pub change_ids: BTreeSet<String>,
+    pub hooks: HookPlan,
+    pub deletions: Vec<Deletion>,
+    pub collateral: PlannedCollateral,
+    /// The items that leave the inventory without a request, because their objects are gone, out of reach, no longer
+    /// ours, or marked to be kept.
+    pub items_to_forget: Vec<Item>,
+    /// The Services that want a node port or an address that another Service of this resource still has.
+    pub services_awaiting_ports: BTreeSet<Key>,
+    /// The reasons why some objects were left out of the plan.
     pub obstacles: Vec<Stop>,
 }
 
+/// How one object is written.
 pub enum Step {
     Create,
-    /// A server-side apply of the object as Git has it.
+    /// Send the manifest as a server-side apply, without reading the live object first.
     Apply,
-    /// A request that is made from the live object.
-    Update {
-        adopting: bool,
+    /// Read the live object, and build the request from it.
+    Update(UpdateKind),
+    /// Delete the live object that has this UID, and create the object again.
+    Replace {
+        uid: String,
     },
-    /// Of the object with this UID.
-    Replace(String),
 }
 
-impl Cluster {
-    pub async fn open(inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Self, Stop> {
-        let options = super::options(inputs)?;
-        let api = Api::connect(&cx.tools, &cx.tools.route(inputs)?, &cx.env.project).await?;
-        let namespace = options.namespace.clone().unwrap_or_else(|| api.cluster.namespace.clone());
-        let (message, chart) = (rendered.message.clone(), rendered.release.clone().unwrap_or_default());
-        let (outdated, secret_ids) = (rendered.outdated.clone(), rendered.secret_ids.clone());
-        let generated: Vec<String> = rendered.generated.values().flatten().cloned().collect();
-        let (realm, located) =
-            tokio::join!(api.realm(), discovery::locate(&api, rendered.into_objects().collect(), &namespace));
-        let (realm, mut all) = (realm?, located?);
-        if namespace.contains(UNKNOWN) || all.iter().any(|object| object.key.to_string().contains(UNKNOWN)) {
-            return Err(Stop::Unknown);
-        }
-        if let Some(secret_ids) = secret_ids.filter(|_| !cx.redactor.is_empty()) {
-            let public = all.iter().filter(|object| !is_among(&object.key, &secret_ids));
-            public.for_each(|object| cx.redactor.allow(&object.key.to_string()));
-        }
-        let autoscalers: Vec<&Object> =
-            all.iter().filter(|object| object.json["spec"]["scaleTargetRef"].is_object()).collect();
-        let ignored: Vec<Ignored> =
-            all.iter().map(|object| Ignored::of(object, &inputs.ignore, &autoscalers)).collect();
-        for (object, ignored) in all.iter_mut().zip(ignored) {
-            object.settings = Settings::of(&object.json, &object.key, &options).0;
-            // What was ignored until now must be looked at once it no longer is.
-            object.digest = if ignored.is_empty() { object.digest } else { Digest::of(&(object.digest, &ignored)) };
-            object.ignored = ignored;
-            if is_aggregated_role(&object.json) {
-                json::remove(&mut object.json, &["rules"]);
-            }
-        }
-        let (hooks, objects): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|object| hooks::events(&object.json).is_some());
-        if let Some(pair) = objects.windows(2).find(|pair| pair[0].key == pair[1].key) {
-            return Err(super::duplicate(&pair[0].key.to_string()).into());
-        }
-        let release = match inputs.source.layout() {
-            Layout::Chart => super::release_name(&options, &cx),
-            _ => format!("{}.{}.{}", cx.env.project, cx.first_name.env, cx.first_name.resource),
-        };
-        let holds_generated = |object: &&Object| {
-            let data =
-                object.json["data"].as_object().into_iter().flatten().filter(|_| object.key.class() == ("", "Secret"));
-            let mut texts = data.filter_map(|(_, value)| super::render::decode(value.as_str()?));
-            // A chart looks up a Secret of its own in order to keep what it once generated.
-            (object.key.class() == ("", "Secret") && is_among(&object.key, chart.looked_up.keys()))
-                || texts.any(|text| generated.iter().any(|made| text.contains(made)))
-        };
-        let unique = objects.iter().filter(holds_generated).map(|object| object.key.to_string()).collect();
-        let rendering = Digest::of(&objects.iter().chain(&hooks).map(|object| object.digest).collect::<Vec<_>>());
-        Ok(Self {
-            rendering,
-            unique,
-            chart,
-            outdated,
-            is_chart: inputs.source.layout() == Layout::Chart,
-            api,
-            realm,
-            is_openshift: inputs.provider == ProviderId::OpenShift,
-            options,
-            namespace,
-            release,
-            objects,
-            hooks,
-            message,
-            only: None,
-            leaving: BTreeMap::new(),
-            work: Work::default(),
-            owned: BTreeMap::new(),
-            unready: Vec::new(),
-            details: None,
-            cx,
-        })
-    }
-
+impl ClusterSession {
+    /// Returns the inventory item for an object in this cluster.
     pub fn item(&self, key: &Key) -> Item {
-        Item { realm: self.realm.clone(), key: key.to_string() }
+        Item {
+            realm: self.realm.clone(),
+            key: key.to_string(),
+        }
     }
 
-    pub fn remember(&mut self, index: usize, owned: Owned) {
-        self.cx.journal.record(&self.item(&self.objects[index].key), Some(owned.clone()));
-        self.owned.insert(index, owned);
+    /// Returns the id of this trueup instance, or `None` for a plan that is made without a state folder.
+    pub fn instance(&self) -> Option<&str> {
+        self.cx.tools.instance.as_deref()
     }
 
-    pub async fn read(&self, object: &Object) -> Result<Option<Json>, Stop> {
-        let Some(endpoint) = &object.endpoint else { return Ok(None) };
+    /// Records the state of the object at `index`, both in the journal and in this session.
+    pub fn record_state(&mut self, index: usize, state: ItemState) {
+        let item = self.item(&self.objects[index].key);
+        self.cx.journal.record(&item, Some(state.clone()));
+        self.item_states.insert(index, state);
+    }
+
+    /// Reads the live object. Returns `None` if it does not exist, or if its kind is unknown.
+    pub async fn read_live(&self, object: &Object) -> Result<Option<Json>, Stop> {
+        let Some(endpoint) = &object.endpoint else {
+            return Ok(None);
+        };
         self.api.get(&endpoint.path(&object.key), &object.key.to_string()).await
     }
 
-    /// The object as it is sent.
-    pub fn marked(&self, object: &Object) -> Json {
-        let mut sent = object.json.clone();
-        if let Some(instance) = &self.cx.tools.instance {
-            json::set(&mut sent, &["metadata", "annotations", INSTANCE], instance.as_str().into());
+    /// Returns the object's manifest with trueup's instance and stamp annotations added.
+    pub fn manifest_to_send(&self, object: &Object) -> Json {
+        let mut manifest = object.json.clone();
+        if let Some(instance) = self.instance() {
+            json::set(
+                &mut manifest,
+                &["metadata", "annotations", INSTANCE_ANNOTATION],
+                instance.into(),
+            );
         }
         if let Some(stamp) = self.cx.tools.timeline.stamp() {
-            json::set(&mut sent, &["metadata", "annotations", STAMP], stamp.into());
+            json::set(
+                &mut manifest,
+                &["metadata", "annotations", STAMP_ANNOTATION],
+                stamp.into(),
+            );
         }
-        sent
+        manifest
     }
 
-    /// What to remember of a live object that is as `object` asks.
-    pub fn marks(&self, live: &Json, object: &Object, adopted: bool) -> Owned {
-        let text = |key: &str| live["metadata"][key].as_str().map(str::to_owned);
-        Owned {
-            uid: text("uid"),
-            sent: Some(object.digest),
-            // Without these the next plan compares the object in full, and sees whether the autoscaler has gone.
-            revision: text("resourceVersion").filter(|_| !object.ignored.has_outside_autoscaler),
-            seen: Some(Digest::of(&essence(live.clone()))).filter(|_| !object.ignored.has_outside_autoscaler),
-            adopted,
-            unique: self.unique.contains(&object.key.to_string()),
-            finished: has_finished(live),
+    /// Returns the state to record for a live object that matches the declared `object`.
+    pub fn state_of(&self, live: &Json, object: &Object, was_adopted: bool) -> ItemState {
+        let metadata_field = |name: &str| live["metadata"][name].as_str().map(str::to_owned);
+        let mut state = ItemState {
+            uid: metadata_field("uid"),
+            applied_digest: Some(object.digest),
+            revision: None,
+            live_digest: None,
+            adopted: was_adopted,
+            has_generated_values: self.generated_secrets.contains(&object.key.to_string()),
+            finished: is_completed_job(live),
             failure: None,
             ready: matches!(assess(&object.key, live), Health::Ready),
             address: outputs::address(&object.key, live),
-            defines: live["spec"]["names"]["kind"].as_str().map(str::to_owned),
-            never_pruned: self.is_in_crds_folder(&object.key),
+            defined_kind: live["spec"]["names"]["kind"].as_str().map(str::to_owned),
+            never_pruned: self.is_from_crds_folder(&object.key),
+        };
+        // These two fields let the next plan skip an untouched object. An object with an external autoscaler must be
+        // compared in full every time, so that the plan notices when the autoscaler has gone.
+        if !object.ignored.has_external_autoscaler {
+            state.revision = metadata_field("resourceVersion");
+            state.live_digest = Some(Digest::of(&without_system_fields(live.clone())));
+        }
+        state
+    }
+
+    /// Returns whether the object comes from a chart's `crds/` folder, whose objects are never pruned.
+    ///
+    /// Returns `None` if the rendering has no record of a Helm release. Also returns `None` for an object outside that
+    /// folder that is not a CRD, because such an object is pruned by default.
+    pub fn is_from_crds_folder(&self, key: &Key) -> Option<bool> {
+        let has_release_record = self.chart.revision > 0;
+        if !has_release_record {
+            None
+        } else if matches_any_id(key, &self.chart.crds) {
+            Some(true)
+        } else if key.group_kind() == CRD {
+            Some(false)
+        } else {
+            None
         }
     }
 
-    /// `None` for an object of which it does not matter, and if the chart's stored rendering does not say.
-    pub fn is_in_crds_folder(&self, key: &Key) -> Option<bool> {
-        let (is_known, is_in) = (self.chart.revision > 0, is_among(key, &self.chart.crds));
-        (is_known && (is_in || key.class() == CRD)).then_some(is_in)
+    async fn plan_changes(&mut self, goal: &Goal, inventory: &Inventory) -> Result<Vec<Change>, Stop> {
+        match goal {
+            Goal::Remove(items) => self.plan_removal(items, inventory).await,
+            Goal::Converge | Goal::Repair => self.plan_apply(goal, inventory).await,
+        }
+    }
+
+    /// Returns the objects that `describe: always` shows after a successful apply.
+    fn workloads(&self) -> Vec<&Object> {
+        let runs_pods = |object: &&Object| object.json["spec"]["template"].is_object() || object.key.kind == "Pod";
+        self.objects.iter().filter(runs_pods).collect()
+    }
+
+    fn unready_objects(&self) -> Vec<&Object> {
+        self.objects
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.unready.contains(index))
+            .map(|(_, object)| object)
+            .collect()
     }
 }
 
-/// Whether one of a rendering's `ids` is of this object. A rendering cannot know which kinds have a namespace.
-pub fn is_among<'i>(key: &Key, ids: impl IntoIterator<Item = &'i String>) -> bool {
-    let mut keys = ids.into_iter().filter_map(|id| Key::parse(id));
-    keys.any(|other| {
-        let is_elsewhere = key.namespace.is_some() && other.namespace.is_some() && key.namespace != other.namespace;
-        other.class() == key.class() && other.name == key.name && !is_elsewhere
+/// Returns whether one of the `ids` from a rendering refers to the object with this key.
+///
+/// A rendering has to guess which kinds have a namespace, so namespaces are compared only if both sides have one.
+pub fn matches_any_id<'i>(key: &Key, ids: impl IntoIterator<Item = &'i String>) -> bool {
+    ids.into_iter().filter_map(|id| Key::parse(id)).any(|rendered| {
+        let namespaces_differ =
+            key.namespace.is_some() && rendered.namespace.is_some() && key.namespace != rendered.namespace;
+        rendered.group_kind() == key.group_kind() && rendered.name == key.name && !namespaces_differ
     })
 }
 
 #[async_trait]
-impl Session for Cluster {
+impl Session for ClusterSession {
     fn realm(&self) -> &str {
         &self.realm
     }
 
     fn wants(&self) -> Vec<Item> {
-        let mut items: Vec<Item> =
-            self.objects.iter().map(|object| self.item(&object.key)).chain(self.release_item()).collect();
+        let mut items: Vec<Item> = self.objects.iter().map(|object| self.item(&object.key)).collect();
+        if let Some(release_item) = self.release_item() {
+            items.push(release_item);
+        }
         items.sort();
         items
     }
 
     fn shared_items(&self) -> Vec<Item> {
-        let crds = self.objects.iter().filter(|object| is_among(&object.key, &self.chart.crds));
-        crds.map(|object| self.item(&object.key)).collect()
+        self.objects
+            .iter()
+            .filter(|object| matches_any_id(&object.key, &self.chart.crds))
+            .map(|object| self.item(&object.key))
+            .collect()
     }
 
     fn leave_to_others(&mut self, items: &[Item]) {
-        let is_left = |object: &mut Object| items.iter().any(|item| item.key == object.key.to_string());
-        for object in self.objects.extract_if(.., is_left) {
-            self.cx.note(&format!("{} is left to the resource that has it already", object.key));
+        let is_listed = |object: &mut Object| items.iter().any(|item| item.key == object.key.to_string());
+        for object in self.objects.extract_if(.., is_listed) {
+            self.cx
+                .note(&format!("{} is left to the resource that has it already", object.key));
         }
     }
 
     fn note_leaving(&mut self, items: &Inventory) {
-        let here = items.iter().filter(|(item, _)| item.realm == self.realm);
-        self.leaving = here.map(|(item, owned)| (item.key.clone(), owned.clone())).collect();
+        self.leaving = items
+            .iter()
+            .filter(|(item, _)| item.realm == self.realm)
+            .map(|(item, state)| (item.key.clone(), state.clone()))
+            .collect();
     }
 
     fn narrow(&mut self, keys: BTreeSet<String>) {
-        self.only = Some(keys);
+        self.selected_keys = Some(keys);
     }
 
-    async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
-        self.work = Work::default();
-        self.work.obstacles.extend(self.outdated.iter().map(|outdated| Stop::Retry(outdated.error.clone())));
+    async fn plan(&mut self, goal: Goal, inventory: &Inventory) -> Result<Plan, Stop> {
+        self.saved_plan = SavedPlan::default();
+        if let Some(outdated) = &self.outdated {
+            self.saved_plan.obstacles.push(Stop::Retry(outdated.error.clone()));
+        }
         let superseded = self.cx.superseded.clone();
-        let planning = async {
-            match &goal {
-                Goal::Remove(items) => self.plan_removal(items, owned).await,
-                Goal::Converge | Goal::Repair => self.plan_apply(goal == Goal::Repair, owned).await,
-            }
+        let changes = match superseded
+            .run_until_cancelled(self.plan_changes(&goal, inventory))
+            .await
+        {
+            Some(result) => result?,
+            None => return Err(Stop::Superseded),
         };
-        let changes = superseded.run_until_cancelled(planning).await.ok_or(Stop::Superseded)??;
-        self.work.changed = changes.iter().map(|change| change.id.clone()).collect();
-        Ok(Plan { goal, changes, outputs: self.read_outputs(true) })
+        self.saved_plan.change_ids = changes.iter().map(|change| change.id.clone()).collect();
+        Ok(Plan {
+            goal,
+            changes,
+            outputs: self.planned_outputs(),
+        })
     }
 
-    async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
-        match cleared.plan().goal {
-            Goal::Remove(_) => self.delete().await?,
+    async fn apply(&mut self, approved: &ApprovedPlan) -> Result<(), Stop> {
+        match approved.plan().goal {
+            Goal::Remove(_) => self.apply_removal().await?,
             Goal::Converge => self.apply_in_order().await?,
             Goal::Repair => self.repair().await?,
         }
-        for change in cleared.plan().changes.iter().filter(|change| change.goes_with.is_some()) {
-            self.cx.journal.done(&change.id);
+        // Kubernetes deletes collateral objects itself, so no request has marked their changes as done.
+        for change in &approved.plan().changes {
+            if change.deleted_with.is_some() {
+                self.cx.journal.done(&change.id);
+            }
         }
         Ok(())
     }
 
     fn obstacle(&self) -> Option<Stop> {
-        first_failure::<()>(self.work.obstacles.iter().cloned().map(Err).collect()).err()
+        summarize_failures(self.saved_plan.obstacles.clone())
     }
 
     async fn health(&mut self) -> Result<Health, Stop> {
@@ -299,13 +317,12 @@ impl Session for Cluster {
             return Err(obstacle);
         }
         if self.options.wait == Some(false) {
-            Ok(Health::Ready)
-        } else {
-            self.look_at_health((0..self.objects.len()).collect()).await
+            return Ok(Health::Ready);
         }
+        self.check_health((0..self.objects.len()).collect()).await
     }
 
-    fn patience(&self) -> Duration {
+    fn health_timeout(&self) -> Duration {
         Duration::from_secs(self.options.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
     }
 
@@ -314,25 +331,27 @@ impl Session for Cluster {
     }
 
     async fn describe(&mut self, failed: bool) -> Option<String> {
-        let is_shown = |(index, object): &(usize, &Object)| match failed {
-            true => self.unready.contains(index),
-            false => {
-                self.options.describe == Some(Describe::Always)
-                    && (object.json["spec"]["template"].is_object() || object.key.kind == "Pod")
-            }
-        };
-        let shown: Vec<&Object> = self.objects.iter().enumerate().filter(is_shown).map(|(_, object)| object).collect();
-        match &self.details {
-            Some(details) => Some(details.clone()),
-            None => self.cx.superseded.run_until_cancelled(self.describe_objects(&shown)).await?,
+        if let Some(description) = &self.failed_hook_description {
+            return Some(description.clone());
         }
+        let objects = if failed {
+            self.unready_objects()
+        } else if self.options.describe == Some(Describe::Always) {
+            self.workloads()
+        } else {
+            Vec::new()
+        };
+        self.cx
+            .superseded
+            .run_until_cancelled(self.describe_objects(&objects))
+            .await?
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        Ok(self.read_outputs(false))
+        Ok(self.current_outputs())
     }
 
     async fn missing_rights(&self) -> Result<Vec<Diagnostic>, Stop> {
-        self.check_rights().await
+        self.check_permissions().await
     }
 }

@@ -1,71 +1,57 @@
-//! Sends the change to an existing object, for real or as a dry run.
+//! Sends the requests that create or update one object, either for real or as a dry run.
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 
-use super::api::{is_absent, parse, refusal};
-use super::fallback::{self, causes};
+use super::api::{WriteMode, parse};
 use super::fields::{self, Manager};
 use super::object::Object;
-use super::request::{APPLY, Request};
-use super::{Cluster, project};
-use crate::base::{Json, UNKNOWN};
-use crate::connect::Reply;
-use crate::plan::Stop;
-use crate::provider::Purpose;
-use crate::spec::UpdateMethod;
+use super::request::{APPLY_PATCH, Request, Update, UpdateKind};
+use super::session::ClusterSession;
+use super::{fallback, project};
+use crate::base::Json;
+use crate::infra::connect::Reply;
+use crate::model::plan::Stop;
+use crate::model::spec::UpdateMethod;
 
-/// How often a request is made again because the object moved under it.
-const CONFLICTS: usize = 5;
+/// How many times an update may be sent again because somebody else changed the object after it was read.
+const MAX_CONFLICT_RETRIES: usize = 5;
 
-/// How the server's validators say that a field cannot change.
-const IMMUTABLE: [&str; 8] = [
-    "immutable",
-    "may not change",
-    "cannot change",
-    "can not be less than",
-    "updates to statefulset spec",
-    "are forbidden",
-    "may not be changed",
-    "cannot be changed",
-];
-
-pub enum Foreseen {
-    Stored(Json),
-    /// The server lacks something that an earlier step will bring.
-    Unchecked,
-    /// The object is valid, and the fields named keep the live one from becoming it.
-    Immutable(Vec<String>),
-}
-
-impl Cluster {
-    pub(super) async fn create(&self, object: &Object, dry_run: bool) -> Result<Reply, Stop> {
-        let request = |method| Request { method, content_type: APPLY, body: self.marked(object) };
-        if object.settings.method == UpdateMethod::Apply && !object.key.is_project() {
-            let reply = self.api.write(object, request(Method::PATCH), dry_run).await?;
-            if !fallback::has_repeated_keys(&reply) {
+impl ClusterSession {
+    /// Sends the object's manifest without reading the live object, and returns the response whatever its status. With
+    /// the apply method, this also updates an object that exists.
+    pub async fn create(&self, object: &Object, mode: WriteMode) -> Result<Reply, Stop> {
+        if object.settings.update_method == UpdateMethod::Apply && !object.key.is_project() {
+            let apply = Request::patch(APPLY_PATCH, self.manifest_to_send(object));
+            let reply = self.api.write(object, apply, mode).await?;
+            if !fallback::reports_duplicate_keys(&reply) {
                 return Ok(reply);
             }
         }
-        self.api.write(object, request(Method::POST), dry_run).await
+        self.api
+            .write(object, Request::create(self.manifest_to_send(object)), mode)
+            .await
     }
 
-    /// `live` is left as the state that the answer is about.
-    pub(super) async fn update(
+    /// Updates a live object, and returns the response whatever its status. Afterwards, `live` is the version of the
+    /// object that the last request was built from.
+    pub async fn update(
         &self,
         object: &Object,
         live: &mut Json,
-        adopting: bool,
-        dry_run: bool,
+        kind: UpdateKind,
+        mode: WriteMode,
     ) -> Result<Reply, Stop> {
-        let mut attempts = 0..CONFLICTS;
+        let mut retries = 0;
         loop {
-            let reply = self.update_once(object, live, adopting, dry_run).await?;
-            if reply.status != StatusCode::CONFLICT || attempts.next().is_none() {
+            let reply = self.update_once(object, live, kind, mode).await?;
+            if reply.status != StatusCode::CONFLICT || retries == MAX_CONFLICT_RETRIES {
                 return Ok(reply);
             }
-            match self.read(object).await?.filter(|now| now["metadata"]["uid"] == live["metadata"]["uid"]) {
-                Some(now) => *live = now,
-                None => return Ok(reply),
+            retries += 1;
+            match self.read_live(object).await? {
+                Some(current) if current["metadata"]["uid"] == live["metadata"]["uid"] => *live = current,
+                // The object has been deleted or created again, so the update no longer applies to it.
+                _ => return Ok(reply),
             }
         }
     }
@@ -74,103 +60,78 @@ impl Cluster {
         &self,
         object: &Object,
         live: &mut Json,
-        adopting: bool,
-        dry_run: bool,
+        kind: UpdateKind,
+        mode: WriteMode,
     ) -> Result<Reply, Stop> {
         if object.key.is_project() {
-            return self.api.write(object, project::update(object, live), dry_run).await;
+            return self
+                .api
+                .write(object, project::update_request(object, live), mode)
+                .await;
         }
-        let inheritance =
-            Request::inherit(object, live, adopting).filter(|_| object.settings.method == UpdateMethod::Apply);
-        let inherits = inheritance.is_some();
-        if let Some(request) = inheritance.filter(|_| !dry_run) {
-            let reply = self.api.write(object, request, false).await?;
-            if !reply.status.is_success() {
-                return Ok(reply);
+
+        // A server-side apply removes only its own fields, so it first has to inherit those of its predecessors.
+        let mut must_simulate_inheritance = false;
+        if object.settings.update_method == UpdateMethod::Apply
+            && let Some(request) = (Update { object, live, kind }).inheritance_request()
+        {
+            match mode {
+                WriteMode::DryRun => must_simulate_inheritance = true,
+                WriteMode::Persist => {
+                    let reply = self.api.write(object, request, mode).await?;
+                    if !reply.status.is_success() {
+                        return Ok(reply);
+                    }
+                    *live = parse(&reply, &format!("adopt {}", object.key))?;
+                }
             }
-            *live = parse(&reply, &format!("adopt {}", object.key))?;
         }
-        let request = Request::update(object, self.marked(object), live, adopting);
-        let sent = request.body.clone();
-        let reply = self.api.write(object, request, dry_run).await?;
+
+        let update = Update { object, live, kind };
+        let request = update.request(self.manifest_to_send(object));
+        let sent_body = request.body.clone();
+        let reply = self.api.write(object, request, mode).await?;
         if !reply.status.is_success() {
-            return self.update_as_kubectl(object, live, adopting, dry_run, reply).await;
+            self.retry_like_kubectl(update, reply, mode).await
+        } else if must_simulate_inheritance {
+            self.simulate_inheritance(update, &sent_body, &reply).await
+        } else {
+            Ok(reply)
         }
-        if !(dry_run && inherits) {
+    }
+
+    /// Corrects the result of a dry run for the fields that a real apply would have inherited and then removed.
+    ///
+    /// A dry run stores nothing, so it cannot inherit. The fields are removed from its result here instead, and a
+    /// second dry run lets the server fill in its defaults again.
+    async fn simulate_inheritance(&self, update: Update<'_>, sent_body: &Json, dry_run: &Reply) -> Result<Reply, Stop> {
+        let Update { object, live, .. } = update;
+        let mut result: Json = parse(dry_run, &format!("adopt {}", object.key))?;
+        let is_inherited = |manager: Manager<'_>| !manager.is_our_apply() && update.inherits_from(manager);
+        let released = fields::field_set_of(&result, is_inherited);
+        let retained = fields::field_set_of(&result, |manager| !is_inherited(manager));
+        fields::remove_released(&mut result, &released, &retained, sent_body);
+        result["metadata"]["managedFields"] = live["metadata"]["managedFields"].clone();
+        result["metadata"]["generation"] = live["metadata"]["generation"].clone();
+        self.api
+            .write(object, Request::json_patch(live, &result), WriteMode::DryRun)
+            .await
+    }
+
+    /// Sends a refused update again as a patch, if it is an edit that `kubectl apply` would get accepted. Otherwise
+    /// returns the `refusal` as it is.
+    async fn retry_like_kubectl(&self, update: Update<'_>, refusal: Reply, mode: WriteMode) -> Result<Reply, Stop> {
+        let manifest = self.manifest_to_send(update.object);
+        let mut reply = refusal;
+        if fallback::reports_duplicate_keys(&reply) {
+            let request = update.request_with_whole_lists(manifest.clone());
+            reply = self.api.write(update.object, request, mode).await?;
+        }
+        let stale_paths = fallback::find_stale_defaults(&reply, &manifest, update.live);
+        if stale_paths.is_empty() {
             return Ok(reply);
         }
-        // A dry run cannot inherit, so what that would remove is taken out here, and the server adds its defaults again.
-        let mut after: Json = parse(&reply, &format!("adopt {}", object.key))?;
-        let is_inherited = |one: &Manager<'_>| !one.is_our_apply() && object.inherits_from(*one, adopting);
-        let [gone, kept] =
-            [true, false].map(|side| fields::union(Manager::all(&after).filter(|one| is_inherited(one) == side)));
-        fields::strip(&mut after, &gone, &kept, &sent);
-        after["metadata"]["managedFields"] = live["metadata"]["managedFields"].clone();
-        after["metadata"]["generation"] = live["metadata"]["generation"].clone();
-        self.api.write(object, Request::between(live, &after), true).await
-    }
-
-    /// Sends a change again in another way, if `refusal` is for an edit that `kubectl apply` would get through.
-    async fn update_as_kubectl(
-        &self,
-        object: &Object,
-        live: &Json,
-        adopting: bool,
-        dry_run: bool,
-        mut refusal: Reply,
-    ) -> Result<Reply, Stop> {
-        let sent = self.marked(object);
-        if fallback::has_repeated_keys(&refusal) {
-            let request = Request::with_whole_lists(object, sent.clone(), live, adopting);
-            refusal = self.api.write(object, request, dry_run).await?;
-        }
-        let stale = fallback::stale_defaults(&refusal, &sent, live);
-        if stale.is_empty() {
-            return Ok(refusal);
-        }
-        self.api.write(object, Request::without_fields(object, sent, live, adopting, &stale), dry_run).await
-    }
-
-    /// What the server makes of a dry run's `reply`. `redefined` says that the kind's schema is about to change.
-    pub(super) async fn foresee(&self, object: &Object, reply: Reply, redefined: bool) -> Result<Foreseen, Stop> {
-        let action = format!("apply {}", object.key);
-        if reply.status.is_success() {
-            return parse(&reply, &action).map(Foreseen::Stored);
-        }
-        // The message starts with the user's value, which could hold any words.
-        let says_so = |message: &str| {
-            let verdict = if message.starts_with("Forbidden") {
-                message
-            } else {
-                message.rsplit(": ").next().unwrap_or_default()
-            };
-            IMMUTABLE.iter().any(|words| verdict.contains(words))
-        };
-        let mut fixed: Vec<String> =
-            causes(&reply).into_iter().filter(|(_, message)| says_so(message)).map(|(field, _)| field).collect();
-        fixed.dedup();
-        let needs_more =
-            String::from_utf8_lossy(&reply.body).contains("not found") && self.cx.purpose == Purpose::Preview;
-        let awaits_port = self.work.port_takers.contains(&object.key)
-            && !causes(&reply).is_empty()
-            && causes(&reply).iter().all(|(_, why)| why.contains("already allocated"));
-        if redefined || awaits_port || is_absent(&reply) || needs_more || object.json.to_string().contains(UNKNOWN) {
-            return Ok(Foreseen::Unchecked);
-        }
-        if fixed.is_empty() {
-            return Err(refusal(&reply, &action, Some(&object.json)));
-        }
-        // The server validates before it looks for the name, so "already exists" means that a new one would be taken.
-        let anew = self
-            .api
-            .write(object, Request { method: Method::POST, content_type: APPLY, body: self.marked(object) }, true)
-            .await?;
-        let clashes = causes(&anew);
-        match anew.status == StatusCode::CONFLICT
-            || (!clashes.is_empty() && clashes.iter().all(|(_, why)| why.contains("already allocated")))
-        {
-            true => Ok(Foreseen::Immutable(fixed)),
-            false => Err(refusal(if anew.status.is_success() { &reply } else { &anew }, &action, Some(&object.json))),
-        }
+        let request = update.request_removing(&stale_paths, manifest);
+        self.api.write(update.object, request, mode).await
     }
 }

@@ -1,117 +1,176 @@
-//! Follows one kind's metadata: a list, and then a watch that resumes where it ended.
+//! Watches the metadata of one kind, so that drift is noticed at once. It lists the objects first, and then watches for
+//! changes from the version of that list.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
+use tokio::time::{Instant, sleep_until};
 
 use super::api::{Api, parse};
 use super::fields::Manager;
 use super::object::{Endpoint, Key, encode};
 use super::{discovery, live};
 use crate::base::json::{items, text};
-use crate::base::{Diagnostic, Digest, Json};
-use crate::plan::Stop;
-use crate::provider::{Lookout, Sighting, Watched};
+use crate::base::{Code, Diagnostic, Digest, Json};
+use crate::model::plan::Stop;
+use crate::provider::{WatchEvent, WatchListener, WatchSelector};
 
-/// The server ends a watch after this long, so a connection that has silently died is noticed.
-const WATCH_SECONDS: u64 = 300;
+/// The server is asked to end each watch request after this long.
+const SERVER_TIMEOUT_SECONDS: u64 = 300;
 
-/// Returns when it must start again from a list. A `Stop::Fail` is a refusal that no retry will mend.
-pub async fn follow(api: &Api, watched: &Watched, lookout: &dyn Lookout) -> Result<(), Stop> {
-    let Some(class) = Key::parse(&format!("{}/any", watched.class)) else { return Ok(()) };
-    let Some(endpoint) = discovery::any_endpoint(api, &class.group, &class.kind).await? else {
-        lookout.listed(&HashSet::new());
+/// A watch request that lasts this long has outlived the server's timeout, so its connection has silently died.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(SERVER_TIMEOUT_SECONDS + 30);
+
+/// The least time between two watch requests. Without it, a proxy that ends every watch at once would cause a busy
+/// loop.
+const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Reports the objects of the watched kind to `listener`, and then each change to them.
+///
+/// Returns `Ok` when the caller has to start again from a new list. A `Stop::Fail` means that the server refuses the
+/// watch, so a retry would not help.
+pub async fn list_and_watch(api: &Api, watched: &WatchSelector, listener: &dyn WatchListener) -> Result<(), Stop> {
+    // `WatchSelector::class` is `GROUP/KIND`, which becomes a key when any name is added.
+    let Some(Key { group, kind, .. }) = Key::parse(&format!("{}/any", watched.class)) else {
+        return Ok(());
+    };
+    let Some(endpoint) = discovery::find_endpoint(api, &group, &kind).await? else {
+        listener.on_full_list(&HashSet::new());
         return Ok(());
     };
     let collection = endpoint.collection(watched.scope.as_deref());
-    let mut version = list(api, &endpoint, &collection, &class, lookout).await?;
-    loop {
-        let path = format!(
-            "{collection}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
-            encode(&version)
-        );
-        let (mut is_current, started) = (true, tokio::time::Instant::now());
-        let on_line = |line: &[u8]| {
-            let event: Json = serde_json::from_slice(line).unwrap_or_default();
-            let metadata = &event["object"]["metadata"];
-            match text(&event["type"]) {
-                "ADDED" | "MODIFIED" => {
-                    lookout.saw(&key_of(&class, metadata), Some(sighting(&class, &event["object"])))
-                }
-                "DELETED" => lookout.saw(&key_of(&class, metadata), None),
-                "BOOKMARK" => {}
-                _ => is_current = false,
-            }
-            text(&metadata["resourceVersion"]).clone_into(&mut version);
-        };
-        let status = api.stream(&path, live::ONE, Duration::from_secs(WATCH_SECONDS + 30), on_line).await?;
-        refuse(status, &endpoint)?;
-        if !is_current || !status.is_success() {
-            return Ok(());
-        }
-        // A proxy that ends every watch at once must not make this a busy loop.
-        tokio::time::sleep_until(started + Duration::from_secs(1)).await;
-    }
+    let watcher = Watcher {
+        api,
+        listener,
+        group,
+        kind,
+        endpoint,
+        collection,
+    };
+    let resource_version = watcher.list().await?;
+    watcher.watch_from(resource_version).await
 }
 
-/// Returns the version that the list is of.
-async fn list(
-    api: &Api,
-    endpoint: &Endpoint,
-    collection: &str,
-    class: &Key,
-    lookout: &dyn Lookout,
-) -> Result<String, Stop> {
-    let (mut keys, mut from) = (HashSet::new(), String::new());
-    loop {
-        let path = format!("{collection}?limit={}{from}", live::PAGE);
-        let reply = api.send(http::Method::GET, &path, live::MANY, None).await?;
-        refuse(reply.status, endpoint)?;
-        let page: Json = parse(&reply, &format!("list {}", endpoint.plural))?;
-        for object in items(&page["items"]) {
-            let key = key_of(class, &object["metadata"]);
-            lookout.saw(&key, Some(sighting(class, object)));
-            keys.insert(key);
-        }
-        match text(&page["metadata"]["continue"]) {
-            "" => {
-                lookout.listed(&keys);
+/// Reports one collection of objects to a listener.
+struct Watcher<'a> {
+    api: &'a Api,
+    listener: &'a dyn WatchListener,
+    group: String,
+    kind: String,
+    endpoint: Endpoint,
+    /// The URL path of the watched objects.
+    collection: String,
+}
+
+impl Watcher<'_> {
+    /// Reports every object that exists, and returns the resource version of the list.
+    async fn list(&self) -> Result<String, Stop> {
+        let mut keys = HashSet::new();
+        let mut continue_token = String::new();
+        loop {
+            let path = live::page_path(&self.collection, &continue_token);
+            let reply = self
+                .api
+                .send(Method::GET, &path, live::ACCEPT_METADATA_LIST, None)
+                .await?;
+            self.fail_if_refused(reply.status)?;
+            let page: Json = parse(&reply, &format!("list {}", self.endpoint.plural))?;
+            for object in items(&page["items"]) {
+                let key = self.key_of(object);
+                self.listener.on_item(&key, Some(self.event_for(object)));
+                keys.insert(key);
+            }
+            continue_token = text(&page["metadata"]["continue"]).to_owned();
+            if continue_token.is_empty() {
+                self.listener.on_full_list(&keys);
                 return Ok(text(&page["metadata"]["resourceVersion"]).to_owned());
             }
-            token => from = format!("&continue={}", encode(token)),
         }
     }
-}
 
-fn refuse(status: StatusCode, endpoint: &Endpoint) -> Result<(), Stop> {
-    if !matches!(status, StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED) {
-        return Ok(());
-    }
-    let error = Diagnostic::error(
-        "kubernetes",
-        format!("cannot watch {}, so their drift is found on schedule only", endpoint.plural),
-    );
-    Err(Stop::Fail(error.help("grant the connection's account `list` and `watch`")))
-}
-
-fn key_of(class: &Key, metadata: &Json) -> String {
-    let namespace = metadata["namespace"].as_str().map(str::to_owned);
-    Key { namespace, name: text(&metadata["name"]).to_owned(), ..class.clone() }.to_string()
-}
-
-fn sighting(class: &Key, object: &Json) -> Sighting {
-    let metadata = &object["metadata"];
-    let revision = text(&metadata["resourceVersion"]).to_owned();
-    let content = match class.kind.as_str() {
-        // It has no generation, and its status changes every few seconds.
-        "HorizontalPodAutoscaler" => {
-            Manager::all(object).filter(|one| one.0["subresource"].is_null()).map(|one| one.0.clone()).collect()
+    /// Reports the changes after `resource_version`. Each request resumes where the previous one ended, until the
+    /// server reports an error, such as that the version is too old.
+    async fn watch_from(&self, mut resource_version: String) -> Result<(), Stop> {
+        loop {
+            let started = Instant::now();
+            let options = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={SERVER_TIMEOUT_SECONDS}");
+            let path = format!(
+                "{}?{options}&resourceVersion={}",
+                self.collection,
+                encode(&resource_version)
+            );
+            let mut saw_error = false;
+            let on_line = |line: &[u8]| {
+                let event: Json = serde_json::from_slice(line).unwrap_or_default();
+                let object = &event["object"];
+                match text(&event["type"]) {
+                    "ADDED" | "MODIFIED" => self
+                        .listener
+                        .on_item(&self.key_of(object), Some(self.event_for(object))),
+                    "DELETED" => self.listener.on_item(&self.key_of(object), None),
+                    "BOOKMARK" => {}
+                    _ => saw_error = true,
+                }
+                resource_version = text(&object["metadata"]["resourceVersion"]).to_owned();
+            };
+            let status = self
+                .api
+                .stream(&path, live::ACCEPT_METADATA, CLIENT_TIMEOUT, on_line)
+                .await?;
+            self.fail_if_refused(status)?;
+            if saw_error || !status.is_success() {
+                return Ok(());
+            }
+            sleep_until(started + MIN_REQUEST_INTERVAL).await;
         }
-        // Their status holds an address, which is an output.
-        "Ingress" | "Route" => revision.as_str().into(),
-        _ => metadata.get("generation").cloned().unwrap_or(revision.as_str().into()),
-    };
-    let own = ["uid", "labels", "annotations", "finalizers", "deletionTimestamp"].map(|key| &metadata[key]);
-    Sighting { content: Digest::of(&(content, own)), revision }
+    }
+
+    fn fail_if_refused(&self, status: StatusCode) -> Result<(), Stop> {
+        if !matches!(status, StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED) {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot watch {}, so their drift is found on schedule only",
+            self.endpoint.plural
+        );
+        let error = Diagnostic::error(Code::Kubernetes, message);
+        Err(Stop::Fail(
+            error.help("grant the connection's account `list` and `watch`"),
+        ))
+    }
+
+    fn key_of(&self, object: &Json) -> String {
+        let metadata = &object["metadata"];
+        let key = Key {
+            group: self.group.clone(),
+            kind: self.kind.clone(),
+            namespace: metadata["namespace"].as_str().map(str::to_owned),
+            name: text(&metadata["name"]).to_owned(),
+        };
+        key.to_string()
+    }
+
+    /// Returns the event for a version of an object. Where possible, its digest ignores changes to the status.
+    fn event_for(&self, object: &Json) -> WatchEvent {
+        let metadata = &object["metadata"];
+        let revision = text(&metadata["resourceVersion"]).to_owned();
+        let content_version: Json = match self.kind.as_str() {
+            // This kind has no generation, and its status changes every few seconds. Its field managers show an edit.
+            "HorizontalPodAutoscaler" => Manager::all(object)
+                .filter(|manager| !manager.is_for_subresource())
+                .map(|manager| manager.entry.clone())
+                .collect(),
+            // The status of these kinds contains an address, which is an output, so every change counts.
+            "Ingress" | "Route" => revision.as_str().into(),
+            _ => metadata.get("generation").cloned().unwrap_or(revision.as_str().into()),
+        };
+        // A change to the metadata does not raise the generation.
+        let compared_metadata =
+            ["uid", "labels", "annotations", "finalizers", "deletionTimestamp"].map(|field| &metadata[field]);
+        WatchEvent {
+            content: Digest::of(&(content_version, compared_metadata)),
+            revision,
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The program's commands, and its messages as diagnostics.
+//! Runs the commands of `tofu` or `terraform` in a prepared workspace.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,52 +8,74 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::custody::{Custody, MAX_STATE_BYTES};
-use super::hints;
-use super::setup::PLUGIN_CACHE;
+use super::apply_record::{ApplyRecord, MAX_STATE_BYTES, Progress};
+use super::changes::has_action;
+use super::failure::error_diagnostics;
+use super::program::Flavor;
+use super::setup::PLUGIN_CACHE_VARIABLE;
 use super::trace::MessageMask;
 use crate::base::json::{items, text};
-use crate::base::text::count;
-use crate::base::{Diagnostic, Digest, Json, Position, RepoPath, Secret};
-use crate::exec::{Finished, Invocation, Keeper, Workspace, read_own_file};
-use crate::plan::Stop;
-use crate::provider::Cx;
+use crate::base::{Code, Diagnostic, Digest, Json, RepoPath, Secret};
+use crate::infra::exec::{Finished, Invocation, Keeper, Workspace, read_regular_file};
+use crate::model::plan::Stop;
+use crate::provider::ResourceContext;
 use crate::provider::launch::Launch;
 
-/// Every command finds the variables in a file of this name.
-pub const AUTO_VARIABLES: &str = "zz_trueup.auto.tfvars.json";
-const ERRORED: &str = "errored.tfstate";
-const CACHE_PATIENCE: Duration = Duration::from_secs(20);
+/// A variable file in the module's folder. Its name makes every command load it without a flag.
+pub const AUTO_VARIABLES_FILE: &str = "zz_trueup.auto.tfvars.json";
 
+/// The exit code of `plan -detailed-exitcode` for a successful plan that has changes.
+pub const EXIT_PLAN_HAS_CHANGES: i32 = 2;
+
+/// The file in the module's folder where the program leaves a state that it could not save to its backend.
+const ERRORED_STATE_FILE: &str = "errored.tfstate";
+
+const CACHE_LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+const CACHE_LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// OpenTofu or Terraform, set up to run one module. `setup::prepare` creates it.
 pub struct Tofu {
-    pub name: &'static str,
+    pub flavor: Flavor,
     pub launch: Launch,
     pub workspace: Arc<Workspace>,
-    pub dir: RepoPath,
+    /// The folder of the root module in the repository.
+    pub module_dir: RepoPath,
+    /// The variable file that `plan` is given. It is outside the checkout.
     pub variables_file: PathBuf,
-    /// The content of `AUTO_VARIABLES`, if the module reads variables outside a plan.
+    /// The content of `AUTO_VARIABLES_FILE`, if the module reads variables in commands other than `plan`.
     pub auto_variables: Option<Secret<String>>,
-    /// The copy of the state that we keep, and its digest as it was given.
-    pub state_file: Option<PathBuf>,
-    pub given: Option<Digest>,
+    /// The workspace's copy of the state, or `None` if the module has its own backend.
+    pub state_copy: Option<StateCopy>,
     pub init_flags: Vec<String>,
+    /// The folder of trueup's plugin cache, if the program uses it.
     pub plugin_cache: Option<PathBuf>,
+    /// The time limit for each command.
     pub timeout: Duration,
-    pub messages: MessageMask,
-    pub cx: Cx,
+    pub message_mask: MessageMask,
+    pub cx: ResourceContext,
 }
 
+/// The plain copy of the vault's state that the program works on.
+pub struct StateCopy {
+    pub path: PathBuf,
+    /// The digest of the state that was copied, or `None` if the vault had no state.
+    pub initial_digest: Option<Digest>,
+}
+
+/// A plan that is saved in the workspace, ready to be applied.
 pub struct SavedPlan {
-    /// Applying it would do something, if only to an output.
-    pub has_work: bool,
+    /// Whether applying the plan would change anything, even just an output.
+    pub has_changes: bool,
+    /// The output of `show -json`. Its secrets are not masked.
     pub json: Json,
-    file: Option<Digest>,
+    /// The digest of the plan file when it was made, which reveals a later change by a hook.
+    file_digest: Option<Digest>,
 }
 
-/// The outcome of a plan that is never applied.
+/// The outcome of a trial plan, which is a plan that is only inspected and never applied.
 pub enum Trial {
     Planned(Json),
-    /// With the program's diagnostics, which may quote a decoy and must not be shown.
+    /// The trial failed with these error diagnostics, which may quote a decoy and must not be shown.
     Failed(Vec<Json>),
 }
 
@@ -61,138 +83,179 @@ impl Tofu {
     pub async fn init(&self) -> Result<(), Stop> {
         self.cx.note("initialising");
         let mut invocation = self.invocation(&["init", "-no-color"], &self.init_flags, &self.cx.superseded);
-        // No code of the module runs yet, so only now may the cache be written.
-        let lock = self.lock_cache().await;
-        if lock.is_some() {
-            invocation.readable.retain(|path| Some(path) != self.plugin_cache.as_ref());
-            invocation.writable.extend(self.plugin_cache.clone());
-        } else if self.plugin_cache.is_some() {
-            invocation.env.remove(PLUGIN_CACHE);
+        // Only `init` may write to the plugin cache, because it is the only command that runs none of the module's
+        // code.
+        let cache_lock = self.lock_plugin_cache().await;
+        if let Some(cache) = &self.plugin_cache {
+            if cache_lock.is_some() {
+                invocation.readable.retain(|path| path != cache);
+                invocation.writable.push(cache.clone());
+            } else {
+                invocation.env.remove(PLUGIN_CACHE_VARIABLE);
+            }
         }
-        // A registry or a backend that is down is the usual cause, and that passes.
-        self.run("init", invocation).await.map(drop).map_err(|stop| match stop {
-            Stop::Fail(error) => Stop::Retry(error),
-            other => other,
-        })
-    }
-
-    /// Older releases damage a cache that two of them write. One that would wait long does without.
-    async fn lock_cache(&self) -> Option<File> {
-        let (folder, deadline) = (File::open(self.plugin_cache.as_ref()?).ok()?, Instant::now() + CACHE_PATIENCE);
-        while folder.try_lock().is_err() {
-            self.cx
-                .superseded
-                .run_until_cancelled(sleep(Duration::from_millis(10)))
-                .await
-                .filter(|()| Instant::now() < deadline)?;
-        }
-        Some(folder)
-    }
-
-    /// Null if there is none yet.
-    pub async fn read_state(&self) -> Result<Json, Stop> {
-        match &self.state_file {
-            Some(file) => self.open_state(read_own_file(file, MAX_STATE_BYTES)).await,
-            None => self.pull_state().await,
-        }
-    }
-
-    /// What the next run will start from.
-    pub async fn read_kept_state(&self) -> Result<Json, Stop> {
-        match &self.state_file {
-            Some(_) => self.open_state(self.cx.vault.newest_state()?).await,
-            None => self.pull_state().await,
-        }
-    }
-
-    /// Only the program can read one that the module encrypts.
-    async fn open_state(&self, bytes: Option<Vec<u8>>) -> Result<Json, Stop> {
-        let state = self.parse(&bytes.unwrap_or_default())?;
-        if state["encrypted_data"].is_null() { Ok(state) } else { self.pull_state().await }
-    }
-
-    /// Never interrupted: it is brief, and after an apply its answer must be recorded.
-    async fn pull_state(&self) -> Result<Json, Stop> {
-        let never = CancellationToken::new();
-        self.parse(&self.run("state pull", self.invocation(&["state", "pull", "-no-color"], &[], &never)).await?.stdout)
-    }
-
-    pub async fn plan(&self, flags: &[String]) -> Result<SavedPlan, Stop> {
-        let planned = self.judge("plan", self.run_plan(flags, &self.variables_file, &self.plan_file()).await?)?;
-        let digest = self.plan_digest();
-        Ok(SavedPlan { has_work: planned.code == Some(2), json: self.show(&self.plan_file()).await?, file: digest })
-    }
-
-    /// Makes a plan that is never applied, with other variables.
-    pub async fn trial_plan(&self, flags: &[String], variables: &Json) -> Result<Trial, Stop> {
-        let variables = self.workspace.write("trial.tfvars.json", variables.to_string().as_bytes())?;
-        let file = self.workspace.path().join("trial.tfplan");
-        let finished = self.run_plan(flags, &variables, &file).await?;
-        let errors = errors_in(&finished);
-        match self.judge("plan", finished) {
-            Ok(_) => Ok(Trial::Planned(self.show(&file).await?)),
-            Err(Stop::Fail(_)) => Ok(Trial::Failed(errors)),
+        match self.run("init", invocation).await {
+            Ok(_) => Ok(()),
+            // The usual cause is a registry or a backend that is down for a while.
+            Err(Stop::Fail(error)) => Err(Stop::Retry(error)),
             Err(stop) => Err(stop),
         }
     }
 
-    /// A module may pack its own folder into an archive while it is planned, so no variable is in that folder then.
-    async fn run_plan(&self, flags: &[String], variables: &Path, out: &Path) -> Result<Finished, Stop> {
-        let files = [format!("-var-file={}", variables.display()), format!("-out={}", out.display())];
-        let planning =
-            self.invocation(&["plan", "-json", "-detailed-exitcode"], &[flags, &files].concat(), &self.cx.superseded);
-        let Some(values) = &self.auto_variables else { return Ok(self.cx.tools.runner.run(planning).await?) };
-        let file = self.dir.child(AUTO_VARIABLES);
-        self.workspace.write_source(&file, b"{}", false)?;
-        let finished = self.cx.tools.runner.run(planning).await;
-        self.workspace.write_source(&file, values.expose().as_bytes(), false)?;
+    /// Locks the plugin cache, since older releases corrupt a cache that two processes write at once. Returns `None` if
+    /// there is no cache or it stays locked for too long; `init` then runs without it.
+    async fn lock_plugin_cache(&self) -> Option<File> {
+        let folder = File::open(self.plugin_cache.as_ref()?).ok()?;
+        let deadline = Instant::now() + CACHE_LOCK_TIMEOUT;
+        while folder.try_lock().is_err() {
+            self.cx
+                .superseded
+                .run_until_cancelled(sleep(CACHE_LOCK_POLL_INTERVAL))
+                .await?;
+            if Instant::now() >= deadline {
+                return None;
+            }
+        }
+        Some(folder)
+    }
+
+    /// Reads the state that the program works on. Returns null if there is no state yet.
+    pub async fn read_state(&self) -> Result<Json, Stop> {
+        match &self.state_copy {
+            Some(copy) => self.decode_state(read_regular_file(&copy.path, MAX_STATE_BYTES)).await,
+            None => self.pull_state().await,
+        }
+    }
+
+    /// Reads the state that the next run will start from, which is in the vault or in the module's own backend.
+    pub async fn read_stored_state(&self) -> Result<Json, Stop> {
+        if self.state_copy.is_some() {
+            self.decode_state(self.cx.vault.newest_state()?).await
+        } else {
+            self.pull_state().await
+        }
+    }
+
+    /// Parses a state file. If the module encrypts its state, only the program can read it, so the program is asked.
+    async fn decode_state(&self, bytes: Option<Vec<u8>>) -> Result<Json, Stop> {
+        let state = self.parse_json(&bytes.unwrap_or_default())?;
+        if state["encrypted_data"].is_null() {
+            Ok(state)
+        } else {
+            self.pull_state().await
+        }
+    }
+
+    /// Runs `state pull`. Nothing interrupts it: it is brief, and after an apply its result must be recorded.
+    async fn pull_state(&self) -> Result<Json, Stop> {
+        let never_cancelled = CancellationToken::new();
+        let invocation = self.invocation(&["state", "pull", "-no-color"], &[], &never_cancelled);
+        let finished = self.run("state pull", invocation).await?;
+        self.parse_json(&finished.stdout)
+    }
+
+    /// Makes a plan and saves it as `plan_file`.
+    pub async fn plan(&self, flags: &[String]) -> Result<SavedPlan, Stop> {
+        let plan_file = self.plan_file();
+        let finished = self.run_plan(flags, &self.variables_file, &plan_file).await?;
+        self.check_exit("plan", &finished)?;
+        let file_digest = self.plan_file_digest();
+        Ok(SavedPlan {
+            has_changes: finished.code == Some(EXIT_PLAN_HAS_CHANGES),
+            json: self.show(&plan_file).await?,
+            file_digest,
+        })
+    }
+
+    /// Makes a plan with the given variables, and leaves the saved plan as it is.
+    pub async fn trial_plan(&self, flags: &[String], variables: &Json) -> Result<Trial, Stop> {
+        let variables_file = self
+            .workspace
+            .write("trial.tfvars.json", variables.to_string().as_bytes())?;
+        let plan_file = self.workspace.path().join("trial.tfplan");
+        let finished = self.run_plan(flags, &variables_file, &plan_file).await?;
+        match self.check_exit("plan", &finished) {
+            Ok(()) => Ok(Trial::Planned(self.show(&plan_file).await?)),
+            Err(Stop::Fail(_)) => Ok(Trial::Failed(error_diagnostics(&finished))),
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// Runs `plan`, without checking its exit code.
+    async fn run_plan(&self, flags: &[String], variables_file: &Path, plan_file: &Path) -> Result<Finished, Stop> {
+        let mut flags = flags.to_vec();
+        flags.push(format!("-var-file={}", variables_file.display()));
+        flags.push(format!("-out={}", plan_file.display()));
+        let invocation = self.invocation(&["plan", "-json", "-detailed-exitcode"], &flags, &self.cx.superseded);
+        let Some(auto_variables) = &self.auto_variables else {
+            return Ok(self.cx.tools.runner.run(invocation).await?);
+        };
+        // A module may pack its own folder into an archive during a plan. The variable file in that folder is emptied
+        // meanwhile, so that no secret ends up in the archive.
+        let auto_file = self.module_dir.child(AUTO_VARIABLES_FILE);
+        self.workspace.write_source(&auto_file, b"{}", false)?;
+        let finished = self.cx.tools.runner.run(invocation).await;
+        self.workspace
+            .write_source(&auto_file, auto_variables.expose().as_bytes(), false)?;
         Ok(finished?)
     }
 
-    async fn show(&self, plan: &Path) -> Result<Json, Stop> {
-        let showing =
-            self.invocation(&["show", "-json", "-no-color"], &[plan.display().to_string()], &self.cx.superseded);
-        let json = self.parse(&self.run("show", showing).await?.stdout)?;
-        if !json.is_object() {
-            let error = Diagnostic::error("opentofu", "`show -json` printed no plan");
+    /// Returns the JSON form of a plan file.
+    async fn show(&self, plan_file: &Path) -> Result<Json, Stop> {
+        let arguments = [plan_file.display().to_string()];
+        let invocation = self.invocation(&["show", "-json", "-no-color"], &arguments, &self.cx.superseded);
+        let plan = self.parse_json(&self.run("show", invocation).await?.stdout)?;
+        if !plan.is_object() {
+            let error = Diagnostic::error(Code::Opentofu, "`show -json` printed no plan");
             return Err(error.help("a driver must pass its output on").into());
         }
-        Ok(json)
+        Ok(plan)
     }
 
+    /// Applies the saved plan, under a supervisor that saves the state. Only a shutdown or the timeout interrupts it.
     pub async fn apply(&self, plan: &SavedPlan, flags: &[String]) -> Result<(), Stop> {
-        let mut custody = self.custody(&plan.json)?;
-        // One that was committed must not pass for this apply's.
-        if custody.errored_file.exists() {
-            self.workspace.write_source(&self.dir.child(ERRORED), &[], false)?;
+        let mut record = self.new_apply_record(&plan.json)?;
+        // An `errored.tfstate` that was committed to Git must not be mistaken for one that this apply wrote.
+        if record.errored_file.exists() {
+            self.workspace
+                .write_source(&self.module_dir.child(ERRORED_STATE_FILE), &[], false)?;
         }
-        if !plan.has_work {
-            return Ok(custody.end(Some(0))?);
+        if !plan.has_changes {
+            // No program has to run. Ending the record saves the volumes, and clears any failure of an earlier apply.
+            return Ok(record.end(Some(0))?);
         }
-        if plan.file.is_none() || self.plan_digest() != plan.file {
-            return Err(Diagnostic::error("plan-changed", "the saved plan was changed after it was made")
-                .help("a hook may only read it")
-                .into());
+        if plan.file_digest.is_none() || self.plan_file_digest() != plan.file_digest {
+            let error = Diagnostic::error(Code::PlanChanged, "the saved plan was changed after it was made");
+            return Err(error.help("a hook may only read it").into());
         }
-        let on_line = |line: &str| self.report(&serde_json::from_str(line).unwrap_or_default());
-        let flags = [flags, &[self.plan_file().display().to_string()]].concat();
+        let on_line = |line: &str| self.log_apply_event(&serde_json::from_str(line).unwrap_or_default());
+        let mut arguments = flags.to_vec();
+        arguments.push(self.plan_file().display().to_string());
         let invocation = Invocation {
             on_line: Some(&on_line),
-            custody: serde_json::to_value(custody).ok(),
-            ..self.invocation(&["apply", "-json"], &flags, &self.cx.tools.shutdown)
+            keeper_config: serde_json::to_value(record).ok(),
+            ..self.invocation(&["apply", "-json"], &arguments, &self.cx.tools.shutdown)
         };
-        self.run("apply", invocation).await.map(drop)
+        self.run("apply", invocation).await?;
+        Ok(())
     }
 
-    /// The program's own messages hold ids, which may be secret.
-    fn report(&self, event: &Json) {
-        let (hook, cx) = (&event["hook"], &self.cx);
-        let (address, action) = (text(&hook["resource"]["addr"]), text(&hook["action"]));
+    /// Logs one event of `apply -json`. The program's own progress messages are not used, because they contain resource
+    /// ids, which may be secret.
+    fn log_apply_event(&self, event: &Json) {
+        let cx = &self.cx;
+        let hook = &event["hook"];
+        let address = text(&hook["resource"]["addr"]);
+        let action = text(&hook["action"]);
         match text(&event["type"]) {
             "apply_start" => cx.note(&format!("{address}: {action} started")),
-            "apply_progress" => cx.note(&format!("{address}: {action} running for {} s", hook["elapsed_seconds"])),
+            "apply_progress" => {
+                let seconds = &hook["elapsed_seconds"];
+                cx.note(&format!("{address}: {action} running for {seconds} s"));
+            }
             "provision_progress" => {
-                cx.record(&format!("{address}: {}", self.messages.provisioner_line(text(&hook["output"]))))
+                let line = self.message_mask.mask_provisioner_line(text(&hook["output"]));
+                cx.record(&format!("{address}: {line}"));
             }
             "diagnostic" => cx.record(text(&event["@message"])),
             "apply_complete" => {
@@ -203,22 +266,22 @@ impl Tofu {
         }
     }
 
-    fn custody(&self, plan: &Json) -> Result<Custody, Stop> {
-        let creates = |resource: &&Json| items(&resource["change"]["actions"]).iter().any(|action| action == "create");
-        Ok(Custody {
+    fn new_apply_record(&self, plan: &Json) -> Result<ApplyRecord, Stop> {
+        let planned_creates = items(&plan["resource_changes"])
+            .iter()
+            .filter(|resource| has_action(&resource["change"], "create"))
+            .map(|resource| text(&resource["address"]).to_owned())
+            .collect();
+        Ok(ApplyRecord {
             vault: self.cx.vault.clone(),
             workspace: self.workspace.path().to_owned(),
-            state_file: self.state_file.clone(),
-            errored_file: self.workspace.source_path(&self.dir.child(ERRORED)),
-            version: self.cx.vault.next_state_version()?,
-            saved: self.given,
+            state_file: self.state_copy.as_ref().map(|copy| copy.path.clone()),
+            errored_file: self.workspace.source_path(&self.module_dir.child(ERRORED_STATE_FILE)),
+            state_version: self.cx.vault.next_state_version()?,
+            saved_digest: self.state_copy.as_ref().and_then(|copy| copy.initial_digest),
             volumes: self.launch.volumes.clone(),
-            planned: items(&plan["resource_changes"])
-                .iter()
-                .filter(creates)
-                .map(|resource| text(&resource["address"]).to_owned())
-                .collect(),
-            progress: Default::default(),
+            planned_creates,
+            progress: Progress::default(),
             job: None,
         })
     }
@@ -227,20 +290,24 @@ impl Tofu {
         self.workspace.path().join("saved.tfplan")
     }
 
-    fn plan_digest(&self) -> Option<Digest> {
-        read_own_file(&self.plan_file(), MAX_STATE_BYTES).map(|bytes| Digest::of_bytes(&bytes))
+    fn plan_file_digest(&self) -> Option<Digest> {
+        read_regular_file(&self.plan_file(), MAX_STATE_BYTES).map(|bytes| Digest::of_bytes(&bytes))
     }
 
+    /// Describes a call of the program in the module's folder. A driver's own arguments come before the command.
     fn invocation<'a>(
         &'a self,
         command: &[&str],
         flags: &[String],
         interrupt: &'a CancellationToken,
     ) -> Invocation<'a> {
-        let (launch, command) = (&self.launch, command.iter().map(|word| (*word).to_owned()));
+        let launch = &self.launch;
+        let mut arguments = launch.arguments.clone();
+        arguments.extend(command.iter().map(|word| (*word).to_owned()));
+        arguments.extend_from_slice(flags);
         Invocation {
-            arguments: launch.arguments.iter().cloned().chain(command).chain(flags.iter().cloned()).collect(),
-            dir: self.workspace.source_path(&self.dir),
+            arguments,
+            dir: self.workspace.source_path(&self.module_dir),
             env: launch.env.clone(),
             is_script: launch.is_script,
             readable: launch.readable.iter().chain(&self.plugin_cache).cloned().collect(),
@@ -248,81 +315,25 @@ impl Tofu {
         }
     }
 
+    /// Runs a command, and fails unless it succeeds. `command` is the name by which errors refer to it.
     async fn run(&self, command: &str, invocation: Invocation<'_>) -> Result<Finished, Stop> {
-        self.judge(command, self.cx.tools.runner.run(invocation).await?)
+        let finished = self.cx.tools.runner.run(invocation).await?;
+        self.check_exit(command, &finished)?;
+        Ok(finished)
     }
 
-    fn judge(&self, command: &str, finished: Finished) -> Result<Finished, Stop> {
-        let name = format!("{} {command}", self.name);
-        if let Some(why) = &finished.unsaved {
-            return Err(Stop::Retry(Diagnostic::error("unsaved", format!("after {name}: {why}"))));
-        }
-        match finished.code {
-            Some(0) => Ok(finished),
-            Some(2) if command == "plan" && !finished.interrupted && !finished.timed_out => Ok(finished),
-            _ if finished.interrupted => Err(Stop::Superseded),
-            _ if finished.timed_out => {
-                Err(Diagnostic::error("timeout", format!("{name} did not finish in {} s", self.timeout.as_secs()))
-                    .help("it was interrupted; raise `timeoutSeconds` if it needs longer")
-                    .into())
-            }
-            _ if let Some(why) = finished.broke.as_ref().filter(|_| !finished.out_of_memory) => Err(Stop::Retry(
-                Diagnostic::error("agent", format!("{name}: {why}")).help("docs/agents.md tells what follows"),
-            )),
-            code if code.is_none() || finished.out_of_memory => {
-                let why = if finished.out_of_memory { " for going over its memory limit" } else { "" };
-                let error = Diagnostic::error("killed", format!("{name} was killed{why}"));
-                Err(Stop::Retry(error.help("the next sync lists whatever it made and did not record, and holds that")))
-            }
-            _ => Err(self.failure(&name, &finished)),
-        }
-    }
-
-    fn parse(&self, bytes: &[u8]) -> Result<Json, Stop> {
+    /// Parses a state or the program's output. Blank input gives null.
+    fn parse_json(&self, bytes: &[u8]) -> Result<Json, Stop> {
         if bytes.trim_ascii().is_empty() {
             return Ok(Json::Null);
         }
-        let error = || Diagnostic::error("opentofu", format!("the state, or the output of {}, is not JSON", self.name));
-        Ok(serde_json::from_slice(bytes)
-            .map_err(|_| error().help("it must be release 1.0 or later, and a driver must print nothing else"))?)
+        serde_json::from_slice(bytes).map_err(|_| {
+            let message = format!(
+                "the state, or the output of {}, is not JSON",
+                self.flavor.program_name()
+            );
+            let help = "the program must be release 1.0 or later, and a driver must print nothing else";
+            Diagnostic::error(Code::Opentofu, message).help(help).into()
+        })
     }
-
-    fn failure(&self, name: &str, finished: &Finished) -> Stop {
-        let errors = errors_in(finished);
-        let text = |json: &Json| json.as_str().unwrap_or_default().trim().to_owned();
-        let mut said = match errors.first() {
-            Some(first) => {
-                let summary = text(&first["summary"]);
-                [summary.clone(), self.messages.detail(&summary, &text(&first["detail"]))]
-                    .join(": ")
-                    .trim_end_matches(": ")
-                    .to_owned()
-            }
-            None if finished.stderr.trim().is_empty() => {
-                format!("it exited with {}", finished.code.unwrap_or_default())
-            }
-            None => finished.stderr.trim().trim_start_matches("Error: ").to_owned(),
-        };
-        if errors.len() > 1 {
-            said += &format!(" (and {})", count(errors.len() - 1, "more error"));
-        }
-        let mut error = Diagnostic::error("opentofu", format!("{name} failed: {}", self.workspace.relative(&said)));
-        error.help = hints::for_error(&said, errors.first().unwrap_or(&Json::Null)).map(str::to_owned);
-        let range = errors.first().map(|first| &first["range"]).filter(|range| range.is_object());
-        if let Some((range, file)) =
-            range.and_then(|range| Some((range, self.dir.join(range["filename"].as_str()?).ok()?)))
-        {
-            let number = |key: &str| range["start"][key].as_u64().unwrap_or(1) as usize;
-            error.file = Some(file.to_string());
-            error = error.position(Position { line: number("line"), column: number("column") });
-        }
-        if hints::is_locked(&said) { Stop::Retry(error) } else { Stop::Fail(error) }
-    }
-}
-
-/// The diagnostics of a run that are errors.
-fn errors_in(finished: &Finished) -> Vec<Json> {
-    let lines = finished.stdout.split(|byte| *byte == b'\n');
-    let events = lines.filter_map(|line| serde_json::from_slice::<Json>(line).ok());
-    events.map(|event| event["diagnostic"].clone()).filter(|found| found["severity"] == "error").collect()
 }

@@ -1,97 +1,164 @@
-//! An apply whose Job has outlived the run that began it.
+//! Follows an apply whose Kubernetes Job has outlived the run that started it, so that its state is still saved.
 
 use std::time::Duration;
 
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::custody::{APPLY_LOCK, Custody};
-use crate::base::{Diagnostic, Json, Result};
-use crate::exec::{Host, JobKeeper, Program, Ticket};
-use crate::plan::Stop;
-use crate::provider::{Cx, Purpose, Tools};
-use crate::vault::Vault;
+use super::apply_record::{APPLY_LOCK, ApplyRecord};
+use crate::base::{Code, Diagnostic, Result};
+use crate::infra::exec::{Host, Program, Ticket};
+use crate::infra::vault::Vault;
+use crate::model::plan::Stop;
+use crate::provider::{Purpose, ResourceContext, Tools};
 
-/// Held by the one task that follows a vault's Job between runs.
+/// The lock in the vault that lets only one background task follow the vault's Job.
 const FOLLOWER_LOCK: &str = "follower.lock";
-const LOCK_POLL: Duration = Duration::from_millis(500);
-/// Between waits for a silent pod, so that `state push --force` can get the lock.
-const PAUSE: Duration = Duration::from_secs(120);
 
-pub fn job_keeper(custody: Json) -> Option<Box<dyn JobKeeper>> {
-    Some(Box::new(serde_json::from_value::<Custody>(custody).ok()?))
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The pause between attempts to follow a pod that does not answer. The apply lock is free meanwhile, so that
+/// `state push --force` can take it.
+const RETRY_INTERVAL: Duration = Duration::from_secs(120);
+
+/// Starts a background task that follows the vault's open Job, if there is one. The task needs no run, so the state is
+/// saved even if the environment is suspended or held.
+pub(super) fn reattach(vault: Vault, tools: &Tools) {
+    spawn_follower(vault, tools, Duration::ZERO);
 }
 
-/// Follows it apart from any run, so that the state is saved even if the environment is suspended or held.
-pub fn reattach(vault: Vault, tools: &Tools) {
-    keep_following(vault, tools, Duration::ZERO);
+/// Like `reattach`, but starts after a pause. A run calls this when it gives up waiting for a Job, since there may be
+/// no later run to follow the Job.
+pub(super) fn reattach_later(cx: &ResourceContext) {
+    spawn_follower(cx.vault.clone(), &cx.tools, RETRY_INTERVAL);
 }
 
-/// For a Job that a run has just given up waiting for. No other run may come.
-pub(super) fn reattach_later(cx: &Cx) {
-    keep_following(cx.vault.clone(), &cx.tools, PAUSE);
-}
-
-fn keep_following(vault: Vault, tools: &Tools, mut pause: Duration) {
-    let Ok(Some(_)) = Custody::in_job(&vault) else { return };
-    let Ok(Some(only)) = vault.lock(FOLLOWER_LOCK) else { return };
+fn spawn_follower(vault: Vault, tools: &Tools, initial_delay: Duration) {
+    if !has_open_job(&vault) {
+        return;
+    }
+    let Ok(Some(follower_lock)) = vault.lock(FOLLOWER_LOCK) else {
+        return;
+    };
     let tools = tools.clone();
     tokio::spawn(async move {
-        let _only = only;
-        while tools.shutdown.run_until_cancelled(tokio::time::sleep(pause)).await.is_some()
-            && matches!(Custody::in_job(&vault), Ok(Some(_)))
-        {
-            let following = async {
-                // The lock is free in a moment, unless a run has come first and follows the Job itself.
-                let Some(_lock) = vault.lock(APPLY_LOCK)? else { return Ok(()) };
-                follow(&vault, &tools, &tools.shutdown).await
+        let _follower_lock = follower_lock;
+        let mut delay = initial_delay;
+        loop {
+            let is_shutting_down = tools.shutdown.run_until_cancelled(sleep(delay)).await.is_none();
+            if is_shutting_down || !has_open_job(&vault) {
+                return;
+            }
+            delay = match follow_if_unlocked(&vault, &tools).await {
+                Ok(()) => LOCK_POLL_INTERVAL,
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    RETRY_INTERVAL
+                }
             };
-            let followed = following.await.inspect_err(|error| tracing::warn!("{error}"));
-            pause = if followed.is_ok() { LOCK_POLL } else { PAUSE };
         }
     });
 }
 
-/// Before a sync or a drift check plans. The caller has awaited the end of any apply that the vault knows of.
-pub(super) async fn ensure_alone(program: &Program, cx: &Cx) -> Result<(), Stop> {
-    let Program::Container(container) = program else { return Ok(()) };
-    let (Host::Cluster(agent), Purpose::Sync | Purpose::Drift) = (&container.host, cx.purpose) else { return Ok(()) };
-    let settled = Custody::settled_job(&cx.vault);
-    let asked = cx.superseded.run_until_cancelled(agent.ensure_alone(settled.as_deref())).await;
-    asked.ok_or(Stop::Superseded)?.map_err(Stop::Retry)
+fn has_open_job(vault: &Vault) -> bool {
+    matches!(ApplyRecord::open_job(vault), Ok(Some(_)))
 }
 
-/// The caller holds the apply's lock.
-pub(super) async fn await_end(cx: &Cx) -> Result<(), Stop> {
-    let Some((_, ticket)) = Custody::in_job(&cx.vault)? else { return Ok(()) };
-    cx.note(&format!("waiting for an earlier apply to end, in {ticket}"));
-    let followed = follow(&cx.vault, &cx.tools, &cx.superseded).await;
-    if followed.is_err() && cx.superseded.is_cancelled() {
-        // No other run need follow this one.
-        reattach(cx.vault.clone(), &cx.tools);
-        return Err(Stop::Superseded);
+/// Follows the Job, unless the apply lock is taken. A taken lock is either about to be released, or belongs to a run
+/// that follows the Job itself.
+async fn follow_if_unlocked(vault: &Vault, tools: &Tools) -> Result<()> {
+    let Some(_apply_lock) = vault.lock(APPLY_LOCK)? else {
+        return Ok(());
+    };
+    follow(vault, tools, &tools.shutdown).await
+}
+
+/// Fails if the cluster is running an apply of this resource that the vault does not know of, as can happen after a
+/// restore from a backup.
+///
+/// Only syncs and drift checks make this check. The caller must have waited for any apply that the vault does know of.
+pub(super) async fn check_no_unknown_apply(program: &Program, cx: &ResourceContext) -> Result<(), Stop> {
+    let Program::Container(container) = program else {
+        return Ok(());
+    };
+    let Host::Cluster(agent) = &container.host else {
+        return Ok(());
+    };
+    if !matches!(cx.purpose, Purpose::Sync | Purpose::Drift) {
+        return Ok(());
     }
-    followed.inspect_err(|_| reattach_later(cx)).map_err(Stop::Retry)
+    let settled_job = ApplyRecord::settled_job(&cx.vault);
+    let check = agent.ensure_no_unknown_apply(settled_job.as_deref());
+    match cx.superseded.run_until_cancelled(check).await {
+        Some(result) => result.map_err(Stop::Retry),
+        None => Err(Stop::Superseded),
+    }
 }
 
-/// It is an error if the Job may still hold a state afterwards.
-async fn follow(vault: &Vault, tools: &Tools, leave: &CancellationToken) -> Result<()> {
-    let Some((mut custody, ticket)) = Custody::in_job(vault)? else { return Ok(()) };
+/// Waits until the vault's open Job, if there is one, has ended and sent its state. The caller must have the apply
+/// lock.
+pub(super) async fn wait_for_open_job(cx: &ResourceContext) -> Result<(), Stop> {
+    let Some(ticket) = ApplyRecord::open_job(&cx.vault)? else {
+        return Ok(());
+    };
+    cx.note(&format!("waiting for an earlier apply to end, in {ticket}"));
+    let Err(error) = follow(&cx.vault, &cx.tools, &cx.superseded).await else {
+        return Ok(());
+    };
+    // There may be no later run, so a background task takes over.
+    if cx.superseded.is_cancelled() {
+        reattach(cx.vault.clone(), &cx.tools);
+        Err(Stop::Superseded)
+    } else {
+        reattach_later(cx);
+        Err(Stop::Retry(error))
+    }
+}
+
+/// Reattaches to the vault's open Job, and saves what it sends. Fails if the Job may still have an unsaved state
+/// afterwards. Cancelling `detach` stops the waiting, and leaves the Job running.
+async fn follow(vault: &Vault, tools: &Tools, detach: &CancellationToken) -> Result<()> {
+    let Some(mut record) = ApplyRecord::load(vault)? else {
+        return Ok(());
+    };
+    let Some(ticket) = record.job.clone() else {
+        return Ok(());
+    };
     tracing::info!("reattaching to {ticket}");
     let workspace = tools.runner.workspace()?;
-    custody.move_to(workspace.path());
-    let finished =
-        ticket.clone().reattach(Box::new(custody), &workspace, (&tools.connections, &tools.gateway), leave).await?;
-    // `broke` is not shown: it may quote the pod, and no redactor knows that run's secrets.
-    if Custody::in_job(vault)?.is_some() {
-        return Err(unfinished(&ticket, finished.unsaved));
+    record.move_to(workspace.path());
+    let finished = ticket
+        .clone()
+        .reattach(
+            Box::new(record),
+            &workspace,
+            (&tools.connections, &tools.gateway),
+            detach,
+        )
+        .await?;
+    if ApplyRecord::open_job(vault)?.is_some() {
+        return Err(unfinished_error(&ticket, finished.save_error));
     }
-    finished.unsaved.iter().for_each(|why| tracing::warn!("after {ticket}: {why}"));
-    tracing::info!("{ticket} {}", if finished.broke.is_some() { "did not end well" } else { "has ended" });
+    if let Some(reason) = &finished.save_error {
+        tracing::warn!("after {ticket}: {reason}");
+    }
+    // The reason for a failure is not logged. It may quote the pod's output, and no redactor here knows the secrets of
+    // the run that started the Job.
+    if finished.job_error.is_some() {
+        tracing::info!("{ticket} did not end well");
+    } else {
+        tracing::info!("{ticket} has ended");
+    }
     Ok(())
 }
 
-pub(super) fn unfinished(ticket: &Ticket, why: Option<String>) -> Diagnostic {
-    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
-    Diagnostic::error("state-busy", format!("an apply in {ticket} has not handed its state over{why}"))
-        .help("see that its pod can reach the gateway; deleting the Job, or `state push --force`, gives that state up")
+/// Returns the error for a Job whose state has not been saved yet.
+pub(super) fn unfinished_error(ticket: &Ticket, reason: Option<String>) -> Diagnostic {
+    let mut message = format!("an apply in {ticket} has not handed its state over");
+    if let Some(reason) = reason {
+        message += &format!(": {reason}");
+    }
+    let help =
+        "check that its pod can reach the gateway; deleting the Job, or `state push --force`, abandons that state";
+    Diagnostic::error(Code::StateBusy, message).help(help)
 }

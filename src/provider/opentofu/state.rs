@@ -1,106 +1,158 @@
-//! Who may touch a module's state, and moving one in.
+//! Locks a module's state in the vault, and implements `trueup state push`.
+//!
+//! There are two locks. A session takes `FOLDER_LOCK` for as long as it is open. An apply takes `APPLY_LOCK`, and keeps
+//! it even if the daemon that started the apply dies.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Duration;
 
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::{Instant, sleep};
 
-use super::custody::{APPLY_LOCK, Custody};
+use super::apply_record::{APPLY_LOCK, ApplyRecord};
 use super::job;
-use crate::base::{Diagnostic, Json, Result};
-use crate::plan::Stop;
-use crate::provider::Cx;
-use crate::vault::{StateHeader, Vault};
+use crate::base::{Code, Diagnostic, Json, Result};
+use crate::infra::vault::{StateHeader, Vault};
+use crate::model::plan::Stop;
+use crate::provider::ResourceContext;
 
-const LOCK_POLL: Duration = Duration::from_millis(50);
-const PUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// The name under which `Vault::lock` locks the vault's folder itself.
+pub const FOLDER_LOCK: &str = "";
 
-/// Waits for a lock: the folder's, which a session holds, or the apply's, which may have outlived the last daemon.
-pub async fn lock(name: &str, patience: Duration, cx: &Cx) -> Result<File, Stop> {
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A wait for a lock is logged only after this many retries, since most waits are over sooner.
+const RETRIES_BEFORE_LOGGING: u64 = 4;
+
+const PUSH_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Takes the vault's lock of the given name, and waits up to `timeout` for it.
+pub async fn wait_for_lock(name: &str, timeout: Duration, cx: &ResourceContext) -> Result<File, Stop> {
     let started = Instant::now();
-    for round in 0.. {
+    let mut retries = 0;
+    loop {
         if let Some(lock) = cx.vault.lock(name)? {
             return Ok(lock);
         }
-        if round == 4 {
+        if retries == RETRIES_BEFORE_LOGGING {
             cx.note("waiting for an earlier apply to end");
         }
-        if started.elapsed() > patience {
-            break;
+        if started.elapsed() > timeout {
+            let message = format!("a process still holds {}", cx.vault.dir.join(name).display());
+            let help = "the lock is never broken for you; `fuser` names the process";
+            return Err(Stop::Retry(Diagnostic::error(Code::StateBusy, message).help(help)));
         }
-        cx.superseded.run_until_cancelled(sleep(LOCK_POLL)).await.ok_or(Stop::Superseded)?;
+        let pause = sleep(LOCK_POLL_INTERVAL);
+        cx.superseded.run_until_cancelled(pause).await.ok_or(Stop::Superseded)?;
+        retries += 1;
     }
-    let error = Diagnostic::error("state-busy", format!("a process still holds {}", cx.vault.dir.join(name).display()));
-    Err(Stop::Retry(error.help("the lock is never broken for you; `fuser` names the process")))
 }
 
-pub async fn recover(patience: Duration, cx: &Cx) -> Result<Option<Custody>, Stop> {
-    if !cx.vault.dir.join(APPLY_LOCK).exists() && Custody::in_job(&cx.vault)?.is_none() {
-        return Ok(Custody::recover(&cx.vault)?);
+/// Waits for any apply that is still running, and saves what it left. Returns the apply's record if the state may lack
+/// resources that the apply created.
+pub async fn recover_last_apply(lock_timeout: Duration, cx: &ResourceContext) -> Result<Option<ApplyRecord>, Stop> {
+    // Taking the lock would create its file, and a vault that has never had an apply should stay empty.
+    if !cx.vault.dir.join(APPLY_LOCK).exists() && ApplyRecord::open_job(&cx.vault)?.is_none() {
+        return Ok(ApplyRecord::recover(&cx.vault)?);
     }
-    let _ended = lock(APPLY_LOCK, patience, cx).await?;
-    job::await_end(cx).await?;
-    Ok(Custody::recover(&cx.vault)?)
+    let _apply_lock = wait_for_lock(APPLY_LOCK, lock_timeout, cx).await?;
+    job::wait_for_open_job(cx).await?;
+    Ok(ApplyRecord::recover(&cx.vault)?)
 }
 
-/// Saves it as the newest version, and returns that. Without `force` it must continue the state that is there.
+/// Saves `bytes` as the newest version of the state, and returns the version number.
+///
+/// Without `force`, the new state must continue the stored one, and no Job may be open. `audit` is called after every
+/// check has passed and before the state is written.
 pub async fn push_state(
     vault: &Vault,
     mut bytes: Vec<u8>,
     force: bool,
     audit: impl FnOnce() -> Result<()>,
 ) -> Result<u64> {
-    let new = StateHeader::of(&bytes)
-        .filter(|_| serde_json::from_slice::<Json>(&bytes).is_ok_and(|state| state["resources"].is_array()));
-    let new = new.ok_or_else(|| {
-        Diagnostic::error("invalid-state", "this is not a state, or it is encrypted")
-            .help("give what `tofu state pull` prints")
-    })?;
-    let deadline = Instant::now() + PUSH_PATIENCE;
-    let _locks = loop {
-        match vault.lock("")?.zip(vault.lock(APPLY_LOCK)?) {
-            Some(both) => break both,
-            None if Instant::now() < deadline => sleep(LOCK_POLL).await,
-            None => {
-                return Err(Diagnostic::error("state-busy", "the resource is being planned or applied")
-                    .help("try again when that has ended"));
-            }
-        }
-    };
-    if let Some((_, ticket)) = Custody::in_job(vault)?.filter(|_| !force) {
-        return Err(job::unfinished(&ticket, None));
+    let header = parse_unencrypted_header(&bytes)?;
+    let _locks = lock_for_push(vault).await?;
+    if let Some(ticket) = ApplyRecord::open_job(vault)?
+        && !force
+    {
+        return Err(job::unfinished_error(&ticket, None));
     }
-    Custody::recover(vault)?;
-    let present = vault.newest_state().or_else(|error| if force { Ok(None) } else { Err(error) })?;
-    let refuse = |why: String| {
-        Err(Diagnostic::error("state-differs", why).help("check that it is the right file; `--force` takes it anyway"))
+    ApplyRecord::recover(vault)?;
+
+    let stored_bytes = match vault.newest_state() {
+        Ok(stored_bytes) => stored_bytes,
+        // A forced push is the way to replace a state that cannot be read.
+        Err(_) if force => None,
+        Err(error) => return Err(error),
     };
-    let content = |state: &[u8]| serde_json::from_slice::<Json>(state).ok();
-    match present.as_deref().and_then(StateHeader::of) {
-        Some(old) if old.lineage != new.lineage && !force => {
-            return refuse("this state has another lineage than the resource's".into());
+    if let Some(stored_bytes) = &stored_bytes
+        && let Some(stored_header) = StateHeader::of(stored_bytes)
+    {
+        if !force {
+            check_continues(&header, &bytes, &stored_header, stored_bytes)?;
+        } else if stored_header.serial >= header.serial {
+            bytes = with_serial(&bytes, stored_header.serial + 1).unwrap_or(bytes);
         }
-        Some(old) if old.serial > new.serial && !force => {
-            return refuse(format!("its serial is {}, and the resource's is already {}", new.serial, old.serial));
-        }
-        Some(old) if old.serial == new.serial && !force && present.as_deref().map(content) != Some(content(&bytes)) => {
-            return refuse(format!("it differs from the resource's, but has the same serial, {}", new.serial));
-        }
-        Some(old) if old.serial >= new.serial && force => bytes = with_serial(&bytes, old.serial + 1),
-        _ => {}
     }
+
     audit()?;
     let version = vault.next_state_version()?;
-    vault.save_state(version, &bytes).map(|()| version)
+    vault.save_state(version, &bytes)?;
+    Ok(version)
 }
 
-/// Through raw values, so that no number in it is rounded.
-fn with_serial(state: &[u8], serial: u64) -> Vec<u8> {
-    let edit = || {
-        let mut keys: std::collections::BTreeMap<String, Box<serde_json::value::RawValue>> =
-            serde_json::from_slice(state)?;
-        keys.insert("serial".into(), serde_json::value::to_raw_value(&serial)?);
-        serde_json::to_vec(&keys)
+fn parse_unencrypted_header(bytes: &[u8]) -> Result<StateHeader> {
+    // An encrypted state has a header too, but no list of resources.
+    if let Some(header) = StateHeader::of(bytes)
+        && serde_json::from_slice::<Json>(bytes).is_ok_and(|state| state["resources"].is_array())
+    {
+        return Ok(header);
+    }
+    let error = Diagnostic::error(Code::InvalidState, "this is not a state, or it is encrypted");
+    Err(error.help("pass the output of `tofu state pull`"))
+}
+
+/// Takes both of the vault's locks. It never keeps one of them while it waits for the other.
+async fn lock_for_push(vault: &Vault) -> Result<[File; 2]> {
+    let deadline = Instant::now() + PUSH_LOCK_TIMEOUT;
+    loop {
+        if let (Some(folder_lock), Some(apply_lock)) = (vault.lock(FOLDER_LOCK)?, vault.lock(APPLY_LOCK)?) {
+            return Ok([folder_lock, apply_lock]);
+        }
+        if Instant::now() >= deadline {
+            let error = Diagnostic::error(Code::StateBusy, "the resource is being planned or applied");
+            return Err(error.help("try again when that has ended"));
+        }
+        sleep(LOCK_POLL_INTERVAL).await;
+    }
+}
+
+/// Fails unless the new state has the stored state's lineage, and either a higher serial or the same content.
+fn check_continues(new: &StateHeader, new_bytes: &[u8], stored: &StateHeader, stored_bytes: &[u8]) -> Result<()> {
+    let parse = |bytes: &[u8]| serde_json::from_slice::<Json>(bytes).ok();
+    let message = if stored.lineage != new.lineage {
+        "this state has another lineage than the resource's".to_owned()
+    } else if stored.serial > new.serial {
+        format!(
+            "its serial is {}, and the resource's is already {}",
+            new.serial, stored.serial
+        )
+    } else if stored.serial == new.serial && parse(stored_bytes) != parse(new_bytes) {
+        format!(
+            "it differs from the resource's, but has the same serial, {}",
+            new.serial
+        )
+    } else {
+        return Ok(());
     };
-    edit().unwrap_or_else(|_| state.to_vec())
+    let help = "check that it is the right file; `--force` takes it anyway";
+    Err(Diagnostic::error(Code::StateDiffers, message).help(help))
+}
+
+/// Returns the state with its serial replaced. The other fields are copied as raw text, so that no number is rounded.
+fn with_serial(state: &[u8], serial: u64) -> serde_json::Result<Vec<u8>> {
+    let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(state)?;
+    fields.insert("serial".into(), to_raw_value(&serial)?);
+    serde_json::to_vec(&fields)
 }

@@ -1,126 +1,174 @@
-//! Carries out a plan: the template, then its revisions, then its default.
+//! Carries out an approved plan: first the template, then its revisions, then its default revision.
 
 use http::Method;
 use serde_json::json;
 
-use super::TemplateSession;
-use super::api::{REVISIONS, TEMPLATES, path};
-use super::compare::{self, as_asked, config_digest, essence, with_metadata};
-use super::plan::{Convergence, Step};
-use crate::base::json::{children, text};
+use super::api::{REVISIONS, TEMPLATES, path_of};
+use super::compare::{as_declared, config_digest, normalise};
+use super::metadata::{MetadataComparison, add_metadata};
+use super::plan::{RevisionPlan, TemplatePlan};
+use super::session::TemplateSession;
+use super::source::Revision;
+use crate::base::json::{entries, text};
 use crate::base::text::list;
 use crate::base::{Digest, Json};
-use crate::plan::{Owned, Stop};
-use crate::source::rancher::Revision;
+use crate::model::plan::{ItemState, Stop};
 
 impl TemplateSession {
-    fn marked(&self, body: Json, live: &Json, wanted: &Json) -> Json {
-        with_metadata(body, live, wanted, self.cx().tools.instance.as_deref().unwrap_or_default())
-    }
-
-    /// Leaves in `plan` what Rancher now has.
-    pub(super) async fn converge(&self, plan: &mut Convergence) -> Result<(), Stop> {
-        let (item, journal) = (self.item(None), &self.cx().journal);
-        let named = |live: &Json| self.marked(json!({"name": self.name}), live, &self.wanted.body);
-        let mut live = match &plan.live {
-            None => self.api.save("create the template", Method::POST, TEMPLATES, &named(&Json::Null)).await?,
-            Some(live) if plan.change.is_some() => {
-                self.api.save("update the template", Method::PUT, &path(TEMPLATES, live), &named(live)).await?
-            }
-            Some(live) => live.clone(),
+    /// Applies the plan, and updates its `live` fields to what Rancher has afterwards.
+    pub(super) async fn apply_template(&self, plan: &mut TemplatePlan) -> Result<(), Stop> {
+        let item = self.template_item();
+        let journal = &self.cx().journal;
+        let mut template = self.save_template(plan).await?;
+        let state = ItemState {
+            uid: Some(text(&template["id"]).to_owned()),
+            adopted: plan.is_adopted,
+            ..ItemState::default()
         };
-        journal.record(
-            &item,
-            Some(Owned { uid: Some(text(&live["id"]).to_owned()), adopted: plan.adopted, ..Owned::default() }),
-        );
-        for (wanted, step) in self.wanted.revisions.iter().zip(&mut plan.steps) {
-            step.live = Some(self.converge_revision(wanted, step, &live["id"]).await?);
+        journal.record(&item, Some(state));
+
+        for (desired, revision_plan) in self.desired.revisions.iter().zip(&mut plan.revisions) {
+            revision_plan.live = Some(self.apply_revision(desired, revision_plan, &template["id"]).await?);
         }
-        // Rancher makes a first revision the default only later, and only if it is still alone.
-        let default = plan.default.and_then(|index| plan.steps[index].live.as_ref()).map(|revision| &revision["id"]);
-        if let Some(id) = default.filter(|id| **id != live["defaultRevisionId"]) {
-            let body = json!({"defaultRevisionId": id});
-            live = self.api.save("set the default revision", Method::PUT, &path(TEMPLATES, &live), &body).await?;
+
+        // Rancher makes a first revision the default by itself, but only later, and only if it is still the only one.
+        if let Some(index) = plan.default_revision
+            && let Some(revision) = &plan.revisions[index].live
+            && revision["id"] != template["defaultRevisionId"]
+        {
+            let path = path_of(TEMPLATES, &template);
+            let body = json!({"defaultRevisionId": revision["id"]});
+            template = self
+                .api
+                .save("set the default revision", Method::PUT, &path, &body)
+                .await?;
         }
         journal.done(&item.key);
-        plan.live = Some(live);
+        plan.live = Some(template);
         Ok(())
     }
 
-    async fn converge_revision(&self, wanted: &Revision, step: &Step, template: &Json) -> Result<Json, Stop> {
-        let (item, cx, name) = (self.item(Some(&wanted.name)), self.cx(), &wanted.name);
-        let body = |live: &Json| {
-            let own = json!({
-                "name": name, "clusterTemplateId": template, "enabled": wanted.is_enabled,
-                "clusterConfig": wanted.body["clusterConfig"], "questions": wanted.body.get("questions").unwrap_or(&json!([])),
-            });
-            self.marked(own, live, &wanted.body)
-        };
-        let record = |live: &Json| {
-            let (uid, sent) = (Some(text(&live["id"]).to_owned()), Some(Digest::of(&wanted.body)));
-            cx.journal.record(
-                &item,
-                Some(Owned {
-                    uid,
-                    sent,
-                    seen: step.seen.filter(|_| !step.rewrites).or(Some(config_digest(live))),
-                    adopted: step.adopted,
-                    ..Owned::default()
-                }),
-            );
-        };
-        let (mut live, rewrites) = match &step.live {
-            Some(live) => (live.clone(), step.rewrites),
+    /// Creates or updates the template itself if the plan says so, and returns it as Rancher has it.
+    async fn save_template(&self, plan: &TemplatePlan) -> Result<Json, Stop> {
+        match &plan.live {
             None => {
-                let made = self
-                    .api
-                    .save(&format!("create the revision `{name}`"), Method::POST, REVISIONS, &body(&Json::Null))
-                    .await?;
-                record(&made);
-                // A create drops the labels.
-                let [kept, asked] = compare::metadata(&made, &wanted.body);
-                (made, kept != asked)
+                let body = self.template_body(&Json::Null);
+                self.api
+                    .save("create the template", Method::POST, TEMPLATES, &body)
+                    .await
+            }
+            Some(live) if plan.change.is_some() => {
+                let path = path_of(TEMPLATES, live);
+                let body = self.template_body(live);
+                self.api.save("update the template", Method::PUT, &path, &body).await
+            }
+            Some(live) => Ok(live.clone()),
+        }
+    }
+
+    /// Applies the plan for one revision, and returns the revision as Rancher last returned it.
+    async fn apply_revision(&self, desired: &Revision, plan: &RevisionPlan, template_id: &Json) -> Result<Json, Stop> {
+        let name = &desired.name;
+        let (mut live, needs_update) = match &plan.live {
+            Some(live) => (live.clone(), plan.needs_write),
+            None => {
+                let operation = format!("create the revision `{name}`");
+                let body = self.revision_body(desired, &Json::Null, template_id);
+                let created = self.api.save(&operation, Method::POST, REVISIONS, &body).await?;
+                self.record_revision(desired, plan, &created);
+                // Rancher drops the labels of a new revision, so it may need an update straight away.
+                let lost_metadata = MetadataComparison::new(&created, &desired.body).differs();
+                (created, lost_metadata)
             }
         };
-        if rewrites {
-            // An update that merges cannot remove a key, or set one to false.
-            let to = format!("{}?_replace=true", path(REVISIONS, &live));
-            live = self.api.save(&format!("update the revision `{name}`"), Method::PUT, &to, &body(&live)).await?;
+        if needs_update {
+            let operation = format!("update the revision `{name}`");
+            // Without `_replace`, Rancher merges, which can neither remove a key nor set one to false.
+            let path = format!("{}?_replace=true", path_of(REVISIONS, &live));
+            let body = self.revision_body(desired, &live, template_id);
+            live = self.api.save(&operation, Method::PUT, &path, &body).await?;
         }
-        record(&live);
-        if (live["enabled"] != false) != wanted.is_enabled {
-            let action = if wanted.is_enabled { "enable" } else { "disable" };
-            let to = format!("{}?action={action}", path(REVISIONS, &live));
-            self.api.send(&format!("{action} the revision `{name}`"), Method::POST, &to, Some(&json!({}))).await?;
+        self.record_revision(desired, plan, &live);
+
+        let is_enabled = live["enabled"] != false;
+        if is_enabled != desired.is_enabled {
+            let action = if desired.is_enabled { "enable" } else { "disable" };
+            let operation = format!("{action} the revision `{name}`");
+            let path = format!("{}?action={action}", path_of(REVISIONS, &live));
+            self.api.send(&operation, Method::POST, &path, Some(&json!({}))).await?;
         }
-        let mut lost = Vec::new();
-        differing(&as_asked(&live, wanted, None), &essence(&wanted.body), "", &mut lost);
-        if step.rewrites && !lost.is_empty() {
-            cx.warn(&format!("this Rancher did not keep {} of the revision `{name}`", list(lost, 10)));
+        if plan.needs_write {
+            self.warn_of_dropped_settings(desired, &live);
         }
-        cx.journal.done(&item.key);
+        self.cx().journal.done(&self.revision_item(name).key);
         Ok(live)
     }
 
-    pub(super) async fn remove(&self) -> Result<(), Stop> {
-        for (item, path) in &self.removal {
-            if let Some(path) = path {
-                self.api.send(&format!("delete {}", item.key), Method::DELETE, path, None).await?;
-            }
-            self.cx().journal.record(item, None);
-            self.cx().journal.done(&item.key);
+    /// Returns the body of a request that saves the template. `live` is null for a new one.
+    fn template_body(&self, live: &Json) -> Json {
+        let mut body = json!({"name": self.name});
+        add_metadata(&mut body, live, &self.desired.body, self.instance());
+        body
+    }
+
+    /// Returns the body of a request that saves a revision. `live` is null for a new one.
+    fn revision_body(&self, desired: &Revision, live: &Json, template_id: &Json) -> Json {
+        let mut body = json!({
+            "name": desired.name,
+            "clusterTemplateId": template_id,
+            "enabled": desired.is_enabled,
+            "clusterConfig": desired.body["clusterConfig"],
+            "questions": desired.body.get("questions").unwrap_or(&json!([])),
+        });
+        add_metadata(&mut body, live, &desired.body, self.instance());
+        body
+    }
+
+    fn instance(&self) -> &str {
+        self.cx().tools.instance.as_deref().unwrap_or_default()
+    }
+
+    /// Writes to the journal that the revision belongs to the resource, with the digests that later plans compare.
+    fn record_revision(&self, desired: &Revision, plan: &RevisionPlan, live: &Json) {
+        // If the revision was not written, the old digest stays, so that an edit made in Rancher still shows as drift.
+        let live_digest = match plan.recorded_digest {
+            Some(digest) if !plan.needs_write => digest,
+            _ => config_digest(live),
+        };
+        let state = ItemState {
+            uid: Some(text(&live["id"]).to_owned()),
+            applied_digest: Some(Digest::of(&desired.body)),
+            live_digest: Some(live_digest),
+            adopted: plan.is_adopted,
+            ..ItemState::default()
+        };
+        self.cx()
+            .journal
+            .record(&self.revision_item(&desired.name), Some(state));
+    }
+
+    /// Warns if Rancher did not store something that it was sent, as happens to a setting that its version lacks.
+    fn warn_of_dropped_settings(&self, desired: &Revision, live: &Json) {
+        let dropped = differing_paths(&as_declared(live, desired, None), &normalise(&desired.body), "");
+        if !dropped.is_empty() {
+            let settings = list(dropped, 10);
+            let name = &desired.name;
+            self.cx().warn(&format!(
+                "this Rancher did not keep {settings} of the revision `{name}`"
+            ));
         }
-        Ok(())
     }
 }
 
-/// The paths in `wanted` at which `kept` has something else.
-fn differing(kept: &Json, wanted: &Json, at: &str, found: &mut Vec<String>) {
-    match wanted {
-        _ if kept == wanted => {}
-        Json::Object(_) if kept.is_object() => {
-            children(wanted).for_each(|(key, inner)| differing(&kept[&key], inner, &format!("{at}.{key}"), found))
-        }
-        _ => found.push(format!("`{}`", at.trim_start_matches('.'))),
+/// Returns the dotted paths in `desired` at which `stored` has another value, each in backticks.
+fn differing_paths(stored: &Json, desired: &Json, path: &str) -> Vec<String> {
+    if stored == desired {
+        Vec::new()
+    } else if stored.is_object() && desired.is_object() {
+        entries(desired)
+            .flat_map(|(key, value)| differing_paths(&stored[key], value, &format!("{path}.{key}")))
+            .collect()
+    } else {
+        vec![format!("`{}`", path.trim_start_matches('.'))]
     }
 }

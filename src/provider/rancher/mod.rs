@@ -1,164 +1,176 @@
-//! A cluster template and its revisions, through Rancher's v3 API.
+//! The Rancher provider, which manages one cluster template and its revisions through Rancher's v3 API.
 
 mod api;
 mod apply;
 mod compare;
 mod hints;
+mod metadata;
 mod plan;
+mod remove;
+mod session;
+mod source;
 
 use std::sync::Mutex;
 
 use api::Api;
 use async_trait::async_trait;
-use plan::{Convergence, Removal};
 use serde_json::json;
+use session::{TemplateSession, revision_key, template_key};
+use source::{ClusterTemplate, Expressions};
 
 use super::remote::{Remote, require_known};
-use super::{Cx, Provider, Session};
-use crate::base::{Diagnostic, Json, Origin, Value, locked};
-use crate::connect::ServiceKind;
-use crate::gate::Cleared;
-use crate::plan::{Goal, Inputs, Inventory, Item, Outputs, Piece, Plan, Rendered, Stop};
-use crate::source::rancher::{self, ClusterTemplate};
+use super::{Detection, FolderListing, Provider, Registration, ResourceContext, Session, Tooling};
+use crate::base::{Code, Diagnostic, Limits, Origin, Result, locked, yaml};
+use crate::infra::connect::ServiceKind;
+use crate::model::plan::{Inputs, Rendered, RenderedItem, Stop};
+use crate::model::source::Capabilities;
+use crate::model::spec::DriftMode;
 
-/// An item's key is `template/NAME`, or that and `/revision/NAME`.
-const TEMPLATE: &str = "template/";
-const REVISION: &str = "/revision/";
+pub static REGISTRATION: Registration = Registration {
+    provider: &Rancher,
+    tooling: &Rancher,
+    capabilities: Capabilities {
+        is_stateful: true,
+        shares_items: true,
+        applies_objects: false,
+        runs_module: false,
+        keeps_state_file: false,
+        provides_cluster: false,
+        uses_connection: true,
+        needs_source: true,
+        source_settings: source::settings,
+        gather: source::gather,
+        accepts_include: |_| false,
+        is_validated_with_values: true,
+        default_drift_mode: DriftMode::Report,
+    },
+};
 
-pub struct Rancher;
-
-pub async fn probe(remote: &Remote) -> Result<(), Stop> {
-    Api(remote.clone()).list(api::TEMPLATES, "name", "trueup").await.map(drop)
-}
-
-/// With its name, and every secret in it.
-fn read(inputs: &Inputs, cx: &Cx) -> Result<(String, ClusterTemplate, Vec<String>), Stop> {
-    let (source, secrets) = (&*inputs.source, Mutex::new(Vec::new()));
-    let entry = source.entry.as_ref().and_then(|path| source.files.get_key_value(path));
-    let (path, file) = entry.ok_or_else(|| Diagnostic::error("missing-file", "the source has no cluster template"))?;
-    let bytes = cx.read_source(inputs, source, path, file, &|secret| locked(&secrets).push(secret))?;
-    let origin = Origin { file: path.clone(), blob: file.blob, document: 0 };
-    let (template, found) = rancher::read(&origin, &bytes, &cx.tools.config.limits, false);
-    let template = found.into_iter().find(Diagnostic::is_error).map_or(Ok(template.unwrap_or_default()), Err)?;
-    // A whole revision, or their list, can be an output that does not exist yet.
-    if !template.body.is_object() || template.revisions.iter().any(|revision| !revision.body.is_object()) {
-        return Err(Stop::Unknown);
-    }
-    let mut secrets = std::mem::take(&mut *locked(&secrets));
-    secrets.extend(template.revisions.iter().flat_map(|revision| revision.secret_texts()).map(str::to_owned));
-    secrets.iter().for_each(|secret| cx.redactor.learn_text(secret));
-    Ok((template.name.clone().unwrap_or_else(|| cx.default_name()), template, secrets))
-}
-
-fn key(template: &str, revision: Option<&str>) -> String {
-    format!("{TEMPLATE}{template}{}", revision.map(|name| format!("{REVISION}{name}")).unwrap_or_default())
-}
+struct Rancher;
 
 #[async_trait]
 impl Provider for Rancher {
-    async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &Cx) -> Result<Rendered, Stop> {
-        let (name, ClusterTemplate { mut body, revisions, .. }, secrets) = read(inputs, cx)?;
-        body["default"] = json!(revisions.iter().find(|revision| revision.is_default).map(|revision| &revision.name));
-        let inner = revisions.into_iter().map(|mut revision| {
+    async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &ResourceContext) -> Result<Rendered, Stop> {
+        let DesiredTemplate {
+            name,
+            template,
+            secrets,
+        } = DesiredTemplate::load(inputs, cx)?;
+        let mut body = template.body;
+        let default_revision = template.revisions.iter().find(|revision| revision.is_default);
+        body["default"] = json!(default_revision.map(|revision| &revision.name));
+        let mut pieces = vec![RenderedItem::text_file(
+            template_key(&name),
+            yaml::emit(&compare::normalise(&body)),
+        )];
+        for mut revision in template.revisions {
             revision.body["enabled"] = revision.is_enabled.into();
-            (key(&name, Some(&revision.name)), revision.body)
-        });
-        let all = [(key(&name, None), compare::essence(&body))].into_iter().chain(inner);
-        Ok(Rendered { secrets, ..all.map(|(id, json)| Piece::text(id, crate::yaml::emit(&json))).collect() })
+            pieces.push(RenderedItem::text_file(
+                revision_key(&name, &revision.name),
+                yaml::emit(&revision.body),
+            ));
+        }
+        Ok(Rendered {
+            secrets,
+            ..Rendered::from_iter(pieces)
+        })
     }
 
-    async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: Cx) -> Result<Box<dyn Session>, Stop> {
+    async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: ResourceContext) -> Result<Box<dyn Session>, Stop> {
         require_known(inputs)?;
-        // A removal has no rendering, and must not need a key to decrypt with.
-        let (name, wanted, _) = if rendered.pieces.is_empty() { Default::default() } else { read(inputs, &cx)? };
-        let earlier = cx.earlier.as_ref().and_then(|earlier| read(earlier, &cx).ok()).map(|(_, template, _)| template);
-        let remote = Remote::connect(ServiceKind::Rancher, &inputs.connection, &cx).await?;
-        let (realm, (convergence, removal, ids)) = (format!("rancher {}", remote.base), Default::default());
-        Ok(Box::new(TemplateSession { api: Api(remote), realm, name, wanted, earlier, convergence, removal, ids }))
-    }
-}
-
-struct TemplateSession {
-    api: Api,
-    realm: String,
-    name: String,
-    wanted: ClusterTemplate,
-    earlier: Option<ClusterTemplate>,
-    /// The last plan.
-    convergence: Option<Convergence>,
-    removal: Removal,
-    /// The outputs, as of the last plan or apply.
-    ids: Outputs,
-}
-
-impl TemplateSession {
-    fn cx(&self) -> &Cx {
-        &self.api.0.cx
-    }
-
-    fn item(&self, revision: Option<&str>) -> Item {
-        Item { realm: self.realm.clone(), key: key(&self.name, revision) }
-    }
-
-    fn ids_in(&self, state: &Convergence) -> Outputs {
-        let id = |live: Option<&Json>, key: &str| live.map_or(Value::Unknown, |live| live[key].clone().into());
-        let default = match state.default {
-            Some(index) => id(state.steps[index].live.as_ref(), "id"),
-            None => id(state.live.as_ref(), "defaultRevisionId"),
+        // A removal has an empty rendering. It does not load the template, so that it needs no decryption key.
+        let desired = if rendered.items.is_empty() {
+            DesiredTemplate::default()
+        } else {
+            DesiredTemplate::load(inputs, &cx)?
         };
-        let revisions = self
-            .wanted
-            .revisions
-            .iter()
-            .zip(&state.steps)
-            .map(|(one, step)| (one.name.clone(), id(step.live.as_ref(), "id")));
-        Outputs::from([
-            ("id".into(), id(state.live.as_ref(), "id")),
-            ("defaultRevisionId".into(), default),
-            ("revisionIds".into(), Value::map(revisions)),
-        ])
+        let last_applied = cx
+            .last_inputs
+            .as_ref()
+            .and_then(|inputs| DesiredTemplate::load(inputs, &cx).ok())
+            .map(|last_applied| last_applied.template);
+        let remote = Remote::connect(ServiceKind::Rancher, &inputs.connection, &cx).await?;
+        let session = TemplateSession::new(Api { remote }, desired.name, desired.template, last_applied);
+        Ok(Box::new(session))
     }
 }
 
 #[async_trait]
-impl Session for TemplateSession {
-    fn realm(&self) -> &str {
-        &self.realm
+impl Tooling for Rancher {
+    fn check_file(&self, origin: &Origin, bytes: &[u8], limits: &Limits) -> Result<Option<Vec<Diagnostic>>> {
+        Ok(source::check_file(origin, bytes, limits))
     }
 
-    fn wants(&self) -> Vec<Item> {
-        let revisions = self.wanted.revisions.iter().map(|revision| self.item(Some(&revision.name)));
-        let mut all: Vec<Item> = revisions.chain([self.item(None)]).collect();
-        all.sort();
-        all
+    fn is_credential(&self, text: &str) -> bool {
+        source::is_kubelet_credential(text)
     }
 
-    async fn plan(&mut self, goal: Goal, owned: &Inventory) -> Result<Plan, Stop> {
-        let changes = if let Goal::Remove(items) = &goal {
-            let (changes, removal) = self.plan_removal(items, owned).await?;
-            self.removal = removal;
-            changes
-        } else {
-            let plan = self.plan_convergence(&goal, owned).await?;
-            self.ids = self.ids_in(&plan);
-            let plan = self.convergence.insert(plan);
-            plan.change.iter().chain(plan.steps.iter().flat_map(|step| &step.change)).cloned().collect()
+    fn service(&self) -> Option<ServiceKind> {
+        Some(ServiceKind::Rancher)
+    }
+
+    async fn probe(&self, remote: &Remote, _connection: &str) -> Result<(), Stop> {
+        let api = Api { remote: remote.clone() };
+        api.list(api::TEMPLATES, "name", "trueup").await?;
+        Ok(())
+    }
+
+    fn detect(&self, folder: &FolderListing<'_>) -> Option<Detection> {
+        folder.has_document(source::is_template).then_some(Detection::Source)
+    }
+}
+
+/// A cluster template as a resource's inputs declare it.
+#[derive(Default)]
+struct DesiredTemplate {
+    /// The name in the file, or else the resource's default name.
+    name: String,
+    template: ClusterTemplate,
+    /// The secret values in the template, as text to mask.
+    secrets: Vec<String>,
+}
+
+impl DesiredTemplate {
+    /// Reads and checks the template with its expressions evaluated, and registers its secrets.
+    fn load(inputs: &Inputs, cx: &ResourceContext) -> Result<Self, Stop> {
+        let source = &*inputs.source;
+        let Some((path, file)) = source
+            .main_template
+            .as_ref()
+            .and_then(|path| source.files.get_key_value(path))
+        else {
+            return Err(Diagnostic::error(Code::MissingFile, "the source has no cluster template").into());
         };
-        Ok(Plan { goal, changes, outputs: self.ids.clone() })
-    }
-
-    async fn apply(&mut self, cleared: &Cleared) -> Result<(), Stop> {
-        match self.convergence.take().filter(|_| !matches!(cleared.plan().goal, Goal::Remove(_))) {
-            Some(mut plan) => {
-                self.converge(&mut plan).await?;
-                self.ids = self.ids_in(&plan);
-                Ok(())
-            }
-            None => self.remove().await,
+        let revealed_secrets = Mutex::new(Vec::new());
+        let bytes = cx.read_source(inputs, source, path, file, &|secret| {
+            locked(&revealed_secrets).push(secret)
+        })?;
+        let origin = Origin {
+            file: path.clone(),
+            blob: file.blob,
+            document: 0,
+        };
+        let (template, diagnostics) = source::read(&origin, &bytes, &cx.tools.config.limits, Expressions::Evaluated);
+        if let Some(error) = diagnostics.into_iter().find(Diagnostic::is_error) {
+            return Err(error.into());
         }
-    }
+        let template = template.unwrap_or_default();
+        // The whole template or a whole revision can be the placeholder for an output that does not exist yet.
+        if !template.body.is_object() || template.revisions.iter().any(|revision| !revision.body.is_object()) {
+            return Err(Stop::UnknownOutput);
+        }
 
-    async fn outputs(&mut self) -> Result<Outputs, Stop> {
-        Ok(self.ids.clone())
+        let mut secrets = std::mem::take(&mut *locked(&revealed_secrets));
+        for revision in &template.revisions {
+            secrets.extend(revision.secrets().map(str::to_owned));
+        }
+        for secret in &secrets {
+            cx.redactor.learn_text(secret);
+        }
+        Ok(Self {
+            name: template.name.clone().unwrap_or_else(|| cx.default_name()),
+            template,
+            secrets,
+        })
     }
 }

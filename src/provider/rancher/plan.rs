@@ -1,227 +1,277 @@
-//! What must change in a template and its revisions. It reads and decides, and writes nothing.
+//! Decides what must change in a template and its revisions. Nothing here writes to Rancher.
 
-use chrono::{TimeDelta, Utc};
 use serde_json::json;
 
-use super::api::{Found, REVISIONS, TEMPLATES, path};
-use super::compare::{self, INSTANCE, as_asked, config_digest, essence};
-use super::{REVISION, TEMPLATE, TemplateSession};
-use crate::base::json::text;
+use super::api::LiveTemplate;
+use super::compare::{as_declared, config_digest, normalise};
+use super::metadata::{MAP_FIELDS, MetadataComparison};
+use super::session::TemplateSession;
+use super::source::Revision;
 use crate::base::text::list;
-use crate::base::{Diagnostic, Digest, Json};
-use crate::plan::{Action, Change, Goal, Inventory, Item, MaskedDiff, Owned, Stop};
-use crate::source::rancher::Revision;
+use crate::base::{Code, Diagnostic, Digest, Json};
+use crate::model::plan::{Action, Change, Goal, Inventory, Item, ItemState, Stop};
 
-/// How soon a revision that must stay is looked at again.
-const RECHECK: TimeDelta = TimeDelta::minutes(5);
-
-/// What to do about one revision of those that Git has.
-pub struct Step {
+/// What to do with a template and its declared revisions.
+pub struct TemplatePlan {
+    /// The template as Rancher has it, or `None` if it must be created.
     pub live: Option<Json>,
-    pub rewrites: bool,
-    /// Its configuration's digest after our last write.
-    pub seen: Option<Digest>,
-    pub adopted: bool,
+    /// Whether the template existed before trueup took it over.
+    pub is_adopted: bool,
+    /// The change to the template itself.
+    pub change: Option<Change>,
+    /// One plan for each declared revision, in the same order.
+    pub revisions: Vec<RevisionPlan>,
+    /// The index of the revision to make the default, or `None` to leave the default as it is.
+    pub default_revision: Option<usize>,
+}
+
+impl TemplatePlan {
+    /// Returns the change to the template, followed by those to its revisions.
+    pub fn changes(&self) -> Vec<Change> {
+        let revision_changes = self.revisions.iter().filter_map(|revision| revision.change.as_ref());
+        self.change.iter().chain(revision_changes).cloned().collect()
+    }
+}
+
+/// What to do with one declared revision.
+pub struct RevisionPlan {
+    /// The revision as Rancher has it, or `None` if it must be created.
+    pub live: Option<Json>,
+    /// Whether the whole revision must be sent. Merely enabling or disabling a revision does not require that.
+    pub needs_write: bool,
+    /// The `config_digest` that the revision had after trueup last wrote it.
+    pub recorded_digest: Option<Digest>,
+    /// Whether the revision existed before trueup took it over.
+    pub is_adopted: bool,
     pub change: Option<Change>,
 }
 
-pub struct Convergence {
-    pub live: Option<Json>,
-    pub adopted: bool,
-    pub change: Option<Change>,
-    /// In the order of the wanted revisions.
-    pub steps: Vec<Step>,
-    /// The index of the one to make the default. With none the default stays.
-    pub default: Option<usize>,
+/// A declared revision that Rancher already has.
+struct ExistingRevision<'a> {
+    desired: &'a Revision,
+    live: &'a Json,
+    /// The revision's entry in the inventory, if that entry is for this very object and not an earlier one.
+    state: Option<&'a ItemState>,
+    is_ours: bool,
+    /// The names of the clusters that use the revision.
+    clusters: Vec<&'a str>,
+    metadata: MetadataComparison,
 }
 
-/// The items to forget, each with the path to delete first.
-pub type Removal = Vec<(Item, Option<String>)>;
+/// Returns the id that Rancher gave an item, if the inventory has recorded one.
+pub fn recorded_id<'i>(inventory: &'i Inventory, item: &Item) -> Option<&'i str> {
+    inventory.get(item)?.uid.as_deref()
+}
 
 impl TemplateSession {
-    fn change(&self, action: Action, item: &Item, before: Option<&Json>, after: Option<&Json>) -> Change {
-        let diff = MaskedDiff::of_objects(before, after, &self.cx().redactor);
-        Change::new(action, &item.key, diff, Digest::of(&(before, after)))
-    }
-
-    /// A claim with no UID is one whose create was cut short, and the mark shows whether it got through.
-    fn is_ours(&self, live: &Json, owned: Option<&Owned>) -> bool {
-        let mark = live["annotations"][INSTANCE].as_str();
-        match (self.cx().tools.instance.as_deref(), owned) {
-            (None, _) => true,
-            (ours, Some(owned)) => owned.uid.as_deref() == live["id"].as_str() || mark == ours,
-            (_, None) => false,
+    /// Plans a deploy or a repair.
+    pub(super) async fn plan_template(&self, goal: &Goal, inventory: &Inventory) -> Result<TemplatePlan, Stop> {
+        let item = self.template_item();
+        let state = inventory.get(&item);
+        let existing = self
+            .api
+            .find_template(&self.name, recorded_id(inventory, &item))
+            .await?;
+        let mut revisions = Vec::new();
+        for revision in &self.desired.revisions {
+            revisions.push(self.plan_revision(revision, existing.as_ref(), goal, inventory)?);
         }
-    }
+        let current_default = existing.as_ref().and_then(LiveTemplate::default_revision);
+        let default_revision = self.choose_default(current_default, &revisions, inventory);
 
-    fn is_marked_by_another(&self, live: &Json) -> bool {
-        live["annotations"][INSTANCE].as_str().is_some_and(|mark| Some(mark) != self.cx().tools.instance.as_deref())
-    }
-
-    pub(super) async fn plan_convergence(&self, goal: &Goal, owned: &Inventory) -> Result<Convergence, Stop> {
-        let (item, wanted) = (self.item(None), &self.wanted);
-        let known = owned.get(&item);
-        let found = self.api.find(&self.name, known.and_then(|known| known.uid.as_deref())).await?;
-        let steps = wanted.revisions.iter().map(|revision| self.plan_revision(revision, found.as_ref(), goal, owned));
-        let steps: Vec<Step> = steps.collect::<Result<_, _>>()?;
-        let live = found.as_ref().map_or(&Json::Null, |found| &found.template);
-        let present =
-            found.iter().flat_map(|found| &found.revisions).find(|one| one["id"] == live["defaultRevisionId"]);
-        let is_leaving = |present: &Json| {
-            owned.values().any(|known| known.uid.as_deref() == present["id"].as_str())
-                && steps.iter().all(|step| step.live.as_ref() != Some(present))
-        };
-        let by_itself =
-            || wanted.revisions.iter().position(|one| one.is_enabled).filter(|_| present.is_none_or(is_leaving));
-        let default = wanted.revisions.iter().position(|one| one.is_default).or_else(by_itself);
-        let [mut before, mut after] = compare::metadata(live, &wanted.body);
-        (before["name"], after["name"]) = (live["name"].clone(), json!(self.name));
-        if let Some(index) = default {
-            before["default"] = present.map_or(Json::Null, |present| present["name"].clone());
-            after["default"] = json!(wanted.revisions[index].name);
+        let live = existing.as_ref().map_or(&Json::Null, |existing| &existing.template);
+        let MetadataComparison {
+            live: mut before,
+            desired: mut after,
+        } = MetadataComparison::new(live, &self.desired.body);
+        before["name"] = live["name"].clone();
+        after["name"] = json!(self.name);
+        if let Some(index) = default_revision {
+            before["default"] = current_default.map_or(Json::Null, |revision| revision["name"].clone());
+            after["default"] = json!(self.desired.revisions[index].name);
         }
-        let (before, is_ours) = (essence(&before), self.is_ours(live, known));
-        let change = match &found {
-            None => Some(self.change(Action::Create, &item, None, Some(&after))),
-            Some(_) if is_ours => {
-                (before != after).then(|| self.change(Action::Update, &item, Some(&before), Some(&after)))
-            }
-            Some(_) => {
-                let takes_over =
-                    self.is_marked_by_another(live) || before != after || steps.iter().any(|step| step.live.is_none());
-                Some(Change { takes_over, ..self.change(Action::Adopt, &item, Some(&before), Some(&after)) })
-            }
+        let before = normalise(&before);
+
+        let is_ours = self.is_ours(live, state);
+        let change = if existing.is_none() {
+            Some(self.change(Action::Create, &item, None, Some(&after)))
+        } else if !is_ours {
+            let mut change = self.change(Action::Adopt, &item, Some(&before), Some(&after));
+            let adds_revisions = revisions.iter().any(|revision| revision.live.is_none());
+            change.takes_over = self.is_marked_by_another_instance(live) || before != after || adds_revisions;
+            Some(change)
+        } else if before != after {
+            Some(self.change(Action::Update, &item, Some(&before), Some(&after)))
+        } else {
+            None
         };
-        let adopted = found.is_some() && (!is_ours || known.is_some_and(|known| known.adopted));
-        Ok(Convergence { live: found.map(|found| found.template), adopted, change, steps, default })
+        Ok(TemplatePlan {
+            is_adopted: existing.is_some() && (!is_ours || state.is_some_and(|state| state.adopted)),
+            live: existing.map(|existing| existing.template),
+            change,
+            revisions,
+            default_revision,
+        })
+    }
+
+    /// Returns the index of the revision to make the default, or `None` to keep the current one.
+    ///
+    /// If Git marks no revision as the default, the current one stays. If there is none, or it is about to be pruned,
+    /// the first enabled revision is chosen.
+    fn choose_default(&self, current: Option<&Json>, plans: &[RevisionPlan], inventory: &Inventory) -> Option<usize> {
+        let revisions = &self.desired.revisions;
+        if let Some(index) = revisions.iter().position(|revision| revision.is_default) {
+            return Some(index);
+        }
+        if let Some(current) = current {
+            let is_in_inventory = inventory
+                .values()
+                .any(|state| state.uid.as_deref() == current["id"].as_str());
+            let is_declared = plans.iter().any(|plan| plan.live.as_ref() == Some(current));
+            if is_declared || !is_in_inventory {
+                return None;
+            }
+        }
+        revisions.iter().position(|revision| revision.is_enabled)
     }
 
     fn plan_revision(
         &self,
-        wanted: &Revision,
-        found: Option<&Found>,
+        desired: &Revision,
+        template: Option<&LiveTemplate>,
         goal: &Goal,
-        owned: &Inventory,
-    ) -> Result<Step, Stop> {
-        let (item, cx) = (self.item(Some(&wanted.name)), self.cx());
-        let (known, mut after) = (owned.get(&item), essence(&wanted.body));
-        let live = found
-            .map(|found| found.revision(&wanted.name, known.and_then(|known| known.uid.as_deref())))
-            .transpose()?
-            .flatten();
-        let (Some(found), Some(live)) = (found, live) else {
-            after["enabled"] = wanted.is_enabled.into();
-            let change = Some(self.change(Action::Create, &item, None, Some(&after)));
-            return Ok(Step { live: None, rewrites: true, seen: None, adopted: false, change });
-        };
-        let (is_ours, users) = (self.is_ours(live, known), found.users_of(live));
-        let known = known.filter(|known| known.uid.as_deref() == live["id"].as_str());
-        let [old_marks, new_marks] = compare::metadata(live, &wanted.body);
-        let looks_same = as_asked(live, wanted, None) == after;
-        let is_untouched = known.and_then(|known| known.seen) == Some(config_digest(live));
-        let rewrites = live["name"] != *wanted.name
-            || old_marks != new_marks
-            || match known.and_then(|known| known.sent) {
-                Some(sent) if sent != Digest::of(&wanted.body) => true,
-                // An edit to one that is now in use cannot be undone. It is drift, but holds up no other revision.
-                Some(_) => !is_untouched && (users.is_empty() || !looks_same || *goal == Goal::Repair),
-                None => {
-                    !looks_same
-                        || (users.is_empty() && wanted.secret_texts().next().is_some() && cx.tools.instance.is_some())
-                }
+        inventory: &Inventory,
+    ) -> Result<RevisionPlan, Stop> {
+        let item = self.revision_item(&desired.name);
+        if let Some(template) = template
+            && let Some(live) = template.find_revision(&desired.name, recorded_id(inventory, &item))?
+        {
+            let state = inventory.get(&item);
+            let existing = ExistingRevision {
+                desired,
+                live,
+                state: state.filter(|state| state.uid.as_deref() == live["id"].as_str()),
+                is_ours: self.is_ours(live, state),
+                clusters: template.clusters_using(live),
+                metadata: MetadataComparison::new(live, &desired.body),
             };
-        let earlier = self.earlier.iter().flat_map(|earlier| &earlier.revisions).find(|one| one.name == wanted.name);
-        let mut before = if rewrites { as_asked(live, wanted, earlier) } else { after.clone() };
-        if rewrites && (before == after || !is_ours) {
-            before = essence(&json!({"clusterConfig": live["clusterConfig"], "questions": live["questions"]}));
+            return Ok(self.plan_existing_revision(&item, &existing, goal));
         }
-        for key in ["labels", "annotations"].into_iter().filter(|key| rewrites && !old_marks[key].is_null()) {
-            before[key] = old_marks[key].clone();
-        }
-        (before["enabled"], after["enabled"]) = ((live["enabled"] != false).into(), wanted.is_enabled.into());
-        let differs = rewrites || before != after;
-        let mut change =
-            self.change(if is_ours { Action::Update } else { Action::Adopt }, &item, Some(&before), Some(&after));
-        change.takes_over = differs && !is_ours;
-        let [was_windows, is_windows] =
-            [live, &wanted.body].map(|one| one["clusterConfig"]["windowsPreferedCluster"] == true);
-        let fixed = match () {
-            () if !users.is_empty() => Some(format!("it is in use by {}, so it is never changed", list(&users, 5))),
-            () => (was_windows != is_windows)
-                .then(|| "Rancher takes `windowsPreferedCluster` only for a new revision".into()),
-        };
-        if let Some(why) = fixed.filter(|_| rewrites) {
-            let error =
-                Diagnostic::error("revision-fixed", format!("the revision `{}` cannot change: {why}", wanted.name));
-            change = Change {
-                refusal: Some(error.help("restore it, and add a revision with a new name")),
-                ..change.noted(&why, cx)
-            };
-        }
-        if !is_ours && !rewrites && wanted.secret_texts().next().is_some() {
-            change = change.noted("it keeps the credentials that it has, which may not be Git's", cx);
-        }
-        let seen = known.and_then(|known| known.seen);
-        let adopted = !is_ours || known.is_some_and(|known| known.adopted);
-        Ok(Step { live: Some(live.clone()), rewrites, seen, adopted, change: (differs || !is_ours).then_some(change) })
+        let mut after = normalise(&desired.body);
+        after["enabled"] = desired.is_enabled.into();
+        Ok(RevisionPlan {
+            live: None,
+            needs_write: true,
+            recorded_digest: None,
+            is_adopted: false,
+            change: Some(self.change(Action::Create, &item, None, Some(&after))),
+        })
     }
 
-    pub(super) async fn plan_removal(&self, items: &[Item], owned: &Inventory) -> Result<(Vec<Change>, Removal), Stop> {
-        let (mut changes, mut removal, cx) = (Vec::new(), Removal::new(), self.cx());
-        for item in items {
-            let (known, rest) = (owned.get(item), item.key.trim_start_matches(TEMPLATE));
-            let (name, revision) =
-                rest.split_once(REVISION).map_or((rest, None), |(name, revision)| (name, Some(revision)));
-            let parent = Item { realm: item.realm.clone(), key: format!("{TEMPLATE}{name}") };
-            let uid = |item: &Item| owned.get(item).and_then(|known| known.uid.as_deref());
-            let found = if item.realm == self.realm { self.api.find(name, uid(&parent)).await? } else { None };
-            let live = match (&found, revision) {
-                (Some(found), Some(revision)) => found.revision(revision, uid(item))?,
-                (found, _) => found.as_ref().map(|found| &found.template),
-            };
-            let (Some(found), Some(live)) = (&found, live.filter(|live| self.is_ours(live, known))) else {
-                changes.extend((item.realm != self.realm).then(|| cx.out_of_reach(item)));
-                removal.push((item.clone(), None));
-                continue;
-            };
-            let going: Vec<&Json> = if revision.is_some() { vec![live] } else { found.revisions.iter().collect() };
-            if let Some((one, users)) =
-                going.iter().map(|one| (one, found.users_of(one))).find(|(_, users)| !users.is_empty())
-            {
-                let why = format!(
-                    "the revision `{}` is not deleted while it is in use by {}",
-                    text(&one["name"]),
-                    list(users, 5)
-                );
-                return Err(Stop::Wait { why, until: Some(Utc::now() + RECHECK) });
-            }
-            let is_listed = |one: &Json| {
-                owned.iter().any(|(item, known)| {
-                    item.key.ends_with(&format!("{REVISION}{}", text(&one["name"]))) && self.is_ours(one, Some(known))
-                })
-            };
-            let others: Vec<&str> = going.iter().filter(|one| !is_listed(one)).map(|one| text(&one["name"])).collect();
-            let shown = json!({"id": live["id"], "name": live["name"]});
-            let mut change = self.change(Action::Delete, item, Some(&shown), None);
-            if !others.is_empty() {
-                change = change.noted(
-                    &format!("these revisions, which trueup did not make, go with it: {}", list(&others, 10)),
-                    cx,
-                );
-            }
-            (change.fingerprint, change.loses_data) = (Digest::of(&(shown, &others)), true);
-            changes.push(Change {
-                needs_digest: (!others.is_empty()).then(|| "it has revisions that somebody else made".to_owned()),
-                takes_over: self.is_marked_by_another(live) || known.is_some_and(|known| known.adopted),
-                ..change
-            });
-            // A template takes its revisions with it, and is the only way to delete the default one.
-            let goes_with_parent = removal.iter().any(|(other, path)| *other == parent && path.is_some());
-            removal.push((
-                item.clone(),
-                (!goes_with_parent).then(|| path(if revision.is_some() { REVISIONS } else { TEMPLATES }, live)),
-            ));
+    fn plan_existing_revision(&self, item: &Item, revision: &ExistingRevision<'_>, goal: &Goal) -> RevisionPlan {
+        let cx = self.cx();
+        let ExistingRevision {
+            desired,
+            live,
+            state,
+            is_ours,
+            ..
+        } = *revision;
+        let mut after = normalise(&desired.body);
+        let needs_write = self.needs_write(revision, &after, goal);
+        let mut before = if needs_write {
+            self.live_side_of_diff(revision, &after)
+        } else {
+            after.clone()
+        };
+        before["enabled"] = (live["enabled"] != false).into();
+        after["enabled"] = desired.is_enabled.into();
+        let differs = needs_write || before != after;
+
+        let action = if is_ours { Action::Update } else { Action::Adopt };
+        let mut change = self.change(action, item, Some(&before), Some(&after));
+        change.takes_over = differs && !is_ours;
+        if needs_write && let Some(reason) = revision.why_immutable() {
+            let message = format!("the revision `{}` cannot change: {reason}", desired.name);
+            let help = "restore it, and add a revision with a new name";
+            change = change.with_note(&reason, cx);
+            change.refusal = Some(Diagnostic::error(Code::RevisionFixed, message).help(help));
         }
-        Ok((changes, removal))
+        if !is_ours && !needs_write && desired.has_secrets() {
+            change = change.with_note("it keeps the credentials that it has, which may not be Git's", cx);
+        }
+        RevisionPlan {
+            live: Some(live.clone()),
+            needs_write,
+            recorded_digest: state.and_then(|state| state.live_digest),
+            is_adopted: !is_ours || state.is_some_and(|state| state.adopted),
+            change: if differs || !is_ours { Some(change) } else { None },
+        }
+    }
+
+    /// Returns whether the whole revision must be sent again. `desired_body` is its normalised body.
+    fn needs_write(&self, revision: &ExistingRevision<'_>, desired_body: &Json, goal: &Goal) -> bool {
+        let ExistingRevision {
+            desired, live, state, ..
+        } = *revision;
+        if live["name"] != desired.name || revision.metadata.differs() {
+            return true;
+        }
+        let is_in_use = !revision.clusters.is_empty();
+        let declared_keys_match = as_declared(live, desired, None) == *desired_body;
+        match state.and_then(|state| state.applied_digest) {
+            // The revision has changed in Git.
+            Some(sent) if sent != Digest::of(&desired.body) => true,
+            // An edit in Rancher cannot be undone once the revision is in use. If it touches no declared key, only a
+            // drift check reports it, so that it does not block the deploy of other revisions.
+            Some(_) => {
+                let was_edited = state.and_then(|state| state.live_digest) != Some(config_digest(live));
+                was_edited && (!is_in_use || !declared_keys_match || *goal == Goal::Repair)
+            }
+            // There is no record of what was sent, and credentials cannot be compared, so they are sent if possible.
+            None => {
+                let should_send_credentials = !is_in_use && desired.has_secrets() && self.cx().tools.instance.is_some();
+                !declared_keys_match || should_send_credentials
+            }
+        }
+    }
+
+    /// Returns the live revision as the diff shows it, for a revision that will be overwritten by `desired_body`.
+    fn live_side_of_diff(&self, revision: &ExistingRevision<'_>, desired_body: &Json) -> Json {
+        let ExistingRevision { desired, live, .. } = *revision;
+        let last_applied = self
+            .last_applied
+            .as_ref()
+            .and_then(|template| template.revisions.iter().find(|revision| revision.name == desired.name));
+        let mut shown = as_declared(live, desired, last_applied);
+        // The write also resets keys that Git does not set. They are shown if they are the only difference, or if
+        // somebody else made the revision.
+        if shown == *desired_body || !revision.is_ours {
+            shown = normalise(&json!({"clusterConfig": live["clusterConfig"], "questions": live["questions"]}));
+        }
+        for field in MAP_FIELDS {
+            let managed_keys = &revision.metadata.live[field];
+            if !managed_keys.is_null() {
+                shown[field] = managed_keys.clone();
+            }
+        }
+        shown
+    }
+}
+
+impl ExistingRevision<'_> {
+    /// Returns why the revision cannot be overwritten by the desired one, or `None` if it can.
+    fn why_immutable(&self) -> Option<String> {
+        let prefers_windows = |revision: &Json| revision["clusterConfig"]["windowsPreferedCluster"] == true;
+        if !self.clusters.is_empty() {
+            Some(format!(
+                "it is in use by {}, so it is never changed",
+                list(&self.clusters, 5)
+            ))
+        } else if prefers_windows(self.live) != prefers_windows(&self.desired.body) {
+            Some("Rancher takes `windowsPreferedCluster` only for a new revision".into())
+        } else {
+            None
+        }
     }
 }

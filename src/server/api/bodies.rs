@@ -1,4 +1,7 @@
-//! What each route that acts is sent. Every key may be left out unless it says otherwise.
+//! The JSON bodies of the API's `POST` routes. Every key is optional, except `action` in [`RunAction`].
+//!
+//! The names and doc comments in this file are published in `schemas/openapi.json`. After changing one, regenerate that
+//! file with `UPDATE=1 cargo test`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,90 +11,104 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Reason {
-    /// For the audit log.
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Approve {
-    /// The digests that were shown. With none, whatever waits, unless it deletes or replaces something.
+    /// The digests of the plans to approve. An empty list means every waiting plan, and is refused if one of them
+    /// deletes or replaces something.
     pub plans: Vec<String>,
-    /// With no `plans`, approves a delete or a replacement too. It never covers a change that has `needsDigest`.
+    /// Whether an empty `plans` also approves deletes and replacements. A change that has `needsDigest` must still be
+    /// approved by its plan's digest.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub yes: bool,
-    /// Passes the promotion gate instead, and then takes a reason.
+    /// Whether to pass the promotion gate instead of approving plans. This requires `reason`.
     pub now: bool,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Reject {
-    /// The digests that were shown. With none, whatever waits.
+    /// The digests of the plans to reject. An empty list means every waiting plan.
     pub plans: Vec<String>,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Rollback {
-    /// A run's id. With none, the last healthy inputs before the present ones.
+    /// The id of the run to roll back to. The default is the last healthy run before the current inputs.
     pub to: Option<String>,
-    /// Stateful resources to include.
+    /// The stateful resources to roll back too.
     pub resources: BTreeSet<String>,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Forget {
-    /// With none, the whole environment.
+    /// The resources to forget. An empty list means the whole environment.
     pub resources: BTreeSet<String>,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunAction {
+    /// The name of the action or schedule.
     pub action: String,
+    /// The resource that the action belongs to.
     pub resource: Option<String>,
+    /// The values of the action's inputs, by name.
     #[serde(default)]
     pub values: BTreeMap<String, String>,
-    /// Answers once it has been carried out.
+    /// Whether to respond only after the action has run.
     #[serde(default)]
     pub wait: bool,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Reveal {
+    /// The only resource whose outputs are returned. The default is every resource.
     pub resource: Option<String>,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Pull {
-    /// With none, the newest.
+    /// The version of the state to return. The default is the newest.
     pub version: Option<u64>,
+    /// The reason to record in the audit log.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Sync {
-    /// With none, all that the caller owns.
+    /// The environments to sync. An empty list means all that the caller owns.
     pub environments: Vec<String>,
-    /// Approves whatever waits.
+    /// Whether to approve the plans that this sync would otherwise wait on.
     pub yes: bool,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Drift {
-    /// With none, all that the caller owns.
+    /// The environments to check. An empty list means all that the caller owns.
     pub environments: Vec<String>,
+    /// Whether to repair the drift that is found.
     pub repair: bool,
 }

@@ -1,179 +1,327 @@
-//! The API from the other side, for `--server`.
+//! The API's client, which commands use with `--server`. It does the reverse of `table.rs`: it turns a [`Request`] into
+//! an HTTP request.
 
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, RequestBuilder, Response};
-use serde::Serialize;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::{Deserialize, Serialize};
 
-use super::bodies as body;
-use super::call::ANY_PROJECT;
-use crate::app::{ActionRequest, Asker, Request, Ruling, StateRequest};
+use super::bodies;
+use super::request::ANY_PROJECT;
+use super::route::API_PREFIX;
+use crate::app::{ApprovalDecision, Request, Requester, StateRequest};
 use crate::base::text::causes;
-use crate::base::{Diagnostic, Result, Secret};
-use crate::connect::http_client;
+use crate::base::{Code, Diagnostic, Result, Secret};
+use crate::infra::connect::http_client;
 use crate::view::Report;
 
-const READ_PATIENCE: Duration = Duration::from_secs(120);
+const GET_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A sync is answered when it has ended.
-const ACT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// The timeout for `POST` and `PUT`. It is long because a sync gets its response only when it has ended.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Remote {
-    url: String,
+/// A client for the API of a daemon on another machine.
+pub struct ApiClient {
+    base_url: String,
     token: Secret<String>,
-    client: reqwest::Client,
+    http: reqwest::Client,
 }
 
-impl Remote {
+impl ApiClient {
     pub fn new(url: &str, token: Secret<String>, ca_file: Option<&Path>) -> Result<Self> {
-        Ok(Self { url: url.trim_end_matches('/').to_owned(), token, client: http_client(ca_file)? })
+        Ok(Self {
+            base_url: url.trim_end_matches('/').to_owned(),
+            token,
+            http: http_client(ca_file)?,
+        })
     }
 
-    pub async fn ask(&self, request: Request) -> Result<Report> {
-        self.report_in(self.send(request).await?).await
+    /// Sends a request, and returns the daemon's report or its error.
+    pub async fn request(&self, request: Request) -> Result<Report> {
+        let response = self.send(request).await?;
+        self.read_report(response).await
     }
 
-    /// Returns how many bytes it wrote.
-    pub async fn back_up(&self, asker: Asker, into: &mut (dyn Write + Send)) -> Result<u64> {
-        let (mut response, mut bytes) = (self.send(Request::Backup { asker }).await?, 0);
-        if response.headers().get("content-type").is_none_or(|kind| kind != "application/octet-stream") {
-            return Err(self.not_ours(response.status()));
+    /// Has the daemon make a backup, and downloads it to `destination`. Returns its size in bytes.
+    pub async fn download_backup(&self, requester: Requester, destination: &mut (dyn Write + Send)) -> Result<u64> {
+        let mut response = self.send(Request::Backup { requester }).await?;
+        let content_type = response.headers().get(CONTENT_TYPE);
+        if content_type.is_none_or(|content_type| content_type != "application/octet-stream") {
+            return Err(self.unexpected_response(response.status()));
         }
-        while let Some(piece) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
-            into.write_all(&piece).map_err(|error| Diagnostic::io("write", Path::new("the backup"), error))?;
-            bytes += piece.len() as u64;
+        let mut total_bytes = 0;
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.no_response(&error))? {
+            destination
+                .write_all(&chunk)
+                .map_err(|error| Diagnostic::io("write", Path::new("the backup"), error))?;
+            total_bytes += chunk.len() as u64;
         }
-        Ok(bytes)
+        Ok(total_bytes)
     }
 
+    /// Sends a request. If the response is an error, returns the diagnostic in its body.
     async fn send(&self, request: Request) -> Result<Response> {
-        let response = self.build(request)?.send().await.map_err(|error| self.unreachable(&error))?;
+        let http_request = self.to_http(request)?;
+        let response = http_request.send().await.map_err(|error| self.no_response(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        Err(self.report_in(response).await?.diagnostics.into_iter().next().unwrap_or_else(|| self.not_ours(status)))
+        let report = self.read_report(response).await?;
+        match report.diagnostics.into_iter().next() {
+            Some(error) => Err(error),
+            None => Err(self.unexpected_response(status)),
+        }
     }
 
-    async fn report_in(&self, response: Response) -> Result<Report> {
+    async fn read_report(&self, response: Response) -> Result<Report> {
         let status = response.status();
-        let bytes = response.bytes().await.map_err(|error| self.unreachable(&error))?;
-        let mut reader = serde_json::Deserializer::from_slice(&bytes);
-        reader.disable_recursion_limit();
-        serde::Deserialize::deserialize(&mut reader).map_err(|_| self.not_ours(status))
+        let body = response.bytes().await.map_err(|error| self.no_response(&error))?;
+        let mut deserializer = serde_json::Deserializer::from_slice(&body);
+        // The values in a report can be nested more deeply than serde_json allows by default.
+        deserializer.disable_recursion_limit();
+        Report::deserialize(&mut deserializer).map_err(|_| self.unexpected_response(status))
     }
 
-    fn unreachable(&self, error: &reqwest::Error) -> Diagnostic {
-        Diagnostic::error("server", format!("no answer from {}: {}", self.url, causes(error))).help(
-            "check `--server`, and `--server-ca` if it has its own CA; what it had been asked may still be carried out",
-        )
+    fn no_response(&self, error: &reqwest::Error) -> Diagnostic {
+        let message = format!("no answer from {}: {}", self.base_url, causes(error));
+        Diagnostic::error(Code::Server, message)
+            .help("check `--server`, and `--server-ca` if it has its own CA; the request may still be carried out")
     }
 
-    fn not_ours(&self, status: reqwest::StatusCode) -> Diagnostic {
-        Diagnostic::error("server", format!("{} answered {status}, and not as trueup does", self.url))
-            .help("check `--server`, and any proxy before it")
+    fn unexpected_response(&self, status: StatusCode) -> Diagnostic {
+        let message = format!("{} answered {status}, and not as trueup does", self.base_url);
+        Diagnostic::error(Code::Server, message).help("check `--server`, and any proxy in front of it")
     }
 
-    fn start(&self, method: Method, path: &str, query: &[(&str, Option<String>)]) -> RequestBuilder {
-        let given = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-        let patience = if method == Method::GET { READ_PATIENCE } else { ACT_PATIENCE };
-        let url = format!("{}/api/v1/{path}{}{query}", self.url, if query.is_empty() { "" } else { "?" });
-        self.client.request(method, url).bearer_auth(self.token.expose()).timeout(patience)
+    /// Builds the HTTP request for a request. A requester's name is not sent, since the daemon uses the token's name.
+    fn to_http(&self, request: Request) -> Result<RequestBuilder> {
+        let http_request = match request {
+            Request::Me => self.get("me", Query::default()),
+            Request::Status { envs, is_brief } => self.get(
+                "environments",
+                Query::default().with("env", envs).flag("brief", is_brief),
+            ),
+            Request::Wait { envs, fetch_first } => {
+                self.get("wait", Query::default().with("env", envs).flag("fetch", fetch_first))
+            }
+            Request::Environment { env } => self.get(env_path(&env, "").trim_end_matches('/'), Query::default()),
+            Request::Versions => self.get("versions", Query::default()),
+            Request::Releases => self.get("releases", Query::default()),
+            Request::PullRequests { number: None } => self.get("pulls", Query::default()),
+            Request::PullRequests { number: Some(number) } => self.get(&format!("pulls/{number}"), Query::default()),
+            Request::Runs {
+                env,
+                run,
+                limit,
+                is_brief,
+            } => {
+                let path = env_or_global_path(env, "runs");
+                match run {
+                    Some(run) => self.get(&format!("{path}/{}", encode_segment(&run)), Query::default()),
+                    None => self.get(&path, Query::default().with("limit", limit).flag("brief", is_brief)),
+                }
+            }
+            Request::Logs {
+                env,
+                run,
+                from_line,
+                wait_for_queued_action,
+            } => {
+                let query = Query::default()
+                    .with("run", run)
+                    .with("from", [from_line])
+                    .flag("await", wait_for_queued_action);
+                self.get(&env_path(&env, "log"), query)
+            }
+            Request::Outputs {
+                env,
+                resource,
+                reveal_to,
+            } => match reveal_to {
+                None => self.get(&env_path(&env, "outputs"), Query::default().with("resource", resource)),
+                Some(Requester { reason, .. }) => {
+                    self.post(&env_path(&env, "reveal"), &bodies::Reveal { resource, reason })
+                }
+            },
+            Request::Audit { env, limit } => self.get("audit", Query::default().with("env", env).with("limit", limit)),
+            Request::Sync { envs, approve_all_by } => {
+                let body = bodies::Sync {
+                    environments: envs,
+                    yes: approve_all_by.is_some(),
+                };
+                self.post("sync", &body)
+            }
+            Request::Drift { envs, repair } => {
+                let body = bodies::Drift {
+                    environments: envs,
+                    repair,
+                };
+                self.post("drift", &body)
+            }
+            Request::ApproveOrReject {
+                env,
+                plans,
+                decision,
+                requester,
+            } => self.approve_or_reject(&env, plans, decision, requester.reason),
+            Request::RunAction {
+                request,
+                wait,
+                requester,
+            } => {
+                let body = bodies::RunAction {
+                    action: request.action,
+                    resource: request.resource,
+                    values: request.values,
+                    wait,
+                    reason: requester.reason,
+                };
+                self.post(&env_path(&request.env, "run"), &body)
+            }
+            Request::Suspend { env, requester } => self.post_reason(&env_or_global_path(env, "suspend"), requester),
+            Request::Resume { env, requester } => self.post_reason(&env_or_global_path(env, "resume"), requester),
+            Request::Rollback {
+                env,
+                to,
+                resources,
+                requester: Requester { reason, .. },
+            } => self.post(&env_path(&env, "rollback"), &bodies::Rollback { to, resources, reason }),
+            Request::Forget {
+                env,
+                resources,
+                requester: Requester { reason, .. },
+            } => self.post(&env_path(&env, "forget"), &bodies::Forget { resources, reason }),
+            Request::State {
+                env,
+                resource,
+                request,
+                requester,
+            } => self.module_state(&env, &resource, request, requester.reason),
+            Request::Backup { requester } => self.post_reason("backup", requester),
+            Request::Plan { .. } | Request::Promote { .. } | Request::Bump { .. } => return Err(needs_state_folder()),
+        };
+        Ok(http_request)
+    }
+
+    fn approve_or_reject(
+        &self,
+        env: &str,
+        plans: Vec<String>,
+        decision: ApprovalDecision,
+        reason: Option<String>,
+    ) -> RequestBuilder {
+        if decision == ApprovalDecision::Reject {
+            return self.post(&env_path(env, "reject"), &bodies::Reject { plans, reason });
+        }
+        let body = bodies::Approve {
+            plans,
+            yes: decision == ApprovalDecision::ApproveWhateverWaits,
+            now: decision == ApprovalDecision::PassPromotionGate,
+            reason,
+        };
+        self.post(&env_path(env, "approve"), &body)
+    }
+
+    fn module_state(&self, env: &str, resource: &str, request: StateRequest, reason: Option<String>) -> RequestBuilder {
+        let path = env_path(env, &format!("states/{}", encode_segment(resource)));
+        match request {
+            StateRequest::Versions => self.get(&path, Query::default()),
+            StateRequest::Pull { version } => self.post(&format!("{path}/pull"), &bodies::Pull { version, reason }),
+            StateRequest::Push { state, force } => {
+                let query = Query::default().flag("force", force);
+                self.new_request(Method::PUT, &path, query).body(state)
+            }
+        }
+    }
+
+    fn get(&self, path: &str, query: Query) -> RequestBuilder {
+        self.new_request(Method::GET, path, query)
     }
 
     fn post(&self, path: &str, body: &impl Serialize) -> RequestBuilder {
-        self.start(Method::POST, path, &[]).json(body)
+        self.new_request(Method::POST, path, Query::default()).json(body)
     }
 
-    fn build(&self, request: Request) -> Result<RequestBuilder> {
-        let get = |path: &str, query: &[(&str, Option<String>)]| self.start(Method::GET, path, query);
-        let flag = |is_set: bool| is_set.then(|| "true".to_owned());
-        let number = |number: Option<usize>| number.map(|number| number.to_string());
-        let each = |envs: Vec<String>| envs.into_iter().map(|env| ("env", Some(env))).collect::<Vec<_>>();
-        let maybe_of = |env: Option<String>, path: &str| env.map_or(path.to_owned(), |env| below(&env, path));
-        Ok(match request {
-            Request::Me => get("me", &[]),
-            Request::Status { envs, is_brief } => {
-                get("environments", &[each(envs), vec![("brief", flag(is_brief))]].concat())
-            }
-            Request::Wait { envs, fetches } => get("wait", &[each(envs), vec![("fetch", flag(fetches))]].concat()),
-            Request::Environment { env } => get(below(&env, "").trim_end_matches('/'), &[]),
-            Request::Versions => get("versions", &[]),
-            Request::Releases => get("releases", &[]),
-            Request::Pulls { number } => get(&number.map_or("pulls".into(), |number| format!("pulls/{number}")), &[]),
-            Request::Runs { env, run: Some(run), .. } => get(&maybe_of(env, &format!("runs/{}", segment(&run))), &[]),
-            Request::Runs { env, run: None, limit, is_brief } => {
-                get(&maybe_of(env, "runs"), &[("limit", number(limit)), ("brief", flag(is_brief))])
-            }
-            Request::Logs { env, run, from, awaits } => {
-                get(&below(&env, "log"), &[("run", run), ("from", number(Some(from))), ("await", flag(awaits))])
-            }
-            Request::Outputs { env, resource, reveals: None } => {
-                get(&below(&env, "outputs"), &[("resource", resource)])
-            }
-            Request::Outputs { env, resource, reveals: Some(asker) } => {
-                self.post(&below(&env, "reveal"), &body::Reveal { resource, reason: asker.reason })
-            }
-            Request::Audit { env, limit } => get("audit", &[("env", env), ("limit", number(limit))]),
-            Request::Sync { envs, approves_all } => {
-                self.post("sync", &body::Sync { environments: envs, yes: approves_all.is_some() })
-            }
-            Request::Drift { envs, repair } => self.post("drift", &body::Drift { environments: envs, repair }),
-            Request::Decide { env, plans, ruling: Ruling::Reject, asker } => {
-                self.post(&below(&env, "reject"), &body::Reject { plans, reason: asker.reason })
-            }
-            Request::Decide { env, plans, ruling, asker } => {
-                let (now, yes) = (ruling == Ruling::ApproveNow, ruling == Ruling::ApproveWhateverWaits);
-                self.post(&below(&env, "approve"), &body::Approve { plans, yes, now, reason: asker.reason })
-            }
-            Request::Run { request: ActionRequest { env, action, resource, values }, waits, asker } => self.post(
-                &below(&env, "run"),
-                &body::RunAction { action, resource, values, wait: waits, reason: asker.reason },
-            ),
-            Request::Suspend { env, asker } => {
-                self.post(&maybe_of(env, "suspend"), &body::Reason { reason: asker.reason })
-            }
-            Request::Resume { env, asker } => {
-                self.post(&maybe_of(env, "resume"), &body::Reason { reason: asker.reason })
-            }
-            Request::Rollback { env, to, resources, asker } => {
-                self.post(&below(&env, "rollback"), &body::Rollback { to, resources, reason: asker.reason })
-            }
-            Request::Forget { env, resources, asker } => {
-                self.post(&below(&env, "forget"), &body::Forget { resources, reason: asker.reason })
-            }
-            Request::State { env, resource, request, asker } => {
-                let path = below(&env, &format!("states/{}", segment(&resource)));
-                match request {
-                    StateRequest::Versions => get(&path, &[]),
-                    StateRequest::Pull { version } => {
-                        self.post(&format!("{path}/pull"), &body::Pull { version, reason: asker.reason })
-                    }
-                    StateRequest::Push { state, force } => {
-                        self.start(Method::PUT, &path, &[("force", flag(force))]).body(state)
-                    }
-                }
-            }
-            Request::Backup { asker } => self.post("backup", &body::Reason { reason: asker.reason }),
-            Request::Plan { .. } | Request::Promote { .. } | Request::Bump { .. } => return Err(needs_the_folder()),
-        })
+    fn post_reason(&self, path: &str, requester: Requester) -> RequestBuilder {
+        let reason = requester.reason;
+        self.post(path, &bodies::Reason { reason })
+    }
+
+    /// Starts an authenticated request for a path below `/api/v1/`.
+    fn new_request(&self, method: Method, path: &str, query: Query) -> RequestBuilder {
+        let url = format!("{}{API_PREFIX}/{path}{}", self.base_url, query.encode());
+        let timeout = if method == Method::GET {
+            GET_TIMEOUT
+        } else {
+            WRITE_TIMEOUT
+        };
+        self.http
+            .request(method, url)
+            .bearer_auth(self.token.expose())
+            .timeout(timeout)
     }
 }
 
-pub fn needs_the_folder() -> Diagnostic {
-    Diagnostic::error("not-remote", "this command needs the state folder itself, and cannot go through `--server`")
+/// The query parameters of a request.
+#[derive(Default)]
+struct Query(Vec<(&'static str, String)>);
+
+impl Query {
+    /// Adds the parameter once for each value. `values` can be a list, or an `Option` for an optional parameter.
+    fn with(mut self, name: &'static str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        for value in values {
+            self.0.push((name, value.to_string()));
+        }
+        self
+    }
+
+    /// Adds a boolean parameter if it is true.
+    fn flag(self, name: &'static str, is_set: bool) -> Self {
+        if is_set { self.with(name, ["true"]) } else { self }
+    }
+
+    /// Returns the query string with its leading `?`, or an empty string if there are no parameters.
+    fn encode(self) -> String {
+        if self.0.is_empty() {
+            return String::new();
+        }
+        let encoded = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(self.0)
+            .finish();
+        format!("?{encoded}")
+    }
+}
+
+/// Returns the error for a command that cannot be used with `--server`.
+pub fn needs_state_folder() -> Diagnostic {
+    let message = "this command needs the state folder itself, and cannot go through `--server`";
+    Diagnostic::error(Code::NotRemote, message)
         .help("run it where the daemon runs; for a plan, open a pull request or use `--offline`")
 }
 
-fn below(env: &str, path: &str) -> String {
+/// Returns a path below an environment that is given as `name` or `project/name`.
+fn env_path(env: &str, path: &str) -> String {
     let (project, name) = env.split_once('/').unwrap_or((ANY_PROJECT, env));
-    format!("environments/{}/{}/{path}", segment(project), segment(name))
+    format!(
+        "environments/{}/{}/{path}",
+        encode_segment(project),
+        encode_segment(name)
+    )
 }
 
-fn segment(text: &str) -> String {
+/// Returns the path for a route that exists both for one environment and for all of them.
+fn env_or_global_path(env: Option<String>, path: &str) -> String {
+    match env {
+        Some(env) => env_path(&env, path),
+        None => path.to_owned(),
+    }
+}
+
+fn encode_segment(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

@@ -1,77 +1,153 @@
-//! `/api/v1` and `/metrics`. One table gives both the routes and their OpenAPI document.
+//! The authenticated HTTP routes: `/api/v1` and `/metrics`.
+//!
+//! `table.rs` lists the routes. Both the axum router here and the OpenAPI document are built from that list.
+//!
+//! A request is checked in this order, and the first check that fails gives the response:
+//!
+//! 1. The caller is authenticated (401, or 403 for a missing CSRF token).
+//! 2. The path exists (404) and accepts the method (405).
+//! 3. The caller has the route's role in some project (403).
+//! 4. The body is within its limit (413), and the query and the body are valid (400).
+//! 5. The app checks the role in the project that the request is about (403 or 404).
 
 mod bodies;
-mod call;
 pub mod client;
 mod openapi;
+mod request;
+mod route;
 mod streams;
 mod table;
 
+use std::collections::BTreeMap;
+
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use call::Call;
+use axum::routing::{MethodRouter, any};
 pub use openapi::document;
-use table::Handler;
+use request::{ApiRequest, PathParams};
+use route::{Handler, Method, Route};
+use table::ROUTES;
 
-use super::reply::{failure, json, read_body};
-use super::routes::Site;
-use crate::app::{self, Asker, Rights};
-use crate::base::{Diagnostic, Result};
+use super::reply::{error_response, json_response, read_body};
+use super::router::ServerState;
+use super::sessions::Caller;
+use crate::app::{self, Permissions};
+use crate::base::{Code, Diagnostic, Result};
 use crate::view::Report;
 
-pub async fn answer(State(site): State<Site>, request: Request) -> Response {
-    let uri = request.uri().clone();
-    let mut response = respond(site, request).await.unwrap_or_else(failure);
-    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
-        response.headers_mut().extend(table::methods(uri.path()).parse().map(|all| (header::ALLOW, all)));
+const ROUTE_HELP: &str = "/api/v1/openapi.json lists them";
+
+/// Builds the router for every route in the table, with a fallback for all other paths.
+///
+/// axum runs a handler's extractors from left to right. Every handler here takes a [`Caller`] before [`PathParams`], so
+/// that only an authenticated caller learns which routes exist.
+pub(super) fn router() -> Router<ServerState> {
+    let mut routes_by_path: BTreeMap<&str, Vec<&'static Route>> = BTreeMap::new();
+    for route in ROUTES.iter() {
+        routes_by_path.entry(&route.path).or_default().push(route);
     }
-    response
+    let mut router = Router::new();
+    for (path, routes) in routes_by_path {
+        router = router.route(path, method_router(&routes));
+    }
+    router.fallback(async |_: Caller| error_response(no_such_route()))
 }
 
-async fn respond(site: Site, request: Request) -> Result<Response> {
-    let (parts, body) = request.into_parts();
-    let caller = site.caller(&parts.method, &parts.headers).await?;
-    let (route, named) = table::find(parts.method.as_str(), parts.uri.path())?;
-    // Before the body is read, so that nobody without the role can take up memory.
-    caller.rights.check(route.need)?;
-    let limits = site.app.config().limits;
+/// Builds the handlers for the routes that share one path.
+fn method_router(routes: &[&'static Route]) -> MethodRouter<ServerState> {
+    let method_names: Vec<&str> = routes.iter().map(|route| route.method.as_str()).collect();
+    let allowed_methods = method_names.join(", ");
+    let refuse_method = move |_: Caller, _: PathParams| async move { method_not_allowed(allowed_methods) };
+    // Without a handler of its own, axum would give `HEAD` to the `GET` handler. The API does not offer `HEAD`.
+    let mut method_router = any(refuse_method.clone()).head(refuse_method);
+
+    for &route in routes {
+        let handler = move |State(server), caller, path_params, request| async move {
+            let response = handle(route, server, caller, path_params, request).await;
+            response.unwrap_or_else(error_response)
+        };
+        method_router = match route.method {
+            Method::Get => method_router.get(handler),
+            Method::Post => method_router.post(handler),
+            Method::Put => method_router.put(handler),
+        };
+    }
+    method_router
+}
+
+async fn handle(
+    route: &Route,
+    server: ServerState,
+    caller: Caller,
+    path_params: PathParams,
+    http_request: Request,
+) -> Result<Response> {
+    let permissions = &caller.permissions;
+    // The role is checked before the body is read, so that a caller without it cannot use up memory.
+    permissions.require_in_some_project(route.required_role)?;
+    let (parts, body) = http_request.into_parts();
+    let limits = server.app.config().limits;
     let body = match route.method {
-        "PUT" => read_body(body, limits.manifest_bytes, "manifestBytes").await?,
-        _ => read_body(body, limits.api_bytes, "apiBytes").await?,
+        // `PUT` uploads a module's state, which can be much larger than any other body.
+        Method::Put => read_body(body, limits.manifest_bytes, "manifestBytes").await?,
+        Method::Get | Method::Post => read_body(body, limits.api_bytes, "apiBytes").await?,
     };
-    let call = Call::new(route, named, parts.uri.query(), body, &caller.rights.name)?;
+    let request = ApiRequest::new(route, path_params, parts.uri.query(), body, &permissions.name)?;
+
     match route.handler {
-        Handler::Ask(make) => {
-            let mut report = ask(&site, &caller.rights, make(&call)?).await?;
-            report.me.iter_mut().for_each(|me| me.csrf.clone_from(&caller.csrf));
-            Ok(json(StatusCode::OK, &report))
+        Handler::Report(to_app_request) => {
+            let mut report = send_to_app(&server, permissions, to_app_request(&request)?).await?;
+            if let Some(me) = &mut report.me {
+                me.csrf = caller.csrf_token;
+            }
+            Ok(json_response(StatusCode::OK, &report))
         }
         Handler::Backup => {
-            let asker = call.asker(call.body::<bodies::Reason>()?.reason)?;
-            streams::backup(&site, ask(&site, &caller.rights, app::Request::Backup { asker }).await?)
+            let requester = request.requester_with_reason()?;
+            let report = send_to_app(&server, permissions, app::Request::Backup { requester }).await?;
+            streams::backup(&server, report)
         }
-        Handler::Events => Ok(streams::events(site, parts.headers)),
+        Handler::Events => Ok(streams::events(server, parts.headers)),
         Handler::Metrics => {
-            Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], site.app.metrics(&caller.rights)?)
-                .into_response())
+            let metrics = server.app.metrics(permissions)?;
+            Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics).into_response())
         }
-        Handler::Document => Ok(json(StatusCode::OK, &document())),
+        Handler::OpenApi => Ok(json_response(StatusCode::OK, &document())),
     }
 }
 
-/// A caller that hangs up stops its wait, and with it a blanket yes. Anything else is seen through.
-async fn ask(site: &Site, rights: &Rights, request: app::Request) -> Result<Report> {
+/// Has the app answer a request.
+///
+/// If the caller hangs up, the server drops this future. That is meant to cancel a sync or a wait, so that `sync --yes`
+/// approves nothing once its caller has gone. Any other request runs in its own task, and is never left half done.
+async fn send_to_app(server: &ServerState, permissions: &Permissions, request: app::Request) -> Result<Report> {
     if matches!(request, app::Request::Sync { .. } | app::Request::Wait { .. }) {
-        return site.app.answer_as(rights, request).await;
+        return server.app.answer_as(permissions, request).await;
     }
-    let (app, rights) = (site.app.clone(), rights.clone());
-    let ended = tokio::spawn(async move { app.answer_as(&rights, request).await }).await;
-    ended.map_err(|_| Diagnostic::error("internal", "trueup met a fault of its own").help("please report it"))?
+    let app = server.app.clone();
+    let permissions = permissions.clone();
+    match tokio::spawn(async move { app.answer_as(&permissions, request).await }).await {
+        Ok(answer) => answer,
+        Err(_panic) => Err(Diagnostic::error(Code::Internal, "trueup hit an internal error").help("please report it")),
+    }
 }
 
-impl Call {
-    fn asker(&self, reason: Option<String>) -> Result<Asker> {
-        Asker::new(self.by.clone(), reason)
+fn no_such_route() -> Diagnostic {
+    Diagnostic::error(Code::NotFound, "there is no such route").help(ROUTE_HELP)
+}
+
+fn method_not_allowed(allowed_methods: String) -> Response {
+    let error = Diagnostic::error(Code::WrongMethod, format!("this route takes {allowed_methods}")).help(ROUTE_HELP);
+    ([(header::ALLOW, allowed_methods)], error_response(error)).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    /// axum panics while it builds a router if a path is invalid, or if two routes conflict.
+    #[test]
+    fn axum_accepts_every_route_in_the_table() {
+        assert!(super::router().has_routes());
     }
 }

@@ -1,7 +1,8 @@
-//! The two answers that come a piece at a time.
+//! The API's two streaming responses: server-sent events, and the download of a backup.
 
 use std::convert::Infallible;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -9,46 +10,68 @@ use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 
-use crate::base::{Diagnostic, Result};
-use crate::server::routes::Site;
-use crate::store::outbox_file;
+use crate::base::{Code, Diagnostic, Result};
+use crate::infra::store::outbox_file;
+use crate::server::router::ServerState;
 use crate::view::Report;
 
-const PING: Duration = Duration::from_secs(15);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
 
-/// However many environments end at once, a page fetches no more often than this.
-const PACE: Duration = Duration::from_millis(300);
+/// The page fetches again after each event, so this limits how often it does when many runs end together.
+const MIN_EVENT_INTERVAL: Duration = Duration::from_millis(300);
 
-const PIECE_BYTES: u64 = 256 << 10;
+const BACKUP_CHUNK_BYTES: u64 = 256 << 10;
 
-/// An event has no content, so it tells a member nothing about other projects. It ends when the caller's access does.
-pub fn events(site: Site, headers: HeaderMap) -> Response {
-    let changes = Box::pin(site.app.changes());
-    let later = stream::unfold((site, headers, changes), |(site, headers, mut changes)| async {
-        tokio::time::sleep(PACE).await;
-        let name =
-            tokio::time::timeout(PING, changes.next()).await.map_or(Some("ping"), |next| next.map(|()| "change"))?;
-        site.caller(&Method::GET, &headers).await.ok()?;
-        Some((name, (site, headers, changes)))
+/// Streams a `change` event whenever an answer may have changed, and a `ping` while nothing does.
+///
+/// Events have no content, so they tell a project's member nothing about other projects. The caller is authenticated
+/// again before each event, and the stream ends when that fails.
+pub fn events(server: ServerState, request_headers: HeaderMap) -> Response {
+    let changes = Box::pin(server.app.changes());
+    let stream_state = (server, request_headers, changes);
+    let later_events = stream::unfold(stream_state, |(server, request_headers, mut changes)| async {
+        tokio::time::sleep(MIN_EVENT_INTERVAL).await;
+        let event = match tokio::time::timeout(PING_INTERVAL, changes.next()).await {
+            Ok(Some(())) => "change",
+            Ok(None) => return None,
+            Err(_timed_out) => "ping",
+        };
+        server.authenticate(&Method::GET, &request_headers).await.ok()?;
+        Some((event, (server, request_headers, changes)))
     });
-    let all =
-        stream::iter(["ping"]).chain(later).map(|name| Ok::<_, Infallible>(format!("event: {name}\ndata: {{}}\n\n")));
-    // nginx would hold the events back.
-    ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], Body::from_stream(all)).into_response()
+    let body = stream::iter(["ping"])
+        .chain(later_events)
+        .map(|event| Ok::<_, Infallible>(format!("event: {event}\ndata: {{}}\n\n")));
+
+    // Without `x-accel-buffering`, nginx would buffer the events.
+    let headers = [("content-type", "text/event-stream"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(body)).into_response()
 }
 
-pub fn backup(site: &Site, report: Report) -> Result<Response> {
-    let made =
-        report.backup.ok_or_else(|| Diagnostic::error("internal", "no backup was made").help("please report it"))?;
-    let path = outbox_file(site.app.state_path(), &made.file);
-    let file = std::fs::File::open(&path).map_err(|error| Diagnostic::io("read", &path, error))?;
+/// Streams the backup file that the report names, and removes it from the outbox.
+pub fn backup(server: &ServerState, report: Report) -> Result<Response> {
+    let Some(backup) = report.backup else {
+        return Err(Diagnostic::error(Code::Internal, "no backup was made").help("please report it"));
+    };
+    let path = outbox_file(server.app.state_path(), &backup.file);
+    let file = File::open(&path).map_err(|error| Diagnostic::io("read", &path, error))?;
+    // The open file stays readable, and its space is freed however the download ends.
     let _ = std::fs::remove_file(path);
-    let pieces = std::iter::from_fn(move || {
-        let mut piece = Vec::new();
-        let read = (&file).take(PIECE_BYTES).read_to_end(&mut piece);
-        read.map(|length| (length > 0).then_some(piece)).transpose()
-    });
-    let headers =
-        [(header::CONTENT_TYPE, "application/octet-stream".into()), (header::CONTENT_LENGTH, made.bytes.to_string())];
-    Ok((headers, Body::from_stream(stream::iter(pieces))).into_response())
+
+    let chunks = std::iter::from_fn(move || read_chunk(&file));
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".into()),
+        (header::CONTENT_LENGTH, backup.bytes.to_string()),
+    ];
+    Ok((headers, Body::from_stream(stream::iter(chunks))).into_response())
+}
+
+/// Reads the next chunk of a file. Returns `None` at its end.
+fn read_chunk(file: &File) -> Option<io::Result<Vec<u8>>> {
+    let mut chunk = Vec::new();
+    match file.take(BACKUP_CHUNK_BYTES).read_to_end(&mut chunk) {
+        Ok(0) => None,
+        Ok(_) => Some(Ok(chunk)),
+        Err(error) => Some(Err(error)),
+    }
 }

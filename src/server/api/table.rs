@@ -1,259 +1,426 @@
-//! Every route that takes a token or a sign-in.
+//! The table of the routes that require authentication, and how each becomes a [`Request`] for the app.
+//!
+//! The summaries and descriptions here are published in `schemas/openapi.json`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use percent_encoding::percent_decode_str;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use super::bodies;
+use super::request::ApiRequest;
+use super::route::Handler::{self, Report};
+use super::route::{ParamType, QueryParam, Route, api_path, env_path};
+use crate::app::{ActionRequest, ApprovalDecision, Request, RequiredRole, StateRequest};
+use crate::base::{Json, Result};
 
-use super::bodies as body;
-use super::call::Call;
-use crate::app::{ActionRequest, Need, Request, Ruling, StateRequest};
-use crate::base::{Diagnostic, Result};
+pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    let mut routes = read_routes();
+    routes.extend(control_routes());
+    routes.extend(stored_data_routes());
+    routes
+});
 
-pub const ENVIRONMENT: &str = "/api/v1/environments/{project}/{name}";
+const ENVS: QueryParam = QueryParam {
+    name: "env",
+    value_type: ParamType::Strings,
+    description: "Return only these environments, each as NAME or PROJECT/NAME",
+};
+const ENV: QueryParam = QueryParam {
+    name: "env",
+    value_type: ParamType::String,
+    description: "Return only the entries of this environment, as NAME or PROJECT/NAME",
+};
+const BRIEF: QueryParam = QueryParam {
+    name: "brief",
+    value_type: ParamType::Boolean,
+    description: "Leave out diffs, outputs and details",
+};
+const LIMIT: QueryParam = QueryParam {
+    name: "limit",
+    value_type: ParamType::Count,
+    description: "Return at most this many entries, keeping the newest",
+};
+const FETCH: QueryParam = QueryParam {
+    name: "fetch",
+    value_type: ParamType::Boolean,
+    description: "Fetch the repository first, so that a commit that was just pushed is included",
+};
+const RUN: QueryParam = QueryParam {
+    name: "run",
+    value_type: ParamType::String,
+    description: "The id of the run. The default is the run under way, or else the last run",
+};
+const FROM: QueryParam = QueryParam {
+    name: "from",
+    value_type: ParamType::Count,
+    description: "Start at this line. To follow a log, pass the `next` of the previous response",
+};
+const AWAIT: QueryParam = QueryParam {
+    name: "await",
+    value_type: ParamType::Boolean,
+    description: "While a queued action has yet to start, return an empty log instead of the last run's",
+};
+const RESOURCE: QueryParam = QueryParam {
+    name: "resource",
+    value_type: ParamType::String,
+    description: "Return only the outputs of this resource",
+};
+const FORCE: QueryParam = QueryParam {
+    name: "force",
+    value_type: ParamType::Boolean,
+    description: "Accept a state that has a different lineage, or an older serial, than the stored one",
+};
 
-pub struct Route {
-    pub method: &'static str,
-    pub path: String,
-    /// In some project. The app checks it for the one that is meant.
-    pub need: Need,
-    pub summary: &'static str,
-    pub query: Vec<Parameter>,
-    pub body: Option<fn(&mut SchemaGenerator) -> Schema>,
-    pub handler: Handler,
+/// Returns the routes that only read.
+fn read_routes() -> Vec<Route> {
+    vec![
+        Route::get(
+            api_path("/me"),
+            Report(|_| Ok(Request::Me)),
+            "Get the caller's name and roles",
+        )
+        .requiring(RequiredRole::None),
+        Route::get(
+            api_path("/environments"),
+            Report(status),
+            "List environments and their states",
+        )
+        .with_query(&[ENVS, BRIEF]),
+        Route::get(
+            api_path("/wait"),
+            Report(wait),
+            "List environments once their runs have finished, or after 20 seconds with `settled` false",
+        )
+        .with_query(&[ENVS, FETCH]),
+        Route::get(
+            env_path(""),
+            Report(environment),
+            "Get an environment with its resource graph, actions and checkpoints",
+        ),
+        Route::get(
+            api_path("/versions"),
+            Report(|_| Ok(Request::Versions)),
+            "List template versions, and the environments that run each one",
+        ),
+        Route::get(
+            api_path("/releases"),
+            Report(|_| Ok(Request::Releases)),
+            "Show how far each release has been promoted",
+        ),
+        Route::get(
+            api_path("/pulls"),
+            Report(pull_requests),
+            "List the pull requests that trueup is following",
+        ),
+        Route::get(
+            api_path("/pulls/{number}"),
+            Report(pull_requests),
+            "Get a pull request with its preview",
+        ),
+        Route::get(api_path("/runs"), Report(all_runs), "List runs, newest first").with_query(&[LIMIT, BRIEF]),
+        Route::get(env_path("/runs"), Report(env_runs), "List an environment's runs").with_query(&[LIMIT, BRIEF]),
+        Route::get(env_path("/runs/{run}"), Report(env_runs), "Get a run that has ended"),
+        Route::get(env_path("/log"), Report(log), "Get a run's log").with_query(&[RUN, FROM, AWAIT]),
+        Route::get(
+            env_path("/outputs"),
+            Report(masked_outputs),
+            "Get an environment's outputs, with secrets masked",
+        )
+        .with_query(&[RESOURCE]),
+        Route::get(
+            api_path("/audit"),
+            Report(audit),
+            "Get the audit log, oldest entry first",
+        )
+        .with_query(&[ENV, LIMIT]),
+        Route::get(
+            api_path("/events"),
+            Handler::Events,
+            "Stream events: `change` when a response may have changed, and `ping` to keep the connection open",
+        ),
+        Route::get(api_path("/openapi.json"), Handler::OpenApi, "Get this document").requiring(RequiredRole::None),
+        Route::get("/metrics".to_owned(), Handler::Metrics, "Get metrics for Prometheus"),
+    ]
 }
 
-#[derive(Clone, Copy)]
-pub struct Parameter {
-    pub name: &'static str,
-    /// As JSON Schema has it.
-    pub r#type: &'static str,
-    pub description: &'static str,
+/// Returns the routes that control what the daemon applies.
+fn control_routes() -> Vec<Route> {
+    vec![
+        Route::post::<bodies::Sync>(
+            api_path("/sync"),
+            Report(sync),
+            "Fetch the repository, and reconcile until no environment can make more progress",
+        ),
+        Route::post::<bodies::Drift>(
+            api_path("/drift"),
+            Report(drift),
+            "Check for drift, and repair it if asked",
+        ),
+        Route::post::<bodies::Approve>(
+            env_path("/approve"),
+            Report(approve),
+            "Approve waiting plans, or pass a promotion gate",
+        ),
+        Route::post::<bodies::Reject>(
+            env_path("/reject"),
+            Report(reject),
+            "Reject waiting plans, which blocks them until they change or are approved",
+        ),
+        Route::post::<bodies::RunAction>(env_path("/run"), Report(run_action), "Queue an action"),
+        Route::post::<bodies::Reason>(
+            env_path("/suspend"),
+            Report(suspend),
+            "Suspend an environment's applies and drift repairs",
+        ),
+        Route::post::<bodies::Reason>(env_path("/resume"), Report(resume), "End a suspension or a rollback"),
+        Route::post::<bodies::Rollback>(
+            env_path("/rollback"),
+            Report(rollback),
+            "Roll an environment back to an earlier healthy run, and keep it there",
+        ),
+        Route::post::<bodies::Forget>(
+            env_path("/forget"),
+            Report(forget),
+            "Stop managing what was removed from Git, without deleting it",
+        ),
+        Route::post::<bodies::Reason>(api_path("/suspend"), Report(suspend_all), "Suspend every environment")
+            .requiring(RequiredRole::Admin),
+        Route::post::<bodies::Reason>(
+            api_path("/resume"),
+            Report(resume_all),
+            "End the suspension of every environment",
+        )
+        .requiring(RequiredRole::Admin),
+    ]
 }
 
-#[derive(Clone, Copy)]
-pub enum Handler {
-    Ask(Make),
-    Backup,
-    Events,
-    Metrics,
-    Document,
+/// Returns the routes for secret outputs, modules' states and backups. Reading a secret writes to the audit log, so
+/// those routes use `POST`.
+fn stored_data_routes() -> Vec<Route> {
+    vec![
+        Route::post::<bodies::Reveal>(
+            env_path("/reveal"),
+            Report(reveal_outputs),
+            "Get an environment's outputs, including secrets",
+        ),
+        Route::get(
+            env_path("/states/{resource}"),
+            Report(state_versions),
+            "List the stored versions of a module's state",
+        ),
+        Route::post::<bodies::Pull>(
+            env_path("/states/{resource}/pull"),
+            Report(pull_state),
+            "Get a module's state, including secrets, in the key `state`",
+        ),
+        Route::put::<BTreeMap<String, Json>>(
+            env_path("/states/{resource}"),
+            Report(push_state),
+            "Store the request body as a module's state",
+        )
+        .with_query(&[FORCE]),
+        Route::post::<bodies::Reason>(
+            api_path("/backup"),
+            Handler::Backup,
+            "Download a backup of the state folder",
+        )
+        .requiring(RequiredRole::Admin),
+    ]
 }
 
-type Make = fn(&Call) -> Result<Request>;
-
-const fn parameter(name: &'static str, r#type: &'static str, description: &'static str) -> Parameter {
-    Parameter { name, r#type, description }
-}
-
-const ENVS: Parameter = parameter("env", "array", "Only these, each as NAME or PROJECT/NAME");
-const ENV: Parameter = parameter("env", "string", "Only this one, as NAME or PROJECT/NAME");
-const BRIEF: Parameter = parameter("brief", "boolean", "Leaves out diffs, outputs and details");
-const LIMIT: Parameter = parameter("limit", "integer", "Only the newest so many");
-const FETCH: Parameter = parameter("fetch", "boolean", "Fetches first, so that a commit that was just pushed counts");
-const RUN: Parameter = parameter("run", "string", "A run's id; by default the one under way, or else the last");
-const FROM: Parameter = parameter("from", "integer", "The `next` of the last answer");
-const AWAIT: Parameter =
-    parameter("await", "boolean", "An action that is ordered and has not begun comes before the last run");
-const RESOURCE: Parameter = parameter("resource", "string", "Only this resource");
-const FORCE: Parameter = parameter("force", "boolean", "Takes another lineage, or an older serial");
-
-impl Route {
-    /// A path that starts with `E` is below one environment.
-    fn new(method: &'static str, path: &str, need: Need, summary: &'static str, handler: Handler) -> Self {
-        let path = match path.strip_prefix('E') {
-            Some(below) => format!("{ENVIRONMENT}{below}"),
-            None if path.starts_with('/') => path.to_owned(),
-            None => format!("/api/v1/{path}"),
-        };
-        Self { method, path, need, summary, query: Vec::new(), body: None, handler }
-    }
-
-    fn read(path: &str, summary: &'static str, query: &[Parameter], make: Make) -> Self {
-        Self { query: query.to_vec(), ..Self::new("GET", path, Need::Reader, summary, Handler::Ask(make)) }
-    }
-
-    fn act<Body: JsonSchema>(path: &str, summary: &'static str, make: Make) -> Self {
-        let body = Some(SchemaGenerator::subschema_for::<Body> as fn(&mut SchemaGenerator) -> Schema);
-        Self { body, ..Self::new("POST", path, Need::Owner, summary, Handler::Ask(make)) }
-    }
-
-    fn needing(self, need: Need) -> Self {
-        Self { need, ..self }
-    }
-
-    /// The parts of the path that it names, if it is this route's.
-    fn fit(&'static self, path: &str) -> Option<BTreeMap<&'static str, String>> {
-        let (own, given): (Vec<&str>, Vec<&str>) = (self.path.split('/').collect(), path.split('/').collect());
-        let mut named = BTreeMap::new();
-        for (own, given) in own.iter().zip(&given) {
-            match own.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
-                Some(name) => {
-                    let part = percent_decode_str(given).decode_utf8().ok();
-                    named.insert(name, part.filter(|part| !part.is_empty() && !part.contains('/'))?.into_owned());
-                }
-                None if own == given => {}
-                None => return None,
-            }
-        }
-        (own.len() == given.len()).then_some(named)
-    }
-}
-
-pub static ROUTES: LazyLock<Vec<Route>> =
-    LazyLock::new(|| [reading(), acting(), keeping()].into_iter().flatten().collect());
-
-pub fn find(method: &str, path: &str) -> Result<(&'static Route, BTreeMap<&'static str, String>)> {
-    let mut fitting = ROUTES.iter().filter_map(|route| Some((route, route.fit(path)?)));
-    fitting.find(|(route, _)| route.method == method).ok_or_else(|| {
-        let (code, message) = match &*methods(path) {
-            "" => ("not-found", "there is no such route".into()),
-            methods => ("wrong-method", format!("this route takes {methods}")),
-        };
-        Diagnostic::error(code, message).help("/api/v1/openapi.json lists them")
+fn status(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Status {
+        envs: request.query_values("env"),
+        is_brief: request.flag("brief")?,
     })
 }
 
-/// As an `Allow` header lists them.
-pub fn methods(path: &str) -> String {
-    let fitting = ROUTES.iter().filter(|route| route.fit(path).is_some());
-    fitting.map(|route| route.method).collect::<Vec<_>>().join(", ")
+fn wait(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Wait {
+        envs: request.query_values("env"),
+        fetch_first: request.flag("fetch")?,
+    })
 }
 
-fn reading() -> Vec<Route> {
-    vec![
-        Route::read("me", "The caller's name and roles", &[], |_| Ok(Request::Me)).needing(Need::Nothing),
-        Route::read("environments", "How environments stand", &[ENVS, BRIEF], |call| {
-            Ok(Request::Status { envs: call.all("env"), is_brief: call.flag("brief")? })
-        }),
-        Route::read(
-            "wait",
-            "The same, once nothing is under way or after 20 s; see `settled`",
-            &[ENVS, FETCH],
-            |call| Ok(Request::Wait { envs: call.all("env"), fetches: call.flag("fetch")? }),
-        ),
-        Route::read("E", "One environment, with its graph, actions and checkpoints", &[], |call| {
-            Ok(Request::Environment { env: call.env() })
-        }),
-        Route::read("versions", "Template versions, and who runs them", &[], |_| Ok(Request::Versions)),
-        Route::read("releases", "Each release's way through the environments", &[], |_| Ok(Request::Releases)),
-        Route::read("pulls", "The pull requests that are being followed", &[], |_| Ok(Request::Pulls { number: None })),
-        Route::read("pulls/{number}", "One, with its preview", &[], |call| {
-            Ok(Request::Pulls { number: call.get("number")? })
-        }),
-        Route::read("runs", "Runs, the newest first", &[LIMIT, BRIEF], |call| runs(call, None)),
-        Route::read("E/runs", "One environment's runs", &[LIMIT, BRIEF], |call| runs(call, Some(call.env()))),
-        Route::read("E/runs/{run}", "One run that has ended", &[], |call| runs(call, Some(call.env()))),
-        Route::read("E/log", "A run's log", &[RUN, FROM, AWAIT], |call| {
-            let (run, from, awaits) = (call.get("run")?, call.get("from")?.unwrap_or_default(), call.flag("await")?);
-            Ok(Request::Logs { env: call.env(), run, from, awaits })
-        }),
-        Route::read("E/outputs", "Outputs, with secrets masked", &[RESOURCE], |call| {
-            Ok(Request::Outputs { env: call.env(), resource: call.get("resource")?, reveals: None })
-        }),
-        Route::read("audit", "Who did what and why, the oldest first", &[ENV, LIMIT], |call| {
-            Ok(Request::Audit { env: call.get("env")?, limit: call.get("limit")? })
-        }),
-        Route::new(
-            "GET",
-            "events",
-            Need::Reader,
-            "`change` when answers may have changed, and `ping`",
-            Handler::Events,
-        ),
-        Route::new("GET", "openapi.json", Need::Nothing, "This document", Handler::Document),
-        Route::new("GET", "/metrics", Need::Reader, "Metrics for Prometheus", Handler::Metrics),
-    ]
+fn environment(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Environment { env: request.env() })
 }
 
-fn runs(call: &Call, env: Option<String>) -> Result<Request> {
-    Ok(Request::Runs { env, run: call.get("run")?, limit: call.get("limit")?, is_brief: call.flag("brief")? })
+fn pull_requests(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::PullRequests {
+        number: request.param("number")?,
+    })
 }
 
-fn acting() -> Vec<Route> {
-    vec![
-        Route::act::<body::Sync>("sync", "Fetch and reconcile until nothing more can proceed", |call| {
-            let body::Sync { environments, yes } = call.body()?;
-            Ok(Request::Sync { envs: environments, approves_all: Some(call.asker(None)?).filter(|_| yes) })
-        }),
-        Route::act::<body::Drift>("drift", "Check for drift, and repair it if asked", |call| {
-            let body::Drift { environments, repair } = call.body()?;
-            Ok(Request::Drift { envs: environments, repair })
-        }),
-        Route::act::<body::Approve>("E/approve", "Approve waiting plans, or pass a promotion gate", |call| {
-            let body::Approve { plans, yes, now, reason } = call.body()?;
-            let ruling = Ruling::of_approval(now, yes);
-            Ok(Request::Decide { env: call.env(), plans, ruling, asker: call.asker(reason)? })
-        }),
-        Route::act::<body::Reject>("E/reject", "Hold waiting plans until they change", |call| {
-            let body::Reject { plans, reason } = call.body()?;
-            Ok(Request::Decide { env: call.env(), plans, ruling: Ruling::Reject, asker: call.asker(reason)? })
-        }),
-        Route::act::<body::RunAction>("E/run", "Order an action", |call| {
-            let body::RunAction { action, resource, values, wait, reason } = call.body()?;
-            let request = ActionRequest { env: call.env(), action, resource, values };
-            Ok(Request::Run { request, waits: wait, asker: call.asker(reason)? })
-        }),
-        Route::act::<body::Reason>("E/suspend", "Stop applies and repairs", |call| {
-            Ok(Request::Suspend { env: Some(call.env()), asker: call.asker(call.body::<body::Reason>()?.reason)? })
-        }),
-        Route::act::<body::Reason>("E/resume", "End a suspension or a rollback", |call| {
-            Ok(Request::Resume { env: Some(call.env()), asker: call.asker(call.body::<body::Reason>()?.reason)? })
-        }),
-        Route::act::<body::Rollback>("E/rollback", "Apply earlier healthy inputs, and stay on them", |call| {
-            let body::Rollback { to, resources, reason } = call.body()?;
-            Ok(Request::Rollback { env: call.env(), to, resources, asker: call.asker(reason)? })
-        }),
-        Route::act::<body::Forget>("E/forget", "Leave what is to be removed as it is, and stop managing it", |call| {
-            let body::Forget { resources, reason } = call.body()?;
-            Ok(Request::Forget { env: call.env(), resources, asker: call.asker(reason)? })
-        }),
-        Route::act::<body::Reason>("suspend", "Suspend everything", |call| {
-            Ok(Request::Suspend { env: None, asker: call.asker(call.body::<body::Reason>()?.reason)? })
-        })
-        .needing(Need::Admin),
-        Route::act::<body::Reason>("resume", "End the suspension of everything", |call| {
-            Ok(Request::Resume { env: None, asker: call.asker(call.body::<body::Reason>()?.reason)? })
-        })
-        .needing(Need::Admin),
-    ]
+fn all_runs(request: &ApiRequest) -> Result<Request> {
+    runs(request, None)
 }
 
-/// Reading a secret is audited, and so is no GET.
-fn keeping() -> Vec<Route> {
-    fn state(call: &Call, request: StateRequest, reason: Option<String>) -> Result<Request> {
-        Ok(Request::State { env: call.env(), resource: call.part("resource"), request, asker: call.asker(reason)? })
-    }
-    let push: Make = |call| state(call, StateRequest::Push { state: call.text()?, force: call.flag("force")? }, None);
-    let backup = Route::new("POST", "backup", Need::Admin, "A backup of the state folder", Handler::Backup);
-    vec![
-        Route::act::<body::Reveal>("E/reveal", "Outputs, with their secrets", |call| {
-            let body::Reveal { resource, reason } = call.body()?;
-            Ok(Request::Outputs { env: call.env(), resource, reveals: Some(call.asker(reason)?) })
-        }),
-        Route::read("E/states/{resource}", "The versions of a module's state", &[], |call| {
-            state(call, StateRequest::Versions, None)
-        }),
-        Route::act::<body::Pull>(
-            "E/states/{resource}/pull",
-            "A module's state, with its secrets, as `state`",
-            |call| {
-                let body::Pull { version, reason } = call.body()?;
-                state(call, StateRequest::Pull { version }, reason)
-            },
-        ),
-        Route {
-            query: vec![FORCE],
-            body: Some(SchemaGenerator::subschema_for::<BTreeMap<String, crate::base::Json>>),
-            ..Route::new(
-                "PUT",
-                "E/states/{resource}",
-                Need::Owner,
-                "Make the body a module's state",
-                Handler::Ask(push),
-            )
+fn env_runs(request: &ApiRequest) -> Result<Request> {
+    runs(request, Some(request.env()))
+}
+
+fn runs(request: &ApiRequest, env: Option<String>) -> Result<Request> {
+    Ok(Request::Runs {
+        env,
+        run: request.param("run")?,
+        limit: request.param("limit")?,
+        is_brief: request.flag("brief")?,
+    })
+}
+
+fn log(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Logs {
+        env: request.env(),
+        run: request.param("run")?,
+        from_line: request.param("from")?.unwrap_or(0),
+        wait_for_queued_action: request.flag("await")?,
+    })
+}
+
+fn masked_outputs(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Outputs {
+        env: request.env(),
+        resource: request.param("resource")?,
+        reveal_to: None,
+    })
+}
+
+fn reveal_outputs(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Reveal = request.json_body()?;
+    Ok(Request::Outputs {
+        env: request.env(),
+        resource: body.resource,
+        reveal_to: Some(request.requester(body.reason)?),
+    })
+}
+
+fn audit(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Audit {
+        env: request.param("env")?,
+        limit: request.param("limit")?,
+    })
+}
+
+fn sync(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Sync = request.json_body()?;
+    let approve_all_by = if body.yes { Some(request.requester(None)?) } else { None };
+    Ok(Request::Sync {
+        envs: body.environments,
+        approve_all_by,
+    })
+}
+
+fn drift(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Drift = request.json_body()?;
+    Ok(Request::Drift {
+        envs: body.environments,
+        repair: body.repair,
+    })
+}
+
+fn approve(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Approve = request.json_body()?;
+    Ok(Request::ApproveOrReject {
+        env: request.env(),
+        plans: body.plans,
+        decision: ApprovalDecision::from_approve_flags(body.now, body.yes),
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn reject(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Reject = request.json_body()?;
+    Ok(Request::ApproveOrReject {
+        env: request.env(),
+        plans: body.plans,
+        decision: ApprovalDecision::Reject,
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn run_action(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::RunAction = request.json_body()?;
+    Ok(Request::RunAction {
+        request: ActionRequest {
+            env: request.env(),
+            action: body.action,
+            resource: body.resource,
+            values: body.values,
         },
-        Route { body: Some(SchemaGenerator::subschema_for::<body::Reason>), ..backup },
-    ]
+        wait: body.wait,
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn suspend(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Suspend {
+        env: Some(request.env()),
+        requester: request.requester_with_reason()?,
+    })
+}
+
+fn suspend_all(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Suspend {
+        env: None,
+        requester: request.requester_with_reason()?,
+    })
+}
+
+fn resume(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Resume {
+        env: Some(request.env()),
+        requester: request.requester_with_reason()?,
+    })
+}
+
+fn resume_all(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Resume {
+        env: None,
+        requester: request.requester_with_reason()?,
+    })
+}
+
+fn rollback(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Rollback = request.json_body()?;
+    Ok(Request::Rollback {
+        env: request.env(),
+        to: body.to,
+        resources: body.resources,
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn forget(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Forget = request.json_body()?;
+    Ok(Request::Forget {
+        env: request.env(),
+        resources: body.resources,
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn state_versions(request: &ApiRequest) -> Result<Request> {
+    module_state(request, StateRequest::Versions, None)
+}
+
+fn pull_state(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Pull = request.json_body()?;
+    module_state(request, StateRequest::Pull { version: body.version }, body.reason)
+}
+
+fn push_state(request: &ApiRequest) -> Result<Request> {
+    let push = StateRequest::Push {
+        state: request.text_body()?,
+        force: request.flag("force")?,
+    };
+    module_state(request, push, None)
+}
+
+fn module_state(request: &ApiRequest, state_request: StateRequest, reason: Option<String>) -> Result<Request> {
+    Ok(Request::State {
+        env: request.env(),
+        resource: request.path_param("resource"),
+        request: state_request,
+        requester: request.requester(reason)?,
+    })
 }

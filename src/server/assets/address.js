@@ -1,19 +1,27 @@
-// The fragment: a path that names the view, and a query with its filters.
+// This module reads and writes the URL's fragment. In `#/runs?q=prod`, the path names the view and the query holds the
+// view's filters.
 
 /** @import {EnvId} from "./types.js" */
 import { envPath } from "./api.js";
-import { screen, visit } from "./screen.js";
+import { screen, currentVisit } from "./screen.js";
 
-function split() {
+function parseFragment() {
   const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
   return { path, query: new URLSearchParams(query.join("?")) };
 }
 
-export function segments() {
-  return split().path.split("/").filter(Boolean).map(decode);
+/**
+ * Returns the decoded segments of the fragment's path.
+ * @returns {string[]}
+ */
+export function pathSegments() {
+  return parseFragment().path.split("/").filter(Boolean).map(decode);
 }
 
-/** @param {string} segment */
+/**
+ * Decodes a percent-encoded segment. A segment with invalid encoding is returned as it is.
+ * @param {string} segment
+ */
 function decode(segment) {
   try {
     return decodeURIComponent(segment);
@@ -22,37 +30,64 @@ function decode(segment) {
   }
 }
 
-/** @param {string} name */
-export function filter(name) {
-  return split().query.get(name) ?? "";
+/**
+ * Returns the value of a filter, or an empty string if the filter is not set.
+ * @param {string} name
+ * @returns {string}
+ */
+export function getFilter(name) {
+  return parseFragment().query.get(name) ?? "";
 }
 
-/** Adds no entry to the history. @param {string} name @param {string} value */
+/**
+ * Sets a filter, or removes it if the value is empty, and returns every list to its first page. The change adds no
+ * entry to the browser's history.
+ * @param {string} name
+ * @param {string} value
+ * @returns {void}
+ */
 export function setFilter(name, value) {
-  const { path, query } = split();
-  if (value) query.set(name, value);
-  else query.delete(name);
+  const { path, query } = parseFragment();
+  if (value) {
+    query.set(name, value);
+  } else {
+    query.delete(name);
+  }
   const search = query.toString();
-  history.replaceState(history.state, "", `#/${path}${search && "?"}${search}`);
-  visit().pages.clear();
+  const fragment = search ? `#/${path}?${search}` : `#/${path}`;
+  history.replaceState(history.state, "", fragment);
+  currentVisit().pages.clear();
   screen.redraw();
 }
 
-/** A test of whether texts hold every word of the search box. */
-export function searched() {
-  const words = filter("q").toLowerCase().split(/\s+/).filter(Boolean);
-  return (/** @type {(string | undefined)[]} */ ...texts) => {
-    const all = words.length > 0 ? texts.join(" ").toLowerCase() : "";
-    return words.every((word) => all.includes(word));
+/**
+ * Returns a function that tests whether some texts, taken together, contain every word in the search box.
+ * @returns {(...texts: (string | undefined)[]) => boolean}
+ */
+export function searchMatcher() {
+  const words = getFilter("q").toLowerCase().split(/\s+/).filter(Boolean);
+  return (...texts) => {
+    if (words.length === 0) return true;
+    const combined = texts.join(" ").toLowerCase();
+    return words.every((word) => combined.includes(word));
   };
 }
 
-/** @param {EnvId} env */
+/**
+ * Returns the link to an environment's page.
+ * @param {EnvId} env
+ * @returns {string}
+ */
 export function envHref(env) {
   return `#/${envPath(env)}`;
 }
 
-/** @param {EnvId} env @param {string} run */
+/**
+ * Returns the link to a run's page.
+ * @param {EnvId} env
+ * @param {string} run
+ * @returns {string}
+ */
 export function runHref(env, run) {
   return `${envHref(env)}/runs/${encodeURIComponent(run)}`;
 }

@@ -1,145 +1,206 @@
-// Starts the page, and keeps the present view fetched and drawn.
+// This module is the page's entry point. It opens the view that the URL names, fetches the view's data whenever the
+// daemon announces a change, and draws the result.
 
 /** @import {Child} from "./dom.js" */
-import { segments } from "./address.js";
+import { pathSegments } from "./address.js";
 import { get, hasStatus, messageOf } from "./api.js";
 import { closeDialog, drawDialog } from "./dialog.js";
 import { byId, patch } from "./dom.js";
-import { sentence } from "./format.js";
+import { toSentence } from "./format.js";
 import { listenForKeys } from "./keys.js";
-import { Stream } from "./live.js";
+import { EventStream } from "./live.js";
 import { notFound, viewOf } from "./routes.js";
-import { screen, visit } from "./screen.js";
+import { screen, currentVisit } from "./screen.js";
 import { session } from "./session.js";
 import { shell } from "./shell.js";
-import { offerSignIn, returnFromSignIn, signInForm, signInWithLink } from "./sign-in.js";
+import { loadSignInMethods, returnFromSignIn, signInForm, signInWithLink } from "./sign-in.js";
 import { applyTheme, onSystemTheme } from "./theme.js";
 
-const LEAST_PAUSE_MS = 250;
-const FOLLOW_MS = 1_000;
+const MIN_PAUSE_MS = 250;
+/** A view that no event covers, such as a growing log, is fetched this often. */
+const FAST_POLL_MS = 1_000;
+/** Any view is fetched this often while the event stream is down or the data is stale. */
 const POLL_MS = 5_000;
 const CLOCK_MS = 10_000;
 
-/** A view, with the state of its fetching. */
-function open() {
-  return {
-    view: viewOf(segments()),
-    /** @type {(() => Child) | null} */
-    content: null,
-    isFetching: false,
-    isDue: false,
-    timer: 0,
-  };
+/**
+ * A page is an open view, together with the state of its fetching.
+ * @typedef {object} Page
+ * @property {import("./types.js").View} view
+ * @property {(() => Child) | null} content This function draws the last answer. It is null until there is one.
+ * @property {boolean} isFetching
+ * @property {boolean} needsRefetch A refresh was requested during the current fetch.
+ * @property {number} timer This timer starts the next poll.
+ */
+
+/** @returns {Page} */
+function openPage() {
+  return { view: viewOf(pathSegments()), content: null, isFetching: false, needsRefetch: false, timer: 0 };
 }
 
-let present = open();
+let currentPage = openPage();
 let isSignedOut = false;
 
-const stream = new Stream({ onChange: refresh, onSilence: () => doubt("trueup has gone silent") });
+const stream = new EventStream({ onChange: refresh, onSilence: () => markStale("trueup has gone silent") });
 
+/** Draws the whole document from the data that has already been fetched. */
 function draw() {
   const focused = document.activeElement;
-  document.title = `${isSignedOut ? "Sign in" : present.view.title} · trueup`;
-  patch(byId("app"), [isSignedOut && signInForm(), !isSignedOut && shell(present.content?.(), stream.isOpen)]);
+  document.title = `${isSignedOut ? "Sign in" : currentPage.view.title} · trueup`;
+  patch(byId("app"), [isSignedOut && signInForm(), !isSignedOut && shell(currentPage.content?.(), stream.isOpen)]);
   drawDialog();
   if (focused && !focused.isConnected) focusMain();
 }
 
+/** Moves the focus to the token field of the sign-in form, or else to the main content. */
 function focusMain() {
   const target = document.querySelector("#token") ?? document.querySelector("main");
   if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
-/** @param {string} why */
-function doubt(why) {
-  session.staleness = why;
+/**
+ * Shows that the data may be out of date, and fetches it again.
+ * @param {string} reason
+ */
+function markStale(reason) {
+  session.staleReason = reason;
   draw();
   refresh();
 }
 
-/** One fetch at a time. However many changes come meanwhile, one more follows. */
+/**
+ * Fetches and draws the current page. Only one fetch runs at a time, and any number of calls during that fetch cause
+ * exactly one more.
+ */
 async function refresh() {
-  const own = present;
-  own.isDue = own.isFetching;
-  if (own.isFetching) return;
-  own.isFetching = true;
-  clearTimeout(own.timer);
-  const [began, isFirst] = [performance.now(), !own.content];
-  await fetchInto(own);
-  if (own !== present) return;
+  // The user can navigate during any `await`, so each step checks that this page is still the current one.
+  const page = currentPage;
+  if (page.isFetching) {
+    page.needsRefetch = true;
+    return;
+  }
+  page.needsRefetch = false;
+  page.isFetching = true;
+  clearTimeout(page.timer);
+
+  const startedAt = performance.now();
+  const isFirstLoad = !page.content;
+  await fetchPage(page);
+  if (page !== currentPage) return;
+  drawOrReportError(page);
+  if (isFirstLoad && page.content) scrollTo(0, currentVisit().scroll);
+
+  // The pause is as long as the work took, within limits, so that a slow daemon or browser is not kept busy.
+  const elapsed = performance.now() - startedAt;
+  const pause = Math.min(Math.max(MIN_PAUSE_MS, elapsed), POLL_MS);
+  await new Promise((resolve) => setTimeout(resolve, pause));
+  page.isFetching = false;
+  if (page === currentPage) scheduleNextRefresh(page);
+}
+
+/** @param {Page} page */
+function drawOrReportError(page) {
   try {
     draw();
   } catch (error) {
     reportError(error);
-    own.content = null;
-    session.staleness = `this page cannot show the answer: ${messageOf(error)}`;
+    page.content = null;
+    session.staleReason = `this page cannot show the answer: ${messageOf(error)}`;
     draw();
   }
-  if (isFirst && own.content) scrollTo(0, visit().scroll);
-
-  // A slow daemon or browser gets at least as long to rest as it worked.
-  const pause = Math.min(Math.max(LEAST_PAUSE_MS, performance.now() - began), POLL_MS);
-  await new Promise((resolve) => setTimeout(resolve, pause));
-  own.isFetching = false;
-  if (own !== present) return;
-  if (own.isDue) refresh();
-  else if (isSignedOut || document.hidden) return;
-  else if (session.staleness || !stream.isOpen) own.timer = setTimeout(refresh, POLL_MS);
-  else if (own.view.isFollowing?.()) own.timer = setTimeout(refresh, FOLLOW_MS);
 }
 
-/** @param {ReturnType<typeof open>} own */
-async function fetchInto(own) {
-  /** @param {unknown} error */
-  const unlessHidden = (error) => {
-    if (hasStatus(error, 403, 404)) return () => notFound(sentence(messageOf(error)));
-    throw error;
-  };
+/** @param {Page} page */
+function scheduleNextRefresh(page) {
+  if (page.needsRefetch) {
+    refresh();
+    return;
+  }
+  if (isSignedOut || document.hidden) return;
+
+  if (session.staleReason || !stream.isOpen) {
+    page.timer = setTimeout(refresh, POLL_MS);
+  } else if (page.view.needsPolling?.()) {
+    page.timer = setTimeout(refresh, FAST_POLL_MS);
+  }
+}
+
+/**
+ * Fetches the page's data and updates the session. A failure marks the data as stale, or opens the sign-in form.
+ * @param {Page} page
+ */
+async function fetchPage(page) {
   try {
-    // Roles can change while the page is open, so it asks each time.
-    const [daemon, content] = await Promise.all([get("me"), own.view.load().catch(unlessHidden)]);
-    if (own !== present) return;
-    [own.content, isSignedOut] = [content, false];
+    // The user's roles can change while the page is open, so they are fetched every time.
+    const [daemon, content] = await Promise.all([get("me"), page.view.load().catch(notFoundContent)]);
+    if (page !== currentPage) return;
+    page.content = content;
+    isSignedOut = false;
     session.me = daemon.me ?? null;
     session.suspension = daemon.suspension ?? null;
     session.isObserving = daemon.observing ?? false;
     session.fetchedAt = Date.now();
-    session.staleness = null;
+    session.staleReason = null;
     if (!document.hidden) stream.start();
   } catch (error) {
-    if (own !== present) return;
-    if (hasStatus(error, 401)) await signedOut();
-    else session.staleness = messageOf(error);
+    if (page !== currentPage) return;
+    if (hasStatus(error, 401)) {
+      await showSignIn();
+    } else {
+      session.staleReason = messageOf(error);
+    }
   }
 }
 
-async function signedOut() {
+/**
+ * Turns a 403 or a 404 into the content of a "Not found" page, and throws any other error again.
+ * @param {unknown} error
+ */
+function notFoundContent(error) {
+  if (hasStatus(error, 403, 404)) return () => notFound(toSentence(messageOf(error)));
+  throw error;
+}
+
+/** Drops the page's content and the user, and shows the sign-in form. */
+async function showSignIn() {
   stream.stop();
   closeDialog();
   const wasSignedOut = isSignedOut;
-  [present.content, session.me, session.fetchedAt, session.staleness] = [null, null, 0, null];
-  await offerSignIn();
+  currentPage.content = null;
+  session.me = null;
+  session.fetchedAt = 0;
+  session.staleReason = null;
+  await loadSignInMethods();
   isSignedOut = true;
   draw();
   if (!wasSignedOut) focusMain();
 }
 
+/** Opens the view that the URL names. A link of the form `#/sign-in/TOKEN` signs the user in first. */
 async function navigate() {
-  const [first, token] = segments();
+  const [first, token] = pathSegments();
   if (first === "sign-in") await signInWithLink(token);
-  clearTimeout(present.timer);
+  clearTimeout(currentPage.timer);
   closeDialog();
-  present = open();
+  currentPage = openPage();
   session.fetchedAt = 0;
   draw();
   refresh();
 }
 
-// Browsers allow six connections to a host, so a hidden tab gives its stream up.
-function followVisibility() {
-  if (document.hidden) stream.stop();
-  else if (isSignedOut || Date.now() - session.fetchedAt < POLL_MS) refresh();
-  else doubt("it was paused while this tab was hidden");
+function onVisibilityChange() {
+  if (document.hidden) {
+    // Browsers allow only six connections to a host, so a hidden tab closes its event stream.
+    stream.stop();
+  } else if (isSignedOut || Date.now() - session.fetchedAt < POLL_MS) {
+    refresh();
+  } else {
+    markStale("it was paused while this tab was hidden");
+  }
+}
+
+function rememberScroll() {
+  if (currentPage.content) currentVisit().scroll = scrollY;
 }
 
 screen.redraw = draw;
@@ -150,10 +211,12 @@ onSystemTheme(draw);
 listenForKeys();
 returnFromSignIn();
 addEventListener("hashchange", () => navigate().then(focusMain));
-addEventListener("scroll", () => present.content && (visit().scroll = scrollY), { passive: true });
+addEventListener("scroll", rememberScroll, { passive: true });
 addEventListener("offline", refresh);
 addEventListener("online", refresh);
-document.addEventListener("visibilitychange", followVisibility);
-// "3 min ago" has to age.
-setInterval(() => document.hidden || draw(), CLOCK_MS);
+document.addEventListener("visibilitychange", onVisibilityChange);
+// Relative times such as "3 min ago" change even when the data does not.
+setInterval(() => {
+  if (!document.hidden) draw();
+}, CLOCK_MS);
 navigate();

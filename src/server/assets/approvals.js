@@ -1,29 +1,45 @@
-// The questions before approving, rejecting and passing a gate. Each sends only the digests that it showed.
+// This module builds the dialogs that approve a plan, reject a plan and pass a gate. Each dialog sends only the
+// digests that it showed, so a user never approves something unseen.
 
 /** @import {Environment, Resource} from "./types.js" */
 import { envPath, post } from "./api.js";
-import { isDestructive, lossList, totals } from "./changes.js";
-import { ask } from "./dialog.js";
+import { isDestructive, destructiveChangeList, changeTotals } from "./changes.js";
+import { openConfirmation } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, shortName } from "./format.js";
-import { callout, prose } from "./parts.js";
+import { pluralize, shortName } from "./format.js";
+import { callout, messageText } from "./parts.js";
 
-/** @typedef {() => Environment | null} Latest The environment as last fetched. */
+/** @typedef {() => Environment | null} GetLatest This function returns the environment as last fetched. */
 
-/** @param {Environment} env @param {string} verb @param {FormData} form @param {object} [more] */
-export function order(env, verb, form, more = {}) {
-  return post(`api/v1/${envPath(env)}/${verb}`, { reason: reasonIn(form), ...more });
+/**
+ * Posts a command for an environment, such as `approve`, with the reason from the dialog's form.
+ * @param {Environment} env
+ * @param {string} verb
+ * @param {FormData} form
+ * @param {object} [fields]
+ * @returns {ReturnType<typeof post>}
+ */
+export function sendCommand(env, verb, form, fields = {}) {
+  return post(`api/v1/${envPath(env)}/${verb}`, { reason: readReason(form), ...fields });
 }
 
-/** @param {FormData} form */
-export function reasonIn(form) {
+/**
+ * Returns the reason that the user typed for the audit log, if there is one.
+ * @param {FormData} form
+ * @returns {string | undefined}
+ */
+export function readReason(form) {
   return String(form.get("reason")).trim() || undefined;
 }
 
-/** @param {string[]} plans @param {Latest} latest */
-function haveChanged(plans, latest) {
-  const waiting = latest()?.resources.flatMap((resource) => resource.plans) ?? [];
-  return !plans.every((plan) => waiting.includes(plan));
+/**
+ * Tests whether any of these plans no longer waits for approval.
+ * @param {string[]} plans
+ * @param {GetLatest} getLatest
+ */
+function plansHaveChanged(plans, getLatest) {
+  const waiting = getLatest()?.resources.flatMap((resource) => resource.plans) ?? [];
+  return plans.some((plan) => !waiting.includes(plan));
 }
 
 /** @param {Resource[]} resources */
@@ -32,70 +48,88 @@ function planList(resources) {
     h(
       "li",
       {},
-      h("p.line", {}, h("b", {}, name), totals(changes), h("span.commit", {}, `plan ${plans.join(", ")}`)),
-      h("p.muted.message", {}, prose(message)),
+      h("p.line", {}, h("b", {}, name), changeTotals(changes), h("span.commit", {}, `plan ${plans.join(", ")}`)),
+      h("p.muted.message", {}, messageText(message)),
     ),
   );
   return h("ul.plans", {}, items);
 }
 
-/** @param {Environment} env @param {Resource[]} resources @param {Latest} latest */
-export function askToApprove(env, resources, latest) {
+/**
+ * Opens the dialog that approves the resources' plans. If approving deletes or replaces anything, the user must type
+ * the environment's name.
+ * @param {Environment} env
+ * @param {Resource[]} resources
+ * @param {GetLatest} getLatest
+ * @returns {void}
+ */
+export function askToApprove(env, resources, getLatest) {
   const plans = resources.flatMap((resource) => resource.plans);
   const losses = resources.flatMap(({ name, changes }) =>
     changes.filter(isDestructive).map((change) => ({ change, where: name })),
   );
   const verbs = [...new Set(losses.map(({ change }) => change.action))].sort();
   const isDangerous = losses.length > 0 || env.removed;
-  const warning = h("b", {}, `This will ${verbs.join(" or ")} ${count(losses.length, "item")}:`);
+  const warning = h("b", {}, `This will ${verbs.join(" or ")} ${pluralize(losses.length, "item")}:`);
   const body = [
     env.removed && callout("bad", "alert", "Git no longer declares this environment. Approving removes it."),
-    losses.length > 0 && callout("bad", "alert", [warning, lossList(losses)]),
+    losses.length > 0 && callout("bad", "alert", [warning, destructiveChangeList(losses)]),
     planList(resources),
     env.state === "suspended" &&
       callout("warn", "pause", "It is suspended, so nothing is applied until it is resumed."),
     h("p.muted", {}, "An approval fits this exact plan, once. If the plan differs when it is applied, it waits again."),
   ];
-  ask(() => ({
-    title: `Approve ${count(plans.length, "plan")} for ${shortName(env)}?`,
+  openConfirmation(() => ({
+    title: `Approve ${pluralize(plans.length, "plan")} for ${shortName(env)}?`,
     body,
-    confirm: losses.length > 0 ? `Approve and ${verbs.join(" or ")}` : "Approve",
+    confirmLabel: losses.length > 0 ? `Approve and ${verbs.join(" or ")}` : "Approve",
     isDangerous,
-    typed: isDangerous ? env.name : undefined,
-    hasChanged: haveChanged(plans, latest),
-    send: (form) => order(env, "approve", form, { plans }),
-    done: `Approved ${count(plans.length, "plan")} for ${shortName(env)}.`,
+    nameToType: isDangerous ? env.name : undefined,
+    hasChanged: plansHaveChanged(plans, getLatest),
+    send: (form) => sendCommand(env, "approve", form, { plans }),
+    successMessage: `Approved ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
   }));
 }
 
-/** @param {Environment} env @param {Resource[]} resources @param {Latest} latest */
-export function askToReject(env, resources, latest) {
+/**
+ * Opens the dialog that rejects the resources' plans.
+ * @param {Environment} env
+ * @param {Resource[]} resources
+ * @param {GetLatest} getLatest
+ * @returns {void}
+ */
+export function askToReject(env, resources, getLatest) {
   const plans = resources.flatMap((resource) => resource.plans);
   const effect =
     "Nothing of it is applied. A rejected plan is held until it is approved or changes; a rejected action fails.";
-  ask(() => ({
-    title: `Reject ${count(plans.length, "plan")} for ${shortName(env)}?`,
+  openConfirmation(() => ({
+    title: `Reject ${pluralize(plans.length, "plan")} for ${shortName(env)}?`,
     body: [planList(resources), h("p.muted", {}, effect)],
-    confirm: "Reject",
-    hasChanged: haveChanged(plans, latest),
-    send: (form) => order(env, "reject", form, { plans }),
-    done: `Rejected ${count(plans.length, "plan")} for ${shortName(env)}.`,
+    confirmLabel: "Reject",
+    hasChanged: plansHaveChanged(plans, getLatest),
+    send: (form) => sendCommand(env, "reject", form, { plans }),
+    successMessage: `Rejected ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
   }));
 }
 
-/** @param {Environment} env @param {Latest} latest */
-export function askToPassGate(env, latest) {
-  ask(() => ({
+/**
+ * Opens the dialog that lets a release skip the wait at its gate. The user must give a reason.
+ * @param {Environment} env
+ * @param {GetLatest} getLatest
+ * @returns {void}
+ */
+export function askToPassGate(env, getLatest) {
+  openConfirmation(() => ({
     title: `Pass the gate of ${shortName(env)}?`,
     body: [
-      callout("busy", "clock", prose(env.message)),
+      callout("busy", "clock", messageText(env.message)),
       h("p", {}, "This release goes ahead now, without that wait. A plan that needs approval still waits for it."),
     ],
-    confirm: "Pass the gate",
+    confirmLabel: "Pass the gate",
     isDangerous: true,
     needsReason: true,
-    hasChanged: latest()?.gate !== env.gate,
-    send: (form) => order(env, "approve", form, { now: true, plans: [env.gate] }),
-    done: `Passed the gate of ${shortName(env)}.`,
+    hasChanged: getLatest()?.gate !== env.gate,
+    send: (form) => sendCommand(env, "approve", form, { now: true, plans: [env.gate] }),
+    successMessage: `Passed the gate of ${shortName(env)}.`,
   }));
 }

@@ -1,70 +1,78 @@
-// The audit log: who did what, and why.
+// This module is the audit log view, which shows who did what, and why.
 
 /** @import {AuditEntry, View} from "./types.js" */
-import { filter, searched } from "./address.js";
+import { getFilter, searchMatcher } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { clip, digits, exactTime, parseName, relativeTime, shortName, valueText } from "./format.js";
-import { empty, envLink, heading, paged, searchBox, table, trail } from "./parts.js";
+import { truncate, formatNumber, exactTime, parseName, relativeTime, shortName, valueText } from "./format.js";
+import { emptyState, envLink, heading, paginated, searchBox, table, breadcrumbs } from "./parts.js";
 import { screen } from "./screen.js";
 
-const STEP = 500;
+const ENTRIES_PER_FETCH = 500;
 
-/** @returns {View} */
+/**
+ * Creates the audit log view. The `env` filter limits it to one environment.
+ * @returns {View}
+ */
 export function auditView() {
-  const env = filter("env");
-  let limit = STEP;
+  const env = getFilter("env");
+  let limit = ENTRIES_PER_FETCH;
   const fetchMore = () => {
-    limit += STEP;
+    limit += ENTRIES_PER_FETCH;
     screen.refresh();
   };
   return {
     title: "Audit log",
     async load() {
-      const { audit = [] } = await get("audit", { limit, ...(env && { env }) });
-      const more = audit.length >= limit && [
-        `These are the newest ${digits(audit.length)}. `,
-        h("button.small", { type: "button", onclick: fetchMore }, "Fetch older ones"),
-      ];
+      const { audit = [] } = await get("audit", env ? { limit, env } : { limit });
+      // The API lists the oldest entry first.
       audit.reverse();
+      const mayHaveOlder = audit.length >= limit;
+      const title = env ? `Audit log of ${shortName(parseName(env))}` : "Audit log";
+      const footnote = h("p.footnote", {}, [
+        `These are the newest ${formatNumber(audit.length)}. `,
+        h("button.small", { type: "button", onclick: fetchMore }, "Fetch older ones"),
+      ]);
       return () => [
-        env && trail(["Audit log", "#/audit"]),
-        heading(
-          env ? `Audit log of ${shortName(parseName(env))}` : "Audit log",
-          audit.length > 0 && searchBox("Person, event or reason"),
-        ),
-        h("section.panel.audit", {}, list(audit), more && h("p.footnote", {}, more)),
+        env && breadcrumbs({ label: "Audit log", href: "#/audit" }),
+        heading(title, audit.length > 0 && searchBox("Person, event or reason")),
+        h("section.panel.audit", {}, auditTable(audit), mayHaveOlder && footnote),
       ];
     },
   };
 }
 
-/** @param {AuditEntry} entry */
+/**
+ * Formats an entry's details as one line, without the empty values.
+ * @param {AuditEntry} entry
+ * @returns {string}
+ */
 export function auditDetails({ details }) {
   const isEmpty = (/** @type {unknown} */ value) => value === null || ["", "{}", "[]"].includes(valueText(value));
   const known = Object.entries(details ?? {}).filter(([, value]) => !isEmpty(value));
   return known.map(([name, value]) => `${name} ${valueText(value)}`).join(" · ");
 }
 
-/** @param {AuditEntry[]} entries Newest first. */
-function list(entries) {
-  if (entries.length === 0)
-    return empty(
+/** @param {AuditEntry[]} entries The newest entry comes first. */
+function auditTable(entries) {
+  if (entries.length === 0) {
+    return emptyState(
       "Nobody has acted yet.",
       "Approvals, rejections, suspensions, rollbacks and actions are recorded here.",
     );
-  const matches = searched();
-  const found = entries.filter((one) =>
-    matches(one.by, one.event, `${one.project}/${one.environment}`, one.reason, auditDetails(one)),
+  }
+  const matches = searchMatcher();
+  const found = entries.filter((entry) =>
+    matches(entry.by, entry.event, `${entry.project}/${entry.environment}`, entry.reason, auditDetails(entry)),
   );
-  if (found.length === 0) return empty("No entry matches.");
-  return paged("audit", found, 50, (shown) =>
-    table(["When", "Who", "Event", "Environment", "Reason", "Details"], shown.map(row)),
+  if (found.length === 0) return emptyState("No entry matches.");
+  return paginated("audit", found, 50, (shown) =>
+    table(["When", "Who", "Event", "Environment", "Reason", "Details"], shown.map(auditRow)),
   );
 }
 
 /** @param {AuditEntry} entry */
-function row(entry) {
+function auditRow(entry) {
   const { at, by, event, project, environment, reason } = entry;
   const details = auditDetails(entry);
   const cells = [
@@ -77,5 +85,5 @@ function row(entry) {
     reason && h("q", {}, reason),
     details && h("span.details", {}, details),
   ];
-  return { key: clip(`${at} ${event} ${project}/${environment} ${details}`, 200), cells };
+  return { key: truncate(`${at} ${event} ${project}/${environment} ${details}`, 200), cells };
 }

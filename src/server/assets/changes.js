@@ -1,12 +1,16 @@
-// A plan's or a run's changes, with their diffs. What destroys comes first.
+// This module shows the changes of a plan or a run, with their diffs. Destructive changes come first.
 
+/** @import {Child} from "./dom.js" */
 /** @import {Tone} from "./conditions.js" */
 /** @import {Change} from "./types.js" */
 import { h } from "./dom.js";
-import { count, digits } from "./format.js";
-import { block, fold, paged } from "./parts.js";
+import { pluralize, formatNumber } from "./format.js";
+import { codeBlock, collapsible, paginated } from "./parts.js";
 
-/** From the gravest. @type {Record<Change["action"], {sign: string, tone: Tone}>} */
+/**
+ * Each action has a sign and a tone. The keys are ordered from the most dangerous action to the least.
+ * @type {Record<Change["action"], {sign: string, tone: Tone}>}
+ */
 const ACTIONS = {
   delete: { sign: "−", tone: "bad" },
   replace: { sign: "±", tone: "bad" },
@@ -20,10 +24,14 @@ const LINE_KINDS = new Map([
   ["-", "removed"],
   ["@", "hunk"],
 ]);
-/** With more changes than this, every diff starts folded. */
-const UNFOLDED = 4;
+/** In a list with more changes than this, every diff starts collapsed. */
+const MAX_EXPANDED_DIFFS = 4;
 
-/** @param {Change} change */
+/**
+ * Tests whether a change deletes or replaces something.
+ * @param {Change} change
+ * @returns {boolean}
+ */
 export function isDestructive({ action }) {
   return action === "delete" || action === "replace";
 }
@@ -34,50 +42,78 @@ function actionTag(action) {
   return h("span.action", { class: tone }, h("span", { "aria-hidden": true }, sign), action);
 }
 
-/** How many there are of each action. @param {Change[]} changes */
-export function totals(changes) {
+/**
+ * Shows how many changes there are of each action.
+ * @param {Change[]} changes
+ * @returns {Child}
+ */
+export function changeTotals(changes) {
+  if (changes.length === 0) return null;
   const tags = ORDER.map((action) => {
-    const number = changes.filter((change) => change.action === action).length;
-    return number > 0 && h("span.action", { class: ACTIONS[action].tone }, `${digits(number)} ${action}`);
+    const total = changes.filter((change) => change.action === action).length;
+    if (total === 0) return null;
+    return h("span.action", { class: ACTIONS[action].tone }, `${formatNumber(total)} ${action}`);
   });
-  return changes.length > 0 && h("span.totals", {}, tags);
+  return h("span.totals", {}, tags);
 }
 
-/** @param {string} key @param {Change[]} changes @param {boolean} [mayUnfold] */
-export function changeList(key, changes, mayUnfold = true) {
+/**
+ * Lists changes with their diffs. The key identifies the list, so that its page and its open diffs are remembered.
+ * @param {string} key
+ * @param {Change[]} changes
+ * @param {boolean} [mayExpand]
+ * @returns {Child}
+ */
+export function changeList(key, changes, mayExpand = true) {
+  if (changes.length === 0) return null;
   const sorted = [...changes].sort((a, b) => ORDER.indexOf(a.action) - ORDER.indexOf(b.action));
-  const startsOpen = mayUnfold && changes.length <= UNFOLDED;
-  const rows = paged(key, sorted, 25, (shown) => shown.map((change) => changeRow(key, change, startsOpen)));
-  return changes.length > 0 && h("div.changes", {}, rows);
+  const startsOpen = mayExpand && changes.length <= MAX_EXPANDED_DIFFS;
+  const rows = paginated(key, sorted, 25, (shown) => shown.map((change) => changeRow(key, change, startsOpen)));
+  return h("div.changes", {}, rows);
 }
 
-/** @param {string} list @param {Change} change @param {boolean} startsOpen */
+/**
+ * @param {string} list
+ * @param {Change} change
+ * @param {boolean} startsOpen
+ */
 function changeRow(list, { action, id, diff, edits = [], goesWith, needsDigest }, startsOpen) {
   const key = `${list} ${action} ${id}`;
   const edited = edits.slice(0, 3).map(({ field, by }) => (by ? `${field}, by ${by}` : field));
-  if (edits.length > 3) edited.push(count(edits.length - 3, "more field"));
+  if (edits.length > 3) edited.push(pluralize(edits.length - 3, "more field"));
   const remarks = [...edited, goesWith && `goes with ${goesWith}`, needsDigest].filter(Boolean);
   const summary = [actionTag(action), h("span.id", {}, id), h("span.muted", {}, remarks.join("; "))];
   if (!diff) return h("div.bare", { key }, summary);
-  return fold(key, summary, () => diffBlock(id, diff), startsOpen);
+  return collapsible(key, summary, () => diffBlock(id, diff), startsOpen);
 }
 
-/** Lines of one kind share an element, so a long diff stays small. @param {string} id @param {string} diff */
+/**
+ * Shows a diff. Consecutive lines of one kind share an element, so that a long diff needs few elements.
+ * @param {string} id
+ * @param {string} diff
+ */
 function diffBlock(id, diff) {
   /** @type {{kind: string, lines: string[]}[]} */
-  const stretches = [];
+  const groups = [];
   for (const line of diff.replace(/\n$/, "").split("\n")) {
     const kind = LINE_KINDS.get(line[0]) ?? "same";
-    const last = stretches.at(-1);
-    if (last?.kind === kind) last.lines.push(line);
-    else stretches.push({ kind, lines: [line] });
+    const last = groups.at(-1);
+    if (last?.kind === kind) {
+      last.lines.push(line);
+    } else {
+      groups.push({ kind, lines: [line] });
+    }
   }
-  const parts = stretches.map(({ kind, lines }) => h("span", { class: kind }, `${lines.join("\n")}\n`));
-  return block(`Diff of ${id}`, h("span.diff", {}, parts));
+  const parts = groups.map(({ kind, lines }) => h("span", { class: kind }, `${lines.join("\n")}\n`));
+  return codeBlock(`Diff of ${id}`, h("span.diff", {}, parts));
 }
 
-/** Every one by name: this list is never cut short. @param {{change: Change, where: string}[]} losses */
-export function lossList(losses) {
+/**
+ * Lists by name everything that is deleted or replaced. This function never shortens the list.
+ * @param {{change: Change, where: string}[]} losses
+ * @returns {Child}
+ */
+export function destructiveChangeList(losses) {
   const items = losses.map(({ change, where }) =>
     h("li", {}, actionTag(change.action), h("span.id", {}, change.id), h("span.muted", {}, `in ${where}`)),
   );

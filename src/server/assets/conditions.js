@@ -1,17 +1,22 @@
-// What states are called and how they look, and which of them call for a person.
+// This module turns the API's states into conditions, which are what the badges show. An environment has one state but
+// can have several conditions, such as failed and suspended. The module also decides which conditions need attention.
 
+/** @import {Child} from "./dom.js" */
 /** @import {IconName} from "./icons.js" */
 /** @import {Environment, Resource, Run, State} from "./types.js" */
 import { h } from "./dom.js";
-import { beneathHolds, ownSuspension } from "./holds.js";
+import { underlyingStatus, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
 
 /**
  * @typedef {"bad" | "warn" | "drift" | "busy" | "good" | "quiet"} Tone
- * @typedef {{label: string, icon: IconName, tone: Tone}} Look
+ * @typedef {{label: string, icon: IconName, tone: Tone}} Appearance
  */
 
-/** From the most urgent. @satisfies {Record<string, Look>} */
+/**
+ * Each condition has a label, an icon and a tone. The keys are ordered from the most urgent to the least.
+ * @satisfies {Record<string, Appearance>}
+ */
 export const CONDITIONS = {
   failed: { label: "Failed", icon: "cross", tone: "bad" },
   held: { label: "Held", icon: "lock", tone: "bad" },
@@ -23,6 +28,7 @@ export const CONDITIONS = {
   rolledBack: { label: "Rolled back", icon: "undo", tone: "warn" },
   waiting: { label: "Waiting", icon: "clock", tone: "busy" },
   inprogress: { label: "Syncing", icon: "spin", tone: "busy" },
+  planned: { label: "Would change", icon: "pencil", tone: "busy" },
   pending: { label: "Pending", icon: "dots", tone: "quiet" },
   destroyed: { label: "Destroyed", icon: "slash", tone: "quiet" },
   removed: { label: "Removed", icon: "slash", tone: "quiet" },
@@ -34,76 +40,113 @@ export const CONDITIONS = {
 export const BY_URGENCY = /** @type {Condition[]} */ (Object.keys(CONDITIONS));
 
 /**
- * All that hold, from the most urgent. "In sync" only ever stands alone.
- * @param {State} state @param {Resource[]} resources @param {Partial<Record<Condition, unknown>>} more
+ * Returns every condition that applies, the most urgent first. "In sync" is only returned when nothing else applies.
+ * @param {State} state
+ * @param {Resource[]} resources
+ * @param {Partial<Record<Condition, boolean>>} overrides
  * @returns {Condition[]}
  */
-function conditionsAmong(state, resources, more) {
-  const approval = resources.some((one) => one.plans.length > 0 && one.state !== "held");
-  // A run records a rejection in the resource a moment before it does in the environment.
-  const isRejected = state === "waiting" && resources.some((one) => one.state === "held");
-  /** @type {Partial<Record<Condition, unknown>>} */
-  const holds = {
+function collectConditions(state, resources, overrides) {
+  const needsApproval = resources.some((resource) => resource.plans.length > 0 && resource.state !== "held");
+  // A run records a rejection in the resource a moment before it records it in the environment.
+  const isRejected = state === "waiting" && resources.some((resource) => resource.state === "held");
+  const hasChanges = resources.some((resource) => resource.changes.length > 0);
+  const areAllDestroyed = resources.length > 0 && resources.every((resource) => resource.message === "destroyed");
+
+  /** @type {Partial<Record<Condition, boolean>>} */
+  const applies = {
     [state]: true,
-    ...more,
-    approval,
+    ...overrides,
+    approval: needsApproval,
     held: state === "held" || isRejected,
-    waiting: state === "waiting" && !approval && !isRejected,
-    drifted: resources.some((one) => one.drifted),
-    unchecked: resources.some((one) => one.unchecked),
-    destroyed: state === "success" && resources.length > 0 && resources.every((one) => one.message === "destroyed"),
+    waiting: state === "waiting" && !needsApproval && !isRejected,
+    // The API uses `pending` both for what has not been planned and for a planned change that has not been applied.
+    planned: state === "pending" && hasChanges,
+    pending: state === "pending" && !hasChanges,
+    drifted: resources.some((resource) => resource.drifted),
+    unchecked: resources.some((resource) => resource.unchecked),
+    destroyed: state === "success" && areAllDestroyed,
   };
-  const all = BY_URGENCY.filter((name) => holds[name] && name !== "success");
-  return all.length > 0 ? all : [state === "success" ? "success" : "pending"];
+  const conditions = BY_URGENCY.filter((name) => applies[name] && name !== "success");
+  if (conditions.length > 0) return conditions;
+  return state === "success" ? ["success"] : ["pending"];
 }
 
-/** @param {Environment} env */
+/**
+ * Returns an environment's conditions, the most urgent first. There is always at least one.
+ * @param {Environment} env
+ * @returns {Condition[]}
+ */
 export function conditionsOf(env) {
-  const { state, isRolledBack } = beneathHolds(env);
-  return conditionsAmong(state, env.resources, {
-    suspended: env.suspension || (state === "suspended" && !env.rollback),
+  const { state, isRolledBack } = underlyingStatus(env);
+  return collectConditions(state, env.resources, {
+    // The API also gives the state `suspended` to an environment that is only rolled back.
+    suspended: Boolean(env.suspension) || (state === "suspended" && !env.rollback),
     removed: env.removed && state === "success",
     rolledBack: isRolledBack,
-    rollingBack: env.rollback && !isRolledBack,
+    rollingBack: Boolean(env.rollback) && !isRolledBack,
   });
 }
 
-/** @param {Resource} resource */
+/**
+ * Returns a resource's conditions, the most urgent first. There is always at least one.
+ * @param {Resource} resource
+ * @returns {Condition[]}
+ */
 export function resourceConditions(resource) {
-  return conditionsAmong(resource.state, [resource], {});
+  return collectConditions(resource.state, [resource], {});
 }
 
-/** A soak or a queue passes by itself; these do not. @param {Environment} env @param {Condition[]} conditions */
+/**
+ * Tests whether an environment needs a person to act. A soak or a queue does not count, because it ends by itself.
+ * @param {Environment} env
+ * @param {Condition[]} conditions
+ * @returns {boolean}
+ */
 export function needsAttention(env, conditions) {
   const isUrgent = BY_URGENCY.indexOf(conditions[0]) < BY_URGENCY.indexOf("suspended");
   return isUrgent || Boolean(ownSuspension(env) || env.rollback);
 }
 
-/** @param {Run} run @returns {Look} */
-export function runLook({ state, action }) {
+/**
+ * Returns the label, icon and tone for the result of a run.
+ * @param {Run} run
+ * @returns {Appearance}
+ */
+export function runAppearance({ state, action }) {
   if (state === "suspended" && action === "rollback") return CONDITIONS.rolledBack;
-  return state === "success" ? { ...CONDITIONS.success, label: "Succeeded" } : CONDITIONS[state];
+  if (state === "success") return { ...CONDITIONS.success, label: "Succeeded" };
+  return CONDITIONS[state];
 }
 
-/** @param {Look} look */
-export function badge(look) {
-  return h("span.badge", { class: look.tone }, icon(look.icon), look.label);
+/**
+ * Shows an icon with its label.
+ * @param {Appearance} appearance
+ * @returns {Child}
+ */
+export function badge(appearance) {
+  return h("span.badge", { class: appearance.tone }, icon(appearance.icon), appearance.label);
 }
 
-/** @param {Condition[]} conditions */
+/**
+ * Shows a badge for each condition.
+ * @param {Condition[]} conditions
+ * @returns {Child}
+ */
 export function badges(conditions) {
-  return h(
-    "span.badges",
-    {},
-    conditions.map((name) => badge(CONDITIONS[name])),
-  );
+  const items = conditions.map((name) => badge(CONDITIONS[name]));
+  return h("span.badges", {}, items);
 }
 
-/** The icon alone, with its name for those who cannot see it. @param {Look} look */
-export function mark(look) {
+/**
+ * Shows an icon alone. Its label is available to screen readers and as a tooltip.
+ * @param {Appearance} appearance
+ * @returns {Child}
+ */
+export function statusIcon(appearance) {
   return h(
     "span.mark",
-    { class: look.tone, role: "img", "aria-label": look.label, title: look.label },
-    icon(look.icon),
+    { class: appearance.tone, role: "img", "aria-label": appearance.label, title: appearance.label },
+    icon(appearance.icon),
   );
 }

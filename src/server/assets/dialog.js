@@ -1,27 +1,28 @@
-// The one dialog: it asks before an action, sends it, and says how that went.
+// This module owns the page's only dialog and its toast. The dialog asks the user to confirm a command, sends the
+// command, and reports the result.
 
 /** @import {Child, Props} from "./dom.js" */
 import { ApiError, hasStatus, messageOf } from "./api.js";
 import { diagnostic } from "./diagnostics.js";
 import { byId, h, patch } from "./dom.js";
-import { sentence } from "./format.js";
+import { toSentence } from "./format.js";
 import { icon } from "./icons.js";
-import { callout, prose } from "./parts.js";
+import { callout, messageText } from "./parts.js";
 import { screen } from "./screen.js";
 import { session } from "./session.js";
 
 /**
- * @typedef {object} Question
+ * @typedef {object} Confirmation
  * @property {string} title
  * @property {Child} body
- * @property {string} confirm The button's label.
+ * @property {string} confirmLabel This text labels the submit button.
  * @property {(form: FormData) => Promise<unknown>} send
- * @property {string} done What is said afterwards.
+ * @property {string} successMessage The toast shows this text once the command has been accepted.
  * @property {boolean} [isDangerous]
- * @property {string} [typed] What has to be typed to confirm.
+ * @property {string} [nameToType] The user must type this name to confirm.
  * @property {boolean} [needsReason]
- * @property {boolean} [hasChanged] What the question shows is no longer so.
- * @property {boolean} [isSafeWhenStale]
+ * @property {boolean} [hasChanged] What the dialog shows is out of date, so it cannot be submitted.
+ * @property {boolean} [isSafeWhenStale] The command may be sent even while the page is not live.
  */
 
 const TOAST_MS = 6_000;
@@ -31,13 +32,23 @@ const element = /** @type {HTMLDialogElement} */ (byId("dialog"));
 let content = null;
 let toastTimer = 0;
 
-// What was typed may be a secret, so it does not stay in the document.
-element.addEventListener("close", () => element.open || closeDialog());
+// The user may have typed a secret, so the form is removed from the document however the dialog is closed.
+element.addEventListener("close", () => {
+  if (!element.open) closeDialog();
+});
 
+/**
+ * Draws the dialog's content again.
+ * @returns {void}
+ */
 export function drawDialog() {
   patch(element, content?.());
 }
 
+/**
+ * Closes the dialog and removes its content.
+ * @returns {void}
+ */
 export function closeDialog() {
   content = null;
   element.close();
@@ -52,39 +63,55 @@ function show(draw) {
   element.showModal();
 }
 
-/** @param {string} title @param {Child} body */
-export function inform(title, body) {
+/**
+ * Opens a dialog that only shows information.
+ * @param {string} title
+ * @param {Child} body
+ * @returns {void}
+ */
+export function openMessage(title, body) {
   const close = h("button", { type: "button", onclick: closeDialog }, "Close");
   show(() => [h("h2", { id: "dialog-title" }, title), h("div.body", {}, body), h("footer", {}, close)]);
 }
 
-/** @param {() => Question} question Called for each drawing, so it can follow the form and the live data. */
-export function ask(question) {
+/**
+ * Opens a dialog that confirms and sends a command. `describe` is called for each redraw, so that the dialog can
+ * follow its own form and the live data.
+ * @param {() => Confirmation} describe
+ * @returns {void}
+ */
+export function openConfirmation(describe) {
   /** @type {unknown} */
   let failure = null;
   let isSending = false;
 
-  const obstacle = () => {
-    const { hasChanged, isSafeWhenStale } = question();
+  /** Returns why the form cannot be submitted, or null if nothing blocks it. */
+  const blockedReason = () => {
+    const { hasChanged, isSafeWhenStale } = describe();
     if (isSending) return null;
     if (hasChanged) return "This has changed since you opened it. Cancel, and look at what is there now.";
-    return session.staleness && !isSafeWhenStale ? "The page is not live, so this may be out of date." : null;
+    if (session.staleReason && !isSafeWhenStale) return "The page is not live, so this may be out of date.";
+    return null;
   };
+
+  // The user can close this dialog, or open another, while the request is in flight.
+  const isStillOpen = () => content === draw;
 
   /** @param {SubmitEvent & {target: HTMLFormElement}} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (isSending || obstacle()) return;
-    const { send, done } = question();
-    [isSending, failure] = [true, null];
+    if (isSending || blockedReason()) return;
+    const { send, successMessage } = describe();
+    isSending = true;
+    failure = null;
     drawDialog();
     try {
       await send(new FormData(event.target));
-      if (content === draw) closeDialog();
-      toast("good", done);
+      if (isStillOpen()) closeDialog();
+      toast("good", successMessage);
     } catch (error) {
       failure = error;
-      if (content !== draw) toast("bad", sentence(messageOf(error)));
+      if (!isStillOpen()) toast("bad", toSentence(messageOf(error)));
     }
     isSending = false;
     drawDialog();
@@ -92,67 +119,109 @@ export function ask(question) {
   };
 
   const draw = () => {
-    const { title, body, confirm, isDangerous, typed, needsReason } = question();
-    const stop = obstacle();
-    const reasonLabel = [
-      "Reason ",
-      h("span.muted", {}, needsReason ? "for the audit log" : "for the audit log, optional"),
-    ];
-    const reason = { name: "reason", required: needsReason, pattern: needsReason && ".*\\S.*", autofocus: !typed };
-    const submit = { class: isDangerous ? "danger" : "primary", "aria-disabled": isSending || Boolean(stop) };
+    const confirmation = describe();
+    const { title, body, confirmLabel, isDangerous, nameToType } = confirmation;
+    const blocked = blockedReason();
+    const submitProps = {
+      type: "submit",
+      class: isDangerous ? "danger" : "primary",
+      "aria-disabled": isSending || Boolean(blocked),
+    };
     return h(
       "form",
       { onsubmit },
       h("h2", { id: "dialog-title" }, title),
-      h("div.body", {}, body, field(reasonLabel, reason), typed && typedField(typed)),
-      h("div.problems", { role: "alert" }, stop ? callout("warn", "alert", stop) : failureText(failure)),
+      h("div.body", {}, body, reasonField(confirmation), nameToType && confirmNameField(nameToType)),
+      h("div.problems", { role: "alert" }, blocked ? callout("warn", "alert", blocked) : failureText(failure)),
       h(
         "footer",
         {},
         h("button", { type: "button", onclick: closeDialog }, "Cancel"),
-        h("button", { type: "submit", ...submit }, isSending ? "Sending…" : confirm),
+        h("button", submitProps, isSending ? "Sending…" : confirmLabel),
       ),
     );
   };
   show(draw);
 }
 
-/** @param {unknown} failure @returns {Child} */
+/** @param {Confirmation} confirmation */
+function reasonField({ needsReason, nameToType }) {
+  const hint = needsReason ? "for the audit log" : "for the audit log, optional";
+  const props = { name: "reason", required: needsReason, pattern: needsReason && ".*\\S.*", autofocus: !nameToType };
+  return textField(["Reason ", h("span.muted", {}, hint)], props);
+}
+
+/**
+ * @param {unknown} failure
+ * @returns {Child}
+ */
 function failureText(failure) {
   if (!failure) return null;
   if (failure instanceof ApiError && failure.diagnostics.length > 0) return failure.diagnostics.map(diagnostic);
-  const doubt =
-    hasStatus(failure, 0, 502, 504) && " It may have been carried out: see the audit log before you try again.";
-  return callout("bad", "cross", [prose(sentence(messageOf(failure))), doubt]);
+  // With no answer, or with a proxy's error, the command may still have reached the daemon.
+  const isOutcomeUnknown = hasStatus(failure, 0, 502, 504);
+  return callout("bad", "cross", [
+    messageText(toSentence(messageOf(failure))),
+    isOutcomeUnknown && " It may have been carried out: see the audit log before you try again.",
+  ]);
 }
 
-/** @param {Child} label @param {Props} props */
-export function field(label, props) {
+/**
+ * Builds a labelled text input.
+ * @param {Child} label
+ * @param {Props} props
+ * @returns {Child}
+ */
+export function textField(label, props) {
   const input = h("input", { type: "text", autocomplete: "off", ...props });
   return h("label.field", { key: props.name }, h("span", {}, label), input);
 }
 
-/** @param {string} name */
-function typedField(name) {
+/**
+ * Builds a field that is only valid once the user has typed the given name.
+ * @param {string} name
+ */
+function confirmNameField(name) {
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) =>
     target.setCustomValidity(target.value.trim() === name ? "" : `Type ${name} to confirm.`);
   const props = { name: "typed", required: true, autocapitalize: "off", spellcheck: "false", oninput };
-  return field(["Type ", h("code", {}, name), " to confirm"], props);
+  return textField(["Type ", h("code", {}, name), " to confirm"], props);
 }
 
-/** @param {"good" | "bad"} tone @param {string} text */
+/**
+ * Shows a short message for a few seconds.
+ * @param {"good" | "bad"} tone
+ * @param {string} text
+ * @returns {void}
+ */
 export function toast(tone, text) {
-  patch(byId("toast"), h("p", { class: tone }, icon(tone === "good" ? "check" : "cross"), h("span", {}, prose(text))));
+  patch(
+    byId("toast"),
+    h("p", { class: tone }, icon(tone === "good" ? "check" : "cross"), h("span", {}, messageText(text))),
+  );
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => patch(byId("toast"), null), TOAST_MS);
 }
 
 /**
- * A button that opens a question. It keeps its focus while the page is not live, which `disabled` would take.
- * @param {Child} label @param {() => void} open @param {{class?: string, isSafeWhenStale?: boolean}} [options]
+ * Builds a button that opens a confirmation dialog. While the page is not live the button does nothing. It uses
+ * `aria-disabled` for that, because `disabled` would take away its focus.
+ * @param {Child} label
+ * @param {() => void} open
+ * @param {{class?: string, isSafeWhenStale?: boolean}} [options]
+ * @returns {Child}
  */
-export function actButton(label, open, options = {}) {
-  const isOff = Boolean(session.staleness) && !options.isSafeWhenStale;
-  const props = { type: "button", class: options.class, "aria-disabled": isOff, "aria-haspopup": "dialog" };
-  return h("button.act", { ...props, title: isOff && "The page is not live", onclick: () => isOff || open() }, label);
+export function actionButton(label, open, options = {}) {
+  const isDisabled = Boolean(session.staleReason) && !options.isSafeWhenStale;
+  const props = {
+    type: "button",
+    class: options.class,
+    "aria-disabled": isDisabled,
+    "aria-haspopup": "dialog",
+    title: isDisabled && "The page is not live",
+    onclick: () => {
+      if (!isDisabled) open();
+    },
+  };
+  return h("button.act", props, label);
 }

@@ -1,165 +1,213 @@
-// One environment: how it stands, what waits for a person, its resources and its history.
+// This module is the view of one environment: its status, the plans that wait for approval, its resources and its
+// history.
 
-/** @import {Latest} from "./approvals.js" */
-/** @import {Look} from "./conditions.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {GetLatest} from "./approvals.js" */
+/** @import {Appearance} from "./conditions.js" */
 /** @import {AuditEntry, EnvId, Environment, Log, Report, Run, View} from "./types.js" */
-/** @import {Waiting} from "./waiting.js" */
+/** @import {WaitingPlan} from "./waiting.js" */
 import { askToRun } from "./actions.js";
 import { envHref, runHref } from "./address.js";
 import { envPath, get } from "./api.js";
 import { askToPassGate } from "./approvals.js";
 import { auditDetails } from "./audit.js";
-import { totals } from "./changes.js";
-import { CONDITIONS, badges, conditionsOf, mark, runLook } from "./conditions.js";
+import { changeTotals } from "./changes.js";
+import { CONDITIONS, badges, conditionsOf, statusIcon, runAppearance } from "./conditions.js";
 import { diagnosticsPanel } from "./diagnostics.js";
-import { actButton } from "./dialog.js";
+import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { clip, fullName, parseName, sentence, shortName } from "./format.js";
-import { beneathHolds, ownSuspension } from "./holds.js";
+import { truncate, fullName, parseName, toSentence, shortName } from "./format.js";
+import { underlyingStatus, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
 import { askToResume, askToRollBack, askToSuspend } from "./incidents.js";
 import {
-  ago,
+  timeAgo,
   callout,
-  commit,
-  credit,
-  empty,
+  commitLabel,
+  attribution,
+  emptyState,
   envLink,
   envName,
-  facts,
+  factList,
   heading,
   joined,
-  paged,
+  paginated,
   panel,
-  prose,
-  trail,
+  messageText,
+  breadcrumbs,
 } from "./parts.js";
 import { graphPanel, resourcesPanel } from "./resources.js";
 import { runName } from "./runs.js";
 import { mayAct } from "./session.js";
-import { waitingIn, waitingPanel } from "./waiting.js";
+import { waitingPlans, waitingPanel } from "./waiting.js";
 
 const RECENT_ENTRIES = 6;
+/** Asking for the log from this line returns its status without any of its lines. */
 const PAST_ANY_LINE = 1_000_000_000;
 
-/** @param {EnvId} id @returns {View} */
+/**
+ * Creates the view of one environment.
+ * @param {EnvId} id
+ * @returns {View}
+ */
 export function environmentView(id) {
   /** @type {Environment | null} */
   let latest = null;
-  /** @type {Waiting[]} */
+  /** @type {WaitingPlan[]} */
   let waiting = [];
   let isBusy = false;
   return {
     title: shortName(id),
-    isFollowing: () => isBusy,
+    needsPolling: () => isBusy,
     async load() {
       const [report, { runs = [] }, { audit = [] }, { log }] = await Promise.all([
         get(envPath(id)),
         get(`${envPath(id)}/runs`, { brief: "true" }),
         get("audit", { env: fullName(id), limit: RECENT_ENTRIES }),
-        // An action leaves the state as it is, so only the log tells that one is under way.
+        // An action does not change the environment's state, so only the log shows that one is running.
         get(`${envPath(id)}/log`, { from: PAST_ANY_LINE, await: "true" }),
       ]);
       latest = report.environments[0];
       isBusy = log?.ended === false;
-      const plans = (waiting = waitingIn(latest, waiting));
-      return () => environment(report, { plans, runs, log, audit }, () => latest);
+      waiting = waitingPlans(latest, waiting);
+      const activity = { plans: waiting, runs, log, audit };
+      return () => environmentPage(report, activity, () => latest);
     },
   };
 }
 
-/** @param {Report} report @param {{plans: Waiting[], runs: Run[], log?: Log, audit: AuditEntry[]}} more @param {Latest} latest */
-function environment({ environments: [env], diagnostics }, { plans, runs, log, audit }, latest) {
-  const isHeldByGit = beneathHolds(env).state === "held" && env.resources.every(({ state }) => state !== "held");
-  const isGone = conditionsOf(env).includes("removed");
-  const needed = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
+/**
+ * Lays out the whole page.
+ * @param {Report} report
+ * @param {{plans: WaitingPlan[], runs: Run[], log?: Log, audit: AuditEntry[]}} activity
+ * @param {GetLatest} getLatest
+ */
+function environmentPage(report, { plans, runs, log, audit }, getLatest) {
+  const env = report.environments[0];
+  const conditions = conditionsOf(env);
+  const isRemoved = conditions.includes("removed");
+  // If no resource is held, the cause is an error in the repository.
+  const isHeldByGit = underlyingStatus(env).state === "held" && env.resources.every(({ state }) => state !== "held");
+  const dependencies = (env.dependsOn ?? []).map((name) => envLink(parseName(name)));
+
+  const mainColumn = h(
+    "div.stack",
+    {},
+    waitingPanel(env, plans, getLatest),
+    isHeldByGit && diagnosticsPanel(report.diagnostics, "in the repository"),
+    resourcesPanel(env.resources),
+  );
+  const sideColumn = h("div.stack", {}, historyPanel(env, runs, log), auditPanel(env, audit));
   return [
-    trail(["Environments", "#/"]),
-    heading([envName(env), badges(conditionsOf(env))], mayAct(env.project) && !isGone && tools(env, latest)),
-    facts({
+    breadcrumbs({ label: "Environments", href: "#/" }),
+    heading([envName(env), badges(conditions)], mayAct(env.project) && !isRemoved && actionButtons(env, getLatest)),
+    factList({
       Stage: env.stage,
       Version: env.version,
-      Commit: commit(env.commit),
-      "Last run": runs[0] && ago(runs[0].ended),
-      "Depends on": needed.length > 0 && joined(needed),
+      Commit: commitLabel(env.commit),
+      "Last run": runs[0] && timeAgo(runs[0].ended),
+      "Depends on": dependencies.length > 0 && joined(dependencies),
     }),
-    isGone
+    isRemoved
       ? callout("quiet", "info", "Git no longer declares this environment, and trueup no longer manages it.")
-      : notices(env, runs[0], latest),
+      : notices(env, runs[0], getLatest),
     graphPanel(env.resources),
-    h(
-      "div.columns",
-      {},
-      h(
-        "div.stack",
-        {},
-        waitingPanel(env, plans, latest),
-        isHeldByGit && diagnosticsPanel(diagnostics, "in the repository"),
-        resourcesPanel(env.resources),
-      ),
-      h("div.stack", {}, historyPanel(env, runs, log), auditPanel(env, audit)),
-    ),
+    h("div.columns", {}, mainColumn, sideColumn),
   ];
 }
 
-/** @param {Environment} env @param {Latest} latest */
-function tools(env, latest) {
+/**
+ * Builds the buttons beside the heading.
+ * @param {Environment} env
+ * @param {GetLatest} getLatest
+ */
+function actionButtons(env, getLatest) {
   const { checkpoints = [] } = env;
-  // A lone checkpoint that is not the default is what runs now.
-  const hasPast = !env.removed && (checkpoints.length > 1 || checkpoints[0]?.isDefault);
+  // If the only checkpoint is not the default one, it is what runs now, so there is nothing to go back to.
+  const canRollBack = !env.removed && (checkpoints.length > 1 || checkpoints[0]?.isDefault);
+  // A rollback continues despite an earlier suspension, and only a new suspension stops it.
+  const canSuspend = !env.suspension || conditionsOf(env).includes("rollingBack");
   return [
-    !env.removed && actButton([icon("play"), "Run action…"], () => askToRun(env)),
-    hasPast && actButton([icon("undo"), "Roll back…"], () => askToRollBack(env, latest)),
-    // A rollback goes on under an earlier suspension, and a new one stops it.
-    (!env.suspension || conditionsOf(env).includes("rollingBack")) &&
-      actButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
+    !env.removed && actionButton([icon("play"), "Run action…"], () => askToRun(env)),
+    canRollBack && actionButton([icon("undo"), "Roll back…"], () => askToRollBack(env, getLatest)),
+    canSuspend && actionButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
   ];
 }
 
-/** @param {Environment} env @param {Run | undefined} lastRun @param {Latest} latest */
-function notices(env, lastRun, latest) {
-  const { rollback, gate } = env;
-  const { state, message, isRolledBack } = beneathHolds(env);
+/**
+ * Builds the callouts that explain the environment's status, removal, suspension and rollback.
+ * @param {Environment} env
+ * @param {Run | undefined} lastRun
+ * @param {GetLatest} getLatest
+ */
+function notices(env, lastRun, getLatest) {
   const suspension = ownSuspension(env);
-  /** @param {string} label @param {typeof askToResume} open */
-  const button = (label, open) => mayAct(env.project) && actButton(label, () => open(env, latest), { class: "small" });
-  const link = (/** @type {string} */ label, /** @type {string} */ href) => h("a.button.small", { href }, label);
-  /** @type {Pick<Look, "tone" | "icon">} */
-  const look = state === "success" || state === "suspended" ? { tone: "quiet", icon: "info" } : CONDITIONS[state];
-  const isSaidBelow = env.resources.some((one) => one.plans.length > 0 && one.message && message.endsWith(one.message));
-  const hasNews = state === "inprogress" || gate || (message && !isSaidBelow);
-  const next = [
-    gate && button("Pass the gate…", askToPassGate),
-    state === "inprogress" && link("Follow the log", `${envHref(env)}/log`),
-    state === "failed" && lastRun && link("See the log", runHref(env, lastRun.id)),
-  ];
+  const isSuspendedWithAll = env.suspension && !suspension && !env.rollback;
+  /** @param {string} label */
+  const resumeButton = (label) => noticeButton(env, label, () => askToResume(env, getLatest));
   return [
-    hasNews &&
-      callout(look.tone, look.icon, h("p.message", {}, prose(sentence(message || "a run is under way"))), next),
+    statusNotice(env, lastRun, getLatest),
     env.removed && callout("warn", "alert", "Git no longer declares this environment."),
-    env.suspension &&
-      !suspension &&
-      !rollback &&
-      callout("warn", "pause", "It is suspended with all the others.", button("Resume only this…", askToResume)),
+    isSuspendedWithAll &&
+      callout("warn", "pause", "It is suspended with all the others.", resumeButton("Resume only this…")),
     suspension &&
-      callout("warn", "pause", [h("b", {}, "Suspended"), " ", credit(suspension)], button("Resume…", askToResume)),
-    rollback &&
-      callout(
-        "warn",
-        "undo",
-        [
-          h("b", {}, isRolledBack ? "Rolled back" : "Rolling back"),
-          " to ",
-          h("a", { href: runHref(env, rollback.run) }, commit(rollback.commit) || "a run"),
-          " ",
-          credit(rollback),
-        ],
-        !suspension && button("Resume…", askToResume),
-      ),
+      callout("warn", "pause", [h("b", {}, "Suspended"), " ", attribution(suspension)], resumeButton("Resume…")),
+    rollbackNotice(env, !suspension && resumeButton("Resume…")),
   ];
 }
 
-/** @param {Environment} env @param {Run[]} runs @param {Log | undefined} log */
+/**
+ * Builds a callout's button, if the user may act on the environment.
+ * @param {Environment} env
+ * @param {string} label
+ * @param {() => void} open
+ */
+function noticeButton(env, label, open) {
+  return mayAct(env.project) && actionButton(label, open, { class: "small" });
+}
+
+/**
+ * Shows the environment's message, with the next step that the user can take.
+ * @param {Environment} env
+ * @param {Run | undefined} lastRun
+ * @param {GetLatest} getLatest
+ */
+function statusNotice(env, lastRun, getLatest) {
+  const { state, message } = underlyingStatus(env);
+  const isShownWithPlan = env.resources.some(
+    (resource) => resource.plans.length > 0 && resource.message && message.endsWith(resource.message),
+  );
+  const isNeeded = state === "inprogress" || env.gate || (message && !isShownWithPlan);
+  if (!isNeeded) return null;
+
+  /** @type {Pick<Appearance, "tone" | "icon">} */
+  const appearance = state === "success" || state === "suspended" ? { tone: "quiet", icon: "info" } : CONDITIONS[state];
+  const text = h("p.message", {}, messageText(toSentence(message || "a run is under way")));
+  const nextSteps = [
+    env.gate && noticeButton(env, "Pass the gate…", () => askToPassGate(env, getLatest)),
+    state === "inprogress" && h("a.button.small", { href: `${envHref(env)}/log` }, "Follow the log"),
+    state === "failed" && lastRun && h("a.button.small", { href: runHref(env, lastRun.id) }, "See the log"),
+  ];
+  return callout(appearance.tone, appearance.icon, text, nextSteps);
+}
+
+/**
+ * @param {Environment} env
+ * @param {Child} resumeButton
+ */
+function rollbackNotice(env, resumeButton) {
+  const { rollback } = env;
+  if (!rollback) return null;
+  const progress = underlyingStatus(env).isRolledBack ? "Rolled back" : "Rolling back";
+  const target = h("a", { href: runHref(env, rollback.run) }, commitLabel(rollback.commit) || "a run");
+  return callout("warn", "undo", [h("b", {}, progress), " to ", target, " ", attribution(rollback)], resumeButton);
+}
+
+/**
+ * @param {Environment} env
+ * @param {Run[]} runs
+ * @param {Log | undefined} log
+ */
 function historyPanel(env, runs, log) {
   const row = (/** @type {Run} */ run) =>
     h(
@@ -168,9 +216,16 @@ function historyPanel(env, runs, log) {
       h(
         "a.row",
         { href: runHref(env, run.id), "data-row": true },
-        h("span.line", {}, mark(runLook(run)), h("b", {}, runName(run)), commit(run.commit), ago(run.ended)),
-        totals(Object.values(run.changes).flat()),
-        run.state !== "success" && h("span.why", {}, prose(clip(run.message, 200))),
+        h(
+          "span.line",
+          {},
+          statusIcon(runAppearance(run)),
+          h("b", {}, runName(run)),
+          commitLabel(run.commit),
+          timeAgo(run.ended),
+        ),
+        changeTotals(Object.values(run.changes).flat()),
+        run.state !== "success" && h("span.why", {}, messageText(truncate(run.message, 200))),
       ),
     );
   return panel(
@@ -179,33 +234,41 @@ function historyPanel(env, runs, log) {
       class: "feed",
       tools: runs.length > 0 && h("a", { href: `${envHref(env)}/log` }, "Latest log"),
     },
-    log?.ended === false && underWay(env, log),
-    runs.length === 0 && log?.ended !== false && empty("It has not run yet."),
-    paged("history", runs, 8, (shown) => h("ul", {}, shown.map(row))),
+    log?.ended === false && activeRunRow(env, log),
+    runs.length === 0 && log?.ended !== false && emptyState("It has not run yet."),
+    paginated("history", runs, 8, (shown) => h("ul", {}, shown.map(row))),
   );
 }
 
-/** @param {Environment} env @param {Log} log */
-function underWay(env, { run }) {
-  const [look, label] = run
-    ? [CONDITIONS.inprogress, "A run is under way"]
-    : [CONDITIONS.pending, "An action is ordered"];
+/**
+ * Links to the run that is in progress, or to the log of an action that has been requested but has not started.
+ * @param {Environment} env
+ * @param {Log} log
+ */
+function activeRunRow(env, { run }) {
+  const appearance = run ? CONDITIONS.inprogress : CONDITIONS.pending;
+  const label = run ? "A run is under way" : "An action is ordered";
   const href = run ? runHref(env, run) : `${envHref(env)}/log`;
-  return h("a.row.under-way", { href, "data-row": true }, h("span.line", {}, mark(look), h("b", {}, label)));
+  return h(
+    "a.row.under-way",
+    { href, "data-row": true },
+    h("span.line", {}, statusIcon(appearance), h("b", {}, label)),
+  );
 }
 
-/** @param {Environment} env @param {AuditEntry[]} entries */
+/**
+ * @param {Environment} env
+ * @param {AuditEntry[]} entries
+ */
 function auditPanel(env, entries) {
   const row = (/** @type {AuditEntry} */ entry) =>
     h(
       "li.row",
       {},
-      h("span.line", {}, h("b", {}, entry.event), h("span.who", {}, entry.by), ago(entry.at)),
+      h("span.line", {}, h("b", {}, entry.event), h("span.who", {}, entry.by), timeAgo(entry.at)),
       entry.reason ? h("q.why", {}, entry.reason) : h("span.why", {}, auditDetails(entry)),
     );
-  const all = h("a", { href: `#/audit?env=${encodeURIComponent(fullName(env))}` }, "All entries");
-  return (
-    entries.length > 0 &&
-    panel({ title: "Audit log", class: "feed", tools: all }, h("ul", {}, entries.map(row).reverse()))
-  );
+  if (entries.length === 0) return null;
+  const link = h("a", { href: `#/audit?env=${encodeURIComponent(fullName(env))}` }, "All entries");
+  return panel({ title: "Audit log", class: "feed", tools: link }, h("ul", {}, entries.map(row).reverse()));
 }

@@ -1,9 +1,11 @@
-// An environment's resources as a picture: each stands to the right of what it needs.
+// This module draws an environment's resources as an SVG graph, in which each resource is to the right of its
+// dependencies.
 
+/** @import {Child} from "./dom.js" */
 /** @import {Resource} from "./types.js" */
 import { CONDITIONS, resourceConditions } from "./conditions.js";
 import { h } from "./dom.js";
-import { clip } from "./format.js";
+import { truncate } from "./format.js";
 import { ICONS } from "./icons.js";
 
 const WIDTH = 184;
@@ -14,102 +16,153 @@ const GAP_Y = 14;
 const MARGIN = 4;
 
 /**
- * A resource, or a lane that carries an edge past a column so that it crosses no box.
+ * A slot is a place in a column. It contains a resource, or else it is a lane, which carries an edge through the
+ * column so that the edge crosses no box. `from` lists the slots whose edges lead into this one.
  * @typedef {{resource?: Resource, column: number, from: Slot[], y: number}} Slot
  */
 
-/** @param {Resource[]} resources @returns {Slot[][]} */
+/**
+ * Puts each resource in the column after its last dependency, and adds lanes for the edges that span columns.
+ * @param {Resource[]} resources
+ * @returns {Slot[][]}
+ */
 function columnsOf(resources) {
   const byName = new Map(resources.map((resource) => [resource.name, resource]));
   /** @type {Slot[][]} */
   const columns = [];
-  /** For each resource its own slot, and then its lanes. @type {Map<string, Slot[]>} */
+  /**
+   * A resource's track is its own slot, followed by its lane in each later column.
+   * @type {Map<string, Slot[]>}
+   */
   const tracks = new Map();
+
   /** @param {Slot} slot */
-  const add = (slot) => {
-    (columns[slot.column] ??= []).push(slot);
+  function addSlot(slot) {
+    columns[slot.column] ??= [];
+    columns[slot.column].push(slot);
     return slot;
-  };
-  /** @param {string} name @returns {Slot[]} */
-  const place = (name) => {
-    const [known, resource] = [tracks.get(name), byName.get(name)];
-    if (known || !resource) return known ?? [];
+  }
+
+  /**
+   * Returns the track's slot in a column, after adding any lanes that the track needs to reach it.
+   * @param {Slot[]} track
+   * @param {number} column
+   */
+  function extendTrack(track, column) {
+    const firstColumn = track[0].column;
+    while (firstColumn + track.length <= column) {
+      track.push(addSlot({ column: firstColumn + track.length, from: track.slice(-1), y: 0 }));
+    }
+    return track[column - firstColumn];
+  }
+
+  /**
+   * Places a resource after its dependencies, and returns its track. The track is empty if the name is unknown.
+   * @param {string} name
+   * @returns {Slot[]}
+   */
+  function place(name) {
+    const existing = tracks.get(name);
+    if (existing) return existing;
+    const resource = byName.get(name);
+    if (!resource) return [];
+
+    // The track is registered while it is still empty, so that a dependency cycle ends the recursion.
     /** @type {Slot[]} */
-    const own = [];
-    tracks.set(name, own);
-    const needed = (resource.needs ?? []).map(place).filter((track) => track.length > 0);
-    const column = Math.max(0, ...needed.map(([slot]) => slot.column + 1));
-    const from = needed.map((track) => {
-      const first = track[0].column;
-      while (first + track.length < column)
-        track.push(add({ column: first + track.length, from: track.slice(-1), y: 0 }));
-      return track[column - 1 - first];
-    });
-    own.push(add({ resource, column, from, y: 0 }));
-    return own;
-  };
-  resources.forEach(({ name }) => place(name));
+    const track = [];
+    tracks.set(name, track);
+    const dependencies = (resource.needs ?? []).map(place).filter((other) => other.length > 0);
+    const column = Math.max(0, ...dependencies.map(([slot]) => slot.column + 1));
+    const from = dependencies.map((other) => extendTrack(other, column - 1));
+    track.push(addSlot({ resource, column, from, y: 0 }));
+    return track;
+  }
+
+  for (const { name } of resources) place(name);
   return columns;
 }
 
-/** Puts each slot as near as it can be to the middle of those before it. Returns the height. @param {Slot[][]} columns */
+/**
+ * Sets each slot's `y` as close to its ideal as the other slots allow, and returns the height of the graph.
+ * @param {Slot[][]} columns
+ */
 function arrange(columns) {
-  const wish = (/** @type {Slot} */ { from }) => from.reduce((sum, { y }) => sum + y, 0) / (from.length || 1);
-  const bottoms = columns.map((slots) => {
+  const bottoms = [];
+  for (const slots of columns) {
+    // If a resource and a lane want the same place, the resource comes first.
+    slots.sort((a, b) => idealY(a) - idealY(b) || Number(!a.resource) - Number(!b.resource));
     let top = MARGIN;
-    for (const slot of slots.sort((a, b) => wish(a) - wish(b) || Number(!a.resource) - Number(!b.resource))) {
-      const half = (slot.resource ? HEIGHT : LANE) / 2;
-      slot.y = Math.max(top + half, wish(slot));
-      top = slot.y + half + GAP_Y;
+    for (const slot of slots) {
+      const halfHeight = (slot.resource ? HEIGHT : LANE) / 2;
+      slot.y = Math.max(top + halfHeight, idealY(slot));
+      top = slot.y + halfHeight + GAP_Y;
     }
-    return top - GAP_Y;
-  });
+    bottoms.push(top - GAP_Y);
+  }
   return Math.max(...bottoms) + MARGIN;
 }
 
+/** Returns the average `y` of the slots that lead into a slot. @param {Slot} slot */
+function idealY({ from }) {
+  if (from.length === 0) return 0;
+  return from.reduce((sum, { y }) => sum + y, 0) / from.length;
+}
+
 /** @param {Slot} slot */
-function left({ column }) {
+function leftEdge({ column }) {
   return MARGIN + column * (WIDTH + GAP_X);
 }
 
 /** @param {Slot} slot */
 function edgesInto(slot) {
-  const [x, middle] = [left(slot), left(slot) - GAP_X / 2];
+  const x = leftEdge(slot);
+  const middle = x - GAP_X / 2;
+  // An edge ends in an arrowhead at a resource, and continues straight through a lane.
   const end = slot.resource ? "h4m-4-4 4 4-4 4" : `h${WIDTH + 6}`;
   return slot.from.map(({ y }) =>
     h("path.edge", { d: `M${x - GAP_X} ${y}C${middle} ${y} ${middle} ${slot.y} ${x - 6} ${slot.y}${end}` }),
   );
 }
 
-/** @param {Slot} slot @param {Resource} resource @param {(name: string) => void} choose */
-function box(slot, resource, choose) {
+/**
+ * @param {Slot} slot
+ * @param {Resource} resource
+ * @param {(name: string) => void} choose
+ */
+function resourceBox(slot, resource, choose) {
   const { name, provider, needs = [] } = resource;
-  const look = CONDITIONS[resourceConditions(resource)[0]];
-  const label = `${name}: ${look.label}${needs.length > 0 ? `; needs ${needs.join(", ")}` : ""}`;
+  const appearance = CONDITIONS[resourceConditions(resource)[0]];
+  const label = `${name}: ${appearance.label}${needs.length > 0 ? `; needs ${needs.join(", ")}` : ""}`;
   const onclick = () => choose(name);
   const onkeydown = (/** @type {KeyboardEvent} */ event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
     choose(name);
   };
-  const transform = `translate(${left(slot)} ${slot.y - HEIGHT / 2})`;
+  const transform = `translate(${leftEdge(slot)} ${slot.y - HEIGHT / 2})`;
   return h(
     "g.node",
-    { key: name, class: look.tone, transform, role: "button", tabindex: 0, onclick, onkeydown },
+    { key: name, class: appearance.tone, transform, role: "button", tabindex: 0, onclick, onkeydown },
     h("title", {}, label),
     h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
-    h("path.icon", { d: ICONS[look.icon], transform: "translate(12 10)" }),
-    h("text.title", { x: 35, y: 23 }, clip(name, 18)),
-    h("text.about", { x: 12, y: 41 }, clip([look.label, provider].filter(Boolean).join(" · "), 28)),
+    h("path.icon", { d: ICONS[appearance.icon], transform: "translate(12 10)" }),
+    h("text.title", { x: 35, y: 23 }, truncate(name, 18)),
+    h("text.about", { x: 12, y: 41 }, truncate([appearance.label, provider].filter(Boolean).join(" · "), 28)),
   );
 }
 
-/** @param {Resource[]} resources At least one. @param {(name: string) => void} choose */
+/**
+ * Draws the graph. `choose` is called with a resource's name when the user activates its box.
+ * @param {Resource[]} resources The list must not be empty.
+ * @param {(name: string) => void} choose
+ * @returns {Child}
+ */
 export function graph(resources, choose) {
   const columns = columnsOf(resources);
-  const [height, width] = [arrange(columns), columns.length * (WIDTH + GAP_X) - GAP_X + 2 * MARGIN];
+  const height = arrange(columns);
+  const width = columns.length * (WIDTH + GAP_X) - GAP_X + 2 * MARGIN;
   const slots = columns.flat();
-  const boxes = slots.map((slot) => slot.resource && box(slot, slot.resource, choose));
+  const boxes = slots.map((slot) => slot.resource && resourceBox(slot, slot.resource, choose));
   return h(
     "div.graph",
     {},

@@ -1,32 +1,54 @@
-// Reads a suspension and a rollback apart from what lies beneath them.
+// This module separates an environment's suspension and rollback from its underlying status. The daemon combines them
+// into one state and one message, and the page shows them apart.
 
 /** @import {Environment, Suspension} from "./types.js" */
 import { session } from "./session.js";
 
-/** One that was ordered for this environment, and not for all. @param {Environment} env */
+/**
+ * Returns the suspension of this environment alone. A suspension of all environments does not count.
+ * @param {Environment} env
+ * @returns {Suspension | null}
+ */
 export function ownSuspension({ suspension }) {
-  return suspension && suspension.at !== session.suspension?.at ? suspension : null;
-}
-
-/** @param {string} message @param {string} what @param {Suspension | undefined} deed */
-function without(message, what, deed) {
-  const lead = deed && `${what} by ${deed.by}${deed.reason ? ` (${deed.reason})` : ""}`;
-  return lead && message.startsWith(lead) ? message.slice(lead.length).replace(/^; /, "") : message;
+  if (!suspension) return null;
+  const isGlobal = suspension.at === session.suspension?.at;
+  return isGlobal ? null : suspension;
 }
 
 /**
- * The daemon's message begins with who suspended it or rolled it back, which the page shows by itself. A suspension also
- * takes the place of the state, and must not hide the failure that led to it.
- * @param {Environment} env
+ * Removes a prefix such as "suspended by NAME (REASON); " from a message.
+ * @param {string} message
+ * @param {string} verb
+ * @param {Suspension | undefined} event
  */
-export function beneathHolds({ state, message, suspension, rollback }) {
-  const unsuspended = without(message, "suspended", suspension);
-  const hidden = state === "suspended" ? /^(failed|held|waiting): /.exec(unsuspended) : null;
-  const rest = unsuspended.slice(hidden?.[0].length);
-  const isRolledBack = Boolean(rollback) && rest.startsWith("rolled back");
-  return {
-    state: /** @type {Environment["state"]} */ (hidden?.[1] ?? state),
-    message: without(rest, `${isRolledBack ? "rolled" : "rolling"} back to run ${rollback?.run}`, rollback),
-    isRolledBack,
-  };
+function withoutAttribution(message, verb, event) {
+  if (!event) return message;
+  const reason = event.reason ? ` (${event.reason})` : "";
+  const prefix = `${verb} by ${event.by}${reason}`;
+  if (!message.startsWith(prefix)) return message;
+  return message.slice(prefix.length).replace(/^; /, "");
+}
+
+/**
+ * Returns an environment's state and message without its suspension and rollback. The daemon's message begins with who
+ * suspended the environment or rolled it back, which the page shows separately. A suspension also replaces the state,
+ * and must not hide the failure that led to it. The prefixes here must match those in `src/view/controls.rs`.
+ * @param {Environment} env
+ * @returns {{state: Environment["state"], message: string, isRolledBack: boolean}}
+ */
+export function underlyingStatus(env) {
+  let state = env.state;
+  let message = withoutAttribution(env.message, "suspended", env.suspension);
+
+  const hiddenState = /^(failed|held|waiting): /.exec(message);
+  if (state === "suspended" && hiddenState) {
+    state = /** @type {Environment["state"]} */ (hiddenState[1]);
+    message = message.slice(hiddenState[0].length);
+  }
+
+  if (!env.rollback) return { state, message, isRolledBack: false };
+  const isRolledBack = message.startsWith("rolled back");
+  const progress = isRolledBack ? "rolled back" : "rolling back";
+  message = withoutAttribution(message, `${progress} to run ${env.rollback.run}`, env.rollback);
+  return { state, message, isRolledBack };
 }

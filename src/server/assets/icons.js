@@ -1,10 +1,11 @@
-// Each state has a shape of its own, so that none is told by colour alone.
+// This module draws the icons. Each state has its own shape, so that nobody has to tell states apart by colour alone.
 
+/** @import {Child} from "./dom.js" */
 import { h } from "./dom.js";
 
 const CIRCLE = "M8 1.75a6.25 6.25 0 1 0 0 12.5 6.25 6.25 0 0 0 0-12.5Z";
 
-/** Strokes on a square of 16. */
+/** Each icon is an SVG path that is stroked on a 16 by 16 grid. */
 export const ICONS = {
   check: `${CIRCLE}M5.25 8.25l2 2 3.5-4`,
   tick: "M3.5 8.5l3 3 6-7",
@@ -35,7 +36,11 @@ export const ICONS = {
 
 /** @typedef {keyof typeof ICONS} IconName */
 
-/** @param {IconName} name */
+/**
+ * Draws an icon. Screen readers skip it, so the caller provides a label.
+ * @param {IconName} name
+ * @returns {Child}
+ */
 export function icon(name) {
   return h(`svg.icon.icon-${name}`, { viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: ICONS[name] }));
 }

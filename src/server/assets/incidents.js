@@ -1,39 +1,47 @@
-// The questions before suspending, resuming and rolling back.
+// This module builds the dialogs that are used during an incident: suspend, resume and roll back.
 
-/** @import {Latest} from "./approvals.js" */
+/** @import {GetLatest} from "./approvals.js" */
 /** @import {Checkpoint, Environment} from "./types.js" */
 import { post } from "./api.js";
-import { order, reasonIn } from "./approvals.js";
-import { ask } from "./dialog.js";
+import { sendCommand, readReason } from "./approvals.js";
+import { openConfirmation } from "./dialog.js";
 import { h } from "./dom.js";
 import { exactTime, shortName } from "./format.js";
-import { ago, callout, commit, credit } from "./parts.js";
+import { timeAgo, callout, commitLabel, attribution } from "./parts.js";
 import { session } from "./session.js";
 
-/** @param {Environment} env */
+/**
+ * Opens the dialog that suspends one environment.
+ * @param {Environment} env
+ * @returns {void}
+ */
 export function askToSuspend(env) {
-  ask(() => ({
+  openConfirmation(() => ({
     title: `Suspend ${shortName(env)}?`,
     body: h(
       "p",
       {},
       "Nothing more is applied or repaired here until it is resumed, also after a restart. What is deployed keeps running.",
     ),
-    confirm: "Suspend",
+    confirmLabel: "Suspend",
     isSafeWhenStale: true,
-    send: (form) => order(env, "suspend", form),
-    done: `Suspended ${shortName(env)}.`,
+    send: (form) => sendCommand(env, "suspend", form),
+    successMessage: `Suspended ${shortName(env)}.`,
   }));
 }
 
-/** @param {Environment} env @param {Latest} latest */
-export function askToResume(env, latest) {
-  const holds = (/** @type {Environment | null} */ one) => `${one?.suspension?.at} ${one?.rollback?.at}`;
-  ask(() => ({
+/**
+ * Opens the dialog that ends one environment's suspension and rollback.
+ * @param {Environment} env
+ * @param {GetLatest} getLatest
+ * @returns {void}
+ */
+export function askToResume(env, getLatest) {
+  openConfirmation(() => ({
     title: `Resume ${shortName(env)}?`,
     body: [
-      env.suspension && callout("warn", "pause", ["Suspended ", credit(env.suspension)]),
-      env.rollback && callout("warn", "undo", ["Rolled back ", credit(env.rollback)]),
+      env.suspension && callout("warn", "pause", ["Suspended ", attribution(env.suspension)]),
+      env.rollback && callout("warn", "undo", ["Rolled back ", attribution(env.rollback)]),
       h(
         "p",
         {},
@@ -42,46 +50,63 @@ export function askToResume(env, latest) {
       ),
       session.suspension && h("p.muted", {}, "The other environments stay suspended."),
     ],
-    confirm: "Resume",
-    hasChanged: holds(latest()) !== holds(env),
-    send: (form) => order(env, "resume", form),
-    done: `Resumed ${shortName(env)}.`,
+    confirmLabel: "Resume",
+    hasChanged: !hasSameControls(env, getLatest()),
+    send: (form) => sendCommand(env, "resume", form),
+    successMessage: `Resumed ${shortName(env)}.`,
   }));
 }
 
+/**
+ * Opens the dialog that suspends every environment.
+ * @returns {void}
+ */
 export function askToSuspendAll() {
-  ask(() => ({
+  openConfirmation(() => ({
     title: "Suspend every environment?",
     body: h(
       "p",
       {},
       "Nothing more is applied or repaired in any project until an admin resumes, also after a restart. What is deployed keeps running.",
     ),
-    confirm: "Suspend all",
+    confirmLabel: "Suspend all",
     isDangerous: true,
     isSafeWhenStale: true,
-    send: (form) => post("api/v1/suspend", { reason: reasonIn(form) }),
-    done: "Suspended every environment.",
+    send: (form) => post("api/v1/suspend", { reason: readReason(form) }),
+    successMessage: "Suspended every environment.",
   }));
 }
 
+/**
+ * Opens the dialog that ends the suspension of all environments.
+ * @returns {void}
+ */
 export function askToResumeAll() {
   const shown = session.suspension;
-  ask(() => ({
+  openConfirmation(() => ({
     title: "Resume every environment?",
     body: [
-      shown && callout("warn", "pause", ["Suspended ", credit(shown)]),
+      shown && callout("warn", "pause", ["Suspended ", attribution(shown)]),
       h(
         "p",
         {},
         "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so.",
       ),
     ],
-    confirm: "Resume all",
+    confirmLabel: "Resume all",
     hasChanged: session.suspension?.at !== shown?.at,
-    send: (form) => post("api/v1/resume", { reason: reasonIn(form) }),
-    done: "Resumed.",
+    send: (form) => post("api/v1/resume", { reason: readReason(form) }),
+    successMessage: "Resumed.",
   }));
+}
+
+/**
+ * Tests whether the suspension and the rollback that a dialog shows are still the current ones.
+ * @param {Environment} shown
+ * @param {Environment | null} latest
+ */
+function hasSameControls(shown, latest) {
+  return shown.suspension?.at === latest?.suspension?.at && shown.rollback?.at === latest?.rollback?.at;
 }
 
 /** @param {Checkpoint} checkpoint */
@@ -91,14 +116,19 @@ function checkpointChoice({ run, version, commit: id, at, isDefault }) {
     { title: exactTime(at) },
     h("input", { type: "radio", name: "to", value: run, checked: isDefault, required: true }),
     version && h("b", {}, version),
-    commit(id),
-    h("span.muted", {}, ago(at)),
+    commitLabel(id),
+    h("span.muted", {}, timeAgo(at)),
     isDefault && h("span.tag", {}, "last healthy before this"),
   );
 }
 
-/** @param {Environment} env @param {Latest} latest */
-export function askToRollBack(env, latest) {
+/**
+ * Opens the dialog in which the user picks a checkpoint to roll back to, and the stateful resources to include.
+ * @param {Environment} env
+ * @param {GetLatest} getLatest
+ * @returns {void}
+ */
+export function askToRollBack(env, getLatest) {
   const checkpoints = env.checkpoints ?? [];
   const stateful = env.resources.filter((resource) => resource.stateful);
   const others = env.resources.filter((resource) => resource.provider && !resource.stateful).map(({ name }) => name);
@@ -134,13 +164,13 @@ export function askToRollBack(env, latest) {
       "Soak and windows are skipped; a plan that needs approval still waits. The rollback holds until you resume, or a commit changes this environment.",
     ),
   ];
-  ask(() => ({
+  openConfirmation(() => ({
     title: `Roll back ${shortName(env)}?`,
     body,
-    confirm: "Roll back",
+    confirmLabel: "Roll back",
     isDangerous: true,
-    hasChanged: latest()?.checkpoints?.[0]?.run !== checkpoints[0]?.run,
-    send: (form) => order(env, "rollback", form, { to: form.get("to"), resources: form.getAll("resources") }),
-    done: `Ordered a rollback of ${shortName(env)}.`,
+    hasChanged: getLatest()?.checkpoints?.[0]?.run !== checkpoints[0]?.run,
+    send: (form) => sendCommand(env, "rollback", form, { to: form.get("to"), resources: form.getAll("resources") }),
+    successMessage: `Ordered a rollback of ${shortName(env)}.`,
   }));
 }

@@ -1,10 +1,11 @@
-// The stream of events that says when to fetch again.
+// This module listens to the daemon's server-sent events, which tell the page when to fetch again.
 
-/** Two pings and a little more. */
+/** The stream counts as dead after this long with no event, which is a little more than two pings. */
 const SILENCE_MS = 35_000;
 const RETRY_MS = 3_000;
 
-export class Stream {
+/** Between `start` and `stop`, this class keeps a connection open, and reconnects when it fails or goes silent. */
+export class EventStream {
   /** @type {EventSource | null} */
   #source = null;
   #isWanted = false;
@@ -15,7 +16,7 @@ export class Stream {
   /** @param {{onChange: () => void, onSilence: () => void}} handlers */
   constructor(handlers) {
     this.#handlers = handlers;
-    // This goes by the clock and not by a timeout, which stands still while a laptop sleeps.
+    // The check compares clock times, because a timeout does not advance while a laptop sleeps.
     setInterval(() => this.#check(), 1000);
   }
 
@@ -35,18 +36,22 @@ export class Stream {
   }
 
   #connect() {
-    const source = (this.#source = new EventSource("api/v1/events"));
-    const heard = () => (this.#heardAt = Date.now());
-    this.#triedAt = heard();
+    const source = new EventSource("api/v1/events");
+    this.#source = source;
+    this.#triedAt = Date.now();
+    this.#heardAt = this.#triedAt;
+    const heard = () => {
+      this.#heardAt = Date.now();
+    };
     source.addEventListener("ping", heard);
-    // Whatever changed before it opened was not announced.
+    // Opening counts as a change, because no event announced what changed before the stream opened.
     for (const event of ["open", "change"]) {
       source.addEventListener(event, () => {
         heard();
         this.#handlers.onChange();
       });
     }
-    // A fetch tells why it ended: the daemon has gone, or the sign-in has.
+    // The error has no details, so a fetch finds out whether the daemon is down or the session has expired.
     source.addEventListener("error", () => {
       this.#close();
       this.#handlers.onChange();

@@ -1,93 +1,161 @@
-// Small pieces that the views share.
+// This module has the small components that the views share, such as panels, tables and pagination.
 
 /** @import {Tone} from "./conditions.js" */
 /** @import {Child, Props} from "./dom.js" */
 /** @import {IconName} from "./icons.js" */
 /** @import {EnvId, Suspension} from "./types.js" */
-import { envHref, filter, setFilter } from "./address.js";
+import { envHref, getFilter, setFilter } from "./address.js";
 import { h } from "./dom.js";
-import { digits, exactTime, relativeTime, shortCommit } from "./format.js";
+import { formatNumber, exactTime, relativeTime, shortCommit } from "./format.js";
 import { icon } from "./icons.js";
-import { screen, visit } from "./screen.js";
+import { screen, currentVisit } from "./screen.js";
 
-/** A message of the daemon's, which puts names in backticks. @param {string} text @returns {Child} */
-export function prose(text) {
-  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+/**
+ * Shows a message from the daemon, and formats the names that it puts in backticks as code.
+ * @param {string} text
+ * @returns {Child}
+ */
+export function messageText(text) {
+  // Splitting on a capture group puts the captured names at the odd indexes.
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 === 1 ? h("code", {}, part) : part));
 }
 
-/** @param {string | number} time */
-export function ago(time) {
+/**
+ * Shows a relative time, with the exact time as its tooltip.
+ * @param {string | number} time
+ * @returns {Child}
+ */
+export function timeAgo(time) {
   return h("time", { datetime: new Date(time).toISOString(), title: exactTime(time) }, relativeTime(time));
 }
 
-/** @param {string | undefined} id */
-export function commit(id) {
+/**
+ * Shows an abbreviated commit id, or nothing if there is no commit.
+ * @param {string | undefined} id
+ * @returns {Child}
+ */
+export function commitLabel(id) {
   return id && h("span.commit", { title: id }, shortCommit(id));
 }
 
-/** @param {EnvId} env */
+/**
+ * Shows a name, with its project unless that is the default project.
+ * @param {EnvId} env
+ * @returns {Child}
+ */
 export function envName({ project, name }) {
   return h("span.name", {}, project !== "default" && h("span.project", {}, `${project}/`), name);
 }
 
-/** @param {EnvId} env @param {Props} [props] */
+/**
+ * Links to an environment's page.
+ * @param {EnvId} env
+ * @param {Props} [props]
+ * @returns {Child}
+ */
 export function envLink(env, props = {}) {
   return h("a", { href: envHref(env), ...props }, envName(env));
 }
 
-/** Only a web address becomes a link. @param {string | undefined} url @param {Child} label */
-export function outsideLink(url, label) {
+/**
+ * Links to another site. It returns null unless the URL is HTTP or HTTPS, so a `javascript:` URL never becomes a link.
+ * @param {string | undefined} url
+ * @param {Child} label
+ * @returns {Child}
+ */
+export function externalLink(url, label) {
   if (!url || !/^https?:\/\/\S+$/i.test(url)) return null;
   return h("a.outside", { href: url, target: "_blank", rel: "noopener noreferrer" }, label, icon("outside"));
 }
 
-/** Who did it, when and why. @param {Suspension} act */
-export function credit({ by, at, reason }) {
-  return ["by ", h("b", {}, by), " ", ago(at), reason ? [": ", h("q", {}, reason)] : "."];
+/**
+ * Shows who suspended or rolled back an environment, when, and why.
+ * @param {Suspension} event
+ * @returns {Child}
+ */
+export function attribution({ by, at, reason }) {
+  return ["by ", h("b", {}, by), " ", timeAgo(at), reason ? [": ", h("q", {}, reason)] : "."];
 }
 
-/** @param {Child[]} items @param {string} [separator] */
+/**
+ * Puts a separator between items.
+ * @param {Child[]} items
+ * @param {string} [separator]
+ * @returns {Child}
+ */
 export function joined(items, separator = ", ") {
   return items.map((item, index) => [index > 0 && separator, item]);
 }
 
-/** @param {Child} title @param {...Child} tools */
+/**
+ * Shows a view's title, with its buttons or search box beside it.
+ * @param {Child} title
+ * @param {...Child} tools
+ * @returns {Child}
+ */
 export function heading(title, ...tools) {
   return h("div.heading", {}, h("h1", {}, title), h("div.tools", {}, tools));
 }
 
-/** The way back up. @param {...[string, string]} links Each a label and an address. */
-export function trail(...links) {
-  const steps = links.map(([label, href]) => [h("a", { href }, label), icon("chevron")]);
+/**
+ * Links to the views above the current one.
+ * @param {...{label: string, href: string}} links
+ * @returns {Child}
+ */
+export function breadcrumbs(...links) {
+  const steps = links.map(({ label, href }) => [h("a", { href }, label), icon("chevron")]);
   return h("nav.trail", { "aria-label": "Breadcrumb" }, steps);
 }
 
-/** Those with no value are left out. @param {Record<string, Child>} all */
-export function facts(all) {
-  const known = Object.entries(all).filter(([, value]) => value);
-  return h(
-    "dl.facts",
-    {},
-    known.map(([key, value]) => h("div", { key }, h("dt", {}, key), h("dd", {}, value))),
-  );
+/**
+ * Shows labelled values, and leaves out the labels that have no value.
+ * @param {Record<string, Child>} facts
+ * @returns {Child}
+ */
+export function factList(facts) {
+  const items = Object.entries(facts)
+    .filter(([, value]) => value)
+    .map(([label, value]) => h("div", { key: label }, h("dt", {}, label), h("dd", {}, value)));
+  return h("dl.facts", {}, items);
 }
 
-/** @param {{title: Child, tools?: Child, class?: string, key?: string}} head @param {...Child} body */
+/**
+ * Shows a box with a header.
+ * @param {{title: Child, tools?: Child, class?: string, key?: string}} head
+ * @param {...Child} body
+ * @returns {Child}
+ */
 export function panel({ title, tools, ...props }, ...body) {
   return h("section.panel", props, h("header", {}, h("h2", {}, title), h("div.tools", {}, tools)), body);
 }
 
-/** @param {Tone} tone @param {IconName} name @param {Child} text @param {Child} [tools] */
+/**
+ * Shows a highlighted notice with an icon and optional buttons.
+ * @param {Tone} tone
+ * @param {IconName} name
+ * @param {Child} text
+ * @param {Child} [tools]
+ * @returns {Child}
+ */
 export function callout(tone, name, text, tools) {
   return h("div.callout", { class: tone }, icon(name), h("div.text", {}, text), tools && h("div.tools", {}, tools));
 }
 
-/** @param {string} what @param {Child} [next] What would fill it. */
-export function empty(what, next) {
-  return h("div.empty", {}, h("p", {}, prose(what)), next && h("p.muted", {}, next));
+/**
+ * Says that there is nothing to show. `next` tells the user what would make something appear.
+ * @param {string} what
+ * @param {Child} [next]
+ * @returns {Child}
+ */
+export function emptyState(what, next) {
+  return h("div.empty", {}, h("p", {}, messageText(what)), next && h("p.muted", {}, next));
 }
 
-/** @param {string} label */
+/**
+ * Shows the search box, whose text is kept in the `q` filter.
+ * @param {string} label
+ * @returns {Child}
+ */
 export function searchBox(label) {
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => setFilter("q", target.value);
   const props = { id: "search", type: "search", placeholder: label, "aria-label": label, spellcheck: "false" };
@@ -95,16 +163,21 @@ export function searchBox(label) {
     "div.search",
     {},
     icon("search"),
-    h("input", { ...props, autocomplete: "off", value: filter("q"), oninput }),
+    h("input", { ...props, autocomplete: "off", value: getFilter("q"), oninput }),
   );
 }
 
 /**
- * Its body is drawn only while it is open.
- * @param {string} key @param {Child} summary @param {() => Child} body @param {boolean} [startsOpen]
+ * Shows a section that the user can expand. Its body is only built while it is open, and the key remembers whether it
+ * is.
+ * @param {string} key
+ * @param {Child} summary
+ * @param {() => Child} body
+ * @param {boolean} [startsOpen]
+ * @returns {Child}
  */
-export function fold(key, summary, body, startsOpen = false) {
-  const { folds } = visit();
+export function collapsible(key, summary, body, startsOpen = false) {
+  const { folds } = currentVisit();
   const open = folds.get(key) ?? startsOpen;
   folds.set(key, open);
   const ontoggle = (/** @type {{target: HTMLDetailsElement}} */ { target }) => {
@@ -117,59 +190,64 @@ export function fold(key, summary, body, startsOpen = false) {
 }
 
 /**
- * One page of a list, and the buttons to the others, so that no list grows with the repository.
- * @template T @param {string} key @param {T[]} items @param {number} size @param {(shown: T[]) => Child} draw
+ * Shows one page of a list, with buttons to the other pages, so that the document does not grow with the repository.
+ * The key remembers the page.
+ * @template T
+ * @param {string} key
+ * @param {T[]} items
+ * @param {number} size
+ * @param {(shown: T[]) => Child} draw
  * @returns {Child}
  */
-export function paged(key, items, size, draw) {
-  const { pages } = visit();
-  const last = Math.max(0, Math.ceil(items.length / size) - 1);
-  const page = Math.min(pages.get(key) ?? 0, last);
-  const shown = items.slice(page * size, (page + 1) * size);
-  /** @param {string} label @param {number} to */
-  const turn = (label, to) => {
-    const isOff = to < 0 || to > last;
+export function paginated(key, items, size, draw) {
+  const { pages } = currentVisit();
+  const lastPage = Math.max(0, Math.ceil(items.length / size) - 1);
+  const page = Math.min(pages.get(key) ?? 0, lastPage);
+  const start = page * size;
+  const shown = items.slice(start, start + size);
+
+  /** @param {string} label @param {number} target */
+  const pageButton = (label, target) => {
+    const isDisabled = target < 0 || target > lastPage;
     const onclick = () => {
-      if (isOff) return;
-      pages.set(key, to);
+      if (isDisabled) return;
+      pages.set(key, target);
       screen.redraw();
     };
-    return h("button.small", { type: "button", "aria-disabled": isOff, onclick }, label);
+    return h("button.small", { type: "button", "aria-disabled": isDisabled, onclick }, label);
   };
-  const range = `${digits(page * size + 1)}–${digits(page * size + shown.length)} of ${digits(items.length)}`;
-  const pager = h("div.pager", {}, h("span", {}, range), turn("Previous", page - 1), turn("Next", page + 1));
-  return [draw(shown), last > 0 && pager];
-}
-
-/** On a phone each row becomes a card. @param {string[]} columns @param {{key: string, cells: Child[]}[]} rows */
-export function table(columns, rows) {
-  return h(
-    "table.list",
+  const range = `${formatNumber(start + 1)}–${formatNumber(start + shown.length)} of ${formatNumber(items.length)}`;
+  const pager = h(
+    "div.pager",
     {},
-    h(
-      "thead",
-      {},
-      h(
-        "tr",
-        {},
-        columns.map((name) => h("th", { scope: "col" }, name)),
-      ),
-    ),
-    h(
-      "tbody",
-      {},
-      rows.map(({ key, cells }) =>
-        h(
-          "tr",
-          { key },
-          cells.map((cell, index) => h("td", { "data-column": columns[index] }, cell)),
-        ),
-      ),
-    ),
+    h("span", {}, range),
+    pageButton("Previous", page - 1),
+    pageButton("Next", page + 1),
   );
+  return [draw(shown), lastPage > 0 && pager];
 }
 
-/** Text that keeps its layout, and that a keyboard can scroll. @param {string} label @param {...Child} content */
-export function block(label, ...content) {
+/**
+ * Shows a table. On a phone, the style sheet turns each row into a card.
+ * @param {string[]} columns
+ * @param {{key: string, cells: Child[]}[]} rows
+ * @returns {Child}
+ */
+export function table(columns, rows) {
+  const headers = columns.map((name) => h("th", { scope: "col" }, name));
+  const bodyRows = rows.map(({ key, cells }) => {
+    const cellElements = cells.map((cell, index) => h("td", { "data-column": columns[index] }, cell));
+    return h("tr", { key }, cellElements);
+  });
+  return h("table.list", {}, h("thead", {}, h("tr", {}, headers)), h("tbody", {}, bodyRows));
+}
+
+/**
+ * Shows preformatted text. The block can take the focus, so that it can be scrolled with the keyboard.
+ * @param {string} label
+ * @param {...Child} content
+ * @returns {Child}
+ */
+export function codeBlock(label, ...content) {
   return h("pre.block", { tabindex: 0, role: "group", "aria-label": label }, content);
 }

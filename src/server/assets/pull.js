@@ -1,39 +1,47 @@
-// One pull request's preview: what merging it would destroy, activate and change.
+// This module is the view of one pull request. It previews what merging would destroy, which versions it would
+// activate, and what it would change.
 
-/** @import {Look} from "./conditions.js" */
-/** @import {Environment, Pull, Report, State, View} from "./types.js" */
+/** @import {Appearance} from "./conditions.js" */
+/** @import {Diagnostic, Environment, Pull, Report, State, View} from "./types.js" */
 import { get } from "./api.js";
-import { changeList, isDestructive, lossList, totals } from "./changes.js";
+import { changeList, isDestructive, destructiveChangeList, changeTotals } from "./changes.js";
 import { CONDITIONS, badge } from "./conditions.js";
 import { diagnosticsPanel } from "./diagnostics.js";
 import { h } from "./dom.js";
-import { count, fullName, sentence, shortName } from "./format.js";
+import { pluralize, fullName, toSentence, shortName } from "./format.js";
 import {
   callout,
-  commit,
-  empty,
+  commitLabel,
+  emptyState,
   envName,
-  facts,
-  fold,
+  factList,
+  collapsible,
   heading,
   joined,
-  outsideLink,
-  paged,
+  externalLink,
+  paginated,
   panel,
-  prose,
-  trail,
+  messageText,
+  breadcrumbs,
 } from "./parts.js";
-import { checks } from "./pulls.js";
+import { checkList } from "./pulls.js";
 
-/** @type {Partial<Record<State, Look>>} */
-const FORECASTS = {
+/**
+ * In a preview, a state describes what would happen after the merge, so it has a different label.
+ * @type {Partial<Record<State, Appearance>>}
+ */
+const PREVIEW_STATES = {
   pending: { label: "Would change", icon: "pencil", tone: "busy" },
   waiting: { label: "Would wait", icon: "clock", tone: "warn" },
   failed: { ...CONDITIONS.failed, label: "Cannot be planned" },
   held: { ...CONDITIONS.held, label: "Would be held" },
 };
 
-/** @param {string} number @returns {View} */
+/**
+ * Creates the view of one pull request.
+ * @param {string} number
+ * @returns {View}
+ */
 export function pullView(number) {
   return {
     title: `Pull request #${number}`,
@@ -49,7 +57,10 @@ function changesOf(env) {
   return env.resources.flatMap(({ changes }) => changes);
 }
 
-/** @param {Pull} pull @param {Report} report */
+/**
+ * @param {Pull} pull
+ * @param {Report} report
+ */
 function preview(pull, { environments, versions, diagnostics }) {
   const affected = environments.filter((env) => env.state !== "success" || changesOf(env).length > 0);
   const losses = affected.flatMap((env) =>
@@ -59,66 +70,75 @@ function preview(pull, { environments, versions, diagnostics }) {
   );
   const activated = versions
     .filter(({ activates }) => activates)
-    .map((one) => [envName(one), " ", h("span.tag", {}, one.version)]);
-  const isPlanned = pull.statuses?.some(({ context, verdict }) => context.endsWith("/plan") && verdict === "success");
-  const absence = diagnostics.find(({ code }) => code === "not-planned");
-  const nothing = absence
-    ? empty(sentence(absence.message), absence.help && sentence(absence.help))
-    : empty(isPlanned ? "It changes no environment that you can see." : "There is no plan. The checks say why.");
+    .map((version) => [envName(version), " ", h("span.tag", {}, version.version)]);
+  const notPlanned = diagnostics.find(({ code }) => code === "not-planned");
+  const otherDiagnostics = diagnostics.filter((diagnostic) => diagnostic !== notPlanned);
   return [
-    trail(["Pull requests", "#/pulls"]),
+    breadcrumbs({ label: "Pull requests", href: "#/pulls" }),
     heading(
       [h("span.muted", {}, `#${pull.number}`), pull.title, pull.merged && h("span.tag", {}, "merged")],
-      outsideLink(pull.url, "Open on the forge"),
+      externalLink(pull.url, "Open on the forge"),
     ),
-    facts({ Into: h("code", {}, pull.base), Head: commit(pull.head) }),
+    factList({ Into: h("code", {}, pull.base), Head: commitLabel(pull.head) }),
     losses.length > 0 &&
       callout("bad", "alert", [
-        h("b", {}, `Merging deletes or replaces ${count(losses.length, "item")}:`),
-        paged("losses", losses, 20, lossList),
+        h("b", {}, `Merging deletes or replaces ${pluralize(losses.length, "item")}:`),
+        paginated("losses", losses, 20, destructiveChangeList),
       ]),
     activated.length > 0 && callout("busy", "lock", [h("b", {}, "Merging to the trunk freezes "), joined(activated)]),
-    panel({ title: "Checks" }, h("div.padded", {}, checks(pull))),
-    diagnosticsPanel(
-      diagnostics.filter((found) => found !== absence),
-      "in this pull request",
-    ),
+    panel({ title: "Checks" }, h("div.padded", {}, checkList(pull))),
+    diagnosticsPanel(otherDiagnostics, "in this pull request"),
     panel(
       {
         title: pull.merged ? "The plan before the merge" : "Plan",
-        tools: totals(affected.flatMap(changesOf)),
+        tools: changeTotals(affected.flatMap(changesOf)),
         class: "preview",
       },
-      affected.length === 0 && nothing,
-      paged("affected", affected, 20, (shown) => shown.map((env) => forecast(env, affected.length <= 3))),
+      affected.length === 0 && emptyPlan(pull, notPlanned),
+      paginated("affected", affected, 20, (shown) => shown.map((env) => environmentPreview(env, affected.length <= 3))),
     ),
   ];
 }
 
-/** @param {Environment} env @param {boolean} startsOpen */
-function forecast(env, startsOpen) {
-  const look = FORECASTS[env.state] ?? CONDITIONS[env.state];
+/**
+ * Explains why the preview lists no environment.
+ * @param {Pull} pull
+ * @param {Diagnostic | undefined} notPlanned
+ */
+function emptyPlan(pull, notPlanned) {
+  if (notPlanned) return emptyState(toSentence(notPlanned.message), notPlanned.help && toSentence(notPlanned.help));
+  const isPlanned = pull.statuses?.some(({ context, verdict }) => context.endsWith("/plan") && verdict === "success");
+  return emptyState(
+    isPlanned ? "It changes no environment that you can see." : "There is no plan. The checks say why.",
+  );
+}
+
+/**
+ * @param {Environment} env
+ * @param {boolean} startsOpen
+ */
+function environmentPreview(env, startsOpen) {
+  const appearance = PREVIEW_STATES[env.state] ?? CONDITIONS[env.state];
   const summary = [
     envName(env),
     h("span.muted", {}, env.stage),
-    badge(look),
+    badge(appearance),
     env.removed && h("span.tag", {}, "removed"),
-    totals(changesOf(env)),
+    changeTotals(changesOf(env)),
   ];
   const touched = env.resources.filter(({ state, changes }) => state !== "success" || changes.length > 0);
+  const isMessageRepeated = touched.some(({ message }) => message && env.message.endsWith(message));
   const body = () => [
-    env.message &&
-      !touched.some(({ message }) => message && env.message.endsWith(message)) &&
-      h("p.message.padded", {}, prose(env.message)),
+    env.message && !isMessageRepeated && h("p.message.padded", {}, messageText(env.message)),
     touched.map(({ name, version, message, changes }) =>
       h(
         "article.resource",
         { key: name },
         h("div.line", {}, h("h3", {}, name), version && h("span.tag", {}, version)),
-        message && h("p.message", {}, prose(message)),
+        message && h("p.message", {}, messageText(message)),
         changeList(`${fullName(env)} ${name}`, changes),
       ),
     ),
   ];
-  return fold(fullName(env), summary, body, startsOpen);
+  return collapsible(fullName(env), summary, body, startsOpen);
 }

@@ -1,14 +1,15 @@
-// The pull requests that trueup has looked at.
+// This module is the view that lists the pull requests that trueup has checked.
 
-/** @import {Look} from "./conditions.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {Appearance} from "./conditions.js" */
 /** @import {Pull, PullStatus, View} from "./types.js" */
-import { searched } from "./address.js";
+import { searchMatcher } from "./address.js";
 import { get } from "./api.js";
-import { mark } from "./conditions.js";
+import { statusIcon } from "./conditions.js";
 import { h } from "./dom.js";
-import { empty, heading, paged, prose, searchBox, table } from "./parts.js";
+import { emptyState, heading, paginated, messageText, searchBox, table } from "./parts.js";
 
-/** @type {Record<PullStatus["verdict"], Look>} */
+/** @type {Record<PullStatus["verdict"], Appearance>} */
 const VERDICTS = {
   pending: { label: "Pending", icon: "clock", tone: "busy" },
   success: { label: "Passed", icon: "check", tone: "good" },
@@ -16,7 +17,10 @@ const VERDICTS = {
   error: { label: "Error", icon: "alert", tone: "bad" },
 };
 
-/** @returns {View} */
+/**
+ * Creates the list of pull requests. Open ones come before merged ones, and newer ones before older ones.
+ * @returns {View}
+ */
 export function pullsView() {
   return {
     title: "Pull requests",
@@ -25,42 +29,46 @@ export function pullsView() {
       pulls.sort((a, b) => Number(a.merged ?? false) - Number(b.merged ?? false) || b.number - a.number);
       return () => [
         heading("Pull requests", pulls.length > 0 && searchBox("Number, title or branch")),
-        h("section.panel", {}, list(pulls)),
+        h("section.panel", {}, pullTable(pulls)),
       ];
     },
   };
 }
 
-/** @param {Pull} pull */
-export function checks({ statuses = [] }) {
+/**
+ * Shows the statuses that trueup has posted on a pull request.
+ * @param {Pull} pull
+ * @returns {Child}
+ */
+export function checkList({ statuses = [] }) {
   const items = statuses.map(({ context, verdict, description }) =>
     h(
       "li",
       { key: context },
-      mark(VERDICTS[verdict]),
+      statusIcon(VERDICTS[verdict]),
       h("b", {}, context.replace(/^trueup\//, "")),
-      h("span", {}, prose(description)),
+      h("span", {}, messageText(description)),
     ),
   );
   return items.length > 0 ? h("ul.checks", {}, items) : h("span.muted", {}, "Not checked yet");
 }
 
 /** @param {Pull[]} pulls */
-function list(pulls) {
+function pullTable(pulls) {
   if (pulls.length === 0) {
-    return empty(
+    return emptyState(
       "There is no pull request to show.",
-      prose("With a `forge` in the operator's file, each open one gets a preview here."),
+      messageText("With a `forge` in the config file, each open one gets a preview here."),
     );
   }
-  const matches = searched();
+  const matches = searchMatcher();
   const found = pulls.filter(({ number, title, base }) => matches(`#${number}`, title, base));
-  if (found.length === 0) return empty("No pull request matches.");
-  return paged("pulls", found, 30, (shown) => table(["Pull request", "Into", "Checks"], shown.map(row)));
+  if (found.length === 0) return emptyState("No pull request matches.");
+  return paginated("pulls", found, 30, (shown) => table(["Pull request", "Into", "Checks"], shown.map(pullRow)));
 }
 
 /** @param {Pull} pull */
-function row(pull) {
+function pullRow(pull) {
   const link = h(
     "a",
     { href: `#/pulls/${pull.number}`, "data-row": true },
@@ -70,7 +78,7 @@ function row(pull) {
   const cells = [
     h("span.line", {}, link, pull.merged && h("span.tag", {}, "merged")),
     h("code", {}, pull.base),
-    checks(pull),
+    checkList(pull),
   ];
   return { key: String(pull.number), cells };
 }

@@ -1,41 +1,57 @@
-// An environment's resources: the graph, and each one's message, drift and outputs.
+// This module shows an environment's resources: their graph, and a card with each one's message, drift and outputs.
 
+/** @import {Child} from "./dom.js" */
 /** @import {Resource} from "./types.js" */
-import { changeList, totals } from "./changes.js";
+import { changeList, changeTotals } from "./changes.js";
 import { BY_URGENCY, badges, resourceConditions } from "./conditions.js";
 import { h } from "./dom.js";
-import { count, valueText } from "./format.js";
+import { pluralize, valueText } from "./format.js";
 import { graph } from "./graph.js";
-import { block, empty, fold, outsideLink, paged, panel, prose } from "./parts.js";
-import { screen, visit } from "./screen.js";
+import { codeBlock, emptyState, collapsible, externalLink, paginated, panel, messageText } from "./parts.js";
+import { screen, currentVisit } from "./screen.js";
 
-const PAGE = 30;
+const PAGE_SIZE = 30;
 
-/** The most urgent first. @param {Resource[]} resources */
-function inOrder(resources) {
-  const urgency = (/** @type {Resource} */ one) => BY_URGENCY.indexOf(resourceConditions(one)[0]);
-  // One that is only passing through a run keeps its place.
-  const rank = (/** @type {Resource} */ one) => Math.min(urgency(one), BY_URGENCY.indexOf("suspended"));
+/**
+ * Returns the resources with those that need attention first. The others all rank the same, so a resource keeps its
+ * place while a run passes through it.
+ * @param {Resource[]} resources
+ */
+function sortByUrgency(resources) {
+  /** @param {Resource} resource */
+  const rank = (resource) => {
+    const urgency = BY_URGENCY.indexOf(resourceConditions(resource)[0]);
+    return Math.min(urgency, BY_URGENCY.indexOf("suspended"));
+  };
   return [...resources].sort((a, b) => rank(a) - rank(b));
 }
 
-/** @param {Resource[]} resources */
+/**
+ * Shows the graph if there are several resources. Choosing a box moves the focus to that resource's card.
+ * @param {Resource[]} resources
+ * @returns {Child}
+ */
 export function graphPanel(resources) {
   /** @param {string} name */
   const reveal = (name) => {
-    visit().pages.set("resources", Math.floor(inOrder(resources).findIndex((one) => one.name === name) / PAGE));
+    const index = sortByUrgency(resources).findIndex((resource) => resource.name === name);
+    currentVisit().pages.set("resources", Math.floor(index / PAGE_SIZE));
     screen.redraw();
     document.getElementById(`resource-${name}`)?.focus();
   };
   return resources.length > 1 && h("div.panel", {}, graph(resources, reveal));
 }
 
-/** @param {Resource[]} resources */
+/**
+ * Shows a card for each resource.
+ * @param {Resource[]} resources
+ * @returns {Child}
+ */
 export function resourcesPanel(resources) {
   return panel(
     { title: "Resources" },
-    resources.length === 0 && empty("It has no resources."),
-    paged("resources", inOrder(resources), PAGE, (shown) => shown.map(resourceCard)),
+    resources.length === 0 && emptyState("It has no resources."),
+    paginated("resources", sortByUrgency(resources), PAGE_SIZE, (shown) => shown.map(resourceCard)),
   );
 }
 
@@ -43,7 +59,7 @@ export function resourcesPanel(resources) {
 function resourceCard(resource) {
   const { name, version, provider, stateful, message, changes, details, drifted } = resource;
   const outputs = Object.entries(resource.outputs ?? {});
-  // What waits for approval has a panel of its own.
+  // A plan that waits for approval is shown in its own panel, so the card does not repeat it.
   const isShownAbove = resource.plans.length > 0;
   const about = [provider, stateful && "stateful"].filter(Boolean).join(" · ");
   return h(
@@ -57,34 +73,42 @@ function resourceCard(resource) {
       h("span.muted", {}, about),
       badges(resourceConditions(resource)),
     ),
-    message && !isShownAbove && h("p.message", {}, prose(message)),
+    message && !isShownAbove && h("p.message", {}, messageText(message)),
     changes.length > 0 &&
       !isShownAbove && [
         h(
           "p.line.muted",
           {},
           drifted ? "Changed outside Git. A repair would make these changes:" : "Not applied yet:",
-          totals(changes),
+          changeTotals(changes),
         ),
         changeList(`changes ${name}`, changes),
       ],
     details &&
-      fold(
+      collapsible(
         `details ${name}`,
         "Objects, events and logs",
-        () => block(`Details of ${name}`, details),
+        () => codeBlock(`Details of ${name}`, details),
         resource.state === "failed",
       ),
     outputs.length > 0 &&
-      fold(`outputs ${name}`, count(outputs.length, "output"), () => outputList(name, outputs), outputs.length <= 6),
+      collapsible(
+        `outputs ${name}`,
+        pluralize(outputs.length, "output"),
+        () => outputList(name, outputs),
+        outputs.length <= 6,
+      ),
   );
 }
 
-/** @param {string} resource @param {[string, unknown][]} outputs */
+/**
+ * @param {string} resource
+ * @param {[string, unknown][]} outputs
+ */
 function outputList(resource, outputs) {
   const pair = (/** @type {[string, unknown]} */ [name, value]) => {
     const text = valueText(value);
-    return h("div", { key: name }, h("dt", {}, name), h("dd", {}, outsideLink(text, text) ?? text));
+    return h("div", { key: name }, h("dt", {}, name), h("dd", {}, externalLink(text, text) ?? text));
   };
-  return paged(`outputs ${resource}`, outputs, 50, (shown) => h("dl.pairs.outputs", {}, shown.map(pair)));
+  return paginated(`outputs ${resource}`, outputs, 50, (shown) => h("dl.pairs.outputs", {}, shown.map(pair)));
 }

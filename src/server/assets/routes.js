@@ -1,11 +1,12 @@
-// Which view an address shows.
+// This module decides which view a URL shows.
 
+/** @import {Child} from "./dom.js" */
 /** @import {View} from "./types.js" */
 import { auditView } from "./audit.js";
 import { h } from "./dom.js";
 import { environmentView } from "./environment.js";
 import { overviewView } from "./overview.js";
-import { empty } from "./parts.js";
+import { emptyState } from "./parts.js";
 import { pullView } from "./pull.js";
 import { pullsView } from "./pulls.js";
 import { releasesView } from "./releases.js";
@@ -13,7 +14,7 @@ import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 import { versionsView } from "./versions.js";
 
-/** `key` goes there after `g`. */
+/** These sections make up the navigation bar. Pressing `g` and then a section's `key` opens that section. */
 export const SECTIONS = [
   { path: "", name: "Environments", key: "e", view: overviewView },
   { path: "releases", name: "Releases", key: "r", view: releasesView },
@@ -23,12 +24,20 @@ export const SECTIONS = [
   { path: "audit", name: "Audit log", key: "a", view: auditView },
 ];
 
-/** @param {string[]} segments */
+/**
+ * Returns the section that a path belongs to.
+ * @param {string[]} segments
+ * @returns {(typeof SECTIONS)[number] | undefined}
+ */
 export function sectionOf([first = ""]) {
   return SECTIONS.find(({ path }) => path === (first === "environments" ? "" : first));
 }
 
-/** @param {string[]} segments @returns {View} */
+/**
+ * Creates the view for a path. An unknown path gets a "Not found" view.
+ * @param {string[]} segments
+ * @returns {View}
+ */
 export function viewOf(segments) {
   const [first, second, name, below, run] = segments;
   if (first === "environments" && name) {
@@ -38,11 +47,16 @@ export function viewOf(segments) {
     if (below === "runs" && run) return runView(env, run);
   }
   if (first === "pulls" && /^\d+$/.test(second)) return pullView(second);
-  const section = second ? null : sectionOf(segments);
-  return section?.view() ?? { title: "Not found", load: async () => () => notFound("This address names no view.") };
+  const section = sectionOf(segments);
+  if (section && !second) return section.view();
+  return { title: "Not found", load: async () => () => notFound("This address names no view.") };
 }
 
-/** @param {string} why */
+/**
+ * Shows the "Not found" page.
+ * @param {string} why
+ * @returns {Child}
+ */
 export function notFound(why) {
-  return [h("h1", {}, "Not found"), empty(why, h("a", { href: "#/" }, "See all environments"))];
+  return [h("h1", {}, "Not found"), emptyState(why, h("a", { href: "#/" }, "See all environments"))];
 }

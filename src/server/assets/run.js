@@ -1,36 +1,43 @@
-// One run: how it ended, what it changed, and its log.
+// This module is the view of one run: its result, its log and the changes that it applied.
 
 /** @import {EnvId, Run, View} from "./types.js" */
 import { envHref } from "./address.js";
-import { ApiError, envPath, get, unlessMissing } from "./api.js";
-import { changeList, totals } from "./changes.js";
-import { CONDITIONS, badge, runLook } from "./conditions.js";
+import { ApiError, envPath, get, nullIfNotFound } from "./api.js";
+import { changeList, changeTotals } from "./changes.js";
+import { CONDITIONS, badge, runAppearance } from "./conditions.js";
 import { h } from "./dom.js";
 import { exactTime, shortName } from "./format.js";
 import { RunLog } from "./log.js";
-import { callout, commit, facts, heading, panel, prose, trail } from "./parts.js";
+import { callout, commitLabel, factList, heading, panel, messageText, breadcrumbs } from "./parts.js";
 import { runName, timeTaken } from "./runs.js";
 
-/** @param {EnvId} env @param {string | null} id With none, the one under way or else the last. @returns {View} */
+/**
+ * Creates the view of one run.
+ * @param {EnvId} env
+ * @param {string | null} id Null stands for the run in progress, or else the last run.
+ * @returns {View}
+ */
 export function runView(env, id) {
   const log = new RunLog(env, id);
   /** @type {Run | undefined} */
   let run;
   return {
     title: `Run of ${shortName(env)}`,
-    isFollowing: () => !log.hasEnded && !log.isMissing,
+    needsPolling: () => !log.hasEnded && !log.isMissing,
     async load() {
       await log.fetch();
-      if (log.run && (log.hasEnded || log.isMissing)) {
-        run ??= (await get(`${envPath(env)}/runs/${encodeURIComponent(log.run)}`).catch(unlessMissing))?.runs?.[0];
+      // The history only has an entry for a run once the run has ended.
+      if (!run && log.run && (log.hasEnded || log.isMissing)) {
+        const report = await get(`${envPath(env)}/runs/${encodeURIComponent(log.run)}`).catch(nullIfNotFound);
+        run = report?.runs?.[0];
       }
       if (log.isMissing && !run) {
         const message = `no such run of \`${shortName(env)}\` is kept`;
         throw new ApiError(404, [{ severity: "error", code: "unknown-run", message }]);
       }
       return () => [
-        trail(["Environments", "#/"], [shortName(env), envHref(env)]),
-        run ? ended(run) : unrecorded(env, log),
+        breadcrumbs({ label: "Environments", href: "#/" }, { label: shortName(env), href: envHref(env) }),
+        run ? runSummary(run) : unrecordedRunSummary(env, log),
         log.draw(),
         run && changesPanel(run),
       ];
@@ -39,27 +46,33 @@ export function runView(env, id) {
 }
 
 /** @param {Run} run */
-function ended(run) {
-  const look = runLook(run);
+function runSummary(run) {
+  const appearance = runAppearance(run);
   return [
-    heading([`${runName(run)} of ${shortName(run)}`, badge(look)]),
-    facts({
+    heading([`${runName(run)} of ${shortName(run)}`, badge(appearance)]),
+    factList({
       Run: h("span.commit", {}, run.id),
-      Commit: commit(run.commit),
+      Commit: commitLabel(run.commit),
       Started: exactTime(run.started),
       Took: timeTaken(run),
       "Approved by": [...new Set(run.approvers)].join(", "),
     }),
-    run.message && callout(look.tone, look.icon, h("p.message", {}, prose(run.message))),
+    run.message && callout(appearance.tone, appearance.icon, h("p.message", {}, messageText(run.message))),
   ];
 }
 
-/** @param {EnvId} env @param {RunLog} log */
-function unrecorded(env, log) {
-  const look = log.run ? { ...CONDITIONS.inprogress, label: "Under way" } : { ...CONDITIONS.pending, label: "Ordered" };
+/**
+ * Describes a run that is not in the history, because it has not ended or because it left no entry.
+ * @param {EnvId} env
+ * @param {RunLog} log
+ */
+function unrecordedRunSummary(env, log) {
+  const appearance = log.run
+    ? { ...CONDITIONS.inprogress, label: "Under way" }
+    : { ...CONDITIONS.pending, label: "Ordered" };
   return [
-    heading([`Run of ${shortName(env)}`, !log.hasEnded && badge(look)]),
-    facts({ Run: log.run && h("span.commit", {}, log.run) }),
+    heading([`Run of ${shortName(env)}`, !log.hasEnded && badge(appearance)]),
+    factList({ Run: log.run && h("span.commit", {}, log.run) }),
     log.hasEnded && callout("quiet", "info", "This run has ended, and the history has no entry for it."),
   ];
 }
@@ -71,7 +84,7 @@ function changesPanel(run) {
     h(
       "article.resource",
       { key: name },
-      h("div.line", {}, h("h3", {}, name), totals(changes)),
+      h("div.line", {}, h("h3", {}, name), changeTotals(changes)),
       changeList(`applied ${name}`, changes, all.length <= 8),
     ),
   );

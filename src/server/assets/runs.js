@@ -1,28 +1,49 @@
-// The newest runs of every environment.
+// This module is the view that lists the newest runs of all environments.
 
 /** @import {Run, View} from "./types.js" */
-import { runHref, searched } from "./address.js";
+import { runHref, searchMatcher } from "./address.js";
 import { get } from "./api.js";
-import { totals } from "./changes.js";
-import { badge, runLook } from "./conditions.js";
+import { changeTotals } from "./changes.js";
+import { badge, runAppearance } from "./conditions.js";
 import { h } from "./dom.js";
-import { clip, digits, duration, fullName } from "./format.js";
-import { ago, commit, empty, envLink, heading, paged, prose, searchBox, table } from "./parts.js";
+import { truncate, formatNumber, duration, fullName } from "./format.js";
+import {
+  timeAgo,
+  commitLabel,
+  emptyState,
+  envLink,
+  heading,
+  paginated,
+  messageText,
+  searchBox,
+  table,
+} from "./parts.js";
 
 const LIMIT = 500;
 
-/** @param {Run} run */
+/**
+ * Names a run after its kind: a sync, a rollback or an action.
+ * @param {Run} run
+ * @returns {string}
+ */
 export function runName({ action }) {
   if (action === "rollback") return "Rollback";
   return action ? `Action ${action}` : "Sync";
 }
 
-/** @param {Run} run */
+/**
+ * Formats how long a run took.
+ * @param {Run} run
+ * @returns {string}
+ */
 export function timeTaken({ started, ended }) {
   return duration(Date.parse(ended) - Date.parse(started));
 }
 
-/** @returns {View} */
+/**
+ * Creates the list of runs.
+ * @returns {View}
+ */
 export function runsView() {
   return {
     title: "Runs",
@@ -30,38 +51,46 @@ export function runsView() {
       const { runs = [] } = await get("runs", { limit: LIMIT, brief: "true" });
       return () => [
         heading("Runs", runs.length > 0 && searchBox("Environment, result or commit")),
-        h("section.panel", {}, list(runs)),
+        h("section.panel", {}, runTable(runs)),
       ];
     },
   };
 }
 
 /** @param {Run[]} runs */
-function list(runs) {
-  if (runs.length === 0)
-    return empty(
+function runTable(runs) {
+  if (runs.length === 0) {
+    return emptyState(
       "Nothing has run yet.",
       "A run is listed once it has changed something, run a task or ended otherwise than the one before.",
     );
-  const matches = searched();
-  const found = runs.filter((run) => matches(fullName(run), runLook(run).label, runName(run), run.commit, run.message));
+  }
+  const matches = searchMatcher();
+  const found = runs.filter((run) =>
+    matches(fullName(run), runAppearance(run).label, runName(run), run.commit, run.message),
+  );
   const columns = ["Result", "Run", "Environment", "Changes", "Took", "Ended"];
   return [
-    found.length === 0 ? empty("No run matches.") : paged("runs", found, 50, (shown) => table(columns, shown.map(row))),
+    found.length === 0
+      ? emptyState("No run matches.")
+      : paginated("runs", found, 50, (shown) => table(columns, shown.map(runRow))),
     runs.length === LIMIT &&
-      h("p.footnote", {}, `These are the newest ${digits(LIMIT)}. Each environment has its own history.`),
+      h("p.footnote", {}, `These are the newest ${formatNumber(LIMIT)}. Each environment has its own history.`),
   ];
 }
 
 /** @param {Run} run */
-function row(run) {
+function runRow(run) {
   const cells = [
-    badge(runLook(run)),
-    h("a.line", { href: runHref(run, run.id), "data-row": true }, runName(run), commit(run.commit)),
+    badge(runAppearance(run)),
+    h("a.line", { href: runHref(run, run.id), "data-row": true }, runName(run), commitLabel(run.commit)),
     envLink(run),
-    [totals(Object.values(run.changes).flat()), run.message && h("span.why", {}, prose(clip(run.message, 300)))],
+    [
+      changeTotals(Object.values(run.changes).flat()),
+      run.message && h("span.why", {}, messageText(truncate(run.message, 300))),
+    ],
     timeTaken(run),
-    ago(run.ended),
+    timeAgo(run.ended),
   ];
   return { key: `${fullName(run)} ${run.id}`, cells };
 }

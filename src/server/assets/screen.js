@@ -1,9 +1,11 @@
-// Lets any part ask for a new drawing or new data, and keeps what the reader has opened or paged to.
+// This module lets any other module request a redraw or a fetch without importing app.js. It also remembers the user's
+// scroll position, open sections and list pages.
 
+/** app.js replaces these functions when the page starts. */
 export const screen = {
-  /** Draws again from the data at hand. */
+  /** Draws the page again from the data that has already been fetched. */
   redraw() {},
-  /** Fetches, and then draws. */
+  /** Fetches the view's data, and then draws the page. */
   refresh() {},
 };
 
@@ -13,8 +15,12 @@ export const screen = {
 const visits = new Map();
 const REMEMBERED_VISITS = 50;
 
-/** The present entry of the browser's history, so that Back finds a view as it was left. @returns {Visit} */
-export function visit() {
+/**
+ * Returns what is remembered for the current entry of the browser's history, so that Back restores a view as it was
+ * left.
+ * @returns {Visit}
+ */
+export function currentVisit() {
   const known = visits.get(history.state?.visit);
   if (known) return known;
   const id = Math.random();

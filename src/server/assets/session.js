@@ -1,4 +1,5 @@
-// Who is signed in, what holds for the whole daemon, and how far what is shown can be trusted.
+// This module keeps the state that all views share: who is signed in, the daemon's own status, and whether the data on
+// the page is up to date.
 
 /** @import {Me, Suspension} from "./types.js" */
 
@@ -8,13 +9,21 @@ export const session = {
   /** @type {Suspension | null} */
   suspension: null,
   isObserving: false,
-  /** When the view's data was fetched, in milliseconds; 0 before it has any. */
+  /** The view's data was fetched at this time, in milliseconds. It is 0 until the view has data. */
   fetchedAt: 0,
-  /** Why that data may be out of date. @type {string | null} */
-  staleness: null,
+  /**
+   * This text says why the data may be out of date. It is null while the page is live.
+   * @type {string | null}
+   */
+  staleReason: null,
 };
 
-/** The server decides; this only leaves out buttons that it would refuse. @param {string} project */
+/**
+ * Tests whether the user may send commands for a project. The server enforces this; the page only uses it to hide
+ * buttons that the server would refuse.
+ * @param {string} project
+ * @returns {boolean}
+ */
 export function mayAct(project) {
   return !session.isObserving && Boolean(session.me?.admin || session.me?.projects?.[project] === "owner");
 }

@@ -1,33 +1,39 @@
-// What surrounds every view: navigation, the state of the connection, and what holds for the whole daemon.
+// This module draws the frame around every view: the navigation, the connection status, and the notices that apply to
+// the whole daemon.
 
 /** @import {Child} from "./dom.js" */
 /** @import {IconName} from "./icons.js" */
-import { segments } from "./address.js";
-import { actButton } from "./dialog.js";
+import { pathSegments } from "./address.js";
+import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { exactTime, sentence } from "./format.js";
+import { exactTime, toSentence } from "./format.js";
 import { icon } from "./icons.js";
 import { askToResumeAll } from "./incidents.js";
 import { showKeys } from "./keys.js";
-import { ago, callout, credit, prose } from "./parts.js";
+import { timeAgo, callout, attribution, messageText } from "./parts.js";
 import { SECTIONS, sectionOf } from "./routes.js";
 import { screen } from "./screen.js";
 import { session } from "./session.js";
 import { signOut } from "./sign-in.js";
 import { otherTheme, switchTheme } from "./theme.js";
 
-/** @param {Child} content Nothing until it has been fetched. @param {boolean} isStreaming */
+/**
+ * Wraps a view's content in the frame.
+ * @param {Child} content The content is empty until the view's data has been fetched.
+ * @param {boolean} isStreaming
+ * @returns {Child}
+ */
 export function shell(content, isStreaming) {
-  const { staleness } = session;
+  const { staleReason } = session;
   const skip = () => document.querySelector("main")?.focus();
-  const isLoading = !content && !staleness;
+  const isLoading = !content && !staleReason;
   return [
     h("button.skip", { type: "button", onclick: skip }, "Skip to the content"),
-    h("header.top", {}, brand(), navigation(), h("div.tools", {}, connection(isStreaming), tools())),
-    h("div.alarm", { role: "alert" }, staleness && staleNotice(staleness)),
+    h("header.top", {}, brand(), navigation(), h("div.tools", {}, connectionStatus(isStreaming), headerTools())),
+    h("div.alarm", { role: "alert" }, staleReason && staleNotice(staleReason)),
     h(
       "main",
-      { tabindex: -1, class: staleness && "stale", "aria-busy": isLoading },
+      { tabindex: -1, class: staleReason && "stale", "aria-busy": isLoading },
       content && daemonNotices(),
       content,
       isLoading && h("p.empty.loading", {}, "Loading…"),
@@ -40,39 +46,51 @@ function brand() {
 }
 
 function navigation() {
-  const current = sectionOf(segments());
+  const current = sectionOf(pathSegments());
   const links = SECTIONS.map((section) =>
     h("a", { href: `#/${section.path}`, "aria-current": section === current ? "page" : null }, section.name),
   );
   return h("nav", { "aria-label": "Views" }, links);
 }
 
-/** @param {boolean} isStreaming */
-function connection(isStreaming) {
-  const [tone, label, title] = session.staleness
-    ? ["bad", "Not live", session.staleness]
-    : isStreaming
-      ? ["good", "Live", "Changes appear as they happen"]
-      : ["quiet", session.me ? "Polling" : "Connecting", "There is no stream of events, so the page asks every 5 s"];
-  return h("span.connection", { class: tone, title }, label);
+/**
+ * Shows whether the page is receiving updates.
+ * @param {boolean} isStreaming
+ */
+function connectionStatus(isStreaming) {
+  if (session.staleReason) return h("span.connection", { class: "bad", title: session.staleReason }, "Not live");
+  if (isStreaming) return h("span.connection", { class: "good", title: "Changes appear as they happen" }, "Live");
+  const title = "There is no stream of events, so the page asks every 5 s";
+  return h("span.connection", { class: "quiet", title }, session.me ? "Polling" : "Connecting");
 }
 
-/** @param {IconName} name @param {string} label @param {() => void} onclick */
+/**
+ * @param {IconName} name
+ * @param {string} label
+ * @param {() => void} onclick
+ */
 function iconButton(name, label, onclick) {
   return h(`button.plain.tool-${name}`, { type: "button", "aria-label": label, title: label, onclick }, icon(name));
 }
 
-function tools() {
+/** Returns the highest role that the user has in any project. */
+function highestRole() {
+  if (session.me?.admin) return "admin";
+  const roles = Object.values(session.me?.projects ?? {});
+  return roles.includes("owner") ? "owner" : "read-only";
+}
+
+function headerTools() {
   const { me } = session;
-  const role = me?.admin ? "admin" : Object.values(me?.projects ?? {}).includes("owner") ? "owner" : "read-only";
-  const flip = () => {
+  const role = highestRole();
+  const onSwitchTheme = () => {
     switchTheme();
     screen.redraw();
   };
   return [
     me && h("span.me", { title: `${me.name}, ${role}` }, h("span.who", {}, me.name), h("span.tag", {}, role)),
     iconButton("keyboard", "Keyboard shortcuts", showKeys),
-    iconButton(otherTheme(), `Use the ${otherTheme()} theme`, flip),
+    iconButton(otherTheme(), `Use the ${otherTheme()} theme`, onSwitchTheme),
     me && iconButton("exit", "Sign out", signOut),
   ];
 }
@@ -82,11 +100,11 @@ function staleNotice(why) {
   const { fetchedAt } = session;
   const text = [
     h("b", {}, fetchedAt ? "Not live. " : "Cannot load this view. "),
-    prose(sentence(why)),
-    // A screen reader would read the alert again each time that the age changes.
+    messageText(toSentence(why)),
+    // The age is hidden from screen readers, which would otherwise read the alert again each time it changes.
     fetchedAt > 0 && [
       ` What you see is from ${exactTime(fetchedAt)}`,
-      h("span", { "aria-hidden": true }, ", ", ago(fetchedAt)),
+      h("span", { "aria-hidden": true }, ", ", timeAgo(fetchedAt)),
       ".",
     ],
     " Trying again.",
@@ -101,9 +119,10 @@ function staleNotice(why) {
 
 function daemonNotices() {
   const { suspension, isObserving, me } = session;
-  const resume = me?.admin && actButton("Resume all…", askToResumeAll, { class: "small" });
+  const resume = me?.admin && actionButton("Resume all…", askToResumeAll, { class: "small" });
   return [
-    suspension && callout("warn", "pause", [h("b", {}, "Everything is suspended"), " ", credit(suspension)], resume),
+    suspension &&
+      callout("warn", "pause", [h("b", {}, "Everything is suspended"), " ", attribution(suspension)], resume),
     isObserving &&
       callout("busy", "info", [
         h("b", {}, "This daemon only observes."),

@@ -1,4 +1,4 @@
-// The API's shapes, for the type checker. Browsers never load this file.
+// This module declares the types of the API's answers and of a view, for the type checker. Browsers never load it.
 
 /**
  * @typedef {"pending" | "inprogress" | "waiting" | "success" | "failed" | "held" | "suspended"} State
@@ -111,9 +111,9 @@
 /**
  * @typedef {"running" | "past" | "failed" | "waiting" | "pending"} StepState
  * @typedef {EnvId & {state: StepState, since?: string, until?: string, message?: string}} Step
- * @typedef {EnvId & {stage: string, after?: string[]}} Station
+ * @typedef {EnvId & {stage: string, after?: string[]}} PipelineEnvironment
  * @typedef {{id: string, label: string, steps: Step[]}} Release
- * @typedef {{name: string, environments: Station[], releases?: Release[]}} Pipeline
+ * @typedef {{name: string, environments: PipelineEnvironment[], releases?: Release[]}} Pipeline
  */
 
 /**
@@ -147,8 +147,10 @@
 /**
  * @typedef {object} View
  * @property {string} title
- * @property {() => Promise<() => import("./dom.js").Child>} load Fetches, and returns what draws that answer.
- * @property {() => boolean} [isFollowing] It has to poll, since no event tells of what it shows.
+ * @property {() => Promise<() => import("./dom.js").Child>} load This function fetches the view's data, and
+ *   returns a function that draws it.
+ * @property {() => boolean} [needsPolling] This function returns true while the view shows something that no event
+ *   announces, such as a growing log.
  */
 
 export {};

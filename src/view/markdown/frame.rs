@@ -1,100 +1,153 @@
-//! What only the daemon can add to a plan: the commit, the commands, and how the merge went.
+//! Writes the parts of a comment that only the daemon can add around a plan: the commit, the available commands, and the
+//! result of the merge. It also writes the description of a promotion pull request.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::escape::code;
-use super::rows;
+use super::section;
 use crate::base::text::{count, list};
 use crate::base::{CommitId, EnvId};
-use crate::record::{Merged, State};
-use crate::view::Edit;
+use crate::model::record::{MergeRecord, RolloutResult, State};
+use crate::view::FileEdit;
+use crate::view::controls::{ROLLED_BACK, shows_completed_rollback};
 
-/// The room that a comment keeps for all of this.
+/// The number of bytes that a comment reserves for the text around its plan.
 pub const FRAME_BYTES: usize = 12_000;
 
+/// The budget for the table of a rollout's results. The rest of the frame is for the text around the table.
+const RESULT_TABLE_BYTES: usize = FRAME_BYTES - 2000;
+
+/// How much of a commit id the footer shows. `/trueup plan COMMIT` accepts nothing shorter.
+const COMMIT_PREFIX_CHARS: usize = 12;
+const MAX_APPROVERS_NAMED: usize = 5;
+
+/// The facts that the footer of an open pull request's comment reports.
 pub struct Footer<'a> {
     pub head: &'a CommitId,
     pub base: &'a str,
-    /// Why it was not planned, and whether a writer can allow it.
-    pub distrust: Option<(&'a str, bool)>,
-    /// Plans that are too long to be approved here.
-    pub unshown: usize,
-    pub unapproved: usize,
+    /// For an untrusted commit, why it was not planned, and whether a user with write access can allow a plan.
+    pub untrusted: Option<(&'a str, bool)>,
+    /// The number of plans that were cut from the comment, and so cannot be approved on the pull request.
+    pub truncated_plans: usize,
+    /// The number of plans that the comment shows and that nobody has approved yet.
+    pub unapproved_plans: usize,
     pub approvers: BTreeSet<&'a str>,
-    pub reply: Option<&'a str>,
+    /// Why the last command was refused.
+    pub command_refusal: Option<&'a str>,
 }
 
+/// Returns the Markdown that follows the plan while a pull request is open.
 pub fn footer(footer: &Footer<'_>) -> String {
-    let id = footer.head.0.get(..12).unwrap_or_default();
-    let distrust = footer.distrust.map(|(why, can_be_allowed)| {
-        let way = if can_be_allowed {
-            format!(" A writer who has read it can comment `/trueup plan {id}`.")
-        } else {
-            String::new()
-        };
-        format!("**Not planned:** {why}, so no program ran and no credential was used.{way}")
-    });
-    let approved = (!footer.approvers.is_empty()).then(|| {
-        let names = list(footer.approvers.iter().map(|name| code(name)), 5);
-        format!("**Approved** by {names}. A plan that differs after the merge waits again.")
-    });
-    let waits = (footer.unapproved > 0).then(|| {
-        let plans = count(footer.unapproved, "plan");
-        format!("**To approve** {plans} ahead of the merge, a writer gives an approving review or comments `/trueup approve`.")
-    });
-    let unshown = (footer.unshown > 0).then(|| {
-        format!(
-            "**No approval here covers** {}, cut from this comment. After the merge, use `trueup approve`.",
-            count(footer.unshown, "plan")
-        )
-    });
-    let reply = footer.reply.map(|why| format!("**The last command was not taken:** {why}."));
-    let basis = format!(
-        "<sub>trueup, for `{id}` merged into {}. Comment `/trueup plan` to plan again.</sub>",
-        code(footer.base)
-    );
-    [distrust, approved, waits, unshown, reply, Some(basis)].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-        + "\n"
+    let commit = footer.head.0.get(..COMMIT_PREFIX_CHARS).unwrap_or_default();
+    let mut paragraphs = Vec::new();
+    if let Some((reason, can_be_allowed)) = footer.untrusted {
+        let mut paragraph = format!("**Not planned:** {reason}, so no program ran and no credential was used.");
+        if can_be_allowed {
+            paragraph += &format!(" A writer who has read it can comment `/trueup plan {commit}`.");
+        }
+        paragraphs.push(paragraph);
+    }
+    if !footer.approvers.is_empty() {
+        let names = list(footer.approvers.iter().map(|name| code(name)), MAX_APPROVERS_NAMED);
+        paragraphs.push(format!(
+            "**Approved** by {names}. A plan that differs after the merge waits again."
+        ));
+    }
+    if footer.unapproved_plans > 0 {
+        let plans = count(footer.unapproved_plans, "plan");
+        paragraphs.push(format!(
+            "**To approve** {plans} ahead of the merge, a writer gives an approving review or comments \
+             `/trueup approve`."
+        ));
+    }
+    if footer.truncated_plans > 0 {
+        let plans = count(footer.truncated_plans, "plan");
+        paragraphs.push(format!(
+            "**No approval here covers** {plans}, cut from this comment. After the merge, use `trueup approve`."
+        ));
+    }
+    if let Some(reason) = footer.command_refusal {
+        paragraphs.push(format!("**The last command was not taken:** {reason}."));
+    }
+    let base = code(footer.base);
+    paragraphs.push(format!(
+        "<sub>trueup, for `{commit}` merged into {base}. Comment `/trueup plan` to plan again.</sub>"
+    ));
+    paragraphs.join("\n\n") + "\n"
 }
 
-/// What goes before the preview, and after it. `has_arrived` once the daemon has read the merge.
-pub fn rollout(merge: &Merged, has_arrived: bool) -> (String, String) {
-    let number =
-        |test: &dyn Fn(Option<State>) -> bool| merge.results.values().filter(|result| test(result.state)).count();
-    let (failed, waiting) = (
-        number(&|state| state >= Some(State::Held)),
-        number(&|state| matches!(state, Some(State::Waiting | State::Suspended))),
-    );
-    let (done, overtaken, all) =
-        (number(&|state| state == Some(State::Success)), number(&|state| state.is_none()), merge.results.len());
-    let of_all = |number: usize| format!("{number} of {}", count(all, "environment"));
-    let verdict = match () {
-        () if !has_arrived => "⏳ Merged; the rollout is about to begin".into(),
-        () if failed > 0 => format!("❌ Merged; the rollout failed in {}", of_all(failed)),
-        () if waiting > 0 => format!("⏸️ Merged; the rollout waits in {}", of_all(waiting)),
-        () if done + overtaken < all => format!("⏳ Merged; rolling out, with {} done", of_all(done)),
-        () if overtaken > 0 => format!("⏭️ Merged; a later commit took over in {}", of_all(overtaken)),
-        () if all == 0 => "Merged; the commit's `trueup/sync` status has the result".into(),
-        () => format!("✅ Merged and rolled out to {}", count(all, "environment")),
+/// Returns the header and the footer of a merged pull request's comment. They report the rollout, and collapse the
+/// preview between them. `is_merge_fetched` says whether the daemon has read the merge commit yet.
+pub fn rollout_header_and_footer(merge: &MergeRecord, is_merge_fetched: bool) -> (String, String) {
+    let headline = if is_merge_fetched {
+        rollout_headline(merge)
+    } else {
+        "⏳ Merged; the rollout is about to begin".to_owned()
     };
+
     let mut results: Vec<_> = merge.results.iter().collect();
-    results.sort_by_key(|(_, result)| std::cmp::Reverse(result.state));
-    let table = results.into_iter().map(|(id, result)| {
-        let state = result.state.map_or("superseded".into(), |state| state.to_string());
-        format!("| {} | {state} | {} |\n", code(&id.to_string()), code(&result.message))
-    });
-    let table = rows("| Environment | Result | |\n|---|---|---|\n", table, FRAME_BYTES - 2000);
-    let before = format!("### {verdict}\n\n{table}<details><summary>The preview before the merge</summary>\n\n");
-    (before, format!("</details>\n\n<sub>trueup, for `{}` on {}.</sub>\n", merge.commit.short(), code(&merge.base)))
+    results.sort_by_key(|(_, result)| Reverse(result.state));
+    let rows = results.into_iter().map(|(id, result)| result_row(id, result));
+    let table = section("| Environment | Result | |\n|---|---|---|\n", rows, RESULT_TABLE_BYTES);
+
+    let header = format!("### {headline}\n\n{table}<details><summary>The preview before the merge</summary>\n\n");
+    let footer = format!(
+        "</details>\n\n<sub>trueup, for `{}` on {}.</sub>\n",
+        merge.commit.short(),
+        code(&merge.base)
+    );
+    (header, footer)
 }
 
-/// The description of a pull request that promotes.
-pub fn proposal_text(id: &EnvId, edits: &[Edit]) -> String {
-    let lines = edits.iter().map(|edit| format!("- {} in {}\n", code(&edit.change.replace('`', "")), code(&edit.file)));
-    let head = format!(
-        "This gives {} the newest release that passed in the environments before it.\n\n",
-        code(&id.to_string())
-    );
-    rows(&head, lines, FRAME_BYTES)
+fn rollout_headline(merge: &MergeRecord) -> String {
+    let mut failed = 0;
+    let mut waiting = 0;
+    let mut in_progress = 0;
+    let mut succeeded = 0;
+    let mut superseded = 0;
+    for result in merge.results.values() {
+        match result.state {
+            Some(State::Held | State::Failed) => failed += 1,
+            Some(State::Waiting | State::Suspended) => waiting += 1,
+            Some(State::Pending | State::InProgress) => in_progress += 1,
+            Some(State::Success) => succeeded += 1,
+            None => superseded += 1,
+        }
+    }
+
+    let environments = count(merge.results.len(), "environment");
+    if failed > 0 {
+        format!("❌ Merged; the rollout failed in {failed} of {environments}")
+    } else if waiting > 0 {
+        format!("⏸️ Merged; the rollout waits in {waiting} of {environments}")
+    } else if in_progress > 0 {
+        format!("⏳ Merged; rolling out, with {succeeded} of {environments} done")
+    } else if superseded > 0 {
+        format!("⏭️ Merged; a later commit took over in {superseded} of {environments}")
+    } else if merge.results.is_empty() {
+        "Merged; the commit's `trueup/sync` status has the result".to_owned()
+    } else {
+        format!("✅ Merged and rolled out to {environments}")
+    }
+}
+
+fn result_row(id: &EnvId, result: &RolloutResult) -> String {
+    let label = match result.state {
+        Some(state) if shows_completed_rollback(state, &result.message) => ROLLED_BACK.to_owned(),
+        Some(state) => state.to_string(),
+        None => "superseded".to_owned(),
+    };
+    format!("| {} | {label} | {} |\n", code(&id.to_string()), code(&result.message))
+}
+
+/// Returns the description of the pull request that promotes a release to the Environment `id`.
+pub fn proposal_text(id: &EnvId, edits: &[FileEdit]) -> String {
+    let env = code(&id.to_string());
+    let introduction = format!("This gives {env} the newest release that passed in the environments before it.\n\n");
+    let bullets = edits
+        .iter()
+        .map(|edit| format!("- {} in {}\n", code(&edit.change.replace('`', "")), code(&edit.file)));
+    section(&introduction, bullets, FRAME_BYTES)
         + "trueup keeps this current until someone else commits to it. Close it to skip this release.\n"
 }

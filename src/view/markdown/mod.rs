@@ -1,4 +1,6 @@
-//! A pull request's comment.
+//! Writes the Markdown of trueup's pull request comments.
+//!
+//! Forges limit the size of a comment, so each section is given a budget in bytes and is shortened to fit it.
 
 mod diffs;
 mod escape;
@@ -7,22 +9,32 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub use frame::{FRAME_BYTES, Footer, footer, proposal_text, rollout};
-pub use plan::{Depth, plan_markdown, shows, summary};
+pub use frame::{FRAME_BYTES, Footer, footer, proposal_text, rollout_header_and_footer};
+pub use plan::{PreviewMode, plan_markdown, shows_all_destructive_changes, summary};
 
-/// Lines under `head`, as many as fit in `room` bytes, and a count of the rest.
-fn rows(head: &str, rows: impl IntoIterator<Item = String>, room: usize) -> String {
-    let (mut out, mut left_out) = (String::new(), 0);
+/// The text that starts the last line of a shortened section, which counts the rows that were left out.
+const OMISSION_MARKER: &str = "\n… and ";
+
+/// The number of bytes that a section reserves for its last line.
+const OMISSION_BYTES: usize = 40;
+
+/// Returns `heading`, followed by as many rows as fit in `max_bytes` and a count of the rest. Returns an empty string if
+/// there are no rows.
+fn section(heading: &str, rows: impl IntoIterator<Item = String>, max_bytes: usize) -> String {
+    let mut body = String::new();
+    let mut omitted = 0;
     for row in rows {
-        if left_out == 0 && head.len() + out.len() + row.len() + 40 <= room {
-            out += &row;
+        if omitted == 0 && heading.len() + body.len() + row.len() + OMISSION_BYTES <= max_bytes {
+            body += &row;
         } else {
-            left_out += 1;
+            omitted += 1;
         }
     }
-    match left_out {
-        0 if out.is_empty() => out,
-        0 => format!("{head}{out}\n"),
-        _ => format!("{head}{out}\n… and {left_out} more.\n\n"),
+    if omitted > 0 {
+        format!("{heading}{body}{OMISSION_MARKER}{omitted} more.\n\n")
+    } else if body.is_empty() {
+        String::new()
+    } else {
+        format!("{heading}{body}\n")
     }
 }

@@ -1,174 +1,271 @@
-//! What a merge would do, the most dangerous first.
+//! Writes what a merge would do, with the most dangerous changes first.
 
-use super::diffs::diffs;
-use super::escape::{block, code};
-use super::rows;
+use std::cmp::Reverse;
+
+use super::diffs::collapsed_diffs;
+use super::escape::{code, code_block};
+use super::{OMISSION_MARKER, section};
 use crate::base::text::count;
-use crate::base::{Diagnostic, Severity};
-use crate::plan::{Action, Change};
-use crate::record::State;
-use crate::view::{EnvView, Report};
+use crate::base::{Code, Diagnostic, EnvId, Severity};
+use crate::model::plan::{Change, count_by_action};
+use crate::model::record::State;
+use crate::view::{EnvView, Report, ResourceView};
 
-const REST: &str = "This is cut to fit. To see all of it, check out the branch and run `trueup plan`.\n\n";
+const TRUNCATION_NOTE: &str = "This is cut to fit. To see all of it, check out the branch and run `trueup plan`.\n\n";
 
+/// Whether the environments in a report were planned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
+pub enum PreviewMode {
+    /// The report has each environment's changes.
     Planned,
-    /// It says which environments change, but not how.
+    /// The commit is not trusted, so the report says which environments would change, but not how.
     Unplanned,
 }
 
-/// At most `room` bytes.
-pub fn plan_markdown(report: &Report, depth: Depth, room: usize) -> String {
-    let envs = changing(report);
-    let (is_bad, is_risky) =
-        (faults(report) > 0, envs.iter().any(|env| env.state == State::Waiting || changes(env).any(destroys)));
-    let sign = if is_bad {
-        "❌"
-    } else if depth == Depth::Unplanned {
-        "⏸️"
-    } else if is_risky {
-        "⚠️"
-    } else {
-        "✅"
-    };
-    let mut out = format!("### {sign} {}\n\n", summary(report, depth));
-    let room = room.saturating_sub(REST.len());
-    let doomed = envs.iter().flat_map(|env| doomed_rows(env));
-    out += &rows("#### Deletes and replacements\n\n| Action | What | Environment |\n|---|---|---|\n", doomed, room / 3);
-    out += &problems(report, &envs, room / 4);
-    let versions = report.versions.iter().filter(|version| version.activates).map(|version| {
-        let name = crate::base::EnvId::new(&version.project, &version.name);
-        format!("- {:?} {} {}\n", version.kind, code(&name.to_string()), code(&version.version))
-    });
-    out += &rows("#### Versions that the merge activates and freezes\n\n", versions, room / 16);
-    let table = envs.iter().map(|env| {
-        let (totals, note) = (totals(changes(env), ""), code(if env.state == State::Held { "" } else { &env.message }));
-        let outlook = match env.state {
-            State::Held => "held by an error",
-            State::Failed => "cannot be planned:",
-            State::Waiting => "waits:",
-            _ if depth == Depth::Unplanned => "not planned",
-            _ if env.removed => "is removed",
-            _ => "rolls out",
-        };
-        let version = code(env.version.as_deref().filter(|_| outlook == "rolls out").unwrap_or_default());
-        format!(
-            "| {} | {totals} | {} |\n",
-            name(env),
-            [outlook, &version, &note].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
-        )
-    });
-    out += &rows("#### Environments\n\n| Environment | Changes | After the merge |\n|---|---|---|\n", table, room / 4);
-    let (folded, is_cut) = diffs(&envs, room.saturating_sub(out.len()));
-    let has_more = is_cut || out.contains("\n… and ");
-    out + &folded + if has_more { REST } else { "" }
-}
+/// Returns a plan as Markdown of at most `max_bytes`.
+pub fn plan_markdown(report: &Report, mode: PreviewMode, max_bytes: usize) -> String {
+    let envs = affected_environments(report);
+    let budget = max_bytes.saturating_sub(TRUNCATION_NOTE.len());
 
-/// Whether `markdown` names the environment, and all that is deleted or replaced in it.
-pub fn shows(markdown: &str, env: &EnvView) -> bool {
-    doomed_rows(env).chain([format!("\n| {} |", name(env))]).all(|row| markdown.contains(&row))
-}
-
-fn doomed_rows(env: &EnvView) -> impl Iterator<Item = String> {
-    let doomed = changes(env).filter(|change| destroys(change));
-    doomed.map(|change| format!("| **{}** | {} | {} |\n", verb(change.action), code(&change.id), name(env)))
-}
-
-/// One line, with no text from the repository.
-pub fn summary(report: &Report, depth: Depth) -> String {
-    let envs = changing(report);
-    let in_state = |state: State| envs.iter().filter(|env| env.state == state).count();
-    let errors = report.diagnostics.iter().filter(|found| found.is_error()).count();
-    let (all, changed) = (
-        totals(envs.iter().flat_map(|env| changes(env)), "to "),
-        envs.iter().filter(|env| changes(env).next().is_some()).count(),
+    let mut out = format!(
+        "### {} {}\n\n",
+        status_emoji(report, &envs, mode),
+        summary(report, mode)
     );
-    let versions = report.versions.iter().filter(|version| version.activates).count();
-    let some = |number: usize, text: String| (number > 0).then_some(text);
-    let unplanned = if depth == Depth::Unplanned { envs.len() - in_state(State::Held) } else { 0 };
-    let failed = in_state(State::Failed) + if errors == 0 { in_state(State::Held) } else { 0 };
-    let parts = [
-        some(errors, format!("{} to fix", count(errors, "error"))),
-        some(failed, format!("{} cannot be planned", count(failed, "environment"))),
-        some(unplanned, format!("{} not planned", count(unplanned, "environment"))),
-        some(changed, format!("{all} in {}", count(changed, "environment"))),
-        some(in_state(State::Waiting), format!("{} will wait", count(in_state(State::Waiting), "environment"))),
-    ];
-    let is_partial = envs
+    out += &section(
+        "#### Deletes and replacements\n\n| Action | What | Environment |\n|---|---|---|\n",
+        envs.iter().flat_map(|env| destructive_rows(env)),
+        budget / 3,
+    );
+    out += &problems_sections(report, &envs, budget / 4);
+    out += &versions_section(report, budget / 16);
+    out += &section(
+        "#### Environments\n\n| Environment | Changes | After the merge |\n|---|---|---|\n",
+        envs.iter().map(|env| environment_row(env, mode)),
+        budget / 4,
+    );
+
+    let diffs = collapsed_diffs(&envs, budget.saturating_sub(out.len()));
+    let is_truncated = diffs.is_truncated || out.contains(OMISSION_MARKER);
+    out += &diffs.markdown;
+    if is_truncated {
+        out += TRUNCATION_NOTE;
+    }
+    out
+}
+
+/// Returns whether `markdown` lists an environment together with every delete and replacement in it. If it does not, a
+/// reviewer has not seen enough to approve the environment's plan.
+pub fn shows_all_destructive_changes(markdown: &str, env: &EnvView) -> bool {
+    let start_of_environment_row = format!("\n| {} |", env_name(env));
+    destructive_rows(env).all(|row| markdown.contains(&row)) && markdown.contains(&start_of_environment_row)
+}
+
+/// Summarises a plan in one line. The line contains no text from the repository, so it needs no escaping.
+pub fn summary(report: &Report, mode: PreviewMode) -> String {
+    let envs = affected_environments(report);
+    let count_in = |state: State| envs.iter().filter(|env| env.state == state).count();
+    let mut clauses = Vec::new();
+
+    let errors = report
+        .diagnostics
         .iter()
-        .flat_map(|env| &env.resources)
-        .any(|one| one.state == State::Pending && one.changes.is_empty() && !one.message.is_empty());
-    let mut parts: Vec<String> = parts.into_iter().flatten().collect();
-    parts.extend(
-        (is_partial && faults(report) == 0)
-            .then(|| "some resources are planned only after others are applied".to_owned()),
-    );
-    match (&parts[..], versions) {
-        ([], 0) => "Nothing that runs changes".into(),
-        ([], _) => format!("Activates {}; nothing that runs changes", count(versions, "version")),
-        _ => parts.join("; "),
+        .filter(|diagnostic| diagnostic.is_error())
+        .count();
+    if errors > 0 {
+        clauses.push(format!("{} to fix", count(errors, "error")));
+    }
+    // If there are errors, they already account for the environments that are held.
+    let held = count_in(State::Held);
+    let failed = count_in(State::Failed) + if errors == 0 { held } else { 0 };
+    if failed > 0 {
+        clauses.push(format!("{} cannot be planned", count(failed, "environment")));
+    }
+    let unplanned = envs.len() - held;
+    if mode == PreviewMode::Unplanned && unplanned > 0 {
+        clauses.push(format!("{} not planned", count(unplanned, "environment")));
+    }
+    let changed = envs.iter().filter(|env| env.changes().next().is_some()).count();
+    if changed > 0 {
+        let totals = totals_in_prose(envs.iter().flat_map(|env| env.changes()));
+        clauses.push(format!("{totals} in {}", count(changed, "environment")));
+    }
+    let waiting = count_in(State::Waiting);
+    if waiting > 0 {
+        clauses.push(format!("{} will wait", count(waiting, "environment")));
+    }
+    if envs.iter().flat_map(|env| &env.resources).any(is_deferred) && !has_failures(report) {
+        clauses.push("some resources are planned only after others are applied".to_owned());
+    }
+
+    if !clauses.is_empty() {
+        return clauses.join("; ");
+    }
+    match report.versions.iter().filter(|version| version.activates).count() {
+        0 => "Nothing that runs changes".to_owned(),
+        activated => format!("Activates {}; nothing that runs changes", count(activated, "version")),
     }
 }
 
-/// The worst first.
-fn changing(report: &Report) -> Vec<&EnvView> {
-    let mut envs: Vec<&EnvView> = report.environments.iter().filter(|env| env.state != State::Success).collect();
-    envs.sort_by_key(|env| std::cmp::Reverse((env.state >= State::Held, changes(env).any(destroys), env.state)));
+/// Returns whether a resource could not be planned yet, because it depends on a resource that must be applied first.
+fn is_deferred(resource: &ResourceView) -> bool {
+    resource.state == State::Pending && resource.changes.is_empty() && !resource.message.is_empty()
+}
+
+/// Returns the environments that the merge affects: first those with errors, then those with destructive changes, and
+/// then the rest from the worst state to the best.
+fn affected_environments(report: &Report) -> Vec<&EnvView> {
+    let mut envs: Vec<&EnvView> = report
+        .environments
+        .iter()
+        .filter(|env| env.state != State::Success)
+        .collect();
+    envs.sort_by_key(|env| Reverse((env.state.is_error(), has_destructive_changes(env), env.state)));
     envs
 }
 
-fn faults(report: &Report) -> usize {
-    report.diagnostics.iter().filter(|found| found.is_error()).count()
-        + report.environments.iter().filter(|env| env.state >= State::Held).count()
+fn has_failures(report: &Report) -> bool {
+    report.diagnostics.iter().any(Diagnostic::is_error) || report.environments.iter().any(|env| env.state.is_error())
 }
 
-fn problems(report: &Report, envs: &[&EnvView], room: usize) -> String {
-    let shown = |severity: Severity| {
-        let all =
-            report.diagnostics.iter().filter(move |found| found.severity == severity && found.code != "will-activate");
-        all.map(|found| block("text", &diagnostic(found), room / 4).0)
-    };
-    let failures = envs
+fn has_destructive_changes(env: &EnvView) -> bool {
+    env.changes().any(|change| change.action.is_destructive())
+}
+
+fn status_emoji(report: &Report, envs: &[&EnvView], mode: PreviewMode) -> &'static str {
+    if has_failures(report) {
+        "❌"
+    } else if mode == PreviewMode::Unplanned {
+        "⏸️"
+    } else if envs
         .iter()
-        .flat_map(|env| env.resources.iter().filter(|one| one.state == State::Failed).map(move |one| (env, one)));
-    let failures = failures
-        .map(|(env, one)| block("text", &format!("{}, resource {}: {}", env.id(), one.name, one.message), room / 4).0);
-    let errors = rows("#### Errors\n\n", shown(Severity::Error).chain(failures), room * 3 / 4);
-    errors + &rows("#### Notes\n\n", shown(Severity::Warning).chain(shown(Severity::Notice)), room / 4)
+        .any(|env| env.state == State::Waiting || has_destructive_changes(env))
+    {
+        "⚠️"
+    } else {
+        "✅"
+    }
 }
 
-fn diagnostic(found: &Diagnostic) -> String {
-    let excerpt = found.excerpt.as_ref().map(|line| format!("{:>5} | {line}", found.line.unwrap_or_default()));
-    let lines = [
-        found.place(),
-        Some(format!("{}: {}", found.code, found.message)),
-        excerpt,
-        found.help.as_ref().map(|help| format!("help: {help}")),
-    ];
-    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+/// Returns a table row for each delete and replacement in an environment.
+fn destructive_rows(env: &EnvView) -> impl Iterator<Item = String> {
+    env.changes()
+        .filter(|change| change.action.is_destructive())
+        .map(|change| {
+            format!(
+                "| **{}** | {} | {} |\n",
+                change.action.verb(),
+                code(&change.id),
+                env_name(env)
+            )
+        })
 }
 
-fn name(env: &EnvView) -> String {
+/// Returns the section with the errors, followed by the section with the warnings and notices.
+fn problems_sections(report: &Report, envs: &[&EnvView], max_bytes: usize) -> String {
+    let text_block = |text: &str| code_block("text", text, max_bytes / 4).markdown;
+    // A version that the merge would activate has a section of its own.
+    let diagnostic_blocks = |severity: Severity| {
+        report
+            .diagnostics
+            .iter()
+            .filter(move |diagnostic| diagnostic.severity == severity && diagnostic.code != Code::WillActivate)
+            .map(|diagnostic| text_block(&describe_diagnostic(diagnostic)))
+    };
+
+    let mut errors: Vec<String> = diagnostic_blocks(Severity::Error).collect();
+    for env in envs {
+        for resource in env.resources.iter().filter(|resource| resource.state == State::Failed) {
+            errors.push(text_block(&format!(
+                "{}, resource {}: {}",
+                env.id(),
+                resource.name,
+                resource.message
+            )));
+        }
+    }
+    let notes = diagnostic_blocks(Severity::Warning).chain(diagnostic_blocks(Severity::Notice));
+    section("#### Errors\n\n", errors, max_bytes * 3 / 4) + &section("#### Notes\n\n", notes, max_bytes / 4)
+}
+
+fn describe_diagnostic(diagnostic: &Diagnostic) -> String {
+    let mut lines = Vec::new();
+    if let Some(location) = diagnostic.place() {
+        lines.push(location);
+    }
+    lines.push(format!("{}: {}", diagnostic.code, diagnostic.message));
+    if let Some(excerpt) = &diagnostic.excerpt {
+        lines.push(format!("{:>5} | {excerpt}", diagnostic.line.unwrap_or_default()));
+    }
+    if let Some(help) = &diagnostic.help {
+        lines.push(format!("help: {help}"));
+    }
+    lines.join("\n")
+}
+
+fn versions_section(report: &Report, max_bytes: usize) -> String {
+    let bullets = report
+        .versions
+        .iter()
+        .filter(|version| version.activates)
+        .map(|version| {
+            let template = EnvId::new(&version.project, &version.name).to_string();
+            format!("- {:?} {} {}\n", version.kind, code(&template), code(&version.version))
+        });
+    section(
+        "#### Versions that the merge activates and freezes\n\n",
+        bullets,
+        max_bytes,
+    )
+}
+
+fn environment_row(env: &EnvView, mode: PreviewMode) -> String {
+    format!(
+        "| {} | {} | {} |\n",
+        env_name(env),
+        totals_for_table(env.changes()),
+        describe_outcome(env, mode)
+    )
+}
+
+/// Says what would happen to an environment after the merge.
+fn describe_outcome(env: &EnvView, mode: PreviewMode) -> String {
+    let mut version = "";
+    let outcome = match env.state {
+        // The error is shown in its own section, so the message is left out.
+        State::Held => return "held by an error".to_owned(),
+        State::Failed => "cannot be planned:",
+        State::Waiting => "waits:",
+        _ if mode == PreviewMode::Unplanned => "not planned",
+        _ if env.removed => "is removed",
+        _ => {
+            version = env.version.as_deref().unwrap_or_default();
+            "rolls out"
+        }
+    };
+    let mut words = vec![outcome.to_owned(), code(version), code(&env.message)];
+    words.retain(|word| !word.is_empty());
+    words.join(" ")
+}
+
+fn env_name(env: &EnvView) -> String {
     code(&env.id().to_string())
 }
 
-pub(super) fn changes(env: &EnvView) -> impl Iterator<Item = &Change> + Clone {
-    env.resources.iter().flat_map(|resource| &resource.changes)
+/// Counts changes in the form `1 to delete, 2 to update`, with the most dangerous action first.
+pub(super) fn totals_in_prose<'c>(changes: impl Iterator<Item = &'c Change>) -> String {
+    let counts = count_by_action(changes).into_iter().rev();
+    let totals: Vec<String> = counts
+        .map(|(action, number)| format!("{number} to {}", action.verb()))
+        .collect();
+    totals.join(", ")
 }
 
-pub(super) fn destroys(change: &Change) -> bool {
-    change.action >= Action::Replace
-}
-
-pub(super) fn verb(action: Action) -> String {
-    format!("{action:?}").to_lowercase()
-}
-
-pub(super) fn totals<'a>(changes: impl Iterator<Item = &'a Change> + Clone, link: &str) -> String {
-    let totals = crate::plan::totals(changes).into_iter().rev().map(|(action, number)| match link {
-        "" => format!("{} {number}", verb(action)),
-        _ => format!("{number} {link}{}", verb(action)),
-    });
-    totals.collect::<Vec<_>>().join(", ")
+/// Counts changes in the form `delete 1, update 2`, with the most dangerous action first.
+fn totals_for_table<'c>(changes: impl Iterator<Item = &'c Change>) -> String {
+    let counts = count_by_action(changes).into_iter().rev();
+    let totals: Vec<String> = counts
+        .map(|(action, number)| format!("{} {number}", action.verb()))
+        .collect();
+    totals.join(", ")
 }

@@ -1,106 +1,191 @@
+//! Tests that a plan's Markdown escapes text from the repository, and is shortened safely.
+
+use proptest::collection::vec;
+use proptest::sample::select;
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use super::*;
-use crate::base::{Diagnostic, Digest, Redactor};
-use crate::plan::{Action, Change, MaskedDiff};
-use crate::record::State;
+use crate::base::{Code, Diagnostic, Digest, Redactor};
+use crate::model::plan::{Action, Change, MaskedDiff};
+use crate::model::record::State;
 use crate::view::{EnvView, Report, ResourceView};
 
-fn env(name: &str, changes: &[(Action, &str, &str)]) -> EnvView {
-    let change = |(action, id, text): &(Action, &str, &str)| {
-        Change::new(*action, *id, MaskedDiff::of_text("", text, &Redactor::default()), Digest::default())
-    };
-    let resources =
-        vec![ResourceView { name: "app".into(), changes: changes.iter().map(change).collect(), ..Default::default() }];
-    EnvView { project: "default".into(), name: name.into(), state: State::Pending, resources, ..Default::default() }
+/// The size limit of a comment on GitHub.
+const COMMENT_BYTES: usize = 65_536;
+
+/// Pieces of text that could end a code span or block, or that a forge would interpret.
+const HOSTILE_FRAGMENTS: [&str; 17] = [
+    "`",
+    "```",
+    "````\n",
+    "\n",
+    "\n\n",
+    "\r",
+    "|",
+    "\\",
+    "</code>",
+    "</details>",
+    "@all",
+    "<img>",
+    "\n/merge",
+    "é😀",
+    " ",
+    "~~~",
+    "\u{202e}",
+];
+
+fn change(action: Action, id: &str, new_text: &str) -> Change {
+    let diff = MaskedDiff::of_text("", new_text, &Redactor::default());
+    Change::new(action, id, diff, Digest::default())
 }
 
-/// All that a forge would read as prose or as HTML.
-fn outside_code(markdown: &str) -> String {
-    let (mut out, mut is_code) = (String::new(), false);
+fn env_with(name: &str, changes: Vec<Change>) -> EnvView {
+    let resource = ResourceView {
+        name: "app".into(),
+        changes,
+        ..Default::default()
+    };
+    EnvView {
+        project: "default".into(),
+        name: name.into(),
+        state: State::Pending,
+        resources: vec![resource],
+        ..Default::default()
+    }
+}
+
+fn report_of(environments: Vec<EnvView>) -> Report {
+    Report {
+        environments,
+        ..Default::default()
+    }
+}
+
+/// Returns everything in `markdown` that a forge would read as prose or as HTML.
+fn text_outside_code(markdown: &str) -> String {
+    let mut prose = String::new();
+    let mut is_in_code_block = false;
     for event in Parser::new_ext(markdown, Options::ENABLE_TABLES) {
         match event {
-            Event::Start(Tag::CodeBlock(_)) => is_code = true,
-            Event::End(TagEnd::CodeBlock) => is_code = false,
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) if !is_code => out += &text,
+            Event::Start(Tag::CodeBlock(_)) => is_in_code_block = true,
+            Event::End(TagEnd::CodeBlock) => is_in_code_block = false,
+            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) if !is_in_code_block => prose += &text,
             _ => {}
         }
     }
-    out
+    prose
+}
+
+/// Returns a strategy for text that has at least one hostile fragment, and fewer than `fragment_limit`.
+fn hostile_text(fragment_limit: usize) -> impl Strategy<Value = String> {
+    vec(select(HOSTILE_FRAGMENTS.to_vec()), 1..fragment_limit).prop_map(|fragments| fragments.concat())
+}
+
+proptest::prop_compose! {
+    /// Returns a strategy for reports in which every text from the repository is made of hostile fragments.
+    fn hostile_report()(
+        name in hostile_text(8),
+        deleted_id in hostile_text(8),
+        deleted_diff in hostile_text(3000),
+        updated_id in hostile_text(8),
+        updated_diff in hostile_text(60),
+        message in hostile_text(8),
+        version in hostile_text(4),
+        error_message in hostile_text(400),
+        help in hostile_text(8),
+        file in hostile_text(8),
+        excerpt in hostile_text(8),
+    ) -> Report {
+        let delete = change(Action::Delete, &deleted_id, &deleted_diff);
+        let update = change(Action::Update, &updated_id, &updated_diff);
+        let mut env = env_with(&name, vec![delete, update]);
+        env.message = message;
+        env.version = Some(version);
+        let mut error = Diagnostic::error(Code::Internal, error_message).help(help);
+        error.file = Some(file);
+        error.excerpt = Some(excerpt);
+        Report {
+            diagnostics: vec![error],
+            ..report_of(vec![env])
+        }
+    }
 }
 
 #[test]
-fn no_text_leaves_its_code_and_every_cut_is_clean() {
-    let pieces = [
-        "`",
-        "```",
-        "````\n",
-        "\n",
-        "\n\n",
-        "\r",
-        "|",
-        "\\",
-        "</code>",
-        "</details>",
-        "@all",
-        "<img>",
-        "\n/merge",
-        "é😀",
-        " ",
-        "~~~",
-        "\u{202e}",
-    ];
-    let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..300 {
-        let mut text =
-            |most: usize| (0..random.usize(1..most)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
-        let mut one = env(&text(8), &[(Action::Delete, &text(8), &text(3000)), (Action::Update, &text(8), &text(60))]);
-        (one.message, one.version) = (text(8), Some(text(4)));
-        let mut error = Diagnostic::error("e", text(400)).help(text(8));
-        (error.file, error.excerpt) = (Some(text(8)), Some(text(8)));
-        let (report, room) = (
-            Report { environments: vec![one], diagnostics: vec![error], ..Default::default() },
-            random.usize(2000..9000),
-        );
-        let markdown = plan_markdown(&report, Depth::Planned, room) + "END";
-        let prose = outside_code(&markdown);
-        assert!(markdown.len() <= room + 3 && prose.ends_with("END"), "{markdown}");
+fn repository_text_stays_inside_code_even_when_the_plan_is_truncated() {
+    const SENTINEL: &str = "END";
+    let mut runner = TestRunner::new(Config {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let result = runner.run(&(hostile_report(), 2000..9000_usize), |(report, max_bytes)| {
+        let markdown = plan_markdown(&report, PreviewMode::Planned, max_bytes) + SENTINEL;
+        let prose = text_outside_code(&markdown);
+
+        assert!(markdown.len() <= max_bytes + SENTINEL.len(), "{markdown}");
+        assert!(prose.ends_with(SENTINEL), "a code block was left open: {markdown}");
+        for markup in ["@", "<img", "\u{202e}"] {
+            assert!(!prose.contains(markup), "{markup} escaped: {markdown}");
+        }
         assert!(
-            !["@", "<img", "\u{202e}"].iter().any(|bad| prose.contains(bad)) && !markdown.contains("\n/"),
-            "{markdown}"
+            !markdown.contains("\n/"),
+            "a line could be a GitLab command: {markdown}"
         );
         assert_eq!(prose.matches("<details>").count(), prose.matches("</details>").count());
+        Ok(())
+    });
+    if let Err(failure) = result {
+        panic!("{failure}");
     }
 }
 
 #[test]
 fn an_oversized_plan_keeps_its_deletes_and_says_how_to_see_the_rest() {
-    let long = "ünïcödé ``` 😀\n".repeat(3000);
-    let mut environments: Vec<EnvView> =
-        (0..40).map(|n| env(&format!("e{n}"), &[(Action::Update, "big", &format!("{n}{long}"))])).collect();
-    environments.push(env("last", &[(Action::Create, "new", &long), (Action::Delete, "the-database", "x")]));
-    let markdown = plan_markdown(&Report { environments, ..Default::default() }, Depth::Planned, 65_536);
-    assert!((50_000..=65_536).contains(&markdown.len()));
+    let long_text = "ünïcödé ``` 😀\n".repeat(3000);
+    let mut environments = Vec::new();
+    for number in 0..40 {
+        let update = change(Action::Update, "big", &format!("{number}{long_text}"));
+        environments.push(env_with(&format!("e{number}"), vec![update]));
+    }
+    let create = change(Action::Create, "new", &long_text);
+    let delete = change(Action::Delete, "the-database", "x");
+    environments.push(env_with("last", vec![create, delete]));
+
+    let markdown = plan_markdown(&report_of(environments), PreviewMode::Planned, COMMENT_BYTES);
+    assert!((50_000..=COMMENT_BYTES).contains(&markdown.len()));
     assert!(markdown.starts_with("### ⚠️ 1 to delete, 40 to update, 1 to create in 41 environments\n\n#### Deletes"));
     assert!(markdown.find("@@ delete the-database") < markdown.find("@@ create new"));
-    assert!(outside_code(&markdown).contains("This is cut to fit"));
+    assert!(text_outside_code(&markdown).contains("This is cut to fit"));
 }
 
 #[test]
-fn an_environment_is_shown_only_with_all_of_its_deletes() {
-    let ids: Vec<String> = (0..500).map(|number| format!("item-{number}")).collect();
-    let all: Vec<_> = ids.iter().map(|id| (Action::Delete, &**id, "")).collect();
-    let report = Report { environments: vec![env("few", &all[..2]), env("many", &all)], ..Default::default() };
-    let markdown = plan_markdown(&report, Depth::Planned, 9000);
-    assert!(shows(&markdown, &report.environments[0]) && !shows(&markdown, &report.environments[1]));
+fn an_environment_counts_as_shown_only_if_all_of_its_deletes_are_listed() {
+    let deletes = |amount: usize| {
+        (0..amount)
+            .map(|number| change(Action::Delete, &format!("item-{number}"), ""))
+            .collect()
+    };
+    let report = report_of(vec![env_with("few", deletes(2)), env_with("many", deletes(500))]);
+    let markdown = plan_markdown(&report, PreviewMode::Planned, 9000);
+    assert!(shows_all_destructive_changes(&markdown, &report.environments[0]));
+    assert!(!shows_all_destructive_changes(&markdown, &report.environments[1]));
 }
 
 #[test]
-fn environments_that_change_alike_share_a_diff() {
-    let environments =
-        [("a", "same"), ("b", "same"), ("c", "other")].map(|(name, text)| env(name, &[(Action::Update, name, text)]));
-    let markdown =
-        plan_markdown(&Report { environments: environments.into(), ..Default::default() }, Depth::Planned, 65_536);
-    assert_eq!((markdown.matches("<details>").count(), markdown.matches("+same").count()), (2, 1));
-    assert!(markdown.contains("@@ update a, b @@") && !markdown.contains("cut to fit"));
+fn environments_with_the_same_changes_share_a_diff() {
+    let updating = |name: &str, new_text: &str| env_with(name, vec![change(Action::Update, name, new_text)]);
+    let report = report_of(vec![
+        updating("a", "same"),
+        updating("b", "same"),
+        updating("c", "other"),
+    ]);
+    let markdown = plan_markdown(&report, PreviewMode::Planned, COMMENT_BYTES);
+    assert_eq!(markdown.matches("<details>").count(), 2);
+    assert_eq!(markdown.matches("+same").count(), 1);
+    assert!(markdown.contains("@@ update a, b @@"));
+    assert!(!markdown.contains("cut to fit"));
 }

@@ -1,3 +1,5 @@
+//! Tests of the HCP Terraform provider against a mock of its API.
+
 use super::hcp_model::Policy;
 use super::hcp_server::Hcp;
 use super::*;
@@ -30,9 +32,15 @@ fn db(hcp: &Hcp) -> Value {
     json!(hcp.service().model.workspace("a-r").unwrap().real.get("t.db"))
 }
 
-/// Those of the runs that could be applied.
+/// Returns the status of each run that is not plan-only.
 fn statuses(hcp: &Hcp) -> Vec<&'static str> {
-    hcp.service().model.runs.iter().filter(|run| run.attributes["plan-only"] != true).map(|run| run.status).collect()
+    hcp.service()
+        .model
+        .runs
+        .iter()
+        .filter(|run| run.attributes["plan-only"] != true)
+        .map(|run| run.status)
+        .collect()
 }
 
 #[test]
@@ -40,26 +48,62 @@ fn a_workspace_is_made_given_its_variables_and_run() {
     let hcp = Hcp::start();
     let variables = json!({"size": "${not.code}", "tags": {"a": [1, "%{x}"]}, "password": "secret"});
     let sandbox = declared(&hcp, json!({}));
-    declare(&sandbox, "hcpterraform", json!({"project": "Platform", "version": "1.9"}), variables.clone());
-    sandbox.json("plan").exits(0).says("the module is planned once this is done");
+    declare(
+        &sandbox,
+        "hcpterraform",
+        json!({"project": "Platform", "version": "1.9"}),
+        variables.clone(),
+    );
+    sandbox
+        .json("plan")
+        .exits(0)
+        .says("the module is planned once this is done");
     assert_eq!(hcp.service().writes, [""; 0]);
     let out = sandbox.sync().exits(0);
-    let made = ["workspace/a-r", "variable/password", "variable/size", "variable/tags", "t.db"];
+    let made = [
+        "workspace/a-r",
+        "variable/password",
+        "variable/size",
+        "variable/tags",
+        "t.db",
+    ];
     assert_eq!(out.changes(), made.map(|id| format!("create {id}")));
-    assert_eq!(out.outputs("r"), json!({"size": "${not.code}", "password": "(sensitive)"}));
-    assert_eq!((&db(&hcp)["tags"], &db(&hcp)["password"]), (&variables["tags"], &json!("first-secret")));
-    assert_eq!(hcp.service().model.workspace("a-r").unwrap().attributes["terraform-version"], "~> 1.9.0");
-    assert!(!hcp.service().model.runs[0].attributes.to_string().contains("first-secret"));
+    assert_eq!(
+        out.outputs("r"),
+        json!({"size": "${not.code}", "password": "(sensitive)"})
+    );
+    assert_eq!(
+        (&db(&hcp)["tags"], &db(&hcp)["password"]),
+        (&variables["tags"], &json!("first-secret"))
+    );
+    assert_eq!(
+        hcp.service().model.workspace("a-r").unwrap().attributes["terraform-version"],
+        "~> 1.9.0"
+    );
+    assert!(
+        !hcp.service().model.runs[0]
+            .attributes
+            .to_string()
+            .contains("first-secret")
+    );
     sandbox.json("drift").exits(0);
 
     declare(&sandbox, "hcpterraform", json!({}), json!({"password": "secret"})).write("../secret", "second-secret");
     sandbox.json("plan").exits(0).says("(sensitive, changed)");
     assert_eq!(db(&hcp)["password"], "first-secret");
     sandbox.sync().exits(0);
-    assert_eq!((&db(&hcp)["size"], &db(&hcp)["password"]), (&json!("s"), &json!("second-secret")));
+    assert_eq!(
+        (&db(&hcp)["size"], &db(&hcp)["password"]),
+        (&json!("s"), &json!("second-secret"))
+    );
     assert_eq!(hcp.service().model.workspace("a-r").unwrap().variables.len(), 1);
-    ["first-secret", "second-secret", "hcp-token"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
-    assert_eq!(sandbox.run("outputs a r password --reveal").stdout.trim(), "second-secret");
+    ["first-secret", "second-secret", "hcp-token"]
+        .iter()
+        .for_each(|secret| sandbox.assert_never_shown(secret));
+    assert_eq!(
+        sandbox.run("outputs a r password --reveal").stdout.trim(),
+        "second-secret"
+    );
 }
 
 #[test]
@@ -75,7 +119,13 @@ fn a_preview_is_speculative_and_only_the_approved_run_is_confirmed() {
     assert_eq!(statuses(&hcp), ["applied", "discarded"]);
     assert_eq!(hcp.service().model.workspace("a-r").unwrap().variables[0]["value"], "m");
     sandbox.run("approve a --yes").exits(0);
-    hcp.service().model.workspace("a-r").unwrap().real.get_mut("t.db").unwrap()["size"] = json!("by hand");
+    hcp.service()
+        .model
+        .workspace("a-r")
+        .unwrap()
+        .real
+        .get_mut("t.db")
+        .unwrap()["size"] = json!("by hand");
     sandbox.json("sync").exits(3);
     approve(&sandbox).exits(0);
     assert_eq!(
@@ -127,7 +177,10 @@ fn a_policy_stops_the_run_and_only_a_person_overrides_it() {
     hcp.service().model.policy = Some(Policy::SoftFails);
     assert_eq!(sandbox.json("plan").exits(1).says("soft-mandatory").changes().len(), 2);
     for _ in 0..2 {
-        sandbox.json("sync --yes").exits(3).says("override or discard it at http");
+        sandbox
+            .json("sync --yes")
+            .exits(3)
+            .says("override or discard it at http");
     }
     assert_eq!(statuses(&hcp), ["applied", "errored", "policy_override"]);
     hcp.service().model.runs.last_mut().unwrap().status = "policy_checked";
@@ -135,7 +188,36 @@ fn a_policy_stops_the_run_and_only_a_person_overrides_it() {
     assert_eq!((statuses(&hcp).len(), &db(&hcp)["size"]), (3, &json!("xl")));
     hcp.service().model.policy = None;
     hcp.service().stage = Some("failed");
-    declare(&sandbox, "hcpterraform", json!({}), json!({})).json("plan").exits(1).says("failed at the stage post_plan");
+    declare(&sandbox, "hcpterraform", json!({}), json!({}))
+        .json("plan")
+        .exits(1)
+        .says("failed at the stage post_plan");
+}
+
+#[test]
+fn checks_that_cannot_be_read_fail_a_preview_unless_the_service_has_none() {
+    let (hcp, sandbox) = applied();
+    declare(&sandbox, "hcpterraform", json!({}), json!({"size": "xl"}));
+    let without_status = r#"{"data": [{"id": "polchk-0", "attributes": {}}]}"#;
+    for answer in [(403, "{}"), (200, "<h1>Log in</h1>"), (200, without_status)] {
+        hcp.service().checks_answer = Some(answer);
+        sandbox.json("plan").exits(1).says("read the run's checks");
+    }
+    hcp.service().checks_answer = Some((404, "{}"));
+    sandbox.json("plan").exits(0);
+}
+
+#[test]
+fn a_drift_check_leaves_an_overridden_run_whose_checks_cannot_be_read() {
+    let (hcp, sandbox) = applied();
+    hcp.service().model.policy = Some(Policy::SoftFails);
+    declare(&sandbox, "hcpterraform", json!({}), json!({"size": "xl"}))
+        .sync()
+        .exits(3);
+    hcp.service().model.runs.last_mut().unwrap().status = "policy_checked";
+    hcp.service().checks_answer = Some((403, "{}"));
+    sandbox.json("drift");
+    assert_eq!(statuses(&hcp), ["applied", "policy_checked"]);
 }
 
 #[test]
@@ -146,7 +228,10 @@ fn errors_limits_and_a_busy_workspace_are_told_plainly() {
         .sync()
         .exits(1)
         .says("the plan failed: Invalid configuration");
-    sandbox.write("r/main.tf.json", module(json!({"fail": "apply", "triggers_replace": "one"})));
+    sandbox.write(
+        "r/main.tf.json",
+        module(json!({"fail": "apply", "triggers_replace": "one"})),
+    );
     sandbox
         .sync()
         .exits(1)
@@ -158,7 +243,11 @@ fn errors_limits_and_a_busy_workspace_are_told_plainly() {
     assert_eq!(hcp.service().too_soon, 0);
 
     hcp.service().is_not_admin = true;
-    sandbox.edit("r/main.tf.json", "\"no\"", "\"never\"").sync().exits(1).says("needs admin access");
+    sandbox
+        .edit("r/main.tf.json", "\"no\"", "\"never\"")
+        .sync()
+        .exits(1)
+        .says("needs admin access");
     assert_eq!(statuses(&hcp).last(), Some(&"discarded"));
     hcp.service().is_not_admin = false;
     let theirs = hcp.service().model.add_persons_run("a-r");
@@ -166,20 +255,31 @@ fn errors_limits_and_a_busy_workspace_are_told_plainly() {
         .sync()
         .exits(1)
         .says("waits behind another");
-    assert_eq!((statuses(&hcp).last(), hcp.service().model.runs[theirs].status), (Some(&"discarded"), "planned"));
+    assert_eq!(
+        (statuses(&hcp).last(), hcp.service().model.runs[theirs].status),
+        (Some(&"discarded"), "planned")
+    );
 }
 
 #[test]
 fn an_existing_workspace_is_untouched_until_its_takeover_is_approved_and_outlives_a_destroy() {
     let hcp = Hcp::start();
-    hcp.service().model.add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
+    hcp.service()
+        .model
+        .add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
     hcp.service().model.workspace("a-r").unwrap().attributes["working-directory"] = json!("deep/inside");
     let sandbox = declared(&hcp, json!({"size": "m"}));
-    assert_eq!(sandbox.sync().exits(3).changes(), ["adopt workspace/a-r", "update t.db"]);
+    assert_eq!(
+        sandbox.sync().exits(3).changes(),
+        ["adopt workspace/a-r", "update t.db"]
+    );
     assert!(statuses(&hcp).is_empty() && hcp.service().model.workspace("a-r").unwrap().variables.is_empty());
     approve(&sandbox).exits(0);
     assert_eq!(db(&hcp)["size"], "m");
-    assert_eq!(sandbox.remove("a.yaml").sync().exits(3).changes(), ["delete t.db", "update workspace/a-r"]);
+    assert_eq!(
+        sandbox.remove("a.yaml").sync().exits(3).changes(),
+        ["delete t.db", "update workspace/a-r"]
+    );
     approve(&sandbox).exits(0);
     assert_eq!(db(&hcp), Value::Null);
 
@@ -191,13 +291,19 @@ fn an_existing_workspace_is_untouched_until_its_takeover_is_approved_and_outlive
 #[test]
 fn a_workspace_that_has_gone_is_not_made_again_unasked_and_a_former_one_waits_to_be_destroyed() {
     let (hcp, sandbox) = applied();
-    declare(&sandbox, "hcpterraform", json!({"workspace": "next"}), json!({})).sync().exits(3).says("delete");
+    declare(&sandbox, "hcpterraform", json!({"workspace": "next"}), json!({}))
+        .sync()
+        .exits(3)
+        .says("delete");
     assert!(db(&hcp).is_object());
     approve(&sandbox).exits(0);
     assert!(hcp.service().model.workspace("a-r").is_none());
     hcp.service().model.workspace("next").unwrap().attributes["name"] = json!("renamed-by-hand");
     sandbox.write("r/README", "").commit();
-    sandbox.json("sync --yes").exits(1).says("the workspace has gone with its state");
+    sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("the workspace has gone with its state");
     assert!(hcp.service().model.workspace("next").is_none());
 }
 
@@ -213,17 +319,22 @@ fn hooks_surround_the_run_and_what_they_write_is_uploaded() {
     let resource =
         json!({"name": "r", "provider": "hcpterraform", "repositoryOptions": {"directoryPath": "r"}, "hooks": hooks});
     sandbox.write("a.yaml", document("Environment", "a", json!({"resources": [resource]})));
-    sandbox.write("r/main.tf.json", r#"{"module": {"m": {"source": "../shared"}}}"#).write("shared/main.tf", "");
+    sandbox
+        .write("r/main.tf.json", r#"{"module": {"m": {"source": "../shared"}}}"#)
+        .write("shared/main.tf", "");
     sandbox.write("../world/no", "").sync().exits(1).says("`judge` failed");
     assert_eq!(statuses(&hcp), ["discarded"]);
     ran(&sandbox);
     sandbox.remove("../world/no").json("sync").exits(0);
-    assert!(
-        ran(&sandbox)
-            .ends_with(&each("deploy", "apply.before apply.after output.before output.after onSuccess onCompletion"))
-    );
-    let workspace =
-        hcp.service().model.workspace("a-r").map(|own| (own.attributes["working-directory"].clone(), own.real.len()));
+    assert!(ran(&sandbox).ends_with(&each(
+        "deploy",
+        "apply.before apply.after output.before output.after onSuccess onCompletion"
+    )));
+    let workspace = hcp
+        .service()
+        .model
+        .workspace("a-r")
+        .map(|own| (own.attributes["working-directory"].clone(), own.real.len()));
     assert_eq!(workspace, Some((json!("r"), 1)));
 }
 
@@ -231,27 +342,56 @@ fn hooks_surround_the_run_and_what_they_write_is_uploaded() {
 fn a_module_that_names_its_own_backend_must_name_its_workspace() {
     let sandbox = declared(&Hcp::start(), json!({}));
     sandbox.run("check").exits(0).says("HCP Terraform at http");
-    sandbox.write("r/cloud.tf", "terraform {\n cloud {}\n}").run("validate").exits(1).says("name the workspace");
-    declare(&sandbox, "hcpterraform", json!({"workspace": "a.b"}), json!({})).run("validate").exits(1).says("up to 90");
-    declare(&sandbox, "hcpterraform", json!({"workspace": "w", "lock": false}), json!({}))
+    sandbox
+        .write("r/cloud.tf", "terraform {\n cloud {}\n}")
         .run("validate")
-        .exits(0)
-        .says("`lock` has no effect");
+        .exits(1)
+        .says("name the workspace");
+    declare(&sandbox, "hcpterraform", json!({"workspace": "a.b"}), json!({}))
+        .run("validate")
+        .exits(1)
+        .says("up to 90");
+    declare(
+        &sandbox,
+        "hcpterraform",
+        json!({"workspace": "w", "lock": false}),
+        json!({}),
+    )
+    .run("validate")
+    .exits(0)
+    .says("`lock` has no effect");
     sandbox.remove("r/main.tf.json").commit();
-    sandbox.json("sync --yes").exits(1).says("no workspace of this name holds that state");
+    sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("no workspace of this name holds that state");
 }
 
 #[test]
 fn a_takeover_that_could_not_be_planned_waits_again_with_its_plan() {
     let hcp = Hcp::start();
-    hcp.service().model.add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
+    hcp.service()
+        .model
+        .add_workspace("a-r", json!({"t.db": {"size": "theirs", "triggers_replace": "one"}}));
     let sandbox = declared(&hcp, json!({"password": "secret"}));
-    assert_eq!(sandbox.sync().exits(3).changes(), ["adopt workspace/a-r", "create variable/password"]);
-    approve(&sandbox).exits(3).says("could not be seen when the workspace was approved");
+    assert_eq!(
+        sandbox.sync().exits(3).changes(),
+        ["adopt workspace/a-r", "create variable/password"]
+    );
+    approve(&sandbox)
+        .exits(3)
+        .says("could not be seen when the workspace was approved");
     sandbox.json("sync").exits(3);
     assert_eq!(db(&hcp)["size"], "theirs");
     approve(&sandbox).exits(0);
-    declare(&sandbox, "hcpterraform", json!({}), json!({"password": "secret", "size": "l"})).sync().exits(0);
+    declare(
+        &sandbox,
+        "hcpterraform",
+        json!({}),
+        json!({"password": "secret", "size": "l"}),
+    )
+    .sync()
+    .exits(0);
 
     hcp.service().model.workspace("a-r").unwrap().state.clear();
     hcp.service().model.workspace("a-r").unwrap().real.clear();
@@ -297,8 +437,21 @@ fn a_drift_check_discards_a_run_that_a_crash_left_and_tells_of_a_repair_that_wai
     sandbox.json("drift").exits(0);
     assert_eq!(statuses(&hcp), ["applied", "discarded"]);
     hcp.service().model.policy = Some(Policy::SoftFails);
-    hcp.service().model.workspace("a-r").unwrap().real.get_mut("t.db").unwrap()["size"] = json!("by hand");
-    assert_eq!(sandbox.json("drift --repair").exits(1).says("its repair waits").env("a")["drifted"], true);
+    hcp.service()
+        .model
+        .workspace("a-r")
+        .unwrap()
+        .real
+        .get_mut("t.db")
+        .unwrap()["size"] = json!("by hand");
+    assert_eq!(
+        sandbox
+            .json("drift --repair")
+            .exits(1)
+            .says("its repair waits")
+            .env("a")["drifted"],
+        true
+    );
 }
 
 #[test]
@@ -312,7 +465,10 @@ fn a_hooks_secret_is_not_uploaded() {
         let resource = json!({"name": "r", "provider": "hcpterraform", "repositoryOptions": {"directoryPath": "r"}, "hooks": hooks});
         sandbox.write("a.yaml", document("Environment", "a", json!({"resources": [resource]})))
     };
-    declare_hook("cp key copy").sync().exits(1).says("`r/copy` holds a secret");
+    declare_hook("cp key copy")
+        .sync()
+        .exits(1)
+        .says("`r/copy` holds a secret");
     declare_hook("test -s key").sync().exits(0);
 }
 
@@ -334,7 +490,10 @@ fn the_options_reach_the_run_and_a_secret_only_its_hosts() {
         [&run["target-addrs"], &run["refresh"], &run["terraform-version"]],
         [&json!(["t.other"]), &json!(false), &json!("1.8.5")]
     );
-    assert_eq!(files[std::path::Path::new("./r/zz_trueup_000.auto.tfvars")], b"size = \"l\"");
+    assert_eq!(
+        files[std::path::Path::new("./r/zz_trueup_000.auto.tfvars")],
+        b"size = \"l\""
+    );
     sandbox.configure(&format!(
         "connections: {{default: {{{}}}}}\nsecrets: {{s: {{file: secret, hosts: [a.example]}}}}",
         to_hcp(&hcp)
@@ -349,10 +508,21 @@ fn the_options_reach_the_run_and_a_secret_only_its_hosts() {
 #[test]
 fn a_version_constraint_can_be_previewed_and_a_priority_variable_is_told_of() {
     let (hcp, sandbox) = applied();
-    let out =
-        declare(&sandbox, "hcpterraform", json!({"version": ">= 1.5"}), json!({"size": "l"})).json("plan").exits(0);
+    let out = declare(
+        &sandbox,
+        "hcpterraform",
+        json!({"version": ">= 1.5"}),
+        json!({"size": "l"}),
+    )
+    .json("plan")
+    .exits(0);
     assert!(!out.stderr.contains("priority"), "{}", out.stderr);
-    hcp.service().model.workspace("a-r").unwrap().priority.push(json!({"key": "size", "hcl": false, "value": "xs"}));
+    hcp.service()
+        .model
+        .workspace("a-r")
+        .unwrap()
+        .priority
+        .push(json!({"key": "size", "hcl": false, "value": "xs"}));
     sandbox.sync().exits(0).says("another value for `size` than Git");
     assert_eq!(db(&hcp)["size"], "xs");
 }
@@ -364,7 +534,11 @@ fn the_repository_is_uploaded_only_for_a_module_that_may_read_it() {
     assert_ne!(directory(), "r");
     std::os::unix::fs::symlink("../README", sandbox.path("repo/r/link")).unwrap();
     let reader = json!({"locals": {"text": "${file(var.size)}"}}).to_string();
-    sandbox.write("README", "one").write("r/more.tf.json", reader).sync().exits(0);
+    sandbox
+        .write("README", "one")
+        .write("r/more.tf.json", reader)
+        .sync()
+        .exits(0);
     assert_eq!(directory(), "r");
     let confirmed = statuses(&hcp);
     assert!(sandbox.write("unrelated", "").sync().exits(0).changes().is_empty());

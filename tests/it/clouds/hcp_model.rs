@@ -1,4 +1,4 @@
-//! What the stand-in for HCP Terraform knows: workspaces, runs, and a toy Terraform for `*.tf.json` files.
+//! The state of the HCP Terraform mock: workspaces, runs, and a toy Terraform for `*.tf.json` files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -18,18 +18,18 @@ pub enum Policy {
 
 #[derive(Default)]
 pub struct Workspace {
-    /// As the API names them. Set `locked` or `vcs-repo` here.
+    /// The workspace's attributes, as the API names them. A test can set `locked` or `vcs-repo` here.
     pub attributes: Value,
-    /// Attributes by address, as last recorded.
+    /// The attributes of each resource by address, as they were last recorded.
     pub state: Named,
-    /// What a refresh finds. Edit it to make drift.
+    /// The resources that a refresh finds. A test edits them to make drift.
     pub real: Named,
-    /// As the API shows them, but with their true values.
+    /// The workspace's variables as the API shows them, but with their true values.
     pub variables: Vec<Value>,
-    /// Those of priority variable sets, in the same form. They beat even a run's.
+    /// The variables of priority variable sets, in the form of `variables`. They override even a run's variables.
     pub priority: Vec<Value>,
     pub(super) project: Value,
-    /// `None` until there is a state.
+    /// The outputs are `None` until the workspace has a state.
     pub(super) outputs: Option<Value>,
     pub(super) is_processing: bool,
     pub(super) marks: Named,
@@ -38,12 +38,12 @@ pub struct Workspace {
 #[derive(Default)]
 pub struct Run {
     pub status: &'static str,
-    /// As the API names them, with the defaults filled in.
+    /// The run's attributes as the API names them, with the defaults filled in.
     pub attributes: Value,
     pub(super) workspace: String,
-    /// A person's run has none.
+    /// The index of the run's configuration version. A run that a person started has none.
     pub(super) version: Option<usize>,
-    /// The workspace's, when the run was made.
+    /// The variables that the workspace had when the run was made.
     pub(super) variables: Vec<Value>,
     pub(super) plan: Option<Result<Value, String>>,
     pub(super) apply: Option<Result<(), String>>,
@@ -55,14 +55,14 @@ pub struct Run {
 pub struct Model {
     /// The variables of the one variable set, which every workspace has.
     pub variable_set: Vec<Value>,
-    /// Oldest first. The id is `run-INDEX`.
+    /// The runs, oldest first. A run's id is `run-INDEX`.
     pub runs: Vec<Run>,
-    /// Runs stay in this status, such as `planning` or `applying`.
+    /// A run that reaches this status, such as `planning` or `applying`, stays in it.
     pub hold: Option<&'static str>,
-    /// For runs made from now on.
+    /// The policy that applies to the runs that are made from now on.
     pub policy: Option<Policy>,
     pub(super) workspaces: BTreeMap<String, Workspace>,
-    /// Workspace id, attributes and content.
+    /// The configuration versions, each with its workspace's id, its attributes and its files.
     pub(super) versions: Vec<(String, Value, Option<Files>)>,
     pub(super) serial: usize,
 }
@@ -90,8 +90,15 @@ impl Run {
     }
 
     pub(super) fn is_final(&self) -> bool {
-        ["applied", "planned_and_finished", "errored", "discarded", "canceled", "policy_soft_failed"]
-            .contains(&self.status)
+        [
+            "applied",
+            "planned_and_finished",
+            "errored",
+            "discarded",
+            "canceled",
+            "policy_soft_failed",
+        ]
+        .contains(&self.status)
     }
 
     pub(super) fn planned(&self) -> &Value {
@@ -107,7 +114,11 @@ impl Run {
     }
 
     pub(super) fn allows(&self, action: &str) -> bool {
-        let pause = if self.policy.is_some() { "policy_checked" } else { "planned" };
+        let pause = if self.policy.is_some() {
+            "policy_checked"
+        } else {
+            "planned"
+        };
         let waits = self.status == pause && self.can_apply() && !self.is("auto-apply");
         match action {
             "apply" => waits,
@@ -116,20 +127,24 @@ impl Run {
         }
     }
 
-    /// Does `apply`, `discard` or `cancel`, if the status allows it.
+    /// Applies, discards or cancels the run if its status allows `action`, and returns whether it did.
     pub fn act(&mut self, action: &str) -> bool {
         let outcomes = [("apply", "confirmed"), ("discard", "discarded"), ("cancel", "canceled")];
-        let outcome = outcomes.into_iter().find(|(name, _)| *name == action && self.allows(action));
+        let outcome = outcomes
+            .into_iter()
+            .find(|(name, _)| *name == action && self.allows(action));
         outcome.map(|(_, status)| self.status = status).is_some()
     }
 }
 
 impl Model {
     pub fn workspace(&mut self, name: &str) -> Option<&mut Workspace> {
-        self.workspaces.values_mut().find(|workspace| workspace.attributes["name"] == name)
+        self.workspaces
+            .values_mut()
+            .find(|workspace| workspace.attributes["name"] == name)
     }
 
-    /// `resources` is an object of attributes by address. Returns the id.
+    /// Adds a workspace and returns its id. `resources` is an object with each resource's attributes by address.
     pub fn add_workspace(&mut self, name: &str, resources: Value) -> String {
         let attributes = json!({
             "name": name, "auto-apply": false, "description": null, "execution-mode": "remote", "locked": false,
@@ -140,20 +155,37 @@ impl Model {
         let (real, outputs, project) = (state.clone(), (!state.is_empty()).then(|| json!({})), json!("prj-0"));
         self.serial += 1;
         let id = format!("ws-{}", self.serial);
-        self.workspaces.insert(id.clone(), Workspace { attributes, state, real, outputs, project, ..<_>::default() });
+        self.workspaces.insert(
+            id.clone(),
+            Workspace {
+                attributes,
+                state,
+                real,
+                outputs,
+                project,
+                ..<_>::default()
+            },
+        );
         id
     }
 
-    /// It waits for confirmation, and changes nothing if applied. Returns its index.
+    /// Adds a person's run and returns its index. The run waits for confirmation, and changes nothing if applied.
     pub fn add_persons_run(&mut self, name: &str) -> usize {
         let id = self.id_of(name).unwrap();
-        let at = self.add_run(&id, None, &json!({"source": "tfe-ui", "message": "By a person", "auto-apply": false}));
+        let at = self.add_run(
+            &id,
+            None,
+            &json!({"source": "tfe-ui", "message": "By a person", "auto-apply": false}),
+        );
         (0..8).for_each(|_| self.advance(at));
         at
     }
 
     pub(super) fn id_of(&self, name: &str) -> Option<String> {
-        self.workspaces.iter().find(|(_, one)| one.attributes["name"] == name).map(|(id, _)| id.clone())
+        self.workspaces
+            .iter()
+            .find(|(_, one)| one.attributes["name"] == name)
+            .map(|(id, _)| id.clone())
     }
 
     pub(super) fn add_run(&mut self, id: &str, version: Option<usize>, given: &Value) -> usize {
@@ -165,32 +197,46 @@ impl Model {
             "terraform-version": workspace.attributes["terraform-version"], "variables": [],
             "created-at": chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true),
         });
-        let (attributes, variables, policy) =
-            (merged(usual, given), [&workspace.variables[..], &self.variable_set].concat(), self.policy);
-        let run =
-            Run { status: "pending", attributes, workspace: id.into(), version, variables, policy, ..<_>::default() };
+        let (attributes, variables, policy) = (
+            merged(usual, given),
+            [&workspace.variables[..], &self.variable_set].concat(),
+            self.policy,
+        );
+        let run = Run {
+            status: "pending",
+            attributes,
+            workspace: id.into(),
+            version,
+            variables,
+            policy,
+            ..<_>::default()
+        };
         self.runs.push(run);
         self.runs.len() - 1
     }
 
-    /// The run at the head of a workspace's queue.
+    /// Returns the index of the run at the head of a workspace's queue.
     pub(super) fn current(&self, id: &str) -> Option<usize> {
-        self.runs.iter().position(|run| run.workspace == id && !run.is("plan-only") && !run.is_final())
+        self.runs
+            .iter()
+            .position(|run| run.workspace == id && !run.is("plan-only") && !run.is_final())
     }
 
     pub(super) fn advance(&mut self, at: usize) {
         let current = self.current(&self.runs[at].workspace);
         let run = &mut self.runs[at];
-        let Some(workspace) = self.workspaces.get_mut(&run.workspace) else { return };
+        let Some(workspace) = self.workspaces.get_mut(&run.workspace) else {
+            return;
+        };
         let is_queued = run.status == "pending" && !run.is("plan-only");
         if let Some(ahead) = current.filter(|ahead| is_queued && *ahead != at) {
-            // Nobody may be reading that one, and it would never end.
+            // A run advances only when it is read. The run ahead may have no reader, and would then never end.
             return self.advance(ahead);
         }
         run.is_checked |= run.status == "policy_checking" && self.hold != Some(run.status);
         run.status = match (run.status, run.policy) {
             (status, _) if self.hold == Some(status) || is_queued && workspace.attributes["locked"] == true => status,
-            // In no documentation: the service adds states without notice.
+            // `plan_preparing` is not documented. It is here because the service adds statuses without notice.
             ("pending", _) => "plan_preparing",
             ("plan_preparing", _) => "plan_queued",
             ("plan_queued", _) => "planning",
@@ -213,9 +259,15 @@ impl Model {
             ("confirmed", _) => "apply_queued",
             ("apply_queued", _) => "applying",
             ("applying", _) => {
-                run.version.into_iter().for_each(|at| self.versions[at].1["provisional"] = json!(false));
+                run.version
+                    .into_iter()
+                    .for_each(|at| self.versions[at].1["provisional"] = json!(false));
                 run.apply = Some(run.version.map_or(Ok(()), |_| workspace.apply(run.planned())));
-                if run.apply == Some(Ok(())) { "applied" } else { "errored" }
+                if run.apply == Some(Ok(())) {
+                    "applied"
+                } else {
+                    "errored"
+                }
             }
             (status, _) => status,
         };
@@ -223,11 +275,17 @@ impl Model {
 }
 
 impl Workspace {
-    /// Blocks by `variable.NAME`, `output.NAME` and `resource.TYPE.NAME`.
+    /// Returns the module's blocks, keyed by `variable.NAME`, `output.NAME` and `resource.TYPE.NAME`.
     fn module(&self, files: &Files) -> Result<Named, String> {
-        let (folder, mut blocks) = (Path::new(".").join(text(&self.attributes["working-directory"])), Named::new());
+        let (folder, mut blocks) = (
+            Path::new(".").join(text(&self.attributes["working-directory"])),
+            Named::new(),
+        );
         let is_read = |path: &Path| path.parent() == Some(&folder) && path.to_string_lossy().ends_with(".tf.json");
-        files.keys().find(|path| is_read(path)).ok_or("No configuration files")?;
+        files
+            .keys()
+            .find(|path| is_read(path))
+            .ok_or("No configuration files")?;
         for (path, content) in files.iter().filter(|(path, _)| is_read(path)) {
             let file: Value = serde_json::from_slice(content).map_err(|_| format!("Invalid JSON in {path:?}"))?;
             let resources = entries(&file["resource"]).map(|(kind, all)| (format!("resource.{kind}"), all));
@@ -240,8 +298,11 @@ impl Workspace {
 
     fn plan(&self, run: &Run, files: &Files) -> Result<Value, String> {
         let (module, mut variables) = (self.module(files)?, Named::new());
-        let blocks =
-            |kind| module.iter().filter_map(move |(name, block)| Some((name.strip_prefix::<&str>(kind)?, block)));
+        let blocks = |kind| {
+            module
+                .iter()
+                .filter_map(move |(name, block)| Some((name.strip_prefix::<&str>(kind)?, block)))
+        };
         for (name, block) in blocks("variable.") {
             let stored = run.variables.iter().filter(|one| one["category"] == "terraform");
             let value = match self
@@ -253,7 +314,10 @@ impl Workspace {
             {
                 Some(one) if one["hcl"] == false => one["value"].clone(),
                 Some(one) => literal(text(&one["value"])).ok_or(format!("Invalid value for variable {name:?}"))?,
-                None => block.get("default").ok_or(format!("No value for required variable {name:?}"))?.clone(),
+                None => block
+                    .get("default")
+                    .ok_or(format!("No value for required variable {name:?}"))?
+                    .clone(),
             };
             variables.insert(name.into(), json!({"value": value}));
         }
@@ -261,20 +325,35 @@ impl Workspace {
             let mut secrets = blocks("variable.").filter(|(_, block)| block["sensitive"] == true);
             secrets.any(|(name, _)| value.to_string().contains(&format!("${{var.{name}}}")))
         };
-        let (prior, is_kept) = (if run.is("refresh") { &self.real } else { &self.state }, !run.is("is-destroy"));
+        let (prior, is_kept) = (
+            if run.is("refresh") { &self.real } else { &self.state },
+            !run.is("is-destroy"),
+        );
         let wanted: BTreeMap<&str, &Value> = blocks("resource.").filter(|_| is_kept).collect();
         let targets: Vec<&str> = items(&run.attributes["target-addrs"]).map(text).collect();
-        let addresses: BTreeSet<&str> = self.state.keys().map(String::as_str).chain(wanted.keys().copied()).collect();
+        let addresses: BTreeSet<&str> = self
+            .state
+            .keys()
+            .map(String::as_str)
+            .chain(wanted.keys().copied())
+            .collect();
         let (mut changes, mut drift, mut outputs, mut output_changes) = (vec![], vec![], json!({}), json!({}));
-        for address in addresses.into_iter().filter(|address| targets.is_empty() || targets.contains(address)) {
+        for address in addresses
+            .into_iter()
+            .filter(|address| targets.is_empty() || targets.contains(address))
+        {
             let (recorded, before) = (json!(self.state.get(address)), json!(prior.get(address)));
-            let (block, marks) = (json!(wanted.get(address)), self.marks.get(address).cloned().unwrap_or(json!({})));
+            let (block, marks) = (
+                json!(wanted.get(address)),
+                self.marks.get(address).cloned().unwrap_or(json!({})),
+            );
             let after = filled(&block, &variables)?;
             if after["fail"] == "plan" {
                 return Err(format!("Invalid configuration for {address}"));
             }
-            let secrets =
-                entries(&block).filter(|(_, value)| is_secret(value)).map(|(key, _)| (key.clone(), json!(true)));
+            let secrets = entries(&block)
+                .filter(|(_, value)| is_secret(value))
+                .map(|(key, _)| (key.clone(), json!(true)));
             let (kind, name) = address.split_once('.').unwrap();
             let resource =
                 |change| json!({"address": address, "mode": "managed", "type": kind, "name": name, "change": change});
@@ -299,7 +378,10 @@ impl Workspace {
             let mark = json!(before["sensitive"] == true || after["sensitive"] == true);
             output_changes[name] = change(&before["value"], &after["value"], [&mark, &mark]);
         }
-        let mut all = changes.iter().map(|one| &one["change"]).chain(entries(&output_changes).map(|(_, one)| one));
+        let mut all = changes
+            .iter()
+            .map(|one| &one["change"])
+            .chain(entries(&output_changes).map(|(_, one)| one));
         let mut plan = json!({
             "format_version": "1.2", "terraform_version": run.attributes["terraform-version"], "errored": false,
             "applyable": all.any(|change| change["actions"][0] != "no-op"), "variables": variables,
@@ -307,11 +389,13 @@ impl Workspace {
             "resource_changes": changes, "output_changes": output_changes,
         });
         // Terraform leaves out what is empty.
-        plan.as_object_mut().unwrap().retain(|_, value| *value != json!([]) && *value != json!({}));
+        plan.as_object_mut()
+            .unwrap()
+            .retain(|_, value| *value != json!([]) && *value != json!({}));
         Ok(plan)
     }
 
-    /// A failure keeps what was done before it.
+    /// Applies a plan. If a change fails, the changes before it are kept.
     fn apply(&mut self, plan: &Value) -> Result<(), String> {
         let put = |all: &mut Named, one: &Value, side: &str| match &one["change"][side] {
             Value::Object(value) => all.insert(text(&one["address"]).into(), json!(value)),
@@ -340,8 +424,13 @@ fn change(before: &Value, after: &Value, marks: [&Value; 2]) -> Value {
         (_, Value::Null) => "delete",
         _ => "update",
     };
-    let mark =
-        |value: &Value, mark: &Value| if value.is_null() && mark.is_object() { json!(false) } else { mark.clone() };
+    let mark = |value: &Value, mark: &Value| {
+        if value.is_null() && mark.is_object() {
+            json!(false)
+        } else {
+            mark.clone()
+        }
+    };
     json!({
         "actions": [action], "before": before, "after": after,
         "after_unknown": if marks[1].is_object() { json!({}) } else { json!(false) },
@@ -354,17 +443,28 @@ fn literal(source: &str) -> Option<Value> {
     serde_json::to_value(body.attributes().next()?.expr.evaluate(&Context::new()).ok()?).ok()
 }
 
-/// A string that is one reference keeps the variable's type.
+/// Fills in the references to variables. A string that is exactly one reference keeps the variable's type.
 fn filled(value: &Value, variables: &Named) -> Result<Value, String> {
     if let Value::Object(all) = value {
-        return all.iter().map(|(key, value)| Ok((key.clone(), filled(value, variables)?))).collect();
+        return all
+            .iter()
+            .map(|(key, value)| Ok((key.clone(), filled(value, variables)?)))
+            .collect();
     }
-    let Some((head, rest)) = text(value).split_once("${var.") else { return Ok(value.clone()) };
+    let Some((head, rest)) = text(value).split_once("${var.") else {
+        return Ok(value.clone());
+    };
     let (name, tail) = rest.split_once('}').ok_or("Unclosed template interpolation")?;
-    let found = &variables.get(name).ok_or(format!("Reference to undeclared input variable {name:?}"))?["value"];
+    let found = &variables
+        .get(name)
+        .ok_or(format!("Reference to undeclared input variable {name:?}"))?["value"];
     if head.is_empty() && tail.is_empty() {
         return Ok(found.clone());
     }
     let shown = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    Ok(json!(format!("{head}{}{}", shown(found), shown(&filled(&json!(tail), variables)?))))
+    Ok(json!(format!(
+        "{head}{}{}",
+        shown(found),
+        shown(&filled(&json!(tail), variables)?)
+    )))
 }

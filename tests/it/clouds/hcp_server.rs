@@ -1,4 +1,4 @@
-//! A stand-in for HCP Terraform's API, for the organization `acme`, and for its object store.
+//! A mock of HCP Terraform's API for the organization `acme`, and of its object store.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::hcp_model::*;
-use crate::stand_in::{Answer, Asked, serve};
+use crate::mock_server::{Answer, Asked, serve};
 
 pub const TOKEN: &str = "hcp-token";
 const PROJECTS: [&str; 2] = ["Default Project", "Platform"];
 const RESET: Duration = Duration::from_millis(250);
 
 pub struct Hcp {
-    /// Without `/api/v2`.
+    /// The mock's base URL, without `/api/v2`.
     pub url: String,
     service: Arc<Mutex<Service>>,
 }
@@ -24,17 +24,19 @@ pub struct Hcp {
 #[derive(Default)]
 pub struct Service {
     pub model: Model,
-    /// Each as `METHOD PATH`, without `/api/v2`.
+    /// The write requests so far, each as `METHOD PATH` without `/api/v2`.
     pub writes: Vec<String>,
-    /// The next write with this method and end of path takes effect, but is answered with a 502.
+    /// The next write with this method and this path suffix takes effect, but is answered with a 502.
     pub lose: Option<(&'static str, &'static str)>,
-    /// The token may then not read JSON plans, nor change or delete workspaces.
+    /// If this is set, the token may not read JSON plans, nor change or delete workspaces.
     pub is_not_admin: bool,
     /// The status of the stage in which OPA policies and run tasks are judged.
     pub stage: Option<&'static str>,
-    /// So many more requests get a 429.
+    /// The status and the body that answer a request for a run's policy checks or task stages, in place of the list.
+    pub checks_answer: Option<(u16, &'static str)>,
+    /// The number of further requests that get a 429.
     pub throttle: usize,
-    /// Requests that were repeated before their 429 allowed it.
+    /// The number of requests that were repeated sooner than their 429 allowed.
     pub too_soon: usize,
     throttled: BTreeMap<String, Instant>,
     store: String,
@@ -47,7 +49,10 @@ impl Hcp {
         let service = Arc::new(Mutex::new(Service::default()));
         let [url, store] = [Service::api, Service::store].map(|route| {
             let service = service.clone();
-            format!("http://{}", serve(None, move |asked| service.lock().unwrap().answer(&asked, route)))
+            format!(
+                "http://{}",
+                serve(None, move |asked| service.lock().unwrap().answer(&asked, route))
+            )
         });
         service.lock().unwrap().store = store + "/v1/object";
         Self { url, service }
@@ -59,15 +64,25 @@ impl Hcp {
 }
 
 fn reply(status: u16, body: Value) -> Answer {
-    Answer { status, headers: vec![("Content-Type", "application/vnd.api+json".into())], body: body.to_string().into() }
+    Answer {
+        status,
+        headers: vec![("Content-Type", "application/vnd.api+json".into())],
+        body: body.to_string().into(),
+    }
 }
 
 fn refuse(status: u16, title: &str) -> Answer {
-    reply(status, json!({"errors": [{"status": status.to_string(), "title": title}]}))
+    reply(
+        status,
+        json!({"errors": [{"status": status.to_string(), "title": title}]}),
+    )
 }
 
 fn invalid(detail: &str) -> Answer {
-    reply(422, json!({"errors": [{"status": "422", "title": "invalid attribute", "detail": detail}]}))
+    reply(
+        422,
+        json!({"errors": [{"status": "422", "title": "invalid attribute", "detail": detail}]}),
+    )
 }
 
 fn one(status: u16, data: Value) -> Answer {
@@ -75,15 +90,27 @@ fn one(status: u16, data: Value) -> Answer {
 }
 
 fn page(query: &Query, all: impl Iterator<Item = Value>) -> Answer {
-    let number =
-        |key: &str, usual: usize| query.get(key).and_then(|number| number.parse().ok()).unwrap_or(usual).max(1);
-    let (size, page, all) = (number("page[size]", 20).min(3), number("page[number]", 1), Vec::from_iter(all));
+    let number = |key: &str, usual: usize| {
+        query
+            .get(key)
+            .and_then(|number| number.parse().ok())
+            .unwrap_or(usual)
+            .max(1)
+    };
+    let (size, page, all) = (
+        number("page[size]", 20).min(3),
+        number("page[number]", 1),
+        Vec::from_iter(all),
+    );
     let pages = all.len().div_ceil(size).max(1);
     let pagination = json!({
         "current-page": page, "page-size": size, "prev-page": (page > 1).then(|| page - 1),
         "next-page": (page < pages).then(|| page + 1), "total-pages": pages, "total-count": all.len(),
     });
-    reply(200, json!({"data": all.chunks(size).nth(page - 1).unwrap_or_default(), "meta": {"pagination": pagination}}))
+    reply(
+        200,
+        json!({"data": all.chunks(size).nth(page - 1).unwrap_or_default(), "meta": {"pagination": pagination}}),
+    )
 }
 
 fn link(kind: &str, id: impl Into<Value>) -> Value {
@@ -95,8 +122,14 @@ fn index(id: &str, prefix: &str, count: usize) -> Option<usize> {
 }
 
 fn variable(stored: &Value) -> Value {
-    let mut shown =
-        merged(stored.clone(), &if stored["sensitive"] == true { json!({"value": null}) } else { json!({}) });
+    let mut shown = merged(
+        stored.clone(),
+        &if stored["sensitive"] == true {
+            json!({"value": null})
+        } else {
+            json!({})
+        },
+    );
     json!({"type": "vars", "id": shown.as_object_mut().unwrap().remove("id"), "attributes": shown})
 }
 
@@ -119,8 +152,15 @@ fn unpack(archive: &[u8]) -> Option<Files> {
 }
 
 fn is_listed(run: &Run, id: &str, query: &Query) -> bool {
-    let flags = [("plan-only", "plan_only"), ("is-destroy", "destroy"), ("allow-empty-apply", "empty_apply")];
-    let operation = flags.iter().find(|(flag, _)| run.is(flag)).map_or("plan_and_apply", |(_, operation)| operation);
+    let flags = [
+        ("plan-only", "plan_only"),
+        ("is-destroy", "destroy"),
+        ("allow-empty-apply", "empty_apply"),
+    ];
+    let operation = flags
+        .iter()
+        .find(|(flag, _)| run.is(flag))
+        .map_or("plan_and_apply", |(_, operation)| operation);
     let passes = |(key, wanted): (&String, &String)| match &**key {
         "filter[operation]" => wanted.split(',').any(|one| one == operation),
         "filter[status]" => wanted.split(',').any(|one| one == run.status),
@@ -128,7 +168,7 @@ fn is_listed(run: &Run, id: &str, query: &Query) -> bool {
         "filter[status_group]" if wanted == "discardable" => run.allows("discard") && run.status != "pending",
         "filter[status_group]" => wanted == if run.is_final() { "final" } else { "non_final" },
         "search[basic]" => wanted == id || text(&run.attributes["message"]).contains(wanted),
-        // Only runs from a VCS connection have these.
+        // Only runs from a VCS connection can match these filters, and the mock has no such runs.
         key => !["search[commit]", "search[user]", "filter[agent_pool_names]"].contains(&key),
     };
     (operation != "plan_only" || query.contains_key("filter[operation]")) && query.iter().all(passes)
@@ -142,8 +182,9 @@ impl Service {
         let answer = answer.unwrap_or_else(|| refuse(404, "not found"));
         self.writes
             .extend((asked.method != "GET").then(|| format!("{} {}", asked.method, path.replace("/api/v2", ""))));
-        let lost =
-            self.lose.take_if(|(method, end)| asked.method == *method && path.ends_with(*end) && answer.status < 300);
+        let lost = self
+            .lose
+            .take_if(|(method, end)| asked.method == *method && path.ends_with(*end) && answer.status < 300);
         lost.map_or(answer, |_| Answer::new(502, "<h1>502 Bad Gateway</h1>"))
     }
 
@@ -177,13 +218,18 @@ impl Service {
         if self.throttle > 0 {
             self.throttle -= 1;
             self.throttled.insert(request, Instant::now());
-            // Unlike the others, this status is a number.
+            // In this error `status` is a number, unlike in the API's other errors.
             let mut answer = reply(429, json!({"errors": [{"status": 429, "title": "Too many requests"}]}));
-            answer.headers.push(("X-RateLimit-Reset", RESET.as_secs_f32().to_string()));
+            answer
+                .headers
+                .push(("X-RateLimit-Reset", RESET.as_secs_f32().to_string()));
             return Some(answer);
         }
         let has = |name: &str, value: &str| asked.headers.get(name).is_some_and(|sent| sent == value);
-        let (body, model) = (serde_json::from_slice::<Value>(&asked.body).unwrap_or_default(), &mut self.model);
+        let (body, model) = (
+            serde_json::from_slice::<Value>(&asked.body).unwrap_or_default(),
+            &mut self.model,
+        );
         let (data, runs) = (&body["data"], model.runs.len());
         Some(match (method, path.strip_prefix(&["api", "v2"])?) {
             _ if !has("authorization", &format!("Bearer {TOKEN}")) => refuse(401, "unauthorized"),
@@ -197,7 +243,14 @@ impl Service {
                     |name: &str| names.is_none_or(|all| all.split(',').any(|one| one.eq_ignore_ascii_case(name)));
                 let project =
                     |(at, name)| json!({"type": "projects", "id": format!("prj-{at}"), "attributes": {"name": name}});
-                page(query, PROJECTS.iter().enumerate().filter(|(_, name)| is_wanted(name)).map(project))
+                page(
+                    query,
+                    PROJECTS
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, name)| is_wanted(name))
+                        .map(project),
+                )
             }
             ("POST", ["organizations", "acme", "workspaces"]) => self.save_workspace(None, data)?,
             (_, ["organizations", "acme", "workspaces", name, rest @ ..]) if matches!(rest, [] | ["actions", _]) => {
@@ -214,13 +267,19 @@ impl Service {
             ("GET", ["configuration-versions", id]) => {
                 let at = index(id, "cv-", model.versions.len())?;
                 let (_, attributes, files) = &mut model.versions[at];
-                let answer = one(200, json!({"type": "configuration-versions", "id": id, "attributes": attributes}));
-                // Only for the next reader: processing takes time.
+                let answer = one(
+                    200,
+                    json!({"type": "configuration-versions", "id": id, "attributes": attributes}),
+                );
+                // Only the next reader sees `uploaded`, because the real service takes time to process an upload.
                 files.iter().for_each(|_| attributes["status"] = json!("uploaded"));
                 answer
             }
             ("GET", ["state-version-outputs", id]) => {
-                let mut all = model.workspaces.iter().flat_map(|(id, workspace)| outputs(id, workspace, true));
+                let mut all = model
+                    .workspaces
+                    .iter()
+                    .flat_map(|(id, workspace)| outputs(id, workspace, true));
                 one(200, all.find(|output| output["id"] == *id)?)
             }
             ("POST", ["runs"]) => self.add_run(data)?,
@@ -233,7 +292,10 @@ impl Service {
             ("GET", ["policy-checks", id]) => one(200, self.check(index(id, "polchk-", runs)?)?),
             ("GET", ["policy-checks", id, "output"]) => {
                 let passes = self.check(index(id, "polchk-", runs)?)?["attributes"]["result"]["result"].as_bool()?;
-                Answer::new(200, format!("Sentinel Result: {passes}\n\n## Policy 1: acme/limits\n\nResult: {passes}\n"))
+                Answer::new(
+                    200,
+                    format!("Sentinel Result: {passes}\n\n## Policy 1: acme/limits\n\nResult: {passes}\n"),
+                )
             }
             _ => return None,
         })
@@ -241,9 +303,13 @@ impl Service {
 
     fn save_workspace(&mut self, id: Option<&str>, data: &Value) -> Option<Answer> {
         let (given, project) = (&data["attributes"], &data["relationships"]["project"]["data"]["id"]);
-        let name = given["name"].as_str().or(id.map(|id| text(&self.model.workspaces[id].attributes["name"])));
+        let name = given["name"]
+            .as_str()
+            .or(id.map(|id| text(&self.model.workspaces[id].attributes["name"])));
         let name = name.unwrap_or_default().to_owned();
-        project.as_str().map_or(Some(0), |id| index(id, "prj-", PROJECTS.len()))?;
+        project
+            .as_str()
+            .map_or(Some(0), |id| index(id, "prj-", PROJECTS.len()))?;
         if !(1..=90).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Some(invalid("Name is invalid"));
         } else if self.model.id_of(&name).is_some_and(|other| Some(&*other) != id) {
@@ -279,7 +345,10 @@ impl Service {
     fn in_workspace(&mut self, id: &str, method: &str, path: &[&str], query: &Query, data: &Value) -> Option<Answer> {
         let (model, given) = (&mut self.model, &data["attributes"]);
         let workspace = model.workspaces.get_mut(id)?;
-        let stored = workspace.variables.iter().position(|one| path.get(1).is_some_and(|id| one["id"] == *id));
+        let stored = workspace
+            .variables
+            .iter()
+            .position(|one| path.get(1).is_some_and(|id| one["id"] == *id));
         Some(match (method, path) {
             ("GET", []) => one(200, self.workspace(id)),
             ("PATCH", []) if !self.is_not_admin => self.save_workspace(Some(id), data)?,
@@ -309,11 +378,16 @@ impl Service {
                 let (mut attributes, version) = (merged(usual, given), format!("cv-{}", model.versions.len()));
                 model.versions.push((id.into(), attributes.clone(), None));
                 attributes["upload-url"] = json!(format!("{}/{version}", self.store));
-                one(201, json!({"type": "configuration-versions", "id": version, "attributes": attributes}))
+                one(
+                    201,
+                    json!({"type": "configuration-versions", "id": version, "attributes": attributes}),
+                )
             }
             ("GET", ["runs"]) => {
-                let mut all: Vec<_> =
-                    (0..model.runs.len()).rev().filter(|at| model.runs[*at].workspace == id).collect();
+                let mut all: Vec<_> = (0..model.runs.len())
+                    .rev()
+                    .filter(|at| model.runs[*at].workspace == id)
+                    .collect();
                 let current = model.current(id);
                 for at in &all {
                     if model.runs[*at].is("plan-only") || current == Some(*at) {
@@ -325,7 +399,10 @@ impl Service {
             }
             ("GET", ["current-state-version-outputs"]) => match std::mem::take(&mut workspace.is_processing) {
                 true => refuse(503, "State version outputs are being processed"),
-                false => workspace.outputs.as_ref().map(|_| page(query, outputs(id, workspace, false)))?,
+                false => workspace
+                    .outputs
+                    .as_ref()
+                    .map(|_| page(query, outputs(id, workspace, false)))?,
             },
             _ => return None,
         })
@@ -338,21 +415,35 @@ impl Service {
         let is_local = self.model.workspaces.get(id)?.attributes["execution-mode"] == "local";
         let is_usual = |one: &Value| one["speculative"] == false && one["provisional"] == false;
         let at = match version {
-            "" => versions.iter().rposition(|(owner, one, _)| owner == id && is_usual(one)),
+            "" => versions
+                .iter()
+                .rposition(|(owner, one, _)| owner == id && is_usual(one)),
             version => Some(index(version, "cv-", versions.len())?),
         };
         let version = json!(at.map(|at| &versions[at].1));
         let is_plan_only = given["plan-only"].as_bool().unwrap_or(version["speculative"] == true);
         let faults = [
             (is_local, "The workspace only stores state"),
-            (version["status"] != "uploaded", "Configuration version is missing or not uploaded"),
+            (
+                version["status"] != "uploaded",
+                "Configuration version is missing or not uploaded",
+            ),
             (
                 version["speculative"] == true && !is_plan_only,
                 "A speculative configuration version is for plan-only runs",
             ),
-            (given["terraform-version"].is_string() && !is_plan_only, "Terraform version is for plan-only runs"),
-            (text(&given["terraform-version"]).contains(['~', '<', '>', '=']), "Terraform version is not available"),
-            (items(&given["variables"]).any(|one| !one["value"].is_string()), "Variable values must be strings"),
+            (
+                given["terraform-version"].is_string() && !is_plan_only,
+                "Terraform version is for plan-only runs",
+            ),
+            (
+                text(&given["terraform-version"]).contains(['~', '<', '>', '=']),
+                "Terraform version is not available",
+            ),
+            (
+                items(&given["variables"]).any(|one| !one["value"].is_string()),
+                "Variable values must be strings",
+            ),
         ];
         if let Some((_, fault)) = faults.iter().find(|(is_so, _)| *is_so) {
             return Some(invalid(fault));
@@ -362,6 +453,9 @@ impl Service {
     }
 
     fn in_run(&mut self, at: usize, method: &str, path: &[&str], query: &Query) -> Option<Answer> {
+        if let (["policy-checks" | "task-stages"], Some((status, body))) = (path, self.checks_answer) {
+            return Some(Answer::new(status, body));
+        }
         Some(match (method, path) {
             ("GET", []) => {
                 self.model.advance(at);
@@ -394,8 +488,14 @@ impl Service {
             "is-confirmable": run.allows("apply"), "is-discardable": run.allows("discard"),
             "is-cancelable": run.allows("cancel"),
         }});
-        let checks = Vec::from_iter(run.policy.map(|_| json!({"type": "policy-checks", "id": format!("polchk-{at}")})));
-        let (attributes, version) = (merged(run.attributes.clone(), &live), run.version.map(|at| format!("cv-{at}")));
+        let checks = Vec::from_iter(
+            run.policy
+                .map(|_| json!({"type": "policy-checks", "id": format!("polchk-{at}")})),
+        );
+        let (attributes, version) = (
+            merged(run.attributes.clone(), &live),
+            run.version.map(|at| format!("cv-{at}")),
+        );
         json!({"type": "runs", "id": format!("run-{at}"), "attributes": attributes, "relationships": {
             "workspace": link("workspaces", &*run.workspace), "plan": link("plans", format!("plan-{at}")),
             "apply": link("applies", format!("apply-{at}")), "policy-checks": {"data": checks},
@@ -405,7 +505,11 @@ impl Service {
 
     fn phase(&self, at: usize, phase: &str) -> Value {
         let run = &self.model.runs[at];
-        let (kind, running) = if phase == "plan" { ("plans", "planning") } else { ("applies", "applying") };
+        let (kind, running) = if phase == "plan" {
+            ("plans", "planning")
+        } else {
+            ("applies", "applying")
+        };
         let status = match outcome(run, phase) {
             Some(result) => result.map_or("errored", |()| "finished"),
             None if run.status == running => "running",
@@ -456,7 +560,10 @@ fn save_variable(all: &mut Vec<Value>, at: Option<usize>, new: Value) -> Answer 
         return invalid("Key has already been taken");
     }
     let is_fixed = |old: &Value| {
-        old["sensitive"] == true && ["key", "category", "hcl", "sensitive"].iter().any(|key| old[key] != new[key])
+        old["sensitive"] == true
+            && ["key", "category", "hcl", "sensitive"]
+                .iter()
+                .any(|key| old[key] != new[key])
     };
     let answer = one(if at.is_some() { 200 } else { 201 }, variable(&new));
     match at {
@@ -469,13 +576,23 @@ fn save_variable(all: &mut Vec<Value>, at: Option<usize>, new: Value) -> Answer 
 
 fn outcome<'a>(run: &'a Run, phase: &str) -> Option<Result<(), &'a String>> {
     let plan = run.plan.as_ref().map(|plan| plan.as_ref().map(drop));
-    if phase == "plan" { plan } else { run.apply.as_ref().map(|apply| apply.as_ref().copied()) }
+    if phase == "plan" {
+        plan
+    } else {
+        run.apply.as_ref().map(|apply| apply.as_ref().copied())
+    }
 }
 
-/// Between STX and ETX: a plain banner, then JSON lines or coloured text.
+/// Returns a phase's log. Between STX and ETX it has a plain banner, and then JSON lines or coloured text.
 fn log(run: &Run, phase: &str, workspace: &Workspace) -> String {
-    let banner = format!("\x02Terraform v{}\non linux_amd64\n", text(&run.attributes["terraform-version"]));
-    let rest = match (outcome(run, phase), workspace.attributes["structured-run-output-enabled"] == true) {
+    let banner = format!(
+        "\x02Terraform v{}\non linux_amd64\n",
+        text(&run.attributes["terraform-version"])
+    );
+    let rest = match (
+        outcome(run, phase),
+        workspace.attributes["structured-run-output-enabled"] == true,
+    ) {
         (None, _) => return banner,
         (Some(Ok(())), true) => json!({"@level": "info", "@message": "Done.", "type": "log"}).to_string(),
         (Some(Ok(())), false) => "Done.".into(),

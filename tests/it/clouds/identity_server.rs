@@ -1,4 +1,4 @@
-//! A stand-in for Keystone v3 and Rackspace's identity v2, and for the token check in front of a real Heat.
+//! A mock of Keystone v3, of Rackspace's identity v2, and of the token check in front of a real Heat.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -7,39 +7,39 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::stand_in::{Answer, Asked, serve};
+use crate::mock_server::{Answer, Asked, serve};
 
 pub const USER: &str = "deployer";
 pub const PASSWORD: &str = "identity-password";
 pub const API_KEY: &str = "rackspace-api-key";
 pub const PROJECT: &str = "shop";
-/// Of both the user and the project. Its id is `default`.
+/// The domain of both the user and the project. The domain's id is `default`.
 pub const DOMAIN: &str = "Default";
 pub const CREDENTIAL_ID: &str = "credential-id";
 pub const CREDENTIAL_NAME: &str = "trueup";
 pub const CREDENTIAL_SECRET: &str = "credential-secret";
 
 pub struct Identity {
-    /// Without `/v3` or `/v2.0`.
+    /// The mock's base URL, without `/v3` or `/v2.0`.
     pub url: String,
     gate: Arc<Mutex<Gate>>,
 }
 
 #[derive(Default)]
 pub struct Gate {
-    /// How many tokens.
+    /// The number of tokens that have been issued.
     pub issued: usize,
-    /// Heat then lacks what Rackspace's lacks.
+    /// If this is set, the routes that Rackspace's Heat lacks are answered with a 404.
     pub is_rackspace: bool,
-    /// The next request with this method and part of a path reaches Heat, but is answered with a 502.
+    /// The next request with this method whose path contains this text reaches Heat, but is answered with a 502.
     pub lose: Option<(&'static str, &'static str)>,
-    /// So many more reads of a stack by its id get a 404, as Heat gives for one that lacks a part.
+    /// The number of further reads of a stack by id that get a 404, which Heat gives for a stack that lacks a part.
     pub misses: usize,
-    /// The next such request reaches Heat, but its answer waits while `is_holding`.
+    /// The next request that matches, as for `lose`, reaches Heat, but its answer waits while `is_holding` is set.
     pub hold: Option<(&'static str, &'static str)>,
-    /// Set when an answer starts to wait. Clear it to let that go.
+    /// The mock sets this when an answer starts to wait. A test clears it to release the answer.
     pub is_holding: bool,
-    /// Each as `METHOD PATH`, once Heat has answered.
+    /// The requests that Heat has answered, each as `METHOD PATH`.
     pub forwarded: Vec<String>,
     expired: usize,
 }
@@ -49,8 +49,10 @@ impl Identity {
         let (heat, gate) = (url::Url::parse(heat).unwrap(), Arc::new(Mutex::new(Gate::default())));
         let (host, base, served) = (heat.authority().to_owned(), heat.path().to_owned(), gate.clone());
         let address = serve(None, move |asked| {
-            let (own, body) =
-                (format!("http://{}", asked.headers["host"]), serde_json::from_slice::<Value>(&asked.body));
+            let (own, body) = (
+                format!("http://{}", asked.headers["host"]),
+                serde_json::from_slice::<Value>(&asked.body),
+            );
             let auth = &body.unwrap_or_default()["auth"];
             match (&*asked.method, asked.path.split('?').next().unwrap()) {
                 ("POST", "/v3/auth/tokens") => served.lock().unwrap().keystone(auth, &own, &base),
@@ -59,7 +61,10 @@ impl Identity {
                 _ => refuse(404, "Not Found", "The resource could not be found."),
             }
         });
-        Self { url: format!("http://{address}"), gate }
+        Self {
+            url: format!("http://{address}"),
+            gate,
+        }
     }
 
     pub fn gate(&self) -> MutexGuard<'_, Gate> {
@@ -68,15 +73,26 @@ impl Identity {
 }
 
 fn reply(status: u16, body: Value) -> Answer {
-    Answer { status, headers: vec![("Content-Type", "application/json".into())], body: body.to_string().into() }
+    Answer {
+        status,
+        headers: vec![("Content-Type", "application/json".into())],
+        body: body.to_string().into(),
+    }
 }
 
 fn refuse(code: u16, title: &str, message: &str) -> Answer {
-    reply(code, json!({"error": {"code": code, "title": title, "message": message}}))
+    reply(
+        code,
+        json!({"error": {"code": code, "title": title, "message": message}}),
+    )
 }
 
 fn unauthorized() -> Answer {
-    refuse(401, "Unauthorized", "The request you have made requires authentication.")
+    refuse(
+        401,
+        "Unauthorized",
+        "The request you have made requires authentication.",
+    )
 }
 
 impl Gate {
@@ -87,7 +103,10 @@ impl Gate {
     fn issue(&mut self) -> (String, String) {
         self.issued += 1;
         let expiry = chrono::Utc::now() + chrono::TimeDelta::hours(1);
-        (format!("identity-token-{}", self.issued), expiry.to_rfc3339_opts(chrono::SecondsFormat::Micros, true))
+        (
+            format!("identity-token-{}", self.issued),
+            expiry.to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+        )
     }
 
     fn keystone(&mut self, auth: &Value, own: &str, base: &str) -> Answer {
@@ -117,11 +136,22 @@ impl Gate {
         if !is_known {
             return unauthorized();
         }
-        // The one that works is last, so that taking the first fails.
-        let places =
-            [("RegionTwo", "internal"), ("RegionTwo", "public"), ("RegionOne", "internal"), ("RegionOne", "public")];
+        // The endpoint that works is last, so that a client that takes the first endpoint fails.
+        let places = [
+            ("RegionTwo", "internal"),
+            ("RegionTwo", "public"),
+            ("RegionOne", "internal"),
+            ("RegionOne", "public"),
+        ];
         let endpoints = places.map(|(region, interface)| {
-            let url = format!("{own}{}{base}", if (region, interface) == places[3] { "" } else { "/elsewhere" });
+            let url = format!(
+                "{own}{}{base}",
+                if (region, interface) == places[3] {
+                    ""
+                } else {
+                    "/elsewhere"
+                }
+            );
             json!({"region": region, "region_id": region, "interface": interface, "url": url})
         });
         let (token, expiry) = self.issue();
@@ -142,11 +172,17 @@ impl Gate {
     fn rackspace(&mut self, auth: &Value, own: &str, base: &str) -> Answer {
         let has = |kind: &str, key: &str, secret: &str| auth[kind]["username"] == USER && auth[kind][key] == secret;
         if !has("RAX-KSKEY:apiKeyCredentials", "apiKey", API_KEY) && !has("passwordCredentials", "password", PASSWORD) {
-            return reply(401, json!({"unauthorized": {"code": 401, "message": "The credentials are invalid."}}));
+            return reply(
+                401,
+                json!({"unauthorized": {"code": 401, "message": "The credentials are invalid."}}),
+            );
         }
         let ((token, expiry), tenant) = (self.issue(), base.rsplit('/').next());
-        let endpoints = [("RegionTwo", format!("{own}/elsewhere{base}")), ("RegionOne", format!("{own}{base}"))]
-            .map(|(region, url)| json!({"region": region, "tenantId": tenant, "publicURL": url}));
+        let endpoints = [
+            ("RegionTwo", format!("{own}/elsewhere{base}")),
+            ("RegionOne", format!("{own}{base}")),
+        ]
+        .map(|(region, url)| json!({"region": region, "tenantId": tenant, "publicURL": url}));
         let access = json!({
             "token": {"id": token, "expires": expiry, "tenant": {"id": tenant, "name": tenant}},
             "serviceCatalog": [{"name": "cloudOrchestration", "type": "orchestration", "endpoints": endpoints}],
@@ -157,13 +193,20 @@ impl Gate {
 
 fn guard(shared: &Mutex<Gate>, asked: &Asked, heat: &str, own: &str) -> Answer {
     let (gate, path) = (|| shared.lock().unwrap(), asked.path.split('?').next().unwrap());
-    let token = asked.headers.get("x-auth-token").and_then(|token| token.strip_prefix("identity-token-")?.parse().ok());
+    let token = asked
+        .headers
+        .get("x-auth-token")
+        .and_then(|token| token.strip_prefix("identity-token-")?.parse().ok());
     if !token.is_some_and(|token: usize| token > gate().expired && token <= gate().issued) {
         return unauthorized();
     }
-    // After the version and the project. Heat redirects a path without the stack's id to one with it.
+    // This skips the version and the project. Heat redirects a path that lacks the stack's id to the full path.
     let steps: Vec<&str> = path.split('/').skip(3).collect();
-    if gate().is_rackspace && matches!(steps[..], ["stacks", _, _, "preview" | "outputs" | "files" | "environment", ..])
+    if gate().is_rackspace
+        && matches!(
+            steps[..],
+            ["stacks", _, _, "preview" | "outputs" | "files" | "environment", ..]
+        )
     {
         return Answer::new(404, "404 Not Found\n\nThe resource could not be found.\n");
     }
@@ -171,7 +214,9 @@ fn guard(shared: &Mutex<Gate>, asked: &Asked, heat: &str, own: &str) -> Answer {
         gate().misses -= 1;
         return refuse(404, "Not Found", "Not found");
     }
-    let Some(answer) = forward(asked, heat, own) else { return Answer::new(503, "Heat did not answer") };
+    let Some(answer) = forward(asked, heat, own) else {
+        return Answer::new(503, "Heat did not answer");
+    };
     let matches = |(method, part): &mut (&str, &str)| asked.method == *method && path.contains(*part);
     let (is_held, is_lost) = {
         let mut gate = gate();
@@ -183,22 +228,41 @@ fn guard(shared: &Mutex<Gate>, asked: &Asked, heat: &str, own: &str) -> Answer {
     while is_held && gate().is_holding {
         std::thread::sleep(Duration::from_millis(10));
     }
-    if is_lost { Answer::new(502, "<h1>502 Bad Gateway</h1>") } else { answer }
+    if is_lost {
+        Answer::new(502, "<h1>502 Bad Gateway</h1>")
+    } else {
+        answer
+    }
 }
 
-/// In HTTP/1.0, so that the answer is not chunked and ends with the connection.
+/// Forwards a request to Heat in HTTP/1.0, so that the answer is not chunked and ends with the connection.
 fn forward(asked: &Asked, heat: &str, own: &str) -> Option<Answer> {
     let dropped = ["x-auth-token", "host", "connection", "accept-encoding"];
-    let headers = asked.headers.iter().filter(|(name, _)| !dropped.contains(&name.as_str()));
+    let headers = asked
+        .headers
+        .iter()
+        .filter(|(name, _)| !dropped.contains(&name.as_str()));
     let headers: String = headers.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("{} {} HTTP/1.0\r\nHost: {heat}\r\n{headers}\r\n", asked.method, asked.path);
+    let head = format!(
+        "{} {} HTTP/1.0\r\nHost: {heat}\r\n{headers}\r\n",
+        asked.method, asked.path
+    );
     let (mut stream, mut all) = (TcpStream::connect(heat).ok()?, String::new());
     stream.write_all(&[head.as_bytes(), &asked.body].concat()).ok()?;
     stream.read_to_string(&mut all).ok()?;
     let (head, body) = all.split_once("\r\n\r\n")?;
-    let headers = head.lines().filter_map(|line| line.split_once(": ")).filter_map(|(name, value)| {
-        let name = ["Content-Type", "Location"].into_iter().find(|kept| kept.eq_ignore_ascii_case(name))?;
-        Some((name, value.replace(&format!("http://{heat}"), own)))
-    });
-    Some(Answer { status: head.split(' ').nth(1)?.parse().ok()?, headers: headers.collect(), body: body.into() })
+    let headers = head
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .filter_map(|(name, value)| {
+            let name = ["Content-Type", "Location"]
+                .into_iter()
+                .find(|kept| kept.eq_ignore_ascii_case(name))?;
+            Some((name, value.replace(&format!("http://{heat}"), own)))
+        });
+    Some(Answer {
+        status: head.split(' ').nth(1)?.parse().ok()?,
+        headers: headers.collect(),
+        body: body.into(),
+    })
 }

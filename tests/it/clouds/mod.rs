@@ -1,4 +1,4 @@
-//! Rancher and HCP Terraform against stand-ins, and Heat's templates with no Heat.
+//! Tests of the Rancher and HCP Terraform providers against mocks, and of Heat templates without a Heat server.
 
 mod hcp;
 pub mod hcp_model;
@@ -13,18 +13,27 @@ use serde_json::{Value, json};
 use crate::sandbox::*;
 use crate::tasks::document;
 
-/// A sandbox that is past its first pass, with these keys in its default connection and the secret `s`.
+/// Returns a sandbox that has synced once. It has the secret `s`, and a default connection with the given keys.
 pub fn connected(connection: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.configure(&format!("connections: {{default: {{{connection}}}}}\nsecrets: {{s: {{file: secret}}}}"));
-    sandbox.set_env("RANCHER", rancher_server::TOKEN).set_env("HCP", hcp_server::TOKEN);
+    sandbox.configure(&format!(
+        "connections: {{default: {{{connection}}}}}\nsecrets: {{s: {{file: secret}}}}"
+    ));
+    sandbox
+        .set_env("RANCHER", rancher_server::TOKEN)
+        .set_env("HCP", hcp_server::TOKEN);
     sandbox.write("../secret", "first-secret").sync().exits(0);
     sandbox
 }
 
-/// The Environment `a`, with the resource `r` from the folder `r`. A variable whose value is `secret` reads `s`.
+/// Writes the Environment `a`, with the resource `r` from the folder `r`. A variable whose value is `secret` reads the
+/// secret `s`.
 pub fn declare<'s>(sandbox: &'s Sandbox, provider: &str, options: Value, variables: Value) -> &'s Sandbox {
-    let key = if provider == "hcpterraform" { "hcpTerraform" } else { provider };
+    let key = if provider == "hcpterraform" {
+        "hcpTerraform"
+    } else {
+        provider
+    };
     let resource = json!({"name": "r", "provider": provider, "providerOptions": {key: options}, "repositoryOptions": {"directoryPath": "r"}});
     let variables = variables.as_object().unwrap().iter().map(|(name, value)| match value {
         _ if value == "secret" => json!({"name": name, "valueType": "expression", "value": "$(secret.s)$"}),
@@ -33,7 +42,11 @@ pub fn declare<'s>(sandbox: &'s Sandbox, provider: &str, options: Value, variabl
     });
     sandbox.write(
         "a.yaml",
-        document("Environment", "a", json!({"variables": Vec::from_iter(variables), "resources": [resource]})),
+        document(
+            "Environment",
+            "a",
+            json!({"variables": Vec::from_iter(variables), "resources": [resource]}),
+        ),
     )
 }
 
@@ -46,5 +59,8 @@ pub fn to_rancher(rancher: &rancher_server::Rancher) -> String {
 }
 
 pub fn to_hcp(hcp: &hcp_server::Hcp) -> String {
-    format!("hcpTerraform: {{url: '{}', organization: acme, token: {{env: HCP}}}}", hcp.url)
+    format!(
+        "hcpTerraform: {{url: '{}', organization: acme, token: {{env: HCP}}}}",
+        hcp.url
+    )
 }

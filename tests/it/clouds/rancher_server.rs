@@ -1,4 +1,4 @@
-//! A stand-in for Rancher's v3 API for cluster templates, with the rules of Rancher 2.9.
+//! A mock of Rancher's v3 API for cluster templates, with the rules of Rancher 2.9.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use crate::stand_in::{Answer, Asked, serve};
+use crate::mock_server::{Answer, Asked, serve};
 
 pub const TOKEN: &str = "token-abcde:rancher-secret";
 
@@ -17,9 +17,9 @@ const PAGE: usize = 2;
 const FILTERS: &str = "name enabled clusterTemplateId clusterTemplateRevisionId defaultRevisionId";
 const SECRETS: &str = "password sshKey secretKey aadClientSecret aadClientCertPassword apicUserKey kafkaClientKey \
     token awsSecretAccessKey awsAccessToken";
-/// Maps without a schema: they get no `type`, and an update replaces them whole.
+/// These keys are maps without a schema. They get no `type`, and an update replaces them whole.
 const MAPS: &str = "labels annotations extraArgs winExtraArgs options nodeSelector policy admissionConfiguration";
-/// Rancher re-encodes the RKE settings from Go, so a merging update cannot set others to false or 0.
+/// A merging update can set only these RKE settings to false or 0, because Rancher re-encodes the settings from Go.
 const SENT_WHEN_ZERO: &str = "enabled sshAgentAuth ignoreDockerVersion enableCriDockerd rotateEncryptionKey drain \
     snapshot defaultBackend defaultIngressClass replicas ignoreDaemonSets";
 
@@ -44,16 +44,22 @@ struct Model {
 type Query = BTreeMap<String, String>;
 
 impl Rancher {
-    /// From `v2.12.0` on there are no cluster templates.
+    /// Starts a mock of this version of Rancher. From `v2.12.0` on there are no cluster templates.
     pub fn start(version: &'static str) -> Self {
-        let model = Arc::new(Mutex::new(Model { version, ..Model::default() }));
+        let model = Arc::new(Mutex::new(Model {
+            version,
+            ..Model::default()
+        }));
         let served = model.clone();
-        let url = format!("http://{}", serve(None, move |asked| served.lock().unwrap().exchange(&asked)));
+        let url = format!(
+            "http://{}",
+            serve(None, move |asked| served.lock().unwrap().exchange(&asked))
+        );
         model.lock().unwrap().url = url.clone();
         Self { url, model }
     }
 
-    /// As a reader gets them, oldest first.
+    /// Returns the templates as the API shows them, oldest first.
     pub fn templates(&self) -> Vec<Value> {
         self.settled().all(TEMPLATE)
     }
@@ -62,7 +68,7 @@ impl Rancher {
         self.settled().all(REVISION)
     }
 
-    /// Changes a template or a revision, past every rule.
+    /// Changes a stored template or revision directly, without applying any of Rancher's rules.
     pub fn edit(&self, id: &Value, change: impl FnOnce(&mut Value)) {
         change(self.settled().objects.get_mut(text(id)).unwrap());
     }
@@ -74,12 +80,12 @@ impl Rancher {
         model.insert("cluster", "c", cluster);
     }
 
-    /// Each as `METHOD PATH?QUERY STATUS`, with its body. Refused ones are among them.
+    /// Returns every write request, including refused ones, as `METHOD PATH?QUERY STATUS` with its body.
     pub fn writes(&self) -> Vec<(String, Value)> {
         self.settled().writes.clone()
     }
 
-    /// The next write whose `METHOD PATH?QUERY` has this part takes effect, but is answered with a 502.
+    /// Makes the next write whose `METHOD PATH?QUERY` contains `part` take effect, but be answered with a 502.
     pub fn lose_answer(&self, part: &str) {
         self.settled().lost = Some(part.into());
     }
@@ -94,12 +100,19 @@ impl Rancher {
 
 impl Model {
     fn exchange(&mut self, asked: &Asked) -> Answer {
-        let (body, due) = (serde_json::from_slice(&asked.body).unwrap_or_default(), std::mem::take(&mut self.queue));
+        let (body, due) = (
+            serde_json::from_slice(&asked.body).unwrap_or_default(),
+            std::mem::take(&mut self.queue),
+        );
         let mut answer = self.route(asked, &body).unwrap_or_else(|refusal| refusal);
-        // The controller lags by one request, so that a client cannot count on it.
+        // The controller lags by one request, so that a client cannot rely on it having run.
         self.control(due);
         if asked.method != "GET" {
-            let line = format!("{} {}", asked.method, percent_decode_str(&asked.path).decode_utf8_lossy());
+            let line = format!(
+                "{} {}",
+                asked.method,
+                percent_decode_str(&asked.path).decode_utf8_lossy()
+            );
             if self.lost.take_if(|part| line.contains(&**part)).is_some() {
                 answer = Answer::new(502, "<html><h1>502 Bad Gateway</h1></html>");
             }
@@ -110,8 +123,15 @@ impl Model {
 
     fn control(&mut self, due: Vec<String>) {
         for id in due {
-            let Some(owner) = self.objects.get(&id).map(|one| one["clusterTemplateId"].clone()) else { continue };
-            let is_sole = self.all(REVISION).iter().filter(|one| one["clusterTemplateId"] == owner).count() == 1;
+            let Some(owner) = self.objects.get(&id).map(|one| one["clusterTemplateId"].clone()) else {
+                continue;
+            };
+            let is_sole = self
+                .all(REVISION)
+                .iter()
+                .filter(|one| one["clusterTemplateId"] == owner)
+                .count()
+                == 1;
             let template = self.objects.get_mut(text(&owner)).unwrap();
             if is_sole && text(&template["defaultRevisionId"]).is_empty() {
                 template["defaultRevisionId"] = id.into();
@@ -121,16 +141,27 @@ impl Model {
 
     fn route(&mut self, asked: &Asked, body: &Value) -> Result<Answer, Answer> {
         if asked.headers.get("authorization") != Some(&format!("Bearer {TOKEN}")) {
-            return Err(reply(401, json!({"type": "error", "status": "401", "message": "must authenticate"})));
+            return Err(reply(
+                401,
+                json!({"type": "error", "status": "401", "message": "must authenticate"}),
+            ));
         }
         let (path, query) = asked.path.split_once('?').unwrap_or((&asked.path, ""));
         let query: Query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let path = percent_decode_str(path.trim_start_matches("/v3/")).decode_utf8_lossy();
         let (plural, id) = path.split_once('/').unwrap_or((&path, ""));
-        let has_templates = self.version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok()) < Some(12);
+        let has_templates = self
+            .version
+            .split('.')
+            .nth(1)
+            .and_then(|minor| minor.parse::<u32>().ok())
+            < Some(12);
         let kind = match &*plural.to_lowercase() {
             "settings" if id == "server-version" => {
-                return Ok(reply(200, json!({"type": "setting", "id": id, "name": id, "value": self.version})));
+                return Ok(reply(
+                    200,
+                    json!({"type": "setting", "id": id, "name": id, "value": self.version}),
+                ));
             }
             "clusters" if asked.method == "GET" => "cluster",
             "clustertemplates" if has_templates => TEMPLATE,
@@ -138,7 +169,11 @@ impl Model {
             _ => return Err(refuse(404, "NotFound", &format!("failed to find schema {plural}"))),
         };
         if !id.is_empty() && self.objects.get(id).is_none_or(|one| one["type"] != kind) {
-            return Err(refuse(404, "NotFound", &format!("{plural}.management.cattle.io \"{id}\" not found")));
+            return Err(refuse(
+                404,
+                "NotFound",
+                &format!("{plural}.management.cattle.io \"{id}\" not found"),
+            ));
         }
         match (&*asked.method, id, query.get("action").map(String::as_str)) {
             ("GET", "", _) => Ok(self.list(kind, &query)),
@@ -158,24 +193,40 @@ impl Model {
         }
     }
 
-    /// An unknown filter is passed over, and an unknown marker starts from the top.
+    /// Lists the objects of one kind. An unknown filter is ignored, and an unknown marker lists from the start.
     fn list(&self, kind: &str, query: &Query) -> Answer {
         let mut all = self.all(kind);
-        all.retain(|one| query.iter().all(|(key, value)| !among(FILTERS, key) || plain(&one[key]) == *value));
-        let start = all.iter().position(|one| query.get("marker").is_some_and(|id| one["id"] == *id)).unwrap_or(0);
+        all.retain(|one| {
+            query
+                .iter()
+                .all(|(key, value)| !among(FILTERS, key) || plain(&one[key]) == *value)
+        });
+        let start = all
+            .iter()
+            .position(|one| query.get("marker").is_some_and(|id| one["id"] == *id))
+            .unwrap_or(0);
         let mut pagination = json!({"limit": PAGE, "total": all.len()});
         if let Some(next) = all.get(start + PAGE) {
             let mut link = url::Url::parse(&format!("{}/v3/{}s", self.url, kind.to_lowercase())).unwrap();
             let kept = query.iter().filter(|(key, _)| *key != "marker");
-            link.query_pairs_mut().extend_pairs(kept).append_pair("marker", text(&next["id"]));
+            link.query_pairs_mut()
+                .extend_pairs(kept)
+                .append_pair("marker", text(&next["id"]));
             (pagination["next"], pagination["partial"]) = (link.as_str().into(), true.into());
         }
         let data: Vec<_> = all.iter().skip(start).take(PAGE).collect();
-        reply(200, json!({"type": "collection", "resourceType": kind, "pagination": pagination, "data": data}))
+        reply(
+            200,
+            json!({"type": "collection", "resourceType": kind, "pagination": pagination, "data": data}),
+        )
     }
 
     fn create(&mut self, kind: &str, body: &Value) -> Result<Answer, Answer> {
-        let required = if kind == REVISION { "name clusterTemplateId clusterConfig" } else { "name" };
+        let required = if kind == REVISION {
+            "name clusterTemplateId clusterConfig"
+        } else {
+            "name"
+        };
         if let Some(field) = required.split(' ').find(|field| body[field].is_null()) {
             let error = json!({"type": "error", "status": 422, "code": "MissingRequired", "fieldName": field});
             return Err(reply(422, error));
@@ -187,14 +238,21 @@ impl Model {
                 return Err(refuse(404, "NotFound", "unable to access clusterTemplate by id"));
             }
             new["clusterTemplateId"] = owner.into();
-            // The labels that were sent are lost.
+            // Rancher discards the labels that were sent with a revision.
             new["labels"] = json!({"io.cattle.field/clusterTemplateId": owner.rsplit(':').next()});
         } else {
             new["labels"]["cattle.io/creator"] = "norman".into();
         }
         new["annotations"]["field.cattle.io/creatorId"] = "user-abcde".into();
-        let id =
-            self.insert(kind, if kind == REVISION { "cattle-global-data:ctr" } else { "cattle-global-data:ct" }, new);
+        let id = self.insert(
+            kind,
+            if kind == REVISION {
+                "cattle-global-data:ctr"
+            } else {
+                "cattle-global-data:ct"
+            },
+            new,
+        );
         self.queue.extend((kind == REVISION).then(|| id.clone()));
         Ok(reply(201, self.show(&self.objects[&id])))
     }
@@ -202,8 +260,14 @@ impl Model {
     fn insert(&mut self, kind: &str, prefix: &str, mut new: Value) -> String {
         self.made += 1;
         let (id, at) = (format!("{prefix}-{:05}", self.made), 1_700_000_000 + self.made as i64);
-        let created = chrono::DateTime::from_timestamp(at, 0).unwrap().format("%FT%TZ").to_string();
-        fill(&mut new, &json!({"id": id, "type": kind, "created": created, "createdTS": at * 1000}));
+        let created = chrono::DateTime::from_timestamp(at, 0)
+            .unwrap()
+            .format("%FT%TZ")
+            .to_string();
+        fill(
+            &mut new,
+            &json!({"id": id, "type": kind, "created": created, "createdTS": at * 1000}),
+        );
         self.objects.insert(id.clone(), new);
         id
     }
@@ -219,7 +283,9 @@ impl Model {
         }
         let old = self.objects.get_mut(id).unwrap();
         for key in ["labels", "annotations"] {
-            let Some(Value::Object(mut sent)) = new.as_object_mut().unwrap().remove(key) else { continue };
+            let Some(Value::Object(mut sent)) = new.as_object_mut().unwrap().remove(key) else {
+                continue;
+            };
             let is_field = |name: &str| name.starts_with("field.cattle.io/") && !name.ends_with("/creatorId");
             sent.retain(|name, _| !name.contains("cattle.io/") || is_field(name));
             let mut kept = old[key].as_object().cloned().unwrap_or_default();
@@ -227,7 +293,7 @@ impl Model {
             old[key] = kept.into_iter().chain(sent).collect();
         }
         if kind == REVISION {
-            // It can be set only on creation.
+            // `windowsPreferedCluster` can be set only when the revision is created.
             new["clusterConfig"]["windowsPreferedCluster"] =
                 (old["clusterConfig"]["windowsPreferedCluster"] == true).into();
             self.queue.push(id.into());
@@ -248,16 +314,23 @@ impl Model {
             let message = format!("Cannot delete the {kind} since this is the default revision of the Template");
             return Err(refuse(403, "PermissionDenied", &message));
         }
-        self.objects.retain(|key, one| key != id && one["clusterTemplateId"] != id);
+        self.objects
+            .retain(|key, one| key != id && one["clusterTemplateId"] != id);
         Ok(Answer::new(204, ""))
     }
 
     fn is_used(&self, kind: &str, id: &str) -> bool {
-        self.objects.values().any(|one| one["type"] == "cluster" && one[format!("{kind}Id")] == id)
+        self.objects
+            .values()
+            .any(|one| one["type"] == "cluster" && one[format!("{kind}Id")] == id)
     }
 
     fn all(&self, kind: &str) -> Vec<Value> {
-        self.objects.values().filter(|one| one["type"] == kind).map(|one| self.show(one)).collect()
+        self.objects
+            .values()
+            .filter(|one| one["type"] == kind)
+            .map(|one| self.show(one))
+            .collect()
     }
 
     fn show(&self, stored: &Value) -> Value {
@@ -265,7 +338,10 @@ impl Model {
         let link = format!("{}/v3/{kind}s/{}", self.url, text(&stored["id"]));
         if kind == REVISION {
             let config = json!({"dockerRootDir": "/var/lib/docker", "enableNetworkPolicy": false});
-            fill(&mut one, &json!({"enabled": true, "state": "active", "clusterConfig": config}));
+            fill(
+                &mut one,
+                &json!({"enabled": true, "state": "active", "clusterConfig": config}),
+            );
             if let Some(rke) = one["clusterConfig"].get_mut(RKE) {
                 let etcd = json!({"creation": "12h", "retention": "72h", "snapshot": false});
                 let defaults = json!({
@@ -282,7 +358,12 @@ impl Model {
         } else if kind == TEMPLATE {
             fill(&mut one, &json!({"defaultRevisionId": null}));
         }
-        for (key, value) in one.as_object_mut().unwrap().iter_mut().filter(|(key, _)| *key != "actions") {
+        for (key, value) in one
+            .as_object_mut()
+            .unwrap()
+            .iter_mut()
+            .filter(|(key, _)| *key != "actions")
+        {
             add_types(key, value);
         }
         (one["baseType"], one["links"]) = (kind.into(), json!({"self": link, "update": link, "remove": link}));
@@ -291,27 +372,48 @@ impl Model {
 }
 
 fn fields(kind: &str) -> &'static str {
-    if kind == REVISION { "name enabled questions clusterConfig" } else { "name description members defaultRevisionId" }
+    if kind == REVISION {
+        "name enabled questions clusterConfig"
+    } else {
+        "name description members defaultRevisionId"
+    }
 }
 
-/// What is left of a write once Rancher has checked and cleaned it.
+/// Returns what is left of a write's body once Rancher has checked and cleaned it.
 fn accept(kind: &str, body: &Value) -> Result<Value, Answer> {
-    let mut new = body.as_object().cloned().ok_or_else(|| refuse(422, "InvalidBodyContent", "Failed to parse body"))?;
+    let mut new = body
+        .as_object()
+        .cloned()
+        .ok_or_else(|| refuse(422, "InvalidBodyContent", "Failed to parse body"))?;
     new.retain(|key, _| among(fields(kind), key) || among("labels annotations", key));
-    let (mut new, each) = (Value::Object(new), |key: &str| body[key].as_array().into_iter().flatten());
+    let (mut new, each) = (Value::Object(new), |key: &str| {
+        body[key].as_array().into_iter().flatten()
+    });
     clean("", &mut new, false);
     if kind == TEMPLATE {
         let is_valid = each("members").all(|member| among("owner read-only", text(&member["accessType"])));
         let message = "Invalid accessType provided while sharing cluster template";
-        return if is_valid { Ok(new) } else { Err(refuse(422, "InvalidBodyContent", message)) };
+        return if is_valid {
+            Ok(new)
+        } else {
+            Err(refuse(422, "InvalidBodyContent", message))
+        };
     }
     if !body["clusterConfig"].is_object() {
-        return Err(refuse(422, "MissingRequired", "ClusterTemplateRevision field ClusterConfig is required"));
+        return Err(refuse(
+            422,
+            "MissingRequired",
+            "ClusterTemplateRevision field ClusterConfig is required",
+        ));
     }
-    if let Some(version) =
-        body["clusterConfig"][RKE]["kubernetesVersion"].as_str().filter(|it| !it.contains("-rancher"))
+    if let Some(version) = body["clusterConfig"][RKE]["kubernetesVersion"]
+        .as_str()
+        .filter(|it| !it.contains("-rancher"))
     {
-        let (parts, variable) = (version.split('.').collect::<Vec<_>>(), format!("{RKE}.kubernetesVersion"));
+        let (parts, variable) = (
+            version.split('.').collect::<Vec<_>>(),
+            format!("{RKE}.kubernetesVersion"),
+        );
         if parts.len() != 3 || parts[..2].iter().any(|part| part.parse::<u32>().is_err()) {
             let message =
                 format!("Requested kubernetesVersion {version} is not of valid semver [major.minor.patch] format");
@@ -322,8 +424,17 @@ fn accept(kind: &str, body: &Value) -> Result<Value, Answer> {
             return Err(refuse(422, "MissingRequired", &message));
         }
     }
-    for question in new.get_mut("questions").and_then(Value::as_array_mut).into_iter().flatten() {
-        if text(&question["variable"]).rsplit('.').next().is_some_and(|last| among(SECRETS, last)) {
+    for question in new
+        .get_mut("questions")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        if text(&question["variable"])
+            .rsplit('.')
+            .next()
+            .is_some_and(|last| among(SECRETS, last))
+        {
             question.as_object_mut().unwrap().remove("default");
         }
     }
@@ -364,13 +475,16 @@ fn merge(old: &mut Value, new: &Value, in_rke: bool) {
 }
 
 fn fill(value: &mut Value, defaults: &Value) {
-    let (Some(map), Some(defaults)) = (value.as_object_mut(), defaults.as_object()) else { return };
+    let (Some(map), Some(defaults)) = (value.as_object_mut(), defaults.as_object()) else {
+        return;
+    };
     for (key, default) in defaults {
         fill(map.entry(key).or_insert_with(|| default.clone()), default);
     }
 }
 
-/// Rancher names the Go type; the key is near enough. A question without a `type` gets one too.
+/// Adds a `type` to each object that has a schema, including a question that lacks one. Rancher uses the name of the Go
+/// type, but the object's key is close enough here.
 fn add_types(key: &str, value: &mut Value) {
     match value {
         Value::Object(map) if !among(MAPS, key) => {
@@ -379,7 +493,9 @@ fn add_types(key: &str, value: &mut Value) {
                 map.entry("type").or_insert(format!("/v3/schemas/{key}").into());
             }
         }
-        Value::Array(list) => list.iter_mut().for_each(|one| add_types(key.trim_end_matches('s'), one)),
+        Value::Array(list) => list
+            .iter_mut()
+            .for_each(|one| add_types(key.trim_end_matches('s'), one)),
         _ => {}
     }
 }
@@ -393,13 +509,23 @@ fn text(value: &Value) -> &str {
 }
 
 fn plain(value: &Value) -> String {
-    if value.is_boolean() || value.is_number() { value.to_string() } else { text(value).into() }
+    if value.is_boolean() || value.is_number() {
+        value.to_string()
+    } else {
+        text(value).into()
+    }
 }
 
 fn reply(status: u16, body: Value) -> Answer {
-    Answer { headers: vec![("Content-Type", "application/json".into())], ..Answer::new(status, body.to_string()) }
+    Answer {
+        headers: vec![("Content-Type", "application/json".into())],
+        ..Answer::new(status, body.to_string())
+    }
 }
 
 fn refuse(status: u16, code: &str, message: &str) -> Answer {
-    reply(status, json!({"type": "error", "baseType": "error", "status": status, "code": code, "message": message}))
+    reply(
+        status,
+        json!({"type": "error", "baseType": "error", "status": status, "code": code, "message": message}),
+    )
 }

@@ -1,13 +1,16 @@
-//! Outages, limits, webhooks and signatures.
+//! Tests of a forge's outages, limits, webhooks and signatures.
 
 use std::process::Command;
 
-use super::model::{StandIn, refuse};
+use super::model::{MockServer, refuse};
 use super::*;
-use crate::stand_in::Answer;
+use crate::mock_server::Answer;
 
-fn with_app(world: World<StandIn>) -> World<StandIn> {
-    world.sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one\n");
+fn with_app(world: World<MockServer>) -> World<MockServer> {
+    world
+        .sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("app/f", "one\n");
     world
 }
 
@@ -22,14 +25,30 @@ fn a_thousand_idle_polls_and_a_restart_post_nothing() {
     sandbox.write("app/f", "two\n");
     let (head, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
     world.until_comment(pull, "+two");
-    ["trueup/validate success", "trueup/plan success"].iter().for_each(|status| world.until_status(&head, status));
+    ["trueup/validate success", "trueup/plan success"]
+        .iter()
+        .for_each(|status| world.until_status(&head, status));
     let polls = || host.count(|request| request.contains("/pulls?") && request.ends_with("304"));
     let settled = polls() + 10;
     eventually("what was posted is recorded", || polls() >= settled);
     daemon.stop().exits(0);
-    let (writes, goal, daemon) = (host.count(is_write), polls() + 1000, sandbox.start("serve --interval 1ms"));
-    eventually("it has polled 1,000 times, and planned", || polls() >= goal && daemon.log().contains("planning"));
-    assert_eq!(daemon.stop().exits(0).stderr.matches("pull request 1: planning").count(), 1);
+    let (writes, goal, daemon) = (
+        host.count(is_write),
+        polls() + 1000,
+        sandbox.start("serve --interval 1ms"),
+    );
+    eventually("it has polled 1,000 times, and planned", || {
+        polls() >= goal && daemon.log().contains("planning")
+    });
+    assert_eq!(
+        daemon
+            .stop()
+            .exits(0)
+            .stderr
+            .matches("pull request 1: planning")
+            .count(),
+        1
+    );
     assert_eq!(host.count(is_write), writes);
 }
 
@@ -39,7 +58,10 @@ fn a_forge_that_is_down_slow_or_limiting_blocks_no_sync_and_catches_up() {
     let (World { sandbox, host }, mut daemon) = (&world, world.start(""));
     let outages: [fn() -> Answer; 3] = [
         || Answer::new(502, "<html>"),
-        || Answer { headers: vec![("Retry-After", "3000".into())], ..refuse(429, "Retry later") },
+        || Answer {
+            headers: vec![("Retry-After", "3000".into())],
+            ..refuse(429, "Retry later")
+        },
         || {
             std::thread::sleep(std::time::Duration::from_secs(2));
             Answer::new(200, "not JSON")
@@ -52,7 +74,9 @@ fn a_forge_that_is_down_slow_or_limiting_blocks_no_sync_and_catches_up() {
         world.until_comment(pull, "+round");
         host.model().outage = Some(outage);
         host.act(Who::Writer, pull, Act::Squash);
-        eventually("the merge is applied", || sandbox.applied("a/app/f") == Some(content.clone()));
+        eventually("the merge is applied", || {
+            sandbox.applied("a/app/f") == Some(content.clone())
+        });
         let merge = world.on("main").git("rev-parse HEAD");
         sandbox.run("sync").exits(0);
         daemon.stop().exits(0);
@@ -61,7 +85,7 @@ fn a_forge_that_is_down_slow_or_limiting_blocks_no_sync_and_catches_up() {
         world.until_status(&merge, "trueup/sync success");
         world.until_comment(pull, "Merged and rolled out");
     }
-    // Only those that were under way together, since it asked for a pause.
+    // The forge asked for a pause, so only the requests that were already under way together got a 429.
     assert!((1..=3).contains(&host.count(|request| request.ends_with("429"))));
 }
 
@@ -70,12 +94,20 @@ fn every_page_is_read_and_at_most_twenty_environments_get_a_status() {
     let world = gitlab::world();
     let World { sandbox, host } = &world;
     sandbox
-        .write("a.yaml", (0..25).map(|number| files_env(&format!("e{number}"), "app", "")).collect::<String>())
+        .write(
+            "a.yaml",
+            (0..25)
+                .map(|number| files_env(&format!("e{number}"), "app", ""))
+                .collect::<String>(),
+        )
         .write("app/f", "one\n");
     let (daemon, first) = (world.start(""), sandbox.git("rev-parse HEAD"));
     daemon.stop().exits(0);
-    let contexts: std::collections::BTreeSet<String> =
-        host.statuses(&first).iter().map(|status| status.split(' ').next().unwrap().into()).collect();
+    let contexts: std::collections::BTreeSet<String> = host
+        .statuses(&first)
+        .iter()
+        .map(|status| status.split(' ').next().unwrap().into())
+        .collect();
     assert_eq!(contexts.len(), 21);
     sandbox.write("app/f", "ünï ``` 😀 $(environment.name)$\n".repeat(4000));
     world.push("change");
@@ -96,7 +128,10 @@ fn an_app_s_token_is_renewed_when_it_expires() {
     let (mut world, key) = (with_app(github::world()), openssl::rsa::Rsa::generate(2048).unwrap());
     world.sandbox.write("../app.pem", key.private_key_to_pem().unwrap());
     world.host.model().app_key = key.public_key_to_pem().unwrap();
-    world.host.forge = world.host.forge.replace("token: {env: TOKEN}", "app: {id: 42, privateKey: {file: app.pem}}");
+    world.host.forge = world
+        .host
+        .forge
+        .replace("token: {env: TOKEN}", "app: {id: 42, privateKey: {file: app.pem}}");
     let (World { sandbox, host }, daemon) = (&world, world.start(""));
     let token = std::mem::take(&mut host.model().token);
     sandbox.write("app/f", "two\n");
@@ -121,7 +156,16 @@ fn a_webhook_needs_its_signature_and_only_hastens_a_poll() {
     let daemon = sandbox.start("serve --interval 1h --listen 127.0.0.1:0");
     world.until_status(&first, "trueup/sync success");
     eventually("it listens", || daemon.log().contains("listening on"));
-    let url = daemon.log().split("listening on ").nth(1).unwrap().lines().next().unwrap().to_owned() + "/webhook";
+    let url = daemon
+        .log()
+        .split("listening on ")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned()
+        + "/webhook";
     let post = |body: &str, headers: &[&str]| {
         let mut curl = Command::new("curl");
         curl.args([
@@ -146,9 +190,17 @@ fn a_webhook_needs_its_signature_and_only_hastens_a_poll() {
         .unwrap()
     };
     sandbox.write("app/f", "two\n");
-    let (_, pull, good) =
-        (world.push("change"), host.open(Who::Author, "change", "main"), "X-Gitlab-Token: hook-secret");
-    for bad in ["X-Other: 1", "X-Gitlab-Token: hook", "X-Hub-Signature-256: sha256=00", "X-Gitea-Signature: zz"] {
+    let (_, pull, good) = (
+        world.push("change"),
+        host.open(Who::Author, "change", "main"),
+        "X-Gitlab-Token: hook-secret",
+    );
+    for bad in [
+        "X-Other: 1",
+        "X-Gitlab-Token: hook",
+        "X-Hub-Signature-256: sha256=00",
+        "X-Gitea-Signature: zz",
+    ] {
         assert_eq!(post("small", &[bad]), "401");
     }
     assert_eq!(
@@ -168,9 +220,15 @@ fn a_webhook_needs_its_signature_and_only_hastens_a_poll() {
 fn with_signers_only_their_commits_are_applied_or_planned() {
     let world = with_app(gitlab::world());
     let World { sandbox, host } = &world;
-    let keys = ["ed25519", "rsa", "ecdsa"].map(|kind| format!("'{}'", sandbox.ssh_key(kind, kind))).join(", ");
+    let keys = ["ed25519", "rsa", "ecdsa"]
+        .map(|kind| format!("'{}'", sandbox.ssh_key(kind, kind)))
+        .join(", ");
     sandbox.ssh_key("stranger", "ed25519");
-    sandbox.configure(&host.config().replace("interval:", &format!("signers: [{keys}], interval:")));
+    sandbox.configure(
+        &host
+            .config()
+            .replace("interval:", &format!("signers: [{keys}], interval:")),
+    );
     let push_signed = |key: &str, branch: &str| {
         sandbox.write("app/f", format!("{key} on {branch}\n")).commit();
         sandbox.git(&format!(
@@ -188,9 +246,10 @@ fn with_signers_only_their_commits_are_applied_or_planned() {
         &sandbox.git("rev-parse HEAD^{tree}"),
         &sandbox.git(&format!("rev-parse {}^{{tree}}", sandbox.commit())),
     );
-    sandbox
-        .write("../forged", forged + "\n")
-        .git(&format!("push -qf origin {}:main", sandbox.git("hash-object -w -t commit ../forged")));
+    sandbox.write("../forged", forged + "\n").git(&format!(
+        "push -qf origin {}:main",
+        sandbox.git("hash-object -w -t commit ../forged")
+    ));
     sandbox.json("sync").exits(1).says("does not fit it");
     sandbox.remove("a.yaml");
     let unsigned = world.push("main");
@@ -228,7 +287,11 @@ fn a_refused_status_holds_up_no_comment_and_a_copied_marker_takes_none_over() {
     world.until_status(&head, "trueup/plan pending");
     host.model().notes[0].body = comment.clone();
     host.act(Who::Outsider, pull, Act::Close);
-    eventually("it is forgotten", || !sandbox.path(&format!("state/mirror.git/refs/trueup/pulls/{pull}")).exists());
+    eventually("it is forgotten", || {
+        !sandbox
+            .path(&format!("state/mirror.git/refs/trueup/pulls/{pull}"))
+            .exists()
+    });
     sandbox.write("app/f", "three\n");
     let head = world.push("change");
     host.act(Who::Outsider, pull, Act::Reopen);
@@ -239,7 +302,9 @@ fn a_refused_status_holds_up_no_comment_and_a_copied_marker_takes_none_over() {
 
     world.until_status(&head, "trueup/plan pending");
     daemon.stop().exits(0);
-    let _daemon = sandbox.configure(&host.config().replace("forge: {", "forge: {reviews: false, ")).serve();
+    let _daemon = sandbox
+        .configure(&host.config().replace("forge: {", "forge: {reviews: false, "))
+        .serve();
     world.until_status(&head, "trueup/plan error");
 }
 
@@ -247,15 +312,34 @@ fn a_refused_status_holds_up_no_comment_and_a_copied_marker_takes_none_over() {
 fn a_proposal_overwrites_nobody_s_branch() {
     let world = gitlab::world();
     let World { sandbox, host } = &world;
-    let env =
-        |name: &str, more: &str| files_env(name, "app", &format!("variables: [{{name: image, value: one}}], {more}"));
-    sandbox.write("first.yaml", env("first", "")).write("app/f", "$(var.image)$");
-    sandbox.write("prod.yaml", env("prod", "promotion: {after: [first], variables: [image], propose: true},"));
+    let env = |name: &str, more: &str| {
+        files_env(
+            name,
+            "app",
+            &format!("variables: [{{name: image, value: one}}], {more}"),
+        )
+    };
+    sandbox
+        .write("first.yaml", env("first", ""))
+        .write("app/f", "$(var.image)$");
+    sandbox.write(
+        "prod.yaml",
+        env(
+            "prod",
+            "promotion: {after: [first], variables: [image], propose: true},",
+        ),
+    );
     let (theirs, daemon) = (world.push("trueup/promote/default/prod"), world.start(""));
     sandbox.edit("first.yaml", "value: one", "value: two");
     world.push("main");
     eventually("it says why", || daemon.log().contains("someone else's commit"));
-    assert_eq!((world.on("trueup/promote/default/prod").git("rev-parse HEAD"), host.pulls()), (theirs, vec![]));
+    assert_eq!(
+        (
+            world.on("trueup/promote/default/prod").git("rev-parse HEAD"),
+            host.pulls()
+        ),
+        (theirs, vec![])
+    );
 }
 
 #[test]
@@ -287,10 +371,23 @@ fn an_approval_outlasts_a_forge_that_is_slow_to_call_its_pull_request_merged() {
 fn a_proposal_is_not_closed_while_the_forge_merges_it() {
     let world = github::world();
     let World { sandbox, host } = &world;
-    let env =
-        |name: &str, more: &str| files_env(name, "app", &format!("variables: [{{name: image, value: one}}], {more}"));
-    sandbox.write("first.yaml", env("first", "")).write("app/f", "$(var.image)$");
-    sandbox.write("prod.yaml", env("prod", "promotion: {after: [first], variables: [image], propose: true},"));
+    let env = |name: &str, more: &str| {
+        files_env(
+            name,
+            "app",
+            &format!("variables: [{{name: image, value: one}}], {more}"),
+        )
+    };
+    sandbox
+        .write("first.yaml", env("first", ""))
+        .write("app/f", "$(var.image)$");
+    sandbox.write(
+        "prod.yaml",
+        env(
+            "prod",
+            "promotion: {after: [first], variables: [image], propose: true},",
+        ),
+    );
     let _daemon = world.start("");
     sandbox.edit("first.yaml", "value: one", "value: two");
     world.push("main");
@@ -311,25 +408,35 @@ fn a_status_reaches_a_merge_request_s_own_pipeline_and_leaves_none_pending() {
     sandbox.write("app/f", "two\n");
     let (head, pull) = (world.push("change"), host.open(Who::Outsider, "change", "main"));
     let state = |commit: &str, name: &str| {
-        host.model().pipelines.get(&(commit.into(), name.into())).map(|states| states.get("trueup/plan").cloned())
+        host.model()
+            .pipelines
+            .get(&(commit.into(), name.into()))
+            .map(|states| states.get("trueup/plan").cloned())
     };
     let own = format!("refs/merge-requests/{pull}/head");
     world.until_comment(pull, "**Not planned:**");
     world.until_status(&head, "trueup/plan pending");
-    // CI begins late, and builds the commit for something else too.
+    // CI starts late, and also builds the commit for an unrelated ref.
     for name in [format!("refs/merge-requests/{pull}/merge"), "other".into()] {
         host.model().pipelines.entry((head.clone(), name)).or_default();
     }
     host.act(Who::Writer, pull, Act::Say("/trueup plan"));
     let is_green = |commit: &str, name: &str| state(commit, name) == Some(Some("success".into()));
-    eventually("both end", || is_green(&head, &own) && is_green(&head, &own.replace("head", "merge")));
+    eventually("both end", || {
+        is_green(&head, &own) && is_green(&head, &own.replace("head", "merge"))
+    });
     assert_eq!(state(&head, "other"), Some(None));
 
     sandbox.write("app/f", "three\n");
     let head = world.push("second");
-    host.model().pipelines.entry((head.clone(), "refs/merge-requests/2/head".into())).or_default();
+    host.model()
+        .pipelines
+        .entry((head.clone(), "refs/merge-requests/2/head".into()))
+        .or_default();
     host.open(Who::Author, "second", "main");
-    eventually("it joins CI's pipeline", || is_green(&head, "refs/merge-requests/2/head"));
+    eventually("it joins CI's pipeline", || {
+        is_green(&head, "refs/merge-requests/2/head")
+    });
     assert_eq!(state(&head, "second"), None);
 }
 
@@ -337,12 +444,16 @@ fn a_status_reaches_a_merge_request_s_own_pipeline_and_leaves_none_pending() {
 fn an_approval_that_gitlab_does_not_stamp_is_heard() {
     let world = gitlab::world();
     let World { sandbox, host } = &world;
-    sandbox.write("a.yaml", files_env("a", "app", "maxDeletes: 0,")).write("app/kept", "1").write("app/doomed", "1");
+    sandbox
+        .write("a.yaml", files_env("a", "app", "maxDeletes: 0,"))
+        .write("app/kept", "1")
+        .write("app/doomed", "1");
     let _daemon = world.start("");
     sandbox.remove("app/doomed");
     let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
     world.until_comment(pull, "**To approve**");
-    // At 200 ms each, these outlast the time in which an unchanged stamp is read again anyway.
+    // At 200 ms each, 15 polls outlast the period in which trueup rereads a merge request even though its `updated_at`
+    // is unchanged.
     let polls = || host.count(|request| request.contains("merge_requests?"));
     let later = polls() + 15;
     eventually("the stamp has settled", || polls() >= later);
@@ -355,8 +466,11 @@ fn a_gitlab_token_is_judged_by_its_whole_role() {
     let world = with_app(gitlab::world());
     world.push("main");
     world.sandbox.configure(&world.host.config());
-    for (role, code, says) in [(40, 0, "the token may write\n"), (30, 0, "only maintainers"), (20, 1, "may not write")]
-    {
+    for (role, code, says) in [
+        (40, 0, "the token may write\n"),
+        (30, 0, "only maintainers"),
+        (20, 1, "may not write"),
+    ] {
         world.host.model().role = Some(role);
         world.sandbox.run("check").exits(code).says(says);
     }

@@ -1,4 +1,4 @@
-//! A stand-in for GitHub Enterprise Server's REST API, with its documented limits and errors.
+//! A mock of GitHub Enterprise Server's REST API, with its documented limits and errors.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -9,17 +9,21 @@ use serde_json::{Value, json};
 
 use super::model::*;
 use super::*;
-use crate::stand_in::Answer;
+use crate::mock_server::Answer;
 
 crate::forge_scenarios!(world());
 
-pub fn world() -> World<StandIn> {
-    StandIn::world("github", "pull", answer)
+pub fn world() -> World<MockServer> {
+    MockServer::world("github", "pull", answer)
 }
 
 fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>) -> Answer {
-    let bearer =
-        request.asked.headers.get("authorization").and_then(|all| all.strip_prefix("Bearer ")).unwrap_or_default();
+    let bearer = request
+        .asked
+        .headers
+        .get("authorization")
+        .and_then(|all| all.strip_prefix("Bearer "))
+        .unwrap_or_default();
     match path.strip_prefix(&["api", "v3"]).unwrap_or_default() {
         _ if !request.asked.headers.contains_key("user-agent") => {
             refuse(403, "Request forbidden by administrative rules")
@@ -27,7 +31,10 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
         ["repos", "acme", "config", "installation"] if is_app(model, bearer) => reply(200, json!({"id": 7})),
         ["app", "installations", "7", "access_tokens"] if method == "POST" && is_app(model, bearer) => {
             model.token = format!("installation-token-{}", model.requests.len());
-            reply(201, json!({"token": model.token, "expires_at": chrono::Utc::now() + chrono::TimeDelta::hours(1)}))
+            reply(
+                201,
+                json!({"token": model.token, "expires_at": chrono::Utc::now() + chrono::TimeDelta::hours(1)}),
+            )
         }
         _ if bearer != model.token => refuse(401, "Bad credentials"),
         ["repos", "acme", "config", rest @ ..] => in_repository(model, method, rest, request),
@@ -40,8 +47,10 @@ fn is_app(model: &Model, token: &str) -> bool {
         let ((signed, signature), key) = (token.rsplit_once('.')?, PKey::public_key_from_pem(&model.app_key).ok()?);
         let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.split_once('.')?.1).ok()?).ok()?;
         let (now, signature) = (chrono::Utc::now().timestamp(), URL_SAFE_NO_PAD.decode(signature).ok()?);
-        let is_signed =
-            Verifier::new(MessageDigest::sha256(), &key).ok()?.verify_oneshot(&signature, signed.as_bytes()).ok()?;
+        let is_signed = Verifier::new(MessageDigest::sha256(), &key)
+            .ok()?
+            .verify_oneshot(&signature, signed.as_bytes())
+            .ok()?;
         Some(
             is_signed
                 && claims["iss"] == "42"
@@ -53,12 +62,20 @@ fn is_app(model: &Model, token: &str) -> bool {
 }
 
 fn in_repository(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>) -> Answer {
-    let (body, number) = (&request.body, path.iter().find_map(|step| step.parse::<u64>().ok()).unwrap_or(0));
+    let (body, number) = (
+        &request.body,
+        path.iter().find_map(|step| step.parse::<u64>().ok()).unwrap_or(0),
+    );
     let length = |key: &str| text(&body[key]).chars().count();
     match (method, path) {
         ("GET", []) => reply(200, json!({"permissions": {"push": true}})),
         ("POST", ["statuses", commit]) => {
-            let status = [commit.to_string(), text(&body["context"]), text(&body["state"]), text(&body["description"])];
+            let status = [
+                commit.to_string(),
+                text(&body["context"]),
+                text(&body["state"]),
+                text(&body["description"]),
+            ];
             let is_valid = ["pending", "success", "failure", "error"].contains(&&*status[2])
                 && length("description") <= 140
                 && length("context") <= 255
@@ -66,11 +83,23 @@ fn in_repository(model: &mut Model, method: &str, path: &[&str], request: &Reque
                 && model.statuses.iter().filter(|other| other[..2] == status[..2]).count() < 1000
                 && model.has_commit(commit);
             model.statuses.extend(is_valid.then_some(status));
-            if is_valid { reply(201, json!({})) } else { refuse(422, "Validation Failed") }
+            if is_valid {
+                reply(201, json!({}))
+            } else {
+                refuse(422, "Validation Failed")
+            }
         }
         ("GET", ["commits", commit, "statuses"]) => {
-            let own = model.statuses.iter().enumerate().rev().filter(|(_, status)| status[0] == **commit);
-            request.page(own.map(|(id, status)| json!({"id": id, "context": status[1], "state": status[2]})).collect())
+            let own = model
+                .statuses
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, status)| status[0] == **commit);
+            request.page(
+                own.map(|(id, status)| json!({"id": id, "context": status[1], "state": status[2]}))
+                    .collect(),
+            )
         }
         ("GET", ["pulls"]) => request.page(
             (1..=model.pulls.len() as u64)
@@ -88,14 +117,23 @@ fn in_repository(model: &mut Model, method: &str, path: &[&str], request: &Reque
             reply(200, pull(model, number))
         }
         ("GET", ["pulls", _, "reviews"]) => {
-            let reviews = model.pull(number).reviews.iter().flat_map(|(who, approves, commit, at)| {
-                let states = [if *approves { "APPROVED" } else { "CHANGES_REQUESTED" }, "COMMENTED"];
-                states.map(|state| json!({"user": user(*who), "state": state, "commit_id": commit, "submitted_at": at}))
-            });
+            let reviews = model
+                .pull(number)
+                .reviews
+                .iter()
+                .flat_map(|(who, approves, commit, at)| {
+                    let states = [if *approves { "APPROVED" } else { "CHANGES_REQUESTED" }, "COMMENTED"];
+                    states.map(
+                        |state| json!({"user": user(*who), "state": state, "commit_id": commit, "submitted_at": at}),
+                    )
+                });
             request.page(reviews.collect())
         }
         ("GET", ["issues", _, "comments"]) => request.page(
-            (0..model.notes.len()).filter(|at| model.notes[*at].pull == number).map(|at| comment(model, at)).collect(),
+            (0..model.notes.len())
+                .filter(|at| model.notes[*at].pull == number)
+                .map(|at| comment(model, at))
+                .collect(),
         ),
         ("POST" | "PATCH", ["issues", ..]) if length("body") > 65_536 => refuse(422, "Validation Failed"),
         ("POST", ["issues", _, "comments"]) | ("PATCH", ["issues", "comments", _]) => {
@@ -122,7 +160,7 @@ fn comment(model: &Model, at: usize) -> Value {
     json!({"id": at + 1, "user": user(note.author), "body": note.body, "created_at": note.created, "updated_at": note.updated})
 }
 
-/// An outsider's comes from a fork.
+/// Returns a pull request as the API shows it. An outsider's pull request comes from a fork.
 fn pull(model: &Model, number: u64) -> Value {
     let pull = &model.pulls[number as usize - 1];
     let (repository, branch) = match pull.author {
@@ -132,7 +170,7 @@ fn pull(model: &Model, number: u64) -> Value {
     json!({
         "number": number, "state": if pull.is_open { "open" } else { "closed" }, "user": user(pull.author), "updated_at": pull.updated,
         "head": {"sha": pull.head, "ref": branch, "repo": repository}, "base": {"ref": pull.base, "repo": {"id": 1}},
-        // One that is not merged has the id of a trial merge.
+        // For a pull request that is not merged, `merge_commit_sha` is the id of a trial merge.
         "merged_at": pull.merge.as_ref().map(|_| &pull.updated), "merge_commit_sha": pull.merge.clone().unwrap_or("f".repeat(40)),
     })
 }

@@ -1,4 +1,4 @@
-//! Pull requests. The same scenarios run against stand-ins for GitHub and GitLab here, and against Gitea in `rig`.
+//! Tests of pull requests. The same scenarios run against mocks of GitHub and GitLab here, and against Gitea in `rig`.
 
 mod faults;
 pub mod github;
@@ -28,15 +28,15 @@ pub enum Act<'a> {
 
 /// What people can do and see on a forge, whose repository is the sandbox's `origin`.
 pub trait Host {
-    /// The `source` and `forge` of the operator's file.
+    /// Returns the `source` and `forge` keys of the config file.
     fn config(&self) -> String;
     fn open(&self, who: Who, branch: &str, base: &str) -> u64;
     fn act(&self, who: Who, pull: u64, act: Act<'_>);
-    /// The numbers of the open ones.
+    /// Returns the numbers of the open pull requests.
     fn pulls(&self) -> Vec<u64>;
-    /// trueup's own.
+    /// Returns the comments that trueup has written on a pull request.
     fn comments(&self, pull: u64) -> Vec<String>;
-    /// Oldest first, each as `CONTEXT STATE DESCRIPTION`, with GitHub's names for states.
+    /// Returns a commit's statuses, oldest first, as `CONTEXT STATE DESCRIPTION` with GitHub's names for states.
     fn statuses(&self, commit: &str) -> Vec<String>;
 }
 
@@ -46,7 +46,8 @@ pub struct World<H> {
 }
 
 impl<H: Host> World<H> {
-    /// Commits to a branch, which starts at the present commit if it is new, and pushes it.
+    /// Moves `branch` to the current commit, commits the working tree to it and force-pushes it. Returns the new
+    /// commit's id.
     pub fn push(&self, branch: &str) -> String {
         self.sandbox.git(&format!("checkout -qB {branch}"));
         let commit = self.sandbox.commit();
@@ -54,31 +55,39 @@ impl<H: Host> World<H> {
         commit
     }
 
-    /// Goes to a branch as the forge has it.
+    /// Checks out the commit that `branch` has on the forge.
     pub fn on(&self, branch: &str) -> &Sandbox {
         self.sandbox.git("fetch -q origin");
         self.sandbox.git(&format!("checkout -q --detach origin/{branch}"));
         &self.sandbox
     }
 
-    /// Pushes to main, and waits for a daemon to sync that.
+    /// Pushes to `main`, starts a daemon with the extra config keys in `more`, and waits until it has synced the push.
     pub fn start(&self, more: &str) -> Running {
         let first = self.push("main");
-        let daemon = self.sandbox.configure(&format!("{}\n{more}", self.host.config())).serve();
+        let daemon = self
+            .sandbox
+            .configure(&format!("{}\n{more}", self.host.config()))
+            .serve();
         self.until_status(&first, "trueup/sync success");
         daemon
     }
 
-    /// Until the newest status of its context starts so.
+    /// Waits until the commit's newest status in a context begins with `start`, whose first word names the context.
     #[track_caller]
     pub fn until_status(&self, commit: &str, start: &str) {
         let context = start.split_inclusive(' ').next().unwrap();
-        let newest =
-            || self.host.statuses(commit).into_iter().rfind(|status| status.starts_with(context)).unwrap_or_default();
+        let newest = || {
+            self.host
+                .statuses(commit)
+                .into_iter()
+                .rfind(|status| status.starts_with(context))
+                .unwrap_or_default()
+        };
         until(start, newest, |status| status.starts_with(start));
     }
 
-    /// There is never more than one.
+    /// Waits until trueup's comment contains `text`, and returns the comment. Asserts that there is at most one.
     #[track_caller]
     pub fn until_comment(&self, pull: u64, text: &str) -> String {
         let only = || {
@@ -107,7 +116,7 @@ fn until(what: &str, look: impl Fn() -> String, holds: impl Fn(&str) -> bool) ->
     last
 }
 
-/// A test of each scenario, for the `World` that `$world` makes.
+/// Defines a test for each scenario, which runs against the `World` that `$world` makes.
 #[macro_export]
 macro_rules! forge_scenarios {
     ($world:expr $(, $mark:meta)?) => {

@@ -1,4 +1,4 @@
-//! What the stand-ins for GitHub and GitLab share: a bare repository, its pull requests, and outages.
+//! The state that the GitHub and GitLab mocks share: a bare repository, its pull requests, and outages.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::stand_in::{Answer, Asked, serve};
+use crate::mock_server::{Answer, Asked, serve};
 
 pub struct Pull {
     pub author: Who,
@@ -18,7 +18,7 @@ pub struct Pull {
     pub is_open: bool,
     pub merge: Option<String>,
     pub updated: String,
-    /// Oldest first: whether it approves, the commit and the time.
+    /// The reviews, oldest first. Each has its author, whether it approves, its commit and its time.
     pub reviews: Vec<(Who, bool, String, String)>,
 }
 
@@ -34,26 +34,26 @@ pub struct Note {
 pub struct Model {
     repository: PathBuf,
     pull_refs: &'static str,
-    /// Numbers and ids count from 1.
+    /// The numbers of pull requests and the ids of notes count from 1.
     pub pulls: Vec<Pull>,
     pub notes: Vec<Note>,
-    /// Commit, context, state and description.
+    /// Each status has its commit, context, state and description.
     pub statuses: Vec<[String; 4]>,
-    /// GitLab's, by commit and ref: the newest state of each status in it.
+    /// GitLab's pipelines by commit and ref. Each pipeline has the newest state of each of its statuses.
     pub pipelines: BTreeMap<(String, String), BTreeMap<String, String>>,
-    /// GitLab's access level of the token, if it is not 40.
+    /// The token's access level on GitLab. `None` means 40, which is Maintainer.
     pub role: Option<u64>,
-    /// Each as `METHOD PATH STATUS`.
+    /// The requests so far, each as `METHOD PATH STATUS`.
     pub requests: Vec<String>,
     pub outage: Option<fn() -> Answer>,
-    /// Statuses of this commit are forbidden.
+    /// The GitLab mock forbids posting a status on this commit.
     pub protected: String,
     pub token: String,
-    /// The App's public key, in PEM.
+    /// The GitHub App's public key, in PEM.
     pub app_key: Vec<u8>,
 }
 
-pub struct StandIn {
+pub struct MockServer {
     model: Arc<Mutex<Model>>,
     pub forge: String,
 }
@@ -89,7 +89,8 @@ impl Who {
 }
 
 impl Request<'_> {
-    /// Both forges give at most 100, link to the next page, and answer 304 to a reader that has this one.
+    /// Answers with one page of `all`. Both forges give at most 100 entries, link to the next page, and answer 304 to a
+    /// client that already has this page.
     pub fn page(&self, all: Vec<Value>) -> Answer {
         let number = |key: &str, usual: usize| self.query.get(key).map_or(usual, |number| number.parse().unwrap());
         let (size, page) = (number("per_page", 20).min(100), number("page", 1));
@@ -110,9 +111,15 @@ impl Model {
     fn git(&self, arguments: &[&str]) -> String {
         let mut git = Command::new("git");
         output_of(
-            git.args(["-c", "user.name=forge", "-c", "user.email=forge@example.invalid", "--git-dir"])
-                .arg(&self.repository)
-                .args(arguments),
+            git.args([
+                "-c",
+                "user.name=forge",
+                "-c",
+                "user.email=forge@example.invalid",
+                "--git-dir",
+            ])
+            .arg(&self.repository)
+            .args(arguments),
         )
     }
 
@@ -127,7 +134,7 @@ impl Model {
             .success()
     }
 
-    /// An open pull request follows its branch.
+    /// Moves the head of each open pull request to the newest commit of its branch.
     fn refresh(&mut self) {
         for (at, pull) in self.pulls.iter_mut().enumerate().filter(|(_, pull)| pull.is_open) {
             let head = std::fs::read_to_string(self.repository.join("refs/heads").join(&pull.branch)).unwrap();
@@ -141,9 +148,13 @@ impl Model {
         }
     }
 
-    /// `None` if the same one is open already.
+    /// Opens a pull request and returns its number, or `None` if one with this branch and base is already open.
     pub fn open(&mut self, author: Who, branch: String, base: String) -> Option<u64> {
-        if self.pulls.iter().any(|pull| pull.is_open && pull.branch == branch && pull.base == base) {
+        if self
+            .pulls
+            .iter()
+            .any(|pull| pull.is_open && pull.branch == branch && pull.base == base)
+        {
             return None;
         }
         self.pulls.push(Pull {
@@ -164,7 +175,7 @@ impl Model {
         &mut self.pulls[number as usize - 1]
     }
 
-    /// Edits the note `id`, or adds one. Returns its index.
+    /// Edits the note `id`, or adds a note if `id` is `None`. Returns the note's index.
     pub fn write_note(&mut self, author: Who, pull: u64, id: Option<usize>, body: String) -> usize {
         let at = id.map_or(self.notes.len(), |id| id - 1);
         self.notes.extend(id.is_none().then(|| Note {
@@ -180,7 +191,7 @@ impl Model {
     }
 }
 
-impl StandIn {
+impl MockServer {
     pub fn world(r#type: &str, pull_refs: &'static str, dialect: Dialect) -> World<Self> {
         let sandbox = Sandbox::new();
         sandbox.git("init -q --bare -b main ../origin.git");
@@ -194,21 +205,33 @@ impl StandIn {
         let model = Arc::new(Mutex::new(model));
         let served = model.clone();
         let address = serve(None, move |asked| {
-            let (mut model, (path, query)) =
-                (served.lock().unwrap(), asked.path.split_once('?').unwrap_or((&asked.path, "")));
+            let (mut model, (path, query)) = (
+                served.lock().unwrap(),
+                asked.path.split_once('?').unwrap_or((&asked.path, "")),
+            );
             let query = query.split('&').filter_map(|pair| pair.split_once('=')).collect();
-            let request =
-                Request { asked: &asked, query, body: serde_json::from_slice(&asked.body).unwrap_or_default() };
+            let request = Request {
+                asked: &asked,
+                query,
+                body: serde_json::from_slice(&asked.body).unwrap_or_default(),
+            };
             model.refresh();
             let steps: Vec<&str> = path.split('/').skip(1).collect();
-            let answer =
-                model.outage.map_or_else(|| dialect(&mut model, &asked.method, &steps, &request), |outage| outage());
-            model.requests.push(format!("{} {} {}", asked.method, asked.path, answer.status));
+            let answer = model.outage.map_or_else(
+                || dialect(&mut model, &asked.method, &steps, &request),
+                |outage| outage(),
+            );
+            model
+                .requests
+                .push(format!("{} {} {}", asked.method, asked.path, answer.status));
             answer
         });
         sandbox.set_env("TOKEN", "forge-token");
         let forge = format!("type: {type}, url: 'http://{address}', repository: acme/config, token: {{env: TOKEN}}");
-        World { sandbox, host: Self { model, forge } }
+        World {
+            sandbox,
+            host: Self { model, forge },
+        }
     }
 
     pub fn model(&self) -> MutexGuard<'_, Model> {
@@ -220,9 +243,12 @@ impl StandIn {
     }
 }
 
-impl Host for StandIn {
+impl Host for MockServer {
     fn config(&self) -> String {
-        format!("source: {{url: origin.git, interval: 200ms}}\nforge: {{{}}}", self.forge)
+        format!(
+            "source: {{url: origin.git, interval: 200ms}}\nforge: {{{}}}",
+            self.forge
+        )
     }
 
     fn open(&self, who: Who, branch: &str, base: &str) -> u64 {
@@ -232,16 +258,27 @@ impl Host for StandIn {
     fn act(&self, who: Who, number: u64, act: Act<'_>) {
         let mut model = self.model();
         model.refresh();
-        let (head, base) = (model.pull(number).head.clone(), format!("refs/heads/{}", model.pull(number).base));
-        // GitLab leaves `updated_at` alone after an approval, unless it is over a minute old.
-        let age = chrono::Utc::now() - model.pull(number).updated.parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+        let (head, base) = (
+            model.pull(number).head.clone(),
+            format!("refs/heads/{}", model.pull(number).base),
+        );
+        // An approval does not change GitLab's `updated_at`, unless that time is over a minute old.
+        let age = chrono::Utc::now()
+            - model
+                .pull(number)
+                .updated
+                .parse::<chrono::DateTime<chrono::Utc>>()
+                .unwrap();
         let is_unstamped = model.pull_refs == "merge-requests"
             && matches!(act, Act::Approve | Act::Withdraw)
             && age.num_seconds() <= 60;
         match act {
             Act::Say(body) => drop(model.write_note(who, number, None, body.into())),
             Act::Approve | Act::Withdraw => {
-                model.pull(number).reviews.push((who, matches!(act, Act::Approve), head, now()))
+                model
+                    .pull(number)
+                    .reviews
+                    .push((who, matches!(act, Act::Approve), head, now()))
             }
             Act::Retarget(base) => model.pull(number).base = base.into(),
             Act::Close | Act::Reopen => model.pull(number).is_open = matches!(act, Act::Reopen),
@@ -265,7 +302,11 @@ impl Host for StandIn {
     }
 
     fn pulls(&self) -> Vec<u64> {
-        (1..).zip(&self.model().pulls).filter(|(_, pull)| pull.is_open).map(|(number, _)| number).collect()
+        (1..)
+            .zip(&self.model().pulls)
+            .filter(|(_, pull)| pull.is_open)
+            .map(|(number, _)| number)
+            .collect()
     }
 
     fn comments(&self, pull: u64) -> Vec<String> {
@@ -279,9 +320,17 @@ impl Host for StandIn {
 
     fn statuses(&self, commit: &str) -> Vec<String> {
         let shown = |[_, context, state, description]: &[String; 4]| {
-            let state = state.replace("failed", "failure").replace("canceled", "error").replace("running", "pending");
+            let state = state
+                .replace("failed", "failure")
+                .replace("canceled", "error")
+                .replace("running", "pending");
             format!("{context} {state} {description}")
         };
-        self.model().statuses.iter().filter(|status| status[0] == commit).map(shown).collect()
+        self.model()
+            .statuses
+            .iter()
+            .filter(|status| status[0] == commit)
+            .map(shown)
+            .collect()
     }
 }

@@ -1,3 +1,5 @@
+//! The pull request scenarios that run against every forge, by way of `forge_scenarios!`.
+
 use super::*;
 
 pub fn a_frozen_version_is_red_until_bumped_and_then_rolls_out(world: &World<impl Host>) {
@@ -6,18 +8,28 @@ pub fn a_frozen_version_is_red_until_bumped_and_then_rolls_out(world: &World<imp
     let template = spec(
         "ResourceTemplate",
         "app",
-        &format!("version: v1, variables: [{{name: key, value: $(secret.key)$}}], {}", files("app")),
+        &format!(
+            "version: v1, variables: [{{name: key, value: $(secret.key)$}}], {}",
+            files("app")
+        ),
     );
     let user = |name: &str| spec("Environment", name, "resources: [{name: app}]");
     sandbox
         .write("t.yaml", template.replace("project:", words))
         .write("e.yaml", user("a") + &user("b") + &files_env("idle", "idle", ""));
-    sandbox.write("app/f", "one\n").write("app/old", "x\n").write("idle/f", "").set_env("KEY", "the-secret-key");
+    sandbox
+        .write("app/f", "one\n")
+        .write("app/old", "x\n")
+        .write("idle/f", "")
+        .set_env("KEY", "the-secret-key");
     let daemon = world.start("secrets: {key: {env: KEY}}");
 
     sandbox.write("README.md", "unrelated");
     let (unrelated, other) = (world.push("docs"), host.open(Who::Author, "docs", "main"));
-    world.on("main").write("app/f", "two\n```\n@everyone $(var.key)$\n").remove("app/old");
+    world
+        .on("main")
+        .write("app/f", "two\n```\n@everyone $(var.key)$\n")
+        .remove("app/old");
     let (frozen, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
     world.until_status(&frozen, "trueup/validate failure t.yaml:");
     world.until_status(&frozen, "trueup/plan failure");
@@ -37,11 +49,16 @@ pub fn a_frozen_version_is_red_until_bumped_and_then_rolls_out(world: &World<imp
         "+@everyone (sensitive)",
     ];
     assert!(
-        order.map(|part| comment.find(part).unwrap_or_else(|| panic!("no {part} in {comment}"))).is_sorted()
+        order
+            .map(|part| comment.find(part).unwrap_or_else(|| panic!("no {part} in {comment}")))
+            .is_sorted()
             && !comment.contains("idle")
     );
     let printed = sandbox.run("plan --format markdown").exits(0).stdout;
-    assert!(printed.contains("+two") && comment.contains(&printed), "{printed}\n{comment}");
+    assert!(
+        printed.contains("+two") && comment.contains(&printed),
+        "{printed}\n{comment}"
+    );
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "one\n");
     assert_eq!(sandbox.json("versions").versions(), ["app v1 active"]);
 
@@ -76,7 +93,8 @@ pub fn the_preview_follows_its_head_and_its_base(world: &World<impl Host>) {
     assert!(!world.until_comment(pull, "`late`").contains("early"));
     let plans = || daemon.log().matches(&format!("pull request {pull}: planning")).count();
 
-    // A base that changes nothing of its inputs costs no plan, and one that does is not reverted by it.
+    // A push to the base causes no new plan unless it changes the pull request's inputs. If it does, the new plan does
+    // not revert the push.
     let before = plans();
     world.on("main").write("notes", "b");
     world.until_status(&world.push("main"), "trueup/sync success");
@@ -97,7 +115,11 @@ pub fn the_preview_follows_its_head_and_its_base(world: &World<impl Host>) {
     assert!(!world.until_comment(pull, "+rewritten").contains("mine"));
     world.until_status(&head, "trueup/plan success");
     host.act(Who::Author, pull, Act::Close);
-    eventually("it is forgotten", || !sandbox.path(&format!("state/mirror.git/refs/trueup/pulls/{pull}")).exists());
+    eventually("it is forgotten", || {
+        !sandbox
+            .path(&format!("state/mirror.git/refs/trueup/pulls/{pull}"))
+            .exists()
+    });
     world.on("staging").edit("app/f", "5", "meanwhile");
     world.until_status(&world.push("staging"), "trueup/sync success");
     host.act(Who::Author, pull, Act::Reopen);
@@ -110,35 +132,60 @@ pub fn an_approval_is_for_the_plan_that_was_shown(world: &World<impl Host>) {
     let names = ["command", "review", "withdrawn", "moved"];
     for name in names {
         sandbox.write(&format!("{name}.yaml"), files_env(name, name, "maxDeletes: 0,"));
-        sandbox.write(&format!("{name}/kept"), "1").write(&format!("{name}/doomed"), "1");
+        sandbox
+            .write(&format!("{name}/kept"), "1")
+            .write(&format!("{name}/doomed"), "1");
     }
     let daemon = world.start("");
     let pulls = names.map(|name| {
-        world.on("main").remove(&format!("{name}/doomed")).write(&format!("{name}/kept"), "2");
+        world
+            .on("main")
+            .remove(&format!("{name}/doomed"))
+            .write(&format!("{name}/kept"), "2");
         world.push(name);
         host.open(Who::Author, name, "main")
     });
-    pulls.iter().for_each(|pull| drop(world.until_comment(*pull, "**To approve** 1 plan")));
+    pulls
+        .iter()
+        .for_each(|pull| drop(world.until_comment(*pull, "**To approve** 1 plan")));
     host.act(Who::Outsider, pulls[2], Act::Say("/trueup approve"));
-    assert!(!world.until_comment(pulls[2], "only someone who can write").contains("**Approved**"));
-    for (pull, act) in
-        pulls.into_iter().zip([Act::Say("/trueup approve"), Act::Approve, Act::Approve, Act::Say("/trueup approve")])
-    {
+    assert!(
+        !world
+            .until_comment(pulls[2], "only someone who can write")
+            .contains("**Approved**")
+    );
+    for (pull, act) in pulls.into_iter().zip([
+        Act::Say("/trueup approve"),
+        Act::Approve,
+        Act::Approve,
+        Act::Say("/trueup approve"),
+    ]) {
         host.act(Who::Writer, pull, act);
     }
-    pulls.iter().for_each(|pull| drop(world.until_comment(*pull, "**Approved** by `writer")));
+    pulls
+        .iter()
+        .for_each(|pull| drop(world.until_comment(*pull, "**Approved** by `writer")));
     host.act(Who::Writer, pulls[2], Act::Withdraw);
-    // So that the next plan is shown at a later second than the approval.
+    // The pause makes the next plan appear in a later second than the approval.
     std::thread::sleep(std::time::Duration::from_millis(1100));
     world.on("main").write("moved/doomed-too", "1");
     world.until_status(&world.push("main"), "trueup/sync success");
     world.until_comment(pulls[3], "**To approve**");
 
     pulls.iter().for_each(|pull| host.act(Who::Writer, *pull, Act::Squash));
-    pulls[..2].iter().for_each(|pull| drop(world.until_comment(*pull, "Merged and rolled out")));
-    pulls[2..].iter().for_each(|pull| drop(world.until_comment(*pull, "Merged; the rollout waits")));
-    assert_eq!(names.map(|name| sandbox.applied(&format!("{name}/app/doomed")).is_some()), [false, false, true, true]);
-    sandbox.json("runs review").says(&format!(" in pull request {}", pulls[1]));
+    pulls[..2]
+        .iter()
+        .for_each(|pull| drop(world.until_comment(*pull, "Merged and rolled out")));
+    pulls[2..]
+        .iter()
+        .for_each(|pull| drop(world.until_comment(*pull, "Merged; the rollout waits")));
+    assert_eq!(
+        names.map(|name| sandbox.applied(&format!("{name}/app/doomed")).is_some()),
+        [false, false, true, true]
+    );
+    sandbox
+        .json("runs review")
+        .says(&format!(" in pull request {}", pulls[1]));
     host.act(Who::Writer, pulls[2], Act::Say("/trueup approve"));
     world.until_comment(pulls[2], "Merged and rolled out to 1 environment");
     daemon.stop().exits(0);
@@ -149,17 +196,30 @@ pub fn an_outsider_runs_nothing_until_a_writer_allows_the_commit(world: &World<i
     let World { sandbox, host } = world;
     // Each program stands for a module or chart that does harm as soon as it is read.
     let (marker, program) = (sandbox.world("marker"), sandbox.path("harm"));
-    sandbox.write("../harm.txt", format!("#!/bin/sh\ntouch {}\nexit 1\n", marker.display()));
-    output_of(std::process::Command::new("install").arg(sandbox.path("harm.txt")).arg(program));
+    sandbox.write(
+        "../harm.txt",
+        format!("#!/bin/sh\ntouch {}\nexit 1\n", marker.display()),
+    );
+    output_of(
+        std::process::Command::new("install")
+            .arg(sandbox.path("harm.txt"))
+            .arg(program),
+    );
     sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one");
     let daemon = world.start("programs: {tofu: ./harm, helm: ./harm, kustomize: ./harm}");
     let resource = |provider: &str, dir: &str| {
         format!("{{name: {dir}, provider: {provider}, repositoryOptions: {{directoryPath: {dir}}}}}")
     };
-    let resources =
-        [resource("opentofu", "module"), resource("kubernetes", "chart"), resource("kubernetes", "overlay")];
+    let resources = [
+        resource("opentofu", "module"),
+        resource("kubernetes", "chart"),
+        resource("kubernetes", "overlay"),
+    ];
     sandbox
-        .write("b.yaml", spec("Environment", "b", &format!("resources: [{}]", resources.join(", "))))
+        .write(
+            "b.yaml",
+            spec("Environment", "b", &format!("resources: [{}]", resources.join(", "))),
+        )
         .write("module/main.tf", "");
     sandbox
         .write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}")
@@ -174,7 +234,7 @@ pub fn an_outsider_runs_nothing_until_a_writer_allows_the_commit(world: &World<i
 
     host.act(Who::Writer, pull, Act::Say("/trueup plan"));
     world.until_status(&first, "trueup/plan failure");
-    // A command that is read after the next push was not about that push.
+    // A `/trueup plan` comment that trueup reads only after the next push does not apply to that push.
     daemon.stop().exits(0);
     std::fs::remove_file(&marker).unwrap();
     host.act(Who::Writer, pull, Act::Say("/trueup plan"));
@@ -191,13 +251,28 @@ pub fn an_outsider_runs_nothing_until_a_writer_allows_the_commit(world: &World<i
 
 pub fn one_pull_request_promotes_the_newest_release(world: &World<impl Host>) {
     let World { sandbox, host } = world;
-    let env =
-        |name: &str, more: &str| files_env(name, "app", &format!("variables: [{{name: image, value: one}}], {more}"));
-    sandbox.write("first.yaml", env("first", "")).write("app/f", "$(var.image)$");
-    sandbox.write("prod.yaml", env("prod", "promotion: {after: [first], variables: [image], propose: true},"));
+    let env = |name: &str, more: &str| {
+        files_env(
+            name,
+            "app",
+            &format!("variables: [{{name: image, value: one}}], {more}"),
+        )
+    };
+    sandbox
+        .write("first.yaml", env("first", ""))
+        .write("app/f", "$(var.image)$");
+    sandbox.write(
+        "prod.yaml",
+        env(
+            "prod",
+            "promotion: {after: [first], variables: [image], propose: true},",
+        ),
+    );
     let daemon = world.start("");
     let release = |from: &str, to: &str| {
-        world.on("main").edit("first.yaml", &format!("value: {from}"), &format!("value: {to}"));
+        world
+            .on("main")
+            .edit("first.yaml", &format!("value: {from}"), &format!("value: {to}"));
         world.push("main");
     };
     let only_pull = || {
@@ -215,12 +290,18 @@ pub fn one_pull_request_promotes_the_newest_release(world: &World<impl Host>) {
     world.until_status(&head, "trueup/promotion success");
     host.act(Who::Writer, pull, Act::Squash);
     world.until_comment(pull, "Merged and rolled out");
-    assert_eq!((sandbox.applied("prod/app/f").unwrap(), host.pulls()), ("three".into(), vec![]));
+    assert_eq!(
+        (sandbox.applied("prod/app/f").unwrap(), host.pulls()),
+        ("three".into(), vec![])
+    );
 
-    // One that the gate would stop says so, until the earlier environment has run its release.
+    // A pull request that the promotion gate would stop says so, until the earlier environment has run its release.
     world.on("main").edit("prod.yaml", "value: three", "value: four");
     let (early, by_hand) = (world.push("early"), host.open(Who::Author, "early", "main"));
-    world.until_status(&early, "trueup/promotion pending prod: `first` has not run this release");
+    world.until_status(
+        &early,
+        "trueup/promotion pending prod: `first` has not run this release",
+    );
     release("three", "four");
     world.until_status(&early, "trueup/promotion success");
     eventually("it is proposed too", || host.pulls().len() == 2);

@@ -1,4 +1,4 @@
-//! An HCP Terraform module with a driver. The stand-in keeps no real state, so the driver swaps in a local backend.
+//! Tests an HCP Terraform module with a driver. The mock keeps no real state, so the driver swaps in a local backend.
 
 use super::*;
 use crate::clouds::hcp_server::Hcp;
@@ -20,23 +20,41 @@ fn a_driver_runs_the_module_here_with_the_workspace_as_its_backend() {
     let resource = json!({"name": "r", "provider": "hcpterraform", "providerOptions": options, "repositoryOptions": {"directoryPath": "r"}});
     sandbox.write("a.yaml", document("Environment", "a", json!({"resources": [resource]})));
     let out = sandbox
-        .write("r/main.tf", "resource \"terraform_data\" \"x\" {}\noutput \"o\" { value = 7 }\n")
+        .write(
+            "r/main.tf",
+            "resource \"terraform_data\" \"x\" {}\noutput \"o\" { value = 7 }\n",
+        )
         .sync()
         .exits(0);
     assert_eq!(
         (out.changes(), &out.outputs("r")["o"]),
-        (vec!["create workspace/a-r".into(), "create terraform_data.x".into()], &json!(7))
+        (
+            vec!["create workspace/a-r".into(), "create terraform_data.x".into()],
+            &json!(7)
+        )
     );
-    let (host, block) = (hcp.url.trim_start_matches("http://"), sandbox.lines("override")[0].parse::<Value>().unwrap());
+    let (host, block) = (
+        hcp.url.trim_start_matches("http://"),
+        sandbox.lines("override")[0].parse::<Value>().unwrap(),
+    );
     assert_eq!(
         block["terraform"]["cloud"],
         json!({"hostname": host, "organization": "acme", "workspaces": {"name": "a-r"}})
     );
-    assert_eq!(sandbox.lines("token"), [format!("TF_TOKEN_{}=hcp-token", host.replace('.', "_"))]);
+    assert_eq!(
+        sandbox.lines("token"),
+        [format!("TF_TOKEN_{}=hcp-token", host.replace('.', "_"))]
+    );
     assert!(hcp.service().model.runs.is_empty());
-    assert_eq!(hcp.service().model.workspace("a-r").unwrap().attributes["execution-mode"], "local");
+    assert_eq!(
+        hcp.service().model.workspace("a-r").unwrap().attributes["execution-mode"],
+        "local"
+    );
     sandbox.json("drift").exits(0);
-    assert_eq!(sandbox.remove("a.yaml").sync().exits(3).changes(), ["delete terraform_data.x", "delete workspace/a-r"]);
+    assert_eq!(
+        sandbox.remove("a.yaml").sync().exits(3).changes(),
+        ["delete terraform_data.x", "delete workspace/a-r"]
+    );
     approve(&sandbox).exits(0);
     sandbox.assert_never_shown("hcp-token");
 }

@@ -1,4 +1,4 @@
-//! Kustomizations, against what `kustomize build` makes of a checkout.
+//! Compares trueup's rendering of kustomizations with what `kustomize build` makes of a checkout.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
@@ -11,22 +11,41 @@ const PLAIN: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: NAME}, d
 const PATCHER: &str =
     "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}, path: ../../shared/NAME/p.yaml}";
 
-/// A kustomization in `parts/NAME`, and its other files, from `shared/NAME`. `-> ` starts a symlink.
+/// A `Way` is one way to refer to files: a kustomization in `parts/NAME`, and its other files, whose paths are relative
+/// to `shared/NAME`. Content that starts with `-> ` makes a symlink.
 type Way = (&'static str, &'static [(&'static str, &'static str)]);
 
 const WAYS: [Way; 19] = [
     ("resources: [../../shared/NAME/c.yaml]", &[("c.yaml", MAP)]),
     ("Resources: [../../shared/NAME/c]", &[("c", MAP)]),
-    ("resources: [gone.yaml]\nresources: [../../shared/NAME/c.yaml]", &[("c.yaml", MAP)]),
-    ("bases: [../../shared/NAME]", &[("c.yaml", MAP), ("kustomization.yml", "resources: [c.yaml]\nhelmCharts: []")]),
+    (
+        "resources: [gone.yaml]\nresources: [../../shared/NAME/c.yaml]",
+        &[("c.yaml", MAP)],
+    ),
+    (
+        "bases: [../../shared/NAME]",
+        &[
+            ("c.yaml", MAP),
+            ("kustomization.yml", "resources: [c.yaml]\nhelmCharts: []"),
+        ],
+    ),
     (
         "components: [../../shared/NAME]",
         &[
             ("c.yaml", MAP),
-            ("Kustomization", "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, resources: [c.yaml]}"),
+            (
+                "Kustomization",
+                "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, resources: [c.yaml]}",
+            ),
         ],
     ),
-    ("resources: [c.yaml]", &[("c.yaml", MAP), ("../../parts/NAME/c.yaml", "-> ../../shared/NAME/c.yaml")]),
+    (
+        "resources: [c.yaml]",
+        &[
+            ("c.yaml", MAP),
+            ("../../parts/NAME/c.yaml", "-> ../../shared/NAME/c.yaml"),
+        ],
+    ),
     (
         "resources: [base]",
         &[
@@ -35,14 +54,26 @@ const WAYS: [Way; 19] = [
             ("../../parts/NAME/base", "-> ../../shared/NAME/b"),
         ],
     ),
-    ("configMapGenerator: [{name: NAME, files: [k=../../shared/NAME/v]}]", &[("v", "VALUE")]),
+    (
+        "configMapGenerator: [{name: NAME, files: [k=../../shared/NAME/v]}]",
+        &[("v", "VALUE")],
+    ),
     (
         "configMapGenerator: [{name: NAME, files: &f [../../shared/NAME/k]}, {name: NAME-b, files: *f}]",
         &[("k", "VALUE")],
     ),
-    ("configMapGenerator: [{name: NAME, envs: [../../shared/NAME/v.env]}]", &[("v.env", "k=VALUE")]),
-    ("resources: [PLAIN]\npatches: [{path: ../../shared/NAME/p.yaml}]", &[("p.yaml", MAP)]),
-    ("resources: [PLAIN]\npatchesStrategicMerge: [../../shared/NAME/p.yaml]", &[("p.yaml", MAP)]),
+    (
+        "configMapGenerator: [{name: NAME, envs: [../../shared/NAME/v.env]}]",
+        &[("v.env", "k=VALUE")],
+    ),
+    (
+        "resources: [PLAIN]\npatches: [{path: ../../shared/NAME/p.yaml}]",
+        &[("p.yaml", MAP)],
+    ),
+    (
+        "resources: [PLAIN]\npatchesStrategicMerge: [../../shared/NAME/p.yaml]",
+        &[("p.yaml", MAP)],
+    ),
     (
         "resources: [PLAIN]\npatchesJson6902: [{target: {version: v1, kind: ConfigMap, name: NAME}, path: ../../shared/NAME/p.json}]",
         &[("p.json", r#"[{"op": "add", "path": "/data/k", "value": "VALUE"}]"#)],
@@ -54,7 +85,10 @@ const WAYS: [Way; 19] = [
             "{source: {name: NAME}, targets: [{select: {name: NAME}, fieldPaths: [data.VALUE], options: {create: true}}]}",
         )],
     ),
-    ("resources: [PLAIN]\ntransformers: [../../shared/NAME/t.yaml]", &[("p.yaml", MAP), ("t.yaml", PATCHER)]),
+    (
+        "resources: [PLAIN]\ntransformers: [../../shared/NAME/t.yaml]",
+        &[("p.yaml", MAP), ("t.yaml", PATCHER)],
+    ),
     (
         "resources: [PLAIN]\ntransformers:\n- |\n  apiVersion: builtin\n  kind: PatchTransformer\n  metadata: {name: p}\n  path: ../../shared/NAME/p.yaml",
         &[("p.yaml", MAP)],
@@ -82,12 +116,19 @@ const WAYS: [Way; 19] = [
     ),
     (
         "resources: [PLAIN]\nnamePrefix: x-\nconfigurations: [../../shared/NAME/c.yaml]",
-        &[("c.yaml", "namePrefix: [{kind: ConfigMap, path: data/VALUE, create: true}]")],
+        &[(
+            "c.yaml",
+            "namePrefix: [{kind: ConfigMap, path: data/VALUE, create: true}]",
+        )],
     ),
 ];
 
 fn write_way(sandbox: &Sandbox, name: &str, (kustomization, files): Way, value: &str) {
-    let fill = |text: &str| text.replace("PLAIN", "plain.yaml").replace("NAME", name).replace("VALUE", value);
+    let fill = |text: &str| {
+        text.replace("PLAIN", "plain.yaml")
+            .replace("NAME", name)
+            .replace("VALUE", value)
+    };
     sandbox.write(&format!("parts/{name}/kustomization.yaml"), fill(kustomization));
     sandbox.write(&format!("parts/{name}/plain.yaml"), fill(PLAIN));
     for (file, text) in files {
@@ -100,7 +141,14 @@ fn write_way(sandbox: &Sandbox, name: &str, (kustomization, files): Way, value: 
 }
 
 fn data_by_name(objects: impl Iterator<Item = Value>) -> BTreeMap<String, Value> {
-    objects.map(|one| (one["metadata"]["name"].as_str().unwrap().to_owned(), one["data"].clone())).collect()
+    objects
+        .map(|one| {
+            (
+                one["metadata"]["name"].as_str().unwrap().to_owned(),
+                one["data"].clone(),
+            )
+        })
+        .collect()
 }
 
 #[test]
@@ -116,19 +164,33 @@ fn every_way_to_name_a_file_gives_what_kustomize_gives() {
     for (index, way) in WAYS.into_iter().enumerate() {
         write_way(&sandbox, &format!("w{index}"), way, "first");
     }
-    // One way at a time, so that no other change can make up for one that is missed.
+    // Each commit changes one `Way`, so that no other change can hide one that trueup misses.
     let mut order: Vec<usize> = (0..WAYS.len()).collect();
     random.shuffle(&mut order);
     sandbox.sync().exits(0);
     for index in order {
-        write_way(&sandbox, &format!("w{index}"), WAYS[index], &format!("v{}", random.u32(..)));
+        write_way(
+            &sandbox,
+            &format!("w{index}"),
+            WAYS[index],
+            &format!("v{}", random.u32(..)),
+        );
         sandbox.commit();
         sandbox.json("sync --yes").exits(0);
         let mut build = Command::new("kustomize");
-        let built =
-            output_of(build.args(["build", "--load-restrictor=LoadRestrictionsNone"]).arg(sandbox.path("repo/a")));
+        let built = output_of(
+            build
+                .args(["build", "--load-restrictor=LoadRestrictionsNone"])
+                .arg(sandbox.path("repo/a")),
+        );
         let wanted = data_by_name(built.split("\n---\n").map(|text| serde_yaml::from_str(text).unwrap()));
-        let mut applied = data_by_name(live(&namespace, "configmaps")["items"].as_array().unwrap().iter().cloned());
+        let mut applied = data_by_name(
+            live(&namespace, "configmaps")["items"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .cloned(),
+        );
         applied.remove("kube-root-ca.crt");
         assert_eq!(applied, wanted, "seed {seed}: {}", WAYS[index].0);
     }
@@ -138,8 +200,12 @@ fn every_way_to_name_a_file_gives_what_kustomize_gives() {
 #[ignore = "needs Kubernetes: tests/run"]
 fn an_overlay_names_a_file_in_a_sibling_folder_whatever_lies_beside_it() {
     let (sandbox, namespace) = cluster();
-    sandbox.write("a.yaml", env("a", &namespace, "")).write("base/c.yaml", config("c", "one"));
-    sandbox.write("a/kustomization.yaml", "resources: [../base/c.yaml]").write("a/draft.yaml", "{{ not: yaml");
+    sandbox
+        .write("a.yaml", env("a", &namespace, ""))
+        .write("base/c.yaml", config("c", "one"));
+    sandbox
+        .write("a/kustomization.yaml", "resources: [../base/c.yaml]")
+        .write("a/draft.yaml", "{{ not: yaml");
     sandbox.write("a/diagram.png", "version https://git-lfs.github.com/spec/v1\n");
     for (link, target) in [("out", "../../world"), ("gone", "nothing"), ("loop", ".")] {
         symlink(target, sandbox.path("repo/a").join(link)).unwrap();
@@ -158,7 +224,9 @@ fn no_file_outside_the_repository_is_read() {
     let generator = |file: &str| json!({"apiVersion": "builtin", "kind": "ConfigMapGenerator", "metadata": {"name": "g"}, "files": [file]});
     let patch = json!([{"op": "replace", "path": "/files/0", "value": private}]).to_string();
     let climbing = format!("{}{private}", "../".repeat(20));
-    sandbox.write("base/c.yaml", config("c", "one")).write("base/g.yaml", generator(&private).to_string());
+    sandbox
+        .write("base/c.yaml", config("c", "one"))
+        .write("base/g.yaml", generator(&private).to_string());
     sandbox.write("made/g.yaml", generator("kustomization.yaml").to_string());
     let made = json!({"resources": ["g.yaml"], "patches": [{"target": {"name": "g"}, "patch": patch}]});
     sandbox.write("made/kustomization.yaml", made.to_string());

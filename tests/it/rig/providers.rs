@@ -1,4 +1,5 @@
-//! One scenario for every provider: it converges, a second sync changes nothing, drift is seen, and a destroy waits.
+//! Runs one scenario for every provider: a sync converges, a second sync changes nothing, drift is seen, and a destroy
+//! waits for approval.
 
 use std::fs;
 
@@ -37,28 +38,47 @@ fn modified(path: &std::path::Path) -> String {
 }
 
 fn objects(provider: &str) {
-    let (sandbox, ns) = (connected(&format!("kubernetes: {{kubeconfig: '{}'}}", kubeconfig())), unique("test"));
+    let (sandbox, ns) = (
+        connected(&format!("kubernetes: {{kubeconfig: '{}'}}", kubeconfig())),
+        unique("test"),
+    );
     kubectl(&format!("create namespace {ns}"));
     declare(&sandbox, provider, json!({"namespace": ns}), json!({}));
-    sandbox.write("r/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {k: v}}");
+    sandbox.write(
+        "r/c.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {k: v}}",
+    );
     let tamper = || _ = kubectl(&format!("patch -n {ns} configmap/c -p {}", json!({"data": {"k": "x"}})));
     let revision = || live(&ns, "configmap/c")["metadata"]["resourceVersion"].to_string();
-    scenario(&sandbox, &|| !live(&ns, "configmap/c").is_null(), &revision, Some(&tamper));
+    scenario(
+        &sandbox,
+        &|| !live(&ns, "configmap/c").is_null(),
+        &revision,
+        Some(&tamper),
+    );
 }
 
 fn module(provider: &str) {
     let sandbox = with_tofu(connected(""));
-    let (file, input) = (sandbox.world("made"), sandbox.write("../world/input", "one").world("input"));
+    let (file, input) = (
+        sandbox.world("made"),
+        sandbox.write("../world/input", "one").world("input"),
+    );
     let (file_name, input_name) = (file.display(), input.display());
     let module = format!(
         "resource \"terraform_data\" \"x\" {{\n input = file(\"{input_name}\")\n provisioner \"local-exec\" {{ command = \"touch {file_name}\" }}\n \
          provisioner \"local-exec\" {{\n when = destroy\n command = \"rm {file_name}\"\n }}\n}}\n"
     );
     declare(&sandbox, provider, json!({}), json!({})).write("r/main.tf", module);
-    scenario(&sandbox, &|| file.exists(), &|| modified(&file), Some(&|| fs::write(&input, "two").unwrap()));
+    scenario(
+        &sandbox,
+        &|| file.exists(),
+        &|| modified(&file),
+        Some(&|| fs::write(&input, "two").unwrap()),
+    );
 }
 
-/// For those that have no source folder.
+/// Declares a resource for a provider that has no source folder.
 fn sourceless(provider: &str, options: Value, sandbox: &Sandbox) {
     declare(sandbox, provider, options, json!({})).edit("a.yaml", r#","repositoryOptions":{"directoryPath":"r"}"#, "");
 }
@@ -110,7 +130,15 @@ fn hcp_terraform() {
     let sandbox = connected(&to_hcp(&hcp));
     declare(&sandbox, "hcpterraform", json!({}), json!({}))
         .write("r/main.tf.json", r#"{"resource": {"t": {"x": {"a": 1}}}}"#);
-    let tamper = || hcp.service().model.workspace("a-r").unwrap().real.get_mut("t.x").unwrap()["a"] = json!(2);
+    let tamper = || {
+        hcp.service()
+            .model
+            .workspace("a-r")
+            .unwrap()
+            .real
+            .get_mut("t.x")
+            .unwrap()["a"] = json!(2)
+    };
     scenario(
         &sandbox,
         &|| hcp.service().model.workspace("a-r").is_some(),
@@ -124,8 +152,17 @@ fn rancher() {
     let rancher = Rancher::start("v2.11.3");
     let sandbox = connected(&to_rancher(&rancher));
     declare(&sandbox, "rancher", json!({}), json!({})).write("r/t.yaml", "rkeConfig: {network: {plugin: canal}}");
-    let tamper = || rancher.edit(&rancher.revisions()[0]["id"], |revision| revision["enabled"] = json!(false));
-    scenario(&sandbox, &|| !rancher.templates().is_empty(), &|| rancher.writes().len().to_string(), Some(&tamper));
+    let tamper = || {
+        rancher.edit(&rancher.revisions()[0]["id"], |revision| {
+            revision["enabled"] = json!(false)
+        })
+    };
+    scenario(
+        &sandbox,
+        &|| !rancher.templates().is_empty(),
+        &|| rancher.writes().len().to_string(),
+        Some(&tamper),
+    );
 }
 
 #[test]
@@ -133,23 +170,42 @@ fn files() {
     let sandbox = connected("");
     declare(&sandbox, "system", json!({"kind": "files"}), json!({})).write("r/f", "one");
     let file = sandbox.path("files/default/a/r/f");
-    scenario(&sandbox, &|| file.exists(), &|| modified(&file), Some(&|| fs::write(&file, "two").unwrap()));
+    scenario(
+        &sandbox,
+        &|| file.exists(),
+        &|| modified(&file),
+        Some(&|| fs::write(&file, "two").unwrap()),
+    );
 }
 
 #[test]
 fn custom() {
     let sandbox = connected("");
-    let task =
-        script(&sandbox, "t", "if [ $TRUEUP_ACTION = destroy ]; then rm $WORLD/f; else touch $WORLD/f; fi", json!({}));
+    let task = script(
+        &sandbox,
+        "t",
+        "if [ $TRUEUP_ACTION = destroy ]; then rm $WORLD/f; else touch $WORLD/f; fi",
+        json!({}),
+    );
     sourceless("custom", json!({"tasks": [task]}), &sandbox);
-    scenario(&sandbox, &|| sandbox.world("f").exists(), &|| modified(&sandbox.world("f")), None);
+    scenario(
+        &sandbox,
+        &|| sandbox.world("f").exists(),
+        &|| modified(&sandbox.world("f")),
+        None,
+    );
 }
 
 #[test]
 fn credential() {
     let sandbox = connected("");
     sourceless("system", json!({"kind": "credential"}), &sandbox);
-    scenario(&sandbox, &|| has_output(&sandbox, "secret"), &|| sandbox.run("outputs a r secret --reveal").stdout, None);
+    scenario(
+        &sandbox,
+        &|| has_output(&sandbox, "secret"),
+        &|| sandbox.run("outputs a r secret --reveal").stdout,
+        None,
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The README's first steps, as they are written.
+//! Runs the README's first steps exactly as they are written.
 
 use super::*;
 use crate::manual::{readme_blocks, shell};
@@ -10,19 +10,31 @@ fn the_readmes_spec_and_commands_deploy_and_go_on_doing_so() {
     let manifest =
         |text: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": text}});
     let deployed = || live("default", &format!("configmap/{name}"))["data"]["k"].clone();
-    let spec = readme_blocks("yaml").into_iter().find(|block| block.text.starts_with("# web.yaml")).unwrap();
-    sandbox.write("web.yaml", spec.text).write("apps/web/c.json", manifest("one").to_string());
+    let spec = readme_blocks("yaml")
+        .into_iter()
+        .find(|block| block.text.starts_with("# web.yaml"))
+        .unwrap();
+    sandbox
+        .write("web.yaml", spec.text)
+        .write("apps/web/c.json", manifest("one").to_string());
     sandbox.git("config user.name test");
     sandbox.git("config user.email test@example.invalid");
 
-    let scripts: String =
-        readme_blocks("sh").into_iter().map(|block| block.text).filter(|text| text.starts_with("trueup ")).collect();
+    let scripts: String = readme_blocks("sh")
+        .into_iter()
+        .map(|block| block.text)
+        .filter(|text| text.starts_with("trueup "))
+        .collect();
     let (before, last) = scripts.trim_end().rsplit_once('\n').unwrap();
     let start = |script: &str| sandbox.start_program(shell(&sandbox, script).env("KUBECONFIG", kubeconfig()));
-    start(before).wait().exits(0).says("0 errors, 0 warnings").says("Plan: 1 to create");
+    start(before)
+        .wait()
+        .exits(0)
+        .says("0 errors, 0 warnings")
+        .says("Plan: 1 to create");
     assert_eq!(deployed(), "one");
 
-    // In the shell's place, so that the signal reaches it.
+    // `exec` replaces the shell with the daemon, so that the stop signal reaches the daemon.
     let daemon = start(&last.replacen("trueup", "exec \"$TRUEUP\"", 1));
     sandbox.write("apps/web/c.json", manifest("two").to_string()).commit();
     eventually("the daemon applies the next commit", || deployed() == "two");

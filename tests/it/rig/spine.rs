@@ -1,3 +1,5 @@
+//! Tests the whole path from a merge or a pull request in Gitea to running environments and commit statuses.
+
 use base64::Engine;
 
 use super::*;
@@ -7,20 +9,25 @@ use super::*;
 fn a_merge_becomes_a_running_environment_and_a_commit_status() {
     let (sandbox, name) = (with_tofu(Sandbox::new()), unique("dev"));
     let (hosted, namespace) = (Hosted::new(&sandbox), format!("shop-{name}"));
-    sandbox.set_env("KUBECONFIG", &kubeconfig()).configure(&hosted.config("path: cluster,")).copy_example();
-    sandbox.edit("cluster/dev.yaml", "name: dev", &format!("name: {name}")).edit(
-        "cluster/dev.yaml",
-        "* * * * *",
-        "@every 2s",
-    );
+    sandbox
+        .set_env("KUBECONFIG", &kubeconfig())
+        .configure(&hosted.config("path: cluster,"))
+        .copy_example();
+    sandbox
+        .edit("cluster/dev.yaml", "name: dev", &format!("name: {name}"))
+        .edit("cluster/dev.yaml", "* * * * *", "@every 2s");
     let first = push(&sandbox);
     let daemon = sandbox.serve();
     let config = |key: &str| live(&namespace, "configmap/api")["data"][key].clone();
 
     // The module's first apply waits, since the state folder is new. Its outputs then reach the cluster.
-    eventually("the module waits", || sandbox.json("status").states() == [format!("{name} waiting")]);
+    eventually("the module waits", || {
+        sandbox.json("status").states() == [format!("{name} waiting")]
+    });
     sandbox.run(&format!("approve {name}")).exits(0);
-    eventually("the Deployment exists", || !live(&namespace, "deployment/api").is_null());
+    eventually("the Deployment exists", || {
+        !live(&namespace, "deployment/api").is_null()
+    });
     assert_eq!(config("DB_HOST"), format!("{namespace}.db.internal"));
     eventually("it is pending", || !hosted.statuses(&first).is_empty());
     assert!(hosted.statuses(&first).iter().all(|state| state == "pending"));
@@ -28,23 +35,39 @@ fn a_merge_becomes_a_running_environment_and_a_commit_status() {
     eventually("it succeeds", || hosted.statuses(&first).last().unwrap() == "success");
 
     sandbox.git("checkout -qb debug");
-    sandbox.edit("cluster/api/config.yaml", "info", "debug").run("bump --changed").exits(0);
+    sandbox
+        .edit("cluster/api/config.yaml", "info", "debug")
+        .run("bump --changed")
+        .exits(0);
     push(&sandbox);
-    assert_eq!(sandbox.json("plan").exits(0).changes(), [format!("update core/ConfigMap/{namespace}/api")]);
+    assert_eq!(
+        sandbox.json("plan").exits(0).changes(),
+        [format!("update core/ConfigMap/{namespace}/api")]
+    );
     sandbox.git("checkout -q main");
     sandbox.git("merge -q --no-ff -m merge debug");
     let merge = push(&sandbox);
     eventually("v2 rolls out", || hosted.statuses(&merge) == ["pending", "success"]);
     assert_eq!(config("LOG_LEVEL"), "debug");
-    assert_eq!(sandbox.json("versions").versions(), ["api v1 active", "api v2 active", "database v1 active"]);
+    assert_eq!(
+        sandbox.json("versions").versions(),
+        ["api v1 active", "api v2 active", "database v1 active"]
+    );
 
-    kubectl(&format!(r#"patch -n {namespace} configmap/api -p {{"data":{{"LOG_LEVEL":"by-hand"}}}}"#));
+    kubectl(&format!(
+        r#"patch -n {namespace} configmap/api -p {{"data":{{"LOG_LEVEL":"by-hand"}}}}"#
+    ));
     eventually("the hand edit is repaired", || config("LOG_LEVEL") == "debug");
 
     assert!(!live(&namespace, "service/api").is_null());
-    sandbox.remove("cluster/api/service.yaml").run("bump --changed").exits(0);
+    sandbox
+        .remove("cluster/api/service.yaml")
+        .run("bump --changed")
+        .exits(0);
     let pruned = push(&sandbox);
-    eventually("the prune succeeds", || hosted.statuses(&pruned) == ["pending", "success"]);
+    eventually("the prune succeeds", || {
+        hosted.statuses(&pruned) == ["pending", "success"]
+    });
     assert!(live(&namespace, "service/api").is_null());
 
     daemon.stop().exits(0);
@@ -63,8 +86,9 @@ fn a_merge_becomes_a_running_environment_and_a_commit_status() {
     daemon.stop().exits(0);
     assert!(before.0 > 0);
     assert_eq!(everything(), before);
-    let password =
-        base64::engine::general_purpose::STANDARD.decode(before.3["data"]["DB_PASSWORD"].as_str().unwrap()).unwrap();
+    let password = base64::engine::general_purpose::STANDARD
+        .decode(before.3["data"]["DB_PASSWORD"].as_str().unwrap())
+        .unwrap();
     sandbox.assert_never_shown(&String::from_utf8(password).unwrap());
     sandbox.assert_never_shown(&setting("RIG_GITEA_TOKEN"));
 }
@@ -74,7 +98,10 @@ fn a_merge_becomes_a_running_environment_and_a_commit_status() {
 fn a_review_approves_the_deletes_and_replacements_that_its_preview_showed() {
     use crate::forges::{Act, Host, Who, World, gitlab};
     let (World { sandbox, host }, namespace) = (gitlab::world(), unique("review"));
-    let world = World { sandbox: with_tofu(sandbox), host };
+    let world = World {
+        sandbox: with_tofu(sandbox),
+        host,
+    };
     let (sandbox, host) = (world.sandbox.set_env("KUBECONFIG", &kubeconfig()), &world.host);
     let options = format!("providerOptions: {{kubernetes: {{namespace: {namespace}, wait: false}}}}");
     let resources = format!(
@@ -83,11 +110,18 @@ fn a_review_approves_the_deletes_and_replacements_that_its_preview_showed() {
     );
     let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: cache}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
     let daemon = world.start("");
-    sandbox.write("a.yaml", spec("Environment", "a", &resources)).write("app/claim.yaml", claim);
+    sandbox
+        .write("a.yaml", spec("Environment", "a", &resources))
+        .write("app/claim.yaml", claim);
     sandbox.write("app/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}");
-    sandbox.write("db/main.tf", "resource \"terraform_data\" \"db\" {\n  triggers_replace = 1\n}\n");
+    sandbox.write(
+        "db/main.tf",
+        "resource \"terraform_data\" \"db\" {\n  triggers_replace = 1\n}\n",
+    );
     world.until_status(&world.push("main"), "trueup/sync success");
-    kubectl(&format!(r#"patch -n {namespace} pvc/cache -p {{"metadata":{{"finalizers":null}}}}"#));
+    kubectl(&format!(
+        r#"patch -n {namespace} pvc/cache -p {{"metadata":{{"finalizers":null}}}}"#
+    ));
 
     sandbox.remove("app/claim.yaml").edit("db/main.tf", "= 1", "= 2");
     let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
@@ -111,12 +145,18 @@ fn a_pull_request_shows_a_module_only_if_it_makes_a_difference() {
     use crate::forges::{Host, Who, World};
 
     let sandbox = with_tofu(Sandbox::new());
-    let world = World { host: Hosted::new(&sandbox), sandbox };
+    let world = World {
+        host: Hosted::new(&sandbox),
+        sandbox,
+    };
     let _daemon = world.start("");
     let resource = "{name: infra, provider: opentofu, repositoryOptions: {directoryPath: module}}";
     world
         .sandbox
-        .write("a.yaml", spec("Environment", "a", &format!("approval: never, resources: [{resource}]")))
+        .write(
+            "a.yaml",
+            spec("Environment", "a", &format!("approval: never, resources: [{resource}]")),
+        )
         .write("module/main.tf", READER)
         .write("data/name", "one");
     world.until_status(&world.push("main"), "trueup/sync success");
@@ -136,9 +176,10 @@ fn a_git_module_gets_the_credentials_of_its_repository() {
     let (hosted, token) = (Hosted::new(&library), setting("RIG_GITEA_TOKEN"));
     library.write("main.tf", "output \"name\" { value = \"private\" }");
     push(&library);
-    sandbox
-        .set_env("TOKEN", &token)
-        .configure(&format!("repositories: {{'{}': {{token: {{env: TOKEN}}}}}}", hosted.url()));
+    sandbox.set_env("TOKEN", &token).configure(&format!(
+        "repositories: {{'{}': {{token: {{env: TOKEN}}}}}}",
+        hosted.url()
+    ));
     let call = format!("module \"m\" {{ source = \"git::{}?ref=main\" }}\n", hosted.url());
     let resource = "{name: infra, provider: opentofu, repositoryOptions: {directoryPath: module}}";
     sandbox.write("a.yaml", spec("Environment", "a", &format!("resources: [{resource}]")));

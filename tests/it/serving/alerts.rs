@@ -1,11 +1,17 @@
+//! Tests that the daemon sends each alert once, in spite of retries and restarts.
+
 use std::sync::{Arc, Mutex};
 
 use super::*;
-use crate::stand_in::{Answer, serve};
+use crate::mock_server::{Answer, serve};
 
 #[test]
 fn each_trouble_is_told_once_whatever_the_retries_and_restarts() {
-    let (sandbox, heard, refusals) = (Sandbox::new(), Arc::new(Mutex::new(Vec::<String>::new())), Mutex::new(1));
+    let (sandbox, heard, refusals) = (
+        Sandbox::new(),
+        Arc::new(Mutex::new(Vec::<String>::new())),
+        Mutex::new(1),
+    );
     let ears = heard.clone();
     let address = serve(None, move |asked| {
         let body: Value = serde_json::from_slice(&asked.body).unwrap();
@@ -17,7 +23,9 @@ fn each_trouble_is_told_once_whatever_the_retries_and_restarts() {
             .into_iter()
             .flatten()
             .map(|one| format!("{} {}", one["event"], one["environment"]).replace('"', ""));
-        ears.lock().unwrap().extend(each.chain(body["text"].as_str().map(str::to_owned)));
+        ears.lock()
+            .unwrap()
+            .extend(each.chain(body["text"].as_str().map(str::to_owned)));
         Answer::new(200, "ok")
     });
     sandbox
@@ -28,13 +36,18 @@ fn each_trouble_is_told_once_whatever_the_retries_and_restarts() {
          - {url: {env: PLAIN}, events: [failed, waiting, drifted, recovered]}\n- {url: {env: SLACK}, format: slack, events: [waiting]}",
     );
     let expect = |told: &[&str]| {
-        eventually(&format!("{told:?} is told"), || heard.lock().unwrap().len() >= told.len());
+        eventually(&format!("{told:?} is told"), || {
+            heard.lock().unwrap().len() >= told.len()
+        });
         let mut all = std::mem::take(&mut *heard.lock().unwrap());
         all.sort();
         assert_eq!(all, told);
     };
     let watched = files_env("b", "other", "drift: {schedule: '@every 1s', mode: report},");
-    sandbox.write("a.yaml", files_env("a", "app", "")).write("b.yaml", watched).write("other/f", "good");
+    sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("b.yaml", watched)
+        .write("other/f", "good");
     sandbox.write("app/f", "$(secret.key)$").commit();
     let daemon = sandbox.serve();
     expect(&["failed a"]);

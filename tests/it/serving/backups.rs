@@ -1,3 +1,5 @@
+//! Tests of backups, restores, and the stored formats of other releases.
+
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -15,7 +17,10 @@ fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions(
         .write("old.yaml", user("old", "v1", ""))
         .sync()
         .exits(0);
-    sandbox.write("app.yaml", template("v2", "")).write("app/f", "v2").git("commit -qa --amend -m rewritten");
+    sandbox
+        .write("app.yaml", template("v2", ""))
+        .write("app/f", "v2")
+        .git("commit -qa --amend -m rewritten");
     let daemon = sandbox.serve();
     sandbox.json("status --wait").exits(0);
     sandbox.run("backup ../backup").exits(0);
@@ -34,14 +39,21 @@ fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions(
         ("../newer --key-file ../state.key", "store-format"),
     ] {
         assert_eq!(
-            sandbox.json(&format!("restore --state ../new {arguments}")).exits(1).errors(),
+            sandbox
+                .json(&format!("restore --state ../new {arguments}"))
+                .exits(1)
+                .errors(),
             [code],
             "{arguments}"
         );
     }
-    sandbox.run("restore ../backup --state ../new --key-file ../state.key").exits(0);
+    sandbox
+        .run("restore ../backup --state ../new --key-file ../state.key")
+        .exits(0);
     fs::remove_dir_all(sandbox.path("state")).unwrap();
-    sandbox.set_env("TRUEUP_STATE", &sandbox.path("new").to_string_lossy()).assert_settled();
+    sandbox
+        .set_env("TRUEUP_STATE", &sandbox.path("new").to_string_lossy())
+        .assert_settled();
     sandbox.write("other.yaml", user("other", "v1", "")).sync().exits(0);
     assert_eq!(sandbox.applied("other/app/f").unwrap(), "v1");
     assert_eq!(sandbox.json("audit").report()["audit"][1]["event"], "restore");
@@ -50,21 +62,47 @@ fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions(
 #[test]
 fn a_restore_voids_approvals_orders_and_deletes_and_keeps_suspensions() {
     let sandbox = Sandbox::new();
-    with_tasks(&sandbox, json!({"tasks": [noting(&sandbox, "work", json!({}))]}), json!({}))
-        .write("app/f", "")
-        .write("app/g", "");
+    with_tasks(
+        &sandbox,
+        json!({"tasks": [noting(&sandbox, "work", json!({}))]}),
+        json!({}),
+    )
+    .write("app/f", "")
+    .write("app/g", "");
     let kept = files_env("pruned", "app", "") + &files_env("stopped", "app", "");
-    sandbox.write("kept.yaml", kept).write("gone.yaml", files_env("gone", "app", "")).sync().exits(0);
+    sandbox
+        .write("kept.yaml", kept)
+        .write("gone.yaml", files_env("gone", "app", ""))
+        .sync()
+        .exits(0);
     sandbox.remove("gone.yaml").sync().exits(3);
-    for command in ["approve gone --yes", "run a deploy", "suspend stopped", "backup ../backup"] {
+    for command in [
+        "approve gone --yes",
+        "run a deploy",
+        "suspend stopped",
+        "backup ../backup",
+    ] {
         sandbox.run(command).exits(0);
     }
     fs::remove_dir_all(sandbox.path("state")).unwrap();
     sandbox.run("restore ../backup").exits(0);
     ran(&sandbox);
     let credential = "resources: [{name: pass, provider: system, providerOptions: {system: {kind: credential}}}]";
-    let out = sandbox.remove("app/g").write("later.yaml", spec("Environment", "later", credential)).sync().exits(3);
-    assert_eq!(out.states(), ["a success", "gone waiting", "later waiting", "pruned waiting", "stopped suspended"]);
+    let out = sandbox
+        .remove("app/g")
+        .write("later.yaml", spec("Environment", "later", credential))
+        .sync()
+        .exits(3);
+    assert_eq!(
+        out.states(),
+        [
+            "a success",
+            "gone waiting",
+            "later waiting",
+            "pruned waiting",
+            "stopped suspended"
+        ]
+    );
     assert!(
         ran(&sandbox).is_empty()
             && sandbox.applied("gone/app/f").is_some()
@@ -87,27 +125,48 @@ fn a_store_from_a_newer_release_is_left_untouched() {
     assert!(files_below(&sandbox.path("state")) == before);
 }
 
-/// tests/formats/README.md says what is in each, and how one is made.
+/// `tests/formats/README.md` says what each stored format's folder contains, and how to make one.
 #[test]
 fn every_stored_format_still_opens_whole() {
     let formats = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats")).unwrap();
-    let formats: Vec<PathBuf> = formats.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    let formats: Vec<PathBuf> = formats
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect();
     assert!(!formats.is_empty());
     for (format, is_backup) in formats.iter().flat_map(|format| [(format, false), (format, true)]) {
         let sandbox = Sandbox::new();
-        output_of(Command::new("tar").arg("-xzf").arg(format.join("state.tar.gz")).current_dir(sandbox.path("")));
+        output_of(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(format.join("state.tar.gz"))
+                .current_dir(sandbox.path("")),
+        );
         sandbox.git("fetch -q ../state/mirror.git refs/trueup/heads/*:refs/old/*");
-        sandbox.git(&format!("reset -q --hard {}", sandbox.git("for-each-ref --format=%(objectname) refs/old")));
-        sandbox.set_env("KEY", "the-key-of-the-fixture").configure("key: {env: KEY}");
+        sandbox.git(&format!(
+            "reset -q --hard {}",
+            sandbox.git("for-each-ref --format=%(objectname) refs/old")
+        ));
+        sandbox
+            .set_env("KEY", "the-key-of-the-fixture")
+            .configure("key: {env: KEY}");
         if is_backup {
             fs::remove_dir_all(sandbox.path("state")).unwrap();
-            sandbox.run(&format!("restore {}", format.join("backup").display())).exits(0);
+            sandbox
+                .run(&format!("restore {}", format.join("backup").display()))
+                .exits(0);
         }
         let out = sandbox.json("sync").exits(3);
-        assert_eq!(out.states(), ["back suspended", "gone waiting", "stopped suspended", "well success"]);
+        assert_eq!(
+            out.states(),
+            ["back suspended", "gone waiting", "stopped suspended", "well success"]
+        );
         assert_eq!(
             (out.changes(), out.versions()),
-            (vec!["delete tasks".into()], vec!["job v1 active".into(), "job v2 active".into()])
+            (
+                vec!["delete tasks".into()],
+                vec!["job v1 active".into(), "job v2 active".into()]
+            )
         );
         let expected: Value = serde_json::from_slice(&fs::read(format.join("expected.json")).unwrap()).unwrap();
         for (command, text) in expected.as_object().unwrap() {
@@ -123,19 +182,31 @@ fn every_stored_format_still_opens_whole() {
 #[test]
 fn after_a_restore_no_repair_undoes_what_came_after_the_backup() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one").sync().exits(0);
+    sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("app/f", "one")
+        .sync()
+        .exits(0);
     sandbox.run("backup ../backup").exits(0);
     sandbox.write("app/f", "two").sync().exits(0);
     fs::remove_dir_all(sandbox.path("state")).unwrap();
     sandbox.run("restore ../backup").exits(0);
-    sandbox.write("a.yaml", files_env("a", "nowhere", "")).sync().exits(1).says("the repair needs approval");
+    sandbox
+        .write("a.yaml", files_env("a", "nowhere", ""))
+        .sync()
+        .exits(1)
+        .says("the repair needs approval");
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "two");
 }
 
 #[test]
 fn a_backup_is_not_trusted_until_the_targets_agree_with_it() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one").sync().exits(0);
+    sandbox
+        .write("a.yaml", files_env("a", "app", ""))
+        .write("app/f", "one")
+        .sync()
+        .exits(0);
     sandbox.run("backup ../backup").exits(0);
     fs::write(sandbox.path("files/default/a/app/f"), "later").unwrap();
     fs::remove_dir_all(sandbox.path("state")).unwrap();

@@ -1,4 +1,4 @@
-//! A daemon with a listener: access, the API, metrics, alerts, reloads and backups.
+//! Tests of a daemon that listens on HTTP: access, the API, metrics, alerts, reloads and backups.
 
 mod access;
 mod alerts;
@@ -25,19 +25,30 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-/// The operator's keys for a listener and the token `admin`. `tokens` starts with a comma.
+/// Returns the config file's keys for a listener and the token `admin`. Any further `tokens` must start with a comma.
 pub fn listening(sandbox: &Sandbox, tokens: &str) -> String {
     fs::write(sandbox.path("admin.token"), ADMIN).unwrap();
     format!("listen: 127.0.0.1:0\naccess: {{tokens: {{admin: {{file: admin.token, role: admin}}{tokens}}}}}\n")
 }
 
 pub fn curl(url: &str, arguments: &[&str]) -> Reply {
-    let output =
-        Command::new("curl").args(["-si", "--noproxy", "*", "-m", "100", url]).args(arguments).output().unwrap();
-    let end = output.stdout.windows(4).position(|four| four == b"\r\n\r\n").unwrap_or_default();
+    let output = Command::new("curl")
+        .args(["-si", "--noproxy", "*", "-m", "100", url])
+        .args(arguments)
+        .output()
+        .unwrap();
+    let end = output
+        .stdout
+        .windows(4)
+        .position(|four| four == b"\r\n\r\n")
+        .unwrap_or_default();
     let head = String::from_utf8_lossy(&output.stdout[..end]).into_owned();
     let status = head.split(' ').nth(1).map_or(0, |status| status.parse().unwrap());
-    Reply { status, head, body: output.stdout.get(end + 4..).unwrap_or_default().to_vec() }
+    Reply {
+        status,
+        head,
+        body: output.stdout.get(end + 4..).unwrap_or_default().to_vec(),
+    }
 }
 
 impl Served {
@@ -46,22 +57,43 @@ impl Served {
     }
 
     pub fn of(daemon: Running) -> Self {
-        let address = || Some(daemon.log().split("listening on ").nth(1)?.split_once(['\n', '"'])?.0.to_owned());
+        let address = || {
+            Some(
+                daemon
+                    .log()
+                    .split("listening on ")
+                    .nth(1)?
+                    .split_once(['\n', '"'])?
+                    .0
+                    .to_owned(),
+            )
+        };
         eventually("it listens", || address().is_some());
-        Self { url: address().unwrap(), daemon }
+        Self {
+            url: address().unwrap(),
+            daemon,
+        }
     }
 
-    /// A path with no `/` at its start is below `/api/v1`.
+    /// Sends a request to the daemon. A path that does not start with `/` is relative to `/api/v1`.
     pub fn call(&self, token: &str, method: &str, path: &str, body: &str) -> Reply {
         let (url, bearer) = (self.address(path), format!("Authorization: Bearer {token}"));
         let mut arguments = vec!["-X", method];
         arguments.extend(["-H", &bearer].into_iter().filter(|_| !token.is_empty()));
-        arguments.extend(["-H", "Expect:", "--data-binary", body].into_iter().filter(|_| !body.is_empty()));
+        arguments.extend(
+            ["-H", "Expect:", "--data-binary", body]
+                .into_iter()
+                .filter(|_| !body.is_empty()),
+        );
         curl(&url, &arguments)
     }
 
     pub fn address(&self, path: &str) -> String {
-        format!("{}{}{path}", self.url, if path.starts_with('/') { "" } else { "/api/v1/" })
+        format!(
+            "{}{}{path}",
+            self.url,
+            if path.starts_with('/') { "" } else { "/api/v1/" }
+        )
     }
 
     #[track_caller]
@@ -91,7 +123,7 @@ impl Reply {
     }
 }
 
-/// Whole, as a careful operator or Kubernetes would write it.
+/// Replaces a file in the sandbox atomically, as a careful operator or Kubernetes would.
 pub fn replace(sandbox: &Sandbox, file: &str, content: impl AsRef<[u8]>) {
     fs::write(sandbox.path("next"), content).unwrap();
     fs::rename(sandbox.path("next"), sandbox.path(file)).unwrap();

@@ -1,15 +1,17 @@
-//! Actions and schedules.
+//! Tests of actions and schedules.
 
 use super::*;
 
-/// A resource template with a restricted variable and these actions, and the Environment `a` that uses it.
+/// Writes a resource template with a restricted variable and these actions, and the Environment `a` that uses it.
 fn templated(sandbox: &Sandbox, actions: Value) -> &Sandbox {
     let size = json!({"name": "size", "value": "1", "options": {"override": {"type": "restricted", "restrictedValues": ["1", "2", "3"]}}});
     let template = json!({
         "provider": "system", "providerOptions": {"system": {"kind": "files"}}, "repositoryOptions": {"directoryPath": "app"},
         "variables": [size], "actions": actions,
     });
-    sandbox.write("app/f", "$(var.size)$").write("t.yaml", document("ResourceTemplate", "app", template));
+    sandbox
+        .write("app/f", "$(var.size)$")
+        .write("t.yaml", document("ResourceTemplate", "app", template));
     sandbox.write("a.yaml", spec("Environment", "a", "resources: [app]"))
 }
 
@@ -17,7 +19,12 @@ fn templated(sandbox: &Sandbox, actions: Value) -> &Sandbox {
 fn a_deploy_action_sets_a_value_that_holds_until_git_changes_it() {
     let sandbox = Sandbox::new();
     let context = json!({"data": {"variables": [{"name": "size", "options": {"required": true}}]}});
-    templated(&sandbox, json!([{"name": "scale", "type": "deploy", "context": context}])).sync().exits(0);
+    templated(
+        &sandbox,
+        json!([{"name": "scale", "type": "deploy", "context": context}]),
+    )
+    .sync()
+    .exits(0);
     for (arguments, code) in [
         ("scale", "required-variable"),
         ("scale --set size=9", "override-restricted"),
@@ -28,10 +35,20 @@ fn a_deploy_action_sets_a_value_that_holds_until_git_changes_it() {
     }
     sandbox.run("run a scale --set size=3 --reason sale").exits(0);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "1");
-    assert_eq!(sandbox.json("sync").exits(0).says("`size` is set by the action `scale`").changes(), ["update f"]);
+    assert_eq!(
+        sandbox
+            .json("sync")
+            .exits(0)
+            .says("`size` is set by the action `scale`")
+            .changes(),
+        ["update f"]
+    );
     assert_eq!(sandbox.write("app/g", "").sync().exits(0).changes(), ["create g"]);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "3");
-    sandbox.edit("t.yaml", "\"value\":\"1\"", "\"value\":\"2\"").sync().exits(0);
+    sandbox
+        .edit("t.yaml", "\"value\":\"1\"", "\"value\":\"2\"")
+        .sync()
+        .exits(0);
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "2");
     sandbox.run("run a scale --set size=1 --wait").exits(0);
     sandbox.run("run a deploy --wait").exits(0);
@@ -58,7 +75,10 @@ fn a_workflow_action_runs_once_with_its_inputs_and_leaves_the_environment_as_it_
     .sync()
     .exits(0);
     std::fs::write(sandbox.path("pw"), "$(secret.x)$;given-secret\n").unwrap();
-    assert_eq!(sandbox.json("run a dump --set-file pw=../pw --wait").exits(3).states(), ["a success"]);
+    assert_eq!(
+        sandbox.json("run a dump --set-file pw=../pw --wait").exits(3).states(),
+        ["a success"]
+    );
     sandbox.json("drift").exits(0);
     sandbox.run("approve a").exits(0);
     sandbox.json("sync").exits(0);
@@ -66,8 +86,14 @@ fn a_workflow_action_runs_once_with_its_inputs_and_leaves_the_environment_as_it_
     assert_eq!(ran(&sandbox), ["$(secret.x)$;given-secret 1 ana here app f"]);
 
     sandbox.run("run a dump --set-file pw=../pw --set code=5").exits(0);
-    assert_eq!(sandbox.json("sync --yes").exits(1).says("exited with 5").errors(), ["action-failed"]);
-    sandbox.run("run a dump --set-file pw=../pw --set code=6 --wait").exits(3).says("asked for by ana, code=\"6\"");
+    assert_eq!(
+        sandbox.json("sync --yes").exits(1).says("exited with 5").errors(),
+        ["action-failed"]
+    );
+    sandbox
+        .run("run a dump --set-file pw=../pw --set code=6 --wait")
+        .exits(3)
+        .says("asked for by ana, code=\"6\"");
     sandbox.run("reject a").exits(0);
     sandbox.json("sync").exits(1).says("rejected by ana");
     sandbox.assert_settled();
@@ -108,10 +134,16 @@ fn a_time_to_live_destroys_after_approval_and_a_deploy_brings_it_back() {
         {"name": "expire", "type": "destroy", "cadence": {"timeToLive": "1s"}},
         {"name": "morning", "type": "deploy", "cadence": {"cronExpression": "0 0 29 2 *"}},
     ]);
-    with_hooks(&sandbox, json!({"onSuccess": [noting(&sandbox, "it", json!({}))]}), json!({"schedules": schedules}))
-        .commit();
+    with_hooks(
+        &sandbox,
+        json!({"onSuccess": [noting(&sandbox, "it", json!({}))]}),
+        json!({"schedules": schedules}),
+    )
+    .commit();
     let daemon = sandbox.serve();
-    eventually("it waits", || daemon.log().contains("a schedule destroys the environment"));
+    eventually("it waits", || {
+        daemon.log().contains("a schedule destroys the environment")
+    });
     assert!(sandbox.applied("a/app/f").is_some());
     sandbox.run("approve a --yes").exits(0);
     eventually("it is destroyed", || daemon.log().contains("destroyed by `expire`"));
@@ -134,8 +166,15 @@ fn a_time_to_live_destroys_after_approval_and_a_deploy_brings_it_back() {
 fn an_action_of_a_release_that_waits_for_promotion_waits_with_it() {
     let sandbox = Sandbox::new();
     let action = json!({"name": "x", "workflows": {"tasks": [noting(&sandbox, "it", json!({}))]}});
-    with_hooks(&sandbox, json!({}), json!({"actions": [action], "promotion": {"after": ["first"], "soak": "9h"}}));
-    sandbox.write("first.yaml", files_env("first", "app", "")).sync().exits(3);
+    with_hooks(
+        &sandbox,
+        json!({}),
+        json!({"actions": [action], "promotion": {"after": ["first"], "soak": "9h"}}),
+    );
+    sandbox
+        .write("first.yaml", files_env("first", "app", ""))
+        .sync()
+        .exits(3);
     sandbox.run("run a x --wait").exits(3);
     assert_eq!(ran(&sandbox), [""; 0]);
     sandbox.edit("a.yaml", "9h", "0s").sync().exits(0);
@@ -146,11 +185,20 @@ fn an_action_of_a_release_that_waits_for_promotion_waits_with_it() {
 fn a_schedule_that_is_rewritten_has_missed_nothing() {
     let sandbox = Sandbox::new();
     let schedule = json!({"name": "night", "type": "destroy", "cadence": {"cronExpression": "0 0 29 2 *"}});
-    with_hooks(&sandbox, json!({}), json!({"schedules": [schedule], "deletionPolicy": "destroy"})).sync().exits(0);
-    // The end of a period that has passed since, and whose next end is years away.
+    with_hooks(
+        &sandbox,
+        json!({}),
+        json!({"schedules": [schedule], "deletionPolicy": "destroy"}),
+    )
+    .sync()
+    .exits(0);
+    // With a period of `past / 8` seconds, one period ends at `past`, after the sync above. The next ends years later.
     let past = (chrono::Utc::now().timestamp() / 8 + 1) * 8;
     eventually("it has passed", || chrono::Utc::now().timestamp() > past);
-    sandbox.edit("a.yaml", "0 0 29 2 *", &format!("@every {}s", past / 8)).sync().exits(0);
+    sandbox
+        .edit("a.yaml", "0 0 29 2 *", &format!("@every {}s", past / 8))
+        .sync()
+        .exits(0);
     assert!(sandbox.applied("a/app/f").is_some());
 }
 
@@ -162,7 +210,11 @@ fn a_deploy_runs_only_the_resources_that_it_names() {
     sandbox
         .write(
             "a.yaml",
-            document("Environment", "a", json!({"resources": [custom("one"), custom("two")], "actions": actions})),
+            document(
+                "Environment",
+                "a",
+                json!({"resources": [custom("one"), custom("two")], "actions": actions}),
+            ),
         )
         .sync()
         .exits(0);

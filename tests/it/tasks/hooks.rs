@@ -1,9 +1,16 @@
+//! Tests of hooks: when they run, their options, inputs, approvals, failures and logs.
+
 use super::*;
 
 #[test]
 fn every_point_runs_once_in_its_turn_and_none_in_a_preview_or_a_repair() {
     let sandbox = Sandbox::new();
-    with_hooks(&sandbox, every_hook(&sandbox, "system"), json!({"hooks": lifecycle(&sandbox, "env.")})).commit();
+    with_hooks(
+        &sandbox,
+        every_hook(&sandbox, "system"),
+        json!({"hooks": lifecycle(&sandbox, "env.")}),
+    )
+    .commit();
     sandbox.json("plan").exits(0);
     assert_eq!(ran(&sandbox), [""; 0]);
     sandbox.json("sync").exits(0);
@@ -15,14 +22,20 @@ fn every_point_runs_once_in_its_turn_and_none_in_a_preview_or_a_repair() {
     sandbox.assert_settled();
     assert_eq!(ran(&sandbox), [""; 0]);
 
-    // Git no longer has the hooks, and nothing but planning is set going before the approval.
+    // The hooks run although Git no longer has them. Before the approval, only the hooks around planning run.
     sandbox.remove("a.yaml").sync().exits(3);
-    assert_eq!(ran(&sandbox), each("destroy", "init.before init.after plan.before plan.after"));
+    assert_eq!(
+        ran(&sandbox),
+        each("destroy", "init.before init.after plan.before plan.after")
+    );
     sandbox.run("approve a --yes").exits(0);
     sandbox.json("sync").exits(0);
     let destroy =
         "env.onInit onInit destroy.before destroy.after onSuccess onCompletion env.onSuccess env.onCompletion";
-    assert_eq!((ran(&sandbox), sandbox.applied("a/app/f")), (each("destroy", destroy), None));
+    assert_eq!(
+        (ran(&sandbox), sandbox.applied("a/app/f")),
+        (each("destroy", destroy), None)
+    );
 }
 
 #[test]
@@ -62,10 +75,16 @@ fn a_failure_is_told_once_and_a_retry_goes_on_from_it() {
     assert_eq!((ran(&sandbox), sandbox.applied("a/app/f")), (vec![], None));
     std::fs::write(sandbox.world("fine"), "").unwrap();
     sandbox.json("sync").exits(0);
-    assert_eq!(ran(&sandbox), each("deploy", "onSuccess onCompletion env.onSuccess env.onCompletion"));
+    assert_eq!(
+        ran(&sandbox),
+        each("deploy", "onSuccess onCompletion env.onSuccess env.onCompletion")
+    );
     sandbox.write("app/f", "two").sync().exits(0);
     let keys = sandbox.lines("keys");
-    assert!(keys[0] == keys[1] && keys[1] == keys[2] && keys[2] != keys[3], "{keys:?}");
+    assert!(
+        keys[0] == keys[1] && keys[1] == keys[2] && keys[2] != keys[3],
+        "{keys:?}"
+    );
 }
 
 #[test]
@@ -92,16 +111,30 @@ fn options_order_skip_and_forgive_tasks() {
         ),
     ]);
     let more = json!({"deletionPolicy": "destroy", "variables": [{"name": "size", "value": "small"}]});
-    with_hooks(&sandbox, json!({"onInit": tasks}), more).sync().exits(0).says("`forgiven` failed, and the rest go on");
+    with_hooks(&sandbox, json!({"onInit": tasks}), more)
+        .sync()
+        .exits(0)
+        .says("`forgiven` failed, and the rest go on");
     assert_eq!(ran(&sandbox), each("deploy", "once last"));
-    sandbox.edit("a.yaml", "\"value\":\"small\"", "\"value\":\"large\"").sync().exits(0);
+    sandbox
+        .edit("a.yaml", "\"value\":\"small\"", "\"value\":\"large\"")
+        .sync()
+        .exits(0);
     assert_eq!(ran(&sandbox), each("deploy", "skipped last"));
     sandbox.remove("a.yaml").sync().exits(0);
     assert_eq!(ran(&sandbox), ["destroy skipped"]);
 
     let refused = "if #status.script.exitCode == 0 { failed: true, reason: #status.script.stdout }";
-    let tasks = json!([script(&sandbox, "judged", "echo not today", json!({"successCondition": refused}))]);
-    with_hooks(&sandbox, json!({"onInit": tasks}), json!({})).sync().exits(1).says("`judged` failed: not today");
+    let tasks = json!([script(
+        &sandbox,
+        "judged",
+        "echo not today",
+        json!({"successCondition": refused})
+    )]);
+    with_hooks(&sandbox, json!({"onInit": tasks}), json!({}))
+        .sync()
+        .exits(1)
+        .says("`judged` failed: not today");
 }
 
 #[test]
@@ -114,12 +147,21 @@ fn an_approval_is_for_one_plan_and_a_rejection_outlasts_a_blanket_yes() {
     sandbox.json("plan").exits(0).says("may wait at the approval `gate`");
     sandbox.json("sync").exits(3).says("`approval` is `always`");
     sandbox.run("approve a").exits(0);
-    assert_eq!(sandbox.json("sync").exits(3).says("hook `gate`").changes(), ["create f", "create hooks of app"]);
+    assert_eq!(
+        sandbox.json("sync").exits(3).says("hook `gate`").changes(),
+        ["create f", "create hooks of app"]
+    );
     sandbox.run("reject a --reason not-friday").exits(0);
-    assert_eq!(sandbox.json("sync --yes").exits(1).says("(not-friday)").states(), ["a held"]);
+    assert_eq!(
+        sandbox.json("sync --yes").exits(1).says("(not-friday)").states(),
+        ["a held"]
+    );
     sandbox.run("approve a --reason monday").exits(0);
     sandbox.json("sync").exits(0);
-    assert_eq!((ran(&sandbox), sandbox.applied("a/app/f").unwrap()), (each("deploy", "backup"), "one".into()));
+    assert_eq!(
+        (ran(&sandbox), sandbox.applied("a/app/f").unwrap()),
+        (each("deploy", "backup"), "one".into())
+    );
 
     sandbox.write("app/f", "two").sync().exits(3);
     sandbox.run("approve a").exits(0);
@@ -134,10 +176,15 @@ fn an_approval_is_for_one_plan_and_a_rejection_outlasts_a_blanket_yes() {
         .iter()
         .map(|entry| (entry["event"].as_str().unwrap(), entry["reason"].as_str()))
         .collect();
-    // The first two are for the hooks and for the plan.
+    // The first approval is for the hooks, and the second is for the plan.
     assert_eq!(
         events[..4],
-        [("approve", None), ("approve", None), ("reject", Some("not-friday")), ("approve", Some("monday"))]
+        [
+            ("approve", None),
+            ("approve", None),
+            ("reject", Some("not-friday")),
+            ("approve", Some("monday"))
+        ]
     );
 }
 
@@ -154,9 +201,18 @@ fn an_approval_that_nobody_gives_fails_at_its_deadline() {
     eventually("it gives up", || daemon.log().contains("nobody approved it in time"));
     assert_eq!(sandbox.applied("a/app/f"), None);
     daemon.stop().exits(0);
-    sandbox.edit("a.yaml", "\"timeoutSeconds\":1", "\"timeoutSeconds\":900").sync().exits(3);
+    sandbox
+        .edit("a.yaml", "\"timeoutSeconds\":1", "\"timeoutSeconds\":900")
+        .sync()
+        .exits(3);
     sandbox.run("approve a").exits(0);
-    assert_eq!(sandbox.json("sync").exits(0).env("a")["resources"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        sandbox.json("sync").exits(0).env("a")["resources"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -180,7 +236,10 @@ fn a_handler_takes_inputs_by_name_and_by_selector() {
         .write("h.yaml", document("WorkflowHandler", "painter", handler))
         .sync()
         .exits(0);
-    assert_eq!(ran(&sandbox), [format!("red-9 a {}", sandbox.path("files/default/a/app").display())]);
+    assert_eq!(
+        ran(&sandbox),
+        [format!("red-9 a {}", sandbox.path("files/default/a/app").display())]
+    );
     sandbox.assert_settled();
     assert_eq!(ran(&sandbox), [""; 0]);
 }
@@ -188,7 +247,9 @@ fn a_handler_takes_inputs_by_name_and_by_selector() {
 #[test]
 fn a_hook_reads_the_plan_and_its_log_is_kept_masked_and_can_be_followed() {
     let sandbox = Sandbox::new();
-    sandbox.configure("secrets: {token: {env: TOKEN}}").set_env("TOKEN", "hook-borne-secret");
+    sandbox
+        .configure("secrets: {token: {env: TOKEN}}")
+        .set_env("TOKEN", "hook-borne-secret");
     let text = "cp $TRUEUP_PLAN $WORLD/plan; echo $CREATES to create with $TOKEN; until [ -e $WORLD/go ]; do sleep 0.05; done; echo the end";
     let env = json!({"env": {"TOKEN": "sealed://token", "CREATES": "$(current.plan.create)$"}});
     let hooks = json!({"provider": {"system": {"deploy": {"plan": {"after": [script(&sandbox, "cost", text, env)]}}}}});
@@ -196,25 +257,44 @@ fn a_hook_reads_the_plan_and_its_log_is_kept_masked_and_can_be_followed() {
     let daemon = sandbox.serve();
     eventually("the hook runs", || sandbox.world("plan").exists());
     let follower = sandbox.start("logs a --follow");
-    eventually("its line is shown", || follower.printed().contains("app: cost: 1 to create with (sensitive)"));
+    eventually("its line is shown", || {
+        follower.printed().contains("app: cost: 1 to create with (sensitive)")
+    });
     std::fs::write(sandbox.world("go"), "").unwrap();
     let followed = follower.wait().exits(0).says("cost: the end").says("success");
     daemon.stop().exits(0);
-    let run = sandbox.json("runs a").report()["runs"][0]["id"].as_str().unwrap().to_owned();
-    assert_eq!(sandbox.run(&format!("logs a --run {run}")).exits(0).stdout, followed.stdout);
-    assert_eq!(sandbox.lines("plan")[0].parse::<Value>().unwrap()["changes"][0]["id"], "f");
+    let run = sandbox.json("runs a").report()["runs"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert_eq!(
+        sandbox.run(&format!("logs a --run {run}")).exits(0).stdout,
+        followed.stdout
+    );
+    assert_eq!(
+        sandbox.lines("plan")[0].parse::<Value>().unwrap()["changes"][0]["id"],
+        "f"
+    );
     sandbox.assert_never_shown("hook-borne-secret");
 }
 
 #[test]
 fn a_hook_that_judges_a_plan_sees_what_will_be_pruned() {
     let sandbox = Sandbox::new();
-    let policy =
-        script(&sandbox, "policy", "test $DELETES = 0", json!({"env": {"DELETES": "$(current.plan.delete)$"}}));
-    with_hooks(&sandbox, json!({"provider": {"system": {"deploy": {"plan": {"after": [policy]}}}}}), json!({}))
-        .write("app/g", "")
-        .sync()
-        .exits(0);
+    let policy = script(
+        &sandbox,
+        "policy",
+        "test $DELETES = 0",
+        json!({"env": {"DELETES": "$(current.plan.delete)$"}}),
+    );
+    with_hooks(
+        &sandbox,
+        json!({"provider": {"system": {"deploy": {"plan": {"after": [policy]}}}}}),
+        json!({}),
+    )
+    .write("app/g", "")
+    .sync()
+    .exits(0);
     sandbox.remove("app/g").sync().exits(1).says("hook `policy` failed");
     assert!(sandbox.applied("a/app/g").is_some());
 }

@@ -1,4 +1,4 @@
-//! Hooks, tasks, actions and schedules, with scripts and a server on loopback.
+//! Tests of hooks, tasks, actions and schedules, which use scripts and a mock server on loopback.
 
 mod actions;
 mod hooks;
@@ -11,15 +11,16 @@ use serde_json::{Value, json};
 
 use crate::sandbox::*;
 
-/// A task that runs `script` with `$WORLD` set.
+/// Returns a task that runs `script` with `$WORLD` set to the sandbox's folder `world`.
 pub fn script(sandbox: &Sandbox, name: &str, script: &str, more: Value) -> Value {
     let mut task =
         json!({"name": name, "options": {"script": {"script": script, "envVars": {"WORLD": sandbox.world("")}}}});
     for (key, value) in more.as_object().into_iter().flatten() {
         match key.as_str() {
-            "env" => {
-                task["options"]["script"]["envVars"].as_object_mut().unwrap().extend(value.as_object().unwrap().clone())
-            }
+            "env" => task["options"]["script"]["envVars"]
+                .as_object_mut()
+                .unwrap()
+                .extend(value.as_object().unwrap().clone()),
             "successCondition" => task["options"]["script"][key] = value.clone(),
             _ => task[key] = value.clone(),
         }
@@ -27,12 +28,17 @@ pub fn script(sandbox: &Sandbox, name: &str, script: &str, more: Value) -> Value
     task
 }
 
-/// A task that adds its name and what the run is for to the file `ran`.
+/// Returns a task that appends `$TRUEUP_ACTION` and its own name to the file `world/ran`.
 pub fn noting(sandbox: &Sandbox, name: &str, more: Value) -> Value {
-    script(sandbox, name, &format!("echo \"$TRUEUP_ACTION {name}\" >> $WORLD/ran"), more)
+    script(
+        sandbox,
+        name,
+        &format!("echo \"$TRUEUP_ACTION {name}\" >> $WORLD/ran"),
+        more,
+    )
 }
 
-/// What `noting` tasks have added since the last call.
+/// Returns the lines that `noting` tasks have written since the last call.
 pub fn ran(sandbox: &Sandbox) -> Vec<String> {
     let lines = sandbox.lines("ran");
     let _ = std::fs::remove_file(sandbox.world("ran"));
@@ -40,10 +46,13 @@ pub fn ran(sandbox: &Sandbox) -> Vec<String> {
 }
 
 pub fn document(kind: &str, name: &str, spec: Value) -> String {
-    format!("---\n{}\n", json!({"apiVersion": "trueup/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}))
+    format!(
+        "---\n{}\n",
+        json!({"apiVersion": "trueup/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    )
 }
 
-/// The Environment `a`, with the keys of `more` and one files resource, `app`.
+/// Writes the Environment `a`, with the keys of `more` and one files resource, `app`, that has these hooks.
 pub fn with_hooks(sandbox: &Sandbox, hooks: Value, mut more: Value) -> &Sandbox {
     more["resources"] = json!([{
         "name": "app", "provider": "system", "providerOptions": {"system": {"kind": "files"}},
@@ -55,18 +64,19 @@ pub fn with_hooks(sandbox: &Sandbox, hooks: Value, mut more: Value) -> &Sandbox 
     sandbox.write("a.yaml", document("Environment", "a", more))
 }
 
-/// The Environment `a`, with the keys of `more` and one custom resource, `job`.
+/// Writes the Environment `a`, with the keys of `more` and one custom resource, `job`.
 pub fn with_tasks(sandbox: &Sandbox, custom: Value, mut more: Value) -> &Sandbox {
     more["resources"] = json!([{"name": "job", "provider": "custom", "providerOptions": {"custom": custom}}]);
     sandbox.write("a.yaml", document("Environment", "a", more))
 }
 
-/// A hook at each point, named after it.
+/// Returns hooks with a `noting` task at every hook point. Each task is named after its point.
 pub fn every_hook(sandbox: &Sandbox, provider: &str) -> Value {
     let mut hooks = lifecycle(sandbox, "");
-    for (goal, steps) in
-        [("deploy", &["init", "plan", "apply", "output"][..]), ("destroy", &["init", "plan", "destroy"])]
-    {
+    for (goal, steps) in [
+        ("deploy", &["init", "plan", "apply", "output"][..]),
+        ("destroy", &["init", "plan", "destroy"]),
+    ] {
         for (step, side) in steps.iter().flat_map(|step| [(step, "before"), (step, "after")]) {
             hooks["provider"][provider][goal][step][side] =
                 json!([noting(sandbox, &format!("{step}.{side}"), json!({}))]);
@@ -77,7 +87,9 @@ pub fn every_hook(sandbox: &Sandbox, provider: &str) -> Value {
 
 fn lifecycle(sandbox: &Sandbox, prefix: &str) -> Value {
     let points = ["onInit", "onSuccess", "onFailure", "onCompletion"].into_iter();
-    points.map(|point| (point, json!([noting(sandbox, &format!("{prefix}{point}"), json!({}))]))).collect()
+    points
+        .map(|point| (point, json!([noting(sandbox, &format!("{prefix}{point}"), json!({}))])))
+        .collect()
 }
 
 pub fn each(action: &str, names: &str) -> Vec<String> {

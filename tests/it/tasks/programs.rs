@@ -1,9 +1,14 @@
-//! Deadlines, crashes, confinement and agents.
+//! Tests of the programs that tasks run: deadlines, crashes, confinement and agents.
 
 use super::*;
 
 fn on_init(sandbox: &Sandbox, text: &str, more: Value) {
-    with_hooks(sandbox, json!({"onInit": [script(sandbox, "it", text, more)]}), json!({})).commit();
+    with_hooks(
+        sandbox,
+        json!({"onInit": [script(sandbox, "it", text, more)]}),
+        json!({}),
+    )
+    .commit();
 }
 
 #[test]
@@ -21,8 +26,10 @@ fn a_hung_script_gets_one_interrupt_and_ends_with_its_children() {
 fn a_task_that_a_crash_cut_short_runs_again_with_its_key_and_one_that_had_ended_does_not() {
     let sandbox = Sandbox::new();
     let text = "echo $$ $TRUEUP_IDEMPOTENCY_KEY >> $WORLD/tries; until [ -e $WORLD/go ]; do sleep 0.05; done";
-    let tasks =
-        json!([noting(&sandbox, "first", json!({})), script(&sandbox, "slow", text, json!({"dependsOn": ["first"]}))]);
+    let tasks = json!([
+        noting(&sandbox, "first", json!({})),
+        script(&sandbox, "slow", text, json!({"dependsOn": ["first"]}))
+    ]);
     with_tasks(&sandbox, json!({"tasks": tasks}), json!({})).commit();
     let daemon = sandbox.serve();
     eventually("it runs", || sandbox.lines("tries").len() == 1);
@@ -34,7 +41,9 @@ fn a_task_that_a_crash_cut_short_runs_again_with_its_key_and_one_that_had_ended_
     sandbox.json("sync").exits(0);
     assert!(sandbox.lines("tries")[1].ends_with(key));
     assert_eq!(ran(&sandbox), ["deploy first"]);
-    eventually("no workspace is left", || std::fs::read_dir(sandbox.path("state.work")).unwrap().count() == 0);
+    eventually("no workspace is left", || {
+        std::fs::read_dir(sandbox.path("state.work")).unwrap().count() == 0
+    });
 }
 
 #[test]
@@ -55,7 +64,10 @@ fn a_program_has_a_clean_environment_and_cannot_reach_the_operators_files() {
     assert_eq!(sandbox.lines("read"), ["granted"]);
     let env = sandbox.lines("env").concat();
     assert!(env.contains("PATH=") && !env.contains("env-borne-secret") && !env.contains("TRUEUP_CONFIG"));
-    sandbox.configure(&format!("{config}\nprograms: {{unconfined: true}}")).run("run a deploy --wait").exits(0);
+    sandbox
+        .configure(&format!("{config}\nprograms: {{unconfined: true}}"))
+        .run("run a deploy --wait")
+        .exits(0);
     assert!(sandbox.lines("read").contains(&"state.key".into()));
 }
 
@@ -63,10 +75,19 @@ fn a_program_has_a_clean_environment_and_cannot_reach_the_operators_files() {
 fn trueup_follows_no_link_that_a_program_leaves() {
     let sandbox = Sandbox::new();
     std::fs::write(sandbox.path("private.json"), r#"{"key": "linked-secret"}"#).unwrap();
-    let link = script(&sandbox, "link", "ln -sf $WORLD/../private.json $TRUEUP_OUTPUTS", json!({}));
-    let out = with_tasks(sandbox.configure("secrets: {a: {file: private.json}}"), json!({"tasks": [link]}), json!({}))
-        .sync()
-        .exits(0);
+    let link = script(
+        &sandbox,
+        "link",
+        "ln -sf $WORLD/../private.json $TRUEUP_OUTPUTS",
+        json!({}),
+    );
+    let out = with_tasks(
+        sandbox.configure("secrets: {a: {file: private.json}}"),
+        json!({"tasks": [link]}),
+        json!({}),
+    )
+    .sync()
+    .exits(0);
     assert_eq!(out.outputs("job"), json!({}));
 }
 
@@ -78,8 +99,10 @@ fn the_socket_answers_nobody_who_lacks_its_token() {
     let _daemon = sandbox.serve();
     sandbox.json("status").exits(0);
     let answer = |token: &str| {
-        let (mut socket, mut answer) =
-            (std::os::unix::net::UnixStream::connect(sandbox.path("state/socket")).unwrap(), String::new());
+        let (mut socket, mut answer) = (
+            std::os::unix::net::UnixStream::connect(sandbox.path("state/socket")).unwrap(),
+            String::new(),
+        );
         let _ = socket.write_all(format!("{token}\n{}\n", json!({"Status": {"envs": []}})).as_bytes());
         let _ = socket.read_to_string(&mut answer);
         answer
@@ -95,7 +118,7 @@ fn nothing_runs_on_an_agent_that_is_not_configured_granted_and_active() {
     with_hooks(&sandbox, hooks, json!({"agentPools": ["fleet"]}))
         .sync()
         .exits(1)
-        .says("the operator's file has no agent `fleet`");
+        .says("the config file has no agent `fleet`");
     let agents =
         "agents: {far: {local: true, projects: [other]}, boxes: {container: {engine: podman}}, near: {local: true}}";
     sandbox
@@ -104,7 +127,11 @@ fn nothing_runs_on_an_agent_that_is_not_configured_granted_and_active() {
         .exits(1)
         .says("may not use the agent `far`");
     sandbox.configure(&format!("{agents}\nagentPools: {{fleet: [near, far]}}"));
-    sandbox.write("near.yaml", spec("Agent", "near", "active: false")).sync().exits(1).says("is not active");
+    sandbox
+        .write("near.yaml", spec("Agent", "near", "active: false"))
+        .sync()
+        .exits(1)
+        .says("is not active");
     assert_eq!(ran(&sandbox), [""; 0]);
     sandbox
         .configure(&format!("{agents}\nagentPools: {{fleet: [far, boxes, near]}}"))
@@ -113,7 +140,7 @@ fn nothing_runs_on_an_agent_that_is_not_configured_granted_and_active() {
         .exits(0);
     assert_eq!(ran(&sandbox), ["deploy it"]);
 
-    // A destroy has only the last apply's agent to go by.
+    // A destroy can use only the agent of the last apply, which the config file now lacks.
     sandbox.configure("").remove("a.yaml").commit();
     sandbox.json("sync --yes").exits(1).says("has no agent `near`");
     assert!(ran(&sandbox).is_empty() && sandbox.applied("a/app/f").is_some());
@@ -124,9 +151,16 @@ fn a_tasks_agent_beats_its_environments() {
     let sandbox = Sandbox::new();
     sandbox.configure("agents: {boxes: {container: {engine: podman}}, near: {local: true}}");
     let declare = |task: Value| {
-        with_hooks(&sandbox, json!({"onInit": [noting(&sandbox, "it", task)]}), json!({"agents": ["boxes"]})).sync()
+        with_hooks(
+            &sandbox,
+            json!({"onInit": [noting(&sandbox, "it", task)]}),
+            json!({"agents": ["boxes"]}),
+        )
+        .sync()
     };
-    declare(json!({})).exits(1).says("the agent `boxes` runs only container tasks");
+    declare(json!({}))
+        .exits(1)
+        .says("the agent `boxes` runs only container tasks");
     declare(json!({"agents": ["near"]})).exits(0);
     assert_eq!(ran(&sandbox), ["deploy it"]);
 }
@@ -137,8 +171,12 @@ fn a_handler_has_its_own_files_interpreter_deadline_and_retries() {
     let text = "#!/usr/bin/env bash\necho \"$(<note) ${BASH_VERSION:+bash}\" >> $WORLD/ran; [ $(wc -l < $WORLD/ran) = 2 ] || sleep 500";
     let config = json!({"script": {"script": text, "envVars": {"WORLD": sandbox.world("")}}, "timeoutSeconds": 3, "maxRetryCount": 1});
     let handler = json!({"config": config, "inputs": [{"data": {"files": [{"name": "note", "data": "bm90ZQ=="}]}}]});
-    with_hooks(&sandbox, json!({"onInit": [{"name": "it", "workflowHandler": {"data": handler}}]}), json!({}))
-        .sync()
-        .exits(0);
+    with_hooks(
+        &sandbox,
+        json!({"onInit": [{"name": "it", "workflowHandler": {"data": handler}}]}),
+        json!({}),
+    )
+    .sync()
+    .exits(0);
     assert_eq!(ran(&sandbox), ["note bash", "note bash"]);
 }

@@ -1,10 +1,11 @@
-//! What the objects of each kind stand for, as far as their loss goes.
+//! Says which kinds of object represent data, and which can be deleted without losing anything.
 
 use crate::base::text::wildcard;
 use crate::provider::kubernetes::object::Key;
 
-/// The groups and kinds that stand for data or for outside infrastructure, with or without a finalizer.
-const DATA: [(&str, &str); 25] = [
+/// Patterns for the groups and kinds that represent data or infrastructure outside the cluster, whether or not their
+/// objects have finalizers.
+const DATA_KINDS: [(&str, &str); 25] = [
     ("provisioning.cattle.io", "Cluster"),
     ("management.cattle.io", "Cluster"),
     ("*cluster.x-k8s.io", "*Cluster"),
@@ -32,7 +33,7 @@ const DATA: [(&str, &str); 25] = [
     ("kubevirt.io", "VirtualMachine"),
 ];
 
-/// The groups whose finalizers only tidy up what the next apply would make again.
+/// Patterns for the groups whose finalizers only clean up things that the next apply would create again.
 const HARMLESS_GROUPS: [&str; 17] = [
     "",
     "apps",
@@ -53,17 +54,28 @@ const HARMLESS_GROUPS: [&str; 17] = [
     "image.toolkit.fluxcd.io",
 ];
 
-/// The garbage collector's own.
-const COLLECTOR_FINALIZERS: [&str; 2] = ["foregroundDeletion", "orphan"];
+/// The finalizers of Kubernetes' garbage collector. They can be on any object, and say nothing about its kind.
+const GARBAGE_COLLECTOR_FINALIZERS: [&str; 2] = ["foregroundDeletion", "orphan"];
 
-/// Whether deleting a custom object may destroy data or outside infrastructure.
-pub fn stands_for_data<'f>(key: &Key, finalizers: impl IntoIterator<Item = &'f str>) -> bool {
-    let is_known = DATA.iter().any(|(group, kind)| wildcard(group, &key.group) && wildcard(kind, &key.kind));
+/// Returns whether deleting a custom object may destroy data or infrastructure outside the cluster.
+///
+/// For a kind that is not listed here, a finalizer is taken as a sign that a controller has something to destroy.
+pub fn represents_data<'f>(key: &Key, finalizers: impl IntoIterator<Item = &'f str>) -> bool {
+    let is_data_kind = DATA_KINDS
+        .iter()
+        .any(|(group, kind)| wildcard(group, &key.group) && wildcard(kind, &key.kind));
+    if is_data_kind {
+        return true;
+    }
     let is_harmless = HARMLESS_GROUPS.iter().any(|group| wildcard(group, &key.group));
-    is_known || (!is_harmless && finalizers.into_iter().any(|name| !COLLECTOR_FINALIZERS.contains(&name)))
+    !is_harmless
+        && finalizers
+            .into_iter()
+            .any(|name| !GARBAGE_COLLECTOR_FINALIZERS.contains(&name))
 }
 
-/// Events are many and expire. OpenShift serves a second view of Namespaces and of RBAC.
+/// Returns whether the search for collateral skips a kind. Events are numerous and expire anyway. OpenShift's Projects
+/// and authorization kinds are only a second view of Namespaces and of RBAC objects.
 pub fn is_never_listed(group: &str, kind: &str) -> bool {
     matches!(
         (group, kind),
@@ -71,14 +83,14 @@ pub fn is_never_listed(group: &str, kind: &str) -> bool {
     )
 }
 
-/// Whether Kubernetes, OpenShift or a service mesh makes the object by itself. `account` is the ServiceAccount that a
-/// Secret is for.
-pub fn is_bookkeeping(key: &Key, account: Option<&str>) -> bool {
+/// Returns whether Kubernetes, OpenShift or a service mesh creates the object by itself. For a Secret,
+/// `service_account` is the ServiceAccount that the Secret belongs to, if any.
+pub fn is_created_automatically(key: &Key, service_account: Option<&str>) -> bool {
     let is_default_account = |name: &str| ["default", "builder", "deployer"].contains(&name);
-    match key.class() {
+    match key.group_kind() {
         ("", "Endpoints") | ("discovery.k8s.io", "EndpointSlice") | ("coordination.k8s.io", "Lease") => true,
         ("", "ServiceAccount") => is_default_account(&key.name),
-        ("", "Secret") => account.is_some_and(is_default_account),
+        ("", "Secret") => service_account.is_some_and(is_default_account),
         ("", "ConfigMap") => {
             ["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"].contains(&key.name.as_str())
         }
@@ -94,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_finalizer_counts_unless_its_kind_is_known_to_be_harmless() {
+    fn a_finalizer_indicates_data_unless_its_kind_is_known_to_be_harmless() {
         let cases = [
             ("provisioning.cattle.io/Cluster/n/a", "", true),
             ("rds.aws.upbound.io/Instance/a", "", true),
@@ -104,8 +116,9 @@ mod tests {
             ("keda.sh/ScaledObject/n/a", "finalizer.keda.sh", false),
             ("core/Service/n/a", "service.kubernetes.io/load-balancer-cleanup", false),
         ];
-        for (key, finalizer, expected) in cases {
-            assert_eq!(stands_for_data(&Key::parse(key).unwrap(), finalizer.split_whitespace()), expected, "{key}");
+        for (id, finalizers, expected) in cases {
+            let key = Key::parse(id).unwrap();
+            assert_eq!(represents_data(&key, finalizers.split_whitespace()), expected, "{id}");
         }
     }
 }

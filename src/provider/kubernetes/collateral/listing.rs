@@ -1,126 +1,202 @@
-//! Lists the metadata of every object that some deletes could reach.
+//! Lists the metadata of every object that could be deleted along with some roots.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 
-use super::judge::{Listed, Root};
-use crate::plan::Stop;
-use crate::provider::kubernetes::api::{Api, JSON, is_absent, parse};
-use crate::provider::kubernetes::live;
-use crate::provider::kubernetes::object::{CRD, Endpoint, Key, version_path};
+use super::cascade::{ListedObject, Root};
+use super::kinds::is_never_listed;
+use crate::model::plan::Stop;
+use crate::provider::kubernetes::api::{Api, JSON, is_not_found, parse};
+use crate::provider::kubernetes::discovery::is_subresource;
+use crate::provider::kubernetes::live::{self, Metadata};
+use crate::provider::kubernetes::object::{CRD, Endpoint, Key, group_of, version_path};
 
+/// The names of the kinds or API versions that could not be listed in a Namespace or a CRD, by that container's id.
+pub type UnlistedKinds = BTreeMap<String, BTreeSet<String>>;
+
+/// The objects that a search found, and the gaps in that search.
 #[derive(Default)]
-pub struct Found {
-    pub objects: Vec<Listed>,
-    /// For each Namespace or CRD that could not be looked into, by its id: what could not be listed.
-    pub unseen: BTreeMap<String, BTreeSet<String>>,
+pub struct Listing {
+    pub objects: Vec<ListedObject>,
+    pub unlisted: UnlistedKinds,
 }
 
-/// The kinds that can be listed and deleted, by group and kind.
-#[derive(Default)]
-struct Kinds {
-    served: BTreeMap<(String, String), Endpoint>,
-    /// The API versions whose server did not say which kinds it has.
-    unknown: BTreeSet<String>,
-}
-
-pub async fn around(api: &Api, roots: &[Root]) -> Result<Found, Stop> {
-    let kinds = kinds(api).await?;
-    let mut found = Found::default();
-    for root in roots.iter().filter(|root| root.is_container()) {
-        let unseen: BTreeSet<String> = if root.key.is_namespace() {
-            kinds.unknown.clone()
-        } else if kinds.served.keys().any(|(group, kind)| root.defines(group, kind)) {
-            BTreeSet::new()
-        } else {
-            // A CRD with no served version can still have objects.
-            BTreeSet::from([root.key.name.clone()])
-        };
-        if !unseen.is_empty() {
-            found.unseen.insert(root.key.to_string(), unseen);
-        }
-    }
-    let lists = kinds.served.iter().map(|(class, endpoint)| of_kind(api, class, endpoint, roots));
-    for one in api.all(lists.collect()).await {
-        let one = one?;
-        found.objects.extend(one.objects);
-        for (container, kinds) in one.unseen {
-            found.unseen.entry(container).or_default().extend(kinds);
-        }
-    }
-    Ok(found)
-}
-
-async fn of_kind(
-    api: &Api,
-    (group, kind): &(String, String),
-    endpoint: &Endpoint,
-    roots: &[Root],
-) -> Result<Found, Stop> {
-    let mut found = Found::default();
-    let mut add = |all: Vec<live::Meta>| {
-        found.objects.extend(all.into_iter().map(|meta| {
+impl Listing {
+    fn add_objects(&mut self, group: &str, kind: &str, objects: Vec<Metadata>) {
+        for metadata in objects {
             let key = Key {
-                group: group.clone(),
-                kind: kind.clone(),
-                namespace: meta.namespace.clone(),
-                name: meta.name.clone(),
+                group: group.to_owned(),
+                kind: kind.to_owned(),
+                namespace: metadata.namespace.clone(),
+                name: metadata.name.clone(),
             };
-            Listed::of(key, &meta)
-        }));
-    };
-    // An owner in a namespace has its dependants there. One that has no namespace may have them anywhere.
-    let reaches_everywhere = |root: &Root| {
-        let is_wide = root.key.namespace.is_none() && (!endpoint.namespaced || !root.key.is_namespace());
-        is_wide && (root.cascades || root.key.class() == CRD)
-    };
-    let mut unseen: Vec<&Root> = Vec::new();
-    if roots.iter().any(reaches_everywhere) {
-        if let Some(all) = live::list_all(api, endpoint, None).await? {
-            add(all);
-            return Ok(found);
-        }
-        unseen.extend(roots.iter().filter(|root| root.defines(group, kind)));
-    }
-    let namespaces: BTreeSet<&str> = roots.iter().filter_map(Root::namespace_to_search).collect();
-    for namespace in namespaces.into_iter().filter(|_| endpoint.namespaced) {
-        match live::list_all(api, endpoint, Some(namespace)).await? {
-            Some(all) => add(all),
-            None => unseen.extend(roots.iter().filter(|root| root.key.is_namespace() && root.key.name == namespace)),
+            self.objects.push(ListedObject::new(key, &metadata));
         }
     }
-    found.unseen = unseen.into_iter().map(|root| (root.key.to_string(), [endpoint.plural.clone()].into())).collect();
-    Ok(found)
+
+    /// Records that `container` may have objects of the kind or API version `name`, which could not be listed.
+    fn add_unlisted(&mut self, container: &Root, name: &str) {
+        self.unlisted
+            .entry(container.key.to_string())
+            .or_default()
+            .insert(name.to_owned());
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.objects.extend(other.objects);
+        for (container, kinds) in other.unlisted {
+            self.unlisted.entry(container).or_default().extend(kinds);
+        }
+    }
 }
 
-async fn kinds(api: &Api) -> Result<Kinds, Stop> {
-    let groups: Option<APIGroupList> = api.get("/apis", "the API groups").await?;
-    let groups = groups.into_iter().flat_map(|list| list.groups);
-    let versions = groups.flat_map(|group| group.versions).map(|version| version.group_version);
-    let versions: Vec<String> = ["v1".to_owned()].into_iter().chain(versions).collect();
-    let paths: Vec<String> = versions.iter().map(|version| version_path(version)).collect();
-    let replies = api.all(paths.iter().map(|path| api.send(Method::GET, path, JSON, None)).collect()).await;
-    let mut kinds = Kinds::default();
-    for (api_version, reply) in versions.into_iter().zip(replies) {
-        let reply = reply?;
-        let Ok(list) = parse::<APIResourceList>(&reply, "list the kinds") else {
-            kinds.unknown.extend((!is_absent(&reply)).then_some(api_version));
-            continue;
-        };
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        for resource in list.resources {
-            let has_verbs = ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|own| own == verb));
-            if has_verbs && !resource.name.contains('/') && !super::kinds::is_never_listed(group, &resource.kind) {
-                let endpoint = Endpoint {
-                    api_version: api_version.clone(),
-                    plural: resource.name,
-                    namespaced: resource.namespaced,
-                };
-                kinds.served.entry((group.to_owned(), resource.kind)).or_insert(endpoint);
+/// The kinds in the cluster that a cascade can delete.
+#[derive(Default)]
+struct DiscoveredKinds {
+    /// One endpoint for each kind that can be listed and deleted, by group and kind.
+    endpoints: BTreeMap<(String, String), Endpoint>,
+    /// The API versions whose server did not say which kinds it has.
+    unavailable_versions: BTreeSet<String>,
+}
+
+/// Lists every object that deleting `roots` could reach, and records where that was not possible.
+pub async fn list_candidates(api: &Api, roots: &[Root]) -> Result<Listing, Stop> {
+    let kinds = discover_kinds(api).await?;
+    let mut listing = Listing::default();
+    record_discovery_gaps(&mut listing, &kinds, roots);
+
+    let requests: Vec<_> = kinds
+        .endpoints
+        .iter()
+        .map(|((group, kind), endpoint)| list_kind(api, group, kind, endpoint, roots))
+        .collect();
+    for kind_listing in api.concurrently(requests).await {
+        listing.merge(kind_listing?);
+    }
+    Ok(listing)
+}
+
+/// Records the containers among `roots` that may have objects of kinds which discovery did not return.
+fn record_discovery_gaps(listing: &mut Listing, kinds: &DiscoveredKinds, roots: &[Root]) {
+    for root in roots {
+        if root.key.is_namespace() {
+            for api_version in &kinds.unavailable_versions {
+                listing.add_unlisted(root, api_version);
+            }
+        } else if root.key.group_kind() == CRD {
+            // A CRD that has no served version can still have objects.
+            let is_served = kinds.endpoints.keys().any(|(group, kind)| root.defines(group, kind));
+            if !is_served {
+                listing.add_unlisted(root, &root.key.name);
             }
         }
     }
+}
+
+/// Lists the objects of one kind: in the whole cluster if that is needed and allowed, and otherwise in the namespaces
+/// of the roots.
+async fn list_kind(api: &Api, group: &str, kind: &str, endpoint: &Endpoint, roots: &[Root]) -> Result<Listing, Stop> {
+    let mut listing = Listing::default();
+    if roots.iter().any(|root| needs_cluster_wide_list(root, endpoint)) {
+        if let Some(objects) = live::list_all(api, endpoint, None).await? {
+            listing.add_objects(group, kind, objects);
+            return Ok(listing);
+        }
+        for root in roots {
+            if root.defines(group, kind) {
+                listing.add_unlisted(root, &endpoint.plural);
+            }
+        }
+    }
+    if !endpoint.namespaced {
+        return Ok(listing);
+    }
+
+    let namespaces: BTreeSet<&str> = roots.iter().filter_map(Root::namespace_to_search).collect();
+    for namespace in namespaces {
+        if let Some(objects) = live::list_all(api, endpoint, Some(namespace)).await? {
+            listing.add_objects(group, kind, objects);
+            continue;
+        }
+        for root in roots {
+            if root.key.is_namespace_named(namespace) {
+                listing.add_unlisted(root, &endpoint.plural);
+            }
+        }
+    }
+    Ok(listing)
+}
+
+/// Returns whether deleting `root` could reach objects of the endpoint's kind anywhere in the cluster.
+fn needs_cluster_wide_list(root: &Root, endpoint: &Endpoint) -> bool {
+    // The dependants of a namespaced owner are in the owner's namespace.
+    if root.key.namespace.is_some() {
+        return false;
+    }
+    // For a Namespace, the namespaced kinds are searched only inside it.
+    if root.key.is_namespace() && endpoint.namespaced {
+        return false;
+    }
+    root.deletes_dependants || root.key.group_kind() == CRD
+}
+
+/// Asks every API version in the cluster for its kinds. A kind that has several versions gets the first one listed.
+async fn discover_kinds(api: &Api) -> Result<DiscoveredKinds, Stop> {
+    let api_versions = discover_api_versions(api).await?;
+    let paths: Vec<String> = api_versions
+        .iter()
+        .map(|api_version| version_path(api_version))
+        .collect();
+    let requests: Vec<_> = paths
+        .iter()
+        .map(|path| api.send(Method::GET, path, JSON, None))
+        .collect();
+    let replies = api.concurrently(requests).await;
+
+    let mut kinds = DiscoveredKinds::default();
+    for (api_version, reply) in api_versions.into_iter().zip(replies) {
+        let reply = reply?;
+        if is_not_found(&reply) {
+            continue;
+        }
+        let Ok(resource_list) = parse::<APIResourceList>(&reply, "list the kinds") else {
+            kinds.unavailable_versions.insert(api_version);
+            continue;
+        };
+        let group = group_of(&api_version);
+        for resource in resource_list.resources {
+            if !is_searched(group, &resource) {
+                continue;
+            }
+            let endpoint = Endpoint {
+                api_version: api_version.clone(),
+                plural: resource.name,
+                namespaced: resource.namespaced,
+            };
+            kinds
+                .endpoints
+                .entry((group.to_owned(), resource.kind))
+                .or_insert(endpoint);
+        }
+    }
     Ok(kinds)
+}
+
+/// Returns every API version that the cluster serves, such as `v1` and `apps/v1`.
+async fn discover_api_versions(api: &Api) -> Result<Vec<String>, Stop> {
+    let mut api_versions = vec!["v1".to_owned()];
+    if let Some(group_list) = api.get::<APIGroupList>("/apis", "the API groups").await? {
+        for group in group_list.groups {
+            api_versions.extend(group.versions.into_iter().map(|version| version.group_version));
+        }
+    }
+    Ok(api_versions)
+}
+
+/// Returns whether the search for collateral includes a kind.
+fn is_searched(group: &str, resource: &APIResource) -> bool {
+    let supports = |verb: &str| resource.verbs.iter().any(|supported| supported == verb);
+    supports("list") && supports("delete") && !is_subresource(resource) && !is_never_listed(group, &resource.kind)
 }

@@ -1,120 +1,203 @@
-//! Finds the objects that a delete takes with it: a Namespace's contents, a CRD's objects, and an owner's dependants.
+//! Finds the collateral of a delete: the objects that Kubernetes deletes along with the ones that a plan names. These
+//! are the contents of a Namespace, the objects of a CRD's kind, and the dependants of an owner.
 //!
-//! `listing` reads what exists, `judge` decides what goes and whose it is, and `kinds` knows what each kind stands for.
+//! A plan shows the collateral, so that an approval covers it. The search is repeated just before the delete, and the
+//! delete is refused if it would destroy more than was shown.
+//!
+//! `listing` reads what exists, `cascade` works out what would be deleted, `classify` decides whose each object is, and
+//! `kinds` knows which kinds represent data.
 
-mod judge;
+mod cascade;
+mod classify;
 mod kinds;
 mod listing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use judge::Root;
-use judge::{Taken, Tenure};
-pub use kinds::stands_for_data;
+pub use cascade::Root;
+use classify::{Collateral, CollateralObject, DeletedUids, Ownership, OwnershipEvidence};
+pub use kinds::represents_data;
+use listing::{Listing, UnlistedKinds};
 use tokio::time::Instant;
 
-use super::Cluster;
-use super::object::{Key, encode};
+use super::object::{Key, STATEFUL_SET, encode};
+use super::session::ClusterSession;
 use crate::base::json::{items, text};
 use crate::base::text::list;
-use crate::base::{Diagnostic, Digest, Json};
-use crate::plan::{Action, Change, MaskedDiff, Stop};
+use crate::base::{Code, Diagnostic, Digest, Json, Redactor};
+use crate::model::plan::{Action, Change, MaskedDiff, Stop};
 
-/// An owner's dependants that were listed this recently are not listed again before its delete.
-const FRESH: Duration = Duration::from_secs(1);
+/// If the plan's listing is younger than this, an owner is deleted without listing its dependants again. The contents
+/// of a container are always listed again.
+const LISTING_MAX_AGE: Duration = Duration::from_secs(1);
 
-/// What the plan found, to be compared with what is there just before the delete.
+/// The collateral that the plan found, kept for comparison with the cluster just before each delete.
 #[derive(Default)]
-pub struct Collateral {
-    /// The objects that the plan deletes itself.
+pub struct PlannedCollateral {
+    /// The objects that the plan deletes directly.
     roots: Vec<Root>,
-    /// By UID, the objects that it showed as going with those.
-    shown: BTreeMap<String, Tenure>,
-    /// The UIDs of all that was going, shown or not, with whether each is ours.
-    going: BTreeMap<String, bool>,
-    /// The containers that it could not look into.
-    unseen: BTreeSet<String>,
+    /// The ownership of each object that the plan showed as collateral, by UID.
+    shown: BTreeMap<String, Ownership>,
+    /// Everything that the plan expected to be deleted, whether it was shown or not.
+    deleted_uids: DeletedUids,
+    /// The ids of the containers whose contents could not be listed completely.
+    unlisted_containers: BTreeSet<String>,
     listed_at: Option<Instant>,
 }
 
-impl Cluster {
-    /// Adds to `changes` what the deletes of `roots` take with them.
-    pub(super) async fn plan_collateral(&mut self, roots: Vec<Root>, changes: &mut Vec<Change>) -> Result<(), Stop> {
+impl PlannedCollateral {
+    /// Returns whether the cluster must be listed again before the objects with these UIDs are deleted.
+    fn needs_recheck(&self, uids: &[&str]) -> bool {
+        let is_listing_recent = self
+            .listed_at
+            .is_some_and(|listed_at| listed_at.elapsed() < LISTING_MAX_AGE);
+        self.roots
+            .iter()
+            .filter(|root| uids.contains(&root.uid.as_str()))
+            .any(|root| root.key.is_container() || !is_listing_recent)
+    }
+
+    /// Returns whether the plan's approval does not cover an object: either the plan did not show it, or it has since
+    /// become protected or been applied by another resource.
+    fn is_unexpected(&self, collateral: &CollateralObject<'_>) -> bool {
+        let Some(planned_ownership) = self.shown.get(&collateral.object.uid) else {
+            return true;
+        };
+        *planned_ownership != collateral.ownership
+            && matches!(collateral.ownership, Ownership::Protected | Ownership::Unclaimed)
+    }
+
+    /// Returns a message if a newer listing shows that the deletes might destroy more than the plan showed.
+    fn find_discrepancy(&self, listing: &Listing, collateral: &Collateral<'_>) -> Option<String> {
+        if let Some(unexpected) = collateral.shown.iter().find(|object| self.is_unexpected(object)) {
+            return Some(format!(
+                "deleting {} would now take {} too, which its plan did not show or described differently",
+                unexpected.root, unexpected.object.key
+            ));
+        }
+        let container = listing
+            .unlisted
+            .keys()
+            .find(|container| !self.unlisted_containers.contains(*container))?;
+        Some(format!("trueup can no longer list everything in {container}"))
+    }
+}
+
+impl ClusterSession {
+    /// Finds the collateral of deleting `roots`, appends it to `changes`, and stores it in the saved plan.
+    pub async fn plan_collateral(&mut self, roots: Vec<Root>, changes: &mut Vec<Change>) -> Result<(), Stop> {
         if roots.is_empty() {
             return Ok(());
         }
-        let found = listing::around(&self.api, &roots).await?;
-        let claim_stems = self.claim_stems(&roots).await?;
-        let outcome = judge::what_goes(&roots, &found.objects, &self.leaving, &claim_stems, &BTreeMap::new());
-        let redactor = &self.cx.redactor;
-        for change in changes.iter_mut() {
-            let Some(kinds) = found.unseen.get(&change.id) else { continue };
-            let why = format!("trueup cannot list {} in it, so it may take more than is shown", list(kinds, 3));
-            change.diff = std::mem::take(&mut change.diff).noted(&why, redactor);
-            change.fingerprint = Digest::of(&(change.fingerprint, kinds));
-            change.needs_digest = Some(why);
+        let listing = listing::list_candidates(&self.api, &roots).await?;
+        let volume_claim_prefixes = self.volume_claim_prefixes(&roots).await?;
+        let evidence = OwnershipEvidence {
+            leaving: &self.leaving,
+            volume_claim_prefixes: &volume_claim_prefixes,
+            previously_found: &DeletedUids::new(),
+        };
+        let collateral = classify::find_collateral(&roots, &listing.objects, &evidence);
+
+        warn_of_unlisted_contents(changes, &listing.unlisted, &self.cx.redactor);
+        let mut shown = BTreeMap::new();
+        for collateral_object in &collateral.shown {
+            changes.push(collateral_change(collateral_object, &self.cx.redactor));
+            shown.insert(collateral_object.object.uid.clone(), collateral_object.ownership);
         }
-        for Taken { object, root, tenure } in &outcome.shown {
-            let reason = tenure.reason_for_digest();
-            let note = format!("it goes with {root}{}", reason.map(|reason| format!("; {reason}")).unwrap_or_default());
-            let diff = MaskedDiff::default().noted(&note, redactor);
-            changes.push(Change {
-                goes_with: Some(root.to_string()),
-                needs_digest: reason.map(str::to_owned),
-                loses_data: object.holds_data(),
-                ..Change::new(Action::Delete, object.key.to_string(), diff, Digest::of(&object.uid))
-            });
-        }
-        self.work.collateral = Collateral {
-            shown: outcome.shown.iter().map(|taken| (taken.object.uid.clone(), taken.tenure)).collect(),
-            going: outcome.going,
-            unseen: found.unseen.into_keys().collect(),
+        self.saved_plan.collateral = PlannedCollateral {
+            shown,
+            deleted_uids: collateral.deleted_uids,
+            unlisted_containers: listing.unlisted.into_keys().collect(),
             listed_at: Some(Instant::now()),
             roots,
         };
         Ok(())
     }
 
-    /// How the claims are named that our StatefulSets have made in the Namespaces among `roots`.
-    async fn claim_stems(&self, roots: &[Root]) -> Result<BTreeSet<String>, Stop> {
-        let mut stems = BTreeSet::new();
-        for key in
-            self.leaving.keys().filter_map(|id| Key::parse(id)).filter(|key| key.class() == ("apps", "StatefulSet"))
-        {
+    /// Returns `NAMESPACE/TEMPLATE-STATEFULSET` for each volume claim template of each StatefulSet that the environment
+    /// removes from a Namespace among `roots`. These prefixes identify the volume claims that our StatefulSets created.
+    async fn volume_claim_prefixes(&self, roots: &[Root]) -> Result<BTreeSet<String>, Stop> {
+        let mut prefixes = BTreeSet::new();
+        for id in self.leaving.keys() {
+            let Some(key) = Key::parse(id).filter(|key| key.group_kind() == STATEFUL_SET) else {
+                continue;
+            };
             let namespace = key.namespace.as_deref().unwrap_or_default();
-            if roots.iter().any(|root| root.key.is_namespace() && root.key.name == namespace) {
-                let path = format!("/apis/apps/v1/namespaces/{}/statefulsets/{}", encode(namespace), encode(&key.name));
-                let live: Json = self.api.get(&path, &key.to_string()).await?.unwrap_or_default();
-                for template in items(&live["spec"]["volumeClaimTemplates"]) {
-                    stems.insert(format!("{namespace}/{}-{}", text(&template["metadata"]["name"]), key.name));
-                }
+            if !roots.iter().any(|root| root.key.is_namespace_named(namespace)) {
+                continue;
+            }
+            let path = format!(
+                "/apis/apps/v1/namespaces/{}/statefulsets/{}",
+                encode(namespace),
+                encode(&key.name)
+            );
+            let stateful_set: Json = self.api.get(&path, &key.to_string()).await?.unwrap_or_default();
+            for template in items(&stateful_set["spec"]["volumeClaimTemplates"]) {
+                let template_name = text(&template["metadata"]["name"]);
+                prefixes.insert(format!("{namespace}/{template_name}-{}", key.name));
             }
         }
-        Ok(stems)
+        Ok(prefixes)
     }
 
-    /// Looks again just before the objects with these UIDs are deleted. Fails if they would now take more than was shown.
-    pub(super) async fn check_collateral(&self, uids: &[&str]) -> Result<(), Stop> {
-        let planned = &self.work.collateral;
-        let deleted = || planned.roots.iter().filter(|root| uids.contains(&root.uid.as_str()));
-        let is_fresh = planned.listed_at.is_some_and(|at| at.elapsed() < FRESH);
-        if deleted().next().is_none() || (is_fresh && !deleted().any(Root::is_container)) {
+    /// Searches for collateral again, just before the objects with these UIDs are deleted. Fails if the plan's deletes
+    /// would now destroy more than the plan showed.
+    pub async fn recheck_collateral(&self, uids: &[&str]) -> Result<(), Stop> {
+        let planned = &self.saved_plan.collateral;
+        if !planned.needs_recheck(uids) {
             return Ok(());
         }
-        let found = listing::around(&self.api, &planned.roots).await?;
-        let outcome = judge::what_goes(&planned.roots, &found.objects, &self.leaving, &BTreeSet::new(), &planned.going);
-        let is_news = |taken: &&Taken<'_>| match planned.shown.get(&taken.object.uid) {
-            Some(tenure) => *tenure != taken.tenure && matches!(taken.tenure, Tenure::Protected | Tenure::Unclaimed),
-            None => true,
+        let listing = listing::list_candidates(&self.api, &planned.roots).await?;
+        let evidence = OwnershipEvidence {
+            leaving: &self.leaving,
+            // The StatefulSets may have gone by now, but `previously_found` says which volume claims were theirs.
+            volume_claim_prefixes: &BTreeSet::new(),
+            previously_found: &planned.deleted_uids,
         };
-        let message = if let Some(taken) = outcome.shown.iter().find(is_news) {
-            format!("deleting {} would now take {} too, which its plan did not show so", taken.root, taken.object.key)
-        } else if let Some(container) = found.unseen.keys().find(|container| !planned.unseen.contains(*container)) {
-            format!("trueup can no longer look into {container}")
-        } else {
+        let collateral = classify::find_collateral(&planned.roots, &listing.objects, &evidence);
+        let Some(message) = planned.find_discrepancy(&listing, &collateral) else {
             return Ok(());
         };
-        Err(Stop::Retry(Diagnostic::error("plan-changed", message).help("it is not deleted, and is planned again")))
+        let error = Diagnostic::error(Code::PlanChanged, message);
+        Err(Stop::Retry(error.help("it is not deleted, and is planned again")))
+    }
+}
+
+/// Adds a warning to the change of each container whose contents could not be listed completely. Such a change needs an
+/// approval that names the plan's digest.
+fn warn_of_unlisted_contents(changes: &mut [Change], unlisted: &UnlistedKinds, redactor: &Redactor) {
+    for change in changes {
+        let Some(kinds) = unlisted.get(&change.id) else {
+            continue;
+        };
+        let warning = format!(
+            "trueup cannot list {} in it, so it may take more than is shown",
+            list(kinds, 3)
+        );
+        change.diff = std::mem::take(&mut change.diff).with_note(&warning, redactor);
+        change.fingerprint = Digest::of(&(change.fingerprint, kinds));
+        change.needs_digest = Some(warning);
+    }
+}
+
+/// Returns the change that shows one collateral object in a plan.
+fn collateral_change(collateral: &CollateralObject<'_>, redactor: &Redactor) -> Change {
+    let CollateralObject {
+        object,
+        root,
+        ownership,
+    } = collateral;
+    let approval_reason = ownership.reason_for_explicit_approval();
+    let note = match approval_reason {
+        Some(reason) => format!("it goes with {root}; {reason}"),
+        None => format!("it goes with {root}"),
+    };
+    let diff = MaskedDiff::default().with_note(&note, redactor);
+    Change {
+        deleted_with: Some(root.to_string()),
+        needs_digest: approval_reason.map(str::to_owned),
+        loses_data: object.has_data(),
+        ..Change::new(Action::Delete, object.key.to_string(), diff, Digest::of(&object.uid))
     }
 }

@@ -1,111 +1,157 @@
 //! Builds a kustomization with `kustomize`, or with the copy of it in `kubectl`.
 //!
-//! By default kustomize reads no file outside a kustomization's own folder. Where one names such a file, the limit is
-//! lifted, as under Flux. kustomize would then read any file of this machine, so every path is checked first.
+//! By default kustomize reads no file outside a kustomization's own folder. If a kustomization names such a file, that
+//! restriction is lifted, as it is under Flux. kustomize could then read any file of this machine, so every path is
+//! checked first.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Sources;
-use super::programs::{Builder, missing};
-use crate::base::{Diagnostic, Json, Limits, RepoPath, Result};
-use crate::exec::find_program;
-use crate::plan::Stop;
-use crate::source::kustomize::paths::{self, Reference, Usage};
-use crate::source::kustomize::{FILE_NAMES, remote_base};
-use crate::source::objects;
+use super::programs::{Builder, missing_program};
+use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result};
+use crate::infra::exec::{Workspace, find_program};
+use crate::model::plan::Stop;
+use crate::model::source::kustomize::paths::{self, Reference, Usage};
+use crate::model::source::kustomize::{FILE_NAMES, remote_base_error};
+use crate::model::source::objects;
+use crate::provider::ResourceContext;
 
-const UNRESTRICTED: &str = "--load-restrictor=LoadRestrictionsNone";
+const UNRESTRICTED_FLAG: &str = "--load-restrictor=LoadRestrictionsNone";
 
+/// Builds the kustomization in the source folder and returns its objects.
 pub async fn build(sources: &Sources<'_>) -> Result<Vec<Json>, Stop> {
-    let (source, cx) = (&sources.inputs.source, sources.cx);
-    let configured = cx.tools.config.programs.kustomize.as_deref();
-    let own = find_program("kustomize", configured).map(|program| (program, "build"));
-    let built_in =
-        || find_program("kubectl", None).filter(|_| configured.is_none()).map(|program| (program, "kustomize"));
-    let (program, verb) = own.or_else(built_in).ok_or_else(|| missing("kustomize"))?;
+    let source = &sources.inputs.source;
+    let cx = sources.cx;
+    let limits = &cx.tools.config.limits;
+    let (program, subcommand) = find_kustomize(cx)?;
     let workspace = cx.tools.runner.workspace()?;
-    let is_behind_link = |path: &RepoPath| source.links.keys().any(|link| path.below(link).is_some());
-    let mut files = BTreeMap::new();
-    for (path, file) in source.files.iter().filter(|(path, _)| !is_behind_link(path)) {
-        let bytes = sources.read(source, path, file)?;
-        workspace.write_source(path, &bytes, false)?;
-        files.insert(path.clone(), bytes);
-    }
-    for (link, target) in source.links.iter().filter(|(link, _)| !is_behind_link(link)) {
-        workspace.link_source(link, &format!("./{}", target.seen_from(&link.parent())))?;
-    }
+    let files = write_source(sources, &workspace)?;
     cx.note("building with kustomize");
-    let builder = Builder {
-        name: "kustomize",
-        program,
-        dir: workspace.source_path(&source.dir),
-        workspace,
-        env: BTreeMap::new(),
-        cx,
-    };
     let mut build = Build {
-        builder,
-        verb,
-        limits: &cx.tools.config.limits,
+        builder: Builder {
+            name: "kustomize",
+            code: Code::Kustomize,
+            program,
+            dir: workspace.source_path(&source.dir),
+            workspace,
+            env: BTreeMap::new(),
+            cx,
+        },
+        subcommand,
+        limits,
         files,
         links: &source.links,
-        visited: BTreeSet::new(),
-        checked: BTreeMap::new(),
-        leaves_folder: false,
+        visited_dirs: BTreeSet::new(),
+        checked_files: BTreeMap::new(),
+        reads_outside_folder: false,
     };
-    build.check_root(&source.dir).await?;
-    let built = build.run(&source.dir).await?;
-    Ok(objects(&built, build.limits).map_err(|error| error.context("in kustomize's output"))?)
+    build.check_kustomization(&source.dir).await?;
+    let output = build.run(&source.dir).await?;
+    Ok(objects(&output, limits).map_err(|error| error.context("in kustomize's output"))?)
 }
 
+/// Returns the program to run, and its subcommand that builds a kustomization.
+///
+/// `kubectl` is a fallback only if the config file names no kustomize program.
+fn find_kustomize(cx: &ResourceContext) -> Result<(PathBuf, &'static str)> {
+    let configured = cx.tools.config.programs.kustomize.as_deref();
+    if let Some(kustomize) = find_program("kustomize", configured) {
+        return Ok((kustomize, "build"));
+    }
+    if configured.is_none()
+        && let Some(kubectl) = find_program("kubectl", None)
+    {
+        return Ok((kubectl, "kustomize"));
+    }
+    Err(missing_program("kustomize"))
+}
+
+/// Writes the source's files and symlinks into the workspace, and returns the content of the files.
+fn write_source(sources: &Sources<'_>, workspace: &Workspace) -> Result<BTreeMap<RepoPath, Arc<[u8]>>> {
+    let source = &sources.inputs.source;
+    let is_below_link = |path: &RepoPath| source.links.keys().any(|link| path.below(link).is_some());
+    let mut files = BTreeMap::new();
+    for (path, file) in &source.files {
+        if !is_below_link(path) {
+            let bytes = sources.read(source, path, file)?;
+            workspace.write_source(path, &bytes, false)?;
+            files.insert(path.clone(), bytes);
+        }
+    }
+    for (link, target) in &source.links {
+        if !is_below_link(link) {
+            workspace.link_source(link, &format!("./{}", target.seen_from(&link.parent())))?;
+        }
+    }
+    Ok(files)
+}
+
+/// One build, with what the check of its paths has found so far.
 struct Build<'a> {
     builder: Builder<'a>,
-    verb: &'static str,
+    subcommand: &'static str,
     limits: &'a Limits,
-    /// The files as they are in the workspace: decrypted, and with their values.
+    /// The files as they are in the workspace: decrypted, and with variables substituted.
     files: BTreeMap<RepoPath, Arc<[u8]>>,
+    /// The target of each symlink in the source.
     links: &'a BTreeMap<RepoPath, RepoPath>,
-    /// Each folder whose check has begun.
-    visited: BTreeSet<RepoPath>,
-    /// The files that name paths, as we read them.
-    checked: BTreeMap<RepoPath, Vec<Json>>,
-    /// Some kustomization names a file outside its own folder.
-    leaves_folder: bool,
+    /// The folders whose check has begun, whether or not it has ended.
+    visited_dirs: BTreeSet<RepoPath>,
+    /// The parsed documents of each kustomization and plugin file whose paths have been checked.
+    checked_files: BTreeMap<RepoPath, Vec<Json>>,
+    /// Whether any kustomization names a file outside its own folder.
+    reads_outside_folder: bool,
 }
 
 impl Build<'_> {
-    /// `dir` must have been checked.
+    /// Runs kustomize on `dir` and returns its output. The kustomization there must have been checked.
     async fn run(&self, dir: &RepoPath) -> Result<Vec<u8>, Stop> {
         let workspace = &self.builder.workspace;
-        let mut arguments = vec![self.verb.to_owned(), workspace.source_path(dir).display().to_string()];
-        if self.leaves_folder {
+        let mut arguments = vec![
+            self.subcommand.to_owned(),
+            workspace.source_path(dir).display().to_string(),
+        ];
+        if self.reads_outside_folder {
             // Two parsers can disagree about YAML, so kustomize is given the very values that were checked, as JSON.
-            for (path, documents) in &self.checked {
-                workspace.write_source(path, as_text(documents).as_bytes(), false)?;
+            for (path, documents) in &self.checked_files {
+                workspace.write_source(path, to_json_stream(documents).as_bytes(), false)?;
             }
-            arguments.push(UNRESTRICTED.into());
+            arguments.push(UNRESTRICTED_FLAG.into());
         }
         self.builder.run(&arguments).await
     }
 
-    async fn check_root(&mut self, dir: &RepoPath) -> Result<(), Stop> {
-        let Some(path) = self.kustomization_in(dir).filter(|_| self.visited.insert(dir.clone())) else { return Ok(()) };
-        let mut document = self.documents(&path)?.into_iter().next().unwrap_or_default();
-        for reference in paths::in_kustomization(&document) {
-            let inline = self.check_reference(dir, &reference).await.map_err(|stop| match stop {
-                Stop::Fail(error) if error.file.is_none() => Stop::Fail(error.context(&path)),
-                other => other,
-            })?;
-            if let (Some(plugins), Some(place)) = (inline, document.pointer_mut(&reference.pointer)) {
-                *place = as_text(&plugins).into();
+    /// Checks every path that the kustomization in `dir` names, and the kustomizations that it includes.
+    async fn check_kustomization(&mut self, dir: &RepoPath) -> Result<(), Stop> {
+        let Some(path) = self.kustomization_in(dir) else {
+            return Ok(());
+        };
+        let is_first_visit = self.visited_dirs.insert(dir.clone());
+        if !is_first_visit {
+            return Ok(());
+        }
+        let mut kustomization = self.parse_file(&path)?.into_iter().next().unwrap_or_default();
+        for reference in paths::in_kustomization(&kustomization) {
+            let inline_plugins = match self.check_reference(dir, &reference).await {
+                Ok(inline_plugins) => inline_plugins,
+                Err(Stop::Fail(error)) if error.file.is_none() => return Err(Stop::Fail(error.context(&path))),
+                Err(stop) => return Err(stop),
+            };
+            if let Some(plugins) = inline_plugins
+                && let Some(entry) = kustomization.pointer_mut(&reference.pointer)
+            {
+                *entry = to_json_stream(&plugins).into();
             }
         }
-        self.checked.insert(path, vec![document]);
+        self.checked_files.insert(path, vec![kustomization]);
         Ok(())
     }
 
-    /// Returns the plugin configurations that are to stand in the place of the reference, if any.
+    /// Checks one reference of the kustomization in `dir`.
+    ///
+    /// Returns the checked plugin configurations that are to replace the reference in the kustomization, if any.
     async fn check_reference(&mut self, dir: &RepoPath, reference: &Reference) -> Result<Option<Vec<Json>>, Stop> {
         if reference.usage == Usage::InlinePlugin {
             let plugins = paths::documents(reference.text.as_bytes(), self.limits)?;
@@ -113,27 +159,43 @@ impl Build<'_> {
             return Ok(Some(plugins));
         }
         let target = self.check_path(dir, reference)?;
-        if self.kustomization_in(&target).is_some() {
-            if self.visited.contains(&target) && !self.is_checked(&target) {
-                return Err(Diagnostic::error("cycle", format!("`{target}` includes itself"))
-                    .help("remove one of the references between the kustomizations")
-                    .into());
+        let is_plugin = reference.usage == Usage::Plugin;
+        if self.kustomization_in(&target).is_none() {
+            if is_plugin && self.files.contains_key(&target) {
+                self.check_plugin_file(dir, target)?;
             }
-            Box::pin(self.check_root(&target)).await?;
-            if reference.usage == Usage::Plugin {
-                // Only kustomize can say what these configurations come to.
-                let plugins = paths::documents(&self.run(&target).await?, self.limits)?;
-                self.check_plugins(dir, &plugins)?;
-                return Ok(Some(plugins).filter(|plugins| !plugins.is_empty()));
-            }
-        } else if reference.usage == Usage::Plugin && self.files.contains_key(&target) {
-            let plugins = self.documents(&target)?;
-            self.check_plugins(dir, &plugins)?;
-            if self.visited.iter().all(|root| self.kustomization_in(root).as_ref() != Some(&target)) {
-                self.checked.entry(target).or_insert(plugins);
-            }
+            return Ok(None);
         }
-        Ok(None)
+
+        if self.visited_dirs.contains(&target) && !self.is_checked(&target) {
+            let error = Diagnostic::error(Code::Cycle, format!("`{target}` includes itself"))
+                .help("remove one of the references between the kustomizations");
+            return Err(error.into());
+        }
+        Box::pin(self.check_kustomization(&target)).await?;
+        if !is_plugin {
+            return Ok(None);
+        }
+        // The plugin configurations are the output of another kustomization, so that must be built to check them.
+        let output = self.run(&target).await?;
+        let plugins = paths::documents(&output, self.limits)?;
+        self.check_plugins(dir, &plugins)?;
+        Ok(if plugins.is_empty() { None } else { Some(plugins) })
+    }
+
+    /// Checks a file of plugin configurations that the kustomization in `dir` names.
+    fn check_plugin_file(&mut self, dir: &RepoPath, path: RepoPath) -> Result<()> {
+        let plugins = self.parse_file(&path)?;
+        self.check_plugins(dir, &plugins)?;
+        // A kustomization counts as checked once it is in `checked_files`, so only its own check may add it.
+        let is_kustomization = self
+            .visited_dirs
+            .iter()
+            .any(|visited| self.kustomization_in(visited).as_ref() == Some(&path));
+        if !is_kustomization {
+            self.checked_files.entry(path).or_insert(plugins);
+        }
+        Ok(())
     }
 
     fn check_plugins(&mut self, dir: &RepoPath, plugins: &[Json]) -> Result<()> {
@@ -143,46 +205,66 @@ impl Build<'_> {
         Ok(())
     }
 
-    /// Where the reference leads. It is an error if that is outside the repository.
+    /// Returns the path that a reference leads to. Fails if that is remote or outside the repository.
     fn check_path(&mut self, dir: &RepoPath, reference: &Reference) -> Result<RepoPath> {
-        // A patch that is written in place may hold anything, and names no file.
-        if reference.usage == Usage::File && is_object(&reference.text, self.limits) {
+        // An inline patch may contain any text, and names no file.
+        if reference.usage == Usage::File && is_inline_object(&reference.text, self.limits) {
             return Ok(dir.child("(inline)"));
         }
-        let mut target = dir.join(&reference.text)?;
-        if let Some((link, real)) = self.links.iter().find(|(link, _)| target == **link || target.below(link).is_some())
-        {
-            target = real.join(target.below(link).unwrap_or_default())?;
-        }
+        let target = self.follow_link(dir.join(&reference.text)?)?;
         let is_file = self.files.contains_key(&target);
         if reference.is_remote() && (!is_file || reference.text.contains(':')) {
-            return Err(remote_base());
+            return Err(remote_base_error());
         }
-        self.leaves_folder |= is_file && target.below(dir).is_none();
+        if is_file && target.below(dir).is_none() {
+            self.reads_outside_folder = true;
+        }
         Ok(target)
     }
 
+    /// Resolves a path that is a symlink or lies below one. Any other path is returned unchanged.
+    fn follow_link(&self, path: RepoPath) -> Result<RepoPath> {
+        for (link, link_target) in self.links {
+            let below_link = path.below(link);
+            if path == *link || below_link.is_some() {
+                return link_target.join(below_link.unwrap_or_default());
+            }
+        }
+        Ok(path)
+    }
+
+    /// Returns the path of the kustomization file in `dir`, if there is one.
     fn kustomization_in(&self, dir: &RepoPath) -> Option<RepoPath> {
-        FILE_NAMES.iter().map(|name| dir.child(name)).find(|path| self.files.contains_key(path))
+        FILE_NAMES
+            .iter()
+            .map(|name| dir.child(name))
+            .find(|path| self.files.contains_key(path))
     }
 
+    /// Whether the check of the kustomization in `dir` has ended.
     fn is_checked(&self, dir: &RepoPath) -> bool {
-        self.kustomization_in(dir).is_some_and(|path| self.checked.contains_key(&path))
+        self.kustomization_in(dir)
+            .is_some_and(|path| self.checked_files.contains_key(&path))
     }
 
-    fn documents(&self, path: &RepoPath) -> Result<Vec<Json>> {
+    fn parse_file(&self, path: &RepoPath) -> Result<Vec<Json>> {
         paths::documents(&self.files[path], self.limits).map_err(|error| error.context(path))
     }
 }
 
 /// Whether the text is a Kubernetes object that could not also be read as a path out of the repository.
-fn is_object(text: &str, limits: &Limits) -> bool {
-    let has_kind =
-        paths::documents(text.as_bytes(), limits).is_ok_and(|all| all.iter().any(|one| one["kind"].is_string()));
-    has_kind && RepoPath::parse(text).is_ok()
+fn is_inline_object(text: &str, limits: &Limits) -> bool {
+    let Ok(documents) = paths::documents(text.as_bytes(), limits) else {
+        return false;
+    };
+    documents.iter().any(|document| document["kind"].is_string()) && RepoPath::parse(text).is_ok()
 }
 
-fn as_text(documents: &[Json]) -> String {
-    let all: Vec<String> = documents.iter().filter(|one| !one.is_null()).map(|one| format!("---\n{one}\n")).collect();
-    all.concat()
+/// Writes a YAML stream in which each document is JSON. Empty documents are left out.
+fn to_json_stream(documents: &[Json]) -> String {
+    let mut stream = String::new();
+    for document in documents.iter().filter(|document| !document.is_null()) {
+        stream.push_str(&format!("---\n{document}\n"));
+    }
+    stream
 }

@@ -1,64 +1,94 @@
-//! Runs a program that builds objects. None is given a connection's credentials.
+//! Runs the programs that build objects: Helm and kustomize. Neither is given a connection's credentials.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::base::Diagnostic;
-use crate::exec::{Invocation, Program, Workspace};
-use crate::plan::Stop;
-use crate::provider::Cx;
+use crate::base::{Code, Diagnostic};
+use crate::infra::exec::{Finished, Invocation, Program, Workspace};
+use crate::model::plan::Stop;
+use crate::provider::ResourceContext;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
+/// Text with which a Secret's values begin when a program quotes the document that it failed on.
+const SECRET_DATA_MARKERS: [&str; 4] = ["stringData", "\"data\"", "\ndata:", "literal source"];
+
+/// A program that builds objects, with the workspace and environment in which it runs.
 pub struct Builder<'a> {
+    /// The program's name in error messages.
     pub name: &'static str,
+    /// The code of the diagnostic that reports the program's failure.
+    pub code: Code,
     pub program: PathBuf,
     pub workspace: Workspace,
+    /// The program's working directory.
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
-    pub cx: &'a Cx,
+    pub cx: &'a ResourceContext,
 }
 
 impl Builder<'_> {
-    /// Returns what it printed.
+    /// Runs the program and returns its standard output.
     pub async fn run(&self, arguments: &[String]) -> Result<Vec<u8>, Stop> {
-        let Self { name, program, workspace, dir, env, cx } = self;
-        let program = Program::Local(program.clone());
+        let program = Program::Local(self.program.clone());
         let invocation = Invocation {
             arguments: arguments.to_vec(),
-            dir: dir.clone(),
-            env: env.clone(),
-            ..Invocation::new(&program, workspace, TIMEOUT, &cx.superseded)
+            dir: self.dir.clone(),
+            env: self.env.clone(),
+            ..Invocation::new(&program, &self.workspace, TIMEOUT, &self.cx.superseded)
         };
-        let finished = cx.tools.runner.run(invocation).await?;
+        let finished = self.cx.tools.runner.run(invocation).await?;
         if finished.interrupted {
             return Err(Stop::Superseded);
         }
-        if finished.code == Some(0) && !finished.timed_out {
-            cx.tools.config.limits.check_render(finished.stdout.len())?;
-            return Ok(finished.stdout);
+        if finished.code != Some(0) || finished.timed_out {
+            return Err(self.describe_failure(&finished, arguments).into());
         }
-        let is_news =
-            |line: &&str| !line.starts_with("# Warning") && !line.starts_with("Use --debug") && !line.is_empty();
-        // `helm repo update` gives its reason among its progress.
-        let progress = String::from_utf8_lossy(if arguments[0] == "repo" { &finished.stdout } else { &[] });
-        let reasons = progress.lines().filter_map(|line| line.strip_prefix('\t'));
-        let said = finished.stderr.lines().chain(reasons).filter(is_news).collect::<Vec<_>>().join("\n");
-        // It quotes the document that it fails on, and that may be a Secret.
-        let quoted =
-            ["stringData", "\"data\"", "\ndata:", "literal source"].iter().filter_map(|mark| said.find(mark)).min();
-        let said = match quoted {
-            Some(at) => format!("{}…", &said[..at]),
+        self.cx.tools.config.limits.check_render(finished.stdout.len())?;
+        Ok(finished.stdout)
+    }
+
+    fn describe_failure(&self, finished: &Finished, arguments: &[String]) -> Diagnostic {
+        let output = error_output(finished, arguments);
+        // The output may quote a Secret, so it is cut off where the Secret's values could begin.
+        let secret_start = SECRET_DATA_MARKERS
+            .iter()
+            .filter_map(|marker| output.find(marker))
+            .min();
+        let reason = match secret_start {
+            Some(start) => format!("{}…", &output[..start]),
             None if finished.timed_out => format!("it did not finish in {} s", TIMEOUT.as_secs()),
-            None => said,
+            None => output,
         };
-        let message = format!("{name} failed: {}", workspace.relative(said.trim_start_matches("Error: ")));
-        Err(Diagnostic::error(name, message).help(format!("run {name} yourself to see it too")).into())
+        let reason = self
+            .workspace
+            .with_repository_paths(reason.trim_start_matches("Error: "));
+        let name = self.name;
+        Diagnostic::error(self.code, format!("{name} failed: {reason}"))
+            .help(format!("run {name} yourself to see it too"))
     }
 }
 
-pub fn missing(program: &str) -> Diagnostic {
-    Diagnostic::error("missing-program", format!("there is no `{program}` to build the source with"))
-        .help(format!("install it on PATH, or set `programs.{program}` in the operator's file"))
+/// Returns the lines of a failed program's output that explain the failure.
+fn error_output(finished: &Finished, arguments: &[String]) -> String {
+    // `helm repo update` prints the reason for a failure on standard output, as indented lines among its progress.
+    let progress: &[u8] = if arguments[0] == "repo" { &finished.stdout } else { &[] };
+    let progress = String::from_utf8_lossy(progress);
+    let progress_reasons = progress.lines().filter_map(|line| line.strip_prefix('\t'));
+    let is_noise = |line: &str| line.is_empty() || line.starts_with("# Warning") || line.starts_with("Use --debug");
+    let lines: Vec<&str> = finished
+        .stderr
+        .lines()
+        .chain(progress_reasons)
+        .filter(|line| !is_noise(line))
+        .collect();
+    lines.join("\n")
+}
+
+/// Returns the error for a program that is not installed.
+pub fn missing_program(name: &str) -> Diagnostic {
+    let message = format!("there is no `{name}` to build the source with");
+    let help = format!("install it on PATH, or set `programs.{name}` in the config file");
+    Diagnostic::error(Code::MissingProgram, message).help(help)
 }

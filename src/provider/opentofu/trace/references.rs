@@ -1,97 +1,125 @@
-//! Follows secret variables by the references in a plan's configuration, where no trial plan could be made.
+//! Follows secret variables through the references that a plan's `configuration` lists. This is the fallback for a
+//! module that has no trial plan.
 //!
-//! A plan does not say what a local value, `each` or a `dynamic` block reads, so all of those count as secret.
+//! A plan does not say what a local value, `each` or a `dynamic` block refers to, so all of those count as secret.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::derive::{SHORTEST, text_in};
+use super::extract::{MIN_SECRET_LENGTH, non_public_text};
 use crate::base::json::{children, entries, items, scalars, text};
 use crate::base::{Json, PublicWords};
 
+/// Matches an index in a reference, such as the `[0]` in `module.db[0].url`.
 static INDEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[^\]]*\]").expect("a fixed pattern"));
 
-/// What may come from a secret.
+/// The parts of a module that may be derived from a secret.
 #[derive(Default)]
 pub struct Suspects {
-    /// The text in the resources' arguments and keys.
+    /// Text from the arguments and the instance keys of resources.
     pub texts: Vec<String>,
-    /// The names of the module's outputs.
+    /// The names of outputs.
     pub outputs: Vec<String>,
 }
 
-pub fn follow(plan: &Json, variables: &BTreeSet<String>, public: &PublicWords) -> Suspects {
-    let search = Search { changes: items(&plan["resource_changes"]), public };
-    let mut suspects = search.in_module(&plan["configuration"]["root_module"], variables.iter());
-    suspects.texts.retain(|text| text.len() >= SHORTEST);
+/// Returns everything in the plan that may be derived from the root module's `secret_variables`.
+pub fn follow(plan: &Json, secret_variables: &BTreeSet<String>, public: &PublicWords) -> Suspects {
+    let search = Search {
+        resource_changes: items(&plan["resource_changes"]),
+        public,
+    };
+    let mut suspects = search.in_module(&plan["configuration"]["root_module"], secret_variables.iter());
+    suspects.texts.retain(|text| text.len() >= MIN_SECRET_LENGTH);
     suspects
 }
 
 struct Search<'a> {
-    changes: &'a [Json],
+    resource_changes: &'a [Json],
     public: &'a PublicWords,
 }
 
 impl Search<'_> {
-    fn in_module<'v>(&self, module: &Json, variables: impl Iterator<Item = &'v String>) -> Suspects {
-        let mut secret: BTreeSet<String> = variables.map(|name| format!("var.{name}")).collect();
+    /// Returns the suspects in a module and in the modules that it calls.
+    ///
+    /// A reference is "tainted" if its value may be derived from a secret. Each pass taints whatever reads a tainted
+    /// reference, and the search ends with the first pass that taints nothing new.
+    fn in_module<'v>(&self, module: &Json, secret_variables: impl Iterator<Item = &'v String>) -> Suspects {
+        let mut tainted: BTreeSet<String> = secret_variables.map(|name| format!("var.{name}")).collect();
         loop {
-            let (mut texts, mut reached) = (Vec::new(), secret.clone());
+            let mut texts = Vec::new();
+            let mut next_tainted = tainted.clone();
             for (name, call) in entries(&module["module_calls"]) {
-                let given = entries(&call["expressions"]).filter(|(_, value)| may_read(value, &secret));
-                let given: Vec<&String> = given.map(|(variable, _)| variable).collect();
-                if !given.is_empty() {
-                    let inner = self.in_module(&call["module"], given.into_iter());
-                    texts.extend(inner.texts);
-                    reached.extend(inner.outputs.iter().map(|output| format!("module.{name}.{output}")));
+                let secret_inputs = tainted_arguments(call, &tainted);
+                if !secret_inputs.is_empty() {
+                    let in_child = self.in_module(&call["module"], secret_inputs.into_iter());
+                    texts.extend(in_child.texts);
+                    next_tainted.extend(in_child.outputs.iter().map(|output| format!("module.{name}.{output}")));
                 }
             }
             for block in items(&module["resources"]) {
-                texts.extend(self.in_resource(block, &secret));
-                for (argument, _) in entries(&block["expressions"]).filter(|(_, value)| may_read(value, &secret)) {
-                    reached.insert(format!("{}.{argument}", text(&block["address"])));
+                texts.extend(self.in_resource_block(block, &tainted));
+                let address = text(&block["address"]);
+                for argument in tainted_arguments(block, &tainted) {
+                    next_tainted.insert(format!("{address}.{argument}"));
+                    // `terraform_data` copies its `input` to its `output`.
                     if block["type"] == "terraform_data" && argument == "input" {
-                        reached.insert(format!("{}.output", text(&block["address"])));
+                        next_tainted.insert(format!("{address}.output"));
                     }
                 }
             }
-            if reached == secret {
-                let outputs =
-                    entries(&module["outputs"]).filter(|(_, output)| may_read(&output["expression"], &secret));
-                return Suspects { texts, outputs: outputs.map(|(name, _)| name.clone()).collect() };
+            if next_tainted == tainted {
+                let outputs = entries(&module["outputs"])
+                    .filter(|(_, output)| is_tainted(&output["expression"], &tainted))
+                    .map(|(name, _)| name.clone())
+                    .collect();
+                return Suspects { texts, outputs };
             }
-            secret = reached;
+            tainted = next_tainted;
         }
     }
 
-    fn in_resource(&self, block: &Json, secret: &BTreeSet<String>) -> Vec<String> {
-        let mut found = Vec::new();
-        for resource in
-            self.changes.iter().filter(|resource| ["type", "name"].iter().all(|key| resource[key] == block[key]))
-        {
-            if may_read(&block["for_each_expression"], secret) {
-                found.extend(text_in(&resource["index"], self.public));
+    /// Returns the suspected text in the planned instances of one resource block.
+    fn in_resource_block(&self, block: &Json, tainted: &BTreeSet<String>) -> Vec<String> {
+        let mut texts = Vec::new();
+        for resource in self.resource_changes {
+            if resource["type"] != block["type"] || resource["name"] != block["name"] {
+                continue;
+            }
+            if is_tainted(&block["for_each_expression"], tainted) {
+                texts.extend(non_public_text(&resource["index"], self.public));
             }
             for (name, value) in entries(&resource["change"]["after"]) {
-                let may_be_dynamic = block["expressions"][name].is_null() && value[0].is_object();
-                if may_be_dynamic || may_read(&block["expressions"][name], secret) {
-                    found.extend(scalars(value).into_iter().flat_map(|(_, scalar)| text_in(scalar, self.public)));
+                let expression = &block["expressions"][name];
+                // A list of nested blocks with no expression in the configuration may come from a `dynamic` block.
+                let may_be_dynamic = expression.is_null() && value[0].is_object();
+                if may_be_dynamic || is_tainted(expression, tainted) {
+                    for (_, scalar) in scalars(value) {
+                        texts.extend(non_public_text(scalar, self.public));
+                    }
                 }
             }
         }
-        found
+        texts
     }
 }
 
-fn may_read(expression: &Json, secret: &BTreeSet<String>) -> bool {
-    let is_secret = |reference: &Json| {
+/// Returns the names of the arguments of a resource block or a module call that may be derived from a secret.
+fn tainted_arguments<'a>(block: &'a Json, tainted: &BTreeSet<String>) -> Vec<&'a String> {
+    entries(&block["expressions"])
+        .filter(|(_, expression)| is_tainted(expression, tainted))
+        .map(|(name, _)| name)
+        .collect()
+}
+
+/// Returns whether an expression, or any expression in its nested blocks, may read a tainted reference.
+fn is_tainted(expression: &Json, tainted: &BTreeSet<String>) -> bool {
+    let reads_tainted = items(&expression["references"]).iter().any(|reference| {
         let reference = INDEX.replace_all(text(reference), "");
-        reference.starts_with("local.") || reference.starts_with("each.") || secret.contains(&*reference)
-    };
-    items(&expression["references"]).iter().any(is_secret)
-        || children(expression).any(|(_, inner)| may_read(inner, secret))
+        reference.starts_with("local.") || reference.starts_with("each.") || tainted.contains(&*reference)
+    });
+    reads_tainted || children(expression).any(|(_, nested)| is_tainted(nested, tainted))
 }
 
 #[cfg(test)]
@@ -103,22 +131,30 @@ mod tests {
     #[test]
     fn a_secret_is_followed_through_modules_and_arguments() {
         let reading = |reference: &str| json!({"references": [reference]});
-        let outputs =
-            json!({"url": {"expression": reading("var.given")}, "name": {"expression": reading("var.other")}});
-        let expressions = json!({"url": reading("module.m[0].url"), "name": reading("module.m[0].name"), "tag": reading("local.tag")});
-        let root = json!({
-            "module_calls": {"m": {"expressions": {"given": reading("var.password")}, "module": {"outputs": outputs}}},
-            "resources": [{"address": "db.main", "type": "db", "name": "main", "expressions": expressions}],
+        let child_module = json!({"outputs": {
+            "url": {"expression": reading("var.given")},
+            "name": {"expression": reading("var.other")},
+        }});
+        let arguments = json!({
+            "url": reading("module.m[0].url"),
+            "name": reading("module.m[0].name"),
+            "tag": reading("local.tag"),
+        });
+        let root_module = json!({
+            "module_calls": {"m": {"expressions": {"given": reading("var.password")}, "module": child_module}},
+            "resources": [{"address": "db.main", "type": "db", "name": "main", "expressions": arguments}],
             "outputs": {"url": {"expression": reading("db.main.url")}, "id": {"expression": reading("db.main.id")}},
         });
         let after = json!({"url": "pg://app:NBQXG43X@db", "name": "orders", "tag": "MZXW6YTB", "id": "i-0123456789"});
         let plan = json!({
-            "configuration": {"root_module": root},
+            "configuration": {"root_module": root_module},
             "resource_changes": [{"type": "db", "name": "main", "change": {"after": after}}],
         });
-        let mut found = follow(&plan, &["password".to_owned()].into(), &PublicWords::of("pg app db"));
-        found.texts.sort();
-        assert_eq!(found.texts, ["MZXW6YTB", "NBQXG43X"]);
-        assert_eq!(found.outputs, ["url"]);
+
+        let mut suspects = follow(&plan, &["password".to_owned()].into(), &PublicWords::of("pg app db"));
+
+        suspects.texts.sort();
+        assert_eq!(suspects.texts, ["MZXW6YTB", "NBQXG43X"]);
+        assert_eq!(suspects.outputs, ["url"]);
     }
 }

@@ -1,17 +1,20 @@
-//! `serve` as a container's first process.
+//! Tests `serve` as a container's first process.
 
 use super::*;
 
-/// A container in which an apply waits for the file `go`.
+/// Starts a container in which an apply waits for the file `go`.
 fn mid_apply(sandbox: &Sandbox) -> Container<'_> {
     let world = sandbox.world("").display().to_string();
     let wait = format!("echo begun >> {world}/begun; until [ -e {world}/go ]; do sleep 0.05; done");
     let module =
         format!("resource \"terraform_data\" \"x\" {{\n provisioner \"local-exec\" {{ command = \"{wait}\" }}\n}}");
     let resources = "resources: [{name: infra, provider: opentofu, repositoryOptions: {directoryPath: module}}]";
-    // Past its first pass, so that a create needs no approval.
+    // An empty first sync means that later creates need no approval.
     sandbox.sync().exits(0);
-    sandbox.write("a.yaml", spec("Environment", "a", resources)).write("module/main.tf", module).commit();
+    sandbox
+        .write("a.yaml", spec("Environment", "a", resources))
+        .write("module/main.tf", module)
+        .commit();
     let options = [
         "--network=none".to_owned(),
         "--tmpfs=/tmp".to_owned(),
@@ -25,15 +28,23 @@ fn mid_apply(sandbox: &Sandbox) -> Container<'_> {
     container
 }
 
-/// Each as its id and the rest of its line.
+/// Returns the pid and the command line of each child of process 1.
 fn children_of_pid_one(container: &Container) -> Vec<(String, String)> {
     let lines = container.exec("ps -o ppid,pid,args").exits(0).stdout;
-    let children = lines.lines().filter_map(|line| line.trim().strip_prefix("1 ")?.trim().split_once(' '));
-    children.map(|(pid, command)| (pid.to_owned(), command.to_owned())).collect()
+    let children = lines
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("1 ")?.trim().split_once(' '));
+    children
+        .map(|(pid, command)| (pid.to_owned(), command.to_owned()))
+        .collect()
 }
 
 fn daemon(container: &Container) -> String {
-    children_of_pid_one(container).into_iter().find(|(_, command)| command.ends_with("serve")).unwrap().0
+    children_of_pid_one(container)
+        .into_iter()
+        .find(|(_, command)| command.ends_with("serve"))
+        .unwrap()
+        .0
 }
 
 #[test]
@@ -43,13 +54,20 @@ fn an_apply_outlives_the_daemon_in_a_container_and_its_supervisor_is_reaped() {
     let container = mid_apply(&sandbox);
     container.exec(&format!("kill -9 {}", daemon(&container))).exits(0);
     container.await_log("waiting for an earlier apply");
-    assert!(children_of_pid_one(&container).iter().any(|(_, command)| command.contains("__supervise")));
+    assert!(
+        children_of_pid_one(&container)
+            .iter()
+            .any(|(_, command)| command.contains("__supervise"))
+    );
     fs::write(sandbox.world("go"), "").unwrap();
-    assert_eq!(container.exec("trueup sync --format json").exits(0).states(), ["a success"]);
+    assert_eq!(
+        container.exec("trueup sync --format json").exits(0).states(),
+        ["a success"]
+    );
     assert_eq!(sandbox.lines("begun").len(), 1);
     eventually("only the daemon is left", || children_of_pid_one(&container).len() == 1);
 
-    // With nothing to keep alive, restarting is for whatever runs the container.
+    // With no apply to keep alive, the container ends with the daemon, and whatever runs the container must restart it.
     container.exec(&format!("kill -9 {}", daemon(&container)));
     container.wait().exits(137);
 }
@@ -71,5 +89,8 @@ fn signals_reach_the_daemon_and_opentofu_saves_its_state_before_the_container_en
 fn a_daemon_that_cannot_start_ends_its_container_with_its_error() {
     let sandbox = Sandbox::new();
     let command = [TRUEUP, "serve", "--config=/missing.yaml"].map(str::to_owned);
-    Container::start(&sandbox, &["--network=none".to_owned()], &command).wait().exits(1).says("/missing.yaml");
+    Container::start(&sandbox, &["--network=none".to_owned()], &command)
+        .wait()
+        .exits(1)
+        .says("/missing.yaml");
 }

@@ -1,4 +1,4 @@
-//! The disk under the state folder or the work folder fills up.
+//! Tests what happens when the disk under the state folder or the work folder fills up.
 
 use std::path::PathBuf;
 
@@ -13,10 +13,20 @@ fn in_namespace(test: impl FnOnce()) {
         return test();
     }
     let mut again = Command::new("unshare");
-    again.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().unwrap()).env(IN_NAMESPACE, "1");
-    let output = again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).output().unwrap();
+    again
+        .args(["--map-root-user", "--mount"])
+        .arg(std::env::current_exe().unwrap())
+        .env(IN_NAMESPACE, "1");
+    let output = again
+        .args(["--include-ignored", "--exact", std::thread::current().name().unwrap()])
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(printed.contains("ok. 1 passed"), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        printed.contains("ok. 1 passed"),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 struct Disk(PathBuf);
@@ -25,11 +35,16 @@ impl Disk {
     fn mount(sandbox: &Sandbox) -> Self {
         let disk = Self(sandbox.path("disk"));
         fs::create_dir(&disk.0).unwrap();
-        output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=16m", "tmpfs"]).arg(&disk.0));
+        output_of(
+            Command::new("mount")
+                .args(["-t", "tmpfs", "-o", "size=16m", "tmpfs"])
+                .arg(&disk.0),
+        );
         disk
     }
 
-    /// The key and the work folder are beside the state folder, and so on it too.
+    /// Puts the state folder on a new disk. The key and the work folder are beside the state folder, and so on that
+    /// disk too.
     fn under_state(sandbox: &Sandbox) -> Self {
         let disk = Self::mount(sandbox);
         fs::create_dir(disk.0.join("state")).unwrap();
@@ -41,7 +56,9 @@ impl Disk {
         let mut ballast = fs::File::create(self.0.join("ballast")).unwrap();
         let error = std::io::copy(&mut std::io::repeat(0), &mut ballast).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
-        ballast.set_len(ballast.metadata().unwrap().len() - pages_left * PAGE).unwrap();
+        ballast
+            .set_len(ballast.metadata().unwrap().len() - pages_left * PAGE)
+            .unwrap();
     }
 
     fn free(&self) {
@@ -62,9 +79,14 @@ fn a_store_with_no_room_stops_applies_and_has_recorded_all_that_was_made() {
         for (messages, has_begun) in [(0, false), (25, true)] {
             let ((sandbox, namespace), proxy) = (cluster(), Proxy::to(&setting("RIG_KUBE_URL")));
             let (disk, connection) = (Disk::under_state(&sandbox), through(&sandbox, &proxy));
-            sandbox.configure(&format!("connections: {{default: {connection}}}\nconcurrency: {{requests: 2}}"));
+            sandbox.configure(&format!(
+                "connections: {{default: {connection}}}\nconcurrency: {{requests: 2}}"
+            ));
             let many: String = (0..40).map(|number| config(&format!("new-{number}"), "1")).collect();
-            sandbox.write("a.yaml", unguarded("a", &namespace, "")).write("a/all.yaml", many).commit();
+            sandbox
+                .write("a.yaml", unguarded("a", &namespace, ""))
+                .write("a/all.yaml", many)
+                .commit();
             proxy.set_after(messages, Link::Hanging);
             let daemon = sandbox.serve();
             eventually("the run is under way", || proxy.link() == Link::Hanging);
@@ -75,7 +97,11 @@ fn a_store_with_no_room_stops_applies_and_has_recorded_all_that_was_made() {
             assert_eq!(!made.is_empty(), has_begun);
 
             disk.free();
-            sandbox.write("a/all.yaml", manifests("last=1")).sync().exits(1).says("then restart trueup");
+            sandbox
+                .write("a/all.yaml", manifests("last=1"))
+                .sync()
+                .exits(1)
+                .says("then restart trueup");
             assert_eq!(objects(&namespace), made);
             daemon.stop().exits(0);
             sandbox.json("sync").exits(0);
@@ -99,12 +125,17 @@ fn a_fetch_or_a_start_with_no_room_says_so_and_works_once_there_is() {
         sandbox.json("status --wait").exits(0);
         daemon.stop().exits(0);
         let daemon = sandbox.serve();
-        // The pack, its index and the ref each take one.
+        // The pack, its index and the ref each take one page of the disk.
         for pages in 0..3 {
             sandbox.json("status --wait").exits(0);
             disk.fill(pages);
             assert_eq!(
-                sandbox.write("app/f", pages.to_string()).sync().exits(1).says("free space").states(),
+                sandbox
+                    .write("app/f", pages.to_string())
+                    .sync()
+                    .exits(1)
+                    .says("free space")
+                    .states(),
                 ["a held"]
             );
             disk.free();
@@ -127,9 +158,17 @@ fn objects_that_helm_had_no_room_to_print_are_not_pruned() {
         let disk = Disk::mount(&sandbox);
         let object =
             "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c{{ . }} }\ndata:\n  k: {{ repeat 50000 \"x\" }}";
-        sandbox.configure("work: disk/work").write("a.yaml", unguarded("a", &namespace, ""));
-        sandbox.write("a/templates/all.yaml", ["{{ range until 6 }}", "---", object, "{{ end }}"].join("\n"));
-        sandbox.write("a/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}").sync().exits(0);
+        sandbox
+            .configure("work: disk/work")
+            .write("a.yaml", unguarded("a", &namespace, ""));
+        sandbox.write(
+            "a/templates/all.yaml",
+            ["{{ range until 6 }}", "---", object, "{{ end }}"].join("\n"),
+        );
+        sandbox
+            .write("a/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
+            .sync()
+            .exits(0);
         let before = objects(&namespace);
         disk.fill(30);
         let out = sandbox.edit("a/Chart.yaml", "1.0.0", "1.0.1").sync();
@@ -140,7 +179,7 @@ fn objects_that_helm_had_no_room_to_print_are_not_pruned() {
     });
 }
 
-/// `second` is begun only once the disk is full, so not even OpenTofu's output tells of it.
+/// OpenTofu begins `second` only once the disk is full, so not even OpenTofu's output records that resource.
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn what_opentofu_made_and_had_no_room_to_record_is_listed_and_not_made_again_unasked() {
@@ -148,7 +187,11 @@ fn what_opentofu_made_and_had_no_room_to_record_is_listed_and_not_made_again_una
         let sandbox = with_tofu(Sandbox::new());
         let (disk, go) = (Disk::under_state(&sandbox), sandbox.world("go"));
         sandbox.sync().exits(0);
-        declare_things(&sandbox, ["first"], &format!("until [ -e {} ]; do sleep 0.05; done; seq 50", go.display()));
+        declare_things(
+            &sandbox,
+            ["first"],
+            &format!("until [ -e {} ]; do sleep 0.05; done; seq 50", go.display()),
+        );
         let second = format!(
             "resource \"terraform_data\" \"second\" {{\n depends_on = [terraform_data.thing]\n \
              provisioner \"local-exec\" {{ command = \"echo made >> {}\" }}\n}}\n",
@@ -162,7 +205,10 @@ fn what_opentofu_made_and_had_no_room_to_record_is_listed_and_not_made_again_una
         sandbox.json("status --wait").exits(1).says("free space");
         daemon.stop().exits(0);
         disk.free();
-        let held = sandbox.json("sync --yes").exits(1).says("terraform_data.second may have been created");
+        let held = sandbox
+            .json("sync --yes")
+            .exits(1)
+            .says("terraform_data.second may have been created");
         assert_eq!(held.states(), ["infra held"]);
         assert_eq!(things(&sandbox), ["first", "second"]);
     });

@@ -1,4 +1,5 @@
-//! `kill -9` at seeded moments. `FAULT_ROUNDS` and `FAULT_SEED` choose the run, and `--nocapture` shows its counts.
+//! Kills the daemon with `kill -9` at seeded moments. `FAULT_ROUNDS` and `FAULT_SEED` choose the run, and `--nocapture`
+//! shows its counts.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,17 +10,17 @@ use super::*;
 
 const ENVS: [&str; 3] = ["a", "b", "c"];
 
-/// What Git asks for. No name is used twice, so an object that was deleted and made again shows by its UID.
+/// This is what Git asks for. No name is used twice, so a new UID shows that an object was deleted and made again.
 #[derive(Clone, Default)]
 struct Wish {
-    /// Each ConfigMap's environment and value.
+    /// This maps each ConfigMap's name to its environment and value.
     objects: BTreeMap<String, (&'static str, usize)>,
     things: BTreeSet<String>,
     edition: usize,
 }
 
 impl Wish {
-    /// Creates, changes, moves and prunes, and touches every environment.
+    /// Creates, changes, moves and removes objects at random, and changes something in every environment.
     fn revise(&mut self, random: &mut Rng, with_module: bool) {
         self.edition += 1;
         let (edition, any_env) = (self.edition, |random: &mut Rng| random.choice(ENVS).unwrap());
@@ -34,13 +35,16 @@ impl Wish {
             }
             true
         });
-        self.objects.extend(ENVS.map(|env| (format!("anchor-{env}"), (env, edition))));
+        self.objects
+            .extend(ENVS.map(|env| (format!("anchor-{env}"), (env, edition))));
         for number in 0..random.usize(2..7) {
-            self.objects.insert(format!("o-{edition}-{number}"), (any_env(random), edition));
+            self.objects
+                .insert(format!("o-{edition}-{number}"), (any_env(random), edition));
         }
         if with_module {
             self.things.retain(|_| random.bool());
-            self.things.extend((0..random.usize(1..3)).map(|number| format!("t-{edition}-{number}")));
+            self.things
+                .extend((0..random.usize(1..3)).map(|number| format!("t-{edition}-{number}")));
         }
     }
 
@@ -55,15 +59,22 @@ impl Wish {
     }
 
     fn is_met_by(&self, live: &BTreeMap<String, Object>) -> bool {
-        let ours = live.iter().filter(|(name, _)| *name != "bystander").map(|(name, one)| (name, one.value.clone()));
+        let ours = live
+            .iter()
+            .filter(|(name, _)| *name != "bystander")
+            .map(|(name, one)| (name, one.value.clone()));
         ours.eq(self.objects.iter().map(|(name, (_, value))| (name, value.to_string())))
     }
 
-    /// Each object that it wants, and that existed, is still the same one.
+    /// Asserts that each object that Git asks for, and that existed in `earlier`, has kept its UID.
     #[track_caller]
     fn assert_kept(&self, earlier: &BTreeMap<String, Object>, later: &BTreeMap<String, Object>) {
         for (name, object) in earlier.iter().filter(|(name, _)| self.objects.contains_key(*name)) {
-            assert_eq!(later.get(name).map(|one| &one.uid), Some(&object.uid), "{name} was deleted");
+            assert_eq!(
+                later.get(name).map(|one| &one.uid),
+                Some(&object.uid),
+                "{name} was deleted"
+            );
         }
         assert_eq!(later["bystander"], earlier["bystander"]);
     }
@@ -73,19 +84,27 @@ fn number(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
-/// Waits for a seeded point of the sync. It counts steps and not time, so that a slow machine meets the same points.
+/// Waits for a seeded point of the sync. Points are counted in steps and not in time, so that a slow machine meets the
+/// same ones.
 fn await_moment(daemon: &Running, proxy: &Proxy, random: &mut Rng, commit: &str, with_module: bool) {
     let (messages, reading) = (proxy.messages(), format!("reading commit {}", &commit[..7]));
     if random.u8(..10) == 0 {
         return std::thread::sleep(Duration::from_millis(random.u64(..200)));
     }
     let (requests, lines) = (random.usize(1..80), random.usize(1..7));
-    let logged = |text: &str| daemon.log().split_once(&reading).map_or(0, |(_, since)| since.matches(text).count());
+    let logged = |text: &str| {
+        daemon
+            .log()
+            .split_once(&reading)
+            .map_or(0, |(_, since)| since.matches(text).count())
+    };
     eventually("the moment has come", || match with_module {
         true => logged("infra") >= lines || logged("infra: success") > 0,
         false => proxy.has_passed(messages + requests) || logged(": success") >= ENVS.len(),
     });
-    std::thread::sleep(Duration::from_micros(random.u64(..if with_module { 200_000 } else { 10_000 })));
+    std::thread::sleep(Duration::from_micros(
+        random.u64(..if with_module { 200_000 } else { 10_000 }),
+    ));
 }
 
 #[test]
@@ -94,11 +113,16 @@ fn after_each_kill_the_next_start_converges_with_nothing_orphaned_lost_or_made_t
     let (rounds, seed) = (number("FAULT_ROUNDS", 5), number("FAULT_SEED", 1));
     let (sandbox, namespace, mut random) = (with_tofu(Sandbox::new()), unique("kill"), Rng::with_seed(seed));
     let (hosted, proxy) = (Hosted::new(&sandbox), Proxy::to(&setting("RIG_KUBE_URL")));
-    // It fetches when it is prompted, or a sync could be over before the push has returned.
+    // The daemon fetches only when prompted. If it polled, a sync could be over before the push has returned.
     let source = hosted.config("").replace("300ms", "1d");
-    sandbox.configure(&format!("{source}\nconnections: {{default: {}}}", through(&sandbox, &proxy)));
+    sandbox.configure(&format!(
+        "{source}\nconnections: {{default: {}}}",
+        through(&sandbox, &proxy)
+    ));
     kubectl(&format!("create namespace {namespace}"));
-    kubectl(&format!("create -n {namespace} configmap bystander --from-literal k=theirs"));
+    kubectl(&format!(
+        "create -n {namespace} configmap bystander --from-literal k=theirs"
+    ));
     sandbox.write("envs.yaml", ENVS.map(|name| unguarded(name, &namespace, "")).concat());
     let mut wish = Wish::default();
     (0..4).for_each(|_| wish.revise(&mut random, true));
@@ -121,7 +145,11 @@ fn after_each_kill_the_next_start_converges_with_nothing_orphaned_lost_or_made_t
         wish.assert_kept(&before, &left);
         assert!(!status.stdout.contains("inprogress"), "{}", status.stdout);
         let has_read = status.report()["commit"] == *commit;
-        assert!(!has_read || status.code != 0 || wish.is_met_by(&left), "it claims success: {}", status.stdout);
+        assert!(
+            !has_read || status.code != 0 || wish.is_met_by(&left),
+            "it claims success: {}",
+            status.stdout
+        );
         let moment = match (has_read, status.code) {
             (false, _) => "before the commit was recorded",
             (true, 0) => "after the sync",
@@ -157,7 +185,7 @@ fn after_each_kill_the_next_start_converges_with_nothing_orphaned_lost_or_made_t
     println!("{rounds} kills with seed {seed}: {counts:#?}");
     assert!(counts.keys().any(|moment| moment.starts_with("during")));
 
-    // Nothing was left out of the inventories.
+    // Removing every environment shows that no object was left out of the inventories.
     sandbox.remove("envs.yaml");
     push(&sandbox);
     sandbox.json("sync").exits(0);
@@ -169,14 +197,24 @@ fn after_each_kill_the_next_start_converges_with_nothing_orphaned_lost_or_made_t
 fn a_run_whose_daemon_was_killed_is_not_said_to_be_in_progress() {
     let ((sandbox, namespace), proxy) = (cluster(), Proxy::to(&setting("RIG_KUBE_URL")));
     sandbox.configure(&format!("connections: {{default: {}}}", through(&sandbox, &proxy)));
-    sandbox.write("a.yaml", env("a", &namespace, "")).write("a/all.yaml", manifests("x=1")).commit();
+    sandbox
+        .write("a.yaml", env("a", &namespace, ""))
+        .write("a/all.yaml", manifests("x=1"))
+        .commit();
     for command in ["serve", "sync"] {
         proxy.set(Link::Hanging);
         let (messages, running) = (proxy.messages(), sandbox.start(command));
         eventually("it asks the cluster", || proxy.messages() > messages);
         assert_eq!(sandbox.json("status").exits(3).states(), ["a inprogress"]);
         drop(running);
-        assert_eq!(sandbox.json("status").exits(3).says("its last run was cut short").states(), ["a pending"]);
+        assert_eq!(
+            sandbox
+                .json("status")
+                .exits(3)
+                .says("its last run was cut short")
+                .states(),
+            ["a pending"]
+        );
     }
     proxy.set(Link::Up);
     sandbox.json("sync").exits(0);

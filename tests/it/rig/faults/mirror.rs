@@ -1,4 +1,4 @@
-//! The mirror's objects, packs and refs are damaged.
+//! Tests what happens when the mirror's objects, packs and refs are damaged.
 
 use std::path::Path;
 
@@ -17,15 +17,20 @@ const REMOVED: Harm = |file| fs::remove_file(file).unwrap();
 const EMPTIED: Harm = |file| overwrite(file, Vec::clear);
 const HALVED: Harm = |file| overwrite(file, |bytes| bytes.truncate(bytes.len() / 2));
 const SCRAMBLED: Harm = |file| overwrite(file, |bytes| bytes.iter_mut().for_each(|byte| *byte ^= 0x55));
-/// In a pack, this is the content of the last object.
+/// In a pack, the flipped bit is in the content of the last object.
 const BIT_FLIPPED: Harm = |file| overwrite(file, |bytes| *bytes.iter_mut().nth_back(26).unwrap() ^= 1);
 const DANGLING: Harm = |file| overwrite(file, |bytes| bytes[..40].fill(b'1'));
 
-/// Harms every file of the mirror whose path has `part`.
+/// Damages every file of the mirror whose path contains `part`.
 #[track_caller]
 fn harm(sandbox: &Sandbox, part: &str, harm: Harm) {
-    let files = files_below(&sandbox.path("state/mirror.git")).into_keys().filter(|path| path.contains(part));
-    assert!(files.map(|path| harm(Path::new(&path))).count() > 0, "the mirror has no {part}");
+    let files = files_below(&sandbox.path("state/mirror.git"))
+        .into_keys()
+        .filter(|path| path.contains(part));
+    assert!(
+        files.map(|path| harm(Path::new(&path))).count() > 0,
+        "the mirror has no {part}"
+    );
 }
 
 #[test]
@@ -34,7 +39,9 @@ fn the_next_sync_mends_any_damage_and_deletes_nothing() {
     let (sandbox, namespace) = cluster();
     let source = Hosted::new(&sandbox).config("");
     sandbox.configure(source.lines().next().unwrap());
-    sandbox.write("a.yaml", unguarded("a", &namespace, "")).write("a/kept.yaml", manifests("kept=1"));
+    sandbox
+        .write("a.yaml", unguarded("a", &namespace, ""))
+        .write("a/kept.yaml", manifests("kept=1"));
     push(sandbox.write("a/changed.yaml", manifests("changed=0")));
     sandbox.json("sync").exits(0);
     let kept = objects(&namespace)["kept"].clone();
@@ -68,8 +75,13 @@ fn the_next_sync_mends_any_damage_and_deletes_nothing() {
 
     let daemon = sandbox.serve();
     sandbox.json("status --wait").exits(0);
-    eventually("it is gone", || fs::remove_dir_all(sandbox.path("state/mirror.git")).is_ok());
-    await_success(&sandbox, &push(sandbox.write("a/changed.yaml", manifests("changed=last"))));
+    eventually("it is gone", || {
+        fs::remove_dir_all(sandbox.path("state/mirror.git")).is_ok()
+    });
+    await_success(
+        &sandbox,
+        &push(sandbox.write("a/changed.yaml", manifests("changed=last"))),
+    );
     assert_eq!(
         (values(&namespace), &objects(&namespace)["kept"]),
         (vec!["changed=last".into(), "kept=1".into()], &kept)
@@ -77,13 +89,33 @@ fn the_next_sync_mends_any_damage_and_deletes_nothing() {
     daemon.stop().exits(0);
 }
 
-/// `a` runs a frozen version, and the commit that has it has been force-pushed away.
+/// Returns a sandbox in which `a` runs a frozen version, whose commit has been force-pushed away.
 fn rewritten() -> Sandbox {
     let sandbox = Sandbox::new();
-    let template = |version: &str| spec("ResourceTemplate", "app", &format!("version: {version}, {}", files("app")));
-    sandbox.write("a.yaml", spec("Environment", "a", "resources: [{name: app, resourceOptions: {version: v1}}]"));
-    sandbox.write("app.yaml", template("v1")).write("app/f", "only here").sync().exits(0);
-    sandbox.write("app.yaml", template("v2")).write("app/f", "two").git("commit -q -a --amend -m rewritten");
+    let template = |version: &str| {
+        spec(
+            "ResourceTemplate",
+            "app",
+            &format!("version: {version}, {}", files("app")),
+        )
+    };
+    sandbox.write(
+        "a.yaml",
+        spec(
+            "Environment",
+            "a",
+            "resources: [{name: app, resourceOptions: {version: v1}}]",
+        ),
+    );
+    sandbox
+        .write("app.yaml", template("v1"))
+        .write("app/f", "only here")
+        .sync()
+        .exits(0);
+    sandbox
+        .write("app.yaml", template("v2"))
+        .write("app/f", "two")
+        .git("commit -q -a --amend -m rewritten");
     sandbox
 }
 
@@ -93,10 +125,15 @@ fn what_only_the_mirror_has_outlasts_damage_to_the_rest() {
     let first = files_below(&sandbox.path("state/mirror.git/objects/pack"));
     sandbox.json("sync").exits(0);
     let all = files_below(&sandbox.path("state/mirror.git/objects/pack"));
-    let second = all.keys().find(|path| path.ends_with(".pack") && !first.contains_key(*path)).unwrap();
-    // The commit comes first and can still be read, so a fetch alone would bring nothing.
+    let second = all
+        .keys()
+        .find(|path| path.ends_with(".pack") && !first.contains_key(*path))
+        .unwrap();
+    // The commit comes first in the pack and can still be read, so a fetch alone would bring nothing.
     harm(&sandbox, second, |file| {
-        overwrite(file, |bytes| bytes.iter_mut().skip(200).rev().skip(20).for_each(|byte| *byte = 0))
+        overwrite(file, |bytes| {
+            bytes.iter_mut().skip(200).rev().skip(20).for_each(|byte| *byte = 0)
+        })
     });
     sandbox.json("sync").exits(0);
     assert!(sandbox.path("state/mirror.damaged").exists());
@@ -111,7 +148,11 @@ fn what_only_the_mirror_has_outlasts_damage_to_the_rest() {
 fn what_neither_git_nor_the_mirror_has_fails_its_own_environment_only() {
     let sandbox = rewritten();
     fs::remove_dir_all(sandbox.path("state/mirror.git")).unwrap();
-    let out = sandbox.write("b.yaml", files_env("b", "app", "")).sync().exits(1).says("cannot read a file");
+    let out = sandbox
+        .write("b.yaml", files_env("b", "app", ""))
+        .sync()
+        .exits(1)
+        .says("cannot read a file");
     assert_eq!(out.env("b")["state"], "success");
     sandbox.json("drift a").exits(1).says("only a backup has");
     assert_eq!(sandbox.applied("a/app/f").unwrap(), "only here");

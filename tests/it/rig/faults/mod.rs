@@ -1,4 +1,4 @@
-//! Kills, outages, full disks and damage. Each must end in recovery or a clear message, with nothing lost.
+//! Tests kills, outages, full disks and damage. Each must end in recovery or a clear message, with nothing lost.
 
 mod disk;
 mod kills;
@@ -22,46 +22,65 @@ struct Object {
     uid: String,
 }
 
-/// A namespace's ConfigMaps, by name.
+/// Returns a namespace's ConfigMaps, by name.
 fn objects(namespace: &str) -> BTreeMap<String, Object> {
-    let list: Value = kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/configmaps")).parse().unwrap();
+    let list: Value = kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/configmaps"))
+        .parse()
+        .unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let all = list["items"].as_array().unwrap().iter().map(|item| {
         (
             text(&item["metadata"]["name"]),
-            Object { value: text(&item["data"]["k"]), uid: text(&item["metadata"]["uid"]) },
+            Object {
+                value: text(&item["data"]["k"]),
+                uid: text(&item["metadata"]["uid"]),
+            },
         )
     });
     all.collect()
 }
 
-/// Each as `NAME=VALUE`.
+/// Returns each of a namespace's ConfigMaps as `NAME=VALUE`.
 fn values(namespace: &str) -> Vec<String> {
-    objects(namespace).iter().map(|(name, object)| format!("{name}={}", object.value)).collect()
+    objects(namespace)
+        .iter()
+        .map(|(name, object)| format!("{name}={}", object.value))
+        .collect()
 }
 
-/// `pairs` is as in `a=1 b=2`.
+/// Returns a ConfigMap manifest for each of `pairs`, which has the form `a=1 b=2`.
 fn manifests(pairs: &str) -> String {
-    pairs.split(' ').map(|pair| pair.split_once('=').unwrap()).map(|(name, value)| config(name, value)).collect()
+    pairs
+        .split(' ')
+        .map(|pair| pair.split_once('=').unwrap())
+        .map(|(name, value)| config(name, value))
+        .collect()
 }
 
-/// An Environment that nothing but the safety rules protects. `more` ends in a comma.
+/// Returns an Environment that only the safety rules protect. `more` adds keys to its spec, and ends in a comma.
 fn unguarded(name: &str, namespace: &str, more: &str) -> String {
     let loose = "approval: never, deletionPolicy: destroy,";
     env(name, namespace, "").replacen("spec: {", &format!("spec: {{{loose} {more} "), 1)
 }
 
-/// `a` has made these ConfigMaps, from `a/all.yaml`.
+/// Returns a sandbox and a namespace in which the environment `a` has made these ConfigMaps, from `a/all.yaml`.
 fn synced(pairs: &str) -> (Sandbox, String) {
     let (sandbox, namespace) = cluster();
-    sandbox.write("a.yaml", unguarded("a", &namespace, "")).write("a/all.yaml", manifests(pairs)).sync().exits(0);
+    sandbox
+        .write("a.yaml", unguarded("a", &namespace, ""))
+        .write("a/all.yaml", manifests(pairs))
+        .sync()
+        .exits(0);
     (sandbox, namespace)
 }
 
-/// Declares `infra`, a module with a thing for each name. A thing is a file with a line for each time that it was made.
+/// Declares `infra`, whose module makes a "thing" for each name. A thing is a file that gains a line each time it is
+/// made.
 fn declare_things(sandbox: &Sandbox, names: impl IntoIterator<Item = impl ToString>, afterwards: &str) {
-    let (names, folder) =
-        (json!(Vec::from_iter(names.into_iter().map(|name| name.to_string()))), sandbox.world("things"));
+    let (names, folder) = (
+        json!(Vec::from_iter(names.into_iter().map(|name| name.to_string()))),
+        sandbox.world("things"),
+    );
     fs::create_dir_all(&folder).unwrap();
     let file = format!("{}/${{each.key}}", folder.display());
     let module = format!(
@@ -70,11 +89,18 @@ fn declare_things(sandbox: &Sandbox, names: impl IntoIterator<Item = impl ToStri
          provisioner \"local-exec\" {{\n when = destroy\n command = \"rm {file}\"\n }}\n}}\n"
     );
     let resource = "{name: things, provider: opentofu, repositoryOptions: {directoryPath: module}}";
-    sandbox.write("infra.yaml", spec("Environment", "infra", &format!("approval: never, resources: [{resource}]")));
+    sandbox.write(
+        "infra.yaml",
+        spec(
+            "Environment",
+            "infra",
+            &format!("approval: never, resources: [{resource}]"),
+        ),
+    );
     sandbox.write("module/main.tf", module);
 }
 
-/// Their names. One that was made twice is there twice.
+/// Returns the names of the things that `declare_things` has made. A thing that was made twice is listed twice.
 fn things(sandbox: &Sandbox) -> Vec<String> {
     let files = files_below(&sandbox.world("things"));
     let each = |(path, content): (String, Vec<u8>)| {
@@ -83,9 +109,11 @@ fn things(sandbox: &Sandbox) -> Vec<String> {
     files.into_iter().flat_map(each).collect()
 }
 
-/// Settings of a connection that reaches the API server through a proxy.
+/// Returns the settings of a connection that reaches the API server through a proxy.
 fn through(sandbox: &Sandbox, proxy: &Proxy) -> String {
-    let proxied = fs::read_to_string(kubeconfig()).unwrap().replace(&setting("RIG_KUBE_URL"), &proxy.url);
+    let proxied = fs::read_to_string(kubeconfig())
+        .unwrap()
+        .replace(&setting("RIG_KUBE_URL"), &proxy.url);
     fs::write(sandbox.path("proxied"), proxied).unwrap();
     "{kubernetes: {kubeconfig: proxied}}".into()
 }
@@ -101,7 +129,7 @@ fn await_success(sandbox: &Sandbox, commit: &str) {
     });
 }
 
-/// Waits until `status` has this text.
+/// Waits until the output of `status` contains `text`.
 #[track_caller]
 fn await_status(sandbox: &Sandbox, text: &str) -> Out {
     let mut last = Shown(String::new());
@@ -112,7 +140,7 @@ fn await_status(sandbox: &Sandbox, text: &str) -> Out {
     sandbox.json("status")
 }
 
-/// For a wait of many seconds, and a check that starts a program.
+/// Waits like `eventually`, but checks less often. This suits a wait of many seconds whose check starts a program.
 #[track_caller]
 fn seldom(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || {
@@ -123,7 +151,7 @@ fn seldom(what: &str, mut holds: impl FnMut() -> bool) {
     });
 }
 
-/// Printed if the test fails.
+/// This text is printed if the test fails.
 struct Shown(String);
 
 impl Drop for Shown {

@@ -1,4 +1,4 @@
-//! A TCP relay in front of a shared service, so that one test can have it fail.
+//! Relays TCP to a shared service, so that the service can fail for one test alone.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -14,7 +14,7 @@ pub enum Link {
     /// Every connection is closed. The port stays bound, or another test could take it.
     Stopped,
     Slow,
-    /// Connections stay open and nothing passes. What was sent arrives when it ends, however late.
+    /// Connections stay open and nothing passes. What was sent arrives when the hang ends, however late.
     Hanging,
 }
 
@@ -32,7 +32,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     link: Link,
-    /// Reads from clients: about one for each request.
+    /// This counts the reads from clients. There is about one for each request.
     messages: usize,
     planned: Option<(usize, Link)>,
     open: Vec<std::sync::Weak<TcpStream>>,
@@ -40,10 +40,21 @@ struct State {
 
 impl Proxy {
     pub fn to(url: &str) -> Self {
-        let ((scheme, address), listener) = (url.split_once("://").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let proxy = Self { url: format!("{scheme}://{}", listener.local_addr().unwrap()), shared: Arc::default() };
+        let ((scheme, address), listener) = (
+            url.split_once("://").unwrap(),
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+        );
+        let proxy = Self {
+            url: format!("{scheme}://{}", listener.local_addr().unwrap()),
+            shared: Arc::default(),
+        };
         let (shared, address) = (proxy.shared.clone(), address.to_owned());
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| shared.admit(client, &address)));
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|client| shared.admit(client, &address))
+        });
         proxy
     }
 
@@ -52,16 +63,22 @@ impl Proxy {
         self.shared.changed.notify_all();
     }
 
-    /// That many more messages get through first.
+    /// Switches to `link` after `messages` more messages have got through.
     pub fn set_after(&self, messages: usize, link: Link) {
         let mut state = self.shared.state.lock().unwrap();
         state.planned = Some((state.messages + messages, link));
     }
 
-    /// Returns as soon as that many have come, or else after a moment.
+    /// Returns true as soon as `messages` messages have come in all, or false after a short wait.
     pub fn has_passed(&self, messages: usize) -> bool {
         let (state, moment) = (self.shared.state.lock().unwrap(), Duration::from_millis(200));
-        !self.shared.changed.wait_timeout_while(state, moment, |state| state.messages < messages).unwrap().1.timed_out()
+        !self
+            .shared
+            .changed
+            .wait_timeout_while(state, moment, |state| state.messages < messages)
+            .unwrap()
+            .1
+            .timed_out()
     }
 
     pub fn link(&self) -> Link {
@@ -83,7 +100,10 @@ impl State {
     fn set(&mut self, link: Link) {
         (self.link, self.planned) = (link, None);
         if link == Link::Stopped {
-            self.open.drain(..).filter_map(|one| one.upgrade()).for_each(|one| _ = one.shutdown(Shutdown::Both));
+            self.open
+                .drain(..)
+                .filter_map(|one| one.upgrade())
+                .for_each(|one| _ = one.shutdown(Shutdown::Both));
         }
     }
 }
@@ -124,6 +144,9 @@ impl Shared {
             state.set(link);
         }
         self.changed.notify_all();
-        self.changed.wait_while(state, |state| state.link == Link::Hanging).unwrap().link
+        self.changed
+            .wait_while(state, |state| state.link == Link::Hanging)
+            .unwrap()
+            .link
     }
 }

@@ -1,3 +1,5 @@
+//! Tests fetching from a real Gitea over HTTPS and SSH, and posting commit statuses to it.
+
 use std::fs;
 use std::io::{ErrorKind, Read};
 use std::net::{TcpListener, TcpStream};
@@ -16,12 +18,18 @@ fn hosted() -> (Sandbox, Hosted) {
     (sandbox, hosted)
 }
 
-/// Gitea behind TLS, with a certificate that it writes to `ca.pem`.
+/// Starts a TLS proxy in front of Gitea, and writes the proxy's certificate to `ca.pem`.
 fn tls_front(sandbox: &Sandbox) -> String {
     let request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=front -addext subjectAltName=IP:127.0.0.1 -keyout ca.key -out ca.pem";
-    output_of(Command::new("openssl").args(request.split(' ')).current_dir(sandbox.path("")));
+    output_of(
+        Command::new("openssl")
+            .args(request.split(' '))
+            .current_dir(sandbox.path("")),
+    );
     let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-    acceptor.set_private_key_file(sandbox.path("ca.key"), SslFiletype::PEM).unwrap();
+    acceptor
+        .set_private_key_file(sandbox.path("ca.key"), SslFiletype::PEM)
+        .unwrap();
     acceptor.set_certificate_chain_file(sandbox.path("ca.pem")).unwrap();
     let (acceptor, listener) = (acceptor.build(), TcpListener::bind("127.0.0.1:0").unwrap());
     let url = format!("https://{}", listener.local_addr().unwrap());
@@ -33,7 +41,11 @@ fn tls_front(sandbox: &Sandbox) -> String {
         }
     };
     std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten().filter_map(|stream| acceptor.accept(stream).ok()) {
+        for mut client in listener
+            .incoming()
+            .flatten()
+            .filter_map(|stream| acceptor.accept(stream).ok())
+        {
             std::thread::spawn(move || {
                 let mut gitea = TcpStream::connect(setting("RIG_GITEA_URL").trim_start_matches("http://")).unwrap();
                 [client.get_ref(), &gitea]
@@ -52,10 +64,21 @@ fn https_needs_its_ca_and_a_good_token() {
     let (sandbox, hosted) = hosted();
     let front = tls_front(&sandbox);
     let through_front = |source: &str| hosted.config(source).replace(&setting("RIG_GITEA_URL"), &front);
-    sandbox.configure(&through_front("")).json("sync").exits(1).says("name its PEM file in `caFile`");
-    sandbox.configure(&through_front("caFile: ca.pem,")).json("sync").exits(0);
+    sandbox
+        .configure(&through_front(""))
+        .json("sync")
+        .exits(1)
+        .says("name its PEM file in `caFile`");
+    sandbox
+        .configure(&through_front("caFile: ca.pem,"))
+        .json("sync")
+        .exits(0);
     assert_eq!(hosted.statuses(&sandbox.git("rev-parse HEAD")), ["pending", "success"]);
-    sandbox.set_env("TOKEN", "a-wrong-token").json("sync").exits(1).says("refused the credentials");
+    sandbox
+        .set_env("TOKEN", "a-wrong-token")
+        .json("sync")
+        .exits(1)
+        .says("refused the credentials");
     sandbox.assert_never_shown("a-wrong-token");
 }
 
@@ -70,12 +93,24 @@ fn ssh_needs_a_key_and_a_known_host() {
     );
     let known = fs::read_to_string(setting("RIG_GITEA_KNOWN_HOSTS")).unwrap();
     fs::write(sandbox.path("right"), &known).unwrap();
-    fs::write(sandbox.path("wrong"), format!("{} {}", known.split(' ').next().unwrap(), keygen("impostor"))).unwrap();
+    fs::write(
+        sandbox.path("wrong"),
+        format!("{} {}", known.split(' ').next().unwrap(), keygen("impostor")),
+    )
+    .unwrap();
     let url = format!("{}/rig/{}.git", setting("RIG_GITEA_SSH"), hosted.name);
-    let sync = |more: &str| sandbox.configure(&format!("source: {{url: '{url}', {more}}}")).json("sync");
+    let sync = |more: &str| {
+        sandbox
+            .configure(&format!("source: {{url: '{url}', {more}}}"))
+            .json("sync")
+    };
     sync("sshKey: {file: key}").exits(1).says("ssh-keyscan");
-    sync("sshKey: {file: key}, knownHosts: wrong").exits(1).says("ssh-keyscan");
-    sync("sshKey: {file: impostor}, knownHosts: right").exits(1).says("sshKey");
+    sync("sshKey: {file: key}, knownHosts: wrong")
+        .exits(1)
+        .says("ssh-keyscan");
+    sync("sshKey: {file: impostor}, knownHosts: right")
+        .exits(1)
+        .says("sshKey");
     assert_eq!(sandbox.applied("a/app/f"), None);
     sync("sshKey: {file: key}, knownHosts: right").exits(0);
     push(sandbox.write("app/f", "two"));
@@ -94,7 +129,10 @@ fn every_status_ends_and_none_is_posted_twice() {
     for _ in 0..2 {
         sandbox.json("sync").exits(1);
         assert_eq!(
-            (hosted.statuses(&waits).last().unwrap().as_str(), hosted.statuses(&broken)),
+            (
+                hosted.statuses(&waits).last().unwrap().as_str(),
+                hosted.statuses(&broken)
+            ),
             ("error", vec!["failure".into()])
         );
     }

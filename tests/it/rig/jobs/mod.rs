@@ -1,4 +1,4 @@
-//! `kubernetes` agents, against the API server and a test node.
+//! Tests `kubernetes` agents against the API server and a mock node.
 
 mod modules;
 mod node;
@@ -14,13 +14,13 @@ use crate::tasks::{document, with_tasks};
 
 const CANARY: &str = "canary-for-a-job";
 
-/// A sandbox whose agent `default` makes Jobs in a namespace of its own, with only the rights that the docs list.
+/// This sandbox's agent `default` makes Jobs in a namespace of its own, with only the rights that the docs list.
 struct Site {
-    /// First, so that its containers end before their folders go.
+    /// The node is the first field, so that its containers end before their folders are removed.
     node: Node,
     sandbox: Sandbox,
     namespace: String,
-    /// A loopback address of its own, so that its port is still free after a restart.
+    /// Each site has a loopback address of its own, so that the gateway's port is still free after a restart.
     address: String,
 }
 
@@ -28,7 +28,11 @@ impl Site {
     fn new() -> Self {
         let (sandbox, namespace) = (Sandbox::new(), unique("jobs"));
         let docs = include_str!("../../../../docs/agents.md");
-        let role = docs.split("```").find(|block| block.contains("kind: Role")).unwrap().trim_start_matches("yaml");
+        let role = docs
+            .split("```")
+            .find(|block| block.contains("kind: Role"))
+            .unwrap()
+            .trim_start_matches("yaml");
         let objects = [
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "daemon"}}),
@@ -37,25 +41,45 @@ impl Site {
                 "roleRef": {"kind": "Role", "name": "trueup-jobs"}, "subjects": [{"kind": "ServiceAccount", "name": "daemon", "namespace": namespace}],
             }),
         ];
-        let all = objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>() + "---\n" + role;
+        let all = objects
+            .iter()
+            .map(|object| format!("---\n{object}\n"))
+            .collect::<String>()
+            + "---\n"
+            + role;
         assert!(
-            kubectl_with(&format!("create --validate=false -n {namespace} -f -"), &format!("# all\n{all}"))
-                .status
-                .success()
+            kubectl_with(
+                &format!("create --validate=false -n {namespace} -f -"),
+                &format!("# all\n{all}")
+            )
+            .status
+            .success()
         );
-        sandbox.set_env("KUBE_TOKEN", &kubectl(&format!("create token daemon -n {namespace}"))).set_env("PW", CANARY);
+        sandbox
+            .set_env("KUBE_TOKEN", &kubectl(&format!("create token daemon -n {namespace}")))
+            .set_env("PW", CANARY);
         let node = Node::start(&namespace, sandbox.world(""));
         eventually("the namespace is ready", || {
             let can = format!("auth can-i -n {namespace} create jobs --as system:serviceaccount:{namespace}:daemon");
             node.list("serviceaccounts").len() == 2 && kubectl_with(&can, "").status.success()
         });
-        let address = format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-        let site = Self { node, sandbox, namespace, address };
+        let address = format!(
+            "127.{}.{}.{}",
+            fastrand::u8(1..),
+            fastrand::u8(..),
+            fastrand::u8(1..255)
+        );
+        let site = Self {
+            node,
+            sandbox,
+            namespace,
+            address,
+        };
         site.configure(json!({}), json!({}));
         site
     }
 
-    /// `agent` is merged into the agent's settings, and `more` into the whole file.
+    /// Writes the config file. `agent` is merged into the agent's settings, and `more` into the whole file.
     fn configure(&self, agent: Value, more: Value) -> &Sandbox {
         let cluster =
             json!({"url": setting("RIG_KUBE_URL"), "caFile": setting("RIG_KUBE_CA"), "token": {"env": "KUBE_TOKEN"}});
@@ -72,11 +96,15 @@ impl Site {
         });
         json_patch::merge(&mut all, &more);
         self.sandbox.configure(
-            &all.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect::<String>(),
+            &all.as_object()
+                .unwrap()
+                .iter()
+                .map(|(key, value)| format!("{key}: {value}\n"))
+                .collect::<String>(),
         )
     }
 
-    /// The status, and the answer's first line.
+    /// Calls the gateway, and returns the HTTP status and the first line of the answer.
     fn call_gateway(&self, token: &str, call: Value) -> String {
         let mut curl = Command::new("curl");
         curl.args([
@@ -105,7 +133,11 @@ impl Site {
         let seen = self.node.seen();
         let in_cluster = format!("{:?} {:?} {}", seen.pods, seen.secrets, seen.logs);
         assert!(!in_cluster.contains(CANARY), "{in_cluster}");
-        assert!(seen.secrets.iter().all(|secret| !format!("{:?}", seen.pods).contains(&secret["token"])));
+        assert!(
+            seen.secrets
+                .iter()
+                .all(|secret| !format!("{:?}", seen.pods).contains(&secret["token"]))
+        );
         self.sandbox.assert_never_shown(CANARY);
     }
 }

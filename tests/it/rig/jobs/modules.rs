@@ -1,9 +1,9 @@
-//! OpenTofu in Jobs.
+//! Tests OpenTofu modules that run in Jobs.
 
 use super::super::containers::podman;
 use super::*;
 
-/// `x` is made at once, and `slow` when the file `go` exists.
+/// This module makes `x` at once, and `slow` when the file `go` exists.
 const MODULE: &str = r#"
 variable "pw" {}
 resource "terraform_data" "x" {
@@ -17,7 +17,7 @@ resource "terraform_data" "slow" {
 output "answer" { value = 42 }
 "#;
 
-/// Past its first pass, so that creates need no approval.
+/// Declares the module after an empty first sync, so that its creates need no approval.
 fn declare(sandbox: &Sandbox, hooks: Value) {
     sandbox.sync().exits(0);
     let resource = json!({
@@ -26,23 +26,34 @@ fn declare(sandbox: &Sandbox, hooks: Value) {
     });
     let variables = json!([{"name": "pw", "value": "sealed://pw"}]);
     let spec = json!({"approval": "never", "variables": variables, "resources": [resource]});
-    sandbox.write("module/main.tf", MODULE).write("a.yaml", document("Environment", "a", spec)).commit();
+    sandbox
+        .write("module/main.tf", MODULE)
+        .write("a.yaml", document("Environment", "a", spec))
+        .commit();
 }
 
 /// Runs one of busybox's commands in the only pod, with its workspace as `$0`.
 fn in_pod(site: &Site, command: &str) -> String {
     eventually("there is one pod", || site.node.list("pods").len() == 1);
     let pod = site.node.list("pods").remove(0);
-    let command = command.replace("$0", text(&pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"]));
-    podman(&format!("exec {}-run busybox {command}", text(&pod["metadata"]["name"])))
+    let command = command.replace(
+        "$0",
+        text(&pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"]),
+    );
+    podman(&format!(
+        "exec {}-run busybox {command}",
+        text(&pod["metadata"]["name"])
+    ))
 }
 
 fn has_state(sandbox: &Sandbox) -> bool {
     let vaults = fs::read_dir(sandbox.path("state/resources")).unwrap().flatten();
-    vaults.into_iter().any(|vault| vault.path().join("state-000001").exists())
+    vaults
+        .into_iter()
+        .any(|vault| vault.path().join("state-000001").exists())
 }
 
-/// With the daemon, and the apply's Job.
+/// Starts an apply that waits. Returns the site, the daemon and the apply's Job.
 fn mid_apply(hooks: Value) -> (Site, Running, Value) {
     mid_apply_at(Site::new(), hooks)
 }
@@ -63,17 +74,29 @@ fn a_module_and_its_hook_share_a_workspace_over_tls_and_leave_nothing_in_the_clu
     let site = Site::new();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=gateway -keyout tls.key -out tls.crt -addext";
     let name = format!("subjectAltName=IP:{}", site.address);
-    output_of(Command::new("openssl").args(request.split(' ')).arg(name).current_dir(site.sandbox.path("")));
+    output_of(
+        Command::new("openssl")
+            .args(request.split(' '))
+            .arg(name)
+            .current_dir(site.sandbox.path("")),
+    );
     let tls = json!({"certificate": "tls.crt", "key": {"file": "tls.key"}});
     let mut gateway = json!({"url": format!("https://{}:21471", site.address), "tls": tls, "caFile": "tls.crt"});
     let plugins = format!("{}/env/plugins", setting("RIG_DIR"));
-    output_of(Command::new("cp").args(["-RL", &plugins]).arg(site.sandbox.world("plugins")));
+    output_of(
+        Command::new("cp")
+            .args(["-RL", &plugins])
+            .arg(site.sandbox.world("plugins")),
+    );
     fs::write(
         site.sandbox.world("tofurc"),
         "provider_installation {\n filesystem_mirror { path = \"/world/plugins\" }\n}",
     )
     .unwrap();
-    let sandbox = site.configure(json!({"env": {"TF_CLI_CONFIG_FILE": "/world/tofurc"}}), json!({"gateway": gateway}));
+    let sandbox = site.configure(
+        json!({"env": {"TF_CLI_CONFIG_FILE": "/world/tofurc"}}),
+        json!({"gateway": gateway}),
+    );
     sandbox.write("module/plugin.tf", "resource \"random_pet\" \"name\" {}");
     let judge =
         json!({"image": IMAGE, "commands": ["sh", "-c", "busybox grep -o terraform_data.slow $TRUEUP_PLAN_JSON"]});
@@ -82,14 +105,30 @@ fn a_module_and_its_hook_share_a_workspace_over_tls_and_leave_nothing_in_the_clu
     fs::write(sandbox.world("go"), "").unwrap();
 
     assert_eq!(sandbox.json("sync").exits(0).outputs("infra")["answer"], 42);
-    sandbox.run("logs a").says("judge: terraform_data.slow").says("x: told (sensitive)");
+    sandbox
+        .run("logs a")
+        .says("judge: terraform_data.slow")
+        .says("x: told (sensitive)");
     sandbox.assert_settled();
     site.assert_clean();
-    assert!(site.node.seen().pods.iter().all(|pod| pod["spec"]["automountServiceAccountToken"] == false));
-    sandbox.run("state pull a infra").exits(0).says("\"slow\"").says("random_pet");
+    assert!(
+        site.node
+            .seen()
+            .pods
+            .iter()
+            .all(|pod| pod["spec"]["automountServiceAccountToken"] == false)
+    );
+    sandbox
+        .run("state pull a infra")
+        .exits(0)
+        .says("\"slow\"")
+        .says("random_pet");
 
     gateway["caFile"] = setting("RIG_KUBE_CA").into();
-    site.configure(json!({}), json!({"gateway": gateway})).run("plan").exits(1).says("certificate verify failed");
+    site.configure(json!({}), json!({"gateway": gateway}))
+        .run("plan")
+        .exits(1)
+        .says("certificate verify failed");
 }
 
 #[test]
@@ -100,9 +139,15 @@ fn an_apply_that_ends_while_no_daemon_runs_hands_its_state_to_the_next_and_never
     let sandbox = &site.sandbox;
     std::thread::scope(|scope| {
         scope.spawn(|| site.node.run_second_pod(&job));
-        eventually("the second pod is refused", || site.node.seen().logs.contains("started already"));
+        eventually("the second pod is refused", || {
+            site.node.seen().logs.contains("started already")
+        });
         let second = site.node.seen().pods.pop().unwrap();
-        kubectl(&format!("delete -n {} pod/{}", site.namespace, text(&second["metadata"]["name"])));
+        kubectl(&format!(
+            "delete -n {} pod/{}",
+            site.namespace,
+            text(&second["metadata"]["name"])
+        ));
     });
 
     drop(daemon);
@@ -135,10 +180,18 @@ fn a_pod_that_vanishes_in_an_apply_holds_its_resource() {
     eventually("that state has arrived", || has_state(&site.sandbox));
     drop(daemon);
     let next = site.sandbox.start("sync --yes --format json");
-    eventually("it waits", || next.log().contains("waiting for an earlier apply to end, in the Job"));
-    kubectl(&format!("delete -n {} pods --all --force --grace-period=0", site.namespace));
+    eventually("it waits", || {
+        next.log().contains("waiting for an earlier apply to end, in the Job")
+    });
+    kubectl(&format!(
+        "delete -n {} pods --all --force --grace-period=0",
+        site.namespace
+    ));
     let held = next.wait().exits(1).says("terraform_data.slow may have been created");
-    assert_eq!((held.states(), site.sandbox.lines("made").len()), (vec!["a held".into()], 2));
+    assert_eq!(
+        (held.states(), site.sandbox.lines("made").len()),
+        (vec!["a held".into()], 2)
+    );
     site.assert_clean();
     site.sandbox.run("state pull a infra").exits(0).says("written-early");
 }
@@ -150,19 +203,28 @@ fn a_restored_folder_takes_over_an_apply_that_it_knows_and_plans_nothing_beside_
     site.sandbox.sync().exits(0);
     site.sandbox.run("backup ../before").exits(0);
     let read = json!([{"name": "read", "options": {"script": "cat cache/note"}}]);
-    let (site, daemon, job) =
-        mid_apply_at(site, json!({"provider": {"opentofu": {"deploy": {"apply": {"after": read}}}}}));
+    let (site, daemon, job) = mid_apply_at(
+        site,
+        json!({"provider": {"opentofu": {"deploy": {"apply": {"after": read}}}}}),
+    );
     let sandbox = &site.sandbox;
     sandbox.run("backup ../during").exits(0);
     drop(daemon);
-    ["state", "state.work"].iter().for_each(|name| fs::remove_dir_all(sandbox.path(name)).unwrap());
+    ["state", "state.work"]
+        .iter()
+        .for_each(|name| fs::remove_dir_all(sandbox.path(name)).unwrap());
     let restore = |name: &str| {
         sandbox.set_env("TRUEUP_STATE", &sandbox.path(&format!("from-{name}")).to_string_lossy());
-        sandbox.run(&format!("restore ../{name} --key-file ../state.key")).exits(0);
+        sandbox
+            .run(&format!("restore ../{name} --key-file ../state.key"))
+            .exits(0);
     };
 
     restore("before");
-    let refusal = format!("{} has an apply that this state folder does not know of", text(&job["metadata"]["name"]));
+    let refusal = format!(
+        "{} has an apply that this state folder does not know of",
+        text(&job["metadata"]["name"])
+    );
     sandbox.run("sync --yes").exits(1).says(&refusal);
 
     restore("during");
@@ -182,7 +244,9 @@ fn a_suspension_calls_off_an_apply_that_has_no_pod_yet_and_a_dead_nodes_pod_can_
     site.node.hold_applies(true);
     declare(sandbox, json!({}));
     let daemon = sandbox.serve();
-    eventually("the apply's Job is made", || site.node.list("jobs").iter().any(node::is_apply));
+    eventually("the apply's Job is made", || {
+        site.node.list("jobs").iter().any(node::is_apply)
+    });
     sandbox.run("suspend a").exits(0);
     eventually("it is removed", || site.node.list("jobs").is_empty());
     site.node.hold_applies(false);
@@ -197,15 +261,27 @@ fn a_suspension_calls_off_an_apply_that_has_no_pod_yet_and_a_dead_nodes_pod_can_
         &mut pod,
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "stuck"}, "spec": {"nodeName": "dead"}}),
     );
-    assert!(kubectl_with(&format!("create --validate=false -n {namespace} -f -"), &pod.to_string()).status.success());
-    kubectl(&format!("delete -n {namespace} pod/stuck --grace-period=1 --wait=false"));
+    assert!(
+        kubectl_with(
+            &format!("create --validate=false -n {namespace} -f -"),
+            &pod.to_string()
+        )
+        .status
+        .success()
+    );
+    kubectl(&format!(
+        "delete -n {namespace} pod/stuck --grace-period=1 --wait=false"
+    ));
     kubectl(&format!("delete -n {namespace} jobs --all --wait=false"));
     let real = site.node.seen().pods.pop().unwrap();
     kubectl(&format!(
         "delete -n {namespace} pod/{} --force --grace-period=0 --ignore-not-found",
         text(&real["metadata"]["name"])
     ));
-    sandbox.json("sync --yes").exits(1).says("terraform_data.slow may have been created");
+    sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("terraform_data.slow may have been created");
     kubectl(&format!("delete -n {namespace} pod/stuck --force --grace-period=0"));
 }
 
@@ -217,7 +293,11 @@ fn an_apply_that_is_evicted_saves_its_state() {
     eventually("it has failed", || daemon.log().contains("the cluster stopped the Job"));
     daemon.stop().exits(0);
     site.assert_clean();
-    site.sandbox.run("state pull a infra").exits(0).says("\"x\"").says("tainted");
+    site.sandbox
+        .run("state pull a infra")
+        .exits(0)
+        .says("\"x\"")
+        .says("tainted");
 }
 
 #[test]
@@ -226,5 +306,9 @@ fn a_shutdown_interrupts_an_apply_and_waits_for_its_state() {
     let (site, daemon, _) = mid_apply(json!({}));
     daemon.stop().exits(0);
     site.assert_clean();
-    site.sandbox.run("state pull a infra").exits(0).says("\"x\"").says("tainted");
+    site.sandbox
+        .run("state pull a infra")
+        .exits(0)
+        .says("\"x\"")
+        .says("tainted");
 }

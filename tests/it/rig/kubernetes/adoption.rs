@@ -1,4 +1,4 @@
-//! Taking objects over from kubectl, Helm and Flux.
+//! Tests taking objects over from kubectl, Helm and Flux.
 
 use super::*;
 
@@ -15,19 +15,31 @@ fn adoption_takes_the_old_tools_fields_so_that_git_can_remove_them() {
     ] {
         let (sandbox, ns) = cluster();
         kubectl(&format!("create namespace {ns}"));
-        assert!(kubectl_with(&format!("{command} -n {ns} -f -"), &format!("---\n{manifest}")).status.success());
+        assert!(
+            kubectl_with(&format!("{command} -n {ns} -f -"), &format!("---\n{manifest}"))
+                .status
+                .success()
+        );
         kubectl(&format!("scale -n {ns} deployment/web --replicas 4"));
         let (before, adopt) = (live(&ns, "deployment/web"), [format!("adopt apps/Deployment/{ns}/web")]);
 
-        // What Git lacks would be removed, so the plan shows that and waits.
+        // Fields that Git lacks would be removed, so the plan shows their removal and waits for approval.
         let out = sandbox
             .write("a.yaml", env("a", &ns, "wait: false"))
             .write("a/web.yaml", deployment("i"))
             .sync()
             .exits(3)
             .says("name: OLD");
-        assert_eq!((out.changes(), &live(&ns, "deployment/web")), (adopt.to_vec(), &before), "{command}");
-        assert_eq!(sandbox.write("a/web.yaml", &full).sync().exits(0).changes(), adopt, "{command}");
+        assert_eq!(
+            (out.changes(), &live(&ns, "deployment/web")),
+            (adopt.to_vec(), &before),
+            "{command}"
+        );
+        assert_eq!(
+            sandbox.write("a/web.yaml", &full).sync().exits(0).changes(),
+            adopt,
+            "{command}"
+        );
         let after = live(&ns, "deployment/web");
         assert_eq!(
             [&after["spec"], &after["metadata"]["uid"], &after["metadata"]["labels"]],
@@ -44,8 +56,10 @@ fn adoption_takes_the_old_tools_fields_so_that_git_can_remove_them() {
 #[ignore = "needs Kubernetes: tests/run"]
 fn a_helm_release_is_adopted_with_its_generated_values_and_no_hook_runs() {
     let (sandbox, ns) = cluster();
-    charts::write_chart(&sandbox, "a")
-        .write("a/templates/hook.yaml", annotated(&config("hook", ""), "helm.sh/hook: pre-upgrade"));
+    charts::write_chart(&sandbox, "a").write(
+        "a/templates/hook.yaml",
+        annotated(&config("hook", ""), "helm.sh/hook: pre-upgrade"),
+    );
     output_of(
         Command::new("helm")
             .args(["install", "shop", "a", "--create-namespace", "-n", &ns])
@@ -54,8 +68,17 @@ fn a_helm_release_is_adopted_with_its_generated_values_and_no_hook_runs() {
             .current_dir(sandbox.path("repo")),
     );
     let before = ["secret/shop", "deployment/web"].map(|object| live(&ns, object));
-    let out = sandbox.write("a.yaml", env("a", &ns, "wait: false, helm: {releaseName: shop}")).sync().exits(0);
-    assert_eq!(out.changes(), [format!("adopt core/Secret/{ns}/shop"), format!("adopt apps/Deployment/{ns}/web")]);
+    let out = sandbox
+        .write("a.yaml", env("a", &ns, "wait: false, helm: {releaseName: shop}"))
+        .sync()
+        .exits(0);
+    assert_eq!(
+        out.changes(),
+        [
+            format!("adopt core/Secret/{ns}/shop"),
+            format!("adopt apps/Deployment/{ns}/web")
+        ]
+    );
     let after = ["secret/shop", "deployment/web"].map(|object| live(&ns, object));
     assert_eq!(
         [&after[0]["data"], &after[1]["spec"], &after[1]["metadata"]["uid"]],
@@ -73,10 +96,16 @@ fn a_namespace_that_was_made_by_hand_is_never_deleted_without_approval() {
     kubectl(&format!("create namespace {theirs}"));
     kubectl(&format!("create -n {theirs} configmap foreign"));
     sandbox
-        .write("a.yaml", env("a", &ns, "").replace("spec: {", "spec: {approval: never, "))
+        .write(
+            "a.yaml",
+            env("a", &ns, "").replace("spec: {", "spec: {approval: never, "),
+        )
         .write("a/c.yaml", config("c", ""));
     sandbox
-        .write("a/n.yaml", format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {theirs}}}}}"))
+        .write(
+            "a/n.yaml",
+            format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {theirs}}}}}"),
+        )
         .sync()
         .exits(0);
     sandbox.remove("a/n.yaml").sync().exits(3).says("somebody else made it");
@@ -90,12 +119,18 @@ fn an_observing_daemon_shows_the_adoption_and_writes_nothing() {
     let (sandbox, ns) = cluster();
     kubectl(&format!("create namespace {ns}"));
     kubectl(&format!("create -n {ns} configmap c --from-literal k=1"));
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/c.yaml", config("c", "1") + &config("new", "")).commit();
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/c.yaml", config("c", "1") + &config("new", ""))
+        .commit();
     let daemon = sandbox.start("serve --observe");
     eventually("it is planned", || daemon.log().contains("observed:"));
     assert_eq!(
         sandbox.json("status").changes(),
-        [format!("adopt core/ConfigMap/{ns}/c"), format!("create core/ConfigMap/{ns}/new")]
+        [
+            format!("adopt core/ConfigMap/{ns}/c"),
+            format!("create core/ConfigMap/{ns}/new")
+        ]
     );
     daemon.stop().exits(0);
     assert_eq!(written_in(&ns), [""; 0]);

@@ -1,9 +1,9 @@
-//! Update methods, replacement, order and health.
+//! Tests update methods, replacement, order and health.
 
 use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 
 use super::*;
-use crate::stand_in::{Answer, serve};
+use crate::mock_server::{Answer, serve};
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
@@ -18,7 +18,10 @@ fn every_update_method_removes_what_git_drops_and_leaves_a_controllers_fields() 
         let (sandbox, ns) = cluster();
         let full =
             deployment("one, env: [{name: A, value: a}, {name: B, value: b}], livenessProbe: {tcpSocket: {port: 1}}")
-                .replace("name: web", "name: web, labels: {x: a, z: b}, finalizers: [example.com/a]");
+                .replace(
+                    "name: web",
+                    "name: web, labels: {x: a, z: b}, finalizers: [example.com/a]",
+                );
         let service = "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: NodePort, ports: [{name: a, port: 1}, {name: b, port: 2}]}}";
         sandbox
             .write("a.yaml", env("a", &ns, &format!("wait: false, updateMethod: {method}")))
@@ -27,13 +30,23 @@ fn every_update_method_removes_what_git_drops_and_leaves_a_controllers_fields() 
             .sync()
             .exits(0);
         let address = live(&ns, "service/web")["spec"].clone();
-        kubectl(&format!("label -n {ns} deployment/web theirs=yes --field-manager controller"));
+        kubectl(&format!(
+            "label -n {ns} deployment/web theirs=yes --field-manager controller"
+        ));
         sandbox.run("drift").exits(0);
         sandbox.write(
             "a/web.yaml",
             deployment("two, env: [{name: B, value: b}]").replace("name: web", "name: web, labels: {x: a}"),
         );
-        assert_eq!(sandbox.edit("a/s.yaml", ", {name: b, port: 2}", "").sync().exits(0).changes().len(), 2);
+        assert_eq!(
+            sandbox
+                .edit("a/s.yaml", ", {name: b, port: 2}", "")
+                .sync()
+                .exits(0)
+                .changes()
+                .len(),
+            2
+        );
         let (web, service) = (live(&ns, "deployment/web"), live(&ns, "service/web")["spec"].clone());
         assert_eq!(
             [&web["metadata"]["labels"], &web["metadata"]["finalizers"]],
@@ -50,7 +63,10 @@ fn every_update_method_removes_what_git_drops_and_leaves_a_controllers_fields() 
             [&address["clusterIP"], &json!([address["ports"][0]])],
             "{method}"
         );
-        assert_eq!(requests_in(&ns).iter().rfind(|request| !is_read(request)).unwrap()["verb"], verb);
+        assert_eq!(
+            requests_in(&ns).iter().rfind(|request| !is_read(request)).unwrap()["verb"],
+            verb
+        );
         kubectl(&format!("set image -n {ns} deployment/web c=hand"));
         assert_eq!(sandbox.json("sync").exits(0).changes().len(), 1, "{method}");
         let writes = writes_in(&ns);
@@ -77,25 +93,47 @@ fn an_immutable_field_is_a_replacement_that_needs_an_opt_in() {
     let (first, opt_in) = (uid(&ns, "job/j"), "trueup/replace: 'true'");
     let replace_job = [format!("replace batch/Job/{ns}/j")];
     assert_eq!(
-        sandbox.write("a/j.yaml", job("j", "two", "")).json("plan").says("spec.template").changes(),
+        sandbox
+            .write("a/j.yaml", job("j", "two", ""))
+            .json("plan")
+            .says("spec.template")
+            .changes(),
         replace_job
     );
     sandbox.commit();
     sandbox.json("sync --yes").exits(1).says("trueup/replace");
-    // The new one would be refused too, so the old one stays.
-    sandbox.write("a/j.yaml", job("j", "two", opt_in).replace("Never", "Always")).sync().exits(1).says("restartPolicy");
+    // The API server would refuse the new Job too, so the old one stays.
+    sandbox
+        .write("a/j.yaml", job("j", "two", opt_in).replace("Never", "Always"))
+        .sync()
+        .exits(1)
+        .says("restartPolicy");
     assert_eq!(uid(&ns, "job/j"), first);
-    assert_eq!(sandbox.write("a/j.yaml", job("j", "two", opt_in)).sync().exits(0).changes(), replace_job);
+    assert_eq!(
+        sandbox
+            .write("a/j.yaml", job("j", "two", opt_in))
+            .sync()
+            .exits(0)
+            .changes(),
+        replace_job
+    );
     assert_ne!(uid(&ns, "job/j"), first);
     sandbox.assert_settled();
 
-    // A claim holds data, so it waits too. Nothing here removes its finalizer, and the wait has an end.
+    // A claim has data, so its replacement waits for approval too. Nothing here removes the claim's finalizer, so the
+    // wait for its deletion times out.
     assert_eq!(
-        sandbox.write("a/p.yaml", claim("1Gi", opt_in)).sync().exits(3).changes(),
+        sandbox
+            .write("a/p.yaml", claim("1Gi", opt_in))
+            .sync()
+            .exits(3)
+            .changes(),
         [format!("replace core/PersistentVolumeClaim/{ns}/p")]
     );
     sandbox.json("sync --yes").exits(1).says("not yet gone");
-    kubectl(&format!(r#"patch -n {ns} pvc/p --type merge -p {{"metadata":{{"finalizers":null}}}}"#));
+    kubectl(&format!(
+        r#"patch -n {ns} pvc/p --type merge -p {{"metadata":{{"finalizers":null}}}}"#
+    ));
     sandbox.json("sync").exits(0);
     assert_eq!(live(&ns, "pvc/p")["spec"]["resources"]["requests"]["storage"], "1Gi");
 }
@@ -110,18 +148,27 @@ fn objects_are_created_changed_and_deleted_in_their_order() {
         });
         orders.concat()
     };
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/keep.yaml", config("keep", "")).sync().exits(0);
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/keep.yaml", config("keep", ""))
+        .sync()
+        .exits(0);
     for content in [all("1"), all("2"), String::new()] {
         sandbox.write("a/c.yaml", content).sync().exits(0);
     }
     assert_eq!(written_in(&ns)[2..], ["b", "c", "a", "a", "b", "c", "c", "a", "b"]);
 
-    // A higher order waits until the lower ones are ready.
+    // An object of a higher order waits until those of lower orders are ready.
     sandbox
-        .write("a/c.yaml", job("migrate", "i", "argocd.argoproj.io/sync-wave: '-1'") + &config("later", ""))
+        .write(
+            "a/c.yaml",
+            job("migrate", "i", "argocd.argoproj.io/sync-wave: '-1'") + &config("later", ""),
+        )
         .commit();
     let syncing = sandbox.start("sync");
-    eventually("it waits for the Job", || syncing.log().contains("waiting for batch/Job"));
+    eventually("it waits for the Job", || {
+        syncing.log().contains("waiting for batch/Job")
+    });
     assert!(uid(&ns, "configmap/later").is_null());
     end_job(&ns, "migrate", true);
     syncing.wait().exits(0);
@@ -138,8 +185,11 @@ fn the_propagation_policy_and_keep_marks_decide_what_a_prune_takes() {
         "kustomize.toolkit.fluxcd.io/prune: disabled",
         "argocd.argoproj.io/sync-options: Prune=false",
     ];
-    let kept: String =
-        marks.iter().enumerate().map(|(index, mark)| annotated(&config(&format!("kept{index}"), ""), mark)).collect();
+    let kept: String = marks
+        .iter()
+        .enumerate()
+        .map(|(index, mark)| annotated(&config(&format!("kept{index}"), ""), mark))
+        .collect();
     let owners = config("orphans", "") + &annotated(&config("takes", ""), "trueup/propagation-policy: Foreground");
     sandbox
         .write("a.yaml", env("a", &ns, "propagationPolicy: Orphan"))
@@ -157,7 +207,10 @@ fn the_propagation_policy_and_keep_marks_decide_what_a_prune_takes() {
     sandbox.remove("a/c.yaml").sync().exits(3);
     let pruned = sandbox.approve("a").json("sync").exits(0);
     assert!(
-        pruned.changes().len() == 3 && pruned.diff(&format!("core/ConfigMap/{ns}/of-takes")).contains("it goes with")
+        pruned.changes().len() == 3
+            && pruned
+                .diff(&format!("core/ConfigMap/{ns}/of-takes"))
+                .contains("it goes with")
     );
     eventually("the dependent goes", || uid(&ns, "configmap/of-takes").is_null());
     assert_eq!(
@@ -179,8 +232,16 @@ fn a_rejected_delete_is_retried() {
         .exits(0);
     grant(&ns, &ns, "get,list,patch", "configmaps");
     let identity = format!("connections: {{default: {{kubernetes: {{impersonate: {{'*': {{user: {ns}}}}}}}}}}}");
-    sandbox.configure(&identity).remove("a/c.yaml").sync().exits(1).says("cannot delete");
-    assert_eq!(sandbox.configure("").json("sync").exits(0).changes(), [format!("delete core/ConfigMap/{ns}/c")]);
+    sandbox
+        .configure(&identity)
+        .remove("a/c.yaml")
+        .sync()
+        .exits(1)
+        .says("cannot delete");
+    assert_eq!(
+        sandbox.configure("").json("sync").exits(0).changes(),
+        [format!("delete core/ConfigMap/{ns}/c")]
+    );
 }
 
 #[test]
@@ -188,7 +249,11 @@ fn a_rejected_delete_is_retried() {
 fn a_change_of_api_version_keeps_the_object() {
     let (sandbox, ns) = cluster();
     let scaler = "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: h}, spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: w}}}";
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/h.yaml", scaler).sync().exits(0);
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/h.yaml", scaler)
+        .sync()
+        .exits(0);
     let first = uid(&ns, "hpa/h");
     assert!(
         sandbox
@@ -218,7 +283,10 @@ fn addresses_are_outputs_and_a_load_balancer_is_waited_for() {
         .write("a.yaml", env("a", &ns, "").replace("}}]", &reader))
         .write("user/f", "$(resource.app.output.services.value.outer)$");
     sandbox
-        .write("a/s.yaml", service("inner", "ClusterIP") + &service("outer", "LoadBalancer") + ingress)
+        .write(
+            "a/s.yaml",
+            service("inner", "ClusterIP") + &service("outer", "LoadBalancer") + ingress,
+        )
         .run("validate")
         .exits(0);
     sandbox.run("plan").exits(0).says("known after apply");
@@ -249,9 +317,28 @@ fn a_workload_restarts_with_its_configuration_only_if_asked() {
         .write("a/o.yaml", config("other", "1"))
         .sync()
         .exits(0);
-    assert_eq!(sandbox.write("a/u.yaml", config("used", "2")).sync().exits(0).changes().len(), 1);
-    sandbox.edit("a.yaml", "wait: false", "wait: false, restartOnConfigChange: true").sync().exits(0);
-    assert_eq!(sandbox.write("a/o.yaml", config("other", "2")).sync().exits(0).changes().len(), 1);
+    assert_eq!(
+        sandbox
+            .write("a/u.yaml", config("used", "2"))
+            .sync()
+            .exits(0)
+            .changes()
+            .len(),
+        1
+    );
+    sandbox
+        .edit("a.yaml", "wait: false", "wait: false, restartOnConfigChange: true")
+        .sync()
+        .exits(0);
+    assert_eq!(
+        sandbox
+            .write("a/o.yaml", config("other", "2"))
+            .sync()
+            .exits(0)
+            .changes()
+            .len(),
+        1
+    );
     assert!(
         sandbox
             .write("a/u.yaml", config("used", "3"))
@@ -283,20 +370,35 @@ fn a_failed_rollout_is_rolled_back_once() {
     sandbox.json("sync").exits(1).says("rolled back");
     assert_eq!(writes_in(&ns), writes);
     sandbox.git("revert --no-edit HEAD");
-    assert_eq!(sandbox.json("sync").exits(0).changes(), [format!("delete core/ConfigMap/{ns}/new")]);
+    assert_eq!(
+        sandbox.json("sync").exits(0).changes(),
+        [format!("delete core/ConfigMap/{ns}/new")]
+    );
 }
 
-/// The API server fetches a log from the pod's kubelet, and none runs here.
+/// Starts a mock kubelet that serves `log`. The API server fetches a log from the pod's kubelet, and the rig has none.
 fn node_that_logs(name: &str, log: String) {
     let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-    tls.set_certificate_chain_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.crt")).unwrap();
-    tls.set_private_key_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.key"), SslFiletype::PEM).unwrap();
+    tls.set_certificate_chain_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.crt"))
+        .unwrap();
+    tls.set_private_key_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.key"), SslFiletype::PEM)
+        .unwrap();
     let port = serve(Some(tls.build()), move |asked| {
-        Answer::new(if asked.path.starts_with("/containerLogs/") { 200 } else { 404 }, log.clone())
+        Answer::new(
+            if asked.path.starts_with("/containerLogs/") {
+                200
+            } else {
+                404
+            },
+            log.clone(),
+        )
     })
     .port();
     let status = json!({"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": port}}});
-    create("default", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}));
+    create(
+        "default",
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}),
+    );
 }
 
 #[test]
@@ -310,7 +412,13 @@ fn a_failure_shows_the_object_its_events_and_the_end_of_its_logs() {
         .write("a/s.yaml", secret)
         .sync()
         .exits(0);
-    node_that_logs(&ns, format!("first line\n{}\npassword printed-by-the-app\nlast line\n", "x".repeat(5000)));
+    node_that_logs(
+        &ns,
+        format!(
+            "first line\n{}\npassword printed-by-the-app\nlast line\n",
+            "x".repeat(5000)
+        ),
+    );
     eventually("pods can be made", || !live(&ns, "serviceaccount/default").is_null());
     create(
         &ns,
@@ -322,7 +430,13 @@ fn a_failure_shows_the_object_its_events_and_the_end_of_its_logs() {
         json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": about, "type": "Warning", "reason": "BackOff", "message": "it crashed"}),
     );
     let details = |out: Out| out.env("a")["resources"][0]["details"].as_str().map(str::to_owned);
-    let shown = details(sandbox.edit("a.yaml", "wait: false", "timeoutSeconds: 1").sync().exits(1)).unwrap();
+    let shown = details(
+        sandbox
+            .edit("a.yaml", "wait: false", "timeoutSeconds: 1")
+            .sync()
+            .exits(1),
+    )
+    .unwrap();
     let log = shown.split_once("container c:\n").unwrap().1;
     assert!(
         shown.contains("kind: Deployment")
@@ -334,9 +448,14 @@ fn a_failure_shows_the_object_its_events_and_the_end_of_its_logs() {
     make_ready(&ns, "web");
     assert_eq!(details(sandbox.json("sync").exits(0)), None);
     assert!(
-        details(sandbox.edit("a.yaml", "timeoutSeconds: 1", "describe: always, logBytes: 9000").sync().exits(0))
-            .unwrap()
-            .contains("first line")
+        details(
+            sandbox
+                .edit("a.yaml", "timeoutSeconds: 1", "describe: always, logBytes: 9000")
+                .sync()
+                .exits(0)
+        )
+        .unwrap()
+        .contains("first line")
     );
     sandbox.assert_never_shown("printed-by-the-app");
 }
@@ -346,7 +465,10 @@ fn a_failure_shows_the_object_its_events_and_the_end_of_its_logs() {
 fn a_failed_job_stays_failed_when_it_expires() {
     let (sandbox, ns) = cluster();
     let expiring = job("once", "i", "").replace("spec: {template", "spec: {ttlSecondsAfterFinished: 60, template");
-    sandbox.write("a/job.yaml", expiring).write("a.yaml", env("a", &ns, "")).commit();
+    sandbox
+        .write("a/job.yaml", expiring)
+        .write("a.yaml", env("a", &ns, ""))
+        .commit();
     let syncing = sandbox.start("sync");
     eventually("the Job exists", || !uid(&ns, "job/once").is_null());
     end_job(&ns, "once", false);
@@ -366,7 +488,10 @@ fn a_namespace_stays_with_the_kept_object_in_it() {
     );
     sandbox.write("a.yaml", env("a", &ns, "")).sync().exits(0);
     sandbox.remove("a.yaml").commit();
-    assert_eq!(sandbox.json("sync --yes").exits(0).changes(), [format!("delete core/ConfigMap/{ns}/other")]);
+    assert_eq!(
+        sandbox.json("sync --yes").exits(0).changes(),
+        [format!("delete core/ConfigMap/{ns}/other")]
+    );
     assert_eq!(live(&ns, &format!("namespace/{ns}"))["status"]["phase"], "Active");
 }
 
@@ -376,18 +501,34 @@ fn a_stateful_set_that_takes_its_claims_with_it_waits() {
     let (sandbox, ns) = cluster();
     let claims = "replicas: 2, persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}, serviceName: one, \
         volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}], selector";
-    let set = deployment("i").replace("Deployment", "StatefulSet").replace("selector", claims);
+    let set = deployment("i")
+        .replace("Deployment", "StatefulSet")
+        .replace("selector", claims);
     let set = annotated(&set, "trueup/replace: 'true'");
-    sandbox.write("a.yaml", env("a", &ns, "wait: false")).write("a/c.yaml", config("c", "1"));
+    sandbox
+        .write("a.yaml", env("a", &ns, "wait: false"))
+        .write("a/c.yaml", config("c", "1"));
     sandbox.write("a/set.yaml", &set).sync().exits(0);
     let set = set.replace("replicas: 2", "replicas: 3");
     sandbox.write("a/set.yaml", &set).sync().exits(0);
-    for changed in [set.replace("replicas: 3", "replicas: 1"), set.replace("Name: one", "Name: two"), String::new()] {
-        sandbox.write("a/set.yaml", changed).sync().exits(3).says("deletes claims with this");
+    for changed in [
+        set.replace("replicas: 3", "replicas: 1"),
+        set.replace("Name: one", "Name: two"),
+        String::new(),
+    ] {
+        sandbox
+            .write("a/set.yaml", changed)
+            .sync()
+            .exits(3)
+            .says("deletes claims with this");
     }
     assert_eq!(live(&ns, "statefulset/web")["spec"]["replicas"], 3);
     sandbox
-        .write("a/set.yaml", set.replace(": Delete", ": Retain").replace("replicas: 3", "replicas: 1"))
+        .write(
+            "a/set.yaml",
+            set.replace(": Delete", ": Retain")
+                .replace("replicas: 3", "replicas: 1"),
+        )
         .sync()
         .exits(0);
     sandbox.remove("a/set.yaml").sync().exits(0);

@@ -1,4 +1,4 @@
-//! `system` clusters: an environment deploys into one that it has made.
+//! Tests `system` clusters: an environment deploys into a cluster that it has made.
 
 use crate::rig::*;
 use crate::tasks::{document, script};

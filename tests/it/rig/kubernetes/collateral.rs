@@ -1,4 +1,4 @@
-//! A plan shows all that a delete takes with it.
+//! Tests that a plan shows everything that a delete takes with it.
 
 use super::*;
 
@@ -16,24 +16,36 @@ fn is_alive(namespace: &str, object: &str) -> bool {
     !found.is_null() && found["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// Neither kind of blanket approval lets the plan go ahead.
+/// Asserts that neither `sync --yes` nor `approve --yes` lets the plan go ahead.
 #[track_caller]
 fn assert_needs_its_digest(sandbox: &Sandbox) {
     sandbox.run("sync --yes").exits(3);
     assert_eq!(sandbox.json("approve a --yes").errors(), ["plan-needed"]);
 }
 
-/// The Environment `a` has its Namespace, and waives all that it can. Something outside the Namespace stays.
+/// Syncs an Environment `a` that owns its Namespace and has `approval: never`. It also owns a ClusterRole, so that one
+/// object stays when the Namespace goes.
 fn with_namespace() -> (Sandbox, String) {
     let (sandbox, ns) = cluster();
     let role = format!("{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: {ns}}}}}");
-    sandbox.write("a.yaml", env("a", &ns, "wait: false").replace("resources:", "approval: never, resources:"));
-    sandbox.write("a/ns.yaml", namespace(&ns)).write("a/role.yaml", role).sync().exits(0);
+    sandbox.write(
+        "a.yaml",
+        env("a", &ns, "wait: false").replace("resources:", "approval: never, resources:"),
+    );
+    sandbox
+        .write("a/ns.yaml", namespace(&ns))
+        .write("a/role.yaml", role)
+        .sync()
+        .exits(0);
     (sandbox, ns)
 }
 
 fn define(group: &str) {
-    assert!(kubectl_with("create -f -", &crd(group, "Db", "Namespaced")).status.success());
+    assert!(
+        kubectl_with("create -f -", &crd(group, "Db", "Namespaced"))
+            .status
+            .success()
+    );
     kubectl(&format!("wait --for condition=established crd/dbs.{group}"));
 }
 
@@ -41,15 +53,20 @@ fn define(group: &str) {
 #[ignore = "needs Kubernetes: tests/run"]
 fn a_namespace_keeps_a_claim_that_was_kept() {
     let (sandbox, ns) = with_namespace();
-    // No controller here lets a claim go.
+    // No controller in the rig removes a claim's finalizer, so the wait for a deletion is kept short.
     sandbox.edit("a.yaml", "wait: false", "wait: false, timeoutSeconds: 1");
     let mut kept = claim("data");
     kept["metadata"]["annotations"] = json!({"trueup/prune": "false"});
     sandbox.write("a/claim.yaml", kept.to_string()).sync().exits(0);
     sandbox.remove("a/claim.yaml").sync().exits(0);
     sandbox.remove("a/ns.yaml").commit();
-    sandbox.run("plan --format markdown").says(&format!("core/PersistentVolumeClaim/{ns}/data"));
-    let expected = [format!("delete core/Namespace/{ns}"), format!("delete core/PersistentVolumeClaim/{ns}/data")];
+    sandbox
+        .run("plan --format markdown")
+        .says(&format!("core/PersistentVolumeClaim/{ns}/data"));
+    let expected = [
+        format!("delete core/Namespace/{ns}"),
+        format!("delete core/PersistentVolumeClaim/{ns}/data"),
+    ];
     assert_eq!(sandbox.json("sync").exits(3).changes(), expected);
     assert_needs_its_digest(&sandbox);
     assert!(is_alive(&ns, "pvc/data"));
@@ -65,7 +82,9 @@ fn an_object_that_comes_after_the_approval_makes_it_lapse() {
     sandbox.remove("a/ns.yaml").sync().exits(3);
     sandbox.approve("a");
     create(&ns, claim("second"));
-    sandbox.json("sync").exits(3).says(&format!("it would now also delete core/PersistentVolumeClaim/{ns}/second"));
+    sandbox.json("sync").exits(3).says(&format!(
+        "it would now also delete core/PersistentVolumeClaim/{ns}/second"
+    ));
     assert!(is_alive(&ns, "pvc/first"));
 }
 
@@ -76,8 +95,14 @@ fn an_object_that_comes_just_before_the_delete_stops_it() {
     let wait = "touch $WORLD/began; until [ -e $WORLD/go ]; do sleep 0.05; done";
     let hook = crate::tasks::script(&sandbox, "slow", wait, json!({}));
     let hooks = json!({"provider": {"kubernetes": {"destroy": {"destroy": {"before": [hook]}}}}});
-    sandbox.edit("a.yaml", "name: app,", &format!("name: app, hooks: {hooks},")).sync().exits(0);
-    sandbox.write("b.yaml", files_env("b", "a", "")).remove("a.yaml").commit();
+    sandbox
+        .edit("a.yaml", "name: app,", &format!("name: app, hooks: {hooks},"))
+        .sync()
+        .exits(0);
+    sandbox
+        .write("b.yaml", files_env("b", "a", ""))
+        .remove("a.yaml")
+        .commit();
     let sync = sandbox.start("sync --yes");
     eventually("the hook runs", || sandbox.world("began").exists());
     create(&ns, claim("late"));
@@ -90,7 +115,10 @@ fn an_object_that_comes_just_before_the_delete_stops_it() {
 #[ignore = "needs Kubernetes: tests/run"]
 fn a_namespace_keeps_what_was_left_running() {
     let (sandbox, ns) = with_namespace();
-    sandbox.write("b.yaml", env("b", &ns, "").replace("resources:", "deletionPolicy: orphan, resources:"));
+    sandbox.write(
+        "b.yaml",
+        env("b", &ns, "").replace("resources:", "deletionPolicy: orphan, resources:"),
+    );
     sandbox.write("b/c.yaml", config("left", "1")).sync().exits(0);
     sandbox.remove("b.yaml").sync().exits(0);
     sandbox.remove("a/ns.yaml").sync().exits(3).says("left running");
@@ -103,11 +131,21 @@ fn a_namespace_keeps_what_was_left_running() {
 fn a_definition_with_the_objects_of_others_waits() {
     let (sandbox, ns) = with_namespace();
     let group = format!("{ns}.example.com");
-    sandbox.write("a/crd.yaml", crd(&group, "Db", "Namespaced")).sync().exits(0);
+    sandbox
+        .write("a/crd.yaml", crd(&group, "Db", "Namespaced"))
+        .sync()
+        .exits(0);
     kubectl(&format!("wait --for condition=established crd/dbs.{group}"));
-    create(&ns, json!({"apiVersion": format!("{group}/v1"), "kind": "Db", "metadata": {"name": "theirs"}}));
+    create(
+        &ns,
+        json!({"apiVersion": format!("{group}/v1"), "kind": "Db", "metadata": {"name": "theirs"}}),
+    );
     let waiting = sandbox.remove("a/crd.yaml").sync().exits(3);
-    assert!(waiting.diff(&format!("{group}/Db/{ns}/theirs")).contains("somebody else made it"));
+    assert!(
+        waiting
+            .diff(&format!("{group}/Db/{ns}/theirs"))
+            .contains("somebody else made it")
+    );
     assert_needs_its_digest(&sandbox);
     assert!(is_alive(&ns, &format!("dbs.{group}/theirs")));
 }
@@ -119,7 +157,9 @@ fn a_prune_that_takes_a_claim_or_stands_for_data_waits() {
     let group = format!("{ns}.example.com");
     define(&group);
     let object = |name: &str| format!("{{apiVersion: {group}/v1, kind: Db, metadata: {{name: {name}}}}}");
-    sandbox.write("a.yaml", env("a", &ns, "wait: false")).write("a/c.yaml", config("c", "1"));
+    sandbox
+        .write("a.yaml", env("a", &ns, "wait: false"))
+        .write("a/c.yaml", config("c", "1"));
     for name in ["plain", "owner", "finalized"] {
         sandbox.write(&format!("a/{name}.yaml"), object(name));
     }
@@ -137,7 +177,10 @@ fn a_prune_that_takes_a_claim_or_stands_for_data_waits() {
     sandbox.remove("a/plain.yaml").sync().exits(0);
     sandbox.remove("a/finalized.yaml").sync().exits(3);
     sandbox.write("a/finalized.yaml", object("finalized"));
-    let expected = [format!("delete {group}/Db/{ns}/owner"), format!("delete core/PersistentVolumeClaim/{ns}/data")];
+    let expected = [
+        format!("delete {group}/Db/{ns}/owner"),
+        format!("delete core/PersistentVolumeClaim/{ns}/data"),
+    ];
     assert_eq!(sandbox.remove("a/owner.yaml").sync().exits(3).changes(), expected);
     assert!(is_alive(&ns, "pvc/data") && is_alive(&ns, &format!("dbs.{group}/finalized")));
 }

@@ -1,4 +1,4 @@
-//! The ways to reach a cluster, and `trueup check`.
+//! Tests the ways to reach a cluster, and `trueup check`.
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
@@ -22,18 +22,25 @@ fn token_of(user: &str) -> String {
         .to_owned()
 }
 
-/// It tunnels to the rig's API server, whatever it is asked for, and counts its tunnels.
+/// Starts a proxy that tunnels to the rig's API server, whatever host it is asked for, and counts its tunnels.
 fn proxy(tunnels: Arc<AtomicUsize>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             use std::io::BufRead;
-            std::io::BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).count();
+            std::io::BufReader::new(&client)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .count();
             let server = TcpStream::connect(setting("RIG_KUBE_URL").trim_start_matches("https://")).unwrap();
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
             tunnels.fetch_add(1, Ordering::Relaxed);
-            for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+            for (mut from, mut to) in [
+                (client.try_clone().unwrap(), server.try_clone().unwrap()),
+                (server, client),
+            ] {
                 std::thread::spawn(move || std::io::copy(&mut from, &mut to));
             }
         }
@@ -44,9 +51,16 @@ fn proxy(tunnels: Arc<AtomicUsize>) -> String {
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
 fn a_cluster_is_reached_by_token_certificate_plugin_or_proxy() {
-    let (sandbox, ns, token, tunnels) =
-        (Sandbox::new(), unique("test"), token_of("rig-admin"), Arc::<AtomicUsize>::default());
-    let (url, ca) = (format!("url: '{}'", setting("RIG_KUBE_URL")), format!("caFile: {}", setting("RIG_KUBE_CA")));
+    let (sandbox, ns, token, tunnels) = (
+        Sandbox::new(),
+        unique("test"),
+        token_of("rig-admin"),
+        Arc::<AtomicUsize>::default(),
+    );
+    let (url, ca) = (
+        format!("url: '{}'", setting("RIG_KUBE_URL")),
+        format!("caFile: {}", setting("RIG_KUBE_CA")),
+    );
     let credential =
         json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
     std::fs::write(sandbox.path("credential"), credential.to_string()).unwrap();
@@ -56,7 +70,9 @@ fn a_cluster_is_reached_by_token_certificate_plugin_or_proxy() {
     );
     std::fs::write(
         sandbox.path("plugin"),
-        std::fs::read_to_string(kubeconfig()).unwrap().replace(&format!("user: {{token: \"{token}\"}}"), &plugin),
+        std::fs::read_to_string(kubeconfig())
+            .unwrap()
+            .replace(&format!("user: {{token: \"{token}\"}}"), &plugin),
     )
     .unwrap();
     let connect =
@@ -70,21 +86,38 @@ fn a_cluster_is_reached_by_token_certificate_plugin_or_proxy() {
             rig_file("client.key")
         ),
         format!("{url}, insecureSkipVerify: true, token: {{env: TOKEN}}"),
-        format!("{url}, {ca}, token: {{env: TOKEN}}, proxy: '{}'", proxy(tunnels.clone())),
+        format!(
+            "{url}, {ca}, token: {{env: TOKEN}}, proxy: '{}'",
+            proxy(tunnels.clone())
+        ),
         "kubeconfig: plugin".to_owned(),
     ]
     .iter()
     .enumerate()
     {
         assert!(
-            !connect(settings).write("a/c.yaml", config("c", &index.to_string())).sync().exits(0).changes().is_empty()
+            !connect(settings)
+                .write("a/c.yaml", config("c", &index.to_string()))
+                .sync()
+                .exits(0)
+                .changes()
+                .is_empty()
         );
-        sandbox.run("check").exits(0).says(if index == 1 { "as rig-cert" } else { "as rig-admin" });
+        sandbox
+            .run("check")
+            .exits(0)
+            .says(if index == 1 { "as rig-cert" } else { "as rig-admin" });
     }
     assert!(tunnels.load(Ordering::Relaxed) > 0);
-    connect(&format!("{url}, token: {{env: TOKEN}}")).run("check").exits(1).says("certificate");
+    connect(&format!("{url}, token: {{env: TOKEN}}"))
+        .run("check")
+        .exits(1)
+        .says("certificate");
     connect("inCluster: true").run("check").exits(1).says("not a pod");
-    connect(&format!("{url}, kubeconfig: plugin")).run("check").exits(1).says("several clusters");
+    connect(&format!("{url}, kubeconfig: plugin"))
+        .run("check")
+        .exits(1)
+        .says("several clusters");
     let logged = connect(&format!("{url}, {ca}, token: {{env: TOKEN}}, logRequests: true"))
         .write("a/c.yaml", config("c", "last"))
         .sync()
@@ -103,7 +136,10 @@ fn a_token_file_may_end_in_a_line_break_and_is_followed_when_it_is_rotated() {
         .replace(&format!("user: {{token: \"{admin}\"}}"), "user: {tokenFile: token}");
     std::fs::write(sandbox.path("kubeconfig"), with_file).unwrap();
     sandbox.configure("connections: {default: {kubernetes: {kubeconfig: kubeconfig}}}");
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/c.yaml", config("c", "first")).commit();
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/c.yaml", config("c", "first"))
+        .commit();
     sandbox.run("check").exits(1).says("cannot use the token file");
 
     std::fs::write(sandbox.path("token"), format!("{admin}\n")).unwrap();
@@ -111,12 +147,16 @@ fn a_token_file_may_end_in_a_line_break_and_is_followed_when_it_is_rotated() {
     grant(&ns, "rig-limited", "*", "configmaps");
     let daemon = sandbox.serve();
     sandbox.write("a/c.yaml", config("c", "second")).commit();
-    eventually("the daemon has connected", || live(&ns, "configmap/c")["data"]["k"] == "second");
+    eventually("the daemon has connected", || {
+        live(&ns, "configmap/c")["data"]["k"] == "second"
+    });
 
     std::fs::write(sandbox.path("token"), format!("{}\r\n", token_of("rig-limited"))).unwrap();
     sandbox.write("a/c.yaml", config("c", "third")).commit();
     eventually("the new token is used", || {
-        requests_in(&ns).iter().any(|request| request["user"]["username"] == "rig-limited")
+        requests_in(&ns)
+            .iter()
+            .any(|request| request["user"]["username"] == "rig-limited")
     });
     daemon.stop();
     sandbox.assert_never_shown(&admin);
@@ -139,15 +179,31 @@ fn namespace_rights_are_enough_and_check_names_those_that_are_missing() {
         );
     }
     sandbox
-        .write("a.yaml", env("a", &spaces[0], "").replace("spec: {", "spec: {drift: {schedule: '@every 500h'}, "))
+        .write(
+            "a.yaml",
+            env("a", &spaces[0], "").replace("spec: {", "spec: {drift: {schedule: '@every 500h'}, "),
+        )
         .commit();
-    let out = sandbox.json("check").exits(1).says(&format!("may not delete configmaps in the namespace {}", spaces[3]));
+    let out = sandbox
+        .json("check")
+        .exits(1)
+        .says(&format!("may not delete configmaps in the namespace {}", spaces[3]));
     let checks: Vec<String> = out.report()["checks"].as_array().unwrap()[1..]
         .iter()
         .map(|check| format!("{} {}", check["name"], check["ok"]).replace('"', ""))
         .collect();
-    assert_eq!(checks, ["secret db false", "program helm true", "connection default true", "permissions for a false"]);
-    spaces.iter().for_each(|space| grant(space, "rig-limited", "delete", "configmaps"));
+    assert_eq!(
+        checks,
+        [
+            "secret db false",
+            "program helm true",
+            "connection default true",
+            "permissions for a false"
+        ]
+    );
+    spaces
+        .iter()
+        .for_each(|space| grant(space, "rig-limited", "delete", "configmaps"));
     sandbox.set_env("UNSET", "set").run("check").exits(0);
     assert_eq!(sandbox.json("sync").exits(0).changes().len(), 4);
     sandbox.assert_settled();
@@ -155,7 +211,15 @@ fn namespace_rights_are_enough_and_check_names_those_that_are_missing() {
     kubectl(&format!("delete -n {} configmap/c", spaces[2]));
     eventually("it is repaired", || !uid(&spaces[2], "configmap/c").is_null());
     daemon.stop().exits(0);
-    assert_eq!(sandbox.remove(&format!("a/{}.yaml", spaces[1])).sync().exits(0).changes().len(), 1);
+    assert_eq!(
+        sandbox
+            .remove(&format!("a/{}.yaml", spaces[1]))
+            .sync()
+            .exits(0)
+            .changes()
+            .len(),
+        1
+    );
 }
 
 #[test]

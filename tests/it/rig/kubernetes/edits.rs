@@ -1,14 +1,19 @@
-//! Edits that `kubectl apply` takes, fields that controllers own, and the marks of Flux and Argo CD.
+//! Tests edits that `kubectl apply` accepts, fields that controllers own, and the marks of Flux and Argo CD.
 
 use super::*;
 
 fn manifests<'a>(sandbox: &'a Sandbox, namespace: &str, text: &str) -> &'a Sandbox {
-    sandbox.write("a.yaml", env("a", namespace, "wait: false, timeoutSeconds: 30")).write("a/all.yaml", text)
+    sandbox
+        .write("a.yaml", env("a", namespace, "wait: false, timeoutSeconds: 30"))
+        .write("a/all.yaml", text)
 }
 
-/// The Deployment `web`, with more keys in its spec.
+/// Returns the Deployment `web`, with the keys of `more` added to its spec.
 fn web(more: &str, image: &str) -> String {
-    format!("---\n{}\n", deployment(image).replacen("spec: {", &format!("spec: {{{more} "), 1))
+    format!(
+        "---\n{}\n",
+        deployment(image).replacen("spec: {", &format!("spec: {{{more} "), 1)
+    )
 }
 
 fn replicas(namespace: &str) -> Value {
@@ -20,7 +25,10 @@ fn replicas(namespace: &str) -> Value {
 fn a_strategy_changes_and_an_env_name_repeats_as_under_kubectl() {
     let (sandbox, ns) = cluster();
     let with_env = |values: &[&str]| {
-        let entries: Vec<Value> = values.iter().map(|value| json!({"name": "A", "value": value})).collect();
+        let entries: Vec<Value> = values
+            .iter()
+            .map(|value| json!({"name": "A", "value": value}))
+            .collect();
         (format!("i, env: {}", json!(entries)), json!(entries))
     };
     let steps: [(&str, &[&str]); 6] = [
@@ -33,21 +41,35 @@ fn a_strategy_changes_and_an_env_name_repeats_as_under_kubectl() {
     ];
     for (strategy, values) in steps {
         let (image, entries) = with_env(values);
-        manifests(&sandbox, &ns, &web(&format!("strategy: {{type: {strategy}}},"), &image)).run("plan").exits(0);
+        manifests(&sandbox, &ns, &web(&format!("strategy: {{type: {strategy}}},"), &image))
+            .run("plan")
+            .exits(0);
         sandbox.sync().exits(0);
         let workload = live(&ns, "deployment/web");
-        assert_eq!((&workload["spec"]["strategy"]["type"], &container(&workload)["env"]), (&json!(strategy), &entries));
+        assert_eq!(
+            (&workload["spec"]["strategy"]["type"], &container(&workload)["env"]),
+            (&json!(strategy), &entries)
+        );
         sandbox.assert_settled();
     }
     for source in ["", ", configMap: {name: c}"] {
         let volumes = format!("volumes: [{{name: v{source}}}], containers:");
-        sandbox.write("a/all.yaml", web("", "i").replace("containers:", &volumes)).sync().exits(0);
+        sandbox
+            .write("a/all.yaml", web("", "i").replace("containers:", &volumes))
+            .sync()
+            .exits(0);
     }
     assert!(live(&ns, "deployment/web")["spec"]["template"]["spec"]["volumes"][0]["emptyDir"].is_null());
     let stateful = |more: &str| web(more, "i").replace("Deployment", "StatefulSet");
     sandbox.write("a/all.yaml", stateful("")).sync().exits(0);
-    sandbox.write("a/all.yaml", stateful("updateStrategy: {type: OnDelete},")).sync().exits(0);
-    assert_eq!(live(&ns, "statefulset/web")["spec"]["updateStrategy"], json!({"type": "OnDelete"}));
+    sandbox
+        .write("a/all.yaml", stateful("updateStrategy: {type: OnDelete},"))
+        .sync()
+        .exits(0);
+    assert_eq!(
+        live(&ns, "statefulset/web")["spec"]["updateStrategy"],
+        json!({"type": "OnDelete"})
+    );
 }
 
 #[test]
@@ -60,8 +82,18 @@ fn a_renamed_service_takes_over_its_node_port_after_approval() {
     };
     manifests(&sandbox, &ns, &service("old", &json!(0))).sync().exits(0);
     let port = live(&ns, "service/old")["spec"]["ports"][0]["nodePort"].clone();
-    let expected = [format!("delete core/Service/{ns}/old"), format!("create core/Service/{ns}/new")];
-    assert_eq!(sandbox.write("a/all.yaml", service("new", &port)).json("plan").exits(0).changes(), expected);
+    let expected = [
+        format!("delete core/Service/{ns}/old"),
+        format!("create core/Service/{ns}/new"),
+    ];
+    assert_eq!(
+        sandbox
+            .write("a/all.yaml", service("new", &port))
+            .json("plan")
+            .exits(0)
+            .changes(),
+        expected
+    );
     sandbox.sync().exits(3).says("takes over the node port");
     assert!(!uid(&ns, "service/old").is_null());
     assert_eq!(sandbox.json("sync --yes").exits(0).changes(), expected);
@@ -70,11 +102,18 @@ fn a_renamed_service_takes_over_its_node_port_after_approval() {
 
     let inner =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "new"}, "spec": {"ports": [{"port": 80}]}});
-    sandbox.write("a/all.yaml", format!("{}\n---\n{inner}", service("heir", &port))).sync().exits(0);
+    sandbox
+        .write("a/all.yaml", format!("{}\n---\n{inner}", service("heir", &port)))
+        .sync()
+        .exits(0);
     assert_eq!(live(&ns, "service/heir")["spec"]["ports"][0]["nodePort"], port);
 
     let both = format!("{}\n---\n{}", service("heir", &port), service("third", &port));
-    let out = sandbox.write("a/all.yaml", both).sync().exits(1).says("another Service has that port");
+    let out = sandbox
+        .write("a/all.yaml", both)
+        .sync()
+        .exits(1)
+        .says("another Service has that port");
     assert!(!out.stdout.contains("correct the manifest"));
 }
 
@@ -102,14 +141,18 @@ fn an_aggregated_role_keeps_the_rules_that_kubernetes_gives_it() {
     eventually("the role has its rules", || rules().is_array());
     assert_eq!(sandbox.json("drift").exits(0).changes(), [""; 0]);
     let out = sandbox.edit("a/all.yaml", "v: one", "v: two").sync().exits(0);
-    assert!(!out.diff(&format!("rbac.authorization.k8s.io/ClusterRole/{ns}")).contains("-rules") && rules().is_array());
+    assert!(
+        !out.diff(&format!("rbac.authorization.k8s.io/ClusterRole/{ns}"))
+            .contains("-rules")
+            && rules().is_array()
+    );
 }
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
 fn replicas_are_left_to_an_autoscaler_wherever_it_is_declared() {
     let (sandbox, ns) = cluster();
-    // Only its `scaleTargetRef` matters, which like KEDA's names no kind.
+    // Only the `scaleTargetRef` of this mock ScaledObject matters. Like KEDA's, it names no kind.
     let group = format!("{ns}.example.com");
     let keda = crd(&group, "ScaledObject", "Namespaced")
         + &format!(
@@ -118,7 +161,10 @@ fn replicas_are_left_to_an_autoscaler_wherever_it_is_declared() {
     manifests(&sandbox, &ns, &web("replicas: 8,", "one")).sync().exits(0);
     sandbox.write("a/all.yaml", web("", "one") + &keda).sync().exits(0);
     assert_eq!(replicas(&ns), 8);
-    sandbox.write("a/all.yaml", web("replicas: 2,", "two") + &keda).sync().exits(0);
+    sandbox
+        .write("a/all.yaml", web("replicas: 2,", "two") + &keda)
+        .sync()
+        .exits(0);
     assert_eq!(replicas(&ns), 8);
     sandbox.write("a/all.yaml", web("replicas: 2,", "two")).commit();
     sandbox.json("sync --yes").exits(0);
@@ -127,8 +173,14 @@ fn replicas_are_left_to_an_autoscaler_wherever_it_is_declared() {
     kubectl(&format!("autoscale -n {ns} deployment web --max 9"));
     kubectl(&format!("scale -n {ns} deployment web --replicas 5"));
     sandbox.assert_settled();
-    sandbox.write("a/all.yaml", web("replicas: 2,", "three")).sync().exits(0);
-    assert_eq!((replicas(&ns), container(&live(&ns, "deployment/web"))["image"].clone()), (json!(5), json!("three")));
+    sandbox
+        .write("a/all.yaml", web("replicas: 2,", "three"))
+        .sync()
+        .exits(0);
+    assert_eq!(
+        (replicas(&ns), container(&live(&ns, "deployment/web"))["image"].clone()),
+        (json!(5), json!("three"))
+    );
     kubectl(&format!("delete -n {ns} hpa web"));
     sandbox.json("sync").exits(0);
     assert_eq!(replicas(&ns), 2);
@@ -154,26 +206,52 @@ fn fluxs_marks_are_honoured_and_one_that_is_not_gets_a_warning() {
     ];
     manifests(&sandbox, &ns, &(all.concat() + &marked("forced", "force: enabled"))).commit();
     sandbox.run("validate").exits(0).says("force: enabled` has no effect");
-    sandbox.json("sync --yes").exits(0).says("force: enabled` has no effect");
-    assert_eq!((value("ignored"), value("theirs")), (Value::Null, json!({"own": "kubectl"})));
+    sandbox
+        .json("sync --yes")
+        .exits(0)
+        .says("force: enabled` has no effect");
+    assert_eq!(
+        (value("ignored"), value("theirs")),
+        (Value::Null, json!({"own": "kubectl"}))
+    );
     assert_eq!(value("merged"), json!({"own": "kubectl", "k": "git"}));
 
-    kubectl(&format!("annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile=disabled"));
+    kubectl(&format!(
+        "annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile=disabled"
+    ));
     for name in ["seed", "paused"] {
-        kubectl(&format!(r#"patch -n {ns} configmap {name} -p {{"data":{{"k":"hand"}}}}"#));
+        kubectl(&format!(
+            r#"patch -n {ns} configmap {name} -p {{"data":{{"k":"hand"}}}}"#
+        ));
     }
     sandbox.edit("a/all.yaml", "'git'", "'newer'").sync().exits(0);
-    assert_eq!((value("seed"), value("paused")), (json!({"k": "hand"}), json!({"k": "hand"})));
-    kubectl(&format!("annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile-"));
+    assert_eq!(
+        (value("seed"), value("paused")),
+        (json!({"k": "hand"}), json!({"k": "hand"}))
+    );
+    kubectl(&format!(
+        "annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile-"
+    ));
     sandbox.json("sync").exits(0);
     assert_eq!(value("paused"), json!({"k": "newer"}));
 
-    kubectl(&format!("annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile=disabled"));
+    kubectl(&format!(
+        "annotate -n {ns} configmap paused kustomize.toolkit.fluxcd.io/reconcile=disabled"
+    ));
     let disabled = "kustomize.toolkit.fluxcd.io/reconcile: disabled";
-    sandbox.edit("a/all.yaml", "kustomize.toolkit.fluxcd.io/force: enabled", disabled).sync().exits(0);
-    let pruned = sandbox.write("a/all.yaml", marked("merged", "ssa: Merge")).sync().exits(0).changes();
-    let deleted: Vec<&str> =
-        pruned.iter().filter_map(|change| change.strip_prefix("delete ")?.rsplit('/').next()).collect();
+    sandbox
+        .edit("a/all.yaml", "kustomize.toolkit.fluxcd.io/force: enabled", disabled)
+        .sync()
+        .exits(0);
+    let pruned = sandbox
+        .write("a/all.yaml", marked("merged", "ssa: Merge"))
+        .sync()
+        .exits(0)
+        .changes();
+    let deleted: Vec<&str> = pruned
+        .iter()
+        .filter_map(|change| change.strip_prefix("delete ")?.rsplit('/').next())
+        .collect();
     assert_eq!(deleted, ["seed"]);
 }
 
@@ -183,8 +261,12 @@ fn a_sync_hook_runs_in_its_wave_at_each_change_under_a_new_name() {
     let (sandbox, ns) = cluster();
     let hook =
         job("migrate-", "i", "argocd.argoproj.io/hook: Sync").replacen("name: migrate-", "generateName: migrate-", 1);
-    let jobs =
-        || kubectl(&format!("get -n {ns} jobs -o name")).lines().map(|line| line.replace("job.batch/", "")).collect();
+    let jobs = || {
+        kubectl(&format!("get -n {ns} jobs -o name"))
+            .lines()
+            .map(|line| line.replace("job.batch/", ""))
+            .collect()
+    };
     let value = |name: &str| live(&ns, &format!("configmap/{name}"))["data"]["k"].clone();
     let mut finished: Vec<String> = Vec::new();
     for version in ["one", "two"] {
@@ -202,7 +284,10 @@ fn a_sync_hook_runs_in_its_wave_at_each_change_under_a_new_name() {
         assert_eq!(value("later"), version);
     }
     kubectl(&format!("delete -n {ns} configmap first"));
-    assert_eq!(sandbox.json("sync").exits(0).changes(), [format!("create core/ConfigMap/{ns}/first")]);
+    assert_eq!(
+        sandbox.json("sync").exits(0).changes(),
+        [format!("create core/ConfigMap/{ns}/first")]
+    );
 }
 
 #[test]
@@ -211,17 +296,30 @@ fn an_object_that_is_stuck_stops_no_other_repair_or_change() {
     let (sandbox, ns) = cluster();
     let stuck = config("stuck", "").replace("name: stuck", "name: stuck, finalizers: [example.com/hold]");
     let frozen = config("frozen", "git");
-    manifests(&sandbox, &ns, &(stuck + &frozen + &config("other", "one"))).sync().exits(0);
-    kubectl(&format!(r#"patch -n {ns} configmap frozen -p {{"immutable":true,"data":{{"k":"hand"}}}}"#));
+    manifests(&sandbox, &ns, &(stuck + &frozen + &config("other", "one")))
+        .sync()
+        .exits(0);
+    kubectl(&format!(
+        r#"patch -n {ns} configmap frozen -p {{"immutable":true,"data":{{"k":"hand"}}}}"#
+    ));
     kubectl(&format!("delete -n {ns} configmap stuck other --wait=false"));
     sandbox.json("drift --repair").exits(1).says("stuck is being deleted");
     assert_eq!(live(&ns, "configmap/other")["data"]["k"], "one");
 
     kubectl(&format!("delete -n {ns} configmap frozen"));
-    sandbox.edit("a/all.yaml", "one", "two").sync().exits(1).says("stuck is being deleted");
+    sandbox
+        .edit("a/all.yaml", "one", "two")
+        .sync()
+        .exits(1)
+        .says("stuck is being deleted");
     assert_eq!(live(&ns, "configmap/other")["data"]["k"], "two");
-    kubectl(&format!(r#"patch -n {ns} configmap stuck --type merge -p {{"metadata":{{"finalizers":null}}}}"#));
-    assert_eq!(sandbox.json("sync").exits(0).changes(), [format!("create core/ConfigMap/{ns}/stuck")]);
+    kubectl(&format!(
+        r#"patch -n {ns} configmap stuck --type merge -p {{"metadata":{{"finalizers":null}}}}"#
+    ));
+    assert_eq!(
+        sandbox.json("sync").exits(0).changes(),
+        [format!("create core/ConfigMap/{ns}/stuck")]
+    );
 }
 
 #[test]

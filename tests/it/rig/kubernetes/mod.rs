@@ -1,4 +1,4 @@
-//! Tests against the API server, and what they share.
+//! Contains the tests against the API server, and the helpers that they share.
 
 mod adoption;
 mod applying;
@@ -21,14 +21,14 @@ use base64::Engine;
 
 use super::*;
 
-/// A sandbox, and a namespace that does not exist yet.
+/// Returns a sandbox, and the name of a namespace that does not exist yet.
 pub(super) fn cluster() -> (Sandbox, String) {
     let sandbox = Sandbox::new();
     sandbox.set_env("KUBECONFIG", &kubeconfig());
     (sandbox, unique("test"))
 }
 
-/// An Environment whose manifests are in the folder of its name.
+/// Returns an Environment whose manifests are in the folder `name`.
 pub(super) fn env(name: &str, namespace: &str, options: &str) -> String {
     let options = format!("providerOptions: {{kubernetes: {{namespace: {namespace}, {options}}}}}");
     spec(
@@ -56,7 +56,11 @@ fn uid(namespace: &str, object: &str) -> Value {
 }
 
 fn annotated(object: &str, annotations: &str) -> String {
-    object.replacen("metadata: {", &format!("metadata: {{annotations: {{{annotations}}}, "), 1)
+    object.replacen(
+        "metadata: {",
+        &format!("metadata: {{annotations: {{{annotations}}}, "),
+        1,
+    )
 }
 
 fn job(name: &str, image: &str, annotations: &str) -> String {
@@ -67,10 +71,12 @@ fn job(name: &str, image: &str, annotations: &str) -> String {
     )
 }
 
-/// For a kind that takes any fields.
+/// Returns a CRD for a kind that accepts any fields.
 fn crd(group: &str, kind: &str, scope: &str) -> String {
-    let (plural, schema) =
-        (kind.to_lowercase() + "s", "{openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}");
+    let (plural, schema) = (
+        kind.to_lowercase() + "s",
+        "{openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}",
+    );
     format!(
         "---\n{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: {plural}.{group}}}, spec: {{group: {group}, scope: {scope}, \
          names: {{kind: {kind}, plural: {plural}}}, versions: [{{name: v1, served: true, storage: true, subresources: {{status: {{}}}}, schema: {schema}}}]}}}}\n"
@@ -81,10 +87,15 @@ fn container(workload: &Value) -> &Value {
     &workload["spec"]["template"]["spec"]["containers"][0]
 }
 
-/// Its data, decoded.
+/// Returns a live Secret's data, decoded.
 fn secret(namespace: &str, name: &str) -> Value {
     let decode = |value: &Value| {
-        String::from_utf8(base64::engine::general_purpose::STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
+        String::from_utf8(
+            base64::engine::general_purpose::STANDARD
+                .decode(value.as_str().unwrap())
+                .unwrap(),
+        )
+        .unwrap()
     };
     live(namespace, &format!("secret/{name}"))["data"]
         .as_object()
@@ -96,7 +107,12 @@ fn secret(namespace: &str, name: &str) -> Value {
 
 #[track_caller]
 fn create(namespace: &str, object: Value) {
-    assert!(kubectl_with(&format!("create -n {namespace} -f -"), &object.to_string()).status.success(), "{object}");
+    assert!(
+        kubectl_with(&format!("create -n {namespace} -f -"), &object.to_string())
+            .status
+            .success(),
+        "{object}"
+    );
 }
 
 fn set_status(namespace: &str, object: &str, status: Value) {
@@ -109,7 +125,11 @@ fn set_status(namespace: &str, object: &str, status: Value) {
 fn end_job(namespace: &str, name: &str, succeeds: bool) {
     let (at, names) = (
         "2026-01-01T00:00:00Z",
-        if succeeds { ["SuccessCriteriaMet", "Complete"] } else { ["FailureTarget", "Failed"] },
+        if succeeds {
+            ["SuccessCriteriaMet", "Complete"]
+        } else {
+            ["FailureTarget", "Failed"]
+        },
     );
     let conditions = names.map(|name| json!({"type": name, "status": "True"}));
     set_status(
@@ -121,18 +141,29 @@ fn end_job(namespace: &str, name: &str, succeeds: bool) {
 
 fn grant(namespace: &str, user: &str, verbs: &str, resources: &str) {
     let role = unique("role");
-    kubectl(&format!("create -n {namespace} role {role} --verb {verbs} --resource {resources}"));
-    kubectl(&format!("create -n {namespace} rolebinding {role} --role {role} --user {user}"));
+    kubectl(&format!(
+        "create -n {namespace} role {role} --verb {verbs} --resource {resources}"
+    ));
+    kubectl(&format!(
+        "create -n {namespace} rolebinding {role} --role {role} --user {user}"
+    ));
     let first = verbs.split(',').next().unwrap();
     eventually("the right is in force", || {
-        kubectl_with(&format!("auth can-i -n {namespace} {first} {resources} --as {user}"), "").status.success()
+        kubectl_with(
+            &format!("auth can-i -n {namespace} {first} {resources} --as {user}"),
+            "",
+        )
+        .status
+        .success()
     });
 }
 
-/// The names of the objects that trueup has written or deleted in a namespace, in order, without dry runs.
+/// Returns the names of the objects that trueup has written or deleted in a namespace, in order, without dry runs.
 fn written_in(namespace: &str) -> Vec<String> {
     let requests = requests_in(namespace)
         .into_iter()
         .filter(|request| !is_read(request) && !request["requestURI"].as_str().unwrap().contains("dryRun"));
-    requests.map(|request| request["objectRef"]["name"].as_str().unwrap_or_default().to_owned()).collect()
+    requests
+        .map(|request| request["objectRef"]["name"].as_str().unwrap_or_default().to_owned())
+        .collect()
 }

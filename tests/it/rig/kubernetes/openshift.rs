@@ -1,4 +1,4 @@
-//! OpenShift's kinds, as CRDs of our own. The tests play its controllers.
+//! Tests OpenShift's kinds. The tests define the kinds as CRDs, and act as OpenShift's controllers.
 
 use std::sync::Once;
 
@@ -17,10 +17,16 @@ fn openshift(options: &str) -> (Sandbox, String) {
             ("project", "ProjectRequest"),
         ];
         for (group, kind) in kinds {
-            let definition =
-                crd(&format!("{group}.openshift.io"), kind, if group == "project" { "Cluster" } else { "Namespaced" });
+            let definition = crd(
+                &format!("{group}.openshift.io"),
+                kind,
+                if group == "project" { "Cluster" } else { "Namespaced" },
+            );
             assert!(kubectl_with("apply --server-side -f -", &definition).status.success());
-            kubectl(&format!("wait --for condition=Established crd/{}s.{group}.openshift.io", kind.to_lowercase()));
+            kubectl(&format!(
+                "wait --for condition=Established crd/{}s.{group}.openshift.io",
+                kind.to_lowercase()
+            ));
         }
     });
     let (sandbox, ns) = cluster();
@@ -32,7 +38,9 @@ fn openshift(options: &str) -> (Sandbox, String) {
 fn sync_with_project(sandbox: &Sandbox, name: &str) -> Running {
     sandbox.commit();
     let syncing = sandbox.start("sync --format json");
-    eventually("the project is requested", || !live(name, &format!("projectrequest/{name}")).is_null());
+    eventually("the project is requested", || {
+        !live(name, &format!("projectrequest/{name}")).is_null()
+    });
     let request = live(name, &format!("projectrequest/{name}"));
     let annotations = json!({"openshift.io/display-name": request["displayName"], "openshift.io/description": request["description"], "openshift.io/requester": "x"});
     kubectl(&format!("create namespace {name}"));
@@ -67,9 +75,13 @@ fn roll_out(ns: &str, reason: &str, status: &str) {
 fn a_template_rolls_out_keeps_its_password_and_leaves_the_image_to_its_trigger() {
     let (sandbox, ns) = openshift("");
     let syncing = sync_with_project(sandbox.write("a/t.yaml", TEMPLATE), &ns);
-    eventually("it waits for the rollout", || syncing.log().contains("waiting for apps.openshift.io/DeploymentConfig"));
+    eventually("it waits for the rollout", || {
+        syncing.log().contains("waiting for apps.openshift.io/DeploymentConfig")
+    });
     let trigger = |object: &str, steps: Value| {
-        kubectl(&format!("patch -n {ns} {object} --type json --field-manager openshift-controller-manager -p {steps}"))
+        kubectl(&format!(
+            "patch -n {ns} {object} --type json --field-manager openshift-controller-manager -p {steps}"
+        ))
     };
     let add = |path: &str| json!({"op": "add", "path": path, "value": "i@sha256:1"});
     trigger(
@@ -79,22 +91,36 @@ fn a_template_rolls_out_keeps_its_password_and_leaves_the_image_to_its_trigger()
             add("/spec/triggers/0/imageChangeParams/lastTriggeredImage")
         ]),
     );
-    trigger("buildconfig/b", json!([add("/spec/triggers/0/imageChange/lastTriggeredImageID")]));
+    trigger(
+        "buildconfig/b",
+        json!([add("/spec/triggers/0/imageChange/lastTriggeredImageID")]),
+    );
     roll_out(&ns, "NewReplicationControllerAvailable", "True");
     let outputs = syncing.wait().exits(0).env("a")["resources"][0]["outputs"].clone();
-    assert_eq!([&outputs["routes"]["r"], &outputs["message"]], ["https://web.example", "(sensitive)"]);
+    assert_eq!(
+        [&outputs["routes"]["r"], &outputs["message"]],
+        ["https://web.example", "(sensitive)"]
+    );
     sandbox.run("drift").exits(0);
     let password = container(&live(&ns, "deploymentconfig/d"))["env"][0]["value"].clone();
-    assert_eq!(secret(&ns, "s")["url"], format!("db://{}@host", password.as_str().unwrap()));
+    assert_eq!(
+        secret(&ns, "s")["url"],
+        format!("db://{}@host", password.as_str().unwrap())
+    );
 
-    sandbox.edit("a/t.yaml", "env: [", "env: [{name: NEW, value: '1'}, ").commit();
+    sandbox
+        .edit("a/t.yaml", "env: [", "env: [{name: NEW, value: '1'}, ")
+        .commit();
     let syncing = sandbox.start("sync");
     eventually("it waits for the rollout", || syncing.log().contains("waiting for"));
     roll_out(&ns, "ProgressDeadlineExceeded", "False");
     syncing.wait().exits(1).says("ProgressDeadlineExceeded");
     let now = live(&ns, "deploymentconfig/d");
     assert_eq!(
-        [&container(&now)["image"], &now["spec"]["triggers"][0]["imageChangeParams"]["lastTriggeredImage"]],
+        [
+            &container(&now)["image"],
+            &now["spec"]["triggers"][0]["imageChangeParams"]["lastTriggeredImage"]
+        ],
         ["i@sha256:1"; 2]
     );
     assert_eq!(container(&now)["env"][1]["value"], password);
@@ -107,7 +133,9 @@ fn a_template_rolls_out_keeps_its_password_and_leaves_the_image_to_its_trigger()
     let refusal = json!([{"conditions": [{"type": "Admitted", "status": "False", "reason": "HostAlreadyClaimed"}]}]);
     set_status(&ns, "route/r", json!({"ingress": refusal}));
     sandbox.json("sync").exits(1).says("HostAlreadyClaimed");
-    [password.as_str().unwrap(), "route-private-key"].iter().for_each(|secret| sandbox.assert_never_shown(secret));
+    [password.as_str().unwrap(), "route-private-key"]
+        .iter()
+        .for_each(|secret| sandbox.assert_never_shown(secret));
 }
 
 #[test]
@@ -117,14 +145,22 @@ fn a_project_is_requested_described_and_deleted_only_after_approval() {
     let request = format!(
         "{{apiVersion: v1, kind: ProjectRequest, metadata: {{name: {ns}}}, displayName: Shop, description: Ours}}"
     );
-    let out = sync_with_project(sandbox.write("a/p.yaml", request).write("a/t.yaml", TEMPLATE), &ns).wait().exits(0);
+    let out = sync_with_project(sandbox.write("a/p.yaml", request).write("a/t.yaml", TEMPLATE), &ns)
+        .wait()
+        .exits(0);
     assert_eq!(
         out.changes(),
-        [format!("create project.openshift.io/Project/{ns}"), format!("create template.openshift.io/Template/{ns}/t")]
+        [
+            format!("create project.openshift.io/Project/{ns}"),
+            format!("create template.openshift.io/Template/{ns}/t")
+        ]
     );
     assert!(live(&ns, "template/t")["objects"].is_array() && uid(&ns, "secret/s").is_null());
     sandbox.assert_settled();
-    sandbox.edit("a/p.yaml", "Shop, description: Ours", "Store").sync().exits(0);
+    sandbox
+        .edit("a/p.yaml", "Shop, description: Ours", "Store")
+        .sync()
+        .exits(0);
     assert_eq!(
         live(&ns, &format!("project/{ns}"))["metadata"]["annotations"],
         json!({"openshift.io/display-name": "Store", "openshift.io/requester": "x"})

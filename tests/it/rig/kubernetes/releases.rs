@@ -1,8 +1,8 @@
-//! What a chart sees of its release and its cluster, and the charts that Helm takes.
+//! Tests what a chart sees of its release and its cluster, and the charts that Helm accepts.
 
 use super::*;
 
-/// A chart in the folder `a`, and the Environment that applies it.
+/// Writes a chart in the folder `a`, and the Environment that applies it.
 pub(super) fn chart<'a>(sandbox: &'a Sandbox, namespace: &str, template: &str, values: &str) -> &'a Sandbox {
     sandbox
         .write("a/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
@@ -14,7 +14,9 @@ pub(super) fn chart<'a>(sandbox: &'a Sandbox, namespace: &str, template: &str, v
 /// Runs the real Helm in the sandbox's repository.
 pub(super) fn helm(sandbox: &Sandbox, arguments: &str) -> String {
     let mut command = Command::new("helm");
-    command.env("KUBECONFIG", kubeconfig()).env("HOME", sandbox.path("helm-home"));
+    command
+        .env("KUBECONFIG", kubeconfig())
+        .env("HOME", sandbox.path("helm-home"));
     output_of(command.args(arguments.split(' ')).current_dir(sandbox.path("repo")))
 }
 
@@ -29,19 +31,31 @@ const RELEASE: &str = "{{ .Release.Revision }} {{ .Release.IsInstall }} {{ .Rele
 fn the_revision_rises_with_each_applied_change_and_not_for_a_repair_or_a_preview() {
     let (sandbox, ns) = cluster();
     let hook = annotated(&config("checked", ""), "helm.sh/hook: pre-upgrade");
-    let template = format!("{}{{{{ if .Release.IsUpgrade }}}}\n{hook}{{{{ end }}}}", config("c", RELEASE));
+    let template = format!(
+        "{}{{{{ if .Release.IsUpgrade }}}}\n{hook}{{{{ end }}}}",
+        config("c", RELEASE)
+    );
     chart(&sandbox, &ns, &template, "tag: one").sync().exits(0);
-    assert_eq!((data(&ns, "c"), data(&ns, "checked")), (json!("1 true false one"), Value::Null));
+    assert_eq!(
+        (data(&ns, "c"), data(&ns, "checked")),
+        (json!("1 true false one"), Value::Null)
+    );
 
     sandbox.write("a/values.yaml", "tag: two");
     sandbox.run("plan").exits(0).says("2 false true two");
     sandbox.run("render --env a").exits(0).says("1 true false two");
     sandbox.sync().exits(0);
-    assert_eq!((data(&ns, "c"), data(&ns, "checked")), (json!("2 false true two"), json!("")));
+    assert_eq!(
+        (data(&ns, "c"), data(&ns, "checked")),
+        (json!("2 false true two"), json!(""))
+    );
 
     kubectl(&format!("delete -n {ns} configmap c checked"));
     sandbox.json("sync").exits(0);
-    assert_eq!((data(&ns, "c"), data(&ns, "checked")), (json!("2 false true two"), Value::Null));
+    assert_eq!(
+        (data(&ns, "c"), data(&ns, "checked")),
+        (json!("2 false true two"), Value::Null)
+    );
 
     sandbox.write("a/values.yaml", "tag: one").sync().exits(0);
     assert_eq!(data(&ns, "c"), "3 false true one");
@@ -81,7 +95,10 @@ fn a_password_that_the_chart_looks_up_stays_rotated_through_repairs_and_upgrades
         kubectl(&format!(
             r#"patch -n {ns} secret db -p {{"stringData":{{"password":"rotated-by-hand","tag":"edited"}}}}"#
         ));
-        assert_eq!(sandbox.json("sync").exits(0).changes(), [format!("update core/Secret/{ns}/db")]);
+        assert_eq!(
+            sandbox.json("sync").exits(0).changes(),
+            [format!("update core/Secret/{ns}/db")]
+        );
         assert_eq!(secret(&ns, "db"), json!({"password": "rotated-by-hand", "tag": "one"}));
         assert_eq!(uid(&ns, "configmap/hook"), first_hook);
 
@@ -90,8 +107,12 @@ fn a_password_that_the_chart_looks_up_stays_rotated_through_repairs_and_upgrades
         sandbox.write("a/values.yaml", "tag: two").sync().exits(0);
         assert_eq!(secret(&ns, "db"), json!({"password": "rotated-by-hand", "tag": "two"}));
         sandbox.assert_never_shown("rotated-by-hand");
-        // The password is nowhere else, although the last rendering did not generate it.
-        sandbox.write("a/templates/all.yaml", config("other", "")).sync().exits(3).says("Secret");
+        // Only the Secret has the password, so its deletion waits, although the last rendering did not generate it.
+        sandbox
+            .write("a/templates/all.yaml", config("other", ""))
+            .sync()
+            .exits(3)
+            .says("Secret");
     }
 }
 
@@ -100,11 +121,16 @@ fn a_password_that_the_chart_looks_up_stays_rotated_through_repairs_and_upgrades
 fn lookup_has_the_projects_rights_and_what_it_reads_from_a_secret_is_masked() {
     let (sandbox, ns) = cluster();
     kubectl(&format!("create namespace {ns}"));
-    kubectl(&format!("create -n {ns} secret generic other --from-literal token=someone-elses-token"));
+    kubectl(&format!(
+        "create -n {ns} secret generic other --from-literal token=someone-elses-token"
+    ));
     let user = unique("user");
     grant(&ns, &user, "get,list,create,patch", "configmaps");
     let copy = r#"{{ dig "data" "token" "" (lookup "v1" "Secret" .Release.Namespace "other") | b64dec }}"#;
-    let shouted = config("shouted", &copy.replace("b64dec", "b64dec | upper | splitList `-` | first"));
+    let shouted = config(
+        "shouted",
+        &copy.replace("b64dec", "b64dec | upper | splitList `-` | first"),
+    );
     chart(&sandbox, &ns, &(config("c", copy) + &shouted), "{}").configure(&impersonating(&user));
     sandbox.sync().exits(1).says("cannot get resource");
 
@@ -136,9 +162,13 @@ fn a_repair_follows_a_rotation_into_other_objects_and_goes_on_if_the_chart_canno
 {apiVersion: v1, kind: Secret, metadata: {name: once}, stringData: {password: {{ randAlphaNum 12 }} } }
 {{- end }}
 "#;
-    chart(&sandbox, &ns, &(template.to_owned() + &config("other", "")), "{}").sync().exits(0);
+    chart(&sandbox, &ns, &(template.to_owned() + &config("other", "")), "{}")
+        .sync()
+        .exits(0);
     for name in ["db", "once"] {
-        kubectl(&format!(r#"patch -n {ns} secret {name} -p {{"stringData":{{"password":"rotated"}}}}"#));
+        kubectl(&format!(
+            r#"patch -n {ns} secret {name} -p {{"stringData":{{"password":"rotated"}}}}"#
+        ));
     }
     sandbox.json("sync").exits(0);
     assert_eq!(
@@ -147,9 +177,14 @@ fn a_repair_follows_a_rotation_into_other_objects_and_goes_on_if_the_chart_canno
     );
     sandbox.assert_settled();
 
-    kubectl(&format!(r#"patch -n {ns} secret db -p {{"data":{{"password":null,"other":"eA=="}}}}"#));
+    kubectl(&format!(
+        r#"patch -n {ns} secret db -p {{"data":{{"password":null,"other":"eA=="}}}}"#
+    ));
     kubectl(&format!("delete -n {ns} configmap other"));
-    sandbox.json("drift --repair").exits(1).says("db was changed in the cluster");
+    sandbox
+        .json("drift --repair")
+        .exits(1)
+        .says("db was changed in the cluster");
     assert_eq!(data(&ns, "other"), "");
 }
 
@@ -161,11 +196,32 @@ fn impersonating(user: &str) -> String {
 #[ignore = "needs Kubernetes: tests/run"]
 fn capabilities_are_the_clusters_with_the_charts_own_crds_and_the_specs_additions() {
     let (sandbox, ns) = cluster();
-    let asked = ["policy/v1beta1", "v1/Service", &format!("{ns}.example.com/v1/Widget"), "added.example.com/v1"];
-    let answers = asked.map(|api| format!("{{{{ .Capabilities.APIVersions.Has \"{api}\" }}}}")).join(" ");
-    chart(&sandbox, &ns, &config("c", &format!("{answers} {{{{ .Capabilities.KubeVersion.Minor }}}}")), "{}");
-    sandbox.write("a/crds/w.yaml", crd(&format!("{ns}.example.com"), "Widget", "Namespaced")).sync().exits(0);
-    helm(&sandbox, &format!("install app a -n {ns}-helm --create-namespace --skip-crds"));
+    let asked = [
+        "policy/v1beta1",
+        "v1/Service",
+        &format!("{ns}.example.com/v1/Widget"),
+        "added.example.com/v1",
+    ];
+    let answers = asked
+        .map(|api| format!("{{{{ .Capabilities.APIVersions.Has \"{api}\" }}}}"))
+        .join(" ");
+    chart(
+        &sandbox,
+        &ns,
+        &config("c", &format!("{answers} {{{{ .Capabilities.KubeVersion.Minor }}}}")),
+        "{}",
+    );
+    sandbox
+        .write(
+            "a/crds/w.yaml",
+            crd(&format!("{ns}.example.com"), "Widget", "Namespaced"),
+        )
+        .sync()
+        .exits(0);
+    helm(
+        &sandbox,
+        &format!("install app a -n {ns}-helm --create-namespace --skip-crds"),
+    );
     assert_eq!(data(&ns, "c"), data(&format!("{ns}-helm"), "c"));
     assert!(data(&ns, "c").as_str().unwrap().starts_with("false true true false "));
 
@@ -181,13 +237,21 @@ fn documents_may_come_in_any_order_and_repeat_a_key() {
     let template = "{{- $unused := randAlpha 4 }}{{- range keys .Values.maps }}\n---\napiVersion: v1\nkind: ConfigMap\n\
                     metadata:\n  name: {{ . }}\n  labels:\n    team: first\n    team: shop\n\
                     data: {{ get $.Values.maps . | toJson }}\n{{- end }}\n";
-    chart(&sandbox, &ns, template, "maps: {a: {x: '1'}, b: {x: '1', z: '2'}, c: {w: '3'}}");
+    chart(
+        &sandbox,
+        &ns,
+        template,
+        "maps: {a: {x: '1'}, b: {x: '1', z: '2'}, c: {w: '3'}}",
+    );
     for _ in 0..5 {
         sandbox.run("render --env a").exits(0);
     }
     sandbox.sync().exits(0);
     let b = live(&ns, "configmap/b");
-    assert_eq!((&b["metadata"]["labels"]["team"], &b["data"]), (&json!("shop"), &json!({"x": "1", "z": "2"})));
+    assert_eq!(
+        (&b["metadata"]["labels"]["team"], &b["data"]),
+        (&json!("shop"), &json!({"x": "1", "z": "2"}))
+    );
 }
 
 #[test]
@@ -196,10 +260,17 @@ fn a_crd_may_come_from_two_subcharts_and_two_releases_and_is_never_deleted() {
     let (sandbox, ns) = cluster();
     let group = format!("{ns}.example.com");
     let exists = |plural: &str| !uid(&ns, &format!("crd/{plural}.{group}")).is_null();
-    chart(&sandbox, &ns, &(config("c", "") + &crd(&group, "Templated", "Namespaced")), "unused: {enabled: false}");
+    chart(
+        &sandbox,
+        &ns,
+        &(config("c", "") + &crd(&group, "Templated", "Namespaced")),
+        "unused: {enabled: false}",
+    );
     for (name, kind) in [("one", "Widget"), ("two", "Widget"), ("unused", "Unused")] {
-        sandbox
-            .write(&format!("a/charts/{name}/Chart.yaml"), format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"));
+        sandbox.write(
+            &format!("a/charts/{name}/Chart.yaml"),
+            format!("{{apiVersion: v2, name: {name}, version: 1.0.0}}"),
+        );
         sandbox.write(&format!("a/charts/{name}/crds/w.yaml"), crd(&group, kind, "Namespaced"));
     }
     let dependency = "1.0.0, dependencies: [{name: unused, version: 1.0.0, condition: unused.enabled}]";

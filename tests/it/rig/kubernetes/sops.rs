@@ -1,8 +1,8 @@
-//! Files that the real `sops` encrypted.
+//! Tests files that the real `sops` encrypted.
 
 use super::*;
 
-/// A key in the file of this name, beside the repository.
+/// Writes a new age key to the file `name` beside the repository, and returns its public key.
 fn new_key(sandbox: &Sandbox, name: &str) -> String {
     output_of(Command::new("age-keygen").arg("-o").arg(sandbox.path(name)));
     output_of(Command::new("age-keygen").arg("-y").arg(sandbox.path(name)))
@@ -32,10 +32,20 @@ fn a_manifest_is_decrypted_only_with_a_granted_key_and_only_if_it_is_intact() {
         )
     };
     sandbox.write("a.yaml", env("a", &ns, ""));
-    encrypt(&sandbox, &recipient, "a/s.yaml", &manifest("first-sops-secret"), &["--encrypted-regex", "^stringData$"]);
+    encrypt(
+        &sandbox,
+        &recipient,
+        "a/s.yaml",
+        &manifest("first-sops-secret"),
+        &["--encrypted-regex", "^stringData$"],
+    );
     sandbox.run("validate").exits(0);
     sandbox.run("render --env a").exits(0).says("p: (sensitive)");
-    sandbox.configure(&keys("projects: [another]")).sync().exits(1).says("none of the age keys");
+    sandbox
+        .configure(&keys("projects: [another]"))
+        .sync()
+        .exits(1)
+        .says("none of the age keys");
     assert_eq!(written_in(&ns), [""; 0]);
     sandbox.run("check").exits(1).says("none of the age keys");
     sandbox.configure(&keys("")).json("sync").exits(0);
@@ -44,7 +54,11 @@ fn a_manifest_is_decrypted_only_with_a_granted_key_and_only_if_it_is_intact() {
         [json!({"p": "first-sops-secret", "empty": ""}), json!({"k": "a"})]
     );
     sandbox.assert_settled();
-    sandbox.edit("a/s.yaml", "name: s\n", "name: stolen\n").sync().exits(1).says("checksum");
+    sandbox
+        .edit("a/s.yaml", "name: s\n", "name: stolen\n")
+        .sync()
+        .exits(1)
+        .says("checksum");
     let cut = sandbox.read("a/s.yaml").split("\nsops:").next().unwrap().to_owned();
     sandbox.write("a/s.yaml", cut).sync().exits(1).says("no `sops` section");
     for flags in [&[][..], &["--mac-only-encrypted", "--encrypted-regex", "^p$"]] {
@@ -53,7 +67,9 @@ fn a_manifest_is_decrypted_only_with_a_granted_key_and_only_if_it_is_intact() {
         sandbox.sync().exits(0);
         assert_eq!(secret(&ns, "s")["p"], "second-sops-secret");
     }
-    ["first", "second"].iter().for_each(|nth| sandbox.assert_never_shown(&format!("{nth}-sops-secret")));
+    ["first", "second"]
+        .iter()
+        .for_each(|nth| sandbox.assert_never_shown(&format!("{nth}-sops-secret")));
 }
 
 #[test]
@@ -64,18 +80,25 @@ fn every_format_is_decrypted_before_kustomize_or_helm_reads_it() {
     sandbox
         .configure("sops: {ageKeys: [{file: key}]}")
         .write("a.yaml", env("a", &ns, ""))
-        .write("b.yaml", env("b", &ns, "helm: {valuesFiles: ['$(environment.name)$.yaml']}"));
+        .write(
+            "b.yaml",
+            env("b", &ns, "helm: {valuesFiles: ['$(environment.name)$.yaml']}"),
+        );
     let files = [
         ("s.env", "#c\nA=dotenv-secret\nB_unencrypted=1\n"),
         ("s.ini", "[db]\npassword = ini-secret\n"),
         ("s.txt", "binary-secret\n"),
         ("s.json", "{\n  \"k\": \"json-secret\"\n}\n"),
     ];
-    files.iter().for_each(|(name, content)| encrypt(&sandbox, &recipient, &format!("a/{name}"), content, &[]));
+    files
+        .iter()
+        .for_each(|(name, content)| encrypt(&sandbox, &recipient, &format!("a/{name}"), content, &[]));
     encrypt(&sandbox, &stranger, "a/unused.env", "A=b\n", &[]);
     sandbox.write("a/kustomization.yaml", "secretGenerator: [{name: s, envs: [s.env], files: [s.ini, s.txt, s.json], options: {disableNameSuffixHash: true}}]");
     let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c\ndata:\n  k: {{ toJson .Values | quote }}\n";
-    sandbox.write("b/Chart.yaml", "{apiVersion: v2, name: b, version: 1.0.0}").write("b/templates/c.yaml", template);
+    sandbox
+        .write("b/Chart.yaml", "{apiVersion: v2, name: b, version: 1.0.0}")
+        .write("b/templates/c.yaml", template);
     encrypt(
         &sandbox,
         &recipient,
@@ -90,14 +113,22 @@ fn every_format_is_decrypted_before_kustomize_or_helm_reads_it() {
         secret(&ns, "s"),
         json!({"A": "dotenv-secret", "B_unencrypted": "1", "s.ini": files[1].1, "s.txt": files[2].1, "s.json": files[3].1})
     );
-    assert_eq!(live(&ns, "configmap/c")["data"]["k"], r#"{"list":["values-secret",70001,true,1.625]}"#);
+    assert_eq!(
+        live(&ns, "configmap/c")["data"]["k"],
+        r#"{"list":["values-secret",70001,true,1.625]}"#
+    );
 
-    // A former value is masked too, and a file that we did not know the chart reads never reaches the cluster.
+    // A former value is masked too. An encrypted file that the chart reads without trueup's knowledge never reaches the
+    // cluster.
     encrypt(&sandbox, &recipient, "b/b.yaml", "list: [later-secret]\n", &[]);
     sandbox.sync().exits(0);
     encrypt(&sandbox, &recipient, "b/files/x.txt", "x", &[]);
     sandbox
-        .edit("b/templates/c.yaml", "toJson .Values", ".Files.Get \"files/x.txt\" | b64enc")
+        .edit(
+            "b/templates/c.yaml",
+            "toJson .Values",
+            ".Files.Get \"files/x.txt\" | b64enc",
+        )
         .sync()
         .exits(1)
         .says("text that SOPS encrypted");
@@ -106,12 +137,14 @@ fn every_format_is_decrypted_before_kustomize_or_helm_reads_it() {
         .for_each(|name| sandbox.assert_never_shown(&format!("{name}-secret")));
 }
 
-/// An environment that makes the Secret `s` of the file `a/s.ini`.
+/// Declares an environment that makes the Secret `s` from the file `a/s.ini`.
 fn ini_secret() -> (Sandbox, String) {
     let (sandbox, ns) = cluster();
     let generator = "secretGenerator: [{name: s, files: [s.ini], options: {disableNameSuffixHash: true}}]";
     sandbox.configure("sops: {ageKeys: [{file: key}]}");
-    sandbox.write("a.yaml", env("a", &ns, "")).write("a/kustomization.yaml", generator);
+    sandbox
+        .write("a.yaml", env("a", &ns, ""))
+        .write("a/kustomization.yaml", generator);
     (sandbox, ns)
 }
 
@@ -138,17 +171,27 @@ fn an_ini_file_has_the_values_that_sops_decrypts_however_it_is_quoted() {
     }
     encrypt(&sandbox, &recipient, "a/s.ini", &ini, &[]);
     // The same `lastmodified` in another spelling leaves the checksum valid.
-    let respelt = regex::Regex::new(r"(:\d\d)Z").unwrap().replace(&sandbox.read("a/s.ini"), "${1}+00:00").into_owned();
+    let respelt = regex::Regex::new(r"(:\d\d)Z")
+        .unwrap()
+        .replace(&sandbox.read("a/s.ini"), "${1}+00:00")
+        .into_owned();
     sandbox.write("a/s.ini", respelt);
     sandbox.sync().exits(0);
 
-    // Our layout differs from that of sops, so sops itself reads both files, and only their values are compared.
+    // trueup lays the file out differently from sops, so sops reads both files, and only their values are compared.
     let values_in = |file: &str| {
         let mut sops = Command::new("sops");
-        sops.args(["--decrypt", "--output-type", "json", file]).env("SOPS_AGE_KEY_FILE", sandbox.path("key"));
+        sops.args(["--decrypt", "--output-type", "json", file])
+            .env("SOPS_AGE_KEY_FILE", sandbox.path("key"));
         serde_json::from_str::<Value>(&output_of(sops.current_dir(sandbox.path("repo")))).unwrap()
     };
-    encrypt(&sandbox, &recipient, "applied.ini", secret(&ns, "s")["s.ini"].as_str().unwrap(), &[]);
+    encrypt(
+        &sandbox,
+        &recipient,
+        "applied.ini",
+        secret(&ns, "s")["s.ini"].as_str().unwrap(),
+        &[],
+    );
     assert_eq!(values_in("applied.ini"), values_in("a/s.ini"));
     assert_eq!(values_in("applied.ini")["db"]["k2"], " padded text ");
 }
@@ -159,10 +202,20 @@ fn an_ssh_key_opens_a_file_unless_it_has_a_passphrase() {
     let (sandbox, ns) = ini_secret();
     let encrypt_for_new_key = |kind: &str, passphrase: &str| {
         let name = format!("{kind}{passphrase}");
-        output_of(Command::new("ssh-keygen").args(["-q", "-t", kind, "-N", passphrase, "-f"]).arg(sandbox.path(&name)));
+        output_of(
+            Command::new("ssh-keygen")
+                .args(["-q", "-t", kind, "-N", passphrase, "-f"])
+                .arg(sandbox.path(&name)),
+        );
         std::fs::copy(sandbox.path(&name), sandbox.path("key")).unwrap();
         let recipient = std::fs::read_to_string(sandbox.path(&format!("{name}.pub"))).unwrap();
-        encrypt(&sandbox, recipient.trim(), "a/s.ini", &format!("k = {name}-secret\n"), &[]);
+        encrypt(
+            &sandbox,
+            recipient.trim(),
+            "a/s.ini",
+            &format!("k = {name}-secret\n"),
+            &[],
+        );
     };
     for kind in ["ed25519", "rsa"] {
         encrypt_for_new_key(kind, "");
@@ -171,5 +224,9 @@ fn an_ssh_key_opens_a_file_unless_it_has_a_passphrase() {
         sandbox.run("check").exits(0);
     }
     encrypt_for_new_key("ed25519", "locked");
-    sandbox.sync().exits(1).says("an SSH key has a passphrase").says("it is for ssh-ed25519");
+    sandbox
+        .sync()
+        .exits(1)
+        .says("an SSH key has a passphrase")
+        .says("it is for ssh-ed25519");
 }

@@ -1,8 +1,9 @@
-//! This build takes over a running fleet from the first release. tests/formats/README.md describes the fixture.
+//! Tests that this build takes over a running fleet from the first release.
+//! tests/formats/README.md describes the fixture.
 
 use super::*;
 
-/// The fixture's state knows the cluster by this address, since it may not read the cluster's own id there.
+/// The fixture's state identifies the cluster by this address, since trueup may not read the cluster's own id there.
 const ADDRESS: &str = "127.0.13.1";
 const PORT: u16 = 21490;
 const NAMESPACE: &str = "format-1";
@@ -12,31 +13,61 @@ const NAMESPACE: &str = "format-1";
 fn a_fleet_that_format_1_synced_is_taken_over_with_no_change_and_no_hook() {
     let sandbox = with_tofu(Sandbox::new());
     let fixture = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1-running.tar.gz");
-    output_of(Command::new("tar").arg("-xzf").arg(fixture).current_dir(sandbox.path("")));
+    output_of(
+        Command::new("tar")
+            .arg("-xzf")
+            .arg(fixture)
+            .current_dir(sandbox.path("")),
+    );
     sandbox.git("fetch -q ../state/mirror.git refs/trueup/heads/*:refs/old/*");
-    sandbox.git(&format!("reset -q --hard {}", sandbox.git("for-each-ref --format=%(objectname) refs/old")));
+    sandbox.git(&format!(
+        "reset -q --hard {}",
+        sandbox.git("for-each-ref --format=%(objectname) refs/old")
+    ));
     let connection = format!("connections: {{default: {{kubernetes: {{url: 'http://{ADDRESS}:{PORT}'}}}}}}");
-    sandbox.set_env("KEY", "the-key-of-the-fixture").configure(&format!("key: {{env: KEY}}\n{connection}"));
+    sandbox
+        .set_env("KEY", "the-key-of-the-fixture")
+        .configure(&format!("key: {{env: KEY}}\n{connection}"));
 
     let flags = format!("proxy --address {ADDRESS} --port {PORT} --accept-hosts {ADDRESS} --reject-paths kube-system");
-    let proxy = sandbox.start_program(Command::new("kubectl").env("KUBECONFIG", kubeconfig()).args(flags.split(' ')));
+    let proxy = sandbox.start_program(
+        Command::new("kubectl")
+            .env("KUBECONFIG", kubeconfig())
+            .args(flags.split(' ')),
+    );
     eventually("the proxy listens", || proxy.printed().contains("Starting to serve"));
     kubectl(&format!("delete namespace {NAMESPACE} --ignore-not-found"));
     kubectl(&format!("create namespace {NAMESPACE}"));
-    kubectl(&format!("apply --server-side --field-manager trueup -f {}", sandbox.path("objects.json").display()));
+    kubectl(&format!(
+        "apply --server-side --field-manager trueup -f {}",
+        sandbox.path("objects.json").display()
+    ));
     let objects = || kubectl(&format!("get -n {NAMESPACE} secrets,configmaps -o json"));
     let (before, first) = (objects(), secret(NAMESPACE, "db"));
-    let hooks_run = || sandbox.run("logs infra").exits(0).stdout.matches("hello from the hook").count();
+    let hooks_run = || {
+        sandbox
+            .run("logs infra")
+            .exits(0)
+            .stdout
+            .matches("hello from the hook")
+            .count()
+    };
     let (hooks_before, runs_before) = (hooks_run(), sandbox.json("runs infra").exits(0).stdout);
 
     for command in ["plan", "sync", "drift", "sync"] {
         assert_eq!(sandbox.json(command).exits(0).changes(), [""; 0], "{command}");
     }
-    assert_eq!(sandbox.json("status").exits(0).states(), ["infra success", "shop success"]);
+    assert_eq!(
+        sandbox.json("status").exits(0).states(),
+        ["infra success", "shop success"]
+    );
     assert_eq!((objects(), hooks_run()), (before, hooks_before));
     assert_eq!(sandbox.json("runs infra").exits(0).stdout, runs_before);
 
-    sandbox.edit("chart/values.yaml", "host: one", "host: two").sync().exits(0);
+    sandbox
+        .edit("chart/values.yaml", "host: one", "host: two")
+        .sync()
+        .exits(0);
     let password = first["password"].as_str().unwrap();
     let expected =
         json!({"password": password, "url": format!("postgres://app:{password}@two/app"), "key": first["key"]});

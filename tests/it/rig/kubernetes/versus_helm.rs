@@ -1,4 +1,5 @@
-//! Generated charts go through the same edits under trueup and under `helm upgrade --install`, and must leave the same objects.
+//! Generated charts go through the same edits under trueup and under `helm upgrade --install`, and must leave the same
+//! objects.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use fastrand::Rng;
 use super::releases::helm;
 use super::*;
 
-/// Each is the value of one key. None is random.
+/// Each expression is the value of one key. None is random.
 const EXPRESSIONS: [&str; 12] = [
     "{{ .Values.tag }}",
     "{{ .Release.Revision }}",
@@ -23,7 +24,7 @@ const EXPRESSIONS: [&str; 12] = [
     "{{ tpl .Values.text . }}",
 ];
 
-/// Each is a whole template. Text that is random follows the word `random`, and is left out of the comparison.
+/// Each entry is a whole template. Random text follows the word `random`, and is left out of the comparison.
 const TEMPLATES: [&str; 7] = [
     "{{- range keys .Values.settings }}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: each-{{ . }} }, \
      data: {k: '{{ get $.Values.settings . }}'} }\n{{- end }}",
@@ -60,18 +61,27 @@ fn write_templates(sandbox: &Sandbox, random: &mut Rng) {
     let keys = (0..6).map(|at| format!("  k{at}: \"{}\"\n", random.choice(EXPRESSIONS).unwrap()));
     sandbox.write("a/templates/memo.yaml", MEMO.to_owned() + &keys.collect::<String>());
     for (at, template) in TEMPLATES.iter().enumerate() {
-        sandbox.write(&format!("a/templates/{at}.yaml"), if random.u8(..5) > 0 { template } else { "" });
+        sandbox.write(
+            &format!("a/templates/{at}.yaml"),
+            if random.u8(..5) > 0 { template } else { "" },
+        );
     }
 }
 
-/// The data of each object, with its lines sorted and its random text taken out.
+/// Returns the data of each object, with its lines sorted and its random text taken out.
 fn objects(namespace: &str) -> BTreeMap<String, BTreeMap<String, Vec<String>>> {
-    let all: Value = kubectl(&format!("get -n {namespace} configmaps,secrets -l owner!=helm -o json")).parse().unwrap();
+    let all: Value = kubectl(&format!("get -n {namespace} configmaps,secrets -l owner!=helm -o json"))
+        .parse()
+        .unwrap();
     let random = regex::Regex::new(r"random \S+").unwrap();
     let mut objects = BTreeMap::new();
     for object in all["items"].as_array().unwrap() {
         let name = object["metadata"]["name"].as_str().unwrap();
-        let data = if object["kind"] == "Secret" { secret(namespace, name) } else { object["data"].clone() };
+        let data = if object["kind"] == "Secret" {
+            secret(namespace, name)
+        } else {
+            object["data"].clone()
+        };
         let entries = data.as_object().into_iter().flatten().map(|(key, value)| {
             let text = random.replace_all(value.as_str().unwrap(), "random");
             let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
@@ -93,16 +103,26 @@ fn generated_charts_leave_the_objects_that_helm_leaves() {
         let mut values =
             json!({"settings": settings, "enabled": true, "text": "{{ .Release.Name }}-{{ .Values.tag }}"});
         sandbox.write("a/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
-        sandbox.write("a.yaml", env("a", &ours, "").replace("spec: {", "spec: {approval: never, "));
+        sandbox.write(
+            "a.yaml",
+            env("a", &ours, "").replace("spec: {", "spec: {approval: never, "),
+        );
         write_templates(&sandbox, &mut random);
         for step in 0..5 {
             edit(&sandbox, &mut values, &mut random, step);
             sandbox.sync().exits(0);
-            helm(&sandbox, &format!("upgrade --install app a -n {helms} --create-namespace"));
+            helm(
+                &sandbox,
+                &format!("upgrade --install app a -n {helms} --create-namespace"),
+            );
             assert_eq!(objects(&ours), objects(&helms), "seed {seed}, step {step}");
             for namespace in [&ours, &helms] {
                 let outside = config("outside", &format!("by hand {step}"));
-                assert!(kubectl_with(&format!("apply -n {namespace} -f -"), &outside).status.success());
+                assert!(
+                    kubectl_with(&format!("apply -n {namespace} -f -"), &outside)
+                        .status
+                        .success()
+                );
             }
         }
         sandbox.assert_settled();

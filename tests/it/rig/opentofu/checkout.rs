@@ -1,32 +1,45 @@
-//! What a module's program sees of the repository, and what is no change.
+//! Tests what OpenTofu sees of the repository when it runs a module, and what does not count as a change.
 
 use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// A module that reads `data/name` by a path that trueup cannot work out.
+/// This module reads `data/name` by a path that trueup cannot work out.
 pub const READER: &str = "locals { root = \"${path.module}/..\" }\n\
     resource \"terraform_data\" \"x\" { input = file(\"${local.root}/data/name\") }\n\
     output \"name\" { value = terraform_data.x.output }\n";
 
 fn with_module(code: &str) -> Sandbox {
     let sandbox = started();
-    sandbox.write("a.yaml", env("a", "approval: never,")).write("module/main.tf", code);
+    sandbox
+        .write("a.yaml", env("a", "approval: never,"))
+        .write("module/main.tf", code);
     sandbox
 }
 
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn files_outside_the_module_are_there() {
-    for set in ["fileset(\"${local.root}/users\", \"*.yaml\")", "fileset(path.module, \"../users/*.yaml\")"] {
+    for set in [
+        "fileset(\"${local.root}/users\", \"*.yaml\")",
+        "fileset(path.module, \"../users/*.yaml\")",
+    ] {
         let sandbox = with_module(&format!(
             "locals {{ root = \"${{path.module}}/..\" }}\noutput \"n\" {{ value = length({set}) }}"
         ));
         assert_eq!(
-            sandbox.write("users/a.yaml", "").write("users/b.yaml", "").sync().exits(0).outputs("infra")["n"],
+            sandbox
+                .write("users/a.yaml", "")
+                .write("users/b.yaml", "")
+                .sync()
+                .exits(0)
+                .outputs("infra")["n"],
             2
         );
-        assert_eq!(sandbox.write("users/c.yaml", "").json("plan").exits(0).changes(), ["update output.n"]);
+        assert_eq!(
+            sandbox.write("users/c.yaml", "").json("plan").exits(0).changes(),
+            ["update output.n"]
+        );
         assert_eq!(sandbox.sync().exits(0).outputs("infra")["n"], 3);
         sandbox.assert_settled();
     }
@@ -42,7 +55,13 @@ fn a_provisioner_finds_a_script_outside_and_a_destroy_finds_its_own_commit() {
         provisioner("create"),
         provisioner("destroy")
     ));
-    sandbox.write("scripts/x.sh", format!("echo ran >> {}", sandbox.world("made").display())).sync().exits(0);
+    sandbox
+        .write(
+            "scripts/x.sh",
+            format!("echo ran >> {}", sandbox.world("made").display()),
+        )
+        .sync()
+        .exits(0);
     assert_eq!(made(&sandbox), 1);
     sandbox.remove("a.yaml").remove("scripts").remove("module").commit();
     sandbox.json("sync --yes").exits(0);
@@ -59,11 +78,33 @@ fn a_frozen_version_sees_its_own_commit_and_its_freeze_covers_include() {
     };
     let user = |name: &str| spec("Environment", name, "approval: never, resources: [{name: infra}]");
     let sandbox = with_module(READER);
-    sandbox.write("a.yaml", user("a")).write("t.yaml", template("v1", "")).write("data/name", "one").sync().exits(0);
-    let out = sandbox.write("data/name", "two").write("b.yaml", user("b")).sync().exits(0);
-    assert_eq!(["a", "b"].map(|name| out.env(name)["resources"][0]["outputs"]["name"].clone()), ["one", "one"]);
-    assert_eq!(sandbox.write("t.yaml", template("v2", "")).sync().exits(0).outputs("infra")["name"], "two");
-    sandbox.write("t.yaml", template("v3", "include: [data]")).sync().exits(0);
+    sandbox
+        .write("a.yaml", user("a"))
+        .write("t.yaml", template("v1", ""))
+        .write("data/name", "one")
+        .sync()
+        .exits(0);
+    let out = sandbox
+        .write("data/name", "two")
+        .write("b.yaml", user("b"))
+        .sync()
+        .exits(0);
+    assert_eq!(
+        ["a", "b"].map(|name| out.env(name)["resources"][0]["outputs"]["name"].clone()),
+        ["one", "one"]
+    );
+    assert_eq!(
+        sandbox
+            .write("t.yaml", template("v2", ""))
+            .sync()
+            .exits(0)
+            .outputs("infra")["name"],
+        "two"
+    );
+    sandbox
+        .write("t.yaml", template("v3", "include: [data]"))
+        .sync()
+        .exits(0);
     assert_eq!(sandbox.write("data/name", "three").sync().errors(), ["version-frozen"]);
 }
 
@@ -72,17 +113,29 @@ fn a_frozen_version_sees_its_own_commit_and_its_freeze_covers_include() {
 fn what_cannot_be_checked_out_stops_only_a_module_that_opens_it() {
     let sandbox = with_module(READER);
     fs::write(sandbox.world("private"), "not the repository's").unwrap();
-    sandbox.write("data/name", "one").write("module/big.bin", "version https://git-lfs.github.com/spec/v1\n");
+    sandbox
+        .write("data/name", "one")
+        .write("module/big.bin", "version https://git-lfs.github.com/spec/v1\n");
     sandbox.write("module/examples/broken.tf", "{{");
-    for (link, target) in
-        [("out", sandbox.world("private")), ("up", "../../world/private".into()), ("gone", "nothing".into())]
-    {
+    for (link, target) in [
+        ("out", sandbox.world("private")),
+        ("up", "../../world/private".into()),
+        ("gone", "nothing".into()),
+    ] {
         symlink(target, sandbox.path("repo/module").join(link)).unwrap();
     }
     fs::create_dir(sandbox.path("repo/module/vendor")).unwrap();
-    sandbox.git(&format!("update-index --add --cacheinfo 160000,{},module/vendor", "1".repeat(40)));
+    sandbox.git(&format!(
+        "update-index --add --cacheinfo 160000,{},module/vendor",
+        "1".repeat(40)
+    ));
     assert_eq!(sandbox.sync().exits(0).outputs("infra")["name"], "one");
-    for call in ["file(\"big.bin\")", "file(\"out\")", "fileexists(\"up\")", "fileset(\"vendor\", \"*\")"] {
+    for call in [
+        "file(\"big.bin\")",
+        "file(\"out\")",
+        "fileexists(\"up\")",
+        "fileset(\"vendor\", \"*\")",
+    ] {
         sandbox
             .write("module/more.tf", format!("output \"o\" {{ value = {call} }}"))
             .sync()
@@ -98,7 +151,11 @@ fn code_that_only_opentofu_can_read_keeps_its_backend() {
     let sandbox = applied_with_own_backend();
     let code = sandbox.read("module/main.tf");
     let loops = "locals {\n a = {\n for k, v in { b = 1 } :\n k\n =>\n v\n if\n v > 0\n }\n}\n";
-    sandbox.write("module/main.tofu", format!("{loops}{code}")).write("module/main.tf", "not { read").sync().exits(0);
+    sandbox
+        .write("module/main.tofu", format!("{loops}{code}"))
+        .write("module/main.tf", "not { read")
+        .sync()
+        .exits(0);
     assert_eq!(made(&sandbox), 1);
 }
 
@@ -122,7 +179,11 @@ fn a_file_that_a_module_writes_is_not_drift() {
     sandbox.sync().exits(0);
     assert!(sandbox.json("drift").exits(0).changes().is_empty());
     assert!(sandbox.json("plan").exits(0).changes().is_empty());
-    let changes = sandbox.edit("module/main.tf", "\"a\"", "\"b\"").sync().exits(0).changes();
+    let changes = sandbox
+        .edit("module/main.tf", "\"a\"", "\"b\"")
+        .sync()
+        .exits(0)
+        .changes();
     assert_eq!(changes, ["replace local_file.ini", "replace terraform_data.x"]);
 }
 
@@ -141,7 +202,11 @@ fn required_version_picks_the_first_program_that_fits() {
 
     let sandbox = with_module("terraform { required_version = \">= 1.6\" }\noutput \"o\" { value = 1 }");
     let old = sandbox.world("old-tofu");
-    fs::write(&old, "#!/bin/sh\necho '{\"terraform_version\": \"1.5.7\"}'\n[ $1 = version ]").unwrap();
+    fs::write(
+        &old,
+        "#!/bin/sh\necho '{\"terraform_version\": \"1.5.7\"}'\n[ $1 = version ]",
+    )
+    .unwrap();
     fs::set_permissions(&old, fs::Permissions::from_mode(0o755)).unwrap();
     let real = output_of(Command::new("sh").args(["-c", "command -v tofu"]));
     sandbox.configure(&format!("programs: {{tofu: [{}, {real}]}}", old.display()));
@@ -153,6 +218,8 @@ fn required_version_picks_the_first_program_that_fits() {
 fn a_plan_does_not_copy_a_secret_of_the_operator_from_the_working_folder() {
     let sandbox =
         with_module("output \"there\" { value = fileexists(\"${path.cwd}/../token\") ? \"found\" : \"absent\" }");
-    sandbox.write("token", "the-operators-token").configure("secrets: {token: {file: repo/token}}");
+    sandbox
+        .write("token", "the-operators-token")
+        .configure("secrets: {token: {file: repo/token}}");
     assert!(sandbox.json("plan").exits(0).diff("output.there").contains("absent"));
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// `x` has been made, and `slow` is being made. Returns the daemon, and OpenTofu's id.
+/// Starts an apply, and waits until `x` is made and `slow` is being made. Returns the daemon and OpenTofu's pid.
 fn begin_apply(sandbox: &Sandbox, declared: &str) -> (Running, String) {
     let world = sandbox.world("").display().to_string();
     let wait =
@@ -10,7 +10,10 @@ fn begin_apply(sandbox: &Sandbox, declared: &str) -> (Running, String) {
     let slow = format!(
         "resource \"terraform_data\" \"slow\" {{\n depends_on = [terraform_data.x]\n provisioner \"local-exec\" {{ command = \"{wait}\" }}\n}}"
     );
-    sandbox.write("a.yaml", declared).write("module/main.tf", marker(sandbox, "1") + &slow).commit();
+    sandbox
+        .write("a.yaml", declared)
+        .write("module/main.tf", marker(sandbox, "1") + &slow)
+        .commit();
     let daemon = sandbox.serve();
     eventually("the apply is under way", || {
         sandbox.lines("tofu").len() == 1 && daemon.log().contains("slow: create started")
@@ -18,11 +21,14 @@ fn begin_apply(sandbox: &Sandbox, declared: &str) -> (Running, String) {
     (daemon, sandbox.lines("tofu").remove(0))
 }
 
-/// With the ids of the supervisor and OpenTofu.
+/// Starts an apply like `begin_apply`. Returns the daemon, and the pids of the supervisor and OpenTofu.
 fn mid_apply(sandbox: &Sandbox) -> (Running, [String; 2]) {
     let (daemon, tofu) = begin_apply(sandbox, &env("a", "approval: never,"));
     let supervisor = output_of(Command::new("ps").args(["-o", "ppid=", "-p", &tofu]));
-    assert_eq!(output_of(Command::new("ps").args(["-o", "ppid=", "-p", &supervisor])), daemon.id().to_string());
+    assert_eq!(
+        output_of(Command::new("ps").args(["-o", "ppid=", "-p", &supervisor])),
+        daemon.id().to_string()
+    );
     (daemon, [supervisor, tofu])
 }
 
@@ -47,7 +53,10 @@ fn an_apply_outlives_the_daemon_and_the_next_one_waits_for_it() {
     let next = sandbox.start("sync --format json");
     eventually("it waits", || next.log().contains("waiting for an earlier apply"));
     let_go(&sandbox);
-    assert_eq!(next.wait().exits(0).changes(), ["create terraform_data.slow", "create terraform_data.x"]);
+    assert_eq!(
+        next.wait().exits(0).changes(),
+        ["create terraform_data.slow", "create terraform_data.x"]
+    );
     assert_eq!((made(&sandbox), sandbox.lines("slow").len()), (1, 1));
     sandbox.assert_settled();
 }
@@ -61,13 +70,19 @@ fn what_a_killed_opentofu_made_is_listed_and_not_made_again_unasked() {
     eventually("it is held", || daemon.log().contains("held: "));
     daemon.stop().exits(0);
     let_go(&sandbox);
-    let held = sandbox.json("sync --yes").exits(1).says("terraform_data.slow may have been created");
-    // On a slow machine, OpenTofu has had the time to save `x`.
+    let held = sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("terraform_data.slow may have been created");
+    // On a slow machine, OpenTofu may have had time to save `x`.
     let is_saved = !held.changes().contains(&"create terraform_data.x".into());
     assert!(is_saved || held.stdout.contains("terraform_data.x was created, with id "));
-    assert_eq!((held.states(), made(&sandbox), sandbox.lines("slow").len()), (vec!["a held".into()], 1, 1));
+    assert_eq!(
+        (held.states(), made(&sandbox), sandbox.lines("slow").len()),
+        (vec!["a held".into()], 1, 1)
+    );
 
-    // Nor is it forgotten with its environment.
+    // The warning about `slow` stays even when its environment is removed.
     let declared = sandbox.read("a.yaml");
     sandbox.remove("a.yaml").commit();
     sandbox.json("sync --yes").exits(1).says("may have been created");
@@ -100,10 +115,20 @@ fn when_everything_dies_with_its_workspace_an_import_settles_what_was_made() {
     drop(daemon);
     others.iter().for_each(|pid| kill(pid));
     let_go(&sandbox);
-    eventually("the workspace is gone", || fs::remove_dir_all(sandbox.path("state.work")).is_ok());
-    let held = sandbox.json("sync --yes").exits(1).says("terraform_data.slow may have been created");
-    let lost = held.changes().into_iter().filter_map(|change| Some(change.strip_prefix("create ")?.to_owned()));
-    let imports: String = lost.map(|address| format!("import {{\n to = {address}\n id = \"found\"\n}}\n")).collect();
+    eventually("the workspace is gone", || {
+        fs::remove_dir_all(sandbox.path("state.work")).is_ok()
+    });
+    let held = sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("terraform_data.slow may have been created");
+    let lost = held
+        .changes()
+        .into_iter()
+        .filter_map(|change| Some(change.strip_prefix("create ")?.to_owned()));
+    let imports: String = lost
+        .map(|address| format!("import {{\n to = {address}\n id = \"found\"\n}}\n"))
+        .collect();
     sandbox
         .write("module/imports.tf", imports)
         .edit("module/main.tf", " triggers_replace = \"1\"\n", "")
@@ -116,7 +141,10 @@ fn when_everything_dies_with_its_workspace_an_import_settles_what_was_made() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_hung_apply_is_interrupted_at_its_deadline_with_its_children() {
     let sandbox = started();
-    let hang = format!("setsid sleep 500 >/dev/null 2>&1 & echo $! > {}; sleep 500", sandbox.world("pid").display());
+    let hang = format!(
+        "setsid sleep 500 >/dev/null 2>&1 & echo $! > {}; sleep 500",
+        sandbox.world("pid").display()
+    );
     sandbox.write(
         "module/main.tf",
         format!("resource \"terraform_data\" \"x\" {{\n provisioner \"local-exec\" {{ command = \"{hang}\" }}\n}}"),

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// Each reads the folder `DATA`, from the root module in `stacks/NAME`.
+/// Each expression is a way to read the folder `DATA` from the root module in `stacks/NAME`.
 const WAYS: [&str; 34] = [
     r#"file("../../DATA/a.txt")"#,
     r#"file("./../../DATA/a.txt")"#,
@@ -42,18 +42,35 @@ const WAYS: [&str; 34] = [
     "local.from_json",
 ];
 
-/// The other code that a way needs, by a word in it.
+/// Each entry is a word, a file name and code. An expression in `WAYS` that contains the word needs that file.
 const SUPPORT: [(&str, &str, &str); 7] = [
     ("local.top", "top.tf", r#"locals { top = "${path.module}/../.." }"#),
     ("var.top", "top.tf", r#"variable "top" { default = "../.." }"#),
-    ("local_file", "data.tf", r#"data "local_file" "f" { filename = join("/", ["..", "..", "DATA/a.txt"]) }"#),
-    ("module.near", "near.tf", r#"module "near" { source = "../../lib/NAME/near" }"#),
-    ("module.linked", "linked.tf", r#"module "linked" { source = "./linked" }"#),
-    ("from_json", "json.tf.json", r#"{"locals": {"from_json": "${file(\"../../DATA/a.txt\")}"}}"#),
+    (
+        "local_file",
+        "data.tf",
+        r#"data "local_file" "f" { filename = join("/", ["..", "..", "DATA/a.txt"]) }"#,
+    ),
+    (
+        "module.near",
+        "near.tf",
+        r#"module "near" { source = "../../lib/NAME/near" }"#,
+    ),
+    (
+        "module.linked",
+        "linked.tf",
+        r#"module "linked" { source = "./linked" }"#,
+    ),
+    (
+        "from_json",
+        "json.tf.json",
+        r#"{"locals": {"from_json": "${file(\"../../DATA/a.txt\")}"}}"#,
+    ),
     ("tftpl", "inner/calls.tftpl", r#"${file("../../DATA/a.txt")}"#),
 ];
 
-/// Each way has a module and a folder of its own, so that no other can make up for a change that it misses.
+/// Writes a module for one of `WAYS`. Each has a module and a data folder of its own, so that no other module can hide
+/// a change that trueup misses.
 fn write_module(sandbox: &Sandbox, name: &str, way: &str) {
     let fill = |text: &str| text.replace("DATA", &format!("data/{name}")).replace("NAME", name);
     let write = |file: &str, text: &str| sandbox.write(&format!("stacks/{name}/{file}"), fill(text));
@@ -73,13 +90,22 @@ fn write_module(sandbox: &Sandbox, name: &str, way: &str) {
     } else if way.contains("link") {
         link("link", "../../DATA");
     }
-    sandbox.write(&format!("{name}.yaml"), env(name, "").replace("module", &format!("stacks/{name}")));
+    sandbox.write(
+        &format!("{name}.yaml"),
+        env(name, "").replace("module", &format!("stacks/{name}")),
+    );
 }
 
 fn edit_data(sandbox: &Sandbox, name: &str, step: usize, random: &mut fastrand::Rng) {
     let value = format!("v{}", random.u32(..));
-    let context = spec("ConfigContext", name, &format!("variables: [{{name: v, value: {value}}}]"));
-    sandbox.write(&format!("data/{name}/a.txt"), &value).write(&format!("stacks/{name}/inner/spec.yaml"), context);
+    let context = spec(
+        "ConfigContext",
+        name,
+        &format!("variables: [{{name: v, value: {value}}}]"),
+    );
+    sandbox
+        .write(&format!("data/{name}/a.txt"), &value)
+        .write(&format!("stacks/{name}/inner/spec.yaml"), context);
     match step {
         0 => {}
         1 => {
@@ -87,27 +113,40 @@ fn edit_data(sandbox: &Sandbox, name: &str, step: usize, random: &mut fastrand::
                 .write(&format!("data/{name}/maybe.txt"), &value)
                 .write(&format!("data/{name}/later/{value}"), "")
         }
-        _ => _ = sandbox.remove(&format!("data/{name}/maybe.txt")).remove(&format!("data/{name}/later")),
+        _ => {
+            _ = sandbox
+                .remove(&format!("data/{name}/maybe.txt"))
+                .remove(&format!("data/{name}/later"))
+        }
     }
 }
 
 fn value_in_a_checkout(checkout: &std::path::Path, name: &str) -> Value {
     let tofu = |arguments: &str| {
-        output_of(Command::new("tofu").args(arguments.split(' ')).current_dir(checkout.join("stacks").join(name)))
+        output_of(
+            Command::new("tofu")
+                .args(arguments.split(' '))
+                .current_dir(checkout.join("stacks").join(name)),
+        )
     };
     tofu("init");
     tofu("apply -auto-approve");
     tofu("output -json value").parse().unwrap()
 }
 
-/// `TRUEUP_SEED` gives other values, and puts other ways together.
+/// Tests the half of `WAYS` that `share` picks. Another `TRUEUP_SEED` gives other values and other halves.
 fn compare(share: usize) {
     let seed = std::env::var("TRUEUP_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);
     let mut ways = WAYS;
     random.shuffle(&mut ways);
-    let ways: Vec<(String, &str)> =
-        ways.into_iter().enumerate().skip(share).step_by(2).map(|(index, way)| (format!("m{index}"), way)).collect();
+    let ways: Vec<(String, &str)> = ways
+        .into_iter()
+        .enumerate()
+        .skip(share)
+        .step_by(2)
+        .map(|(index, way)| (format!("m{index}"), way))
+        .collect();
     let sandbox = started();
     for (name, way) in &ways {
         write_module(&sandbox, name, way);
@@ -121,7 +160,11 @@ fn compare(share: usize) {
         sandbox.git(&format!("clone -q . {}", checkout.display()));
         for (name, way) in &ways {
             let ours = synced.env(name)["resources"][0]["outputs"]["value"].clone();
-            assert_eq!(ours, value_in_a_checkout(&checkout, name), "seed {seed}, commit {step}: {way}");
+            assert_eq!(
+                ours,
+                value_in_a_checkout(&checkout, name),
+                "seed {seed}, commit {step}: {way}"
+            );
         }
     }
 }

@@ -1,8 +1,9 @@
-//! No output has a secret, whatever a module makes of it.
+//! Tests that no output shows a secret, however a module transforms it.
 
 use super::*;
 
-/// Each of OpenTofu's functions that takes text and gives text that depends on it. `S` is the secret.
+/// These expressions cover each OpenTofu function that takes text and returns text that depends on it.
+/// `S` stands for the secret.
 const EXPRESSIONS: &str = r#"chomp(S); format("%q", S); format("%#v", S); formatlist("%s!", [S])[0]; indent(2, S);
     join(".", split("", S)); lower(S); upper(S); title(S); regex("[a-zA-Z0-9]{8,}", S); regexall("[a-zA-Z0-9]{8,}", S)[1];
     replace(S, "/[aeiou]/", "-"); split("-", S)[0]; strrev(S); substr(S, 2, 12); trim(S, "Q"); trimprefix(S, "Q");
@@ -11,10 +12,13 @@ const EXPRESSIONS: &str = r#"chomp(S); format("%q", S); format("%#v", S); format
     urldecode(urlencode(S)); jsonencode(S); jsonencode(jsonencode(S)); yamlencode(S); md5(S); sha1(S); sha256(S); sha512(S);
     base64sha256(S); base64sha512(S); uuidv5("dns", S); templatestring(local.template, {text = S})"#;
 
-/// A module with one resource and one output for all of `EXPRESSIONS`. `more` is more of its code.
+/// Returns a module with one resource and one output for all of `EXPRESSIONS`. `more` is appended to its code.
 fn module(secret: &str, more: &str) -> String {
     let lines = EXPRESSIONS.split(';').enumerate().map(|(number, expression)| {
-        format!("k{number} = \"pg://app:${{{}}}@db\"\n", expression.trim().replace('S', secret))
+        format!(
+            "k{number} = \"pg://app:${{{}}}@db\"\n",
+            expression.trim().replace('S', secret)
+        )
     });
     format!(
         "output \"plain\" {{ value = local.zone }}\nlocals {{\n zone = \"zone-${{100 * 77}}\"\n template = \"<$${{text}}>\"\n}}\nresource \"terraform_data\" \"x\" {{\n input = {{\n{}}}\n}}\n\
@@ -23,16 +27,29 @@ fn module(secret: &str, more: &str) -> String {
     )
 }
 
-/// Plans, applies, changes and destroys a module, with a new secret each time. Returns its output that is no secret.
+/// Plans, applies, changes and destroys a module, with a new secret each time. Returns the module's output that is not
+/// a secret.
 fn assert_no_leak(code: &str, value: &str, seeds: std::ops::Range<u64>) -> Value {
     let sandbox = started();
-    sandbox.configure("secrets: {password: {env: PASSWORD}}").write("module/main.tf", code);
-    sandbox.write("a.yaml", env("a", &format!("variables: [{{name: given, value: {value}}}],"))).commit();
+    sandbox
+        .configure("secrets: {password: {env: PASSWORD}}")
+        .write("module/main.tf", code);
+    sandbox
+        .write(
+            "a.yaml",
+            env("a", &format!("variables: [{{name: given, value: {value}}}],")),
+        )
+        .commit();
     let mut made = Vec::new();
     for seed in seeds {
         sandbox.set_env("PASSWORD", &random_secret(seed));
-        let printed =
-            ["plan --format markdown", "sync --yes --format json", "logs a", "outputs a"].map(|line| sandbox.run(line));
+        let printed = [
+            "plan --format markdown",
+            "sync --yes --format json",
+            "logs a",
+            "outputs a",
+        ]
+        .map(|line| sandbox.run(line));
         assert_eq!(printed[1].code, 0, "{}", printed[1].stdout);
         assert!(printed[0].stdout.contains("(sensitive"), "{}", printed[0].stdout);
         let state: Value = sandbox.run("state pull a infra").exits(0).report();
@@ -40,7 +57,10 @@ fn assert_no_leak(code: &str, value: &str, seeds: std::ops::Range<u64>) -> Value
         assert_none_shown(&made, &printed);
     }
     let plain = sandbox.json("status").outputs("infra")["plain"].clone();
-    let removed = [sandbox.remove("a.yaml").sync().exits(3), sandbox.run("sync --yes").exits(0)];
+    let removed = [
+        sandbox.remove("a.yaml").sync().exits(3),
+        sandbox.run("sync --yes").exits(0),
+    ];
     assert_none_shown(&made, &removed);
     plain
 }
@@ -49,7 +69,11 @@ fn assert_no_leak(code: &str, value: &str, seeds: std::ops::Range<u64>) -> Value
 #[ignore = "needs OpenTofu: tests/run"]
 fn no_function_brings_a_secret_into_any_output() {
     assert_eq!(
-        assert_no_leak(&module("var.given", "variable \"given\" {}"), "'$(secret.password)$'", 0..3),
+        assert_no_leak(
+            &module("var.given", "variable \"given\" {}"),
+            "'$(secret.password)$'",
+            0..3
+        ),
         "zone-7700"
     );
 }
@@ -58,8 +82,10 @@ fn no_function_brings_a_secret_into_any_output() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn nor_where_the_module_declares_it_sensitive() {
     let code = module("var.given", "variable \"given\" { sensitive = true }");
-    let code =
-        code.replace("{ value = terraform_data.x.input }", "{\n value = terraform_data.x.input\n sensitive = true\n}");
+    let code = code.replace(
+        "{ value = terraform_data.x.input }",
+        "{\n value = terraform_data.x.input\n sensitive = true\n}",
+    );
     assert_no_leak(&code, "'$(secret.password)$'", 3..5);
 }
 
@@ -101,9 +127,19 @@ fn an_address_that_matches_a_secret_by_chance_stays_readable() {
     let code = "variable \"db\" {\n sensitive = true\n default = { pass = \"long-password\", env = \"prod\" }\n}\n\
                 resource \"terraform_data\" \"db\" { input = var.db }\n";
     let more = "resource \"terraform_data\" \"prod_role\" {}\nresource \"terraform_data\" \"each\" { for_each = toset([\"prod\"]) }";
-    sandbox.write("a.yaml", env("a", "")).write("module/main.tf", format!("{code}{more}")).sync().exits(0);
+    sandbox
+        .write("a.yaml", env("a", ""))
+        .write("module/main.tf", format!("{code}{more}"))
+        .sync()
+        .exits(0);
     let waiting = sandbox.write("module/main.tf", code).sync().exits(3);
-    assert_eq!(waiting.changes(), ["delete terraform_data.each[\"prod\"]", "delete terraform_data.prod_role"]);
+    assert_eq!(
+        waiting.changes(),
+        [
+            "delete terraform_data.each[\"prod\"]",
+            "delete terraform_data.prod_role"
+        ]
+    );
 }
 
 #[test]
@@ -112,18 +148,34 @@ fn a_module_that_reads_its_own_folder_finds_no_secret_there() {
     let sandbox = started();
     let code = "variable \"given\" { ephemeral = true }\n\
                 output \"files\" { value = join(\"\", [for name in fileset(path.module, \"*.json\") : file(name)]) }";
-    sandbox.configure("secrets: {password: {env: PASSWORD}}").set_env("PASSWORD", "Zq7canaryX9");
-    sandbox.write("a.yaml", env("a", "variables: [{name: given, value: '$(secret.password)$'}],"));
+    sandbox
+        .configure("secrets: {password: {env: PASSWORD}}")
+        .set_env("PASSWORD", "Zq7canaryX9");
+    sandbox.write(
+        "a.yaml",
+        env("a", "variables: [{name: given, value: '$(secret.password)$'}],"),
+    );
     sandbox.write("module/main.tf", code).sync().exits(0);
-    assert!(!sandbox.run("state pull a infra").exits(0).stdout.contains("Zq7canaryX9"));
+    assert!(
+        !sandbox
+            .run("state pull a infra")
+            .exits(0)
+            .stdout
+            .contains("Zq7canaryX9")
+    );
 }
 
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_message_or_a_command_that_a_module_makes_of_a_secret_is_masked() {
     let sandbox = started();
-    sandbox.configure("secrets: {password: {env: PASSWORD}}").set_env("PASSWORD", "Zq7canaryX9");
-    sandbox.write("a.yaml", env("a", "variables: [{name: given, value: '$(secret.password)$'}],"));
+    sandbox
+        .configure("secrets: {password: {env: PASSWORD}}")
+        .set_env("PASSWORD", "Zq7canaryX9");
+    sandbox.write(
+        "a.yaml",
+        env("a", "variables: [{name: given, value: '$(secret.password)$'}],"),
+    );
     let condition = "{\n condition = var.given == \"\"\n error_message = \"bad ${strrev(var.given)}\"\n}";
     let failures = [
         format!("lifecycle {{\n precondition {condition}\n}}"),
@@ -131,7 +183,11 @@ fn a_message_or_a_command_that_a_module_makes_of_a_secret_is_masked() {
     ];
     for failure in failures {
         let code = format!("variable \"given\" {{}}\nresource \"terraform_data\" \"x\" {{\n{failure}\n}}");
-        sandbox.write("module/main.tf", code).sync().exits(1).says("bad (sensitive)");
+        sandbox
+            .write("module/main.tf", code)
+            .sync()
+            .exits(1)
+            .says("bad (sensitive)");
         sandbox.run("logs a");
     }
     sandbox.assert_never_shown("9Xyranac7qZ");

@@ -1,4 +1,4 @@
-//! Modules that are planned again when something moves that they may read.
+//! Tests that a module is planned again when something that it may read changes.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,7 +6,7 @@ use super::checkout::READER;
 use super::*;
 use crate::tasks::{document, noting, ran};
 
-/// An environment of `READER` with a hook of its own, one on its resource, and the keys of `more`.
+/// Returns an Environment for `READER` with a hook of its own, a hook on its resource, and the keys of `more`.
 fn with_hooks(sandbox: &Sandbox, name: &str, mut more: Value) -> String {
     more["hooks"] = json!({"onSuccess": [noting(sandbox, &format!("{name}-all"), json!({}))]});
     more["resources"] = json!([{
@@ -36,12 +36,20 @@ fn name_in(out: &Out, env: &str) -> Value {
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn an_unrelated_commit_runs_no_hook_and_leaves_drift_alone() {
-    let sandbox = deployed(&format!("{READER}resource \"terraform_data\" \"y\" {{ input = file(\"FACT\") }}"));
+    let sandbox = deployed(&format!(
+        "{READER}resource \"terraform_data\" \"y\" {{ input = file(\"FACT\") }}"
+    ));
     assert!(sandbox.write("README", "one").sync().exits(0).changes().is_empty());
     fs::write(sandbox.world("fact"), "two").unwrap();
-    assert!(sandbox.write("README", "two").sync().exits(0).changes().is_empty(), "drift that nobody has seen yet");
+    assert!(
+        sandbox.write("README", "two").sync().exits(0).changes().is_empty(),
+        "drift that nobody has seen yet"
+    );
     assert_eq!(sandbox.json("drift").exits(3).changes(), ["update terraform_data.y"]);
-    assert_eq!(sandbox.write("README", "three").sync().exits(3).env("a")["drifted"], true);
+    assert_eq!(
+        sandbox.write("README", "three").sync().exits(3).env("a")["drifted"],
+        true
+    );
     assert!(ran(&sandbox).is_empty());
     assert_eq!(name_in(&sandbox.write("data/name", "two").sync().exits(0), "a"), "two");
     assert_eq!(ran(&sandbox), ["deploy a", "deploy a-all"]);
@@ -51,14 +59,25 @@ fn an_unrelated_commit_runs_no_hook_and_leaves_drift_alone() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_module_whose_files_are_known_or_listed_starts_no_program() {
     let literal = "output \"name\" { value = file(\"${path.module}/../data/name\") }";
-    for (code, options) in [(literal, "directoryPath: module"), (READER, "directoryPath: module, include: [data]")] {
+    for (code, options) in [
+        (literal, "directoryPath: module"),
+        (READER, "directoryPath: module, include: [data]"),
+    ] {
         let sandbox = started();
         let (program, log) = (sandbox.world("tofu-logged"), sandbox.world("calls"));
-        fs::write(&program, format!("#!/bin/sh\necho $1 >> {}\nexec tofu \"$@\"", log.display())).unwrap();
+        fs::write(
+            &program,
+            format!("#!/bin/sh\necho $1 >> {}\nexec tofu \"$@\"", log.display()),
+        )
+        .unwrap();
         fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
         sandbox.configure(&format!("programs: {{tofu: {}}}", program.display()));
         sandbox.write("a.yaml", env("a", "").replace("directoryPath: module", options));
-        sandbox.write("module/main.tf", code).write("data/name", "one").sync().exits(0);
+        sandbox
+            .write("module/main.tf", code)
+            .write("data/name", "one")
+            .sync()
+            .exits(0);
         let calls = sandbox.lines("calls");
         sandbox.write("README", "one").sync().exits(0);
         assert_eq!(sandbox.lines("calls"), calls);
@@ -70,11 +89,17 @@ fn a_module_whose_files_are_known_or_listed_starts_no_program() {
 #[ignore = "needs OpenTofu: tests/run"]
 fn an_approval_outlasts_an_unrelated_commit_and_a_revert_ends_the_wait() {
     let sandbox = deployed(&READER.replace("input =", "triggers_replace ="));
-    assert_eq!(sandbox.write("data/name", "two").sync().exits(3).changes(), ["replace terraform_data.x"]);
+    assert_eq!(
+        sandbox.write("data/name", "two").sync().exits(3).changes(),
+        ["replace terraform_data.x"]
+    );
     assert!(sandbox.write("data/name", "one").sync().exits(0).changes().is_empty());
     sandbox.write("data/name", "three").sync().exits(3);
     sandbox.run("approve a --yes").exits(0);
-    assert_eq!(sandbox.write("README", "one").sync().exits(0).changes(), ["replace terraform_data.x"]);
+    assert_eq!(
+        sandbox.write("README", "one").sync().exits(0).changes(),
+        ["replace terraform_data.x"]
+    );
     sandbox.assert_settled();
 }
 
@@ -85,12 +110,26 @@ fn a_difference_waits_for_its_soak_and_an_unrelated_commit_does_not() {
     let gated = |soak: &str| with_hooks(&sandbox, "b", json!({"promotion": {"after": ["a"], "soak": soak}}));
     sandbox.write("b.yaml", gated("0s")).sync().exits(0);
     sandbox.write("b.yaml", gated("1h")).sync().exits(0);
-    assert_eq!(sandbox.write("README", "one").sync().exits(0).states(), ["a success", "b success"]);
-    let out = sandbox.write("data/name", "two").sync().exits(3).says("is soaking in `a`");
+    assert_eq!(
+        sandbox.write("README", "one").sync().exits(0).states(),
+        ["a success", "b success"]
+    );
+    let out = sandbox
+        .write("data/name", "two")
+        .sync()
+        .exits(3)
+        .says("is soaking in `a`");
     assert_eq!([name_in(&out, "a"), name_in(&out, "b")], ["two", "one"]);
-    // Nor does it ride along with a change of the environment's own.
-    sandbox.edit("b.yaml", "\"name\":\"b-all\"", "\"name\":\"other\"").sync().exits(3).says("is soaking in `a`");
-    assert_eq!(name_in(&sandbox.write("b.yaml", gated("0s")).sync().exits(0), "b"), "two");
+    // The soaking change does not reach `b` along with a change to `b` itself, either.
+    sandbox
+        .edit("b.yaml", "\"name\":\"b-all\"", "\"name\":\"other\"")
+        .sync()
+        .exits(3)
+        .says("is soaking in `a`");
+    assert_eq!(
+        name_in(&sandbox.write("b.yaml", gated("0s")).sync().exits(0), "b"),
+        "two"
+    );
 }
 
 #[test]
@@ -105,11 +144,24 @@ fn a_version_that_differs_only_outside_its_known_files_waits_for_its_soak() {
         )
     };
     let user = |name: &str, more: &str| spec("Environment", name, &format!("{more} resources: [{{name: infra}}]"));
-    sandbox.write("t.yaml", template("v1")).write("module/main.tf", READER).write("data/name", "one");
+    sandbox
+        .write("t.yaml", template("v1"))
+        .write("module/main.tf", READER)
+        .write("data/name", "one");
     sandbox.write("e.yaml", user("a", "") + &user("b", "")).sync().exits(0);
-    sandbox.write("e.yaml", user("a", "") + &user("b", "promotion: {after: [a], soak: 1h},")).sync().exits(0);
-    let out =
-        sandbox.write("t.yaml", template("v2")).write("data/name", "two").sync().exits(3).says("is soaking in `a`");
+    sandbox
+        .write(
+            "e.yaml",
+            user("a", "") + &user("b", "promotion: {after: [a], soak: 1h},"),
+        )
+        .sync()
+        .exits(0);
+    let out = sandbox
+        .write("t.yaml", template("v2"))
+        .write("data/name", "two")
+        .sync()
+        .exits(3)
+        .says("is soaking in `a`");
     assert_eq!([name_in(&out, "a"), name_in(&out, "b")], ["two", "one"]);
 }
 
@@ -125,11 +177,17 @@ fn a_difference_waits_for_a_window_and_a_rollback_undoes_it() {
     assert_eq!(name_in(&sandbox.json("sync").exits(0), "a"), "three");
 
     let closed = json!({"promotion": {"windows": [{"type": "deny", "schedule": "0 * * * *", "duration": "2h"}]}});
-    sandbox.write("a.yaml", with_hooks(&sandbox, "a", closed)).sync().exits(3);
+    sandbox
+        .write("a.yaml", with_hooks(&sandbox, "a", closed))
+        .sync()
+        .exits(3);
     sandbox.run("approve a --now --reason urgent").exits(0);
     sandbox.json("sync").exits(0);
     sandbox.write("README", "two").sync().exits(0);
-    assert_eq!(name_in(&sandbox.write("data/name", "four").sync().exits(3).says("windows"), "a"), "three");
+    assert_eq!(
+        name_in(&sandbox.write("data/name", "four").sync().exits(3).says("windows"), "a"),
+        "three"
+    );
     sandbox.run("approve a --now --reason urgent").exits(0);
     assert_eq!(name_in(&sandbox.json("sync").exits(0), "a"), "four");
 }
@@ -151,7 +209,9 @@ fn a_daemon_follows_a_file_outside_the_module() {
     let sandbox = deployed(READER);
     let _daemon = sandbox.serve();
     sandbox.write("data/name", "two").commit();
-    eventually("the new name is applied", || name_in(&sandbox.json("status --env a"), "a") == "two");
+    eventually("the new name is applied", || {
+        name_in(&sandbox.json("status --env a"), "a") == "two"
+    });
 }
 
 #[test]
@@ -167,16 +227,23 @@ fn a_remote_state_reader_follows_its_dependency() {
          resource \"terraform_data\" \"copy\" {{ input = data.terraform_remote_state.n.outputs.id }}\n\
          output \"name\" {{ value = terraform_data.copy.input }}"
     );
-    sandbox.write("net.yaml", env("net", "").replace("module", "net")).write("net/main.tf", net);
-    sandbox.write("a.yaml", with_hooks(&sandbox, "a", json!({"dependsOn": ["net"]}))).write("module/main.tf", reader);
+    sandbox
+        .write("net.yaml", env("net", "").replace("module", "net"))
+        .write("net/main.tf", net);
+    sandbox
+        .write("a.yaml", with_hooks(&sandbox, "a", json!({"dependsOn": ["net"]})))
+        .write("module/main.tf", reader);
     assert_eq!(name_in(&sandbox.sync().exits(0), "a"), "one");
     ran(&sandbox);
     sandbox.edit("net/main.tf", "value = 1", "value = 2").sync().exits(0);
     assert!(ran(&sandbox).is_empty());
-    assert_eq!(name_in(&sandbox.edit("net/main.tf", "\"one\"", "\"two\"").sync().exits(0), "a"), "two");
+    assert_eq!(
+        name_in(&sandbox.edit("net/main.tf", "\"one\"", "\"two\"").sync().exits(0), "a"),
+        "two"
+    );
     assert_eq!(ran(&sandbox), ["deploy a", "deploy a-all"]);
 
-    // A drift check that gets there first does not turn the change into drift.
+    // A drift check that sees the new output before a sync does must not turn the change into drift.
     sandbox.edit("net/main.tf", "\"two\"", "\"three\"").commit();
     sandbox.run("sync net").exits(0);
     sandbox.json("drift --env a").exits(3);
@@ -191,15 +258,24 @@ fn a_difference_does_not_pass_a_soak_beside_a_change_of_a_variable() {
         let variables = json!([{"name": "size", "value": size}]);
         let promotion = json!({"after": ["a"], "soak": soak});
         sandbox.write("a.yaml", with_hooks(&sandbox, "a", json!({"variables": variables})));
-        sandbox.write("b.yaml", with_hooks(&sandbox, "b", json!({"variables": variables, "promotion": promotion})));
+        sandbox.write(
+            "b.yaml",
+            with_hooks(&sandbox, "b", json!({"variables": variables, "promotion": promotion})),
+        );
     };
     declare("small", "0s");
-    sandbox.write("module/main.tf", format!("{READER}variable \"size\" {{}}")).write("data/name", "one");
+    sandbox
+        .write("module/main.tf", format!("{READER}variable \"size\" {{}}"))
+        .write("data/name", "one");
     sandbox.sync().exits(0);
     declare("large", "1h");
     sandbox.sync().exits(0);
     declare("huge", "1h");
-    let out = sandbox.write("data/name", "two").sync().exits(3).says("is soaking in `a`");
+    let out = sandbox
+        .write("data/name", "two")
+        .sync()
+        .exits(3)
+        .says("is soaking in `a`");
     assert_eq!([name_in(&out, "a"), name_in(&out, "b")], ["two", "one"]);
 }
 
@@ -211,10 +287,21 @@ fn a_difference_waits_for_its_soak_when_each_environment_has_its_own_root_module
         with_hooks(&sandbox, "b", json!({"promotion": {"after": ["a"], "soak": soak}}))
             .replace("\"module\"", "\"other\"")
     };
-    sandbox.write("other/main.tf", READER).write("b.yaml", gated("0s")).sync().exits(0);
+    sandbox
+        .write("other/main.tf", READER)
+        .write("b.yaml", gated("0s"))
+        .sync()
+        .exits(0);
     sandbox.write("b.yaml", gated("1h")).sync().exits(0);
-    sandbox.write("module/more.tf", "output \"more\" { value = 1 }").sync().exits(0);
-    let out = sandbox.write("data/name", "two").sync().exits(3).says("is soaking in `a`");
+    sandbox
+        .write("module/more.tf", "output \"more\" { value = 1 }")
+        .sync()
+        .exits(0);
+    let out = sandbox
+        .write("data/name", "two")
+        .sync()
+        .exits(3)
+        .says("is soaking in `a`");
     assert_eq!([name_in(&out, "a"), name_in(&out, "b")], ["two", "one"]);
 }
 

@@ -1,42 +1,73 @@
-//! Moving state in and out, and a module's own backend.
+//! Tests moving state into and out of trueup, and a module's own backend.
 
 use std::sync::{Arc, Mutex};
 
 use super::*;
-use crate::stand_in::{self, Answer};
+use crate::mock_server::{self, Answer};
 
 #[test]
 #[ignore = "needs OpenTofu: tests/run"]
 fn a_state_moves_in_before_the_first_sync_and_out_again_and_has_versions() {
     let sandbox = with_tofu(Sandbox::new());
     fs::write(sandbox.world("main.tf"), marker(&sandbox, "1")).unwrap();
-    output_of(Command::new("tofu").args(["apply", "-auto-approve"]).current_dir(sandbox.world("")));
+    output_of(
+        Command::new("tofu")
+            .args(["apply", "-auto-approve"])
+            .current_dir(sandbox.world("")),
+    );
     sandbox
         .write("a.yaml", env("a", "deletionPolicy: orphan,"))
         .write("module/main.tf", marker(&sandbox, "1"))
         .commit();
-    sandbox.run("state push a infra ../world/main.tf").exits(1).says("this is not a state");
+    sandbox
+        .run("state push a infra ../world/main.tf")
+        .exits(1)
+        .says("this is not a state");
     sandbox.run("state push a infra ../world/terraform.tfstate").exits(0);
     assert_eq!((sandbox.json("sync").exits(0).changes().len(), made(&sandbox)), (0, 1));
 
-    sandbox.write("module/more.tf", "resource \"terraform_data\" \"y\" {}").sync().exits(0);
+    sandbox
+        .write("module/more.tf", "resource \"terraform_data\" \"y\" {}")
+        .sync()
+        .exits(0);
     let old = fs::read_to_string(sandbox.world("terraform.tfstate")).unwrap();
-    assert_eq!(sandbox.json("state versions a infra").report()["stateVersions"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        sandbox.json("state versions a infra").report()["stateVersions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
     assert_eq!(sandbox.run("state pull a infra --version 1").exits(0).stdout, old);
-    sandbox.run("state push a infra ../world/terraform.tfstate").exits(1).says("is already");
+    sandbox
+        .run("state push a infra ../world/terraform.tfstate")
+        .exits(1)
+        .says("is already");
     fs::write(
         sandbox.world("other"),
-        old.replace("\"lineage\":\"", "\"lineage\":\"x").replace("\"lineage\": \"", "\"lineage\": \"x"),
+        old.replace("\"lineage\":\"", "\"lineage\":\"x")
+            .replace("\"lineage\": \"", "\"lineage\": \"x"),
     )
     .unwrap();
-    sandbox.run("state push a infra ../world/other").exits(1).says("another lineage");
-    sandbox.run("state push a infra ../world/terraform.tfstate --force").exits(0);
+    sandbox
+        .run("state push a infra ../world/other")
+        .exits(1)
+        .says("another lineage");
+    sandbox
+        .run("state push a infra ../world/terraform.tfstate --force")
+        .exits(0);
     assert_eq!(sandbox.json("sync").exits(0).changes(), ["create terraform_data.y"]);
 
     let declared = sandbox.read("a.yaml");
     sandbox.remove("a.yaml").sync().exits(0);
     sandbox.run("state pull a infra").exits(0).says("\"y\"");
-    assert_eq!((sandbox.write("a.yaml", declared).sync().exits(0).changes().len(), made(&sandbox)), (0, 1));
+    assert_eq!(
+        (
+            sandbox.write("a.yaml", declared).sync().exits(0).changes().len(),
+            made(&sandbox)
+        ),
+        (0, 1)
+    );
     sandbox.run("audit a").says("state push").says("state pull");
 }
 
@@ -48,11 +79,11 @@ struct Backend {
     unlocks: usize,
 }
 
-/// OpenTofu's `http` backend, with its settings in `backendConfigs`.
+/// Starts a mock of OpenTofu's `http` backend, and puts its settings in `backendConfigs`.
 fn with_backend(sandbox: &Sandbox, options: &str) -> Arc<Mutex<Backend>> {
     let shared = Arc::<Mutex<Backend>>::default();
     let backend = shared.clone();
-    let address = stand_in::serve(None, move |asked| {
+    let address = mock_server::serve(None, move |asked| {
         let backend = &mut *backend.lock().unwrap();
         match (asked.method.as_str(), &backend.holder) {
             _ if !asked.headers.contains_key("authorization") => return Answer::new(401, ""),
@@ -65,14 +96,24 @@ fn with_backend(sandbox: &Sandbox, options: &str) -> Arc<Mutex<Backend>> {
         }
         Answer::new(200, "")
     });
-    let addresses =
-        ["address", "lock_address", "unlock_address"].map(|key| format!("{key} = \"http://{address}\"\n")).concat();
-    sandbox.configure("secrets: {pw: {env: PW}}").set_env("PW", "backend-borne-secret").write("backend.hcl", addresses);
+    let addresses = ["address", "lock_address", "unlock_address"]
+        .map(|key| format!("{key} = \"http://{address}\"\n"))
+        .concat();
+    sandbox
+        .configure("secrets: {pw: {env: PW}}")
+        .set_env("PW", "backend-borne-secret")
+        .write("backend.hcl", addresses);
     sandbox.write(
         "a.yaml",
-        with_options(&format!("backendConfigs: [../backend.hcl, username=u, 'password=$(secret.pw)$'], {options}"), ""),
+        with_options(
+            &format!("backendConfigs: [../backend.hcl, username=u, 'password=$(secret.pw)$'], {options}"),
+            "",
+        ),
     );
-    sandbox.write("module/main.tf", format!("terraform {{\n backend \"http\" {{}}\n}}\n{}", marker(sandbox, "1")));
+    sandbox.write(
+        "module/main.tf",
+        format!("terraform {{\n backend \"http\" {{}}\n}}\n{}", marker(sandbox, "1")),
+    );
     shared
 }
 
@@ -85,7 +126,10 @@ fn a_lock_that_another_holds_is_reported_and_never_forced() {
     sandbox.sync().exits(1).says("lock-7").says("never broken for you");
     assert_eq!(sandbox.json("plan").exits(0).changes(), ["create terraform_data.x"]);
     assert_eq!((made(&sandbox), backend.lock().unwrap().unlocks), (0, 0));
-    sandbox.edit("a.yaml", "lockTimeoutSeconds: 1", "lock: false").sync().exits(0);
+    sandbox
+        .edit("a.yaml", "lockTimeoutSeconds: 1", "lock: false")
+        .sync()
+        .exits(0);
     assert!(String::from_utf8_lossy(&backend.lock().unwrap().state).contains("terraform_data"));
     sandbox.run("state pull a infra").exits(1).says("its own backend");
     sandbox.assert_never_shown("backend-borne-secret");
@@ -99,12 +143,19 @@ fn a_state_that_its_backend_refuses_is_kept_and_nothing_is_made_again() {
     backend.lock().unwrap().refuses = true;
     sandbox.sync().exits(1);
     backend.lock().unwrap().refuses = false;
-    sandbox.json("sync --yes").exits(1).says("its backend refused the state");
+    sandbox
+        .json("sync --yes")
+        .exits(1)
+        .says("its backend refused the state");
     backend.lock().unwrap().state = sandbox.run("state pull a infra").exits(0).stdout.into();
     sandbox.json("sync").exits(0);
-    backend.lock().unwrap().state =
-        json!({"version": 4, "serial": 1, "lineage": "new", "resources": []}).to_string().into();
-    sandbox.run("run a deploy --wait").exits(1).says("state is empty, although it was applied before");
+    backend.lock().unwrap().state = json!({"version": 4, "serial": 1, "lineage": "new", "resources": []})
+        .to_string()
+        .into();
+    sandbox
+        .run("run a deploy --wait")
+        .exits(1)
+        .says("state is empty, although it was applied before");
     assert_eq!(made(&sandbox), 1);
 }
 
@@ -128,11 +179,18 @@ fn a_state_is_never_left_in_a_workspace_or_passed_over() {
     let backend = |path: &str| format!("terraform {{\n backend \"local\" {{ path = {path} }}\n}}\n");
     let sandbox = started();
     let absolute = format!("\"{}\"", sandbox.world("own.tfstate").display());
-    sandbox.write("a.yaml", env("a", "")).write("module/r.tf", "resource \"terraform_data\" \"x\" {}");
-    sandbox.write("module/main.tf", backend("local.at") + &format!("locals {{ at = {absolute} }}"));
+    sandbox
+        .write("a.yaml", env("a", ""))
+        .write("module/r.tf", "resource \"terraform_data\" \"x\" {}");
+    sandbox.write(
+        "module/main.tf",
+        backend("local.at") + &format!("locals {{ at = {absolute} }}"),
+    );
     sandbox.sync().exits(1).says("backendType: system");
 
-    sandbox.write("module/main.tf", backend(&absolute)).write("module/override.tf", backend("\"here.tfstate\""));
+    sandbox
+        .write("module/main.tf", backend(&absolute))
+        .write("module/override.tf", backend("\"here.tfstate\""));
     sandbox.sync().exits(0);
     sandbox.json("drift").exits(0);
     assert!(!sandbox.world("own.tfstate").exists());

@@ -1,4 +1,4 @@
-//! Chromium, driven through chromedriver by WebDriver's HTTP protocol.
+//! Drives Chromium through chromedriver, by WebDriver's HTTP protocol.
 
 use std::process::Command;
 use std::time::Duration;
@@ -25,18 +25,39 @@ pub struct Browser {
 fn start_driver(sandbox: &Sandbox) -> Option<(Running, String)> {
     let mut command = Command::new("chromedriver");
     let driver = sandbox.start_program(command.arg("--port=0").env("HOME", sandbox.path("browser")));
-    let port = || Some(driver.printed().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned());
-    eventually("chromedriver listens", || port().is_some() || driver.log().contains("Address already in use"));
+    let port = || {
+        Some(
+            driver
+                .printed()
+                .split_once("successfully on port ")?
+                .1
+                .split_once('.')?
+                .0
+                .to_owned(),
+        )
+    };
+    eventually("chromedriver listens", || {
+        port().is_some() || driver.log().contains("Address already in use")
+    });
     port().map(|port| (driver, port))
 }
 
 impl Browser {
     pub fn new(sandbox: &Sandbox) -> Self {
-        // It picks a port that is free for IPv6, and gives up if that one is taken for IPv4.
-        let (driver, port) = (0..5).find_map(|_| start_driver(sandbox)).expect("chromedriver finds a free port");
+        // chromedriver picks a port that is free for IPv6, and gives up if that port is taken for IPv4.
+        let (driver, port) = (0..5)
+            .find_map(|_| start_driver(sandbox))
+            .expect("chromedriver finds a free port");
         let mut browser = Self {
-            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
-            client: reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap(),
+            runtime: tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap(),
+            client: reqwest::Client::builder()
+                .no_proxy()
+                .timeout(Duration::from_secs(120))
+                .build()
+                .unwrap(),
             session: format!("http://127.0.0.1:{port}/session"),
             _driver: driver,
         };
@@ -54,11 +75,18 @@ impl Browser {
 
     fn send(&self, method: Method, path: &str, body: Value) -> Result<Value, String> {
         self.runtime.block_on(async {
-            let request = self.client.request(method, format!("{}{path}", self.session)).json(&body);
+            let request = self
+                .client
+                .request(method, format!("{}{path}", self.session))
+                .json(&body);
             let answer = request.send().await.map_err(|error| error.to_string())?;
             let is_success = answer.status().is_success();
             let value = answer.json::<Value>().await.map_err(|error| error.to_string())?["value"].take();
-            if is_success { Ok(value) } else { Err(value["message"].to_string()) }
+            if is_success {
+                Ok(value)
+            } else {
+                Err(value["message"].to_string())
+            }
         })
     }
 
@@ -82,7 +110,7 @@ impl Browser {
         self
     }
 
-    /// `$` is `querySelector`, and `$$` is all that match.
+    /// Evaluates JavaScript in the page. `$` is `querySelector`, and `$$` returns an array of all matches.
     fn try_eval(&self, expression: &str) -> Result<Value, String> {
         let script = format!(
             "const $ = (css) => document.querySelector(css), $$ = (css) => [...document.querySelectorAll(css)];
@@ -109,10 +137,12 @@ impl Browser {
 
     #[track_caller]
     pub fn until(&self, expression: &str) -> &Self {
-        self.retry(expression, || self.try_eval(&format!("Boolean({expression})")) == Ok(json!(true)))
+        self.retry(expression, || {
+            self.try_eval(&format!("Boolean({expression})")) == Ok(json!(true))
+        })
     }
 
-    /// Until an element that matches shows this text. Any run of white space counts as one space.
+    /// Waits until an element that matches `css` shows `text`. Any run of white space counts as one space.
     #[track_caller]
     pub fn sees(&self, css: &str, text: &str) -> &Self {
         let (css, text) = (json!(css), json!(text));
@@ -126,7 +156,7 @@ impl Browser {
         self.eval(&format!("$$({}).length", json!(css))).as_u64().unwrap()
     }
 
-    /// Does `verb` to the element, as soon as there is one that takes it.
+    /// Sends the WebDriver command `verb` to the element, and retries until the element exists and accepts it.
     #[track_caller]
     fn operate(&self, element: &str, verb: &str, body: Value) -> &Self {
         self.retry(&format!("{verb} on {element}"), || {
@@ -136,7 +166,7 @@ impl Browser {
         })
     }
 
-    /// With the mouse, on the first that matches, holds this text and is enabled.
+    /// Clicks the first element that matches `css`, contains `text` and is enabled.
     #[track_caller]
     pub fn click(&self, css: &str, text: &str) -> &Self {
         let (css, text) = (json!(css), json!(text));
@@ -148,23 +178,33 @@ impl Browser {
     #[track_caller]
     pub fn fill(&self, css: &str, text: &str) -> &Self {
         let element = format!("$({})", json!(css));
-        self.operate(&element, "clear", json!({})).operate(&element, "value", json!({"text": text}))
+        self.operate(&element, "clear", json!({}))
+            .operate(&element, "value", json!({"text": text}))
     }
 
-    /// Each character in turn, wherever the focus is.
+    /// Presses each character of `keys` in turn, wherever the focus is.
     pub fn press(&self, keys: &str) -> &Self {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
         self.post("/actions", json!({"actions": [keyboard]}));
         self
     }
 
-    /// Since the last call, the console has had no warning or error, CSP's included, but those with one of `expected`.
+    /// Asserts that the console has had no warning or error since the last call, including CSP violations. Messages
+    /// that contain one of `expected` are allowed.
     #[track_caller]
     pub fn assert_quiet(&self, expected: &[&str]) {
         let log = self.post("/se/log", json!({"type": "browser"}));
-        let messages = log.as_array().unwrap().iter().map(|entry| entry["message"].as_str().unwrap());
-        let others: Vec<_> = messages.filter(|message| !expected.iter().any(|text| message.contains(text))).collect();
+        let messages = log
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry["message"].as_str().unwrap());
+        let others: Vec<_> = messages
+            .filter(|message| !expected.iter().any(|text| message.contains(text)))
+            .collect();
         assert_eq!(others, [""; 0]);
     }
 }
@@ -172,9 +212,14 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let shown = self.try_eval("location.hash + '\\n' + document.body.innerText").unwrap_or_default();
+            let shown = self
+                .try_eval("location.hash + '\\n' + document.body.innerText")
+                .unwrap_or_default();
             let console = self.send(Method::POST, "/se/log", json!({"type": "browser"}));
-            eprintln!("the page:\n{:.4000}\nits console: {console:#?}", shown.as_str().unwrap_or_default());
+            eprintln!(
+                "the page:\n{:.4000}\nits console: {console:#?}",
+                shown.as_str().unwrap_or_default()
+            );
         }
         let _ = self.send(Method::DELETE, "", json!({}));
     }

@@ -1,4 +1,4 @@
-//! The page, in Chromium, against the real daemon.
+//! Tests the web page in Chromium, against the real daemon.
 
 mod acting;
 mod browser;
@@ -14,12 +14,15 @@ const ADMIN: &str = "the-token-of-an-admin";
 const OWNER: &str = "the-token-of-an-owner";
 const READER: &str = "the-token-of-a-reader";
 
-/// For the operator's file. What `olga` and `rita` may do is up to a Project's members.
+/// These lines go into the config file. A Project's members decide what `olga` and `rita` may do.
 const ACCESS: &str = "listen: 127.0.0.1:0
 access: {tokens: {ops: {env: ADMIN, role: admin}, olga: {env: OWNER}, rita: {env: READER}}}";
 
 fn with_tokens(sandbox: &Sandbox) -> &Sandbox {
-    sandbox.set_env("ADMIN", ADMIN).set_env("OWNER", OWNER).set_env("READER", READER)
+    sandbox
+        .set_env("ADMIN", ADMIN)
+        .set_env("OWNER", OWNER)
+        .set_env("READER", READER)
 }
 
 struct Page {
@@ -37,9 +40,23 @@ impl std::ops::Deref for Page {
 
 impl Page {
     fn new(sandbox: &Sandbox, daemon: &Running) -> Self {
-        let address = || Some(daemon.log().split_once("listening on ")?.1.split_once('\n')?.0.trim().to_owned());
+        let address = || {
+            Some(
+                daemon
+                    .log()
+                    .split_once("listening on ")?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .trim()
+                    .to_owned(),
+            )
+        };
         eventually("the daemon listens", || address().is_some());
-        Self { browser: Browser::new(sandbox), root: address().unwrap() }
+        Self {
+            browser: Browser::new(sandbox),
+            root: address().unwrap(),
+        }
     }
 
     fn signed_in(sandbox: &Sandbox, daemon: &Running, token: &str) -> Self {
@@ -53,19 +70,31 @@ impl Page {
         self
     }
 
-    /// Gives a reason in the open dialog, confirms it, and waits until the daemon has taken that.
+    /// Gives a reason in the open dialog, submits the dialog, and waits until the daemon has accepted the action.
     #[track_caller]
     fn confirm(&self, reason: &str) -> &Self {
-        self.fill("dialog [name=reason]", reason).click("dialog [type=submit]", "").until("!$('dialog').open");
+        self.fill("dialog [name=reason]", reason)
+            .click("dialog [type=submit]", "")
+            .until("!$('dialog').open");
         self
     }
 }
 
-/// Each entry as `WHO EVENT REASON`.
+/// Returns each audit log entry that has a reason, as `WHO EVENT REASON`.
 fn audited(sandbox: &Sandbox) -> Vec<String> {
     let report = sandbox.json("audit").report();
-    let entries = report["audit"].as_array().unwrap().iter().filter(|entry| entry["reason"].is_string());
-    entries.map(|entry| ["by", "event", "reason"].map(|key| entry[key].as_str().unwrap()).join(" ")).collect()
+    let entries = report["audit"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|entry| entry["reason"].is_string());
+    entries
+        .map(|entry| {
+            ["by", "event", "reason"]
+                .map(|key| entry[key].as_str().unwrap())
+                .join(" ")
+        })
+        .collect()
 }
 
 #[test]
@@ -79,19 +108,32 @@ fn members_sign_in_see_only_their_projects_and_only_owners_get_buttons() {
     let daemon = with_tokens(&sandbox).configure(ACCESS).serve();
     let page = Page::new(&sandbox, &daemon);
 
-    page.go("environments/shop/web").fill("#token", "not-anybody's-token").press(ENTER);
+    page.go("environments/shop/web")
+        .fill("#token", "not-anybody's-token")
+        .press(ENTER);
     page.sees("[role=alert]", "That token is not valid");
-    page.fill("#token", READER).press(ENTER).sees("h1", "shop/web").sees(".waits", "+one");
+    page.fill("#token", READER)
+        .press(ENTER)
+        .sees("h1", "shop/web")
+        .sees(".waits", "+one");
     assert_eq!(page.count("button.act"), 0);
     page.go("").sees("h1", "1 of 1 environment needs attention");
     assert_eq!(page.count("button.act"), 0);
     page.go("environments/default/ledger").sees("h1", "Not found");
 
     page.click("[aria-label='Sign out']", "").sees("h1", "Sign in");
-    page.go(&format!("sign-in/{OWNER}")).sees(".me", "olga").sees("h1", "1 of 1");
+    page.go(&format!("sign-in/{OWNER}"))
+        .sees(".me", "olga")
+        .sees("h1", "1 of 1");
     assert_eq!((page.eval("location.hash"), page.count("button.act")), (json!("#/"), 0));
-    assert_eq!(page.back().eval("location.hash"), "#/environments/default/ledger", "the token is in the history");
-    page.go("environments/shop/web").sees("button.act", "Approve").sees("button.act", "Suspend");
+    assert_eq!(
+        page.back().eval("location.hash"),
+        "#/environments/default/ledger",
+        "the token is in the history"
+    );
+    page.go("environments/shop/web")
+        .sees("button.act", "Approve")
+        .sees("button.act", "Suspend");
 
     sandbox.edit("all.yaml", "role: owner", "role: read-only").commit();
     page.until("$$('button.act').length === 0").sees(".waits", "+one");

@@ -1,4 +1,4 @@
-//! Every view, with text that would be markup, in both themes and at the width of a phone.
+//! Tests every view with text that looks like markup, in both themes and at the width of a phone.
 
 use super::*;
 use crate::forges::{Host, Who, World, github};
@@ -18,30 +18,70 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
     let all = [
         spec("ResourceTemplate", "app", &format!("version: v1, {}", files("app"))),
         spec("Environment", "staging", &resources),
-        spec("Environment", "prod", "promotion: {after: [staging]}, resources: [{name: app}]"),
+        spec(
+            "Environment",
+            "prod",
+            "promotion: {after: [staging]}, resources: [{name: app}]",
+        ),
     ];
-    sandbox.write("all.yaml", all.concat()).write("other/f", "").write("app/old", "x\n");
+    sandbox
+        .write("all.yaml", all.concat())
+        .write("other/f", "")
+        .write("app/old", "x\n");
     with_tokens(sandbox)
         .write("app/f", format!("{HOSTILE}\n{long}\nleft\u{202e}right\n"))
         .write(&format!("app/<b>{long:.200}"), "");
     let daemon = world.start(ACCESS);
 
-    sandbox.edit("all.yaml", "version: v1", "version: v2").remove("app/old").write("app/f", "new\n");
+    sandbox
+        .edit("all.yaml", "version: v1", "version: v2")
+        .remove("app/old")
+        .write("app/f", "new\n");
     let (head, _) = (world.push("change"), host.open(Who::Author, "change", "main"));
     world.until_status(&head, "trueup/plan success");
-    world.on("main").write("broken.yaml", spec("Environment", "broken", &format!("'{HOSTILE}': 1")));
+    world
+        .on("main")
+        .write("broken.yaml", spec("Environment", "broken", &format!("'{HOSTILE}': 1")));
     world.push("main");
-    sandbox.run(&format!("suspend prod --reason {}", HOSTILE.replace(' ', "/"))).exits(0);
-    let run = sandbox.json("runs staging").report()["runs"][0]["id"].as_str().unwrap().to_owned();
+    sandbox
+        .run(&format!("suspend prod --reason {}", HOSTILE.replace(' ', "/")))
+        .exits(0);
+    let run = sandbox.json("runs staging").report()["runs"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
 
     let views: [(&str, &[(&str, &str)]); 10] = [
-        ("", &[("h1", "2 of 3 environments need attention"), (".diagnostics", HOSTILE), (".stage", "1 of 3 in sync")]),
-        ("environments/default/staging", &[(".node", "proxy: In sync; needs app, db"), (".outputs", "staging/app")]),
-        ("environments/default/prod", &[(".callout", "<script>alert(2)</script>")]),
-        (&format!("environments/default/staging/runs/{run}"), &[(".diff", HOSTILE), (".diff", "left\u{fffd}right")]),
+        (
+            "",
+            &[
+                ("h1", "2 of 3 environments need attention"),
+                (".diagnostics", HOSTILE),
+                (".stage", "1 of 3 in sync"),
+            ],
+        ),
+        (
+            "environments/default/staging",
+            &[(".node", "proxy: In sync; needs app, db"), (".outputs", "staging/app")],
+        ),
+        (
+            "environments/default/prod",
+            &[(".callout", "<script>alert(2)</script>")],
+        ),
+        (
+            &format!("environments/default/staging/runs/{run}"),
+            &[(".diff", HOSTILE), (".diff", "left\u{fffd}right")],
+        ),
         ("releases", &[("td.goes-on", "staging Running"), ("td", "prod Running")]),
         ("runs", &[("tbody tr", "Succeeded")]),
-        ("pulls/1", &[(".losses", "delete old in staging"), (".callout", "freezes app v2"), (".diff", HOSTILE)]),
+        (
+            "pulls/1",
+            &[
+                (".losses", "delete old in staging"),
+                (".callout", "freezes app v2"),
+                (".diff", HOSTILE),
+            ],
+        ),
         ("versions", &[("tbody tr", "app ResourceTemplate v1 Active")]),
         ("pulls", &[("tbody tr", "#1"), (".checks", "to delete")]),
         ("audit", &[("tbody tr", "suspend prod <img")]),
@@ -53,12 +93,21 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
         for (path, expected) in views {
             page.go(path);
             expected.iter().for_each(|(css, text)| _ = page.sees(css, text));
-            assert_eq!(page.count("main :is(img, script, .id b)"), 0, "text became markup in #/{path}");
+            assert_eq!(
+                page.count("main :is(img, script, .id b)"),
+                0,
+                "text became markup in #/{path}"
+            );
             let overflow = page.eval("document.documentElement.scrollWidth - document.documentElement.clientWidth");
-            assert!(overflow.as_i64().unwrap() <= 0, "#/{path} scrolls sideways by {overflow} at {width}");
+            assert!(
+                overflow.as_i64().unwrap() <= 0,
+                "#/{path} scrolls sideways by {overflow} at {width}"
+            );
         }
     }
-    page.go("environments/default/staging").click(".node", "proxy: ").sees(".resource:focus", "proxy");
+    page.go("environments/default/staging")
+        .click(".node", "proxy: ")
+        .sees(".resource:focus", "proxy");
     page.go("no/such/view").sees("h1", "Not found");
 
     let is_dark = || page.eval(r"getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128");
@@ -66,7 +115,8 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": system}]});
         page.devtools("Emulation.setEmulatedMedia", features);
         assert_eq!(is_dark(), system == "dark");
-        page.click(&format!("[aria-label='Use the {other} theme']"), "").open("about:blank");
+        page.click(&format!("[aria-label='Use the {other} theme']"), "")
+            .open("about:blank");
         page.go("").sees("h1", "attention");
         assert_eq!(is_dark(), other == "dark");
         page.click(&format!("[aria-label='Use the {system} theme']"), "");

@@ -1,163 +1,314 @@
-//! Gets a chart and its dependencies: from the source, a chart repository or an OCI registry.
+//! Gets a chart and its dependencies from the source, a chart repository or an OCI registry.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
+use url::{Position, Url};
 
-use super::files::{Chart, DEEPEST, Files};
-use crate::base::{Diagnostic, Digest, Limits, RepoPath};
-use crate::config::without_credentials;
-use crate::plan::Stop;
-use crate::provider::Cx;
+use super::files::{Chart, Files, MAX_DEPENDENCY_DEPTH};
+use crate::base::{Code, Diagnostic, Digest, Limits, RepoPath, Secret};
+use crate::infra::exec::Workspace;
+use crate::model::config::{RepositoryConfig, without_credentials};
+use crate::model::plan::Stop;
+use crate::model::source::{CHART_FILE, SourceFile, dependencies};
+use crate::model::spec::HelmOptions;
+use crate::provider::ResourceContext;
 use crate::provider::kubernetes::render::Sources;
 use crate::provider::kubernetes::render::programs::Builder;
-use crate::source::{CHART_FILE, dependencies};
-use crate::spec::HelmOptions;
 
-/// The files of the chart that `helm` names, or else of the one in the source folder.
-pub async fn chart(sources: &Sources<'_>, program: &Path, helm: &HelmOptions) -> Result<Chart, Stop> {
-    if let (Some(url), Some(name), Some(version)) = (&helm.repository, &helm.chart, &helm.version) {
-        return Ok(Chart::Archive(pull(sources.cx, program, url, name, version).await?));
+/// Returns the remote chart that `settings` name, or else the chart in the source folder.
+pub async fn load_chart(sources: &Sources<'_>, helm_program: &Path, settings: &HelmOptions) -> Result<Chart, Stop> {
+    if let (Some(url), Some(name), Some(version)) = (&settings.repository, &settings.chart, &settings.version) {
+        let archive = pull(sources.cx, helm_program, RemoteChart { url, name, version }).await?;
+        return Ok(Chart::Archive(archive));
     }
-    let mut files = Files::new();
-    add_local(sources, program, &sources.inputs.source.dir, &RepoPath::root(), 0, &mut files).await?;
-    Ok(Chart::Folder(files))
-}
-
-/// Adds the source's chart at `from` to `files` below `to`, with each dependency that its `charts` folder lacks.
-async fn add_local(
-    sources: &Sources<'_>,
-    program: &Path,
-    from: &RepoPath,
-    to: &RepoPath,
-    depth: usize,
-    files: &mut Files,
-) -> Result<(), Stop> {
-    let (source, limits) = (&sources.inputs.source, &sources.cx.tools.config.limits);
-    if depth > DEEPEST {
-        return Err(Diagnostic::error("cycle", format!("the chart `{from}` depends on itself"))
-            .help("remove the dependency")
-            .into());
-    }
-    let own = || source.files.iter().filter_map(|(path, file)| Some((path, file, path.below(from)?)));
-    for (path, file, below) in own() {
-        // Another stage's values are under a key that this one lacks.
-        if !file.encrypted || below == "values.yaml" || ["templates/", "crds/"].iter().any(|dir| below.starts_with(dir))
-        {
-            files.insert(to.join(below)?, sources.read(source, path, file)?);
-        }
-    }
-    let listed = |name: &str| match own().find(|(.., below)| *below == name) {
-        Some((path, file, _)) => dependencies(&sources.read(source, path, file)?, limits),
-        None => Ok(Vec::new()),
+    let mut loader = FolderLoader {
+        sources,
+        helm_program,
+        files: Files::new(),
     };
-    let locked: Vec<_> = listed("Chart.lock")?.into_iter().chain(listed("requirements.lock")?).collect();
-    // A chart of `apiVersion: v1` lists its dependencies in files of their own.
-    for needed in listed(CHART_FILE)?.into_iter().chain(listed("requirements.yaml")?) {
-        let is_it = |below: &str| {
-            let rest = below
-                .strip_prefix("charts/")
-                .and_then(|rest| rest.strip_prefix(needed.name.as_str()))
-                .unwrap_or_default();
-            rest.starts_with('/')
-                || rest.strip_prefix('-').is_some_and(|version| {
-                    version.trim_start_matches('v').starts_with(char::is_numeric) && !version.contains('/')
-                })
-        };
-        if needed.repository.is_empty() || own().any(|(.., below)| is_it(below)) {
-            continue;
-        }
-        let place = to.child("charts").child(&Digest::of(&(&needed.name, &needed.version)).short());
-        if let Some(local) = needed.repository.strip_prefix("file://") {
-            Box::pin(add_local(sources, program, &from.join(local)?, &place, depth + 1, files)).await?;
-            continue;
-        }
-        let is_exact = |version: &str| {
-            HelmOptions { version: Some(version.into()), ..HelmOptions::default() }
-                .check()
-                .all(|(_, checked)| checked.is_ok())
-        };
-        let version = locked
-            .iter()
-            .find(|one| one.name == needed.name && !is_exact(&needed.version))
-            .map_or(&needed.version, |one| &one.version);
-        let pulled =
-            HelmOptions { chart: Some(needed.name.clone()), version: Some(version.clone()), ..HelmOptions::default() };
-        pulled.check().try_for_each(|(_, checked)| checked).map_err(|_| {
-            Diagnostic::error(
-                "invalid-value",
-                format!("the dependency `{}` of `{from}` has no exact version", needed.name),
-            )
-            .help("give it one, or commit the Chart.lock that `helm dependency update` writes")
-        })?;
-        let archive = pull(sources.cx, program, &needed.repository, &needed.name, version).await?;
-        files.insert(RepoPath::parse(&format!("{place}.tgz"))?, archive);
-    }
-    Ok(())
+    loader
+        .add_chart(&sources.inputs.source.dir, &RepoPath::root(), 0)
+        .await?;
+    Ok(Chart::Folder(loader.files))
 }
 
-/// The chart's archive. Credentials go to Helm in files.
-async fn pull(cx: &Cx, program: &Path, url: &str, name: &str, version: &str) -> Result<Arc<[u8]>, Stop> {
-    let (tools, shown) = (&cx.tools, without_credentials(url));
-    let address = url::Url::parse(url)
-        .ok()
-        .filter(|address| ["http", "https", "oci"].contains(&address.scheme()) && shown == url);
-    let address = address.ok_or_else(|| {
-        Diagnostic::error("invalid-value", format!("`{shown}` is not a chart repository's address"))
-            .help("write it with https:// or oci://, and give credentials under `repositories` in the operator's file")
-    })?;
-    if !tools.fetches {
-        return Err(Diagnostic::notice("not-checked", format!("the chart `{name}` is not fetched offline"))
-            .help("`trueup render` fetches it")
-            .into());
-    }
-    let (access, token) = tools.connections.repository(url, &cx.env.project)?;
-    token.iter().for_each(|token| cx.redactor.learn_text(token.expose()));
-    let fetch = async {
-        let workspace = cx.tools.runner.workspace()?;
-        let (user, password) =
-            (access.username.as_deref().unwrap_or("trueup"), token.as_ref().map(|token| token.expose()));
-        let host = &address[url::Position::BeforeHost..url::Position::AfterPort];
-        let repository = json!({"name": "source", "url": url, "username": password.map(|_| user), "password": password, "caFile": access.ca_file});
-        let logins: crate::base::Json = password
-            .iter()
-            .map(|password| (host, json!({"auth": STANDARD.encode(format!("{user}:{password}"))})))
-            .collect();
-        let mut env = std::collections::BTreeMap::new();
-        for (key, content) in [
-            ("HELM_REPOSITORY_CONFIG", json!({"repositories": [repository]})),
-            ("HELM_REGISTRY_CONFIG", json!({"auths": logins})),
-        ] {
-            env.insert(key.to_owned(), workspace.write(key, content.to_string().as_bytes())?.display().to_string());
+/// Collects the files of a chart in Git together with its dependencies, as `helm dependency build` would.
+struct FolderLoader<'a> {
+    sources: &'a Sources<'a>,
+    helm_program: &'a Path,
+    files: Files,
+}
+
+/// One file of a chart in Git.
+struct ChartFile<'a> {
+    repo_path: &'a RepoPath,
+    /// The path from the chart's folder.
+    relative_path: &'a str,
+    file: &'a SourceFile,
+}
+
+impl FolderLoader<'_> {
+    /// Adds the chart in the repository's folder `chart_dir` to `self.files`, below `destination`.
+    ///
+    /// Each dependency that is not already in the chart's `charts/` folder is added too.
+    async fn add_chart(&mut self, chart_dir: &RepoPath, destination: &RepoPath, depth: usize) -> Result<(), Stop> {
+        if depth > MAX_DEPENDENCY_DEPTH {
+            let message = format!("the chart `{chart_dir}` depends on itself");
+            return Err(Diagnostic::error(Code::Cycle, message)
+                .help("remove the dependency")
+                .into());
         }
-        let builder =
-            Builder { name: "helm", program: program.to_owned(), dir: workspace.path().to_owned(), workspace, env, cx };
+        let sources = self.sources;
+        let source = &sources.inputs.source;
+        let read = |chart_file: &ChartFile<'_>| sources.read(source, chart_file.repo_path, chart_file.file);
+
+        let mut chart_files = Vec::new();
+        for (repo_path, file) in &source.files {
+            if let Some(relative_path) = repo_path.below(chart_dir) {
+                chart_files.push(ChartFile {
+                    repo_path,
+                    relative_path,
+                    file,
+                });
+            }
+        }
+        for chart_file in &chart_files {
+            if chart_file.is_given_to_helm() {
+                self.files
+                    .insert(destination.join(chart_file.relative_path)?, read(chart_file)?);
+            }
+        }
+
+        let dependencies_in = |file_name: &str| match chart_files.iter().find(|file| file.relative_path == file_name) {
+            Some(chart_file) => dependencies(&read(chart_file)?, &sources.cx.tools.config.limits),
+            None => Ok(Vec::new()),
+        };
+        // A chart with `apiVersion: v1` lists its dependencies in the `requirements` files.
+        let mut lock_entries = dependencies_in("Chart.lock")?;
+        lock_entries.extend(dependencies_in("requirements.lock")?);
+        let mut declared = dependencies_in(CHART_FILE)?;
+        declared.extend(dependencies_in("requirements.yaml")?);
+
+        for dependency in declared {
+            let name = &dependency.name;
+            if dependency.repository.is_empty() || chart_files.iter().any(|file| file.belongs_to_subchart(name)) {
+                continue;
+            }
+            let subchart_name = Digest::of(&(name, &dependency.version)).short();
+            let subchart_path = destination.child("charts").child(&subchart_name);
+            if let Some(relative_dir) = dependency.repository.strip_prefix("file://") {
+                let subchart_dir = chart_dir.join(relative_dir)?;
+                Box::pin(self.add_chart(&subchart_dir, &subchart_path, depth + 1)).await?;
+                continue;
+            }
+            let version = match lock_entries.iter().find(|entry| entry.name == *name) {
+                Some(entry) if !is_exact_version(&dependency.version) => &entry.version,
+                _ => &dependency.version,
+            };
+            check_dependency(name, version, chart_dir)?;
+            let url = &dependency.repository;
+            let archive = pull(sources.cx, self.helm_program, RemoteChart { url, name, version }).await?;
+            self.files
+                .insert(RepoPath::parse(&format!("{subchart_path}.tgz"))?, archive);
+        }
+        Ok(())
+    }
+}
+
+impl ChartFile<'_> {
+    /// Whether the file is part of the chart that Helm gets.
+    ///
+    /// An encrypted file is left out unless Helm always reads it. It may be another stage's values file, encrypted with
+    /// a key that this stage does not have.
+    fn is_given_to_helm(&self) -> bool {
+        let path = self.relative_path;
+        !self.file.encrypted || path == "values.yaml" || path.starts_with("templates/") || path.starts_with("crds/")
+    }
+
+    /// Whether the file is in the folder `charts/NAME/`, or is an archive such as `charts/NAME-1.2.3.tgz`.
+    fn belongs_to_subchart(&self, name: &str) -> bool {
+        let in_charts = self.relative_path.strip_prefix("charts/");
+        let Some(after_name) = in_charts.and_then(|path| path.strip_prefix(name)) else {
+            return false;
+        };
+        match after_name.strip_prefix('-') {
+            Some(version) => version.trim_start_matches('v').starts_with(char::is_numeric) && !version.contains('/'),
+            None => after_name.starts_with('/'),
+        }
+    }
+}
+
+/// Whether `version` names one version, and not a range.
+fn is_exact_version(version: &str) -> bool {
+    let settings = HelmOptions {
+        version: Some(version.to_owned()),
+        ..HelmOptions::default()
+    };
+    settings.check().all(|(_, result)| result.is_ok())
+}
+
+/// Checks a dependency's name and version by the rules for a remote chart in a spec.
+fn check_dependency(name: &str, version: &str, chart_dir: &RepoPath) -> Result<(), Diagnostic> {
+    let settings = HelmOptions {
+        chart: Some(name.to_owned()),
+        version: Some(version.to_owned()),
+        ..HelmOptions::default()
+    };
+    if settings.check().all(|(_, result)| result.is_ok()) {
+        return Ok(());
+    }
+    let message = format!("the dependency `{name}` of `{chart_dir}` has no exact version");
+    Err(Diagnostic::error(Code::InvalidValue, message)
+        .help("give it one, or commit the Chart.lock that `helm dependency update` writes"))
+}
+
+/// One version of a chart in a chart repository or an OCI registry.
+#[derive(Clone, Copy)]
+struct RemoteChart<'a> {
+    /// The address of the repository or registry.
+    url: &'a str,
+    name: &'a str,
+    version: &'a str,
+}
+
+/// Returns a remote chart's archive, and downloads it unless it is cached.
+async fn pull(cx: &ResourceContext, helm_program: &Path, chart: RemoteChart<'_>) -> Result<Arc<[u8]>, Stop> {
+    let RemoteChart { url, name, version } = chart;
+    let address = parse_repository_url(url)?;
+    if !cx.tools.fetches {
+        let notice = Diagnostic::notice(Code::NotChecked, format!("the chart `{name}` is not fetched offline"));
+        return Err(notice.help("`trueup render` fetches it").into());
+    }
+    // The project's access is checked even if the chart is cached, since all projects share the cache.
+    let (access, token) = cx.tools.connections.repository(url, &cx.env.project)?;
+    if let Some(token) = &token {
+        cx.redactor.learn_text(token.expose());
+    }
+    let download = Download {
+        chart,
+        address,
+        access,
+        token,
+    };
+    let cache_key = Digest::of(&(url, name, version));
+    cx.tools
+        .downloads
+        .get_or_fetch(cache_key, download.run(cx, helm_program))
+        .await
+}
+
+/// Parses the address of a chart repository or registry. An address with credentials in it is refused.
+fn parse_repository_url(url: &str) -> Result<Url, Diagnostic> {
+    let public_url = without_credentials(url);
+    match Url::parse(url) {
+        Ok(address) if matches!(address.scheme(), "http" | "https" | "oci") && public_url == url => Ok(address),
+        _ => {
+            let message = format!("`{public_url}` is not a chart repository's address");
+            Err(Diagnostic::error(Code::InvalidValue, message)
+                .help("write it with https:// or oci://, and give credentials under `repositories` in the config file"))
+        }
+    }
+}
+
+/// A chart to download, with the project's access to its repository.
+struct Download<'a> {
+    chart: RemoteChart<'a>,
+    /// The parsed form of `chart.url`.
+    address: Url,
+    access: RepositoryConfig,
+    token: Option<Secret<String>>,
+}
+
+impl Download<'_> {
+    /// Runs `helm pull` and returns the archive.
+    async fn run(&self, cx: &ResourceContext, helm_program: &Path) -> Result<Arc<[u8]>, Stop> {
+        let RemoteChart { url, name, version } = self.chart;
+        let workspace = cx.tools.runner.workspace()?;
+        let env = self.write_credentials(&workspace)?;
+        let builder = Builder {
+            name: "helm",
+            code: Code::Helm,
+            program: helm_program.to_owned(),
+            dir: workspace.path().to_owned(),
+            workspace,
+            env,
+            cx,
+        };
         cx.note(&format!("fetching the chart {name} {version}"));
         let mut arguments = vec!["pull".to_owned(), format!("--version={version}")];
-        arguments.extend(access.ca_file.iter().map(|file| format!("--ca-file={}", file.display())));
-        if address.scheme() == "oci" {
-            arguments.extend(access.plain_http.then(|| "--plain-http".to_owned()));
+        if let Some(ca_file) = &self.access.ca_file {
+            arguments.push(format!("--ca-file={}", ca_file.display()));
+        }
+        if self.address.scheme() == "oci" {
+            if self.access.plain_http {
+                arguments.push("--plain-http".to_owned());
+            }
             arguments.push(format!("{}/{name}", url.trim_end_matches('/')));
         } else {
-            builder.run(&["repo".into(), "update".into()]).await.map_err(|stop| unreachable(stop, url))?;
+            let update = ["repo".to_owned(), "update".to_owned()];
+            builder.run(&update).await.map_err(|stop| make_retryable(stop, url))?;
             arguments.push(format!("source/{name}"));
         }
-        builder.run(&arguments).await.map_err(|stop| unreachable(stop, url))?;
-        let failed = |error: std::io::Error| Diagnostic::io("read the chart in", &builder.dir, error);
-        let mut files = std::fs::read_dir(&builder.dir).map_err(failed)?.flatten().map(|entry| entry.path());
-        let archive = files.find(|file| file.extension().is_some_and(|end| end == "tgz")).unwrap_or_default();
-        let size = archive.metadata().map_err(failed)?.len() as usize;
-        Limits::check(size, tools.config.limits.manifest_bytes, "bytes in a chart", "manifestBytes")?;
-        Ok::<_, Stop>(Arc::from(std::fs::read(archive).map_err(failed)?))
-    };
-    tools.downloads.get(Digest::of(&(url, name, version)), fetch).await
+        builder
+            .run(&arguments)
+            .await
+            .map_err(|stop| make_retryable(stop, url))?;
+        Ok(read_archive(&builder.dir, &cx.tools.config.limits)?)
+    }
+
+    /// Writes Helm's repository and registry config files, and returns the variables that point Helm to them.
+    ///
+    /// Credentials go in files because anyone on the machine can read a program's arguments.
+    fn write_credentials(&self, workspace: &Workspace) -> Result<BTreeMap<String, String>, Diagnostic> {
+        let username = self.access.username.as_deref().unwrap_or("trueup");
+        let password = self.token.as_ref().map(|token| token.expose());
+        let repository = json!({
+            "name": "source",
+            "url": self.chart.url,
+            "username": password.map(|_| username),
+            "password": password,
+            "caFile": self.access.ca_file,
+        });
+        let mut registry_logins = json!({});
+        if let Some(password) = password {
+            let host = &self.address[Position::BeforeHost..Position::AfterPort];
+            registry_logins[host] = json!({"auth": STANDARD.encode(format!("{username}:{password}"))});
+        }
+        let config_files = [
+            ("HELM_REPOSITORY_CONFIG", json!({"repositories": [repository]})),
+            ("HELM_REGISTRY_CONFIG", json!({"auths": registry_logins})),
+        ];
+        let mut env = BTreeMap::new();
+        for (variable, content) in config_files {
+            let path = workspace.write(variable, content.to_string().as_bytes())?;
+            env.insert(variable.to_owned(), path.display().to_string());
+        }
+        Ok(env)
+    }
 }
 
-fn unreachable(stop: Stop, url: &str) -> Stop {
+/// Reads the archive that `helm pull` left in `dir`.
+fn read_archive(dir: &Path, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
+    let io_error = |error: std::io::Error| Diagnostic::io("read the chart in", dir, error);
+    let archive_path = std::fs::read_dir(dir)
+        .map_err(io_error)?
+        .flatten()
+        .map(|entry| entry.path())
+        .find(|path| path.extension().is_some_and(|extension| extension == "tgz"))
+        .unwrap_or_default();
+    let size = archive_path.metadata().map_err(io_error)?.len() as usize;
+    Limits::check(size, limits.manifest_bytes, "bytes in a chart", "manifestBytes")?;
+    Ok(std::fs::read(archive_path).map_err(io_error)?.into())
+}
+
+/// Turns a failed download into an error that is retried, since the repository may only be down for a while.
+fn make_retryable(stop: Stop, url: &str) -> Stop {
     let Stop::Fail(error) = stop else { return stop };
-    let help = "check the chart's name and version, and the entry under `repositories` in the operator's file";
+    let help = "check the chart's name and version, and the entry under `repositories` in the config file";
     Stop::Retry(error.context(format!("cannot fetch from {url}")).help(help))
 }

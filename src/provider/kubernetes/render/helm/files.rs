@@ -1,4 +1,4 @@
-//! A chart's files in memory, and the copies of them that answer questions about the chart.
+//! Keeps a chart's files in memory and unpacks its archives, so that the chart can be searched and copied with changes.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -6,24 +6,28 @@ use std::sync::Arc;
 
 use flate2::read::GzDecoder;
 
-use crate::base::{Diagnostic, Limits, RepoPath, Result};
+use crate::base::{Code, Diagnostic, Limits, RepoPath, Result};
 
-/// Charts that need each other would go on for ever.
-pub const DEEPEST: usize = 8;
+/// How deeply dependencies may be nested. Without a limit, charts that depend on each other would be loaded for ever.
+pub const MAX_DEPENDENCY_DEPTH: usize = 8;
 
-/// Each by its path from the chart's folder.
+/// The content of a chart's files, by path from the chart's folder.
 pub type Files = BTreeMap<RepoPath, Arc<[u8]>>;
 
-/// A chart as Helm is given it.
+/// A chart in the form in which Helm is given it.
 pub enum Chart {
     Folder(Files),
     Archive(Arc<[u8]>),
 }
 
 impl Chart {
-    /// Its files, with every archive of a dependency unpacked into a folder.
-    pub fn unpacked(&self, limits: &Limits) -> Result<Files> {
-        let mut unpacker = Unpacker { files: Files::new(), bytes: 0, limits };
+    /// Returns the chart's files, with each dependency's archive unpacked into a folder.
+    pub fn unpack(&self, limits: &Limits) -> Result<Files> {
+        let mut unpacker = Unpacker {
+            files: Files::new(),
+            unpacked_bytes: 0,
+            limits,
+        };
         match self {
             Self::Archive(archive) => unpacker.add_archive(&RepoPath::root(), archive, 0)?,
             Self::Folder(files) => {
@@ -38,65 +42,89 @@ impl Chart {
 
 struct Unpacker<'a> {
     files: Files,
-    bytes: usize,
+    unpacked_bytes: usize,
     limits: &'a Limits,
 }
 
 impl Unpacker<'_> {
+    /// Adds a file, or unpacks it if it is a dependency's archive. `depth` counts the dependency archives around it.
     fn add_file(&mut self, path: RepoPath, bytes: Arc<[u8]>, depth: usize) -> Result<()> {
-        if path.name().ends_with(".tgz") && path.parent().name() == "charts" && depth < DEEPEST {
-            return self.add_archive(&path.parent().child(&format!("{}.d", path.name())), &bytes, depth + 1);
+        let is_dependency_archive = path.name().ends_with(".tgz") && path.parent().name() == "charts";
+        if is_dependency_archive && depth < MAX_DEPENDENCY_DEPTH {
+            let folder = path.parent().child(&format!("{}.d", path.name()));
+            return self.add_archive(&folder, &bytes, depth + 1);
         }
         self.files.insert(path, bytes);
-        Limits::check(self.files.len(), self.limits.source_files, "files in a chart", "sourceFiles")
+        Limits::check(
+            self.files.len(),
+            self.limits.source_files,
+            "files in a chart",
+            "sourceFiles",
+        )
     }
 
     fn add_archive(&mut self, folder: &RepoPath, archive: &[u8], depth: usize) -> Result<()> {
         let unreadable = |error: std::io::Error| {
-            Diagnostic::error("helm", format!("a chart's archive cannot be read: {error}"))
+            Diagnostic::error(Code::Helm, format!("a chart's archive cannot be read: {error}"))
                 .help("make it with `helm package`")
         };
         let mut archive = tar::Archive::new(GzDecoder::new(archive));
         for entry in archive.entries().map_err(unreadable)? {
             let mut entry = entry.map_err(unreadable)?;
-            let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            // The first folder is the chart's own name. Its ignore file took effect when the archive was made.
-            let Some((_, below)) = name.split_once('/').filter(|(_, below)| *below != ".helmignore") else { continue };
-            if !entry.header().entry_type().is_file() {
+            let entry_path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            let Some((_chart_name, relative_path)) = entry_path.split_once('/') else {
+                continue;
+            };
+            // The ignore file took effect when the archive was made, and must not apply again to the unpacked folder.
+            if relative_path == ".helmignore" || !entry.header().entry_type().is_file() {
                 continue;
             }
-            self.bytes = self.bytes.saturating_add(entry.size() as usize);
-            Limits::check(self.bytes, self.limits.source_bytes, "bytes in an unpacked chart", "sourceBytes")?;
+            self.unpacked_bytes = self.unpacked_bytes.saturating_add(entry.size() as usize);
+            let max_bytes = self.limits.source_bytes;
+            Limits::check(
+                self.unpacked_bytes,
+                max_bytes,
+                "bytes in an unpacked chart",
+                "sourceBytes",
+            )?;
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes).map_err(unreadable)?;
-            self.add_file(folder.join(RepoPath::parse(below)?.as_str())?, bytes.into(), depth)?;
+            let path = folder.join(RepoPath::parse(relative_path)?.as_str())?;
+            self.add_file(path, bytes.into(), depth)?;
         }
         Ok(())
     }
 }
 
-/// The first name of a path within the chart or the subchart that it belongs to, such as `templates` or `Chart.yaml`.
-fn part_of(path: &RepoPath) -> &str {
+/// Returns the first segment of a path within its chart or subchart, such as `templates` or `Chart.yaml`.
+fn top_level_entry(path: &RepoPath) -> &str {
     let mut segments = path.segments();
-    loop {
-        match segments.next() {
-            Some("charts") => segments.next(),
-            other => return other.unwrap_or_default(),
-        };
+    while let Some(segment) = segments.next() {
+        if segment != "charts" {
+            return segment;
+        }
+        let _subchart_name = segments.next();
     }
+    ""
 }
 
-/// Whether a file can hold a template. Helm never renders the `crds/` folders, which are often large.
+/// Whether Helm might render the file as a template. It never renders the `crds/` folders, which are often large.
 pub fn may_be_rendered(path: &RepoPath) -> bool {
-    part_of(path) != "crds" && !path.name().ends_with(".md")
+    top_level_entry(path) != "crds" && !path.name().ends_with(".md")
 }
 
-/// The chart without its templates, if it has a `crds/` folder. From this Helm prints just the CRDs that the values enable.
-pub fn only_crds(files: &Files) -> Option<Files> {
-    let needed = ["crds", "Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore"];
-    let kept = files.iter().filter(|(path, _)| needed.contains(&part_of(path)));
-    let kept: Files = kept.map(|(path, bytes)| (path.clone(), bytes.clone())).collect();
-    kept.keys().any(|path| part_of(path) == "crds").then_some(kept)
+/// Returns a copy of the chart without its templates, from which Helm prints only the CRDs that the values enable.
+///
+/// Returns `None` if neither the chart nor any subchart has a `crds/` folder.
+pub fn crds_only_chart(files: &Files) -> Option<Files> {
+    let needed_entries = ["crds", "Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore"];
+    let chart: Files = files
+        .iter()
+        .filter(|(path, _)| needed_entries.contains(&top_level_entry(path)))
+        .map(|(path, bytes)| (path.clone(), bytes.clone()))
+        .collect();
+    let has_crds = chart.keys().any(|path| top_level_entry(path) == "crds");
+    has_crds.then_some(chart)
 }
 
 #[cfg(test)]
@@ -104,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crds_folder_is_told_from_a_subchart_or_a_template_of_that_name() {
+    fn a_subchart_or_template_folder_named_crds_is_not_a_crds_folder() {
         let cases = [
             ("crds/a.yaml", "crds"),
             ("charts/db/crds/v1/a.yaml", "crds"),
@@ -112,8 +140,8 @@ mod tests {
             ("charts/crds/Chart.yaml", "Chart.yaml"),
             ("templates/crds/a.yaml", "templates"),
         ];
-        for (path, part) in cases {
-            assert_eq!(part_of(&RepoPath::parse(path).unwrap()), part);
+        for (path, expected) in cases {
+            assert_eq!(top_level_entry(&RepoPath::parse(path).unwrap()), expected);
         }
     }
 }

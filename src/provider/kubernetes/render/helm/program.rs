@@ -8,145 +8,191 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde_json::json;
 
-use super::capabilities::Additions;
+use super::capabilities::ExtraCapabilities;
 use super::files::{self, Chart, Files};
 use super::generated::probe::{self, CallSite, Probe, Rewriter};
 use super::output::{self, Document};
-use super::proxy::{Proxy, Reads};
+use super::proxy::{ClusterReads, Proxy, SecretValues};
 use super::release::Revision;
 use super::{fetch, values};
-use crate::base::{Json, RepoPath};
-use crate::exec::find_program;
-use crate::plan::Stop;
+use crate::base::{Code, Json, Limits, RepoPath, yaml};
+use crate::infra::exec::find_program;
+use crate::model::plan::Stop;
+use crate::model::spec::KubernetesOptions;
 use crate::provider::kubernetes::api::Api;
-use crate::provider::kubernetes::render::programs::{Builder, missing};
-use crate::provider::kubernetes::render::{Sources, decode, normalise};
-use crate::provider::kubernetes::{hooks, release_name};
-use crate::spec::KubernetesOptions;
+use crate::provider::kubernetes::render::programs::{Builder, missing_program};
+use crate::provider::kubernetes::render::{Sources, decode_base64, normalise};
+use crate::provider::kubernetes::{self, hooks, release_name};
 
-/// Masking every `1` or `app` in a plan would garble it, and give the value away too.
-const SHORTEST_SECRET: usize = 4;
+/// The minimum length of a masked value. Masking every `1` or `app` would garble a plan, and give the value away too.
+const MIN_MASKED_LENGTH: usize = 4;
 
-static LOOKUP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\s(|{=]lookup\s").expect("a fixed pattern"));
+/// The fields of `.Release` that differ between an install and an upgrade.
+const REVISION_FIELDS: [&str; 3] = [".IsInstall", ".IsUpgrade", ".Revision"];
 
-/// A chart and its values, as arguments for Helm.
-type Arguments = Vec<String>;
+static LOOKUP_CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\s(|{=]lookup\s").expect("a fixed pattern"));
 
-/// A chart's files, with its dependencies unpacked, and the values that it is given.
-pub struct Material {
+/// A chart's files, with its dependencies unpacked, and the values files that it is given.
+pub struct ChartInputs {
     files: Files,
-    values: Vec<Vec<u8>>,
+    values_files: Vec<Vec<u8>>,
 }
 
-impl Material {
-    /// The text of all that Helm may render. A chart can pass its values and files through `tpl`.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        let files = self.files.iter().filter(|(path, _)| files::may_be_rendered(path)).map(|(_, bytes)| &**bytes);
-        files.chain(self.values.iter().map(Vec::as_slice)).filter_map(|bytes| str::from_utf8(bytes).ok())
+impl ChartInputs {
+    /// Returns all the text that Helm might render. That includes values and plain files, which can go through `tpl`.
+    pub fn renderable_texts(&self) -> impl Iterator<Item = &str> {
+        self.files
+            .iter()
+            .filter(|(path, _)| files::may_be_rendered(path))
+            .map(|(_, bytes)| &**bytes)
+            .chain(self.values_files.iter().map(Vec::as_slice))
+            .filter_map(|bytes| str::from_utf8(bytes).ok())
     }
 }
 
+/// A chart in a workspace, ready to be rendered.
 pub struct Helm<'a> {
-    sources: &'a Sources<'a>,
-    options: &'a KubernetesOptions,
-    builder: Builder<'a>,
-    pub release: String,
-    namespace: String,
-    /// What `.Release` says in the renderings that follow.
+    pub sources: &'a Sources<'a>,
+    pub options: &'a KubernetesOptions,
+    pub release_name: String,
+    pub namespace: String,
+    /// The revision that the chart sees in `.Release`. Change it only with `set_revision`.
     pub revision: Revision,
     /// The objects in the `crds/` folders that the values enable.
     pub crds: Vec<Document>,
-    original: Arguments,
-    material: Material,
-    /// `None` offline, where `offline_flags` say what there is to say of the cluster.
+    builder: Builder<'a>,
+    chart_inputs: ChartInputs,
+    /// The arguments that give Helm the unmodified chart and its values files.
+    chart_arguments: Vec<String>,
+    /// Helm's access to the cluster. An offline command has none, and uses `offline_flags` instead.
     proxy: Option<Proxy>,
+    /// The flags that describe the cluster's capabilities to `helm template`.
     offline_flags: Vec<String>,
-    /// Numbers the copies of the chart in the workspace.
-    copies: AtomicUsize,
+    /// Gives each copy of the chart or of a values file a name of its own, since renderings can run concurrently.
+    copy_counter: AtomicUsize,
 }
 
 impl<'a> Helm<'a> {
-    /// With no `api`, Helm sees no cluster.
+    /// Fetches the chart, writes it into a workspace and renders its CRDs. Without an `api`, Helm sees no cluster.
     pub async fn prepare(
         sources: &'a Sources<'a>,
         options: &'a KubernetesOptions,
         api: Option<Arc<Api>>,
     ) -> Result<Self, Stop> {
-        let (cx, settings) = (sources.cx, options.helm.clone().unwrap_or_default());
-        values::check_names(sources, &settings)?;
-        let program = find_program("helm", cx.tools.config.programs.helm.as_deref()).ok_or_else(|| missing("helm"))?;
-        let chart = fetch::chart(sources, &program, &settings).await?;
+        let cx = sources.cx;
+        let settings = options.helm.clone().unwrap_or_default();
+        values::check_settings(sources, &settings)?;
+        let configured_program = cx.tools.config.programs.helm.as_deref();
+        let program = find_program("helm", configured_program).ok_or_else(|| missing_program("helm"))?;
+        let chart = fetch::load_chart(sources, &program, &settings).await?;
         let workspace = cx.tools.runner.workspace()?;
-        let of_connection = api.as_ref().map(|api| api.cluster.namespace.clone());
-        let namespace = options.namespace.clone().or(of_connection).unwrap_or_else(|| "default".to_owned());
-        let env = BTreeMap::from([("HELM_NAMESPACE".to_owned(), namespace.clone())]);
+        let namespace = match (&options.namespace, &api) {
+            (Some(namespace), _) => namespace.clone(),
+            (None, Some(api)) => api.cluster.namespace.clone(),
+            (None, None) => "default".to_owned(),
+        };
+        let builder = Builder {
+            name: "helm",
+            code: Code::Helm,
+            program,
+            dir: workspace.path().to_owned(),
+            workspace,
+            env: BTreeMap::from([("HELM_NAMESPACE".to_owned(), namespace.clone())]),
+            cx,
+        };
         let mut helm = Self {
             sources,
             options,
-            builder: Builder { name: "helm", program, dir: workspace.path().to_owned(), workspace, env, cx },
-            release: release_name(options, cx),
+            release_name: release_name(options, cx),
             namespace,
             revision: Revision::INSTALL,
             crds: Vec::new(),
-            original: Vec::new(),
-            material: Material {
-                files: chart.unpacked(&cx.tools.config.limits)?,
-                values: values::read(sources, &settings)?,
+            builder,
+            chart_inputs: ChartInputs {
+                files: chart.unpack(&cx.tools.config.limits)?,
+                values_files: values::read(sources, &settings)?,
             },
+            chart_arguments: Vec::new(),
             proxy: None,
             offline_flags: Vec::new(),
-            copies: AtomicUsize::new(0),
+            copy_counter: AtomicUsize::new(0),
         };
-        let path = match &chart {
+        let chart_path = match &chart {
             Chart::Archive(archive) => helm.builder.workspace.write("chart.tgz", archive)?,
             Chart::Folder(files) => helm.write_chart(&sources.inputs.source.dir, files)?,
         };
-        helm.original = helm.arguments(path, &helm.material.values)?;
+        helm.chart_arguments = helm.write_values(chart_path, &helm.chart_inputs.values_files)?;
+
         cx.note("building with helm");
-        helm.crds = helm.enabled_crds(api.as_deref(), settings.kube_version.clone()).await?;
-        let additions = Additions::new(&settings, helm.crds.iter().map(|crd| &crd.object));
+        helm.crds = helm.render_crds(api.as_deref(), settings.kube_version.clone()).await?;
+        let capabilities = ExtraCapabilities::new(&settings, helm.crds.iter().map(|crd| &crd.object));
         match api {
-            Some(api) => helm.connect(Proxy::start(api, additions).await?)?,
-            None => helm.offline_flags = capability_flags(&additions),
+            Some(api) => helm.use_proxy(Proxy::start(api, capabilities).await?)?,
+            None => helm.offline_flags = capabilities.template_flags(),
         }
         Ok(helm)
     }
 
-    pub fn namespace(&self) -> &str {
-        &self.namespace
+    /// Sets the revision for later renderings, by writing the release history from which Helm works it out.
+    pub fn set_revision(&mut self, revision: Revision) -> Result<(), Stop> {
+        let previous_release = json!({
+            "name": self.release_name,
+            "namespace": self.namespace,
+            "version": revision.number - 1,
+            "info": {"status": "deployed"},
+            "chart": {"metadata": {"name": self.release_name, "version": "0.0.0"}},
+        });
+        let history = if revision.is_upgrade {
+            json!([previous_release])
+        } else {
+            json!([])
+        };
+        self.write_config_file("HELM_MEMORY_DRIVER_DATA", "history.json", &history)?;
+        self.revision = revision;
+        Ok(())
     }
 
     /// Whether the chart or its values call a random function anywhere.
-    pub fn generates(&self) -> bool {
-        self.material.texts().any(probe::generates)
+    pub fn calls_random_function(&self) -> bool {
+        self.chart_inputs.renderable_texts().any(probe::calls_random_function)
     }
 
+    /// Whether the chart or its values appear to call `lookup`.
     pub fn may_look_up(&self) -> bool {
-        self.material.texts().any(|text| LOOKUP.is_match(text))
+        self.chart_inputs
+            .renderable_texts()
+            .any(|text| LOOKUP_CALL.is_match(text))
     }
 
+    /// Whether the chart might render differently in an install and an upgrade, or from one revision to the next.
     pub fn may_read_revision(&self) -> bool {
-        self.material
-            .texts()
-            .any(|text| [".IsInstall", ".IsUpgrade", ".Revision"].iter().any(|field| text.contains(field)))
+        self.chart_inputs
+            .renderable_texts()
+            .any(|text| REVISION_FIELDS.iter().any(|field| text.contains(field)))
     }
 
-    pub fn call_sites(&self) -> usize {
+    /// Counts the calls of random functions in the text of the chart and its values.
+    pub fn count_call_sites(&self) -> usize {
         let mut rewriter = Rewriter::new(&Probe::First);
-        for text in self.material.texts() {
+        for text in self.chart_inputs.renderable_texts() {
             rewriter.rewrite(text);
         }
-        rewriter.sites
+        rewriter.sites_seen
     }
 
-    /// The chart's own values, and those that it is given.
+    /// Returns the chart's default values and those that it is given. A file that cannot be parsed is left out.
     pub fn parsed_values(&self) -> Vec<Json> {
-        let own =
-            self.material.files.iter().filter(|(path, _)| path.name() == "values.yaml").map(|(_, bytes)| &**bytes);
-        let texts = own.chain(self.material.values.iter().map(Vec::as_slice)).map(String::from_utf8_lossy);
-        let limits = &self.builder.cx.tools.config.limits;
-        let documents = texts.flat_map(|text| crate::yaml::parse_like_helm(&text, limits).unwrap_or_default());
-        documents.filter_map(|document| document.to_json().ok()).collect()
+        let ChartInputs { files, values_files } = &self.chart_inputs;
+        let default_files = files
+            .iter()
+            .filter(|(path, _)| path.name() == "values.yaml")
+            .map(|(_, bytes)| &**bytes);
+        let mut values = Vec::new();
+        for bytes in default_files.chain(values_files.iter().map(Vec::as_slice)) {
+            let documents = yaml::parse_like_helm(&String::from_utf8_lossy(bytes), self.limits()).unwrap_or_default();
+            values.extend(documents.iter().filter_map(|document| document.to_json().ok()));
+        }
+        values
     }
 
     /// Whether the chart has been given a secret, or has looked one up.
@@ -154,77 +200,91 @@ impl<'a> Helm<'a> {
         self.sources.has_secrets() || self.proxy.as_ref().is_some_and(|proxy| proxy.reads().has_secrets())
     }
 
-    /// The chart and its values, with a decoy for each secret in them.
-    pub async fn decoys(&self) -> Result<Material, Stop> {
-        let inputs = self.sources.inputs.with_decoys();
-        let sources = Sources::of_decoys(&inputs, self.sources.cx);
-        let settings = crate::provider::kubernetes::options(&inputs)?.helm.unwrap_or_default();
-        let chart = fetch::chart(&sources, &self.builder.program, &settings).await?;
-        let mut files = chart.unpacked(&self.builder.cx.tools.config.limits)?;
-        // A schema may refuse a decoy, and has no effect on what is rendered.
-        files.retain(|path, _| path.name() != "values.schema.json");
-        Ok(Material { files, values: values::read(&sources, &settings)? })
-    }
-
-    /// Renders `decoys` as the first probe, and gives the chart decoys for the Secrets that it looks up too.
-    pub async fn render_decoys(&self, decoys: &Material) -> Result<Vec<Json>, Stop> {
-        self.proxy.iter().for_each(|proxy| proxy.serve_decoys(true));
-        let objects = self.render_rewritten(decoys, &Probe::First).await;
-        self.proxy.iter().for_each(|proxy| proxy.serve_decoys(false));
-        objects
-    }
-
-    /// A database's user is often named as its release is, and that name is in every object's.
+    /// Whether a secret can be masked without garbling a plan.
+    ///
+    /// A database's user, for example, is often named after the release, and that name is part of every object's name.
     pub fn is_worth_masking(&self, value: &str) -> bool {
-        value.len() >= SHORTEST_SECRET && !self.release.contains(value) && !self.namespace.contains(value)
+        value.len() >= MIN_MASKED_LENGTH && !self.release_name.contains(value) && !self.namespace.contains(value)
     }
 
-    /// The paths of what the chart has looked up so far.
-    pub fn looked_up(&self) -> BTreeSet<String> {
+    /// Returns the API paths that the chart has looked up so far.
+    pub fn looked_up_paths(&self) -> BTreeSet<String> {
         self.proxy.as_ref().map(|proxy| proxy.reads().paths).unwrap_or_default()
     }
 
-    /// Renders the chart as it is.
-    pub async fn documents(&self) -> Result<Vec<Document>, Stop> {
-        self.render(&self.original).await
+    /// Renders the unmodified chart.
+    pub async fn render_documents(&self) -> Result<Vec<Document>, Stop> {
+        self.render(&self.chart_arguments).await
     }
 
-    pub async fn objects(&self) -> Result<Vec<Json>, Stop> {
-        Ok(self.documents().await?.into_iter().map(|document| document.object).collect())
+    /// Renders the unmodified chart, and returns the objects without their templates.
+    pub async fn render_objects(&self) -> Result<Vec<Json>, Stop> {
+        self.render_documents().await.map(into_objects)
     }
 
-    /// `None` if the chart fails with its random functions rewritten.
-    pub async fn probe(&self, probe: &Probe) -> Result<Option<Vec<Json>>, Stop> {
-        unless_refused(self.render_rewritten(&self.material, probe).await)
+    /// Renders the chart with constants in place of its random functions. Returns `None` if the chart then fails.
+    pub async fn render_probe(&self, probe: &Probe) -> Result<Option<Vec<Json>>, Stop> {
+        none_if_chart_fails(self.render_rewritten(&self.chart_inputs, probe).await)
     }
 
-    /// Renders the chart with the given text for some of its draws.
-    pub async fn replay(&self, draws: BTreeMap<CallSite, String>) -> Result<Vec<Json>, Stop> {
-        self.render_rewritten(&self.material, &Probe::Replay(draws)).await
+    /// Renders the chart so that the given calls of random functions return the given text.
+    pub async fn render_with_draws(&self, draws: BTreeMap<CallSite, String>) -> Result<Vec<Json>, Stop> {
+        self.render_rewritten(&self.chart_inputs, &Probe::Replay(draws)).await
     }
 
-    async fn render_rewritten(&self, material: &Material, probe: &Probe) -> Result<Vec<Json>, Stop> {
+    /// Loads the chart and its values again, with a decoy in place of each secret.
+    pub async fn load_decoy_inputs(&self) -> Result<ChartInputs, Stop> {
+        let inputs = self.sources.inputs.with_decoys();
+        let sources = Sources::with_decoys(&inputs, self.sources.cx);
+        let settings = kubernetes::options(&inputs)?.helm.unwrap_or_default();
+        let chart = fetch::load_chart(&sources, &self.builder.program, &settings).await?;
+        let mut files = chart.unpack(self.limits())?;
+        // A schema may refuse a decoy, and has no effect on what is rendered.
+        files.retain(|path, _| path.name() != "values.schema.json");
+        let values_files = values::read(&sources, &settings)?;
+        Ok(ChartInputs { files, values_files })
+    }
+
+    /// Renders `decoy_inputs` as the first probe. The Secrets that the chart looks up contain decoys too.
+    pub async fn render_decoys(&self, decoy_inputs: &ChartInputs) -> Result<Vec<Json>, Stop> {
+        self.serve_secrets(SecretValues::Decoys);
+        let objects = self.render_rewritten(decoy_inputs, &Probe::First).await;
+        self.serve_secrets(SecretValues::Real);
+        objects
+    }
+
+    fn serve_secrets(&self, values: SecretValues) {
+        if let Some(proxy) = &self.proxy {
+            proxy.serve_secrets(values);
+        }
+    }
+
+    /// Renders a copy of `inputs` whose calls of random functions are rewritten as `probe` says.
+    async fn render_rewritten(&self, inputs: &ChartInputs, probe: &Probe) -> Result<Vec<Json>, Stop> {
+        // Call sites are numbered as they are met, so the order here must be that of `renderable_texts`.
         let mut rewriter = Rewriter::new(probe);
         let mut rewrite = |bytes: &[u8]| match str::from_utf8(bytes) {
             Ok(text) => rewriter.rewrite(text).into_bytes(),
             Err(_) => bytes.to_vec(),
         };
-        let mut chart = material.files.clone();
-        for (_, bytes) in chart.iter_mut().filter(|(path, _)| files::may_be_rendered(path)) {
-            *bytes = rewrite(bytes).into();
+        let mut chart = inputs.files.clone();
+        for (path, bytes) in &mut chart {
+            if files::may_be_rendered(path) {
+                *bytes = rewrite(bytes).into();
+            }
         }
-        let values: Vec<Vec<u8>> = material.values.iter().map(|values| rewrite(values)).collect();
-        let arguments = self.arguments(self.write_copy(&chart)?, &values)?;
-        Ok(self.render(&arguments).await?.into_iter().map(|document| document.object).collect())
+        let values_files: Vec<Vec<u8>> = inputs.values_files.iter().map(|bytes| rewrite(bytes)).collect();
+        let arguments = self.write_values(self.write_chart_copy(&chart)?, &values_files)?;
+        self.render(&arguments).await.map(into_objects)
     }
 
-    async fn render(&self, chart: &[String]) -> Result<Vec<Document>, Stop> {
-        let limits = &self.builder.cx.tools.config.limits;
+    /// Runs Helm once, and returns the normalised objects.
+    async fn render(&self, chart_arguments: &[String]) -> Result<Vec<Document>, Stop> {
         let mut documents = match &self.proxy {
-            Some(proxy) => output::of_record(&self.upgrade(proxy, chart).await?, limits)?,
-            None => self.template(chart, &self.offline_flags).await?,
+            Some(proxy) => self.run_dry_upgrade(proxy, chart_arguments).await?,
+            None => self.run_template(chart_arguments, &self.offline_flags).await?,
         };
-        // A test's pod often has a random name, and is never applied.
+        // Test and rollback hooks are never applied. A test's pod often has a random name, too.
         documents.retain(|document| hooks::events(&document.object).is_none_or(|events| !events.is_empty()));
         for document in &mut documents {
             normalise(&mut document.object, self.options)?;
@@ -232,105 +292,139 @@ impl<'a> Helm<'a> {
         Ok(documents)
     }
 
-    async fn template(&self, chart: &[String], flags: &[String]) -> Result<Vec<Document>, Stop> {
-        let printed =
-            self.builder.run(&[&["template".to_owned(), self.release.clone()], chart, flags].concat()).await?;
-        Ok(output::of_manifest(&String::from_utf8_lossy(&printed), &self.builder.cx.tools.config.limits)?)
+    /// Runs `helm template`, which reads no cluster.
+    async fn run_template(&self, chart_arguments: &[String], flags: &[String]) -> Result<Vec<Document>, Stop> {
+        let mut arguments = vec!["template".to_owned(), self.release_name.clone()];
+        arguments.extend_from_slice(chart_arguments);
+        arguments.extend_from_slice(flags);
+        let stdout = self.builder.run(&arguments).await?;
+        Ok(output::parse_manifest(
+            &String::from_utf8_lossy(&stdout),
+            self.limits(),
+        )?)
     }
 
-    /// With the memory driver Helm takes the release's history from a file, and has no client that could write.
-    async fn upgrade(&self, proxy: &Proxy, chart: &[String]) -> Result<Vec<u8>, Stop> {
-        let command = ["upgrade", &self.release, "--install", "--dry-run=server", "--reset-values", "--output=json"];
-        let printed = self.builder.run(&[&command.map(str::to_owned), chart].concat()).await;
+    /// Runs `helm upgrade --install` as a dry run that reads the cluster through the proxy.
+    async fn run_dry_upgrade(&self, proxy: &Proxy, chart_arguments: &[String]) -> Result<Vec<Document>, Stop> {
+        let mut arguments = vec!["upgrade".to_owned(), self.release_name.clone()];
+        arguments.extend(["--install", "--dry-run=server", "--reset-values", "--output=json"].map(str::to_owned));
+        arguments.extend_from_slice(chart_arguments);
+        let stdout = self.builder.run(&arguments).await;
+        // Helm's error may quote a Secret that the chart looked up, so those are masked before any error is returned.
         let reads = proxy.reads();
-        self.learn_secrets(&reads, printed.as_deref().unwrap_or_default());
-        reads.failure.map_or(printed, Err)
+        self.mask_looked_up_secrets(&reads, stdout.as_deref().unwrap_or_default());
+        if let Some(failure) = reads.failure {
+            return Err(failure);
+        }
+        Ok(output::parse_release(&stdout?, self.limits())?)
     }
 
-    /// A list may have every Secret of the cluster, so of those only what the chart printed is stored for masking.
-    fn learn_secrets(&self, reads: &Reads, printed: &[u8]) {
-        let printed = String::from_utf8_lossy(printed);
+    /// Records the values of the Secrets that the chart has looked up, so that they are masked.
+    ///
+    /// A list may have every Secret of the cluster, so a listed value is recorded only if it is in Helm's output. If
+    /// Helm failed, `stdout` is empty, and all listed values are recorded.
+    fn mask_looked_up_secrets(&self, reads: &ClusterReads, stdout: &[u8]) {
+        let stdout = String::from_utf8_lossy(stdout);
         for encoded in reads.named_secrets.union(&reads.listed_secrets) {
-            let value = decode(encoded).unwrap_or_else(|| encoded.clone());
+            let value = decode_base64(encoded).unwrap_or_else(|| encoded.clone());
             if !self.is_worth_masking(&value) {
                 continue;
             }
-            let is_printed = || printed.contains(encoded) || value.lines().any(|line| printed.contains(line));
-            if reads.named_secrets.contains(encoded) || printed.is_empty() || is_printed() {
-                self.sources.learn(value);
+            let is_in_output = || stdout.contains(encoded) || value.lines().any(|line| stdout.contains(line));
+            if reads.named_secrets.contains(encoded) || stdout.is_empty() || is_in_output() {
+                self.sources.add_secret(value);
             }
         }
     }
 
-    /// Helm's record of a release leaves the `crds/` folders out, so they are rendered apart.
-    async fn enabled_crds(&self, api: Option<&Api>, kube_version: Option<String>) -> Result<Vec<Document>, Stop> {
-        let Some(chart) = files::only_crds(&self.material.files) else { return Ok(Vec::new()) };
-        // Helm checks a chart's `kubeVersion` here too.
-        let kube_version = match (kube_version, api) {
-            (None, Some(api)) => {
-                let about: Option<Json> = api.get("/version", "the server's version").await?;
-                about.and_then(|about| about["gitVersion"].as_str().map(str::to_owned))
-            }
-            (given, _) => given,
+    /// Renders the `crds/` folders. That takes a run of its own, since Helm's record of a release leaves them out.
+    async fn render_crds(&self, api: Option<&Api>, mut kube_version: Option<String>) -> Result<Vec<Document>, Stop> {
+        let Some(chart) = files::crds_only_chart(&self.chart_inputs.files) else {
+            return Ok(Vec::new());
         };
+        // `helm template` checks the chart's `kubeVersion` constraint too, so it needs the cluster's real version.
+        if kube_version.is_none()
+            && let Some(api) = api
+        {
+            let version_info: Option<Json> = api.get("/version", "the server's version").await?;
+            kube_version = version_info.and_then(|info| info["gitVersion"].as_str().map(str::to_owned));
+        }
         let mut flags = vec!["--include-crds".to_owned()];
-        flags.extend(kube_version.map(|version| format!("--kube-version={version}")));
-        let mut crds = self.template(&self.arguments(self.write_copy(&chart)?, &self.material.values)?, &flags).await?;
+        if let Some(version) = kube_version {
+            flags.push(format!("--kube-version={version}"));
+        }
+        let arguments = self.write_values(self.write_chart_copy(&chart)?, &self.chart_inputs.values_files)?;
+        let mut crds = self.run_template(&arguments, &flags).await?;
         for crd in &mut crds {
             normalise(&mut crd.object, self.options)?;
         }
         Ok(crds)
     }
 
-    fn connect(&mut self, proxy: Proxy) -> Result<(), Stop> {
-        let kubeconfig = self.builder.workspace.write("kubeconfig", proxy.kubeconfig.to_string().as_bytes())?;
-        self.builder.env.insert("KUBECONFIG".to_owned(), kubeconfig.display().to_string());
+    /// Points Helm to the proxy.
+    fn use_proxy(&mut self, proxy: Proxy) -> Result<(), Stop> {
+        self.write_config_file("KUBECONFIG", "kubeconfig", &proxy.kubeconfig)?;
+        // With the memory driver, Helm takes the release's history from a file, and has no client that could write.
         self.builder.env.insert("HELM_DRIVER".to_owned(), "memory".to_owned());
         self.proxy = Some(proxy);
         self.set_revision(Revision::INSTALL)
     }
 
-    /// Writes the history from which Helm concludes this revision.
-    pub fn set_revision(&mut self, revision: Revision) -> Result<(), Stop> {
-        let last = json!({
-            "name": self.release, "namespace": self.namespace, "version": revision.number - 1,
-            "info": {"status": "deployed"}, "chart": {"metadata": {"name": self.release, "version": "0.0.0"}},
-        });
-        let history = if revision.is_upgrade { json!([last]) } else { json!([]) };
-        let file = self.builder.workspace.write("history.json", history.to_string().as_bytes())?;
-        self.builder.env.insert("HELM_MEMORY_DRIVER_DATA".to_owned(), file.display().to_string());
-        self.revision = revision;
+    /// Writes a file into the workspace, and gives Helm its path in the environment variable `variable`.
+    fn write_config_file(&mut self, variable: &str, file_name: &str, content: &Json) -> Result<(), Stop> {
+        let path = self
+            .builder
+            .workspace
+            .write(file_name, content.to_string().as_bytes())?;
+        self.builder.env.insert(variable.to_owned(), path.display().to_string());
         Ok(())
     }
 
+    /// Writes the unmodified chart where it is in the repository, and returns its path in the workspace.
     fn write_chart(&self, folder: &RepoPath, files: &Files) -> Result<PathBuf, Stop> {
+        let workspace = &self.builder.workspace;
         for (path, bytes) in files {
-            self.builder.workspace.write_source(&folder.join(path.as_str())?, bytes, false)?;
+            workspace.write_source(&folder.join(path.as_str())?, bytes, false)?;
         }
-        Ok(self.builder.workspace.source_path(folder))
+        Ok(workspace.source_path(folder))
     }
 
-    /// Each copy is outside the original's folder, which may be the repository's root.
-    fn write_copy(&self, files: &Files) -> Result<PathBuf, Stop> {
-        let folder = format!("copy-{}", self.copies.fetch_add(1, Ordering::Relaxed));
+    /// Writes a modified chart into a new folder, and returns the folder's path.
+    ///
+    /// The folder is outside the source tree, because the unmodified chart may be at the repository's root.
+    fn write_chart_copy(&self, files: &Files) -> Result<PathBuf, Stop> {
+        let workspace = &self.builder.workspace;
+        let folder = format!("copy-{}", self.next_copy_number());
         for (path, bytes) in files {
-            self.builder.workspace.write(&format!("{folder}/{path}"), bytes)?;
+            workspace.write(&format!("{folder}/{path}"), bytes)?;
         }
-        Ok(self.builder.workspace.path().join(folder))
+        Ok(workspace.path().join(folder))
     }
 
-    fn arguments(&self, chart: PathBuf, values: &[Vec<u8>]) -> Result<Arguments, Stop> {
-        let mut arguments = vec![chart.display().to_string()];
-        for content in values {
-            let name = format!("values-{}.yaml", self.copies.fetch_add(1, Ordering::Relaxed));
-            arguments.push(format!("--values={}", self.builder.workspace.write(&name, content)?.display()));
+    /// Writes the values files, and returns the arguments that give Helm those files and the chart at `chart_path`.
+    fn write_values(&self, chart_path: PathBuf, values_files: &[Vec<u8>]) -> Result<Vec<String>, Stop> {
+        let mut arguments = vec![chart_path.display().to_string()];
+        for content in values_files {
+            let file_name = format!("values-{}.yaml", self.next_copy_number());
+            let path = self.builder.workspace.write(&file_name, content)?;
+            arguments.push(format!("--values={}", path.display()));
         }
         Ok(arguments)
     }
+
+    fn next_copy_number(&self) -> usize {
+        self.copy_counter.fetch_add(1, Ordering::Relaxed)
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.sources.cx.tools.config.limits
+    }
 }
 
-/// `None` if the chart fails. It may refuse a probe or a decoy, for example by checking how a key begins.
-pub fn unless_refused<T>(result: Result<T, Stop>) -> Result<Option<T>, Stop> {
+/// Turns a failure of the chart into `None`, and passes on every other reason to stop.
+///
+/// A working chart may refuse a probe or a decoy, for example by checking how a key begins.
+pub fn none_if_chart_fails<T>(result: Result<T, Stop>) -> Result<Option<T>, Stop> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(Stop::Fail(_)) => Ok(None),
@@ -338,9 +432,6 @@ pub fn unless_refused<T>(result: Result<T, Stop>) -> Result<Option<T>, Stop> {
     }
 }
 
-fn capability_flags(additions: &Additions) -> Vec<String> {
-    let version = additions.kube_version.iter().map(|version| format!("--kube-version={version}"));
-    let apis = additions.api_versions();
-    // One argument may be at most 128 KiB long.
-    version.chain(apis.chunks(200).map(|some| format!("--api-versions={}", some.join(",")))).collect()
+fn into_objects(documents: Vec<Document>) -> Vec<Json> {
+    documents.into_iter().map(|document| document.object).collect()
 }

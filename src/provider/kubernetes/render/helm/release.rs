@@ -1,15 +1,15 @@
-//! Which revision of a release a rendering is.
+//! Decides which revision of a Helm release a rendering is.
 
 use http::Method;
 
 use crate::base::Json;
 use crate::base::json::{items, text};
-use crate::plan::{Rendered, Stop};
+use crate::model::plan::{Rendered, Stop};
 use crate::provider::kubernetes::api::{Api, parse};
-use crate::provider::kubernetes::live::MANY;
+use crate::provider::kubernetes::live::ACCEPT_METADATA_LIST;
 use crate::provider::kubernetes::object::encode;
 
-/// `.Release.Revision` and `.Release.IsUpgrade`.
+/// What a chart sees as `.Release.Revision` and `.Release.IsUpgrade`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Revision {
     pub number: u32,
@@ -17,63 +17,98 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub const INSTALL: Self = Self { number: 1, is_upgrade: false };
+    pub const INSTALL: Self = Self {
+        number: 1,
+        is_upgrade: false,
+    };
 
+    /// Returns the upgrade that follows the revision `number`.
     pub fn after(number: u32) -> Self {
-        Self { number: number.saturating_add(1), is_upgrade: true }
+        Self {
+            number: number.saturating_add(1),
+            is_upgrade: true,
+        }
     }
 
-    /// That of a stored rendering. One that does not say was rendered as an install.
+    /// Returns the revision of a stored rendering. A rendering with no record of its release was an install.
     pub fn of(stored: &Rendered) -> Self {
         match &stored.release {
-            Some(release) => Self { number: release.revision, is_upgrade: release.is_upgrade },
+            Some(release) => Self {
+                number: release.revision,
+                is_upgrade: release.is_upgrade,
+            },
             None => Self::INSTALL,
         }
     }
 
-    /// The revision of new inputs. `in_helm` is the last one that Helm itself has recorded for the release.
-    pub fn next(earlier: Option<&Rendered>, in_helm: Option<u32>) -> Self {
-        // An install that was cut short is made again as one: charts refuse an upgrade that finds no password.
-        let own = earlier.filter(|earlier| !earlier.never_completed || Self::of(earlier).is_upgrade);
-        own.map(|earlier| Self::of(earlier).number).max(in_helm).map_or(Self::INSTALL, Self::after)
+    /// Returns the revision for new inputs. It follows both the `earlier` rendering and Helm's own last revision.
+    pub fn next(earlier: Option<&Rendered>, recorded_by_helm: Option<u32>) -> Self {
+        let recorded_by_trueup = match earlier {
+            // An unfinished install is repeated as an install, since charts refuse an upgrade that finds no password.
+            Some(earlier) if earlier.never_completed && !Self::of(earlier).is_upgrade => None,
+            Some(earlier) => Some(Self::of(earlier).number),
+            None => None,
+        };
+        match recorded_by_trueup.max(recorded_by_helm) {
+            Some(last_number) => Self::after(last_number),
+            None => Self::INSTALL,
+        }
     }
 }
 
-/// The last revision in Helm's own records of the release, if the identity may list Secrets. Only labels are read.
-pub async fn last_in_helm(api: &Api, namespace: &str, release: &str) -> Result<Option<u32>, Stop> {
-    let selector = encode(&format!("owner=helm,name={release},status!=uninstalled"));
-    let path = format!("/api/v1/namespaces/{}/secrets?labelSelector={selector}", encode(namespace));
-    let reply = api.send(Method::GET, &path, MANY, None).await?;
+/// Returns the last revision that Helm itself has recorded for the release. Only the labels of its Secrets are read.
+///
+/// Returns `None` if there is no record, or if the connection may not list Secrets.
+pub async fn last_recorded_by_helm(api: &Api, namespace: &str, release_name: &str) -> Result<Option<u32>, Stop> {
+    let selector = encode(&format!("owner=helm,name={release_name},status!=uninstalled"));
+    let namespace = encode(namespace);
+    let path = format!("/api/v1/namespaces/{namespace}/secrets?labelSelector={selector}");
+    let reply = api.send(Method::GET, &path, ACCEPT_METADATA_LIST, None).await?;
     if reply.status.is_client_error() {
         return Ok(None);
     }
     let records: Json = parse(&reply, "list Helm's records of the release")?;
-    Ok(items(&records["items"]).iter().filter_map(|one| text(&one["metadata"]["labels"]["version"]).parse().ok()).max())
+    let revisions = items(&records["items"])
+        .iter()
+        .filter_map(|record| text(&record["metadata"]["labels"]["version"]).parse().ok());
+    Ok(revisions.max())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::ChartRelease;
+    use crate::model::plan::ChartRelease;
+
+    fn completed(revision: u32) -> Rendered {
+        Rendered {
+            release: Some(ChartRelease {
+                revision,
+                is_upgrade: revision > 1,
+                ..ChartRelease::default()
+            }),
+            ..Rendered::default()
+        }
+    }
+
+    fn never_completed(revision: u32) -> Rendered {
+        Rendered {
+            never_completed: true,
+            ..completed(revision)
+        }
+    }
 
     #[test]
-    fn a_revision_follows_the_later_of_ours_and_helms() {
-        let stored = |revision: u32, never_completed: bool| Rendered {
-            release: Some(ChartRelease { revision, is_upgrade: revision > 1, ..ChartRelease::default() }),
-            never_completed,
-            ..Rendered::default()
-        };
-        let cases = [
-            (None, None, Revision::INSTALL),
-            (None, Some(41), Revision::after(41)),
-            (Some(stored(1, false)), None, Revision::after(1)),
-            (Some(stored(1, true)), None, Revision::INSTALL),
-            (Some(stored(43, true)), Some(41), Revision::after(43)),
-            (Some(Rendered::default()), None, Revision::after(1)),
-            (Some(Rendered::default()), Some(41), Revision::after(41)),
-        ];
-        for (index, (earlier, in_helm, expected)) in cases.into_iter().enumerate() {
-            assert_eq!(Revision::next(earlier.as_ref(), in_helm), expected, "case {index}");
-        }
+    fn the_next_revision_follows_the_later_of_trueups_and_helms() {
+        let no_release = Rendered::default();
+        assert_eq!(Revision::next(None, None), Revision::INSTALL);
+        assert_eq!(Revision::next(None, Some(41)), Revision::after(41));
+        assert_eq!(Revision::next(Some(&completed(1)), None), Revision::after(1));
+        assert_eq!(Revision::next(Some(&never_completed(1)), None), Revision::INSTALL);
+        assert_eq!(
+            Revision::next(Some(&never_completed(43)), Some(41)),
+            Revision::after(43)
+        );
+        assert_eq!(Revision::next(Some(&no_release), None), Revision::after(1));
+        assert_eq!(Revision::next(Some(&no_release), Some(41)), Revision::after(41));
     }
 }

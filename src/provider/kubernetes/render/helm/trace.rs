@@ -1,139 +1,173 @@
-//! Finds the text that a chart has made from secrets, whatever functions it used, and has it masked.
+//! Finds the text that a chart has derived from secrets, whatever functions it used, so that it is masked.
 //!
-//! The chart is rendered once more, with a decoy for each secret. What differs came from a secret.
+//! The chart is rendered once more, with a decoy for each secret. Whatever differs came from a secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::generated::probe::Probe;
-use super::program::{Helm, Material, unless_refused};
+use super::program::{ChartInputs, Helm, none_if_chart_fails};
 use crate::base::json::{self, text};
 use crate::base::text::plain;
 use crate::base::{Diagnostic, Json, PublicWords};
-use crate::plan::Stop;
-use crate::provider::kubernetes::render::{Sources, id_of};
-use crate::spec::KubernetesOptions;
+use crate::model::plan::Stop;
+use crate::provider::kubernetes::render::object_id;
 
-/// With no counterpart to compare with, shorter text is more likely a count or an abbreviation than a part of a secret.
-const SHORTEST_UNPAIRED: usize = 4;
+/// The minimum length of a text that is suspected of being secret. Shorter text is more likely a count or an
+/// abbreviation, unless a decoy shows otherwise.
+const MIN_SUSPECT_LENGTH: usize = 4;
 
-/// Returns the ids of the objects whose names came from a secret, if that can be told.
-pub async fn learn_from_objects(
-    helm: &Helm<'_>,
-    sources: &Sources<'_>,
-    options: &KubernetesOptions,
-    real: &[Json],
-) -> Result<Option<BTreeSet<String>>, Stop> {
+/// Records each text in `objects` that was derived from a secret, so that it is masked.
+///
+/// Returns the ids of the objects whose names came from a secret, or `None` if the chart fails with decoys.
+pub async fn mask_secrets_in_objects(helm: &Helm<'_>, objects: &[Json]) -> Result<Option<BTreeSet<String>>, Stop> {
     if !helm.has_secrets() {
         return Ok(Some(BTreeSet::new()));
     }
-    let material = unless_refused(helm.decoys().await)?;
-    let mut decoys = None;
-    if let Some(material) = &material {
-        decoys = unless_refused(helm.render_decoys(material).await)?;
+    let decoy_inputs = none_if_chart_fails(helm.load_decoy_inputs().await)?;
+    let decoy_objects = match &decoy_inputs {
+        Some(inputs) => none_if_chart_fails(helm.render_decoys(inputs).await)?,
+        None => None,
+    };
+    // The rendering with decoys uses the first probe's constants. The rendering with real secrets must use them too, or
+    // the random text would differ.
+    let probe_objects = if helm.calls_random_function() {
+        helm.render_probe(&Probe::First).await?
+    } else {
+        None
+    };
+    let renderings = Renderings {
+        real: objects,
+        without_randomness: probe_objects.as_deref().unwrap_or(objects),
+        with_decoys: decoy_objects.as_deref().unwrap_or_default(),
+    };
+    for derived in renderings.derived_texts(&public_words(helm, decoy_inputs.as_ref())) {
+        helm.sources.add_secret(derived);
     }
-    // The decoys are rendered with constants for the random functions, and so is this.
-    let mut steady = None;
-    if helm.generates() {
-        steady = helm.probe(&Probe::First).await?;
-    }
-    let samples =
-        Samples { real, steady: steady.as_deref().unwrap_or(real), decoys: decoys.as_deref().unwrap_or_default() };
-    for derived in samples.derived_text(&public_words(helm, material.as_ref())) {
-        sources.learn(derived);
-    }
-    let ids = |objects: &[Json]| objects.iter().map(|object| id_of(object, options)).collect::<BTreeSet<String>>();
-    Ok(decoys.map(|decoys| &ids(real) - &ids(&decoys)))
+
+    let Some(decoy_objects) = decoy_objects else {
+        return Ok(None);
+    };
+    let ids = |objects: &[Json]| -> BTreeSet<String> {
+        objects.iter().map(|object| object_id(object, helm.options)).collect()
+    };
+    Ok(Some(&ids(objects) - &ids(&decoy_objects)))
 }
 
-/// A chart's error may quote what it made from a secret. Its error with decoys shows which part that is.
-pub async fn learn_from_error(helm: &Helm<'_>, sources: &Sources<'_>, real: &Diagnostic) {
+/// Records the text in a chart's error that may come from a secret, so that it is masked.
+///
+/// If the chart fails in the same way with decoys, the words that the two errors share are known to be public.
+pub async fn mask_secrets_in_error(helm: &Helm<'_>, error: &Diagnostic) {
     if !helm.has_secrets() {
         return;
     }
-    let Ok(material) = helm.decoys().await else { return };
-    let mut public = public_words(helm, Some(&material));
-    let opening = |error: &Diagnostic| error.message.split(": ").take(2).collect::<String>();
-    let suspect = match helm.render_decoys(&material).await {
-        Err(Stop::Fail(with_decoys)) if opening(&with_decoys) == opening(real) => {
-            public.add(&with_decoys.message);
-            real.message.as_str()
-        }
-        // With nothing to compare with, only the message that the chart gave to `fail` or `required` is looked at.
-        _ => real
-            .message
-            .split_once("execution error at (")
-            .and_then(|(_, rest)| rest.split_once("): "))
-            .map_or("", |(_, own)| own),
+    let Ok(decoy_inputs) = helm.load_decoy_inputs().await else {
+        return;
     };
-    for derived in public.other_text(suspect).into_iter().filter(|text| helm.is_worth_masking(text)) {
-        sources.learn(derived);
+    let mut public = public_words(helm, Some(&decoy_inputs));
+    let suspect_text = match helm.render_decoys(&decoy_inputs).await {
+        Err(Stop::Fail(decoy_error)) if error_origin(&decoy_error) == error_origin(error) => {
+            public.add(&decoy_error.message);
+            error.message.as_str()
+        }
+        // With no error to compare with, Helm's own words would look secret too, so only the chart's message is
+        // searched.
+        _ => message_from_chart(error).unwrap_or_default(),
+    };
+    for derived in public.other_text(suspect_text) {
+        if helm.is_worth_masking(&derived) {
+            helm.sources.add_secret(derived);
+        }
     }
 }
 
-fn public_words(helm: &Helm<'_>, decoys: Option<&Material>) -> PublicWords {
-    let mut public = PublicWords::of(&format!("Helm namespace {} {}", helm.release, helm.namespace()));
-    for text in decoys.into_iter().flat_map(Material::texts) {
-        public.add(text);
+/// Returns the first two parts of an error's message, which say what failed and where.
+fn error_origin(error: &Diagnostic) -> String {
+    error.message.split(": ").take(2).collect()
+}
+
+/// Returns the message that the chart passed to `fail` or `required`, if that caused the error.
+fn message_from_chart(error: &Diagnostic) -> Option<&str> {
+    let (_, rest) = error.message.split_once("execution error at (")?;
+    let (_position, message) = rest.split_once("): ")?;
+    Some(message)
+}
+
+/// Returns the words that are known not to be secret: the release's name and namespace, and the words in
+/// `decoy_inputs`.
+fn public_words(helm: &Helm<'_>, decoy_inputs: Option<&ChartInputs>) -> PublicWords {
+    let mut public = PublicWords::of(&format!("Helm namespace {} {}", helm.release_name, helm.namespace));
+    if let Some(inputs) = decoy_inputs {
+        for text in inputs.renderable_texts() {
+            public.add(text);
+        }
     }
     public
 }
 
-struct Samples<'a> {
+/// The renderings of one chart that are compared.
+struct Renderings<'a> {
     real: &'a [Json],
-    /// The real rendering, with constants in the place of its random text.
-    steady: &'a [Json],
-    /// Empty if the chart refuses them.
-    decoys: &'a [Json],
+    /// The chart with its real secrets, and with constants in place of its random text.
+    without_randomness: &'a [Json],
+    /// The chart with decoys and the same constants. This is empty if the chart fails with decoys.
+    with_decoys: &'a [Json],
 }
 
-impl Samples<'_> {
-    /// `in_chart` are the words of the chart and of its public values.
-    fn derived_text(&self, in_chart: &PublicWords) -> BTreeSet<String> {
-        let (steady, decoys) = (texts_by_place(self.steady), texts_by_place(self.decoys));
-        let mut anywhere = in_chart.clone();
-        for (place, decoy) in &decoys {
-            anywhere.add(place);
-            anywhere.add(decoy);
+impl Renderings<'_> {
+    /// Returns the texts derived from secrets. `chart_words` are the public words in the chart and its values.
+    fn derived_texts(&self, chart_words: &PublicWords) -> BTreeSet<String> {
+        let real_texts = texts_by_path(self.real);
+        let stable_texts = texts_by_path(self.without_randomness);
+        let decoy_texts = texts_by_path(self.with_decoys);
+        let decoy_values: BTreeSet<&String> = decoy_texts.values().collect();
+        let mut public = chart_words.clone();
+        for (path, decoy_text) in &decoy_texts {
+            public.add(path);
+            public.add(decoy_text);
         }
-        let decoy_texts: BTreeSet<&String> = decoys.values().collect();
-        let mut found = BTreeSet::new();
-        let real = texts_by_place(self.real);
-        for (place, own) in real.iter().chain(steady.iter().filter(|(place, _)| !real.contains_key(*place))) {
-            // An object with a random name is looked at in the steady rendering.
-            let Some(without_chance) = steady.get(place) else { continue };
-            if !decoys.contains_key(place) {
-                let in_keys = place.split('/').flat_map(|key| anywhere.other_text(key));
-                found.extend(in_keys.filter(|text| text.len() >= SHORTEST_UNPAIRED));
-            }
-            // Text that only comes in another order is somewhere among the decoys.
-            if decoys.get(place) == Some(without_chance)
-                || (without_chance.len() >= SHORTEST_UNPAIRED && decoy_texts.contains(without_chance))
-            {
+        let suspect_parts = |text: &str| {
+            let mut parts = public.other_text(text);
+            parts.retain(|part| part.len() >= MIN_SUSPECT_LENGTH);
+            parts
+        };
+
+        let mut derived = BTreeSet::new();
+        for (path, stable_text) in &stable_texts {
+            // An object with a random name has other paths in the real rendering, so its stable text is searched.
+            let real_text = real_texts.get(path).unwrap_or(stable_text);
+            // Text that has only moved, as in a list whose order changes, is somewhere among the decoys' texts.
+            let has_only_moved = stable_text.len() >= MIN_SUSPECT_LENGTH && decoy_values.contains(stable_text);
+            if let Some(decoy_text) = decoy_texts.get(path) {
+                if decoy_text != stable_text && !has_only_moved {
+                    derived.extend(public.differences(real_text, decoy_text));
+                }
                 continue;
             }
-            match decoys.get(place) {
-                Some(decoy) => found.extend(anywhere.differences(own, decoy)),
-                None => {
-                    found.extend(anywhere.other_text(own).into_iter().filter(|text| text.len() >= SHORTEST_UNPAIRED))
-                }
+            // The decoys have no such path, so a key or the object's name may itself come from a secret.
+            for key in path.split('/') {
+                derived.extend(suspect_parts(key));
+            }
+            if !has_only_moved {
+                derived.extend(suspect_parts(real_text));
             }
         }
-        found
+        derived
     }
 }
 
-/// Each scalar by its object and its path. A Secret's data is left out, since it is never shown.
-fn texts_by_place(objects: &[Json]) -> BTreeMap<String, String> {
+/// Returns the text of each scalar by `KIND/NAMESPACE/NAME/KEY/…`. A Secret's data is left out, as it is never shown.
+fn texts_by_path(objects: &[Json]) -> BTreeMap<String, String> {
     let mut texts = BTreeMap::new();
     for object in objects {
-        let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
-        let name = format!("{kind}/{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
+        let kind = text(&object["kind"]);
+        let metadata = &object["metadata"];
+        let object_path = format!("{kind}/{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
         for (pointer, scalar) in json::scalars(object) {
-            let is_hidden = kind == "Secret" && pointer.starts_with("/data/");
-            // Masking a flag or a count would mask every other one too.
-            let is_telling = scalar.is_string() || (scalar.is_number() && plain(scalar).len() >= SHORTEST_UNPAIRED);
-            if is_telling && !is_hidden {
-                texts.insert(format!("{name}{}", pointer.replace("~1", "/")), plain(scalar));
+            let is_secret_data = kind == "Secret" && pointer.starts_with("/data/");
+            // Masking one boolean or small number would mask every equal one too.
+            let is_maskable = scalar.is_string() || (scalar.is_number() && plain(scalar).len() >= MIN_SUSPECT_LENGTH);
+            if is_maskable && !is_secret_data {
+                texts.insert(format!("{object_path}{}", pointer.replace("~1", "/")), plain(scalar));
             }
         }
     }
@@ -150,27 +184,33 @@ mod tests {
         vec![json!({"kind": "ConfigMap", "metadata": {"name": "app"}, "data": data})]
     }
 
-    fn derived(real: &[Json], steady: &[Json], decoys: &[Json]) -> Vec<String> {
-        let in_chart = PublicWords::of("kind ConfigMap metadata name app data url token pg db https scheme");
-        Samples { real, steady, decoys }.derived_text(&in_chart).into_iter().collect()
+    fn derived_texts(real: &[Json], without_randomness: &[Json], with_decoys: &[Json]) -> Vec<String> {
+        let chart_words = PublicWords::of("kind ConfigMap metadata name app data url token pg db https scheme");
+        let renderings = Renderings {
+            real,
+            without_randomness,
+            with_decoys,
+        };
+        renderings.derived_texts(&chart_words).into_iter().collect()
     }
 
     #[test]
-    fn what_differs_is_found_in_values_and_in_keys() {
+    fn derived_text_is_found_in_values_and_in_keys() {
         let real = config_map(json!({"url": "pg://app:NBQXG43X@db", "scheme": "https", "MZXW6YTB": "app"}));
         let decoys = config_map(json!({"url": "pg://app:OCRYH54Y@db", "scheme": "http", "NAYX7ZUC": "app"}));
-        assert_eq!(derived(&real, &real, &decoys), ["MZXW6YTB", "NBQXG43X"]);
+        assert_eq!(derived_texts(&real, &real, &decoys), ["MZXW6YTB", "NBQXG43X"]);
     }
 
     #[test]
-    fn random_text_is_not_taken_for_a_secret() {
-        let (real, steady) = (config_map(json!({"token": "k3j4h5g6"})), config_map(json!({"token": "aaaaaaaa"})));
-        assert!(derived(&real, &steady, &steady).is_empty());
+    fn random_text_is_not_mistaken_for_a_secret() {
+        let real = config_map(json!({"token": "k3j4h5g6"}));
+        let probe = config_map(json!({"token": "aaaaaaaa"}));
+        assert!(derived_texts(&real, &probe, &probe).is_empty());
     }
 
     #[test]
-    fn without_decoys_all_text_that_the_chart_lacks_is_found() {
+    fn without_decoys_all_text_that_is_not_in_the_chart_counts_as_derived() {
         let real = config_map(json!({"url": "pg://app:NBQXG43X@db"}));
-        assert_eq!(derived(&real, &real, &[]), ["NBQXG43X"]);
+        assert_eq!(derived_texts(&real, &real, &[]), ["NBQXG43X"]);
     }
 }

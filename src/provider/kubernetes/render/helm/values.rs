@@ -1,41 +1,60 @@
-//! The settings and the values that Helm is given for a chart.
+//! Checks a resource's Helm settings, and reads the values that Helm is given for the chart.
 
-use crate::base::{Diagnostic, RepoPath, UNKNOWN};
-use crate::plan::Stop;
+use serde_json::json;
+
+use crate::base::{Code, Diagnostic, Json, Placeholder, json, yaml};
+use crate::model::plan::Stop;
+use crate::model::spec::{HelmOptions, OverrideFormat};
 use crate::provider::kubernetes::render::Sources;
-use crate::spec::{HelmOptions, OverrideFormat};
 
-/// These reach Helm as arguments, which anyone on the machine can read.
-pub fn check_names(sources: &Sources<'_>, helm: &HelmOptions) -> Result<(), Stop> {
-    let names = serde_json::json!(HelmOptions { values: None, ..helm.clone() });
-    if names.to_string().contains(UNKNOWN) {
-        return Err(Stop::Unknown);
+/// Checks that all settings but `values` are known, valid and free of secrets.
+///
+/// Those settings reach Helm as arguments, which anyone on the machine can read.
+pub fn check_settings(sources: &Sources<'_>, settings: &HelmOptions) -> Result<(), Stop> {
+    let without_values = json!(HelmOptions {
+        values: None,
+        ..settings.clone()
+    });
+    if Placeholder::Unknown.is_in_json(&without_values) {
+        return Err(Stop::UnknownOutput);
     }
-    let mut shown = sources.inputs.options.masked();
-    for settings in shown.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
-        crate::base::json::remove(settings, &["helm", "values"]);
-        if settings["helm"].to_string().contains(crate::base::MASK) {
-            let error = Diagnostic::error("invalid-value", "under `helm`, only `values` may hold a secret");
-            return Err(error.help("give a repository's credentials in the operator's file").into());
+    // Masking turns each secret into a placeholder, which can then be searched for.
+    if let Json::Object(mut options_by_provider) = sources.inputs.options.masked() {
+        for options in options_by_provider.values_mut() {
+            json::remove(options, &["helm", "values"]);
+            if Placeholder::Secret.is_in_json(&options["helm"]) {
+                let error = Diagnostic::error(Code::InvalidValue, "under `helm`, only `values` may contain a secret");
+                return Err(error.help("give a repository's credentials in the config file").into());
+            }
         }
     }
-    Ok(helm.check().try_for_each(|(_, checked)| checked)?)
+    for (_, result) in settings.check() {
+        result?;
+    }
+    Ok(())
 }
 
-/// The weakest first: the files, the values in place, and the overrides.
-pub fn read(sources: &Sources<'_>, helm: &HelmOptions) -> Result<Vec<Vec<u8>>, Stop> {
-    let (source, mut all) = (&sources.inputs.source, Vec::new());
-    for name in &helm.values_files {
-        let path: RepoPath = source.dir.join(name)?;
+/// Returns the content of each values file to pass to Helm.
+///
+/// A later file overrides an earlier one. The order is `helm.valuesFiles`, `helm.values`, and then the Overrides.
+pub fn read(sources: &Sources<'_>, settings: &HelmOptions) -> Result<Vec<Vec<u8>>, Stop> {
+    let source = &sources.inputs.source;
+    let mut contents = Vec::new();
+    for name in &settings.values_files {
+        let path = source.dir.join(name)?;
         let file = source.files.get(&path).ok_or_else(|| {
-            Diagnostic::error("missing-file", format!("there is no values file `{path}`"))
+            Diagnostic::error(Code::MissingFile, format!("there is no values file `{path}`"))
                 .help("commit it, or correct `valuesFiles`")
         })?;
-        all.push(sources.read(source, &path, file)?.to_vec());
+        contents.push(sources.read(source, &path, file)?.to_vec());
     }
-    all.extend(helm.values.iter().map(|values| crate::yaml::inline(values).into_bytes()));
-    for overlay in sources.inputs.overrides.iter().filter(|overlay| overlay.format == OverrideFormat::Helm) {
-        all.push(sources.content_of(overlay)?);
+    if let Some(values) = &settings.values {
+        contents.push(yaml::inline(values).into_bytes());
     }
-    Ok(all)
+    for overlay in &sources.inputs.overrides {
+        if overlay.format == OverrideFormat::Helm {
+            contents.push(sources.override_content(overlay)?);
+        }
+    }
+    Ok(contents)
 }

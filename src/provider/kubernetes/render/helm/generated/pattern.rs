@@ -1,4 +1,4 @@
-//! Splits text into lines, and describes a line as fixed text around holes.
+//! Splits text into lines, and describes a line as fixed text around *holes*, which are the parts that vary.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -7,6 +7,12 @@ use regex::Regex;
 
 use super::{certificates, probe};
 
+/// The minimum length of a difference that counts as a draw. A shorter one can look like a probe's constant by
+/// coincidence, as when two hashes differ in a single `q`.
+const MIN_DRAW_LENGTH: usize = 3;
+
+/// Matches one token: a word, or any other single character.
+///
 /// A certificate, a key and a UUID are one token each, since their parts mean nothing alone.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"-----BEGIN [A-Z0-9 ]+-----.*?-----END [A-Z0-9 ]+-----|LS0tLS1CRUdJTi[A-Za-z0-9+/]+=*";
@@ -18,9 +24,10 @@ pub fn tokens(text: &str) -> Vec<&str> {
     TOKEN.find_iter(text).map(|token| token.as_str()).collect()
 }
 
-/// The parts of `text` between the characters in `separators`. No token is cut, and empty parts are left out.
+/// Returns the parts of `text` between the characters in `separators`. No token is cut, and empty parts are left out.
 pub fn split(text: &str, separators: &str) -> Vec<Range<usize>> {
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for token in TOKEN.find_iter(text) {
         if token.len() == 1 && separators.contains(token.as_str()) {
             parts.push(start..token.start());
@@ -32,111 +39,163 @@ pub fn split(text: &str, separators: &str) -> Vec<Range<usize>> {
     parts
 }
 
-/// A line of fixed text and holes, which alternate. It begins and ends with fixed text, which may be empty.
+/// A line in which fixed text and holes alternate.
 #[derive(Debug)]
 pub struct Pattern {
-    fixed: Vec<String>,
-    /// For each hole, whether it holds a certificate or a key.
-    is_pem: Vec<bool>,
+    /// The text before each hole, and then the text after the last hole. The first and the last entry may be empty.
+    fixed_texts: Vec<String>,
+    /// For each hole, whether it contains a certificate or a key.
+    is_pem_hole: Vec<bool>,
 }
 
 impl Pattern {
-    /// Two renderings of one line have a hole wherever they differ. `None` if their tokens do not line up.
+    /// Creates a pattern with a hole wherever two renderings of one line differ.
+    ///
+    /// Returns `None` if the two have different numbers of tokens.
     pub fn between(first: &str, second: &str) -> Option<Self> {
-        let (first, second) = (tokens(first), tokens(second));
-        if first.len() != second.len() {
+        let first_tokens = tokens(first);
+        let second_tokens = tokens(second);
+        if first_tokens.len() != second_tokens.len() {
             return None;
         }
-        let (mut fixed, mut is_pem, mut pending) = (Vec::new(), Vec::new(), String::new());
-        for (one, other) in first.into_iter().zip(second) {
-            if one == other {
-                pending.push_str(one);
+        let mut fixed_texts = Vec::new();
+        let mut is_pem_hole = Vec::new();
+        let mut text_since_hole = String::new();
+        for (first_token, second_token) in first_tokens.into_iter().zip(second_tokens) {
+            if first_token == second_token {
+                text_since_hole.push_str(first_token);
                 continue;
             }
-            let (prefix, suffix) = words_around_draw(one, other);
-            pending.push_str(prefix);
-            let continues_a_hole = pending.is_empty() && !fixed.is_empty();
-            if !continues_a_hole {
-                fixed.push(std::mem::take(&mut pending));
-                is_pem.push(certificates::is_pem(one));
+            let affixes = Affixes::around_draw(first_token, second_token).unwrap_or_default();
+            text_since_hole.push_str(affixes.prefix);
+            let extends_previous_hole = text_since_hole.is_empty() && !fixed_texts.is_empty();
+            if !extends_previous_hole {
+                fixed_texts.push(std::mem::take(&mut text_since_hole));
+                is_pem_hole.push(certificates::is_pem(first_token));
             }
-            pending.push_str(suffix);
+            text_since_hole.push_str(affixes.suffix);
         }
-        fixed.push(pending);
-        Some(Self { fixed, is_pem })
+        fixed_texts.push(text_since_hole);
+        Some(Self {
+            fixed_texts,
+            is_pem_hole,
+        })
     }
 
-    /// A line that is one hole.
+    /// Creates a pattern in which the whole line is one hole.
     pub fn anything() -> Self {
-        Self { fixed: vec![String::new(); 2], is_pem: vec![false] }
-    }
-
-    pub fn holes(&self) -> usize {
-        self.is_pem.len()
-    }
-
-    /// How much a line must have in common with the pattern to fit it. With 0, any line fits.
-    pub fn strictness(&self) -> usize {
-        self.fixed.iter().map(String::len).sum::<usize>() + self.is_pem.iter().filter(|is_pem| **is_pem).count()
-    }
-
-    /// The last word before a hole, such as `password` in `password=…`.
-    pub fn word_before(&self, hole: usize) -> &str {
-        let mut words = self.fixed[hole].rsplit(|c: char| !c.is_alphanumeric() && c != '_');
-        words.find(|word| !word.is_empty()).unwrap_or_default()
-    }
-
-    /// Where the holes are in `line`, if it fits.
-    pub fn fit(&self, line: &str) -> Option<Vec<Range<usize>>> {
-        let (last, rest) = self.fixed.split_last()?;
-        let (first, between) = rest.split_first()?;
-        let end = first.len() + line.strip_prefix(first)?.strip_suffix(last)?.len();
-        let (mut holes, mut start) = (Vec::new(), first.len());
-        for (fixed, is_pem) in between.iter().zip(&self.is_pem) {
-            // The fixed text may be a dash or a space, which a certificate has too.
-            let skipped = if *is_pem { TOKEN.find(&line[start..end])?.end() } else { 0 };
-            let length = skipped + line[start + skipped..end].find(fixed)?;
-            holes.push(start..start + length);
-            start += length + fixed.len();
+        Self {
+            fixed_texts: vec![String::new(); 2],
+            is_pem_hole: vec![false],
         }
-        holes.push(start..end);
-        let is_right = |(hole, is_pem): (&Range<usize>, &bool)| {
-            !hole.is_empty() && (!is_pem || certificates::is_pem(&line[hole.clone()]))
+    }
+
+    pub fn hole_count(&self) -> usize {
+        self.is_pem_hole.len()
+    }
+
+    /// Returns a measure of how much a line must have in common with the pattern to match. With 0, any line matches.
+    pub fn strictness(&self) -> usize {
+        let fixed_length: usize = self.fixed_texts.iter().map(String::len).sum();
+        let pem_holes = self.is_pem_hole.iter().filter(|is_pem| **is_pem).count();
+        fixed_length + pem_holes
+    }
+
+    /// Returns the last word before a hole, such as `password` in `password=…`.
+    pub fn word_before(&self, hole: usize) -> &str {
+        self.fixed_texts[hole]
+            .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+            .find(|word| !word.is_empty())
+            .unwrap_or_default()
+    }
+
+    /// Returns the range of each hole in `line`, or `None` if the line does not match. No hole may be empty.
+    pub fn match_line(&self, line: &str) -> Option<Vec<Range<usize>>> {
+        let [prefix, inner_texts @ .., suffix] = &self.fixed_texts[..] else {
+            return None;
         };
-        holes.iter().zip(&self.is_pem).all(is_right).then_some(holes)
+        let middle = line.strip_prefix(prefix)?.strip_suffix(suffix)?;
+        let end = prefix.len() + middle.len();
+
+        let mut holes = Vec::new();
+        let mut hole_start = prefix.len();
+        for (text_after_hole, &is_pem) in inner_texts.iter().zip(&self.is_pem_hole) {
+            // The fixed text may be a dash or a space, which PEM contains too, so the search begins after the PEM.
+            let mut search_start = hole_start;
+            if is_pem {
+                search_start += TOKEN.find(&line[hole_start..end])?.end();
+            }
+            let hole_end = search_start + line[search_start..end].find(text_after_hole)?;
+            holes.push(hole_start..hole_end);
+            hole_start = hole_end + text_after_hole.len();
+        }
+        holes.push(hole_start..end);
+
+        for (hole, &is_pem) in holes.iter().zip(&self.is_pem_hole) {
+            if hole.is_empty() || (is_pem && !certificates::is_pem(&line[hole.clone()])) {
+                return None;
+            }
+        }
+        Some(holes)
     }
 }
 
-/// The fixed letters that touch a draw in one token, as `admin` does in `admin{{ randNumeric 4 }}`.
-fn words_around_draw<'t>(first: &'t str, second: &str) -> (&'t str, &'t str) {
-    if !first.is_ascii() || !second.is_ascii() {
-        return ("", "");
+/// The fixed text around a random value within one word, such as `admin` in `admin{{ randNumeric 4 }}`.
+#[derive(Default)]
+struct Affixes<'a> {
+    prefix: &'a str,
+    suffix: &'a str,
+}
+
+impl<'a> Affixes<'a> {
+    /// Compares one token of the two probes. Returns `None` unless the part in which they differ is a plain draw.
+    ///
+    /// Anything else, such as a hash, may begin or end like its counterpart by coincidence.
+    fn around_draw(first: &'a str, second: &str) -> Option<Self> {
+        if !first.is_ascii() || !second.is_ascii() {
+            return None;
+        }
+        let prefix_length = count_equal(first.bytes(), second.bytes());
+        let (prefix, rest) = first.split_at(prefix_length);
+        let suffix_length = count_equal(rest.bytes().rev(), second[prefix_length..].bytes().rev());
+        let (middle, suffix) = rest.split_at(rest.len() - suffix_length);
+        let is_draw = middle.len() >= MIN_DRAW_LENGTH && probe::is_plain_draw(middle);
+        is_draw.then_some(Self { prefix, suffix })
     }
-    let prefix = first.bytes().zip(second.bytes()).take_while(|(one, other)| one == other).count();
-    let (rest, other_rest) = (&first[prefix..], &second[prefix..]);
-    let suffix = rest.bytes().rev().zip(other_rest.bytes().rev()).take_while(|(one, other)| one == other).count();
-    let (middle, suffix) = rest.split_at(rest.len() - suffix);
-    // A hash may begin like another by chance, or have a `q` where they differ.
-    if middle.len() >= 3 && probe::is_plain_draw(middle) { (&first[..prefix], suffix) } else { ("", "") }
+}
+
+/// Counts the bytes before the first difference.
+fn count_equal(first: impl Iterator<Item = u8>, second: impl Iterator<Item = u8>) -> usize {
+    first.zip(second).take_while(|(left, right)| left == right).count()
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+
     use super::*;
 
-    fn holes<'t>(pattern: &Pattern, line: &'t str) -> Option<Vec<&'t str>> {
-        Some(pattern.fit(line)?.into_iter().map(|hole| &line[hole]).collect())
+    fn hole_texts<'a>(pattern: &Pattern, line: &'a str) -> Option<Vec<&'a str>> {
+        Some(pattern.match_line(line)?.into_iter().map(|hole| &line[hole]).collect())
     }
 
     #[test]
     fn a_draw_is_found_whatever_characters_it_has() {
         let pattern = Pattern::between("pg://adminqwzx:\"qwzxqw\"@one/db", "pg://adminjkvy:\"jkvyjk\"@one/db").unwrap();
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..200 {
-            let password: String = (0..16).map(|_| random.char('!'..='~')).collect();
+        let mut runner = TestRunner::new(Config {
+            cases: 200,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Config::default()
+        });
+        let result = runner.run(&"[!-~]{16}", |password| {
             let line = format!("pg://admin1234:\"{password}\"@one/db");
-            assert_eq!(holes(&pattern, &line), Some(vec!["1234", &password]));
-            assert_eq!(holes(&pattern, &line.replace("@one/db", "@two/db")), None);
+            assert_eq!(hole_texts(&pattern, &line), Some(vec!["1234", &password]));
+            assert_eq!(hole_texts(&pattern, &line.replace("@one/db", "@two/db")), None);
+            Ok(())
+        });
+        if let Err(failure) = result {
+            panic!("{failure}");
         }
     }
 }

@@ -1,0 +1,145 @@
+//! Checks and queues the actions that `trueup run` asks for. The environment's next run carries them out.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{ActionRequest, RequestScope, Requester, select_by_name};
+use crate::base::text::{list, suggest};
+use crate::base::{Code, Diagnostic, EnvId, Result};
+use crate::model::plan::Outputs;
+use crate::model::record::QueuedAction;
+use crate::model::resolve::{Blueprint, Generation, REDEPLOY, Routine};
+use crate::sync::Job;
+use crate::view::{Report, masked_outputs};
+
+/// An [`ActionRequest`] that has been checked against the actions that the environment declares.
+struct ResolvedAction {
+    /// The resource that the action runs for, or `None` for the whole environment.
+    resource: Option<String>,
+    values: Outputs,
+}
+
+impl RequestScope<'_> {
+    /// Queues the action for every copy of the Environment. If any copy cannot take it, nothing is queued.
+    pub(super) async fn queue_action(&self, request: &ActionRequest, requester: &Requester) -> Result<Report> {
+        let generation = self.generation().await?;
+        let envs = select_by_name(&generation, &request.env)?;
+
+        let mut actions = Vec::new();
+        for id in &envs {
+            self.require_following_git(&generation, id)?;
+            let ResolvedAction { resource, values } = resolve_action(&generation, id, request)?;
+            let action = QueuedAction {
+                id: self.store().new_id()?,
+                action: request.action.clone(),
+                resource,
+                values,
+                by: requester.by.clone(),
+                keeps_values: false,
+            };
+            actions.push((id, action));
+        }
+        for (id, action) in actions {
+            let details = json!({
+                "action": action.action,
+                "resource": action.resource,
+                "inputs": masked_outputs(&action.values),
+                "order": action.id,
+            });
+            self.audit(requester, "run", id, details)?;
+            self.store().update_queued_actions(id, |queue| queue.push(action))?;
+        }
+        Ok(self.report_and_wake(&generation, envs))
+    }
+
+    /// Queues the action and syncs the environment, so that the report shows how the action went.
+    pub(super) async fn run_action_and_wait(&self, request: ActionRequest, requester: &Requester) -> Result<Report> {
+        // A daemon can start the action as soon as it is queued, so the report must cover that time too.
+        let started = self.store().now();
+        self.queue_action(&request, requester).await?;
+        let job = Job {
+            converge: true,
+            ..Job::default()
+        };
+        self.run_pass(job, &[request.env], started).await
+    }
+}
+
+/// Finds the action that the request names, and checks the values of its inputs.
+fn resolve_action(generation: &Generation, id: &EnvId, request: &ActionRequest) -> Result<ResolvedAction> {
+    let Some(blueprint) = generation.blueprint(id) else {
+        let message = format!("`{id}` has errors, or is no longer declared");
+        return Err(Diagnostic::error(Code::Held, message).help("`trueup status` says which"));
+    };
+    let same_name: Vec<&Routine> = blueprint
+        .routines
+        .iter()
+        .filter(|routine| routine.name == request.action)
+        .collect();
+    let (exact_matches, on_other_resources): (Vec<&Routine>, Vec<&Routine>) = same_name
+        .into_iter()
+        .partition(|routine| routine.resource == request.resource);
+    let resolve_to = |routine: &Routine| {
+        Ok(ResolvedAction {
+            resource: routine.resource.clone(),
+            values: routine.parse_inputs(&request.values)?,
+        })
+    };
+    if let [routine] = exact_matches[..] {
+        return resolve_to(routine);
+    }
+
+    if let Some(resource) = &request.resource {
+        require_resource(blueprint, id, resource)?;
+    } else if exact_matches.is_empty() {
+        // `--resource` may be left out if only one resource has an action of this name.
+        match on_other_resources[..] {
+            [] => {}
+            [routine] => return resolve_to(routine),
+            _ => return Err(ambiguous_action(&request.action, &on_other_resources)),
+        }
+    }
+
+    let is_built_in_deploy = request.action == REDEPLOY && on_other_resources.is_empty();
+    if !is_built_in_deploy {
+        return Err(unknown_action(blueprint, id, request));
+    }
+    if !request.values.is_empty() {
+        return Err(
+            Diagnostic::error(Code::UnknownVariable, "the built-in `deploy` takes no inputs")
+                .help("declare an action of `type: deploy`, with a `context`"),
+        );
+    }
+    Ok(ResolvedAction {
+        resource: request.resource.clone(),
+        values: Outputs::new(),
+    })
+}
+
+fn require_resource(blueprint: &Blueprint, id: &EnvId, resource: &str) -> Result<()> {
+    let resources: Vec<&str> = blueprint.managed().map(|(node, _)| node.name.as_str()).collect();
+    if resources.contains(&resource) {
+        return Ok(());
+    }
+    let message = format!("`{id}` has no resource `{resource}`");
+    Err(Diagnostic::error(Code::UnknownReference, message).help(suggest(resource, resources, "correct the name")))
+}
+
+fn ambiguous_action(action: &str, candidates: &[&Routine]) -> Diagnostic {
+    let resources = candidates.iter().flat_map(|routine| &routine.resource);
+    let message = format!("several resources have an action `{action}`");
+    Diagnostic::error(Code::AmbiguousName, message)
+        .help(format!("add `--resource` with one of: {}", list(resources, 10)))
+}
+
+fn unknown_action(blueprint: &Blueprint, id: &EnvId, request: &ActionRequest) -> Diagnostic {
+    let action = &request.action;
+    let message = match &request.resource {
+        Some(resource) => format!("`{id}` has no action `{action}` for `{resource}`"),
+        None => format!("`{id}` has no action `{action}`"),
+    };
+    let declared = blueprint.routines.iter().map(|routine| routine.name.as_str());
+    let available: BTreeSet<&str> = declared.chain([REDEPLOY]).collect();
+    Diagnostic::error(Code::UnknownAction, message).help(format!("its actions are: {}", list(available, 20)))
+}

@@ -1,0 +1,321 @@
+//! Answers the requests for current status: environments, versions, releases, pull requests and the caller's roles.
+
+use std::collections::BTreeSet;
+
+use super::{RequestScope, as_warning, select, select_by_name};
+use crate::base::{Code, Diagnostic, EnvId, Result, locked};
+use crate::model::record::{Controls, EnvRecord, ReviewRecord, State};
+use crate::model::resolve::{Blueprint, Generation, WantedEnv};
+use crate::model::spec::Role;
+use crate::provider::capabilities;
+use crate::rules::{promotion, rollback};
+use crate::sync;
+use crate::view::pipelines::{EnvReleases, pipelines};
+use crate::view::{ActionView, CheckpointView, EnvView, MeView, PullView, Report, ResourceView, StageView};
+
+impl RequestScope<'_> {
+    /// Builds a report with the state of `envs`, and with the generation's stages, versions and diagnostics.
+    pub(super) fn report(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
+        let mut records = self.store().envs();
+        let controls = self.store().controls();
+        records.retain(|id, _| self.includes_env(id));
+        // A daemon that only observes shows its last preview of each environment instead of the record.
+        let previews = self.services.observed.as_ref().map(|previews| locked(previews));
+
+        let mut environments = Vec::new();
+        for id in envs {
+            let Some(desired) = generation.envs.get(id) else {
+                continue;
+            };
+            let view = match &previews {
+                Some(previews) => match previews.get(id) {
+                    Some((Some(previewed), view)) if desired.wanted.fingerprint() == Some(*previewed) => view.clone(),
+                    _ => EnvView::of(id, desired, None, generation),
+                },
+                None => {
+                    let record = records.get(id).map(|record| &**record);
+                    self.env_view(generation, id, desired, record, &controls)
+                }
+            };
+            environments.push(view);
+        }
+
+        let stages = generation
+            .heads
+            .iter()
+            .filter(|head| !head.stage.is_empty())
+            .map(|head| StageView {
+                name: head.stage.clone(),
+                commit: head.commit.clone(),
+            });
+        Report {
+            environments,
+            observing: previews.is_some(),
+            stages: stages.collect(),
+            suspension: controls.global_suspension.clone(),
+            ..Report::of(generation, &records)
+        }
+    }
+
+    /// Builds the same report as [`Self::report`], for a request that errors in the specs should not fail.
+    pub(super) fn report_without_diagnostics(&self, generation: &Generation, envs: &BTreeSet<EnvId>) -> Report {
+        Report {
+            diagnostics: Vec::new(),
+            ..self.report(generation, envs)
+        }
+    }
+
+    /// Describes an environment from its record, corrected by what this process is really running.
+    fn env_view(
+        &self,
+        generation: &Generation,
+        id: &EnvId,
+        desired: &WantedEnv,
+        record: Option<&EnvRecord>,
+        controls: &Controls,
+    ) -> EnvView {
+        let mut view = EnvView::with_controls(controls, id, desired, record, generation);
+        if view.state == State::Waiting {
+            view.gate = self.promotion_gate_id(generation, id);
+        }
+
+        // If the approvals cannot be read, the plans are only shown as still waiting.
+        if view.resources.iter().any(|resource| !resource.plans.is_empty())
+            && let Ok(approvals) = self.store().approvals(id)
+        {
+            let approved: Vec<String> = approvals.iter().map(|approval| approval.plan.short()).collect();
+            for resource in &mut view.resources {
+                resource.approved_plans = resource
+                    .plans
+                    .iter()
+                    .filter(|plan| approved.contains(plan))
+                    .cloned()
+                    .collect();
+            }
+        }
+
+        let has_run_under_way = || locked(&self.services.recordings).contains_key(id);
+        let is_recorded_in_progress = record.is_some_and(|record| record.state == State::InProgress);
+        if view.state == State::Suspended && is_recorded_in_progress && has_run_under_way() {
+            view.message += "; a step that had begun is still running";
+        }
+        // The process that started the run was killed, and there is no daemon to continue it.
+        if view.state == State::InProgress && !self.app.is_daemon && !has_run_under_way() {
+            view.mark_interrupted();
+        }
+        view
+    }
+
+    /// Returns an id for the release that waits at the environment's promotion gate, or `None` if none waits.
+    /// `approve --now --plan ID` passes the gate for that release only.
+    pub(super) fn promotion_gate_id(&self, generation: &Generation, id: &EnvId) -> Option<String> {
+        let store = self.store();
+        let blueprint = generation.blueprint(id)?;
+        let waits_at_gate = blueprint.promotion.is_some()
+            && store.env(id).is_none_or(|record| !record.has_reached(blueprint))
+            && self.follows_git(generation, id)
+            && sync::admit_release(store.into(), generation, blueprint).is_err();
+        if !waits_at_gate {
+            return None;
+        }
+        Some(store.digest_key.digest(&(id, blueprint.fingerprint())).short())
+    }
+
+    pub(super) async fn status(&self, env_names: &[String], is_brief: bool) -> Result<Report> {
+        let generation = self.generation().await?;
+        let mut report = self.report(&generation, &select(&generation, env_names)?);
+        let reload_problem = self.app.reload_problem.borrow().clone();
+        if let Some(problem) = reload_problem
+            && self.permissions.is_admin()
+        {
+            report.add_diagnostics([as_warning(problem)]);
+        }
+        if is_brief {
+            report.versions.clear();
+            for view in &mut report.environments {
+                view.clear_details();
+            }
+        }
+        Ok(report)
+    }
+
+    pub(super) async fn versions(&self) -> Result<Report> {
+        let generation = self.generation().await?;
+        Ok(self.report(&generation, &BTreeSet::new()))
+    }
+
+    /// Shows one environment in full, with its resource graph, actions and checkpoints.
+    pub(super) async fn environment(&self, env_name: &str) -> Result<Report> {
+        let generation = self.generation().await?;
+        let mut report = self.report(&generation, &select_by_name(&generation, env_name)?);
+        report.versions.clear();
+        for view in &mut report.environments {
+            let id = view.id();
+            let record = self.store().env(&id);
+            let blueprint = generation.blueprint(&id).map(|blueprint| &**blueprint);
+            for resource in &mut view.resources {
+                add_provider_and_dependencies(resource, blueprint, record.as_deref());
+            }
+            if let Some(blueprint) = blueprint {
+                view.depends_on = blueprint.depends_on.iter().cloned().map(String::from).collect();
+                view.actions = blueprint.routines.iter().map(ActionView::of).collect();
+            }
+            if let Some(record) = &record {
+                view.checkpoints = self.checkpoint_views(record)?;
+            }
+        }
+        Ok(report)
+    }
+
+    fn checkpoint_views(&self, record: &EnvRecord) -> Result<Vec<CheckpointView>> {
+        let (checkpoints, record) =
+            sync::checkpoints::with_current_secrets(&self.services.store, &self.services.tools, record)?;
+        let default_id = rollback::default_checkpoint(&checkpoints, &record).map(|checkpoint| checkpoint.id);
+        let views = checkpoints.iter().map(|checkpoint| {
+            let is_default = Some(checkpoint.id) == default_id;
+            CheckpointView::of(checkpoint, is_default)
+        });
+        Ok(views.collect())
+    }
+
+    /// Shows how far each release has been promoted through the environments.
+    pub(super) async fn releases(&self) -> Result<Report> {
+        let generation = self.generation().await?;
+        let store = self.store();
+        let now = store.now();
+        let mut report = self.report(&generation, &select(&generation, &[])?);
+        let mut views = std::mem::take(&mut report.environments);
+        views.sort_by_key(|view| generation.heads.iter().position(|head| head.stage == view.stage));
+
+        let mut stations = Vec::new();
+        for view in views {
+            if let Some(blueprint) = generation.blueprint(&view.id()) {
+                stations.push(EnvReleases {
+                    blueprint,
+                    view,
+                    desired: promotion::release_of(blueprint, now),
+                    history: store.releases(&blueprint.id)?,
+                });
+            }
+        }
+        Ok(Report {
+            pipelines: Some(pipelines(&stations, &store.digest_key)),
+            versions: Vec::new(),
+            ..report
+        })
+    }
+
+    /// Lists the pull requests that are being followed, the newest first. With `number`, shows one with its preview.
+    pub(super) fn pull_requests(&self, number: Option<u64>) -> Result<Report> {
+        let reviews: Vec<_> = self
+            .store()
+            .reviews()
+            .into_values()
+            .rev()
+            .filter(|review| number.is_none_or(|number| review.number == number))
+            .filter(|review| !review.is_finished && self.includes_review(review))
+            .collect();
+        let mut report = match number {
+            None => Report::default(),
+            Some(number) => match reviews.first() {
+                Some(review) => self.preview_report(review),
+                None => {
+                    let message = format!("pull request {number} is not being followed");
+                    return Err(Diagnostic::error(Code::UnknownPull, message)
+                        .help("a pull request is followed until it is closed, or its merge has rolled out"));
+                }
+            },
+        };
+        let views = reviews
+            .iter()
+            .map(|review| PullView::of(review, self.includes_all_projects()));
+        report.pulls = Some(views.collect());
+        Ok(report)
+    }
+
+    /// Whether the caller may see a pull request. A project's member sees those that would change that project.
+    fn includes_review(&self, review: &ReviewRecord) -> bool {
+        let mut changed_envs = review.comment.iter().flat_map(|comment| &comment.envs);
+        self.includes_all_projects() || changed_envs.any(|id| self.includes_env(id))
+    }
+
+    /// Returns the preview of a pull request's head commit, without the projects that are out of scope.
+    fn preview_report(&self, review: &ReviewRecord) -> Report {
+        let preview = match &self.app.background().reviewer {
+            Some(reviewer) => reviewer.preview_report(review.number, &review.head),
+            None => None,
+        };
+        let Some(preview) = preview else {
+            let notice = Diagnostic::notice(Code::NotPlanned, "there is no preview of this commit at hand")
+                .help("it is being made, or was made before a restart; the comment has the last one");
+            return Report {
+                diagnostics: notice.into(),
+                ..Report::default()
+            };
+        };
+
+        let mut report = preview.report.clone();
+        report.environments.retain(|env| self.includes_project(&env.project));
+        report
+            .versions
+            .retain(|version| self.includes_project(&version.project));
+        for version in &mut report.versions {
+            version
+                .environments
+                .retain(|name| self.includes_env(&EnvId::from(name.clone())));
+        }
+        report.diagnostics.retain(|diagnostic| {
+            let projects = diagnostic
+                .file
+                .as_ref()
+                .and_then(|file| preview.projects_by_file.get(file));
+            self.includes_file_of(projects)
+        });
+        report
+    }
+
+    /// Shows the caller's name, and their role in each project.
+    pub(super) fn me(&self) -> Report {
+        let admin = self.permissions.is_admin();
+        let projects = if self.includes_all_projects() {
+            let role = if admin { Role::Owner } else { Role::ReadOnly };
+            let generation = self.app.published_generation();
+            generation.envs.keys().map(|id| (id.project.clone(), role)).collect()
+        } else {
+            self.permissions.project_roles.clone()
+        };
+        Report {
+            me: Some(MeView {
+                name: self.permissions.name.clone(),
+                admin,
+                projects,
+                csrf: None,
+            }),
+            observing: self.services.observed.is_some(),
+            suspension: self.store().controls().global_suspension.clone(),
+            ..Report::default()
+        }
+    }
+}
+
+/// Fills in a resource's provider and dependencies from what Git declares, or else from what was last applied.
+fn add_provider_and_dependencies(
+    resource: &mut ResourceView,
+    blueprint: Option<&Blueprint>,
+    record: Option<&EnvRecord>,
+) {
+    let node = blueprint.and_then(|blueprint| blueprint.nodes.iter().find(|node| node.name == resource.name));
+    let deployment = record.and_then(|record| {
+        let mut deployments = record.deployments.values();
+        deployments.find(|deployment| deployment.name == resource.name)
+    });
+
+    let declared_provider = node.and_then(|node| node.managed()).map(|managed| managed.provider);
+    let provider = declared_provider.or(deployment.map(|deployment| deployment.inputs.provider));
+    resource.provider = provider.map(|provider| provider.to_string());
+    resource.stateful = provider.is_some_and(|provider| capabilities(provider).is_stateful);
+
+    let declared_needs = node.map(|node| &node.needs);
+    let needs = declared_needs.or(deployment.map(|deployment| &deployment.needs));
+    resource.needs = needs.into_iter().flatten().cloned().collect();
+}

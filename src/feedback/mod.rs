@@ -1,0 +1,5 @@
+//! Tells people what happened, through pull request previews, commit statuses and alerts.
+
+pub mod alert;
+pub mod report;
+pub mod review;

@@ -1,0 +1,130 @@
+//! Reviews pull requests: previews what each would change, collects approvals, and follows its rollout after the merge.
+//!
+//! `listing` polls the forge, and `dispatch` starts an `update` for each pull request. An update writes the comment and
+//! the statuses to the pull request's `ReviewRecord`, from where `feedback::report` posts them. `propose` opens pull
+//! requests for promotions.
+
+mod commands;
+mod dispatch;
+mod listing;
+mod merge;
+mod planner;
+mod preview;
+mod propose;
+mod rollout;
+mod trust;
+mod update;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use merge::IntakeCache;
+pub use preview::PreviewReport;
+use tokio::sync::{Notify, Semaphore};
+use trust::WriteAccess;
+
+use crate::base::{Code, CommitId, Diagnostic, Result, locked};
+use crate::infra::connect::Connections;
+use crate::infra::exec::Runner;
+use crate::infra::forge::{Forge, User};
+use crate::infra::git::Mirror;
+use crate::infra::store::Store;
+use crate::model::config::Config;
+use crate::provider::Tools;
+use crate::repo::Tracker;
+use crate::sync::Services;
+use crate::sync::engine::Engine;
+
+/// The most pull requests that are planned at once. Each keeps a whole generation in memory.
+const MAX_CONCURRENT_PLANS: usize = 4;
+
+/// The most pull requests that are merged in memory at once, to find out whether they need a plan.
+const MAX_CONCURRENT_MERGES: usize = 2;
+
+/// Follows the repository's pull requests.
+pub struct Reviewer {
+    forge: Arc<dyn Forge>,
+    store: Arc<Store>,
+    tracker: Arc<Tracker>,
+    engine: Engine,
+    /// The tools for previews. They share no lock, client or permit with those of syncs, and so cannot delay a sync.
+    tools: Tools,
+    /// A separate reader of the tracker's mirror.
+    mirror: Mirror,
+    intake_cache: Mutex<IntakeCache>,
+    merge_permits: Semaphore,
+    plan_permits: Semaphore,
+    /// The forge's recent answers about who may write to the repository.
+    write_access: Mutex<HashMap<User, WriteAccess>>,
+    /// Wakes the listing loop before its timer does.
+    poll_requested: Notify,
+    /// The last preview of each pull request by number, with the head that was previewed.
+    reports: Mutex<HashMap<u64, (CommitId, Arc<PreviewReport>)>>,
+}
+
+impl Reviewer {
+    pub fn new(forge: Arc<dyn Forge>, services: &Services, tracker: Arc<Tracker>, engine: Engine) -> Result<Arc<Self>> {
+        let config = &services.tools.config;
+        let mirror = tracker.mirror.reopen()?;
+        let max_programs = config.concurrency.programs.div_ceil(4);
+        let tools = Tools {
+            blobs: Arc::new(mirror.clone()),
+            runner: Arc::new(Runner::new(max_programs, services.tools.runner.bounds.clone())),
+            connections: Arc::new(Connections::new(config.clone())),
+            downloads: Default::default(),
+            ..services.tools.clone()
+        };
+        Ok(Arc::new(Self {
+            forge,
+            store: services.store.clone(),
+            tracker,
+            engine,
+            tools,
+            mirror,
+            intake_cache: Mutex::default(),
+            merge_permits: Semaphore::new(MAX_CONCURRENT_MERGES),
+            plan_permits: Semaphore::new(MAX_CONCURRENT_PLANS),
+            write_access: Mutex::default(),
+            poll_requested: Notify::new(),
+            reports: Mutex::default(),
+        }))
+    }
+
+    /// Lists the forge's pull requests again without waiting for the timer.
+    pub fn poll_now(&self) {
+        self.poll_requested.notify_one();
+    }
+
+    /// Returns the preview of a pull request. Returns `None` until this process has previewed this head.
+    pub fn preview_report(&self, number: u64, head: &CommitId) -> Option<Arc<PreviewReport>> {
+        locked(&self.reports)
+            .get(&number)
+            .filter(|(previewed_head, _)| previewed_head == head)
+            .map(|(_, report)| report.clone())
+    }
+
+    fn config(&self) -> &Config {
+        &self.tools.config
+    }
+
+    /// Runs Git or intake work on a blocking thread. Stops waiting for it at shutdown.
+    async fn run_blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let reviewer = self.clone();
+        let task = tokio::task::spawn_blocking(move || work(&reviewer));
+        match self.tools.shutdown.run_until_cancelled(task).await {
+            Some(Ok(result)) => result,
+            Some(Err(_panic)) => {
+                Err(Diagnostic::error(Code::Internal, "trueup met a fault of its own").help("please report it"))
+            }
+            None => Err(Diagnostic::error(Code::Interrupted, "the review was cut short").help("it is tried again")),
+        }
+    }
+}
+
+/// Returns the name of the mirror's ref that keeps a pull request's head.
+fn mirror_ref(number: u64) -> String {
+    format!("pulls/{number}")
+}

@@ -1,0 +1,111 @@
+//! Makes trueup's own commits in the mirror, without a working tree or a ref, and pushes them.
+
+use git2::build::TreeUpdateBuilder;
+use git2::{FileMode, Oid, PushOptions, Repository, Signature};
+
+use super::remote::{Remote, RemoteSession, proxy_options};
+use super::{MODE_EXECUTABLE_BIT, Mirror, blob_id, commit_id, failed, oid};
+use crate::base::{BlobId, Code, CommitId, Diagnostic, RepoPath, Result};
+
+/// The committer's address by which trueup recognizes its own commits.
+const OWN_EMAIL: &str = "trueup@noreply.invalid";
+
+/// A change to the content of one file.
+pub struct Rewrite {
+    pub path: RepoPath,
+    /// The content that the file must have in the parent commit.
+    pub old: BlobId,
+    pub new: Vec<u8>,
+}
+
+impl Mirror {
+    /// Makes a commit on top of `parent` that applies `rewrites`.
+    pub fn commit(&self, parent: &CommitId, rewrites: &[Rewrite], message: &str) -> Result<CommitId> {
+        let failed = failed("commit");
+        let repository = self.reader();
+        let parent = repository.find_commit(oid(parent)?).map_err(&failed)?;
+        let old_tree = parent.tree().map_err(&failed)?;
+        let mut update = TreeUpdateBuilder::new();
+        for rewrite in rewrites {
+            let mode = mode_of_rewritten_file(&old_tree, rewrite)?;
+            let content = repository.blob(&rewrite.new).map_err(&failed)?;
+            update.upsert(rewrite.path.as_str(), content, mode);
+        }
+        let new_root = update.create_updated(&repository, &old_tree).map_err(&failed)?;
+        let new_tree = repository.find_tree(new_root).map_err(&failed)?;
+        let author = Signature::now("trueup", OWN_EMAIL).map_err(&failed)?;
+        let id = repository
+            .commit(None, &author, &author, message, &new_tree, &[&parent])
+            .map_err(&failed)?;
+        Ok(commit_id(id))
+    }
+
+    /// Force-pushes `commit` to `branch`, but only if the branch is new or its head is one of trueup's own commits.
+    pub fn push(&self, remote: &Remote<'_>, commit: &CommitId, branch: &str) -> Result<()> {
+        let repository = self.open_handle()?;
+        let session = RemoteSession::new(remote);
+        let refspec = format!("+{commit}:refs/heads/{branch}");
+        push_refspec(&repository, remote.url, &session, &refspec).map_err(|error| {
+            let message = session
+                .explain(&error)
+                .message
+                .replacen("fetch", &format!("push `{branch}` to"), 1);
+            Diagnostic::error(Code::PushFailed, message)
+                .help("the source's token or key must be allowed to write that branch")
+        })
+    }
+}
+
+/// Returns the mode that the file keeps. Fails unless the tree has the expected content at exactly that path.
+fn mode_of_rewritten_file(tree: &git2::Tree<'_>, rewrite: &Rewrite) -> Result<FileMode> {
+    match tree.get_path(rewrite.path.as_str().as_ref()) {
+        Ok(entry) if blob_id(entry.id()) == rewrite.old => {
+            let is_executable = entry.filemode() & MODE_EXECUTABLE_BIT != 0;
+            Ok(if is_executable {
+                FileMode::BlobExecutable
+            } else {
+                FileMode::Blob
+            })
+        }
+        _ => {
+            let message = format!("{} is reached through a symlink", rewrite.path);
+            Err(Diagnostic::error(Code::Git, message).help("keep the spec in a plain file"))
+        }
+    }
+}
+
+fn push_refspec(
+    repository: &Repository,
+    url: &str,
+    session: &RemoteSession<'_>,
+    refspec: &str,
+) -> Result<(), git2::Error> {
+    let mut callbacks = session.callbacks();
+    // libgit2 reports a ref that the server rejects only through this callback.
+    callbacks.push_update_reference(|_, rejection| match rejection {
+        Some(reason) => Err(git2::Error::from_str(reason)),
+        None => Ok(()),
+    });
+    callbacks.push_negotiation(|updates| {
+        if updates.iter().all(|update| may_overwrite(repository, update.src())) {
+            Ok(())
+        } else {
+            Err(git2::Error::from_str(
+                "it has someone else's commit, and must be deleted first",
+            ))
+        }
+    });
+    let mut options = PushOptions::new();
+    options.remote_callbacks(callbacks).proxy_options(proxy_options());
+    repository.remote_anonymous(url)?.push(&[refspec], Some(&mut options))
+}
+
+/// A `remote_head` of zero means that the branch does not exist yet.
+fn may_overwrite(repository: &Repository, remote_head: Oid) -> bool {
+    if remote_head.is_zero() {
+        return true;
+    }
+    repository
+        .find_commit(remote_head)
+        .is_ok_and(|commit| commit.committer().email_bytes() == OWN_EMAIL.as_bytes())
+}

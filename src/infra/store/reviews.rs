@@ -1,0 +1,102 @@
+//! Stores what is known of pull requests, and the promotions that trueup has proposed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::Store;
+use super::database::Batch;
+use crate::base::{EnvId, Result, locked};
+use crate::model::record::{ProposalRecord, ReviewRecord};
+
+const REVIEW_PREFIX: &str = "review/";
+const FORGE_USER_KEY: &str = "forge-user";
+const PROPOSALS_KEY: &str = "proposals";
+
+/// The records of pull requests, by number.
+pub type Reviews = BTreeMap<u64, Arc<ReviewRecord>>;
+
+impl Store {
+    pub(super) fn load_reviews(&self) -> Result<Reviews> {
+        let reviews: Vec<Arc<ReviewRecord>> = self.scan(REVIEW_PREFIX)?;
+        Ok(reviews.into_iter().map(|review| (review.number, review)).collect())
+    }
+
+    /// Returns a receiver that wakes when any review changes.
+    pub fn watch_reviews(&self) -> watch::Receiver<Reviews> {
+        self.reviews.subscribe()
+    }
+
+    pub fn reviews(&self) -> Reviews {
+        self.reviews.borrow().clone()
+    }
+
+    pub fn review(&self, number: u64) -> Option<Arc<ReviewRecord>> {
+        self.reviews.borrow().get(&number).cloned()
+    }
+
+    /// Saves `review`, but leaves its `posted` field as the reporter last wrote it.
+    pub fn save_review(&self, review: &ReviewRecord) -> Result<()> {
+        self.update_review(review.number, |stored| {
+            let posted = stored.take().and_then(|old| old.posted);
+            *stored = Some(ReviewRecord {
+                posted,
+                ..review.clone()
+            });
+        })
+    }
+
+    /// Changes a review's record. `change` removes the record by setting it to `None`.
+    pub fn update_review(&self, number: u64, change: impl FnOnce(&mut Option<ReviewRecord>)) -> Result<()> {
+        let _guard = locked(&self.update_lock);
+        let before = self.review(number);
+        let mut review = before.as_deref().cloned();
+        change(&mut review);
+        if review.as_ref() == before.as_deref() {
+            return Ok(());
+        }
+        let key = format!("{REVIEW_PREFIX}{number}");
+        let mut batch = Batch::default();
+        match &review {
+            Some(review) => self.put(&mut batch, &key, review)?,
+            None => batch.remove(&key),
+        }
+        self.commit(batch)?;
+        self.reviews.send_modify(|reviews| {
+            match review {
+                Some(review) => reviews.insert(number, Arc::new(review)),
+                None => reviews.remove(&number),
+            };
+        });
+        Ok(())
+    }
+
+    /// Returns the id of the forge user under which trueup's last comment appeared.
+    pub fn forge_user(&self) -> Result<Option<i64>> {
+        self.get(FORGE_USER_KEY)
+    }
+
+    pub fn set_forge_user(&self, id: i64) -> Result<()> {
+        if self.forge_user()? == Some(id) {
+            return Ok(());
+        }
+        self.save(FORGE_USER_KEY, &id)
+    }
+
+    pub fn proposals(&self) -> Result<BTreeMap<EnvId, ProposalRecord>> {
+        Ok(self.get(PROPOSALS_KEY)?.unwrap_or_default())
+    }
+
+    pub fn set_proposal(&self, id: &EnvId, proposal: Option<ProposalRecord>) -> Result<()> {
+        let mut proposals = self.proposals()?;
+        if proposals.get(id) == proposal.as_ref() {
+            return Ok(());
+        }
+        match proposal {
+            Some(proposal) => proposals.insert(id.clone(), proposal),
+            None => proposals.remove(id),
+        };
+        self.save(PROPOSALS_KEY, &proposals)
+    }
+}

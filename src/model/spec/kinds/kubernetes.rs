@@ -1,0 +1,155 @@
+//! The settings of the `kubernetes` and `openshift` providers.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Labels;
+use crate::base::Json;
+
+/// The settings for manifests, kustomizations, Helm charts and OpenShift Templates.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct KubernetesOptions {
+    /// The namespace for objects that do not set one. It is created if it is missing. Default: the connection's
+    /// namespace.
+    pub namespace: Option<String>,
+    /// Whether to wait until the objects are ready. Default: true.
+    pub wait: Option<bool>,
+    /// Whether a LoadBalancer Service needs an address to count as ready. Default: true.
+    pub wait_for_load_balancers: Option<bool>,
+    /// How long to wait for objects to become ready, for a hook to finish, or for objects to be deleted. Default: 180.
+    #[schemars(range(min = 1))]
+    pub timeout_seconds: Option<u32>,
+    /// A chart from a chart repository, or values for the chart in the source folder.
+    pub helm: Option<Box<HelmOptions>>,
+    /// The settings for replacing `{{ name }}` in source files with the values of variables.
+    pub placeholders: Option<PlaceholderOptions>,
+    /// How an existing object is updated. Default: `apply`, which is server-side apply.
+    pub update_method: Option<UpdateMethod>,
+    /// The kind of patch for `updateMethod: patch`. Default: `strategic`.
+    pub patch_type: Option<PatchType>,
+    /// What deleting an object does to the objects that it owns. Default: `Background`.
+    pub propagation_policy: Option<PropagationPolicy>,
+    /// Whether to delete and recreate an object when an immutable field changes. Default: only if the object has
+    /// `trueup/replace: "true"`.
+    pub allow_replace: Option<bool>,
+    /// Whether to restart a workload when it uses a ConfigMap or Secret of this resource that changes. Default: false.
+    pub restart_on_config_change: Option<bool>,
+    /// Whether to roll back to the last healthy inputs when a change does not become ready. Default: false.
+    pub rollback_on_failure: Option<bool>,
+    /// When to show workloads with their events and container logs. Default: `onFailure`.
+    pub describe: Option<Describe>,
+    /// How many bytes to show from the end of each container's log. Default: 4000.
+    #[schemars(range(max = 1_048_576))]
+    pub log_bytes: Option<u32>,
+    /// For `provider: openshift`, whether to apply a Template's objects (`process`) or the Template itself (`save`).
+    /// Default: `process`.
+    pub template_strategy: Option<TemplateStrategy>,
+}
+
+/// A Helm chart and its values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct HelmOptions {
+    /// An `https://` or `oci://` address, or the name of a Repository of type Helm. Without it, the source folder is
+    /// the chart.
+    pub repository: Option<String>,
+    /// The chart's name in the repository.
+    pub chart: Option<String>,
+    /// The chart's exact version.
+    pub version: Option<String>,
+    /// The value of `.Release.Name`. Default: the resource's name.
+    pub release_name: Option<String>,
+    /// Values files, relative to the source folder. A later file overrides an earlier one.
+    pub values_files: Vec<String>,
+    /// Inline values, which override those from the files.
+    pub values: Option<Json>,
+    /// The value of `.Capabilities.KubeVersion`. Default: the cluster's version, or Helm's default when offline.
+    pub kube_version: Option<String>,
+    /// API versions to add to `.Capabilities.APIVersions`, such as `monitoring.coreos.com/v1`.
+    pub api_versions: Vec<String>,
+    /// Generated values to generate again, such as `Secret/db/password: "2"`. A value is renewed each time that its
+    /// text here changes.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub renew: Labels,
+}
+
+/// The settings for placeholders in source files. The value `<ignore>` leaves a placeholder as it is, and `<empty>`
+/// replaces it with empty text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("required" = ["enabled"]))]
+pub struct PlaceholderOptions {
+    /// Whether placeholders are replaced.
+    pub enabled: bool,
+    /// The opening and closing delimiters, separated by a space. Default: `{{ }}`.
+    pub delimiters: Option<String>,
+    /// A regular expression for files to leave unchanged. It must match the whole file name, or the whole path from the
+    /// source folder.
+    pub exclude_file_names_regex: Option<String>,
+    /// A map from a regular expression to the encoding of the files that match it. Default: UTF-8, or UTF-16 with a
+    /// byte order mark.
+    pub file_encodings: Labels,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum UpdateMethod {
+    #[default]
+    Apply,
+    Patch,
+    Replace,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PatchType {
+    Json,
+    Merge,
+    #[default]
+    Strategic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PropagationPolicy {
+    Foreground,
+    #[default]
+    Background,
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Describe {
+    #[default]
+    OnFailure,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TemplateStrategy {
+    #[default]
+    Process,
+    Save,
+}
+
+/// Fields of Kubernetes objects that trueup leaves alone once the object exists. A plain string is short for one entry
+/// in `paths`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("x-shorthand" = "paths"))]
+pub struct IgnoreRule {
+    /// The kind of the objects. Default: any kind.
+    pub kind: Option<String>,
+    /// The name of the objects, with `*` as a wildcard. Default: any name.
+    pub name: Option<String>,
+    /// The namespace of the objects, with `*` as a wildcard. Default: any namespace.
+    pub namespace: Option<String>,
+    /// JSON pointers to the fields, such as `/spec/replicas`. To step into a list, give an index, an item's `name`, or
+    /// `*`.
+    pub paths: Vec<String>,
+    /// Field managers. trueup leaves alone every field that they own.
+    pub managers: Vec<String>,
+}

@@ -1,0 +1,11 @@
+//! Follows the Git repository: fetches commits, loads the specs in them, and edits spec files.
+
+mod external;
+pub mod intake;
+mod poll;
+pub mod revise;
+mod tracker;
+
+pub use external::{ExternalRepositories, FetchPolicy};
+pub use poll::poll;
+pub use tracker::{TokenSource, Tracker};

@@ -1,0 +1,31 @@
+//! The safety and scheduling decisions, one to a module. Every function here is pure: it does no I/O and reads no clock.
+
+pub mod admission;
+mod approve;
+pub mod deploy;
+pub mod drift;
+pub mod env_rename;
+pub mod first_pass;
+mod immutable;
+pub mod outdated_approval;
+pub mod policy;
+pub mod predating;
+pub mod presence;
+pub mod promotion;
+pub mod prune;
+pub mod pull_approval;
+pub mod removal;
+pub mod removal_risk;
+pub mod rename;
+pub mod repair_loop;
+pub mod replan;
+pub mod retry;
+pub mod rollback;
+pub mod rollout;
+pub mod schedule;
+pub mod settings;
+pub mod status;
+pub mod suspected_rename;
+
+pub use approve::{ApprovalKind, Approvals, ApprovedPlan, RemovalCause, Situation, approve};
+pub use immutable::check_immutable;

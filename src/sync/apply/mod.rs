@@ -1,0 +1,26 @@
+//! Carries out what `plan` works out, and records it.
+//!
+//! Every function here takes a `Writer`. Start reading at `attempt`, which is one whole run, then go on to `converge`
+//! for the order of its steps, `deploy` for one resource, and `removal` for deletes.
+
+mod actions;
+mod approvals;
+mod attempt;
+pub mod checkpoints;
+mod converge;
+mod deploy;
+mod drift;
+mod effect;
+mod health;
+mod hooks;
+mod intent;
+mod orphan;
+mod recording;
+mod releases;
+mod removal;
+mod rollback;
+mod schedules;
+mod settings;
+mod writer;
+
+pub use attempt::{RunRequest, attempt};

@@ -1,0 +1,68 @@
+//! Keeps the history of the releases that an environment has run, by which promotions are decided.
+
+use super::writer::Writer;
+use crate::base::{Digest, Result};
+use crate::model::record::{EnvRecord, State};
+use crate::model::resolve::Blueprint;
+use crate::rules::promotion;
+use crate::sync::plan::promotion::takes_part_in_promotion;
+
+/// How many releases an environment that takes part in a promotion remembers. Any other environment needs only its last
+/// release.
+const RELEASES_KEPT: usize = 200;
+
+/// Adds the blueprint's release to the history, if the environment has reached it or has failed on it.
+pub fn record_release(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> {
+    let run = writer.run;
+    let has_failed = run.record().state == State::Failed;
+    if !has_failed && !run.record().has_reached(blueprint) {
+        return Ok(());
+    }
+    let mut release = promotion::release_of(blueprint, writer.store.now());
+    release.revisions = module_revisions(&run.record());
+    release.module_digests = run
+        .generation
+        .watched_modules(blueprint)
+        .into_iter()
+        .map(|(_, digest)| digest)
+        .collect();
+
+    let before = writer.store.releases(run.id)?;
+    let mut history = before.clone();
+    promotion::record_result(&mut history, release, !has_failed, RELEASES_KEPT);
+    if history == before {
+        return Ok(());
+    }
+    if !takes_part_in_promotion(run, blueprint) {
+        history.drain(..history.len().saturating_sub(1));
+    }
+    writer.store.save_releases(run.id, &history)
+}
+
+/// Returns a digest of the modules' revisions. A revision that failed to apply counts too, so that its failure is not
+/// blamed on the release before it.
+fn module_revisions(record: &EnvRecord) -> Option<Digest> {
+    let mut revisions = Vec::new();
+    for deployment in record.deployments.values() {
+        let pending = deployment.module_change.map(|difference| difference.revision);
+        revisions.extend(pending.or(deployment.inputs.revision));
+    }
+    if revisions.is_empty() {
+        None
+    } else {
+        Some(Digest::of(&revisions))
+    }
+}
+
+/// Stops the clock on a release's healthy time. An environment that has been destroyed proves nothing about the
+/// release.
+pub fn end_soak(writer: &Writer<'_>) -> Result<()> {
+    let mut history = writer.store.releases(writer.run.id)?;
+    if history.iter().all(|release| release.healthy_until.is_some()) {
+        return Ok(());
+    }
+    for release in &mut history {
+        release.healthy_until.get_or_insert(writer.store.now());
+    }
+    writer.store.save_releases(writer.run.id, &history)
+}

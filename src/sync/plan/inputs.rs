@@ -1,0 +1,77 @@
+//! Evaluates a resource's expressions, which gives the inputs for its provider or for its tasks.
+
+use super::replan;
+use super::secrets::learn_all;
+use crate::base::Result;
+use crate::model::plan::{Outputs, Workflow};
+use crate::model::resolve::{self, Binding, Blueprint, Node, RuntimeValues};
+use crate::provider::Purpose;
+use crate::sync::context::Run;
+
+/// Returns what a resource is to be deployed with, given the outputs of the resources before it in this run.
+pub fn for_deploy(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<Binding> {
+    let mut binding = bind(run, blueprint, node, &mut run.known())?;
+    if let Binding::Managed(inputs) = &mut binding {
+        replan::complete_inputs(run, blueprint, node, inputs);
+    }
+    Ok(binding)
+}
+
+/// Reads a resource's secrets into `known`, and evaluates its expressions.
+pub fn bind(run: &Run<'_>, blueprint: &Blueprint, node: &Node, known: &mut RuntimeValues) -> Result<Binding> {
+    read_secrets(run, blueprint, node, known)?;
+    let (binding, variables) = resolve::bind(blueprint, node, known)?;
+    learn_all(variables.values(), &run.redactor);
+    if let Binding::Managed(inputs) = &binding {
+        learn_all(&inputs.secrets(), &run.redactor);
+    }
+    Ok(binding)
+}
+
+fn read_secrets(run: &Run<'_>, blueprint: &Blueprint, node: &Node, known: &mut RuntimeValues) -> Result<()> {
+    let tools = run.tools();
+    for name in &node.secrets {
+        // After a reload, a sync may begin before the repository has been read under the new grants.
+        if run.purpose == Purpose::Sync {
+            tools
+                .config
+                .check_secret(name, &blueprint.stage, &blueprint.id.project)?;
+        }
+        if let Some(secret) = tools.connections.secret(name)? {
+            known.secrets.insert(name.clone(), secret);
+        }
+    }
+    learn_all(known.secrets.values(), &run.redactor);
+    Ok(())
+}
+
+/// The tasks of an action or of the environment's own hooks, with the values that they read.
+pub struct BoundTasks {
+    /// The workflow is `None` if there are no tasks.
+    pub workflow: Option<Workflow>,
+    pub known: RuntimeValues,
+}
+
+/// Evaluates what tasks read. A resource that this run has not deployed yet counts with its recorded outputs.
+///
+/// `given` has the values that somebody passed to an action.
+pub fn bind_tasks(run: &Run<'_>, blueprint: &Blueprint, node: &Node, given: Outputs) -> Result<BoundTasks> {
+    let mut known = run.known().clone();
+    let recorded = run.record().outputs();
+    for (name, outputs) in recorded {
+        if !outputs.is_empty() {
+            known.outputs.entry(name).or_insert(outputs);
+        }
+    }
+    known
+        .action_variables
+        .entry(node.name.clone())
+        .or_default()
+        .extend(given);
+    read_secrets(run, blueprint, node, &mut known)?;
+    let workflow = resolve::bind_flow(blueprint, node, &known)?;
+    if let Some(workflow) = &workflow {
+        learn_all(workflow.scope.values(), &run.redactor);
+    }
+    Ok(BoundTasks { workflow, known })
+}

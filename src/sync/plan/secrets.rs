@@ -1,0 +1,78 @@
+//! Teaches a run's redactor which text is secret, and which names only look secret.
+
+use std::collections::BTreeSet;
+
+use crate::base::{Redactor, Value};
+use crate::model::plan::{Item, Outputs};
+use crate::model::record::{Deployment, DeploymentId, EnvRecord};
+use crate::model::resolve::{Wanted, WantedEnv};
+use crate::provider::Tools;
+use crate::sync::context::Run;
+
+/// Learns the secrets that an environment has, or has had.
+pub fn learn_recorded(record: &EnvRecord, redactor: &Redactor) {
+    for deployment in record.deployments.values() {
+        learn_all(&deployment.secrets(), redactor);
+    }
+    learn_all(record.work.values(), redactor);
+}
+
+/// Learns every secret that the config file grants to an environment, whether or not the environment reads it now.
+/// The target may still contain one that no record knows of.
+pub fn learn_granted(tools: &Tools, project: &str, want: &WantedEnv, redactor: &Redactor) {
+    for name in tools.config.secrets.keys() {
+        let is_granted = tools.config.check_secret(name, &want.stage, project).is_ok();
+        // A secret that cannot be read is an error only where it is used.
+        if is_granted && let Ok(Some(secret)) = tools.connections.secret(name) {
+            redactor.learn(&secret);
+        }
+    }
+    if let Wanted::Present(blueprint) = &want.wanted {
+        let variables = tools.connections.env(&blueprint.connection).unwrap_or_default();
+        learn_all(variables.values(), redactor);
+    }
+}
+
+/// Learns the secret parts of each value.
+pub fn learn_all<'v>(values: impl IntoIterator<Item = &'v Value>, redactor: &Redactor) {
+    for value in values {
+        redactor.learn(value);
+    }
+}
+
+/// Marks as secret each output that contains a secret, whatever its provider says.
+pub fn mark_secret_outputs(outputs: Outputs, redactor: &Redactor) -> Outputs {
+    learn_all(outputs.values(), redactor);
+    let mut marked = Outputs::new();
+    for (name, value) in outputs {
+        let is_plain = !value.has_secret() && !value.has_unknown();
+        let would_leak = is_plain && redactor.redact_json(&value.expose()) != value.expose();
+        marked.insert(name, value.secret_if(would_leak));
+    }
+    marked
+}
+
+/// Lets the names of a deployment's items be shown unmasked, apart from those that came from a secret.
+pub fn allow_item_names(run: &Run<'_>, id: &DeploymentId, deployment: &Deployment) {
+    let Some(secret_names) = &deployment.secret_names else {
+        return;
+    };
+    if run.redactor.is_empty() {
+        return;
+    }
+    for item in run.store().inventory(id).keys() {
+        if !secret_names.contains(&item.key) {
+            run.redactor.allow(&item.key);
+        }
+    }
+}
+
+/// Returns the names that came from a secret, among the items that a deployment has or is about to claim.
+pub fn secret_item_names(run: &Run<'_>, id: &DeploymentId, wanted: &[Item]) -> BTreeSet<String> {
+    let inventory = run.store().inventory(id);
+    let names = inventory.keys().chain(wanted).map(|item| &item.key);
+    names
+        .filter(|name| run.redactor.redact_value(name) != **name)
+        .cloned()
+        .collect()
+}

@@ -1,0 +1,131 @@
+//! Shows what a sync would do, by planning against the live targets.
+//!
+//! A preview is given `ReadOnlyServices`, so it cannot save a record, run a hook or apply a plan. Where a sync would
+//! wait, a preview notes the reason and goes on, so that it shows as much as it can.
+
+mod environment;
+mod resources;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tracing::Instrument;
+
+use super::context::Run;
+use super::plan::admission;
+use super::services::ReadOnlyServices;
+use crate::base::{Diagnostic, Digest, EnvId};
+use crate::model::record::{ResourceRecord, State};
+use crate::model::resolve::{Blueprint, Generation};
+use crate::provider::Purpose;
+use crate::rules::rename;
+use crate::view::EnvView;
+
+/// The result of previewing one environment.
+#[derive(Clone)]
+pub struct Previewed {
+    /// An environment that would change has the state `pending`, or `waiting` if something would stop it.
+    pub view: EnvView,
+    pub diagnostics: Vec<Diagnostic>,
+    /// The digests of the plans that would wait for approval.
+    pub plans: Vec<Digest>,
+}
+
+/// Previews one environment. Returns `None` if the generation does not have it.
+pub async fn preview(services: ReadOnlyServices<'_>, generation: &Arc<Generation>, id: &EnvId) -> Option<Previewed> {
+    let run = start(services, generation, id)?;
+    if let Some(declared) = run.declared() {
+        rename::rename_resources(&mut run.record(), declared);
+    }
+    environment::preview(&run)
+        .instrument(tracing::error_span!("preview", env = %id))
+        .await;
+    let plans = finish_rows(&run);
+    let view = view_of(&run);
+    let diagnostics = std::mem::take(&mut run.summary().warnings);
+    Some(Previewed {
+        view,
+        diagnostics,
+        plans,
+    })
+}
+
+/// Previews the environment that `sync` is running, and returns the row of each resource.
+pub async fn preview_rows(sync: &Run<'_>) -> Vec<ResourceRecord> {
+    let mut run = Run::new(
+        sync.services,
+        sync.id,
+        sync.want,
+        sync.generation,
+        sync.latest.clone(),
+        Purpose::Preview,
+    );
+    run.superseded = sync.superseded.clone();
+    environment::preview(&run).await;
+    std::mem::take(&mut run.record().resources)
+}
+
+/// Returns whether planning an environment's modules again shows a change, or fails. Call this function when the
+/// blueprint is unchanged.
+pub async fn modules_differ(services: ReadOnlyServices<'_>, generation: &Arc<Generation>, id: &EnvId) -> bool {
+    let Some(blueprint) = generation.blueprint(id) else {
+        return true;
+    };
+    let Some(run) = start(services, generation, id) else {
+        return true;
+    };
+    admission::load_dependency_outputs(&run, blueprint);
+    if Box::pin(environment::replan_modules(&run, blueprint)).await.is_err() {
+        return true;
+    }
+    let record = run.record();
+    !record.has_reached(blueprint) && !record.work.is_destroyed_by_action(blueprint)
+}
+
+fn start<'a>(services: ReadOnlyServices<'a>, generation: &'a Arc<Generation>, id: &'a EnvId) -> Option<Run<'a>> {
+    let want = generation.envs.get(id)?;
+    // No later commit concerns a preview, so its own generation stays the newest.
+    let latest = watch::Sender::new(generation.clone()).subscribe();
+    Some(Run::new(services, id, want, generation, latest, Purpose::Preview))
+}
+
+/// Makes the rows say what would happen. Returns the digests of the plans that would wait.
+fn finish_rows(run: &Run<'_>) -> Vec<Digest> {
+    let mut plans = Vec::new();
+    for row in &mut run.record().resources {
+        // The rows must not offer these digests, since `approve` takes only a plan that is really waiting.
+        plans.append(&mut row.plans);
+        row.outputs = run.known().outputs.get(&row.name).cloned().unwrap_or_default();
+        if row.state == State::Success && run.summary().applied.contains_key(&row.name) {
+            row.state = State::Pending;
+        }
+    }
+    plans
+}
+
+fn view_of(run: &Run<'_>) -> EnvView {
+    let mut view = EnvView::of(run.id, run.want, Some(&run.record()), run.generation);
+    let summary = run.summary();
+    view.add_applied(&summary.applied);
+    let is_new = run.tools().instance.is_some() && run.want.renamed_from.is_none() && run.store().env(run.id).is_none();
+    if view.state == State::Success && (!summary.applied.is_empty() || view.removed || is_new) {
+        view.state = State::Pending;
+        if summary.applied.values().all(Vec::is_empty) {
+            let what = if view.removed { "removed" } else { "new" };
+            view.message = format!("it is {what}, and nothing that runs changes");
+        }
+    }
+    if let Some(declared) = run.declared() {
+        show_declared_versions(&mut view, declared);
+    }
+    view
+}
+
+fn show_declared_versions(view: &mut EnvView, blueprint: &Blueprint) {
+    view.version = blueprint.version.clone();
+    view.commit = None;
+    for resource in &mut view.resources {
+        let node = blueprint.nodes.iter().find(|node| node.name == resource.name);
+        resource.version = node.and_then(|node| node.version.clone());
+    }
+}

@@ -1,0 +1,73 @@
+//! Defines what all runs share: the store, the providers' tools, and a few things that are kept in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::read_only::ReadOnlyStore;
+use crate::base::{Digest, EnvId, Log, Timestamp};
+use crate::infra::store::Store;
+use crate::model::plan::Item;
+use crate::provider::Tools;
+use crate::view::EnvView;
+
+/// Everything that a run needs from the daemon. A reload of the config file makes new `Services`.
+#[derive(Clone)]
+pub struct Services {
+    pub store: Arc<Store>,
+    pub tools: Tools,
+    pub wanted_items: Arc<Mutex<WantedItemsCache>>,
+    /// The logs of the runs that are under way.
+    pub recordings: Arc<Mutex<HashMap<EnvId, Recording>>>,
+    /// Each environment's last preview. It is set only under `serve --observe`, where nothing is ever applied.
+    pub observed: Option<Arc<Mutex<Observations>>>,
+}
+
+/// The part of `Services` that planning and previews are given. It cannot write to the store.
+#[derive(Clone, Copy)]
+pub struct ReadOnlyServices<'a> {
+    pub store: ReadOnlyStore<'a>,
+    pub tools: &'a Tools,
+    pub wanted_items: &'a Mutex<WantedItemsCache>,
+}
+
+/// The items that each changed resource asks for, by environment and resource name.
+///
+/// Before a prune, a run asks the resources that have changed what they want. The cache lets many prunes share one answer.
+pub type WantedItemsCache = HashMap<(EnvId, String), WantedItems>;
+
+pub struct WantedItems {
+    /// The digest of the inputs that the answer is for.
+    pub inputs: Digest,
+    pub items: Arc<[Item]>,
+}
+
+/// The last preview of each environment, with the fingerprint of the blueprint that was previewed.
+pub type Observations = HashMap<EnvId, (Option<Digest>, EnvView)>;
+
+/// The id and the log of a run that is under way.
+#[derive(Clone, Default)]
+pub struct Recording {
+    pub id: String,
+    pub started: Timestamp,
+    pub log: Log,
+}
+
+impl Services {
+    pub fn new(store: Arc<Store>, tools: Tools) -> Self {
+        Self {
+            store,
+            tools,
+            wanted_items: Arc::default(),
+            recordings: Arc::default(),
+            observed: None,
+        }
+    }
+
+    pub fn read_only(&self) -> ReadOnlyServices<'_> {
+        ReadOnlyServices {
+            store: ReadOnlyStore::from(&*self.store),
+            tools: &self.tools,
+            wanted_items: &self.wanted_items,
+        }
+    }
+}

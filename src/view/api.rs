@@ -1,0 +1,175 @@
+//! Defines the parts of a report that only the web page and the API use. Like the rest of the public JSON, they may gain
+//! keys but must never lose one.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{CommitId, Timestamp};
+use crate::model::plan::Choices;
+use crate::model::record::{Attribution, Checkpoint, CommitState, ReviewRecord};
+use crate::model::resolve::Routine;
+use crate::model::spec::{Role, WorkType};
+
+/// A stage, and the commit that its branch points at.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StageView {
+    pub name: String,
+    pub commit: Option<CommitId>,
+}
+
+/// A rollback that is in force.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RollbackView {
+    #[serde(flatten)]
+    pub attribution: Attribution,
+    /// The run whose inputs the rollback returns to.
+    pub run: String,
+    pub commit: Option<CommitId>,
+}
+
+/// The inputs of a healthy run, which an environment can be rolled back to.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointView {
+    pub run: String,
+    pub commit: Option<CommitId>,
+    pub version: Option<String>,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// Whether a rollback that names no run uses this checkpoint.
+    pub is_default: bool,
+}
+
+impl CheckpointView {
+    pub fn of(checkpoint: &Checkpoint, is_default: bool) -> Self {
+        Self {
+            run: checkpoint.run.clone(),
+            commit: checkpoint.commit.clone(),
+            version: checkpoint.version.clone(),
+            at: checkpoint.at,
+            is_default,
+        }
+    }
+}
+
+/// An action that can be run on an environment.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ActionView {
+    pub name: String,
+    pub r#type: WorkType,
+    pub resource: Option<String>,
+    pub inputs: Vec<InputView>,
+}
+
+impl ActionView {
+    pub fn of(routine: &Routine) -> Self {
+        let inputs = routine.inputs.iter().map(|input| InputView {
+            name: input.name.clone(),
+            required: input.required && input.default.is_none(),
+            sensitive: input.sensitive,
+            // Listing the choices of a sensitive input would reveal its value.
+            choices: if input.sensitive {
+                Vec::new()
+            } else {
+                selectable_values(&input.limits)
+            },
+        });
+        Self {
+            name: routine.name.clone(),
+            r#type: routine.kind,
+            resource: routine.resource.clone(),
+            inputs: inputs.collect(),
+        }
+    }
+}
+
+/// Returns the values that every restriction allows. Returns nothing for an input that takes a list of values, because
+/// it cannot be offered as a single choice.
+fn selectable_values(restrictions: &[Choices]) -> Vec<String> {
+    match restrictions.first() {
+        Some(first) if !first.allows_multiple => first
+            .values
+            .iter()
+            .filter(|value| restrictions.iter().all(|restriction| restriction.allows(value)))
+            .cloned()
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// An input of an action.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InputView {
+    pub name: String,
+    /// Whether a value must be given, because the input has no default.
+    pub required: bool,
+    pub sensitive: bool,
+    /// The values to choose from. If the list is empty, the value is entered as text.
+    pub choices: Vec<String>,
+}
+
+/// A pull request that trueup follows.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PullView {
+    pub number: u64,
+    pub title: String,
+    pub url: Option<String>,
+    pub head: CommitId,
+    pub base: String,
+    pub merged: bool,
+    pub statuses: Vec<StatusView>,
+}
+
+impl PullView {
+    /// Describes a pull request. A status's description can mention any project, so it is included only for a user who
+    /// `sees_all_projects`.
+    pub fn of(review: &ReviewRecord, sees_all_projects: bool) -> Self {
+        let statuses = review.statuses.iter().map(|(context, status)| StatusView {
+            context: context.clone(),
+            state: status.state,
+            description: if sees_all_projects {
+                status.description.clone()
+            } else {
+                String::new()
+            },
+        });
+        Self {
+            number: review.number,
+            title: review.title.clone(),
+            url: review.url.clone(),
+            head: review.head.clone(),
+            base: review.base.clone(),
+            merged: review.merge.is_some(),
+            statuses: statuses.collect(),
+        }
+    }
+}
+
+/// A status of a pull request's head commit.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StatusView {
+    pub context: String,
+    #[serde(rename = "verdict")]
+    pub state: CommitState,
+    pub description: String,
+}
+
+/// The user who made the request, and their roles.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MeView {
+    pub name: String,
+    pub admin: bool,
+    pub projects: BTreeMap<String, Role>,
+    /// The token that a session with a cookie must send as `X-Trueup-CSRF` in every request that changes something.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub csrf: Option<String>,
+}
+
+/// A backup file that was written.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BackupView {
+    pub file: String,
+    pub bytes: u64,
+}
