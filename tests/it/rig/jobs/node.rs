@@ -198,6 +198,10 @@ impl Inner {
             .ask("GET", &format!("pods/{pod}"), Value::Null)
             .ok()
             .filter(|_| !self.is_stopping())?;
+        // A forced delete marks the pod for a moment before it removes it.
+        if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
+            return None;
+        }
         Some(pod["metadata"]["deletionTimestamp"].is_null())
     }
 
