@@ -23,7 +23,8 @@ use std::process::ExitCode;
 use infra::exec;
 
 fn main() -> ExitCode {
-    // trueup starts its own binary to supervise a child program, and again inside the pod of a Job.
+    // trueup starts its own binary to supervise a child program, inside the pod of a Job, and for the trial of an
+    // outsider's pull request.
     let first_argument = std::env::args_os().nth(1).unwrap_or_default();
     if first_argument == exec::SUPERVISE {
         return exec::supervise(provider::keeper);
@@ -31,6 +32,9 @@ fn main() -> ExitCode {
     if first_argument == exec::IN_POD {
         cli::resolver::use_built_in_only();
         return exec::in_pod();
+    }
+    if first_argument == feedback::review::trial::TRIAL {
+        return app::run_trial();
     }
     cli::main()
 }

@@ -44,7 +44,19 @@ impl App {
             let checked = self.shutdown.run_until_cancelled(self.check_for_rewind()).await;
             checked.ok_or_else(interrupted)??;
         }
-        scope.dispatch(request).await
+        if !request.records_a_decision() {
+            return scope.dispatch(request).await;
+        }
+        // A suspension stops applies even before it is on disk, so it is never refused.
+        if !matches!(request, Request::Suspend { .. }) && self.store.check_writable().is_err() {
+            self.store.saved().await?;
+        }
+        let report = scope.dispatch(request).await?;
+        self.store
+            .saved()
+            .await
+            .map_err(|error| error.context("the request was taken, but is lost if trueup stops now"))?;
+        Ok(report)
     }
 }
 

@@ -147,7 +147,7 @@ impl RequestScope<'_> {
     fn stored_log(&self, id: &EnvId, run_id: Option<String>, from_line: usize) -> Result<LogView> {
         let mut runs = self.store().runs(id)?.into_iter();
         if let Some(run) = runs.rfind(|run| run_id.as_ref().is_none_or(|run_id| *run_id == run.id)) {
-            let (lines, next) = self.store().log(&run.id)?.since(from_line);
+            let (lines, next) = self.store().log(&run)?.since(from_line);
             return Ok(LogView {
                 run: Some(run.id),
                 lines,

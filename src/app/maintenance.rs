@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
 
@@ -17,6 +17,9 @@ use crate::view::{BackupView, Report};
 
 const FIRST_MAINTENANCE_DELAY: Duration = Duration::from_secs(60);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// How often expired builds are dropped, and the mirror is checked for whether it needs maintenance before its time.
+const CHECK_INTERVAL: Duration = Duration::from_secs(300);
 
 impl App {
     /// Writes a backup to the state folder's outbox. The report names the file, and the caller must remove it.
@@ -43,7 +46,19 @@ impl App {
             if let Err(error) = self.run_maintenance().await {
                 tracing::warn!("{error}");
             }
-            tokio::time::sleep(MAINTENANCE_INTERVAL).await;
+            self.wait_until_maintenance_is_due().await;
+        }
+    }
+
+    async fn wait_until_maintenance_is_due(&self) {
+        let due = Instant::now() + MAINTENANCE_INTERVAL;
+        while Instant::now() < due {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            self.services().tools.builds.drop_expired();
+            let mirror = self.tracker.mirror.clone();
+            if run_blocking(&self.shutdown, move || mirror.needs_repack()).await == Ok(true) {
+                return;
+            }
         }
     }
 
@@ -64,6 +79,8 @@ impl App {
             }
             let find_needed = || tracker.with_fetching_paused(|| needed_git_objects(&store, &tracker.mirror));
             let repacked = tracker.mirror.repack(find_needed)?;
+            // The records on disk may still name objects that only the old packs have.
+            store.flush()?;
             tracker.with_fetching_paused(|| tracker.mirror.finish_repack(repacked))
         };
         run_blocking(&self.shutdown, maintain)

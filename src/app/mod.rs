@@ -28,9 +28,11 @@ mod scope;
 mod select;
 mod status;
 mod suspend;
+mod trial;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use access::{Permissions, Principal, RequiredRole};
 use background::BackgroundTasks;
@@ -45,11 +47,12 @@ use select::select_by_name;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+pub use trial::run_trial;
 
 use crate::base::{Blobs, Code, Diagnostic, DigestKey, Result, Severity, locked};
 use crate::infra::connect::{Connections, read_secret};
 use crate::infra::exec::{Runner, Workspace, can_confine};
-use crate::infra::forge::{self, Forge};
+use crate::infra::forge::{self, DeliveryCheck, Forge};
 use crate::infra::gateway::Gateway;
 use crate::infra::git;
 use crate::infra::store::{StateFolder, Store, read_binding};
@@ -60,6 +63,8 @@ use crate::provider::{Implementations, Tools};
 use crate::repo::{self, TokenSource, Tracker};
 use crate::sync::Services;
 use crate::sync::engine::Engine;
+
+const REWIND_CHECK_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// The running application: an open state folder, and everything that works on it.
 pub struct App {
@@ -115,7 +120,11 @@ impl App {
         git::configure(&config, &store.path("git-home"))?;
         let forge = forge::open(&config)?;
         let token_source = git_token_source(&config, forge.clone());
-        let tracker = Arc::new(Tracker::new(config.clone(), store.clone(), token_source)?);
+        let mut tracker = Tracker::new(config.clone(), store.clone(), token_source)?;
+        if is_daemon {
+            tracker.fetch_external_in_background();
+        }
+        let tracker = Arc::new(tracker);
 
         let bounds = bounds::with_work_folder(setup)?;
         Workspace::sweep(&bounds);
@@ -159,10 +168,14 @@ impl App {
 
     /// Checks that the state folder has not gone back in time, and then polls the repository until shutdown.
     async fn follow_repository(self: Arc<Self>) {
-        // The check fails only if a write to the store fails. After that nothing is applied, so polling is safe.
-        if let Some(Err(error)) = self.shutdown.run_until_cancelled(self.check_for_rewind()).await {
-            tracing::error!("{error}");
-        }
+        let check_until_done = async {
+            // The check fails only if the state folder cannot be written.
+            while let Err(error) = self.check_for_rewind().await {
+                tracing::error!("{error}");
+                tokio::time::sleep(REWIND_CHECK_RETRY_DELAY).await;
+            }
+        };
+        self.shutdown.run_until_cancelled(check_until_done).await;
         let tracker = self.tracker.clone();
         let shutdown = self.shutdown.clone();
         // The poller needs only the tracker, and must not keep the whole app alive.
@@ -177,24 +190,30 @@ impl App {
         join_all(tasks).await;
         self.background().stop().await;
         self.services().tools.gateway.close().await;
+        if let Err(error) = self.store.saved().await {
+            tracing::error!("{error}");
+        }
     }
 
-    /// Handles a delivery from the forge's webhook, and returns whether its signature was valid.
-    ///
-    /// The payload is not read. A valid delivery only brings the next poll forward.
-    pub fn receive_webhook(&self, headers: &http::HeaderMap, body: &[u8]) -> bool {
+    /// Begins to check a delivery from the forge's webhook.
+    pub fn check_delivery(&self, headers: &http::HeaderMap) -> DeliveryCheck {
         let config = self.config();
-        let Some(secret_ref) = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref()) else {
-            return false;
-        };
-        let secret = match read_secret(secret_ref) {
-            Ok(secret) => secret,
-            Err(error) => {
+        let secret_ref = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
+        match secret_ref.map(read_secret) {
+            Some(Ok(secret)) => DeliveryCheck::new(&secret, headers),
+            Some(Err(error)) => {
                 tracing::warn!("{error}");
-                return false;
+                DeliveryCheck::refusing()
             }
-        };
-        if !forge::is_authentic(&secret, headers, body) {
+            None => DeliveryCheck::refusing(),
+        }
+    }
+
+    /// Handles a delivery whose whole body has been added to `check`, and returns whether it was authentic.
+    ///
+    /// The payload is not read. An authentic delivery only brings the next poll forward.
+    pub fn receive_webhook(&self, check: &DeliveryCheck) -> bool {
+        if !check.is_authentic() {
             return false;
         }
         self.tracker.poll_now();
@@ -306,22 +325,32 @@ fn git_token_source(config: &Config, forge: Option<Arc<dyn Forge>>) -> Option<To
 
 /// Builds the tools for a command that has no state folder.
 fn tools_without_state(setup: &Setup, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> Tools {
-    let config = setup.config.clone();
-    let runner = Runner::new(config.concurrency.programs, bounds::without_work_folder(setup));
+    let runner = Runner::new(setup.config.concurrency.programs, bounds::without_work_folder(setup));
+    Tools {
+        runner: Arc::new(runner),
+        files_root: setup.files_root(),
+        fetches: true,
+        ..offline_tools(setup.config.clone(), blobs, shutdown)
+    }
+}
+
+/// Builds tools that run no program and download nothing.
+fn offline_tools(config: Arc<Config>, blobs: Arc<dyn Blobs>, shutdown: CancellationToken) -> Tools {
     let connections = Connections::new(config.clone());
     Tools {
         implementations: Implementations::REAL,
         gateway: Arc::new(Gateway::new(config.gateway.clone(), None)),
         config,
         blobs,
-        runner: Arc::new(runner),
+        runner: Arc::new(Runner::refusing()),
         connections: Arc::new(connections),
         instance: None,
         digest_key: DigestKey::new(&[]),
         timeline: Default::default(),
-        files_root: setup.files_root(),
-        fetches: true,
+        files_root: Default::default(),
+        fetches: false,
         downloads: Default::default(),
+        builds: Default::default(),
         shutdown,
     }
 }

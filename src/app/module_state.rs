@@ -166,6 +166,8 @@ impl RequestScope<'_> {
             Some(deployment) => deployment.clone(),
             None => self.reserve_deployment(module)?,
         };
+        // The state can be found only through the reservation, so that must reach the disk first.
+        self.store().saved().await?;
         let vault = self.store().vault(&deployment);
         let audit = || {
             self.audit(

@@ -123,7 +123,7 @@ impl Setup {
 
     /// Whether the state folder has been used before.
     pub fn has_state(&self) -> bool {
-        self.state.join("db").exists()
+        crate::infra::store::has_store(&self.state)
     }
 }
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{RequestScope, Requester, as_warning, interrupted, run_blocking, select};
-use crate::base::{Code, Diagnostic, EnvId, Result, Timestamp};
+use crate::base::{Code, CommitId, Diagnostic, EnvId, Result, Timestamp};
 use crate::infra::git::{Mirror, local_path};
 use crate::model::record::State;
-use crate::model::resolve::Generation;
+use crate::model::resolve::{Generation, Wanted};
 use crate::rules::drift::DriftJob;
 use crate::sync::Job;
 use crate::view::Report;
@@ -43,7 +43,7 @@ impl RequestScope<'_> {
 
     /// Runs one pass over the named environments. The report includes all that their runs applied since `started`.
     pub(super) async fn run_pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
-        let generation = self.generation_for(job).await?;
+        let generation = self.generation_for(job, names).await?;
         let envs = select(&generation, names)?;
         if !self.app.engine.run_and_wait(job, envs.clone()).await {
             return Err(interrupted());
@@ -74,14 +74,39 @@ impl RequestScope<'_> {
 
     /// Returns the generation that a pass runs under. A drift check is about what was already applied, so it does not
     /// fetch, and it activates no new template version.
-    async fn generation_for(&self, job: Job) -> Result<Arc<Generation>> {
-        let tracker = self.app.tracker.clone();
+    async fn generation_for(&self, job: Job, names: &[String]) -> Result<Arc<Generation>> {
         let generation = if job.converge {
-            run_blocking(self.shutdown(), move || tracker.refresh()).await?
+            self.refresh_for(names).await?
         } else {
+            let tracker = self.app.tracker.clone();
             run_blocking(self.shutdown(), move || tracker.publish_current()).await??
         };
         Ok(self.restrict(generation))
+    }
+
+    /// Fetches the repository. A daemon's refresh goes on without a slow external repository, so if the named
+    /// environments read one, this method waits for it and refreshes again.
+    async fn refresh_for(&self, names: &[String]) -> Result<Arc<Generation>> {
+        let refresh = async || {
+            let tracker = self.app.tracker.clone();
+            run_blocking(self.shutdown(), move || tracker.refresh()).await
+        };
+        let generation = refresh().await?;
+        let Some(fetches) = self.app.tracker.background_fetches.clone() else {
+            return Ok(generation);
+        };
+        let envs = select(&generation, names).unwrap_or_default();
+        let readers = generation.clone();
+        let wait = move || {
+            fetches.wait_for_outstanding(|url, commit| {
+                let mut wanted = envs.iter().map(|id| &readers.envs[id].wanted);
+                wanted.any(|wanted| reads_repository(wanted, url, commit))
+            })
+        };
+        if run_blocking(self.shutdown(), wait).await? {
+            return refresh().await;
+        }
+        Ok(generation)
     }
 
     /// Adds to the report the changes that were applied, and the actions that failed, since `started`.
@@ -163,8 +188,7 @@ impl RequestScope<'_> {
         // The fetch is outside the timeout. Giving up on it would mean reporting on the previous commit.
         if fetch_first && self.app.is_daemon {
             self.app.check_for_rewind().await?;
-            let tracker = self.app.tracker.clone();
-            run_blocking(self.shutdown(), move || tracker.refresh()).await?;
+            self.refresh_for(names).await?;
         }
         let is_settled = match tokio::time::timeout(MAX_WAIT, self.wait_until_idle(names)).await {
             Ok(Ok(())) => true,
@@ -189,6 +213,19 @@ impl RequestScope<'_> {
         } else {
             Err(interrupted())
         }
+    }
+}
+
+/// Returns whether an environment reads `commit`, or has no blueprint because `url` has not been fetched.
+fn reads_repository(wanted: &Wanted, url: &str, commit: Option<&CommitId>) -> bool {
+    match wanted {
+        Wanted::Present(blueprint) => blueprint
+            .managed()
+            .flat_map(|(_, managed)| managed.external_commits())
+            .any(|read| Some(read) == commit),
+        // A later commit may also mend any other error, such as a folder that is missing.
+        Wanted::Invalid(errors) => commit.is_some() || errors.iter().any(|error| error.message.contains(url)),
+        Wanted::Kept | Wanted::Removed(_) => false,
     }
 }
 

@@ -279,6 +279,23 @@ impl Request {
         )
     }
 
+    /// Whether the request stores what a person has decided. Its answer waits until that is on disk.
+    pub(super) fn records_a_decision(&self) -> bool {
+        matches!(
+            self,
+            Self::ApproveOrReject { .. }
+                | Self::RunAction { .. }
+                | Self::Suspend { .. }
+                | Self::Resume { .. }
+                | Self::Rollback { .. }
+                | Self::Forget { .. }
+                | Self::State {
+                    request: StateRequest::Push { .. },
+                    ..
+                }
+        )
+    }
+
     /// Whether the request must wait until it is known that the state folder has not gone back in time.
     pub(super) fn needs_rewind_check(&self) -> bool {
         matches!(self, Self::Sync { .. } | Self::Drift { .. } | Self::RunAction { .. })

@@ -67,7 +67,8 @@ impl App {
         let details = json!({"shownBy": shown_by});
         let entry = AuditEntry::new(self.store.now(), "trueup", "restore", &no_env, details);
         self.store.audit(&entry)?;
-        self.store.reset_after_restore()
+        self.store.reset_after_restore()?;
+        self.store.saved().await
     }
 
     /// Has the providers read the stamps on the objects in the inventories. They report each stamp to the store's

@@ -1,6 +1,7 @@
 //! Suspends and resumes environments.
 //!
-//! Each request is first audited, then saved in the store's controls, and then the runs under way are interrupted.
+//! Each request is first audited, then saved in the store's controls, and then the runs under way are interrupted. A
+//! suspension takes effect even if it cannot be audited, so that an operator can stop a daemon whose disk is full.
 
 use std::collections::BTreeSet;
 
@@ -18,13 +19,15 @@ impl RequestScope<'_> {
     pub(super) async fn suspend_all(&self, requester: &Requester) -> Result<Report> {
         // Save the suspension before loading the generation, so that a slow repository cannot delay it.
         let store = self.store();
-        self.audit_global(requester, "suspend")?;
+        let audited = self.audit_global(requester, "suspend");
         store.update_controls(|controls| controls.suspend(None, requester.attribution(store.now())))?;
         tracing::warn!("everything is suspended by {}", requester.by);
 
         let generation = self.generation().await?;
         let envs = select(&generation, &[])?;
-        Ok(self.report_and_interrupt(&generation, envs))
+        let report = self.report_and_interrupt(&generation, envs);
+        audited.map_err(suspended_without_audit)?;
+        Ok(report)
     }
 
     pub(super) async fn suspend(&self, env_name: &str, requester: &Requester) -> Result<Report> {
@@ -37,12 +40,15 @@ impl RequestScope<'_> {
         } else {
             envs.clone()
         };
+        let mut audited = Ok(());
         for id in &ids_to_suspend {
-            self.audit(requester, "suspend", id, json!({}))?;
+            audited = audited.and(self.audit(requester, "suspend", id, json!({})));
             store.update_controls(|controls| controls.suspend(Some(id), requester.attribution(store.now())))?;
             tracing::warn!(env = %id, "suspended by {}", requester.by);
         }
-        Ok(self.report_and_interrupt(&generation, envs))
+        let report = self.report_and_interrupt(&generation, envs);
+        audited.map_err(suspended_without_audit)?;
+        Ok(report)
     }
 
     /// Ends `suspend --all`. An environment that was suspended by name stays suspended.
@@ -118,6 +124,10 @@ impl RequestScope<'_> {
         }
         report
     }
+}
+
+fn suspended_without_audit(error: Diagnostic) -> Diagnostic {
+    error.context("the suspension is in force, but is not in the audit log, and may be lost if trueup stops now")
 }
 
 fn suspended_or_rolled_back(envs: &BTreeSet<EnvId>, controls: &Controls, generation: &Generation) -> BTreeSet<EnvId> {

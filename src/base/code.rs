@@ -143,6 +143,7 @@ pub enum Code {
     StateDiffers,
     StateLost,
     StateRewound,
+    StillFetching,
     StoreDamaged,
     StoreFailed,
     StoreFormat,

@@ -110,8 +110,13 @@ impl Diagnostic {
     }
 
     pub fn io(action: &str, path: &std::path::Path, cause: impl fmt::Display) -> Self {
-        Self::error(Code::Io, format!("cannot {action} {}: {cause}", path.display()))
-            .help("check the path, its permissions and the free space on its disk")
+        let cause = cause.to_string();
+        let help = if cause.contains("Too many open files") {
+            "raise trueup's hard limit on open files (`ulimit -Hn`), or lower `concurrency` in the config file"
+        } else {
+            "check the path, its permissions and the free space on its disk"
+        };
+        Self::error(Code::Io, format!("cannot {action} {}: {cause}", path.display())).help(help)
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {

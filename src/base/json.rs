@@ -93,3 +93,34 @@ pub fn scalars(json: &Json) -> Vec<(String, &Json)> {
     }
     found
 }
+
+/// Estimates how many bytes of memory a value takes. Small maps and short texts take many times their written size.
+pub fn memory(json: &Json) -> usize {
+    /// A map allocates room for this many entries at a time.
+    const ENTRIES_PER_NODE: usize = 11;
+    const NODE_BYTES: usize = 640;
+    /// The allocator hands out no less than this.
+    const MIN_ALLOCATION: usize = 32;
+
+    let text_memory = |text: &String| MIN_ALLOCATION + text.len();
+    match json {
+        Json::Null | Json::Bool(_) | Json::Number(_) => 0,
+        Json::String(text) => text_memory(text),
+        Json::Array(items) => {
+            MIN_ALLOCATION + items.capacity() * size_of::<Json>() + items.iter().map(memory).sum::<usize>()
+        }
+        Json::Object(entries) => {
+            // Once there are several nodes, each is only about half full.
+            let nodes = if entries.len() <= ENTRIES_PER_NODE {
+                entries.len().min(1)
+            } else {
+                2 * entries.len().div_ceil(ENTRIES_PER_NODE)
+            };
+            let contents: usize = entries
+                .iter()
+                .map(|(key, value)| text_memory(key) + memory(value))
+                .sum();
+            nodes * NODE_BYTES + contents
+        }
+    }
+}

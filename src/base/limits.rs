@@ -1,14 +1,14 @@
 //! Bounds on the size and depth of input, so that a repository cannot exhaust the daemon's memory or stack.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Code, Diagnostic, Result};
 
 const MIB: usize = 1 << 20;
 
 /// Bounds on what a repository can make trueup read. Each is a key under `limits` in the config file.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Limits {
     pub spec_file_bytes: usize,
@@ -17,6 +17,9 @@ pub struct Limits {
     pub source_files: usize,
     pub yaml_depth: usize,
     pub yaml_alias_nodes: usize,
+    pub document_memory: usize,
+    pub render_memory: usize,
+    pub preview_memory: usize,
     pub expression_bytes: usize,
     pub expression_depth: usize,
     pub objects: usize,
@@ -34,6 +37,9 @@ impl Default for Limits {
             source_files: 100_000,
             yaml_depth: 256,
             yaml_alias_nodes: 1_000_000,
+            document_memory: 256 * MIB,
+            render_memory: 512 * MIB,
+            preview_memory: 768 * MIB,
             expression_bytes: 64 * 1024,
             expression_depth: 64,
             objects: 50_000,
@@ -65,6 +71,11 @@ impl Limits {
 
     pub fn check_render(&self, bytes: usize) -> Result<()> {
         Self::check(bytes, self.manifest_bytes, "bytes in a render", "manifestBytes")
+    }
+
+    /// Checks the estimated memory of everything that is parsed from a file or for a rendering.
+    pub fn check_render_memory(&self, bytes: usize) -> Result<()> {
+        Self::check(bytes, self.render_memory, "bytes of memory once parsed", "renderMemory")
     }
 
     /// Fails if `count` exceeds `limit`. `what` names the thing counted, as in "bytes in a spec file".

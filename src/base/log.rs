@@ -63,13 +63,26 @@ impl Log {
         locked(&self.0).since(first)
     }
 
-    /// Masks every line again and returns them all, since some values are found to be secret only after being logged.
-    pub fn finish(&self, redactor: &Redactor) -> Lines {
-        let lines = &mut *locked(&self.0);
+    /// Returns how many lines have been logged, including those that were dropped.
+    pub fn line_count(&self) -> usize {
+        let lines = locked(&self.0);
+        lines.head.len() + lines.dropped + lines.tail.len()
+    }
+
+    /// Returns about how many bytes the lines that are kept have.
+    pub fn bytes(&self) -> usize {
+        let lines = locked(&self.0);
+        lines.head_bytes + lines.tail_bytes
+    }
+
+    /// Returns the lines, each masked again, since some values are found to be secret only after being logged.
+    pub fn masked(&self, redactor: &Redactor) -> Lines {
+        // The log's own lines are left alone, because `push` relies on their lengths.
+        let mut lines = locked(&self.0).clone();
         for line in lines.head.iter_mut().chain(&mut lines.tail) {
             *line = redactor.redact(line);
         }
-        lines.clone()
+        lines
     }
 }
 

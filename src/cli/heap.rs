@@ -1,6 +1,15 @@
 //! Configures the memory allocator for the daemon.
 #![allow(unsafe_code)]
 
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tokio::time::timeout;
+
+/// The daemon counts as quiet once nothing has changed for this long.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
 /// Makes all threads allocate from one heap. Call this before any thread starts.
 ///
 /// By default glibc gives threads separate heaps. Memory that is freed in one cannot be reused by the others, so a
@@ -16,5 +25,27 @@ pub fn share_between_threads() {
         }
         // SAFETY: `mallopt` takes no pointers, and no other thread is allocating.
         unsafe { mallopt(M_ARENA_MAX, 1) };
+    }
+}
+
+/// Gives free memory back to the system whenever a burst of `changes` has ended.
+///
+/// By itself glibc gives back only the end of its heap, so a daemon would stay as large as its busiest moment.
+pub async fn shrink_when_quiet(changes: impl Stream<Item = ()>) {
+    let mut changes = pin!(changes.fuse());
+    while changes.next().await.is_some() {
+        while let Ok(Some(())) = timeout(QUIET_TIME, changes.next()).await {}
+        let _ = tokio::task::spawn_blocking(release_free_pages).await;
+    }
+}
+
+fn release_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            fn malloc_trim(padding: usize) -> std::ffi::c_int;
+        }
+        // SAFETY: `malloc_trim` takes no pointers, and locks the heap itself.
+        unsafe { malloc_trim(0) };
     }
 }

@@ -22,6 +22,7 @@ mod validate;
 mod working_tree;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use args::{Cli, Command, Format, LogFormat, ServerArgs};
 use clap::error::ErrorKind;
@@ -33,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::{ApprovalDecision, Options};
 use crate::base::{Limits, Result};
+use crate::infra::descriptors;
 use crate::view::Report;
 
 /// What every command needs: the global flags, somewhere to print, and the signal to stop.
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
     // threads may still be using it.
     openssl::init();
     resolver::use_built_in_only();
+    descriptors::raise_limit();
     let Cli { command, global } = Cli::parse();
     if global.format == Format::Markdown && !matches!(command, Command::Plan(_)) {
         let message = "only `plan` has `--format markdown`";
@@ -86,8 +89,9 @@ pub fn main() -> ExitCode {
     };
     // The command is spawned so that it runs on a worker thread, which has the larger stack.
     let exit = runtime.block_on(runtime.spawn(run_command(command, context, daemon_log_format)));
-    // Do not wait for blocking threads. One may be stuck in a fetch from a server that does not respond.
-    runtime.shutdown_background();
+    // The wait is short, because a blocking thread may be stuck in a fetch from a server that does not respond. With no
+    // wait at all, threads would be detached just as they end, and glibc can then read a stack that it has freed.
+    runtime.shutdown_timeout(Duration::from_millis(200));
     exit.unwrap_or(Exit::Failed).into()
 }
 

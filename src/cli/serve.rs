@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::args::ServeArgs;
-use super::{Context, Exit};
+use super::{Context, Exit, heap};
 use crate::app::{App, Options, Setup};
 use crate::base::{Code, Diagnostic, Result};
 use crate::infra::store::StateFolder;
@@ -34,6 +34,8 @@ pub async fn run(context: &Context, args: ServeArgs) -> Result<Exit> {
         ..context.options.clone()
     };
     let daemon = Daemon::start(&options.resolve_with_binding()?, &context.shutdown).await?;
+    let shrinking = heap::shrink_when_quiet(daemon.app.changes());
+    context.shutdown.run_until_cancelled(shrinking).await;
     context.shutdown.cancelled().await;
     tracing::info!("stopping");
     daemon.stop().await;

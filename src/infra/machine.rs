@@ -14,6 +14,10 @@ pub trait Machine: Send + Sync {
 
     /// Runs before each write to the state folder. An error fails that write.
     fn before_write(&self) -> io::Result<()>;
+
+    /// Whether the store may write from a thread of its own. Without one, a write stays queued until somebody waits for
+    /// it, and is then made by the one who waits.
+    fn has_threads(&self) -> bool;
 }
 
 /// The machine that trueup runs on.
@@ -30,5 +34,9 @@ impl Machine for RealMachine {
 
     fn before_write(&self) -> io::Result<()> {
         Ok(())
+    }
+
+    fn has_threads(&self) -> bool {
+        true
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! These modules carry out what higher layers ask for. They decide nothing about environments.
 
+pub mod blocking;
 pub mod connect;
+pub mod descriptors;
 pub mod exec;
 pub mod forge;
 pub mod gateway;

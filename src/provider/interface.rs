@@ -10,6 +10,7 @@ use crate::base::{Diagnostic, Json};
 use crate::infra::exec::{JobKeeper, Keeper};
 use crate::infra::vault::Vault;
 use crate::model::plan::{Change, Goal, Health, Inputs, Inventory, Item, ItemState, Outputs, Plan, Rendered, Stop};
+use crate::model::source::Source;
 use crate::rules::ApprovedPlan;
 
 /// Applies one kind of resource to a target.
@@ -58,6 +59,12 @@ pub trait Provider: Send + Sync {
         _after: Option<&Inputs>,
         _cx: &ResourceContext,
     ) -> Option<Vec<Change>> {
+        None
+    }
+
+    /// Returns the source without the files that these inputs make irrelevant, or `None` if there are no such files.
+    /// An edit to such a file then deploys nothing.
+    fn narrow_source(&self, _inputs: &Inputs) -> Option<Source> {
         None
     }
 

@@ -3,6 +3,7 @@
 //! Each provider is a folder here and a line in `registry.rs`. `CONTRIBUTING.md` explains how to add
 //! one. The other modules are code that several providers share.
 
+mod builds;
 mod cluster;
 mod context;
 mod credential;
@@ -20,6 +21,7 @@ mod opentofu;
 mod rancher;
 mod registry;
 mod remote;
+mod shared_work;
 mod single;
 pub mod task;
 mod tooling;
@@ -34,6 +36,7 @@ pub use registry::{
     Implementations, Registration, capabilities, check_service, check_standalone_file, detect, is_credential, keeper,
     push_state, reattach, source_settings, starter, tooling,
 };
+pub use shared_work::SharedWork;
 pub use tooling::{Detection, FolderListing, NoTooling, Starter, Tooling};
 pub use tools::Tools;
 pub use watch::{WatchEvent, WatchListener, WatchSelector};

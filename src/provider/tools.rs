@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::builds::Builds;
 use super::downloads::Downloads;
 use super::{Implementations, Provider};
 use crate::base::{Blobs, DigestKey};
@@ -37,6 +38,7 @@ pub struct Tools {
     /// Whether charts may be downloaded.
     pub fetches: bool,
     pub downloads: Downloads,
+    pub builds: Builds,
     /// This token is cancelled at a shutdown. It interrupts even an apply.
     pub shutdown: CancellationToken,
 }

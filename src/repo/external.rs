@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::BackgroundFetches;
 use crate::base::{Code, CommitId, Diagnostic, Digest, Result};
 use crate::infra::connect::read_secret;
-use crate::infra::git::{Advertised, Credentials, Mirror, Remote};
+use crate::infra::git::{Advertised, Credentials, DEFAULT_BRANCH_REF, Mirror, Remote};
 use crate::model::config::{Config, RepositoryConfig, without_credentials};
 use crate::repo::intake::{FetchedTree, Fetcher};
 
@@ -14,13 +15,25 @@ use crate::repo::intake::{FetchedTree, Fetcher};
 const MIN_COMMIT_ID_LENGTH: usize = 7;
 
 /// A request by one project for a revision of an external repository.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ExternalRef {
-    url: String,
+    pub url: String,
     /// A branch, tag or commit id. `None` means the repository's default branch.
     reference: Option<String>,
     /// The project that asks, which decides the credentials.
     project: String,
+}
+
+impl ExternalRef {
+    /// Returns the name of the mirror's ref that keeps the commit of the last fetch.
+    fn mirror_ref(&self) -> String {
+        format!("others/{}", Digest::of(&(&self.url, &self.reference)).short())
+    }
+
+    /// Returns the commit of the last fetch, by this process or an earlier one.
+    fn stored_commit(&self, mirror: &Mirror) -> Option<CommitId> {
+        mirror.resolve(&format!("refs/trueup/{}", self.mirror_ref()))
+    }
 }
 
 /// The commit, or the error, that each request led to.
@@ -55,6 +68,8 @@ pub struct ExternalRepositories<'a> {
     config: &'a Config,
     mirror: &'a Mirror,
     policy: FetchPolicy,
+    /// The daemon's fetches, which a lookup uses in place of waiting for a server itself.
+    background: Option<&'a BackgroundFetches>,
     heads: RefCell<ExternalHeads>,
 }
 
@@ -64,8 +79,13 @@ impl<'a> ExternalRepositories<'a> {
             config,
             mirror,
             policy,
+            background: None,
             heads: RefCell::default(),
         }
+    }
+
+    pub fn with_background(self, background: Option<&'a BackgroundFetches>) -> Self {
+        Self { background, ..self }
     }
 
     /// Returns the result of every lookup that was made.
@@ -94,14 +114,26 @@ impl<'a> ExternalRepositories<'a> {
         self.heads
             .borrow_mut()
             .entry(request)
-            .or_insert_with(|| self.look_up(url, reference, project))
+            .or_insert_with_key(|request| self.look_up(request))
             .clone()
     }
 
-    fn look_up(&self, url: &str, reference: Option<&str>, project: &str) -> Result<CommitId> {
-        let access = self.config.repository_access(url, project)?;
-        let ref_name = format!("others/{}", Digest::of(&(url, reference)).short());
-        let stored = self.mirror.resolve(&format!("refs/trueup/{ref_name}"));
+    pub(super) fn look_up(&self, request: &ExternalRef) -> Result<CommitId> {
+        let url = request.url.as_str();
+        let reference = request.reference.as_deref();
+        let access = self.config.repository_access(url, &request.project)?;
+        let stored = request.stored_commit(self.mirror);
+        if let Some(background) = self.background {
+            if self.policy == FetchPolicy::Always {
+                return background.head(request);
+            }
+            // A preview must not wait for a server that the daemon has not been able to fetch from.
+            if stored.is_none()
+                && let Some(error) = background.problem_with(request)
+            {
+                return Err(error);
+            }
+        }
         let commit = if self.should_fetch(reference, stored.as_ref()) {
             let remote = Remote {
                 url,
@@ -121,7 +153,7 @@ impl<'a> ExternalRepositories<'a> {
         {
             self.mirror.pin(&replaced)?;
         }
-        self.mirror.set_ref(&ref_name, &commit)?;
+        self.mirror.set_ref(&request.mirror_ref(), &commit)?;
         Ok(commit)
     }
 
@@ -136,6 +168,10 @@ impl<'a> ExternalRepositories<'a> {
 
     /// Fetches a branch or tag. If there is none with that name, the name is tried as a commit id.
     fn fetch(&self, remote: &Remote<'_>, reference: Option<&str>) -> Result<Option<CommitId>> {
+        let name = reference.unwrap_or(DEFAULT_BRANCH_REF).to_owned();
+        if let Some(known_heads) = self.mirror.poll(remote, true, &[name]) {
+            return Ok(known_heads.into_values().next());
+        }
         let choose_reference = |advertised: &Advertised| {
             let name = reference.or(advertised.default_branch.as_deref());
             name.map(str::to_owned).into_iter().collect()

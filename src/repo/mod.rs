@@ -1,11 +1,13 @@
 //! Follows the Git repository: fetches commits, loads the specs in them, and edits spec files.
 
+mod background_fetches;
 mod external;
 pub mod intake;
 mod poll;
 pub mod revise;
 mod tracker;
 
+pub use background_fetches::BackgroundFetches;
 pub use external::{ExternalRepositories, FetchPolicy};
 pub use poll::poll;
 pub use tracker::{TokenSource, Tracker};

@@ -18,7 +18,7 @@ use crate::rules::retry::backoff;
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// How long to wait after a file event, because one commit to a local repository causes several events.
-const DEBOUNCE: Duration = Duration::from_millis(30);
+const DEBOUNCE: Duration = Duration::from_millis(5);
 
 /// Refreshes the tracker repeatedly until `shutdown` is cancelled.
 pub async fn poll(tracker: Arc<Tracker>, shutdown: CancellationToken) {

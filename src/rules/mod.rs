@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod approve;
+pub mod clock;
 pub mod deploy;
 pub mod drift;
 pub mod env_rename;

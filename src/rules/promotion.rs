@@ -17,6 +17,9 @@ use crate::model::spec::{Promotion, parse_duration};
 /// For how many commits a release keeps its `module_digests`.
 const COMMITS_REMEMBERED: usize = 50;
 
+/// How the name of a part begins that says that a values file from outside the chart is in use.
+const VALUES_FILE_PART: &str = "the use of the values file ";
+
 /// An environment that must run a release before the downstream environment may.
 pub struct Upstream {
     pub id: EnvId,
@@ -44,8 +47,12 @@ pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
         let prefix = part_name_prefix(managed);
         for (path, file) in &managed.source.files {
             parts.insert(format!("{prefix}file `{path}`"), Digest::of(file));
+            if managed.source.values_files.contains(path) {
+                parts.insert(format!("{VALUES_FILE_PART}{prefix}`{path}`"), Digest::default());
+            }
         }
-        parts.insert(folder_part_name(managed), managed.source.digest());
+        // Each environment may have values files of its own, which must not make the folders differ.
+        parts.insert(folder_part_name(managed), managed.source.digest_without_values_files());
     }
     Release {
         parts,
@@ -101,6 +108,7 @@ pub fn check_release(
             desired: &desired,
             promoted_variables: &promotion.variables,
             upstream_latest: upstream.desired.as_ref().or(upstream.history.last()),
+            dropped_parts: values_files_dropped_by_both(&desired, downstream_history, upstream),
         };
         if downstream_history
             .iter()
@@ -129,6 +137,24 @@ pub fn check_release(
     Ok(())
 }
 
+/// Returns the parts for the values files that both environments have used, and that Git now gives to neither. No part
+/// of the desired release shows such a change.
+fn values_files_dropped_by_both<'a>(
+    desired: &Release,
+    downstream_history: &'a [Release],
+    upstream: &Upstream,
+) -> Vec<&'a String> {
+    let (Some(last), Some(upstream_desired)) = (downstream_history.last(), &upstream.desired) else {
+        return Vec::new();
+    };
+    last.parts
+        .keys()
+        .filter(|part| part.starts_with(VALUES_FILE_PART))
+        .filter(|part| !desired.parts.contains_key(*part) && !upstream_desired.parts.contains_key(*part))
+        .filter(|part| upstream.history.iter().any(|release| release.parts.contains_key(*part)))
+        .collect()
+}
+
 /// Compares the downstream environment's desired release with earlier releases, on behalf of one upstream.
 ///
 /// A part that only the downstream environment has is ignored, because the upstream could never run it.
@@ -137,6 +163,8 @@ struct Comparison<'a> {
     promoted_variables: &'a [String],
     /// The upstream's newest release, which shows which parts the upstream has.
     upstream_latest: Option<&'a Release>,
+    /// A release that still has one of these parts differs from the desired release.
+    dropped_parts: Vec<&'a String>,
 }
 
 impl Comparison<'_> {
@@ -172,11 +200,14 @@ impl Comparison<'_> {
     }
 
     fn differing_part(&self, release: &Release, is_compared: impl Fn(&str) -> bool) -> Option<&String> {
-        self.desired
+        let changed = self
+            .desired
             .parts
             .iter()
             .find(|(part, digest)| is_compared(part) && release.parts.get(*part) != Some(digest))
-            .map(|(part, _)| part)
+            .map(|(part, _)| part);
+        let mut dropped_parts = self.dropped_parts.iter().copied();
+        changed.or(dropped_parts.find(|part| release.parts.contains_key(*part)))
     }
 }
 

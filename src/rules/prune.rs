@@ -24,6 +24,7 @@ pub struct OwnershipSurvey {
 }
 
 /// An environment or spec file whose items cannot be determined, because it cannot be read or rendered.
+#[derive(Clone)]
 pub struct UnreadableDeclaration {
     /// The environment, or `None` for a file that could declare any environment.
     pub env: Option<EnvId>,

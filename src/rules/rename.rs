@@ -1,6 +1,7 @@
 //! Decides which deployment a renamed resource takes over, and renames it in an environment's record.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::base::EnvId;
 use crate::model::plan::OriginalName;
@@ -69,7 +70,7 @@ pub fn rename_resources(record: &mut EnvRecord, blueprint: &Blueprint) -> bool {
 }
 
 fn rename_resource(record: &mut EnvRecord, old: &str, new: &str) {
-    for deployment in record.deployments.values_mut() {
+    for deployment in record.deployments.values_mut().map(Arc::make_mut) {
         if deployment.needs.remove(old) {
             deployment.needs.insert(new.to_owned());
         }
@@ -96,7 +97,7 @@ fn rename_resource(record: &mut EnvRecord, old: &str, new: &str) {
 /// Gives a record a new id. Its deployments remember their first names, from which names on the target derive.
 pub fn rename_environment(record: &mut EnvRecord, id: &EnvId) {
     let old = std::mem::replace(&mut record.id, id.clone());
-    for deployment in record.deployments.values_mut() {
+    for deployment in record.deployments.values_mut().map(Arc::make_mut) {
         deployment.original_name.get_or_insert(OriginalName {
             env: old.name.clone(),
             resource: deployment.name.clone(),

@@ -1,6 +1,7 @@
 //! Decides which checkpoint a rollback returns to, which resources it includes, and whether it is safe.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::base::text::{list, suggest};
 use crate::base::{Code, Diagnostic, Result, Value};
@@ -48,7 +49,7 @@ pub fn refresh_secrets(
             for resource in &mut checkpoint.resources {
                 resource.inputs.replace_secret(&old_text, &new_text);
             }
-            for deployment in record.deployments.values_mut() {
+            for deployment in record.deployments.values_mut().map(Arc::make_mut) {
                 deployment.inputs.replace_secret(&old_text, &new_text);
             }
         }
@@ -90,7 +91,7 @@ fn current_deployment<'r>(resource: &CheckpointResource, record: &'r EnvRecord) 
     if let Some(deployment) = record.deployments.get(&resource.deployment) {
         return Some(deployment);
     }
-    record.deployments.values().map(Box::as_ref).find(|deployment| {
+    record.deployments.values().map(Arc::as_ref).find(|deployment| {
         deployment.name == resource.name
             && deployment.inputs.provider == resource.inputs.provider
             && deployment.inputs.connection == resource.inputs.connection

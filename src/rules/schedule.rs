@@ -2,6 +2,7 @@
 
 use chrono::TimeDelta;
 
+use super::clock::is_from_the_future;
 use crate::base::{Digest, EnvId, Result, Timestamp};
 use crate::model::record::{OptOutRecord, ScheduleRecord};
 use crate::model::resolve::Timetable;
@@ -114,8 +115,17 @@ fn advance_time_to_live(
         return timing;
     };
     // A time to live that is newer than the deploy counts from when it was added, so that it does not expire at once.
-    let start = deployed_at.max(record.since);
-    let has_already_expired = record.handled_until > start;
+    let mut start = deployed_at.max(record.since);
+    // The stored start is kept. If it is the clock that is wrong now, correcting it must not end the time to live.
+    if is_from_the_future(start, now) {
+        start = *record.restarted_at.get_or_insert(now);
+        if !is_from_the_future(deployed_at, now) {
+            start = start.max(deployed_at);
+        }
+    } else {
+        record.restarted_at = None;
+    }
+    let has_already_expired = record.handled_until > start && !is_from_the_future(record.handled_until, now);
     if has_already_expired {
         return timing;
     }
@@ -139,20 +149,26 @@ fn advance_cron(
 ) -> Result<Timing> {
     let expression = cadence.cron_expression.as_deref().unwrap_or_default();
     let schedule = Schedule::parse(expression, cadence.cron_timezone.as_deref())?;
+    // The stored time is kept. If it is the clock that is wrong now, correcting it must not repeat an occurrence.
+    let handled_until = if is_from_the_future(record.handled_until, now) {
+        record.restarted_at.get_or_insert(now)
+    } else {
+        record.restarted_at = None;
+        &mut record.handled_until
+    };
     let stagger = adjustments.stagger;
     let occurrence_after = |time: Timestamp| Some(schedule.next_after(time - stagger)? + stagger);
-    let latest_unhandled =
-        std::iter::successors(occurrence_after(record.handled_until), |time| occurrence_after(*time))
-            .take_while(|time| *time <= now)
-            .take(MAX_MISSED_OCCURRENCES)
-            .last();
+    let latest_unhandled = std::iter::successors(occurrence_after(*handled_until), |time| occurrence_after(*time))
+        .take_while(|time| *time <= now)
+        .take(MAX_MISSED_OCCURRENCES)
+        .last();
 
     let mut timing = Timing {
         next: occurrence_after(now),
         ..Timing::default()
     };
     if let Some(occurrence) = latest_unhandled {
-        record.handled_until = now;
+        *handled_until = now;
         if occurrence >= adjustments.opted_out_until {
             timing.due = Some(occurrence);
         }
@@ -239,6 +255,57 @@ mod tests {
             due_times(&timetable, Some("01T01:00"), &checks),
             ["-", "-", "-", "02T02:00"]
         );
+    }
+
+    #[test]
+    fn a_clock_that_was_far_ahead_silences_no_schedule() {
+        let checks = ["31T21:00", "01T12:00", "01T20:00", "02T20:00"];
+        assert_eq!(
+            due_times(&nightly(), None, &checks),
+            ["31T20:00", "-", "01T20:00", "02T20:00"]
+        );
+
+        let behind_for_a_while = ["20T20:00", "01T12:00", "21T12:00", "21T20:00"];
+        assert_eq!(
+            due_times(&nightly(), None, &behind_for_a_while),
+            ["20T20:00", "-", "-", "21T20:00"]
+        );
+
+        let small_step_back = ["01T20:00", "01T19:00", "01T20:30"];
+        assert_eq!(due_times(&nightly(), None, &small_step_back), ["01T20:00", "-", "-"]);
+    }
+
+    #[test]
+    fn a_time_to_live_runs_its_length_whichever_way_the_clock_was_wrong() {
+        let mut timetable = nightly();
+        timetable.cadence = Cadence {
+            time_to_live: Some("8h".into()),
+            ..Cadence::default()
+        };
+        let was_ahead = ["02T00:00", "02T07:00", "02T08:00", "02T09:00"];
+        assert_eq!(
+            due_times(&timetable, Some("31T00:00"), &was_ahead),
+            ["-", "-", "02T08:00", "-"]
+        );
+        let is_behind_for_a_while = ["20T01:00", "02T00:00", "20T02:00", "20T08:00"];
+        assert_eq!(
+            due_times(&timetable, Some("20T00:00"), &is_behind_for_a_while),
+            ["-", "-", "-", "20T08:00"]
+        );
+
+        let mut added_in_the_future = ScheduleRecord {
+            since: time("31T00:00"),
+            handled_until: time("31T00:00"),
+            ..Default::default()
+        };
+        let mut next_after_deploy = |deployed_at: &str| {
+            let (env, at) = (EnvId::new("p", "e"), time(deployed_at));
+            advance(&env, &timetable, &mut added_in_the_future, Some(at), at)
+                .unwrap()
+                .next
+        };
+        assert_eq!(next_after_deploy("02T00:00"), Some(time("02T08:00")));
+        assert_eq!(next_after_deploy("02T07:00"), Some(time("02T15:00")));
     }
 
     #[test]

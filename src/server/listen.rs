@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -13,10 +16,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_native_tls::TlsAcceptor;
 
 use super::ACCEPT_RETRY_DELAY;
+use super::connections::{Connections, SignedIn};
 use super::router::router;
 use crate::app::App;
 use crate::base::{Code, Diagnostic, Result};
 use crate::infra::connect::acceptor;
+use crate::infra::descriptors::max_connections;
 
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADER_READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,6 +45,7 @@ pub async fn serve_http(app: Arc<App>, address: SocketAddr) -> Result<String> {
     let router = router(app.clone());
     let mut reloads = app.watch_reloads();
     let shutdown = app.shutdown().clone();
+    let mut connections = Connections::new(max_connections());
     let accept_loop = async move {
         loop {
             tokio::select! {
@@ -52,8 +58,11 @@ pub async fn serve_http(app: Arc<App>, address: SocketAddr) -> Result<String> {
                 accepted = listener.accept() => match accepted {
                     Ok((stream, _)) => {
                         let _ = stream.set_nodelay(true);
-                        let connection = serve_connection(stream, tls.clone(), router.clone());
-                        tokio::spawn(app.shutdown().clone().run_until_cancelled_owned(connection));
+                        connections.make_room().await;
+                        let signed_in = SignedIn::default();
+                        let connection = serve_connection(stream, tls.clone(), router.clone(), signed_in.clone());
+                        let task = tokio::spawn(app.shutdown().clone().run_until_cancelled_owned(connection));
+                        connections.add(task, signed_in);
                     }
                     Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
                 },
@@ -69,21 +78,24 @@ fn load_tls(app: &App) -> Result<Option<TlsAcceptor>> {
     app.config().tls.as_ref().map(acceptor).transpose()
 }
 
-async fn serve_connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
+async fn serve_connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, signed_in: SignedIn) {
     let Some(tls) = tls else {
-        return serve_requests(stream, router).await;
+        return serve_requests(stream, router, signed_in).await;
     };
     if let Ok(Ok(tls_stream)) = tokio::time::timeout(TLS_HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-        serve_requests(tls_stream, router).await;
+        serve_requests(tls_stream, router, signed_in).await;
     }
 }
 
-async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, signed_in: SignedIn) {
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_READ_TIMEOUT);
-    let _ = builder
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-        .await;
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(signed_in.clone());
+        router.call(request)
+    });
+    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
 }

@@ -2,6 +2,7 @@
 //! API, health probes and webhooks.
 
 pub mod api;
+mod connections;
 mod listen;
 mod page;
 pub mod progress;

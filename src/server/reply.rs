@@ -55,7 +55,7 @@ fn status_for(code: Code) -> StatusCode {
         | Code::NothingToApprove
         | Code::NothingToForget
         | Code::NothingToRollBack => StatusCode::CONFLICT,
-        Code::Interrupted | Code::FetchFailed => StatusCode::SERVICE_UNAVAILABLE,
+        Code::Interrupted | Code::FetchFailed | Code::StillFetching => StatusCode::SERVICE_UNAVAILABLE,
         Code::Internal | Code::Io | Code::Git | Code::StoreFailed | Code::StoreDamaged | Code::StoreKey => {
             StatusCode::INTERNAL_SERVER_ERROR
         }

@@ -1,6 +1,7 @@
 //! Receives the forge's webhook deliveries.
 //!
-//! Anyone can call this route, so the memory and the time that a delivery can take are limited.
+//! Anyone can call this route, so a delivery may take only a limited time. Its body is never kept, so any number of
+//! deliveries can be read at once, and a slow one blocks no other.
 
 use std::time::Duration;
 
@@ -8,15 +9,11 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use tokio::sync::Semaphore;
 
 use super::router::ServerState;
 use crate::app::App;
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Limits how many bodies are read at once. Losing a delivery costs little, since the next poll finds the change.
-static CONCURRENT_DELIVERIES: Semaphore = Semaphore::const_new(4);
 
 type TextResponse = (StatusCode, &'static str);
 
@@ -30,7 +27,6 @@ pub async fn receive(State(server): State<ServerState>, request: Request) -> Tex
     let (parts, body) = request.into_parts();
     let is_too_large = content_length(&parts.headers).is_some_and(|length| length > max_bytes);
     let delivery = async {
-        let _permit = CONCURRENT_DELIVERIES.acquire().await;
         if is_too_large {
             discard_body(&parts.headers, body, max_bytes.saturating_mul(4)).await;
             return TOO_LARGE;
@@ -45,12 +41,16 @@ pub async fn receive(State(server): State<ServerState>, request: Request) -> Tex
 }
 
 async fn read_and_verify(app: &App, headers: &HeaderMap, body: Body, max_bytes: usize) -> TextResponse {
-    let payload = match Limited::new(body, max_bytes).collect().await {
-        Ok(collected) => collected.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return TOO_LARGE,
-        Err(_) => return (StatusCode::BAD_REQUEST, "the body was cut short\n"),
-    };
-    if app.receive_webhook(headers, &payload) {
+    let mut check = app.check_delivery(headers);
+    let mut body = Limited::new(body, max_bytes);
+    while let Some(frame) = body.frame().await {
+        match frame {
+            Ok(frame) => check.add(&frame.into_data().unwrap_or_default()),
+            Err(error) if error.is::<LengthLimitError>() => return TOO_LARGE,
+            Err(_) => return (StatusCode::BAD_REQUEST, "the body was cut short\n"),
+        }
+    }
+    if app.receive_webhook(&check) {
         (StatusCode::ACCEPTED, "polling\n")
     } else {
         (

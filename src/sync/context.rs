@@ -46,11 +46,20 @@ struct Memory {
     summary: Mutex<Summary>,
 }
 
+/// What decides the masked text of a run's log. Both counts only grow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LogProgress {
+    pub lines: usize,
+    pub known_secrets: usize,
+}
+
 /// What a run has done so far.
 #[derive(Default)]
 pub struct Summary {
     pub outcome: Outcome,
     pub recording: Recording,
+    /// How far the log was when the unfinished run was last saved, or `None` if it has not been saved.
+    pub saved_log: Option<LogProgress>,
     /// The masked changes that were made, by resource. In a preview they are the changes that would be made.
     pub applied: BTreeMap<String, Vec<Change>>,
     /// The approvals that were used up.

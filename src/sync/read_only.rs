@@ -41,10 +41,6 @@ impl<'a> ReadOnlyStore<'a> {
         self.0.env(id)
     }
 
-    pub fn envs(self) -> BTreeMap<EnvId, Arc<EnvRecord>> {
-        self.0.envs()
-    }
-
     pub fn records(self) -> Vec<Arc<EnvRecord>> {
         self.0.records()
     }
@@ -65,8 +61,8 @@ impl<'a> ReadOnlyStore<'a> {
         self.0.claims_of_others(items, ours)
     }
 
-    pub fn claims_except(self, skip: &dyn Fn(&Item) -> bool) -> Vec<(Item, Option<String>)> {
-        self.0.claims_except(skip)
+    pub fn claims_where(self, is_selected: &dyn Fn(&Item, &ItemState) -> bool) -> Vec<(Item, Option<String>)> {
+        self.0.claims_where(is_selected)
     }
 
     pub fn approvals(self, id: &EnvId) -> Result<Vec<Approval>> {

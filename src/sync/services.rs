@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::plan::survey::Surveys;
 use super::read_only::ReadOnlyStore;
 use crate::base::{Digest, EnvId, Log, Timestamp};
 use crate::infra::store::Store;
-use crate::model::plan::Item;
 use crate::provider::Tools;
 use crate::view::EnvView;
 
@@ -15,7 +15,7 @@ use crate::view::EnvView;
 pub struct Services {
     pub store: Arc<Store>,
     pub tools: Tools,
-    pub wanted_items: Arc<Mutex<WantedItemsCache>>,
+    pub surveys: Arc<Surveys>,
     /// The logs of the runs that are under way.
     pub recordings: Arc<Mutex<HashMap<EnvId, Recording>>>,
     /// Each environment's last preview. It is set only under `serve --observe`, where nothing is ever applied.
@@ -27,18 +27,7 @@ pub struct Services {
 pub struct ReadOnlyServices<'a> {
     pub store: ReadOnlyStore<'a>,
     pub tools: &'a Tools,
-    pub wanted_items: &'a Mutex<WantedItemsCache>,
-}
-
-/// The items that each changed resource asks for, by environment and resource name.
-///
-/// Before a prune, a run asks the resources that have changed what they want. The cache lets many prunes share one answer.
-pub type WantedItemsCache = HashMap<(EnvId, String), WantedItems>;
-
-pub struct WantedItems {
-    /// The digest of the inputs that the answer is for.
-    pub inputs: Digest,
-    pub items: Arc<[Item]>,
+    pub surveys: &'a Surveys,
 }
 
 /// The last preview of each environment, with the fingerprint of the blueprint that was previewed.
@@ -57,7 +46,7 @@ impl Services {
         Self {
             store,
             tools,
-            wanted_items: Arc::default(),
+            surveys: Arc::default(),
             recordings: Arc::default(),
             observed: None,
         }
@@ -67,7 +56,7 @@ impl Services {
         ReadOnlyServices {
             store: ReadOnlyStore::from(&*self.store),
             tools: &self.tools,
-            wanted_items: &self.wanted_items,
+            surveys: &self.surveys,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::EnvView;
 use crate::base::text::{clip, count};
-use crate::base::{Diagnostic, EnvId};
+use crate::base::{Code, Diagnostic, EnvId};
 use crate::model::record::{CommitState, CommitStatus, Controls, EnvRecord, SYNC_CONTEXT, State};
 use crate::model::resolve::{Generation, Head, Wanted, WantedEnv};
 
@@ -164,7 +164,8 @@ fn is_in_sync(record: &EnvRecord, declared: &WantedEnv, generation: &Generation)
 /// Returns the status that covers all environments.
 fn overall_status(heads: &[&Head], environments: &Environments) -> CommitStatus {
     let mut diagnostics = heads.iter().flat_map(|head| &head.diagnostics);
-    if let Some(error) = diagnostics.find(|diagnostic| diagnostic.is_error()) {
+    let is_failure = |diagnostic: &&Diagnostic| diagnostic.is_error() && diagnostic.code != Code::StillFetching;
+    if let Some(error) = diagnostics.find(is_failure) {
         return CommitStatus::of_error(error);
     }
 

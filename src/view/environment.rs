@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ActionView, CheckpointView, RollbackView, append_note};
 use crate::base::text::list;
-use crate::base::{CommitId, Diagnostic, EnvId, Json};
+use crate::base::{Code, CommitId, Diagnostic, EnvId, Json};
 use crate::model::plan::{Change, Outputs};
 use crate::model::record::{Attribution, DriftRecord, EnvRecord, LEFT_RUNNING, ResourceRecord, SETTINGS_ROW, State};
 use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
@@ -168,7 +168,8 @@ impl EnvView {
 
     /// Shows the environment as held by an error.
     pub fn mark_held(&mut self, cause: Option<&Diagnostic>) {
-        self.state = State::Held;
+        let is_only_waiting = cause.is_some_and(|cause| cause.code == Code::StillFetching);
+        self.state = if is_only_waiting { State::Pending } else { State::Held };
         self.message = cause.map(Diagnostic::headline).unwrap_or_default();
     }
 

@@ -181,6 +181,22 @@ fn a_render_that_values_blow_up_is_refused_before_it_is_made() {
 }
 
 #[test]
+fn yaml_that_is_small_only_as_text_is_refused() {
+    let dense = |name: usize, bytes: usize| object(name, &format!("spec: [{}]", "{a: 1},".repeat(bytes / 7)));
+    let sandbox = with_manifests();
+    assert_refused(
+        sandbox.write("app/m.yaml", dense(1, 20 * MIB)),
+        "validate",
+        "documentMemory",
+    );
+
+    // Parsing enough to reach the default takes a debug build too long.
+    sandbox.configure("limits: {renderMemory: 10000000}");
+    let many: String = (0..20).map(|name| dense(name, MIB / 16)).collect();
+    assert_refused(sandbox.write("app/m.yaml", many), "render --env a", "renderMemory");
+}
+
+#[test]
 fn too_many_objects_are_refused() {
     let sandbox = with_manifests();
     let list = format!(

@@ -11,6 +11,7 @@ mod histories;
 mod incidents;
 mod layers;
 mod limits;
+mod load;
 mod manual;
 mod mock_server;
 mod objects;

@@ -65,13 +65,12 @@ fn exchange(stream: impl Read + Write, answer: &dyn Fn(Asked) -> Answer) -> Opti
     let headers: BTreeMap<String, String> = headers
         .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
         .collect();
-    let mut body = vec![
-        0;
-        headers
-            .get("content-length")
-            .map_or(0, |length| length.parse().unwrap())
-    ];
-    stream.read_exact(&mut body).ok()?;
+    let body = if headers.contains_key("transfer-encoding") {
+        read_chunks(&mut stream)?
+    } else {
+        let length = headers.get("content-length");
+        read_bytes(&mut stream, length.map_or(0, |length| length.parse().unwrap()))?
+    };
     let Answer { status, headers, body } = answer(Asked {
         method: method.into(),
         path: rest.split(' ').next()?.into(),
@@ -87,4 +86,24 @@ fn exchange(stream: impl Read + Write, answer: &dyn Fn(Asked) -> Answer) -> Opti
         body.len()
     );
     stream.get_mut().write_all(&[head.as_bytes(), &body].concat()).ok()
+}
+
+fn read_bytes(stream: &mut impl Read, count: usize) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    stream.read_exact(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+fn read_chunks(stream: &mut impl BufRead) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let mut line = String::new();
+        stream.read_line(&mut line).ok()?;
+        let length = usize::from_str_radix(line.trim(), 16).ok()?;
+        body.extend(read_bytes(stream, length)?);
+        read_bytes(stream, "\r\n".len())?;
+        if length == 0 {
+            return Some(body);
+        }
+    }
 }

@@ -222,8 +222,15 @@ impl Sandbox {
 
     /// Starts trueup in the repository with the sandbox's config file. `arguments` is split at each space.
     pub fn start(&self, arguments: &str) -> Running {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
+        self.start_under(&[], arguments)
+    }
+
+    /// Starts trueup as `start` does, but through another program. `wrapper` has that program and its own arguments.
+    pub fn start_under(&self, wrapper: &[&str], arguments: &str) -> Running {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_trueup")]].concat();
+        let mut command = Command::new(words[0]);
         command
+            .args(&words[1..])
             .args(arguments.split(' '))
             .current_dir(self.path("repo"))
             .env_clear();

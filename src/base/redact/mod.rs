@@ -96,6 +96,10 @@ impl Redactor {
         locked(&self.0).public_names.add(name.to_owned());
     }
 
+    pub fn secret_count(&self) -> usize {
+        locked(&self.0).secrets.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         locked(&self.0).secrets.is_empty()
     }

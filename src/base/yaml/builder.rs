@@ -17,6 +17,11 @@ const BYTES_PER_NODE: usize = 64;
 /// Whatever the limit says, aliases may copy this many nodes for each one that is written out.
 const COPIES_PER_WRITTEN_NODE: usize = 10;
 
+// The estimated memory of a node, first in this tree and then as JSON. A scalar also takes twice its text.
+const SCALAR_MEMORY: usize = 200;
+const LIST_MEMORY: usize = 450;
+const MAP_MEMORY: usize = 850;
+
 /// The parser gives this anchor id to a node that has no anchor.
 const NO_ANCHOR: usize = 0;
 
@@ -29,12 +34,17 @@ pub struct Builder<'a> {
     anchors: HashMap<usize, (Node, Size)>,
     written_nodes: usize,
     copied_nodes: usize,
+    /// The estimated memory of the documents that have not been taken yet.
+    documents_memory: usize,
+    /// The estimated memory of `anchors`.
+    anchors_memory: usize,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Size {
     nodes: usize,
     depth: usize,
+    memory: usize,
 }
 
 struct OpenCollection {
@@ -56,11 +66,20 @@ impl<'a> Builder<'a> {
             anchors: HashMap::new(),
             written_nodes: 0,
             copied_nodes: 0,
+            documents_memory: 0,
+            anchors_memory: 0,
         }
     }
 
     pub fn into_documents(self) -> Vec<Node> {
         self.documents
+    }
+
+    /// Removes and returns a document that has just ended, so that it no longer counts toward the limit on memory.
+    pub fn take_document(&mut self) -> Option<Node> {
+        let document = self.documents.pop()?;
+        self.documents_memory = 0;
+        Some(document)
     }
 
     pub fn handle(&mut self, event: Event<'_>, span: &Span) -> Result<()> {
@@ -75,8 +94,10 @@ impl<'a> Builder<'a> {
                 let size = Size {
                     nodes: 1 + value.len() / BYTES_PER_NODE,
                     depth: 0,
+                    memory: SCALAR_MEMORY + 2 * value.len(),
                 };
                 self.written_nodes += size.nodes;
+                self.count_memory(size.memory)?;
                 let node = Node {
                     content: Content::Scalar(build_scalar(value, style, tag.as_deref())?),
                     at: position(span.start),
@@ -85,9 +106,8 @@ impl<'a> Builder<'a> {
                 self.add(node, size, anchor_id)
             }
             Event::Alias { anchor_id, .. } => self.expand_alias(anchor_id),
-            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                self.open_collection(span, anchor_id)
-            }
+            Event::SequenceStart { anchor_id, .. } => self.open_collection(span, anchor_id, LIST_MEMORY),
+            Event::MappingStart { anchor_id, .. } => self.open_collection(span, anchor_id, MAP_MEMORY),
             Event::SequenceEnd { .. } => self.close_collection(|items| Ok(Content::List(items))),
             Event::MappingEnd { .. } => {
                 let repeated_keys = self.repeated_keys;
@@ -104,19 +124,24 @@ impl<'a> Builder<'a> {
             return Err(error.help("move the alias out of its anchor"));
         };
         self.count_copy(size)?;
+        self.count_memory(size.memory)?;
         self.check_depth(size.depth)?;
         let (node, _) = &self.anchors[&anchor];
         self.add(node.clone(), size, NO_ANCHOR)
     }
 
-    fn open_collection(&mut self, span: &Span, anchor: usize) -> Result<()> {
+    fn open_collection(&mut self, span: &Span, anchor: usize, memory: usize) -> Result<()> {
         self.written_nodes += 1;
+        self.count_memory(memory)?;
         self.open.push(OpenCollection {
             at: position(span.start),
             start: span.start.byte_offset().unwrap_or_default(),
             anchor,
             children: Vec::new(),
-            children_size: Size::default(),
+            children_size: Size {
+                memory,
+                ..Size::default()
+            },
         });
         self.check_depth(0)
     }
@@ -128,6 +153,7 @@ impl<'a> Builder<'a> {
         let size = Size {
             nodes: collection.children_size.nodes + 1,
             depth: collection.children_size.depth + 1,
+            memory: collection.children_size.memory,
         };
         let node = Node {
             content: build(collection.children)?,
@@ -141,11 +167,14 @@ impl<'a> Builder<'a> {
     fn add(&mut self, node: Node, size: Size, anchor: usize) -> Result<()> {
         if anchor != NO_ANCHOR {
             self.count_copy(size)?;
+            self.anchors_memory += size.memory;
+            self.count_memory(0)?;
             self.anchors.insert(anchor, (node.clone(), size));
         }
         match self.open.last_mut() {
             Some(parent) => {
                 parent.children_size.nodes += size.nodes;
+                parent.children_size.memory += size.memory;
                 parent.children_size.depth = parent.children_size.depth.max(size.depth);
                 parent.children.push(node);
             }
@@ -161,6 +190,16 @@ impl<'a> Builder<'a> {
             .yaml_alias_nodes
             .max(self.written_nodes * COPIES_PER_WRITTEN_NODE);
         Limits::check(self.copied_nodes, budget, "nodes from YAML aliases", "yamlAliasNodes")
+    }
+
+    fn count_memory(&mut self, bytes: usize) -> Result<()> {
+        self.documents_memory += bytes;
+        Limits::check(
+            self.documents_memory + self.anchors_memory,
+            self.limits.document_memory,
+            "bytes of memory for a YAML document",
+            "documentMemory",
+        )
     }
 
     fn check_depth(&self, extra_levels: usize) -> Result<()> {

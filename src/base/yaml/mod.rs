@@ -18,5 +18,5 @@ pub use decode::{decode, encode_like, searchable_text};
 pub use edit::{Step, set};
 pub use emit::{emit, inline, quote};
 pub use node::{Content, Node, Scalar, Style};
-pub use parse::{parse, parse_like_helm, scalars};
+pub use parse::{fold_documents, parse, parse_like_helm, scalars};
 pub use rewrite::rewrite;

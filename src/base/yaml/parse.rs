@@ -13,6 +13,9 @@ use crate::base::{Code, Diagnostic, Limits, Result};
 /// Each comment that touches a value costs another pass over the text, so their number is bounded.
 const MAX_TOUCHING_COMMENTS: usize = 100;
 
+/// The estimated memory of one entry in the result of `scalars`.
+const LISTED_SCALAR_MEMORY: usize = 100;
+
 /// Parses every document of a file. An empty document is a null scalar.
 pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Node>> {
     read_leniently(text, |text| read_documents(text, limits, RepeatedKeys::Refuse))
@@ -23,10 +26,30 @@ pub fn parse_like_helm(text: &str, limits: &Limits) -> Result<Vec<Node>> {
     read_leniently(text, |text| read_documents(text, limits, RepeatedKeys::TakeLast))
 }
 
+/// Parses a file one document at a time, so that only one is in memory, and lets `add` fold each into a result.
+///
+/// The file may be read more than once. Each reading begins with a new result from `start`.
+pub fn fold_documents<T>(
+    text: &str,
+    limits: &Limits,
+    start: impl Fn() -> T,
+    add: impl Fn(&mut T, &Node) -> Result<()>,
+) -> Result<T> {
+    read_leniently(text, |text| {
+        let mut result = start();
+        let mut builder = Builder::new(limits, RepeatedKeys::Refuse);
+        build(text, &mut builder, |builder| match builder.take_document() {
+            Some(document) => add(&mut result, &document),
+            None => Ok(()),
+        })?;
+        Ok(result)
+    })
+}
+
 /// Lists every scalar, keys included, with the range of bytes that spell it. The range includes quotes and the header
 /// of a block.
-pub fn scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
-    read_leniently(text, read_scalars)
+pub fn scalars(text: &str, limits: &Limits) -> Result<Vec<(Scalar, Range<usize>)>> {
+    read_leniently(text, |text| read_scalars(text, limits))
 }
 
 /// Calls `read` with Rafay's built-in variables hidden, and again after blanking each comment that touches a value.
@@ -69,19 +92,29 @@ fn line_start(text: &str, line: usize) -> Option<usize> {
 
 fn read_documents(text: &str, limits: &Limits, repeated_keys: RepeatedKeys) -> Result<Vec<Node>> {
     let mut builder = Builder::new(limits, repeated_keys);
+    build(text, &mut builder, |_| Ok(()))?;
+    Ok(builder.into_documents())
+}
+
+/// Passes each of the text's events to `builder`, and then calls `after_event`.
+fn build(
+    text: &str,
+    builder: &mut Builder<'_>,
+    mut after_event: impl FnMut(&mut Builder<'_>) -> Result<()>,
+) -> Result<()> {
     let mut parser = new_parser(text);
     while let Some(next) = parser.next_event() {
         let (event, span) = next.map_err(|error| syntax(text, &error))?;
         match builder.handle(event, &span) {
-            Ok(()) => {}
+            Ok(()) => after_event(builder)?,
             Err(error) if error.line.is_some() => return Err(error),
             Err(error) => return Err(error.position(position(span.start))),
         }
     }
-    Ok(builder.into_documents())
+    Ok(())
 }
 
-fn read_scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
+fn read_scalars(text: &str, limits: &Limits) -> Result<Vec<(Scalar, Range<usize>)>> {
     let mut parser = new_parser(text);
     let mut found = Vec::new();
     while let Some(next) = parser.next_event() {
@@ -94,6 +127,7 @@ fn read_scalars(text: &str) -> Result<Vec<(Scalar, Range<usize>)>> {
             let block = text[header.start..bytes.end].trim_end_matches([' ', '\t', '\r', '\n']);
             bytes = header.start..header.start + block.len();
         }
+        limits.check_render_memory(found.len() * LISTED_SCALAR_MEMORY)?;
         found.push((build_scalar(value, style, tag.as_deref())?, bytes));
     }
     Ok(found)

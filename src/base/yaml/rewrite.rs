@@ -13,7 +13,7 @@ pub fn rewrite(
 ) -> Result<String> {
     let mut out = String::new();
     let mut consumed = 0;
-    for (scalar, bytes) in scalars(text)? {
+    for (scalar, bytes) in scalars(text, limits)? {
         let rest = &text[bytes.end..];
         let is_key = rest.trim_start_matches([' ', '\t']).starts_with(':');
         let replacement = value_of(&scalar, is_key).map_err(|error| error.position(position_at(text, bytes.start)))?;

@@ -126,7 +126,7 @@ fn a_very_long_key_reads_back() {
 fn a_comment_may_touch_a_quote_whatever_ends_the_lines() {
     let text = "a: 1\rb: 'x'#c\rd: 2\n";
     assert_eq!(read(text).unwrap(), json!({"a": 1, "b": "x", "d": 2}));
-    assert_eq!(scalars(text).unwrap().len(), 6);
+    assert_eq!(scalars(text, &Limits::default()).unwrap().len(), 6);
     assert_eq!(
         read("a: ':\u{a0}'\nb: '{{'#c").unwrap(),
         json!({"a": ":\u{a0}", "b": "{{"})

@@ -179,11 +179,9 @@ impl Webhook<'_> {
     }
 
     fn repository_subject(&self, generation: &Generation) -> Subject {
-        let mut errors = generation
-            .heads
-            .iter()
-            .flat_map(|head| &head.diagnostics)
-            .filter(|diagnostic| diagnostic.is_error());
+        let diagnostics = || generation.heads.iter().flat_map(|head| &head.diagnostics);
+        let is_fetching = |diagnostic: &Diagnostic| diagnostic.code == Code::StillFetching;
+        let mut errors = diagnostics().filter(|diagnostic| diagnostic.is_error() && !is_fetching(diagnostic));
         let covers_everything = self.settings.projects.is_none() && self.settings.stages.is_none();
         let error = if generation.is_stale {
             // The failed fetch is the last error in the list, and concerns every webhook.
@@ -195,7 +193,12 @@ impl Webhook<'_> {
             None
         };
         let trunk_commit = generation.heads.last().and_then(|trunk| trunk.commit.clone());
-        Subject::repository(error, trunk_commit, self.config.link(""))
+        let mut subject = Subject::repository(error, trunk_commit, self.config.link(""));
+        // An error in an external repository is not known to be gone until that repository has been read again.
+        if error.is_none() && diagnostics().any(is_fetching) {
+            subject.is_settled = false;
+        }
+        subject
     }
 
     async fn post(&self, alerts: &[Alert]) -> Result<()> {

@@ -165,6 +165,8 @@ impl Reporter {
         let mut retries = self.retries.lock().await;
         let mut first_refusal = None;
         while let Some(post) = self.next_post(&retries)? {
+            // A forge that knows more than the disk would look like a state folder that has gone back in time.
+            self.store.saved().await?;
             let (key, result) = match &post {
                 Post::Comment(review) => (PostKey::of_comment(review), self.post_comment(review).await),
                 Post::Status(status) => (PostKey::of_status(status), self.post_status(status).await),

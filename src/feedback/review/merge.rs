@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use super::Reviewer;
+use super::base_moves::{BaseMoves, MergeFootprint};
 use crate::base::text::list;
-use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, Result, Tree, locked};
+use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, RepoPath, Result, Tree, locked};
 use crate::infra::store::StoredIntake;
 use crate::model::catalog::Standing;
 use crate::model::record::BranchHeads;
 use crate::model::resolve::{Generation, Wanted};
-use crate::repo::intake::{Cache, Fetcher, Intake, IntakeOutput, Locator, OfflineFetcher};
+use crate::repo::intake::{Cache, Fetcher, Footprint, Intake, IntakeOutput, Locator, OfflineFetcher, Side};
 use crate::repo::{ExternalRepositories, FetchPolicy};
 use crate::view::Report;
 
@@ -24,6 +25,7 @@ pub struct IntakeCache {
     record_and_ledger: StoredIntake,
     /// The same generation loaded without external repositories, which untrusted pull requests are compared with.
     offline_generation: Option<Arc<Generation>>,
+    base_moves: BaseMoves,
 }
 
 impl IntakeCache {
@@ -56,6 +58,8 @@ pub struct MergeResult {
     pub is_empty: bool,
     /// Locates further diagnostics in the merged files.
     pub locator: Locator,
+    /// What the merge touches, or `None` if any move of its base may change its result.
+    pub footprint: Option<MergeFootprint>,
 }
 
 /// The environments that a merge may change.
@@ -81,18 +85,29 @@ impl Reviewer {
         access: ExternalAccess,
     ) -> Result<MergeResult> {
         let base = current.commit(stage).ok_or_else(base_has_moved)?;
+        tracing::debug!("merging {} into {}", head.short(), base.short());
         let merge = self.mirror.merge(base, head)?;
+        let changes = self.changes_of_head(base, head, &merge.tree);
         let merged_stage = MergedStage {
             stage,
             head,
             tree: Arc::new(merge.tree),
         };
         let mut cache = locked(&self.intake_cache);
+        self.follow_base(&mut cache, current)?;
         let before = match access {
             ExternalAccess::Allowed => current.clone(),
             ExternalAccess::Denied => self.offline_generation(&mut cache, current)?,
         };
         let merged = self.run_intake(&mut cache, current, Some(merged_stage), access)?;
+        let footprint = changes.and_then(|(merge_base, paths)| {
+            let after = Side {
+                generation: &merged.generation,
+                branches: &merged.branches,
+            };
+            let footprint = Footprint::of(cache.base_moves.base()?, after, paths, &cache.cache)?;
+            Some(MergeFootprint { footprint, merge_base })
+        });
         drop(cache);
 
         let after = Arc::new(merged.generation);
@@ -118,7 +133,51 @@ impl Reviewer {
             report,
             is_empty: merge.is_empty,
             locator: merged.locator,
+            footprint: if merge.conflicts.is_empty() { footprint } else { None },
         })
+    }
+
+    /// Returns the commit at which `head` left its base, and the paths that it has changed since or that the merge
+    /// changes. The two differ if the base has made the same edit, or has renamed a file.
+    fn changes_of_head(
+        &self,
+        base: &CommitId,
+        head: &CommitId,
+        merged: &dyn Tree,
+    ) -> Option<(CommitId, BTreeSet<RepoPath>)> {
+        let tree_of = |commit: &CommitId| self.mirror.tree(commit).ok();
+        let merge_base = self.mirror.merge_base(base, head)?;
+        let mut paths = BTreeSet::from_iter(tree_of(head)?.changes_since(tree_of(&merge_base)?.id()?)?);
+        paths.extend(merged.changes_since(tree_of(base)?.id()?)?);
+        Some((merge_base, paths))
+    }
+
+    /// Returns whether merging `head` into `current` is known to give the same result as merging it into the generation
+    /// `since` did. Blocks.
+    pub(super) fn is_merge_unaffected(
+        &self,
+        current: &Arc<Generation>,
+        stage: &str,
+        head: &CommitId,
+        merge: &MergeFootprint,
+        since: &Weak<Generation>,
+    ) -> bool {
+        let merge_base = current
+            .commit(stage)
+            .and_then(|base| self.mirror.merge_base(base, head));
+        let mut cache = locked(&self.intake_cache);
+        merge_base.as_ref() == Some(&merge.merge_base)
+            && self.follow_base(&mut cache, current).is_ok()
+            && cache.base_moves.are_independent_of(&merge.footprint, since)
+    }
+
+    /// Reads the stages' branches, once for each published generation, and notes what has changed on them.
+    fn follow_base(&self, cache: &mut IntakeCache, current: &Arc<Generation>) -> Result<()> {
+        if !cache.base_moves.is_at(current) {
+            let loaded = self.run_intake(cache, current, None, ExternalAccess::Allowed)?;
+            cache.base_moves.advance(current, loaded, &cache.cache, &self.mirror);
+        }
+        Ok(())
     }
 
     /// Runs intake on the commits of `current` again, for a caller that needs the specs behind it. Blocks.
@@ -162,7 +221,8 @@ impl Reviewer {
         if stored_commits.ne(current.heads.iter().map(|head| &head.commit)) {
             return Err(base_has_moved());
         }
-        let external = ExternalRepositories::new(self.config(), &self.mirror, FetchPolicy::IfMissing);
+        let external = ExternalRepositories::new(self.config(), &self.mirror, FetchPolicy::IfMissing)
+            .with_background(self.tracker.background_fetches.as_ref());
         let fetcher: &dyn Fetcher = match access {
             ExternalAccess::Allowed => &external,
             ExternalAccess::Denied => &OfflineFetcher,

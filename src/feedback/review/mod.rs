@@ -4,6 +4,7 @@
 //! the statuses to the pull request's `ReviewRecord`, from where `feedback::report` posts them. `propose` opens pull
 //! requests for promotions.
 
+mod base_moves;
 mod commands;
 mod dispatch;
 mod listing;
@@ -12,6 +13,7 @@ mod planner;
 mod preview;
 mod propose;
 mod rollout;
+pub mod trial;
 mod trust;
 mod update;
 
@@ -54,6 +56,9 @@ pub struct Reviewer {
     intake_cache: Mutex<IntakeCache>,
     merge_permits: Semaphore,
     plan_permits: Semaphore,
+    outsider_permit: Semaphore,
+    /// The last head of each pull request that has had a trial, with its result.
+    trials: Mutex<HashMap<u64, trial::Verdict>>,
     /// The forge's recent answers about who may write to the repository.
     write_access: Mutex<HashMap<User, WriteAccess>>,
     /// Wakes the listing loop before its timer does.
@@ -72,6 +77,7 @@ impl Reviewer {
             runner: Arc::new(Runner::new(max_programs, services.tools.runner.bounds.clone())),
             connections: Arc::new(Connections::new(config.clone())),
             downloads: Default::default(),
+            builds: services.tools.builds.with_own_queue(),
             ..services.tools.clone()
         };
         Ok(Arc::new(Self {
@@ -84,6 +90,8 @@ impl Reviewer {
             intake_cache: Mutex::default(),
             merge_permits: Semaphore::new(MAX_CONCURRENT_MERGES),
             plan_permits: Semaphore::new(MAX_CONCURRENT_PLANS),
+            outsider_permit: Semaphore::new(1),
+            trials: Mutex::default(),
             write_access: Mutex::default(),
             poll_requested: Notify::new(),
             reports: Mutex::default(),

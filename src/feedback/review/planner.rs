@@ -257,12 +257,7 @@ fn unplanned_preview(generation: &Generation, id: &EnvId) -> Option<Previewed> {
 ///
 /// A frozen version has those files even if nothing is fetched, and an error could show them to an outsider.
 fn has_external_sources(blueprint: &Blueprint) -> bool {
-    blueprint.managed().any(|(_, managed)| {
-        let override_sources = managed.overrides.iter().filter_map(|overlay| overlay.source.as_ref());
-        override_sources
-            .chain([&managed.source])
-            .any(|source| source.external_commit.is_some())
-    })
+    blueprint.managed().any(|(_, managed)| managed.has_external_sources())
 }
 
 /// Returns a digest of everything in the store that an environment's preview depends on.

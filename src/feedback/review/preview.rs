@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use tokio::sync::SemaphorePermit;
 
 use super::Reviewer;
+use super::base_moves::MergeFootprint;
 use super::merge::{ExternalAccess, MergeResult};
 use super::planner::{OfflineChecks, PlannedEnv, Planner, promotion_gate, records_digest};
 use super::trust::Distrust;
@@ -34,6 +35,8 @@ pub struct Preview {
     base: String,
     /// The published generation that the head was merged into.
     base_generation: Weak<Generation>,
+    /// What the merge touches, if that is known.
+    footprint: Option<Arc<MergeFootprint>>,
     /// The generation after the merge, reduced to what `records_digest` reads for the affected environments.
     merged_generation: Generation,
     /// Why nothing was planned, if the head is not trusted.
@@ -79,6 +82,7 @@ struct Findings {
     envs: BTreeMap<EnvId, PlannedEnv>,
     /// A digest of everything that the plans depend on.
     basis: Digest,
+    footprint: Option<MergeFootprint>,
 }
 
 impl PullUpdate {
@@ -95,6 +99,27 @@ impl PullUpdate {
             && preview.base == pull.base
             && preview.base_generation.as_ptr() == Arc::as_ptr(&self.generation)
             && preview.envs.iter().all(|(id, planned)| is_env_current(id, planned))
+    }
+
+    /// Makes a preview count as one of this generation, if what has moved since it was made cannot affect it.
+    pub(super) async fn carry_over(&self, preview: &mut Preview, pull: &Pull) {
+        let has_only_base_moved = preview.head == pull.head
+            && preview.base == pull.base
+            && preview.base_generation.as_ptr() != Arc::as_ptr(&self.generation);
+        let footprint = match &preview.footprint {
+            Some(footprint) if has_only_base_moved => footprint.clone(),
+            _ => return,
+        };
+        let _permit = self.reviewer.merge_permits.acquire().await;
+        let current = self.generation.clone();
+        let stage = self.listing.stages_by_branch[&pull.base].clone();
+        let head = pull.head.clone();
+        let since = preview.base_generation.clone();
+        let check =
+            move |reviewer: &Reviewer| Ok(reviewer.is_merge_unaffected(&current, &stage, &head, &footprint, &since));
+        if self.reviewer.run_blocking(check).await == Ok(true) {
+            preview.base_generation = Arc::downgrade(&self.generation);
+        }
     }
 
     /// Makes a preview, reusing what is still valid of `previous`. Returns `None` if the update was superseded.
@@ -131,6 +156,26 @@ impl PullUpdate {
     ) -> ForgeResult<Attempt> {
         let reviewer = &self.reviewer;
         let distrust = reviewer.distrust(pull, review).await?;
+        // What an outsider wrote is read only after a trial, and one pull request at a time, which bounds its memory.
+        let mut _outsider_permit = None;
+        if distrust.is_some() || review.is_planning_allowed {
+            let acquiring = reviewer.outsider_permit.acquire();
+            let Some(permit) = self.superseded.run_until_cancelled(acquiring).await else {
+                return Ok(Attempt::Superseded);
+            };
+            match self.run_trial(pull).await {
+                Ok(()) => {}
+                Err(error) if error.code == Code::Interrupted => return Ok(Attempt::Superseded),
+                Err(error) => {
+                    self.replace_preview_with_error(review, &error)?;
+                    return Err(error.into());
+                }
+            }
+            // A plan can take long, and a person with write access has asked for it.
+            if distrust.is_some() {
+                _outsider_permit = Some(permit);
+            }
+        }
         let Some(merge_permit) = self
             .superseded
             .run_until_cancelled(reviewer.merge_permits.acquire())
@@ -145,6 +190,7 @@ impl PullUpdate {
             impact,
             mut report,
             mut locator,
+            footprint,
             ..
         } = merge;
         let planner = Planner::new(&reviewer.store, &impact, distrust, previous);
@@ -183,6 +229,7 @@ impl PullUpdate {
             offline_checks,
             envs,
             basis,
+            footprint,
         };
         let preview = self.assemble(pull, distrust, &impact.generation, findings);
         Ok(Attempt::Done(Box::new(preview)))
@@ -244,6 +291,7 @@ impl PullUpdate {
             tools.runner = Arc::new(Runner::refusing());
             tools.fetches = false;
             tools.downloads = Default::default();
+            tools.builds = Default::default();
         }
         tools
     }
@@ -261,6 +309,7 @@ impl PullUpdate {
             offline_checks,
             envs,
             basis,
+            footprint,
         } = findings;
         // The validation status covers only what was found without planning.
         let validation_status = view::pull::validation_status(&report);
@@ -282,6 +331,7 @@ impl PullUpdate {
             head: pull.head.clone(),
             base: pull.base.clone(),
             base_generation: Arc::downgrade(&self.generation),
+            footprint: footprint.map(Arc::new),
             merged_generation: reduce_to(generation, &envs),
             distrust,
             envs,

@@ -221,6 +221,7 @@ impl Reviewer {
         remember_commit(&mut record, &commit, open_pull);
         record.content = None;
         self.store.set_proposal(id, Some(record.clone()))?;
+        self.store.saved().await?;
         let branch = proposal_branch(id);
         self.push(commit, branch.clone()).await?;
 

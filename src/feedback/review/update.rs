@@ -99,6 +99,7 @@ impl PullUpdate {
     fn forget(&self) -> ForgeResult<()> {
         let reviewer = &self.reviewer;
         locked(&reviewer.reports).remove(&self.number);
+        locked(&reviewer.trials).remove(&self.number);
         reviewer.mirror.remove_ref(&mirror_ref(self.number));
         Ok(reviewer.store.update_review(self.number, |review| *review = None)?)
     }
@@ -157,6 +158,9 @@ impl PullUpdate {
                 cache.preview = None;
                 review.inputs_digest = Digest::default();
             }
+        }
+        if let Some(preview) = &mut cache.preview {
+            self.carry_over(preview, pull).await;
         }
         if !cache
             .preview

@@ -1,5 +1,6 @@
 //! A client for one Kubernetes API server. It adds deadlines, a concurrency limit, and retries when throttled.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -26,12 +27,17 @@ const MAX_RETRY_AFTER_SECONDS: u64 = 10;
 /// wait for a timeout of its own.
 const FAIL_FAST_PERIOD: Duration = Duration::from_secs(5);
 
+/// How long [`Cluster::get_recent`] reuses a reply.
+const REUSE_PERIOD: Duration = Duration::from_secs(1);
+
 pub struct Cluster {
     client: kube::Client,
     token_file: Option<TokenFile>,
     permits: Semaphore,
     has_failed: AtomicBool,
     last_contact: Mutex<Contact>,
+    /// The replies that [`Cluster::get_recent`] may reuse, by path, each with the time at which it was asked for.
+    recent_replies: Mutex<HashMap<String, (Instant, Reply)>>,
     logs_requests: bool,
     /// The name of the connection.
     pub name: String,
@@ -65,6 +71,7 @@ pub struct Call<'a> {
     pub identity: Option<&'a Identity>,
 }
 
+#[derive(Clone)]
 pub struct Reply {
     pub status: StatusCode,
     pub body: Vec<u8>,
@@ -123,6 +130,7 @@ impl Cluster {
             permits: Semaphore::new(requests),
             has_failed: AtomicBool::new(false),
             last_contact: Mutex::new(Contact::Answered { at: Instant::now() }),
+            recent_replies: Mutex::default(),
             logs_requests: settings.log_requests,
             name: name.to_owned(),
             server,
@@ -130,6 +138,22 @@ impl Cluster {
             requests,
             is_unverified,
         })
+    }
+
+    /// Sends a GET request, unless one for the same path has succeeded within the last second. Use this method only for
+    /// what is the same for every user, and changes only when the cluster is replaced or upgraded.
+    pub async fn get_recent(&self, call: &Call<'_>) -> Result<Reply> {
+        if let Some((asked_at, reply)) = locked(&self.recent_replies).get(call.path)
+            && asked_at.elapsed() < REUSE_PERIOD
+        {
+            return Ok(reply.clone());
+        }
+        let asked_at = Instant::now();
+        let reply = self.send(call, None).await?;
+        if reply.status.is_success() {
+            locked(&self.recent_replies).insert(call.path.to_owned(), (asked_at, reply.clone()));
+        }
+        Ok(reply)
     }
 
     pub(super) fn has_failed(&self) -> bool {

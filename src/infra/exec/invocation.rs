@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::output::OutputReader;
+use super::output::{MAX_OUTPUT_BYTES, OutputReader};
 use super::{Container, Workspace};
 use crate::base::Json;
 
@@ -29,6 +29,8 @@ pub struct Invocation<'a> {
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
     pub timeout: Duration,
+    /// The program is interrupted once either of its outputs has this many bytes.
+    pub max_output_bytes: usize,
     pub interrupt: &'a CancellationToken,
     /// This handler is called with each line of output as it arrives.
     pub on_line: Option<LineHandler<'a>>,
@@ -36,6 +38,8 @@ pub struct Invocation<'a> {
     pub is_task: bool,
     /// Whether the program is a script. A script would not pass an interrupt on, so its children are signalled too.
     pub is_script: bool,
+    /// Whether the program is a short run of Helm or kustomize. Such programs take turns under the same supervisors.
+    pub is_build: bool,
     /// The program may read these paths even if they are hidden.
     pub readable: Vec<PathBuf>,
     /// The program may read and write these paths even if they are hidden.
@@ -58,10 +62,12 @@ impl<'a> Invocation<'a> {
             dir: workspace.path().to_owned(),
             env: BTreeMap::new(),
             timeout,
+            max_output_bytes: MAX_OUTPUT_BYTES,
             interrupt,
             on_line: None,
             is_task: false,
             is_script: false,
+            is_build: false,
             readable: Vec::new(),
             writable: Vec::new(),
             keeper_config: None,

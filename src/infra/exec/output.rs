@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The limit on each of a program's two output streams.
+/// The usual limit on each of a program's two output streams.
 pub const MAX_OUTPUT_BYTES: usize = 512 << 20;
 
 pub struct OutputReader {
@@ -16,25 +16,31 @@ pub struct OutputReader {
     bytes: Vec<u8>,
     /// The number of bytes that have already been returned as lines.
     consumed: usize,
+    max_bytes: usize,
 }
 
 impl OutputReader {
     pub fn new(file: File) -> Self {
+        Self::with_limit(file, MAX_OUTPUT_BYTES)
+    }
+
+    pub fn with_limit(file: File, max_bytes: usize) -> Self {
         Self {
             file,
             bytes: Vec::new(),
             consumed: 0,
+            max_bytes,
         }
     }
 
     /// Reads what has been written since the last read, up to the limit.
     pub fn catch_up(&mut self) {
-        let room = MAX_OUTPUT_BYTES - self.bytes.len();
+        let room = self.max_bytes - self.bytes.len();
         let _ = (&mut self.file).take(room as u64).read_to_end(&mut self.bytes);
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() == MAX_OUTPUT_BYTES
+        self.bytes.len() == self.max_bytes
     }
 
     /// Returns the new lines. A partial line waits until the program has ended, since half a secret cannot be masked.

@@ -3,6 +3,8 @@
 //!
 //! The daemon's first line is a [`SupervisorConfig`], and any later line asks for an interrupt. The end of the stream
 //! means that the daemon has died. The supervisor replies with [`Event`]s.
+//!
+//! After a build, the supervisor waits for another [`SupervisorConfig`], and ends at the end of the stream.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,6 +26,9 @@ pub struct SupervisorConfig {
     pub workspace: PathBuf,
     #[serde(rename = "output")]
     pub stdout_file: PathBuf,
+    /// Only a build has this. Its output goes to the two files, where any other program inherits the supervisor's.
+    #[serde(default)]
+    pub build_stderr_file: Option<PathBuf>,
     pub timeout: Duration,
     /// The time between the single SIGINT and SIGKILL.
     pub grace: Duration,

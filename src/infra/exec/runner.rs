@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::engine::EngineRun;
 use super::environment::{MAX_TMPDIR_LENGTH, inherited};
+use super::idle_supervisors::IdleSupervisors;
 use super::output::{OutputReader, POLL_INTERVAL};
 use super::process_tree::{kill_group, to_pid};
 use super::protocol::{Confinement, Event, SupervisorConfig};
@@ -49,6 +50,7 @@ pub struct Bounds {
 
 pub struct Runner {
     permits: Semaphore,
+    idle_supervisors: IdleSupervisors,
     pub bounds: Bounds,
 }
 
@@ -56,6 +58,7 @@ impl Runner {
     pub fn new(max_concurrent: usize, bounds: Bounds) -> Self {
         Self {
             permits: Semaphore::new(max_concurrent),
+            idle_supervisors: IdleSupervisors::default(),
             bounds,
         }
     }
@@ -84,7 +87,7 @@ impl Runner {
         };
         let config = self.supervisor_config(&invocation);
         match invocation.program {
-            Program::Local(_) => run_supervised(config, &invocation).await,
+            Program::Local(_) => self.run_supervised(config, &invocation).await,
             Program::Container(container) => match &container.host {
                 Host::Cluster(agent) => Box::pin(agent.run(container, &invocation, &config)).await,
                 Host::Engine(engine) => self.run_in_engine(engine, container, &invocation, config).await,
@@ -100,12 +103,55 @@ impl Runner {
         config: SupervisorConfig,
     ) -> Result<Finished> {
         let run = EngineRun::prepare(engine, container, invocation, self.workspace()?)?;
-        let mut result = run_supervised(run.supervisor_config(config), invocation).await;
+        let mut result = self.run_supervised(run.supervisor_config(config), invocation).await;
         if let Ok(finished) = &mut result {
             finished.out_of_memory = run.ran_out_of_memory(finished).await;
         }
         run.remove().await;
         result
+    }
+
+    async fn run_supervised(&self, config: SupervisorConfig, invocation: &Invocation<'_>) -> Result<Finished> {
+        let program = config.program.clone();
+        let result = self.run_and_collect_output(config, invocation).await;
+        result.map_err(|error| Diagnostic::io("run", &program, error))
+    }
+
+    async fn run_and_collect_output(
+        &self,
+        mut config: SupervisorConfig,
+        invocation: &Invocation<'_>,
+    ) -> io::Result<Finished> {
+        let workspace = invocation.workspace.path();
+        let stdout = NamedTempFile::new_in(workspace)?;
+        let stderr = NamedTempFile::new_in(workspace)?;
+        let mut readers = [stdout.reopen()?, stderr.reopen()?]
+            .map(|file| OutputReader::with_limit(file, invocation.max_output_bytes));
+        config.stdout_file = stdout.path().to_owned();
+
+        let mut supervisor = if invocation.is_build {
+            config.build_stderr_file = Some(stderr.path().to_owned());
+            self.idle_supervisors.assign(&config).await?
+        } else {
+            SupervisorClient::start(&config, stdout.as_file().try_clone()?, stderr.as_file().try_clone()?).await?
+        };
+        let finished = wait_for_exit(&mut supervisor, &mut readers, invocation).await?;
+        // Only an exit code shows that the supervisor itself is still alive.
+        if invocation.is_build && finished.code.is_some() {
+            self.idle_supervisors.add(supervisor);
+        } else {
+            supervisor.reap_in_background();
+        }
+
+        // A program such as Helm succeeds even if it could not print all of its output. The objects that Helm left out
+        // would then be pruned.
+        if Workspace::is_disk_full(workspace) {
+            return Err(io::Error::other(
+                "the work folder's disk is full, so its output may be cut short",
+            ));
+        }
+        let [stdout_reader, stderr_reader] = readers;
+        Ok(finished.with_output(stdout_reader, stderr_reader))
     }
 
     fn supervisor_config(&self, invocation: &Invocation<'_>) -> SupervisorConfig {
@@ -120,6 +166,7 @@ impl Runner {
             env: program_env(invocation),
             workspace: invocation.workspace.path().to_owned(),
             stdout_file: PathBuf::new(),
+            build_stderr_file: None,
             timeout: invocation.timeout,
             grace: if invocation.is_task { TASK_GRACE } else { GRACE },
             interrupts_group: invocation.is_script,
@@ -154,36 +201,6 @@ fn program_env(invocation: &Invocation<'_>) -> BTreeMap<String, String> {
     env.insert("HOME".into(), home);
     env.extend(invocation.env.clone());
     env
-}
-
-async fn run_supervised(config: SupervisorConfig, invocation: &Invocation<'_>) -> Result<Finished> {
-    let program = config.program.clone();
-    let result = run_and_collect_output(config, invocation).await;
-    result.map_err(|error| Diagnostic::io("run", &program, error))
-}
-
-async fn run_and_collect_output(mut config: SupervisorConfig, invocation: &Invocation<'_>) -> io::Result<Finished> {
-    let workspace = invocation.workspace.path();
-    let stdout = NamedTempFile::new_in(workspace)?;
-    let stderr = NamedTempFile::new_in(workspace)?;
-    let mut readers = [OutputReader::new(stdout.reopen()?), OutputReader::new(stderr.reopen()?)];
-    config.stdout_file = stdout.path().to_owned();
-    let stdout_fd = stdout.as_file().try_clone()?.into();
-    let stderr_fd = stderr.as_file().try_clone()?.into();
-
-    let mut supervisor = SupervisorClient::start(&config, stdout_fd, stderr_fd).await?;
-    let finished = wait_for_exit(&mut supervisor, &mut readers, invocation).await?;
-    supervisor.reap_in_background();
-
-    // A program such as Helm succeeds even if it could not print all of its output. The objects that Helm left out
-    // would then be pruned.
-    if Workspace::is_disk_full(workspace) {
-        return Err(io::Error::other(
-            "the work folder's disk is full, so its output may be cut short",
-        ));
-    }
-    let [stdout_reader, stderr_reader] = readers;
-    Ok(finished.with_output(stdout_reader, stderr_reader))
 }
 
 /// Reads the program's output until it ends. Interrupts it if the caller asks, or if it prints too much.

@@ -56,36 +56,45 @@ fn start_runtime(make_keeper: KeeperFactory) -> io::Result<()> {
 async fn serve(socket: std::os::unix::net::UnixStream, make_keeper: KeeperFactory) -> io::Result<()> {
     // A service manager may signal every process of the service. That must not end the supervisor before its program.
     let _ignored_signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (reader, to_daemon) = UnixStream::from_std(socket)?.into_split();
+    let (reader, mut to_daemon) = UnixStream::from_std(socket)?.into_split();
     let mut from_daemon = BufReader::new(reader).lines();
-    let first_line = from_daemon.next_line().await?.unwrap_or_default();
-    let config: SupervisorConfig = serde_json::from_str(&first_line)?;
-    let keeper = config.keeper_config.clone().and_then(make_keeper);
-    let mut supervisor = Supervisor {
-        config,
-        from_daemon,
-        to_daemon,
-        keeper,
-        lock: None,
-    };
-    let event = match supervisor.run_program().await {
-        Ok(exit) => Event::Ended(exit),
-        Err(reason) => Event::NotStarted(reason),
-    };
-    supervisor.send(&event).await;
+    while let Some(line) = from_daemon.next_line().await? {
+        // An interrupt may arrive just after its program has ended.
+        if line.is_empty() {
+            continue;
+        }
+        let config: SupervisorConfig = serde_json::from_str(&line)?;
+        let is_build = config.build_stderr_file.is_some();
+        let keeper = config.keeper_config.clone().and_then(make_keeper);
+        let mut supervisor = Supervisor {
+            config,
+            from_daemon: &mut from_daemon,
+            to_daemon: &mut to_daemon,
+            keeper,
+            lock: None,
+        };
+        let event = match supervisor.run_program().await {
+            Ok(exit) => Event::Ended(exit),
+            Err(reason) => Event::NotStarted(reason),
+        };
+        supervisor.send(&event).await;
+        if !is_build {
+            break;
+        }
+    }
     Ok(())
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
     config: SupervisorConfig,
-    from_daemon: Lines<BufReader<OwnedReadHalf>>,
-    to_daemon: OwnedWriteHalf,
+    from_daemon: &'a mut Lines<BufReader<OwnedReadHalf>>,
+    to_daemon: &'a mut OwnedWriteHalf,
     keeper: Option<Box<dyn Keeper>>,
     /// The keeper's lock, from before the program starts until its state has been saved.
     lock: Option<File>,
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     /// Runs the program and cleans up after it. An error is the reason why the program never started.
     async fn run_program(&mut self) -> Result<Exit, String> {
         let workspace_lock = workspace::mark_in_use(&self.config.workspace).map_err(|error| error.to_string())?;
@@ -121,6 +130,17 @@ impl Supervisor {
 
     fn start(&mut self) -> Result<Child, String> {
         let mut command = self.command(&self.config.arguments);
+        if let Some(stderr_file) = &self.config.build_stderr_file {
+            let open = |path| {
+                File::options()
+                    .write(true)
+                    .open(path)
+                    .map_err(|error| error.to_string())
+            };
+            command
+                .stdout(open(&self.config.stdout_file)?)
+                .stderr(open(stderr_file)?);
+        }
         if let Some(keeper) = &mut self.keeper {
             self.lock = Some(keeper.lock().map_err(|error| error.to_string())?);
         }

@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
@@ -23,20 +24,31 @@ pub struct SupervisorClient {
 }
 
 impl SupervisorClient {
-    /// Starts a supervisor. The program inherits `stdout` and `stderr` from the supervisor.
-    pub async fn start(config: &SupervisorConfig, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Self> {
+    /// Starts a supervisor for a program. Unless it is a build, the program inherits `stdout` and `stderr`.
+    pub async fn start(
+        config: &SupervisorConfig,
+        stdout: impl Into<Stdio>,
+        stderr: impl Into<Stdio>,
+    ) -> io::Result<Self> {
         let (our_end, their_end) = std::os::unix::net::UnixStream::pair()?;
         our_end.set_nonblocking(true)?;
-        let process = spawn_supervisor(their_end.into(), stdout, stderr)?;
-        let (reader, mut writer) = UnixStream::from_std(our_end)?.into_split();
-        let line = serde_json::to_string(config)? + "\n";
-        writer.write_all(line.as_bytes()).await?;
-        Ok(Self {
+        let process = spawn_supervisor(their_end.into(), stdout.into(), stderr.into())?;
+        let (reader, writer) = UnixStream::from_std(our_end)?.into_split();
+        let mut client = Self {
             process,
             events: BufReader::new(reader).lines(),
             writer,
             has_interrupted: false,
-        })
+        };
+        client.assign(config).await?;
+        Ok(client)
+    }
+
+    /// Gives a program to a supervisor that is new, or whose last build has ended.
+    pub async fn assign(&mut self, config: &SupervisorConfig) -> io::Result<()> {
+        self.has_interrupted = false;
+        let line = serde_json::to_string(config)? + "\n";
+        self.writer.write_all(line.as_bytes()).await
     }
 
     /// Waits for the next event. Returns `None` if the supervisor has died. No event is lost if this future is dropped
@@ -64,19 +76,26 @@ impl SupervisorClient {
     }
 }
 
-fn spawn_supervisor(socket: OwnedFd, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Child> {
-    Command::new(own_executable()?)
-        .arg0("trueup")
-        .arg(SUPERVISE)
-        .current_dir("/")
-        .env_clear()
-        .envs(inherited(&["LD_LIBRARY_PATH"]))
+fn spawn_supervisor(socket: OwnedFd, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
+    own_process(SUPERVISE)?
         .stdin(socket)
         .stdout(stdout)
         .stderr(stderr)
-        // In a process group of its own, the supervisor does not get the Ctrl-C that is typed at the daemon's terminal.
-        .process_group(0)
         .spawn()
+}
+
+/// Returns a command that starts trueup itself in one of its internal roles, with none of the daemon's variables.
+pub fn own_process(role: &str) -> io::Result<Command> {
+    let mut command = Command::new(own_executable()?);
+    command
+        .arg0("trueup")
+        .arg(role)
+        .current_dir("/")
+        .env_clear()
+        .envs(inherited(&["LD_LIBRARY_PATH"]))
+        // In a process group of its own, the process does not get the Ctrl-C that is typed at the daemon's terminal.
+        .process_group(0);
+    Ok(command)
 }
 
 fn own_executable() -> io::Result<PathBuf> {

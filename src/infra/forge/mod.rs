@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use webhook::is_authentic;
+pub use webhook::DeliveryCheck;
 
 use self::app::GitHubApp;
 use self::client::{ApiClient, Auth};

@@ -10,17 +10,82 @@ use openssl::sign::Signer;
 
 use crate::base::Secret;
 
-/// Returns whether a delivery proves that its sender knows `secret`. Any forge's form of proof is accepted, because
+/// Checks whether a delivery proves that its sender knows the secret. Any forge's form of proof is accepted, because
 /// they all show knowledge of the same secret.
-pub fn is_authentic(secret: &Secret<String>, headers: &HeaderMap, body: &[u8]) -> bool {
-    let secret = secret.expose();
-    if let Some(signature) = hex_signature(headers) {
-        return verify_hex_signature(secret, signature, body);
+///
+/// The body is checked as it arrives and is never kept, so a delivery takes no memory however large or slow it is.
+pub struct DeliveryCheck(Proof);
+
+enum Proof {
+    /// The body's HMAC must be one of the signatures.
+    Signature {
+        hmac: Signer<'static>,
+        signatures: Vec<Vec<u8>>,
+    },
+    /// The headers have settled whether the delivery is authentic.
+    Settled(bool),
+}
+
+impl DeliveryCheck {
+    pub fn new(secret: &Secret<String>, headers: &HeaderMap) -> Self {
+        let secret = secret.expose();
+        if let Some(signature) = hex_signature(headers) {
+            return Self::of_signatures(secret.as_bytes(), hex::decode(signature).into_iter().collect());
+        }
+        if let Some(check) = Self::of_gitlab_signature(secret, headers) {
+            return check;
+        }
+        let token = header(headers, "x-gitlab-token");
+        Self(Proof::Settled(token.is_some_and(|token| {
+            constant_time_eq(token.as_bytes(), secret.as_bytes())
+        })))
     }
-    if let Some(is_valid) = verify_gitlab_signature(secret, headers, body) {
-        return is_valid;
+
+    /// Returns a check that no delivery passes.
+    pub fn refusing() -> Self {
+        Self(Proof::Settled(false))
     }
-    header(headers, "x-gitlab-token").is_some_and(|token| constant_time_eq(token.as_bytes(), secret.as_bytes()))
+
+    fn of_signatures(key: &[u8], signatures: Vec<Vec<u8>>) -> Self {
+        match PKey::hmac(key).and_then(|key| Signer::new(MessageDigest::sha256(), &key)) {
+            Ok(hmac) => Self(Proof::Signature { hmac, signatures }),
+            Err(_) => Self::refusing(),
+        }
+    }
+
+    /// Returns `None` if the secret is not a GitLab signing token, or if the delivery is not signed with such a token.
+    fn of_gitlab_signature(secret: &str, headers: &HeaderMap) -> Option<Self> {
+        let key = STANDARD.decode(secret.strip_prefix("whsec_")?).ok()?;
+        let id = header(headers, "webhook-id")?;
+        let timestamp = header(headers, "webhook-timestamp")?;
+        let signatures = header(headers, "webhook-signature")?
+            .split(' ')
+            .filter_map(|entry| STANDARD.decode(entry.strip_prefix("v1,")?).ok());
+        let mut check = Self::of_signatures(&key, signatures.collect());
+        check.add(format!("{id}.{timestamp}.").as_bytes());
+        Some(check)
+    }
+
+    /// Takes the next part of the body.
+    pub fn add(&mut self, bytes: &[u8]) {
+        if let Proof::Signature { hmac, .. } = &mut self.0
+            && hmac.update(bytes).is_err()
+        {
+            *self = Self::refusing();
+        }
+    }
+
+    /// Returns the verdict, once the whole body has been added.
+    pub fn is_authentic(&self) -> bool {
+        match &self.0 {
+            Proof::Signature { hmac, signatures } => hmac.sign_to_vec().is_ok_and(|expected| {
+                signatures
+                    .iter()
+                    .any(|signature| constant_time_eq(signature, &expected))
+            }),
+            Proof::Settled(is_authentic) => *is_authentic,
+        }
+    }
 }
 
 /// Returns the signature that Gitea, Forgejo or GitHub sends.
@@ -30,37 +95,8 @@ fn hex_signature(headers: &HeaderMap) -> Option<&str> {
         .or_else(|| header(headers, "x-hub-signature-256")?.strip_prefix("sha256="))
 }
 
-fn verify_hex_signature(secret: &str, signature: &str, body: &[u8]) -> bool {
-    let Ok(signature) = hex::decode(signature) else {
-        return false;
-    };
-    hmac_sha256(secret.as_bytes(), &[body]).is_some_and(|expected| constant_time_eq(&signature, &expected))
-}
-
-/// Checks GitLab's signature. Returns `None` if the secret is not a GitLab signing token, or if the delivery is not
-/// signed with such a token.
-fn verify_gitlab_signature(secret: &str, headers: &HeaderMap, body: &[u8]) -> Option<bool> {
-    let key = STANDARD.decode(secret.strip_prefix("whsec_")?).ok()?;
-    let id = header(headers, "webhook-id")?;
-    let timestamp = header(headers, "webhook-timestamp")?;
-    let expected = hmac_sha256(&key, &[id.as_bytes(), b".", timestamp.as_bytes(), b".", body])?;
-    let mut signatures = header(headers, "webhook-signature")?
-        .split(' ')
-        .filter_map(|entry| STANDARD.decode(entry.strip_prefix("v1,")?).ok());
-    Some(signatures.any(|signature| constant_time_eq(&signature, &expected)))
-}
-
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
-}
-
-fn hmac_sha256(key: &[u8], parts: &[&[u8]]) -> Option<Vec<u8>> {
-    let key = PKey::hmac(key).ok()?;
-    let mut signer = Signer::new(MessageDigest::sha256(), &key).ok()?;
-    for part in parts {
-        signer.update(part).ok()?;
-    }
-    signer.sign_to_vec().ok()
 }
 
 /// Compares hashes of the values, so that the comparison takes constant time even if their lengths differ.
@@ -82,7 +118,9 @@ mod tests {
                 .iter()
                 .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
                 .collect();
-            is_authentic(&Secret::new(secret.into()), &headers, body)
+            let mut check = DeliveryCheck::new(&Secret::new(secret.into()), &headers);
+            body.chunks(5).for_each(|part| check.add(part));
+            check.is_authentic()
         };
         for header in [
             ("x-gitea-signature", digest),
@@ -100,17 +138,15 @@ mod tests {
         }
         assert!(accepts("Jefe", &[("x-gitlab-token", "Jefe")], body));
         assert!(!accepts("Jefe", &[("x-gitlab-token", "Jef")], body) && !accepts("Jefe", &[], body));
-        let signature = format!(
-            "v1,AAAA v1,{}",
-            STANDARD.encode(hmac_sha256(b"Jefe", &[b"7.9.", body]).unwrap())
-        );
+        // This is the HMAC of "7.9." and the body.
+        let signature = "v1,AAAA v1,4DUzgi1zn70+sAz8yFneKFwg/0jjDAYjG9yU/1QWOJo=";
         let signed = |at: &str| {
             accepts(
                 "whsec_SmVmZQ==",
                 &[
                     ("webhook-id", "7"),
                     ("webhook-timestamp", at),
-                    ("webhook-signature", &signature),
+                    ("webhook-signature", signature),
                 ],
                 body,
             )

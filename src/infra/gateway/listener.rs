@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{CALL_PATH, CHUNK_BYTES, Request, Shared};
 use crate::base::{Code, Diagnostic, Digest, Result, locked};
+use crate::infra::descriptors::max_connections;
 
 const MAX_CONNECTIONS: usize = 256;
 /// A pod has one connection at a time, but many pods may be behind one proxy. A pod that is turned away calls again.
@@ -47,7 +48,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn accept_connections(listener: TcpListener, shared: Arc<Shared>) {
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS.min(max_connections())));
     let mut permits_by_address: HashMap<IpAddr, Arc<Semaphore>> = HashMap::new();
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, caller)) = listener.accept().await else {

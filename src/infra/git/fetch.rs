@@ -6,14 +6,21 @@ use std::panic::{self, AssertUnwindSafe};
 use git2::{AutotagOption, Direction, FetchOptions, Oid, RemoteConnection, RemoteHead};
 
 use super::remote::{Remote, RemoteSession, local_path, proxy_options};
-use super::{Mirror, commit_id};
-use crate::base::{Code, CommitId, Diagnostic, Result};
+use super::{Mirror, commit_id, list_refs};
+use crate::base::{Code, CommitId, Diagnostic, Result, locked};
+
+/// The name by which [`Mirror::poll`] is asked for the default branch.
+pub const DEFAULT_BRANCH_REF: &str = "HEAD";
 
 const BRANCH_PREFIX: &str = "refs/heads/";
 const TAG_PREFIX: &str = "refs/tags/";
 
 /// A remote lists the commit behind an annotated tag under the tag's name with this suffix.
 const PEELED_SUFFIX: &str = "^{}";
+
+/// A remote with more refs than this is asked for single refs where possible. For one with fewer, the whole list costs
+/// little, and a second request for each new commit would cost more.
+const MANY_REFS: usize = 200;
 
 /// The refs that a remote offers.
 pub struct Advertised {
@@ -89,6 +96,34 @@ impl Advertised {
 }
 
 impl Mirror {
+    /// Returns what [`Mirror::fetch`] would for `names`, if all of them exist and the mirror has their commits already.
+    /// Finding that out costs little however many refs the remote has. `None` means that a fetch is needed.
+    pub fn poll(&self, remote: &Remote<'_>, allow_tags: bool, names: &[String]) -> Option<BTreeMap<String, CommitId>> {
+        if names.is_empty() || !locked(&self.remotes_with_many_refs).contains(remote.url) {
+            return None;
+        }
+        let full_names_of = |name: &String| {
+            if name == DEFAULT_BRANCH_REF || (!allow_tags && name.starts_with("refs/")) {
+                vec![name.clone()]
+            } else if allow_tags {
+                vec![format!("{BRANCH_PREFIX}{name}"), format!("{TAG_PREFIX}{name}")]
+            } else {
+                vec![format!("{BRANCH_PREFIX}{name}")]
+            }
+        };
+        let all_full_names: Vec<String> = names.iter().flat_map(full_names_of).collect();
+        let listed = list_refs::commits_of(remote, &all_full_names)?;
+        let mut commits = BTreeMap::new();
+        for name in names {
+            let id = full_names_of(name).iter().find_map(|full_name| listed.get(full_name))?;
+            commits.insert(name.clone(), commit_id(*id));
+        }
+        commits
+            .values()
+            .all(|commit| self.has_commit(commit))
+            .then_some(commits)
+    }
+
     /// Downloads what `choose` names, and returns the commit of each name that exists. No ref is written, so the caller
     /// must keep the commits with `set_ref`.
     ///
@@ -105,6 +140,8 @@ impl Mirror {
             let message = format!("there is no folder {}", path.display());
             return Err(Diagnostic::error(Code::FetchFailed, message).help("give a Git repository's path or URL"));
         }
+        // After a failure, the remote is not asked in two ways, each of which may wait for its timeout.
+        locked(&self.remotes_with_many_refs).remove(remote.url);
         let repository = self.open_handle()?;
         let session = RemoteSession::new(remote);
         let explain = |error: git2::Error| session.explain(&error);
@@ -114,6 +151,9 @@ impl Mirror {
             .map_err(explain)?;
 
         let advertised = Advertised::read(&connection).map_err(explain)?;
+        if advertised.refs.len() > MANY_REFS {
+            locked(&self.remotes_with_many_refs).insert(remote.url.to_owned());
+        }
         let mut chosen = BTreeMap::new();
         for name in choose(&advertised) {
             let found = if allow_tags {

@@ -1,5 +1,6 @@
 //! Opens a repository, reads its objects by id, and keeps trueup's own refs in it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -29,6 +30,8 @@ pub struct Mirror {
     reader: Arc<Mutex<Repository>>,
     /// The value of `PACK_GENERATION` when `reader` was opened.
     reader_generation: Arc<AtomicU64>,
+    /// The URLs of the remotes that listed many refs at their last fetch.
+    pub(super) remotes_with_many_refs: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Mirror {
@@ -39,6 +42,13 @@ impl Mirror {
             .map_err(|error| Diagnostic::io("open the mirror", path, error.message()))?;
         remove_crash_leftovers(path);
         Ok(Self::from(repository))
+    }
+
+    /// Opens a mirror that another process has locked, and leaves that process's files alone.
+    pub fn open_shared(path: &Path) -> Result<Self> {
+        Repository::open_bare(path)
+            .map(Self::from)
+            .map_err(failed("open the mirror"))
     }
 
     /// Returns the repository that contains `path`, and the root of its working tree.
@@ -70,7 +80,7 @@ impl Mirror {
         self.open_handle().map(Self::from)
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
@@ -170,6 +180,7 @@ impl From<Repository> for Mirror {
             path: repository.path().to_owned(),
             reader: Arc::new(Mutex::new(repository)),
             reader_generation: Arc::default(),
+            remotes_with_many_refs: Arc::default(),
         }
     }
 }

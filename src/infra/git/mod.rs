@@ -7,6 +7,7 @@ mod fetch;
 mod folder;
 mod history;
 mod layered;
+mod list_refs;
 mod merge;
 mod mirror;
 mod remote;
@@ -17,7 +18,7 @@ mod signature;
 mod tree;
 
 pub use commit::Rewrite;
-pub use fetch::Advertised;
+pub use fetch::{Advertised, DEFAULT_BRANCH_REF};
 pub use folder::Folder;
 use git2::Oid;
 pub use layered::Layered;

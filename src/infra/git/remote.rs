@@ -14,6 +14,9 @@ use crate::model::config::without_credentials;
 /// `source.timeout` ends a transfer from a silent server. This limit ends one from a server that sends very slowly.
 const MAX_TRANSFER_TIME: Duration = Duration::from_secs(1800);
 
+/// The user name that goes with a token, unless the config file gives one.
+pub(super) const TOKEN_USER: &str = "x-access-token";
+
 const CREDENTIALS_REFUSED: &str = "the server refused the credentials";
 
 #[derive(Clone, Default)]
@@ -101,7 +104,7 @@ impl<'a> RemoteSession<'a> {
         match &credentials.token {
             // The token must not follow a redirect to another server.
             Some(token) if host_and_port(url) == host_and_port(self.remote.url) => {
-                Cred::userpass_plaintext(user.unwrap_or("x-access-token"), token.expose())
+                Cred::userpass_plaintext(user.unwrap_or(TOKEN_USER), token.expose())
             }
             _ => Err(self.abort("the server wants a token, and none is set for it")),
         }
@@ -120,6 +123,10 @@ impl<'a> RemoteSession<'a> {
         if error.class() == ErrorClass::Os && error.message().contains("No space left") {
             let message = format!("cannot fetch {url}: the state folder's disk is full");
             return Diagnostic::error(Code::FetchFailed, message).help("free space on it");
+        }
+        if let Some((format, help)) = unsupported_format(error.message()) {
+            let message = format!("cannot fetch {url}: it uses {format}, which trueup cannot read");
+            return Diagnostic::error(Code::FetchFailed, message).help(help);
         }
         let cause = self.cause(error).replace(self.remote.url, &url);
         Diagnostic::error(Code::FetchFailed, format!("cannot fetch {url}: {cause}")).help(self.help(error, &cause))
@@ -153,6 +160,18 @@ impl<'a> RemoteSession<'a> {
         } else {
             "check the address, and that this machine can reach it within `source.timeout`"
         }
+    }
+}
+
+/// Names the format of a repository that libgit2 has refused with `message`, and says what to do about it.
+fn unsupported_format(message: &str) -> Option<(&'static str, &'static str)> {
+    if message.contains("refstorage") {
+        let help = "give the URL of a server, or convert it with `git refs migrate --ref-format=files`";
+        Some(("the reftable format", help))
+    } else if message.contains("sha256") || message.contains("objectformat") {
+        Some(("SHA-256 object ids", "use a repository with Git's default SHA-1 ids"))
+    } else {
+        None
     }
 }
 

@@ -1,4 +1,4 @@
-//! Applies libgit2's process-wide settings: timeouts, the cache size, CA files and SSH host keys.
+//! Applies libgit2's process-wide settings: timeouts, the limits on caches and open files, CA files and SSH host keys.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_int};
@@ -7,8 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::failed;
+use super::{failed, list_refs};
 use crate::base::{Diagnostic, Result};
+use crate::infra::descriptors::max_open_packs;
 use crate::model::config::Config;
 
 const OBJECT_CACHE_BYTES: isize = 16 << 20;
@@ -29,11 +30,15 @@ fn apply_settings(config: &Config, home: &Path) -> Result<()> {
         git2::opts::set_server_connect_timeout_in_milliseconds(timeout_ms).map_err(failed("set a timeout"))?;
         git2::opts::set_server_timeout_in_milliseconds(timeout_ms).map_err(failed("set a timeout"))?;
         git2::opts::set_cache_max_size(OBJECT_CACHE_BYTES).map_err(failed("set the cache size"))?;
+        // Each fetch adds a pack, and libgit2 would keep every pack open that it has read from.
+        git2::opts::set_mwindow_file_limit(max_open_packs()).map_err(failed("limit the open packs"))?;
         for file in repositories.iter().filter_map(|access| access.ca_file.as_deref()) {
             git2::opts::set_ssl_cert_file(file)
                 .map_err(|error| Diagnostic::io("load the CA file", file, error.message()))?;
         }
     }
+    let ca_files = repositories.iter().filter_map(|access| access.ca_file.clone());
+    list_refs::configure(ca_files.collect(), config.source.timeout);
     let mut known_hosts = Vec::new();
     for file in repositories.iter().filter_map(|access| access.known_hosts.as_deref()) {
         known_hosts.extend(fs::read(file).map_err(|error| Diagnostic::io("read", file, error))?);

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::Store;
 use crate::base::{Diagnostic, Result};
+use crate::infra::blocking::without_stalling_others;
 use crate::model::record::AuditEntry;
 
 const AUDIT_FILE: &str = "audit.log";
@@ -15,7 +16,7 @@ impl Store {
     /// Appends `entry` to the audit log, and returns once it is on disk.
     pub fn audit(&self, entry: &AuditEntry) -> Result<()> {
         let path = self.path(AUDIT_FILE);
-        self.append_audit_entry(&path, entry)
+        without_stalling_others(|| self.append_audit_entry(&path, entry))
             .map_err(|error| Diagnostic::io("write", &path, error))?;
         self.notify_changed();
         Ok(())

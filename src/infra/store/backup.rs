@@ -3,9 +3,8 @@
 //! The file starts with a line that names its format. The rest is a gzipped tar archive, encrypted with age.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 use std::time::{Duration, UNIX_EPOCH};
 
 use age::secrecy::SecretString;
@@ -13,6 +12,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::Store;
+use super::sqlite::DATABASE_DIR;
 use super::write_counter::WRITE_COUNT;
 use crate::base::{Diagnostic, Result};
 use crate::infra::vault::{Sealer, random_id};
@@ -21,7 +21,7 @@ use crate::model::record::FORMAT;
 /// The first line of a backup is this text and the format's number.
 pub(super) const HEADER_PREFIX: &str = "trueup backup ";
 
-/// The archive entry that contains sled's keys and encrypted values. Each of them is preceded by its length.
+/// The archive entry that contains the database's keys and encrypted values. Each of them is preceded by its length.
 pub(super) const RECORDS_ENTRY: &str = "records";
 
 /// scrypt's work factor is low, because the passphrase is derived from the state's key and needs no stretching.
@@ -32,7 +32,7 @@ const OUTBOX_RETENTION: Duration = Duration::from_secs(6 * 3600);
 
 /// A backup leaves out these paths, which belong to the running process or are created again.
 const EXCLUDED: [&str; 10] = [
-    "db",
+    DATABASE_DIR,
     "lock",
     "format",
     WRITE_COUNT,
@@ -56,7 +56,7 @@ pub fn outbox_file(state_dir: &Path, name: &str) -> PathBuf {
 impl Store {
     /// Writes a backup into the outbox and returns its name. This call blocks.
     pub fn back_up(&self) -> Result<String> {
-        self.check_writable()?;
+        self.flush()?;
         let name = random_id()?;
         let path = outbox_file(self.folder.path(), &name);
         if let Err(error) = self.write_backup(&path) {
@@ -96,22 +96,24 @@ impl Store {
         // Records are copied before files, and Git refs before Git objects. Whatever a record or a ref names was
         // written before that record or ref, and so exists by the time the backup comes to copy it.
         let records = self.dump_records()?;
-        archive.append_data(&mut tar_header(records.len() as u64, 0), RECORDS_ENTRY, &records[..])?;
+        archive.append_data(&mut tar_header(records.metadata()?.len(), 0), RECORDS_ENTRY, records)?;
         self.append_dir(&mut archive, Path::new(""))?;
         archive.into_inner()?.finish()?.finish()?.flush()
     }
 
-    fn dump_records(&self) -> io::Result<Vec<u8>> {
-        let _guard = self.snapshot_lock.write().unwrap_or_else(PoisonError::into_inner);
-        let mut bytes = Vec::new();
-        for entry in self.db.iter() {
-            let (key, sealed) = entry?;
-            for field in [key, sealed] {
-                bytes.extend((field.len() as u64).to_be_bytes());
-                bytes.extend_from_slice(&field);
+    /// Returns the records in a temporary file, because an archive entry's size must be known before its content.
+    fn dump_records(&self) -> io::Result<File> {
+        let mut dump = BufWriter::new(tempfile::tempfile_in(self.path(OUTBOX_DIR))?);
+        self.queue.database().for_each(|key, sealed| {
+            for field in [key.as_bytes(), sealed] {
+                dump.write_all(&(field.len() as u64).to_be_bytes())?;
+                dump.write_all(field)?;
             }
-        }
-        Ok(bytes)
+            Ok(())
+        })?;
+        let mut file = dump.into_inner()?;
+        file.rewind()?;
+        Ok(file)
     }
 
     /// Appends every file below `dir`, which is relative to the state folder.

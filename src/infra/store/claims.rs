@@ -145,12 +145,12 @@ impl Store {
         found
     }
 
-    /// Returns every claimed item with its UID, in order, except those for which `skip` is true.
-    pub fn claims_except(&self, skip: &dyn Fn(&Item) -> bool) -> Vec<(Item, Option<String>)> {
+    /// Returns the claimed items for which `is_selected` is true, in order, each with its UID.
+    pub fn claims_where(&self, is_selected: &dyn Fn(&Item, &ItemState) -> bool) -> Vec<(Item, Option<String>)> {
         let claims = locked(&self.claims);
         let mut found = Vec::new();
         for (item, state) in claims.inventories.values().flatten() {
-            if !skip(item) {
+            if is_selected(item, state) {
                 found.push((item.clone(), state.uid.clone()));
             }
         }
@@ -251,7 +251,7 @@ impl Store {
         Ok(())
     }
 
-    /// Saves `changes`, and updates the index in memory only once they are on disk.
+    /// Saves `changes`, and updates the index in memory.
     fn write_claims(&self, claims: &mut Claims, owner: &Owner, changes: Vec<(Item, Option<ItemState>)>) -> Result<()> {
         let mut batch = Batch::default();
         for (item, state) in &changes {

@@ -1,65 +1,78 @@
-//! Reads and writes encrypted JSON records by key. Every write is on disk before it returns.
-
-use std::fmt::Display;
-use std::os::unix::fs::MetadataExt;
-use std::sync::PoisonError;
-use std::sync::atomic::Ordering;
+//! Reads and writes encrypted JSON records by key.
+//!
+//! A write is only queued, and so never blocks. Wait for [`Store::saved`] before doing what depends on it.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::sqlite::RESTORE_HELP;
 use super::{Store, TIMELINE_KEY};
-use crate::base::{Code, Diagnostic, EnvId, Result};
-use crate::infra::vault::Openings;
+use crate::base::{Code, Diagnostic, EnvId, Result, Timestamp};
+
+/// The number of digits of the time in a key.
+const TIME_DIGITS: usize = 20;
 
 /// Returns the key of an environment's record in `table`.
 pub(super) fn env_key(table: &str, id: &EnvId) -> String {
     format!("{table}/{}/{}", id.project, id.name)
 }
 
-/// Writes that happen together or not at all.
-#[derive(Default)]
-pub(super) struct Batch {
-    writes: sled::Batch,
-    has_writes: bool,
+/// Returns `prefix` followed by a time. The time is padded, so that such keys sort from the oldest to the newest.
+pub(super) fn timed_key(prefix: &str, micros: i64) -> String {
+    format!("{prefix}{micros:0TIME_DIGITS$}")
 }
+
+/// Returns the key for a record from `time` that is to come after `earlier_keys`, even if the clock has gone back.
+pub(super) fn next_timed_key(prefix: &str, earlier_keys: &[String], time: Timestamp) -> String {
+    let last_time = earlier_keys
+        .last()
+        .and_then(|key| key.strip_prefix(prefix)?.get(..TIME_DIGITS)?.parse::<i64>().ok());
+    let earliest = last_time.map_or(0, |micros| micros + 1);
+    timed_key(prefix, time.timestamp_micros().max(earliest))
+}
+
+/// Writes that reach the disk together or not at all. Of two writes to one key, the later one counts.
+#[derive(Default)]
+pub(super) struct Batch(Vec<(String, Option<Vec<u8>>)>);
 
 impl Batch {
     /// Adds `bytes` as they are. [`Store::put`] encrypts a record first.
     pub(super) fn insert(&mut self, key: &str, bytes: Vec<u8>) {
-        self.writes.insert(key, bytes);
-        self.has_writes = true;
+        self.0.push((key.to_owned(), Some(bytes)));
     }
 
     pub(super) fn remove(&mut self, key: &str) {
-        self.writes.remove(key);
-        self.has_writes = true;
+        self.0.push((key.to_owned(), None));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn into_writes(self) -> Vec<(String, Option<Vec<u8>>)> {
+        self.0
     }
 }
 
 impl Store {
-    /// Fails once any write has failed, because what cannot be recorded must not be done.
+    /// Waits until everything that has been written so far is on disk. What cannot be recorded must not be done, so
+    /// every effect comes after a call of this method.
+    pub async fn saved(&self) -> Result<()> {
+        self.queue.saved().await
+    }
+
+    /// Does the same as [`Store::saved`], for code that may block.
+    pub fn flush(&self) -> Result<()> {
+        self.queue.flush()
+    }
+
+    /// Fails if the last attempt to put writes on disk has failed.
     pub fn check_writable(&self) -> Result<()> {
-        // Writes to a file that has been removed still succeed, so the link count has to be checked.
-        if self.db_file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
-            let message = format!(
-                "the store in {} was removed while trueup ran",
-                self.folder.path().display()
-            );
-            return Err(
-                Diagnostic::error(Code::StoreFailed, message).help("stop trueup, and `trueup restore` a backup")
-            );
-        }
-        if self.has_failed_write.load(Ordering::SeqCst) {
-            let message = "a write to the state folder failed, so nothing more is applied";
-            return Err(Diagnostic::error(Code::StoreFailed, message)
-                .help("free space or repair the disk, then restart trueup"));
-        }
-        Ok(())
+        self.queue.check_writable()
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        match self.db.get(key).map_err(|error| self.failure(error))? {
+        match self.queue.get(key)? {
             Some(sealed) => self.decode(key.as_bytes(), &sealed).map(Some),
             None => Ok(None),
         }
@@ -67,40 +80,46 @@ impl Store {
 
     /// Returns the records whose keys start with `prefix`, in the order of their keys.
     pub(super) fn scan<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
-        self.decode_all(self.db.scan_prefix(prefix))
+        self.get_all(&self.keys(prefix)?)
     }
 
-    /// Returns the keys that start with `prefix`, in order.
-    pub(super) fn keys(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut keys = Vec::new();
-        for key in self.db.scan_prefix(prefix).keys() {
-            let key = key.map_err(|error| self.failure(error))?;
-            keys.push(String::from_utf8_lossy(&key).into_owned());
-        }
-        Ok(keys)
-    }
-
-    pub(super) fn decode_all<T: DeserializeOwned>(&self, entries: sled::Iter) -> Result<Vec<T>> {
+    /// Returns the records of those keys that still exist.
+    pub(super) fn get_all<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<T>> {
         let mut records = Vec::new();
-        for entry in entries {
-            let (key, sealed) = entry.map_err(|error| self.failure(error))?;
-            records.push(self.decode(&key, &sealed)?);
+        for key in keys {
+            records.extend(self.get(key)?);
         }
         Ok(records)
     }
 
-    pub(super) fn decode<T: DeserializeOwned>(&self, key: &[u8], sealed: &[u8]) -> Result<T> {
-        let bytes = self.sealer.open(key, sealed)?;
+    /// Returns the keys that start with `prefix`, in order.
+    pub(super) fn keys(&self, prefix: &str) -> Result<Vec<String>> {
+        self.queue.keys(prefix, &format!("{prefix}{}", char::MAX))
+    }
+
+    /// Decrypts and parses a value that was sealed under `name`.
+    pub(super) fn decode<T: DeserializeOwned>(&self, name: &[u8], sealed: &[u8]) -> Result<T> {
+        let damaged = || {
+            let message = format!(
+                "the store in {} is damaged: the record `{}` cannot be read",
+                self.folder.path().display(),
+                String::from_utf8_lossy(name)
+            );
+            Diagnostic::error(Code::StoreDamaged, message).help(RESTORE_HELP)
+        };
+        // The key was checked when the store was opened, so a value that it does not open has been altered.
+        let bytes = self.sealer.open(name, sealed).map_err(|_| damaged())?;
         // Users' values may nest deeper than serde_json allows by default, and trueup has limited their depth already.
         let mut reader = serde_json::Deserializer::from_slice(&bytes);
         reader.disable_recursion_limit();
-        T::deserialize(&mut reader)
-            .map_err(|_| self.failure(format!("the record `{}` is damaged", String::from_utf8_lossy(key))))
+        T::deserialize(&mut reader).map_err(|_| damaged())
     }
 
-    pub(super) fn encode(&self, key: &[u8], value: &impl Serialize) -> Result<Vec<u8>> {
-        let bytes = serde_json::to_vec(value).map_err(|error| self.failure(error))?;
-        self.sealer.seal(key, &bytes)
+    pub(super) fn encode(&self, name: &[u8], value: &impl Serialize) -> Result<Vec<u8>> {
+        let json = serde_json::to_vec(value).map_err(|error| {
+            Diagnostic::error(Code::Internal, format!("cannot encode a record: {error}")).help("please report it")
+        })?;
+        self.sealer.seal(name, &json)
     }
 
     /// Adds a record to `batch`.
@@ -117,47 +136,23 @@ impl Store {
         Ok(())
     }
 
-    /// Writes a single record and commits it.
+    /// Writes a single record.
     pub(super) fn save(&self, key: &str, value: &impl Serialize) -> Result<()> {
         let mut batch = Batch::default();
         self.put(&mut batch, key, value)?;
         self.commit(batch)
     }
 
-    /// Applies `batch`, and returns once it is on disk. After a failure the store refuses all further writes.
+    /// Makes the writes of `batch` visible, and queues them for the disk.
     pub(super) fn commit(&self, mut batch: Batch) -> Result<()> {
-        if !batch.has_writes {
+        if batch.is_empty() {
             return Ok(());
         }
-        self.check_writable()?;
         let openings = self.timeline.unsaved();
         if let Some(openings) = &openings {
             self.put(&mut batch, TIMELINE_KEY, openings)?;
         }
-        let _guard = self.snapshot_lock.read().unwrap_or_else(PoisonError::into_inner);
-        if let Err(error) = self.write_durably(batch, openings.as_ref()) {
-            self.has_failed_write.store(true, Ordering::SeqCst);
-            return Err(self.failure(error));
-        }
+        self.queue.push(batch, openings);
         Ok(())
-    }
-
-    fn write_durably(&self, batch: Batch, openings: Option<&Openings>) -> sled::Result<()> {
-        self.folder.machine().before_write()?;
-        let write_number = self.write_counter.apply(&self.db, batch.writes)?;
-        // sled's flush does not fsync, so its files are synced here.
-        self.db.flush()?;
-        self.blob_files.sync()?;
-        self.db_file.sync_data()?;
-        self.timeline.record_saved(write_number, openings);
-        self.write_counter.record_durable(write_number)?;
-        Ok(())
-    }
-
-    pub(super) fn failure(&self, cause: impl Display) -> Diagnostic {
-        let message = format!("cannot use the store in {}: {cause}", self.folder.path().display());
-        Diagnostic::error(Code::StoreFailed, message).help(
-            "check the disk and its free space, then restart trueup; if the error stays, `trueup restore` a backup",
-        )
     }
 }

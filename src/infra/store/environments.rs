@@ -6,12 +6,11 @@ use std::sync::Arc;
 use super::Store;
 use super::checkpoints::checkpoint_prefix;
 use super::database::{Batch, env_key};
+use super::env_parts::{ENVS, parts_prefix};
 use super::requests::{APPROVALS, QUEUED_ACTIONS, REJECTIONS};
-use super::runs::run_key;
-use crate::base::{Digest, EnvId, Result, locked};
+use crate::base::{EnvId, Result, locked};
 use crate::model::record::{EnvRecord, Release};
 
-const ENVS: &str = "env";
 const RELEASES: &str = "releases";
 
 /// The tables whose records are removed together with their environment.
@@ -19,11 +18,12 @@ const REMOVED_WITH_ENV: [&str; 5] = [ENVS, APPROVALS, REJECTIONS, QUEUED_ACTIONS
 
 impl Store {
     pub(super) fn load_envs(&self) -> Result<BTreeMap<EnvId, Arc<EnvRecord>>> {
-        let records: Vec<EnvRecord> = self.scan(&format!("{ENVS}/"))?;
-        Ok(records
-            .into_iter()
-            .map(|record| (record.id.clone(), Arc::new(record)))
-            .collect())
+        let mut records = BTreeMap::new();
+        for mut record in self.scan::<EnvRecord>(&format!("{ENVS}/"))? {
+            self.load_parts(&mut record)?;
+            records.insert(record.id.clone(), Arc::new(record));
+        }
+        Ok(records)
     }
 
     pub fn env(&self, id: &EnvId) -> Option<Arc<EnvRecord>> {
@@ -48,17 +48,19 @@ impl Store {
         ids.clone()
     }
 
+    /// Writes the parts of the record that differ from the stored one.
     pub fn save_env(&self, record: &EnvRecord) -> Result<()> {
-        if let Some(old) = self.env(&record.id)
-            && Digest::of(&*old) == Digest::of(record)
-        {
-            return Ok(());
+        let mut batch = Batch::default();
+        self.put_env(&mut batch, self.env(&record.id).as_deref(), record)?;
+        let has_changed = !batch.is_empty();
+        self.commit(batch)?;
+        // An equal record is cached too, so that the caller and the cache go on sharing their deployments.
+        let cached = Arc::new(record.clone());
+        locked(&self.envs).insert(record.id.clone(), cached);
+        if has_changed {
+            self.notify_changed();
         }
-        let result = self.save(&env_key(ENVS, &record.id), record);
-        // The cache is updated even if the write failed, so that `status` can say how the run ended.
-        locked(&self.envs).insert(record.id.clone(), Arc::new(record.clone()));
-        self.notify_changed();
-        result
+        Ok(())
     }
 
     /// Saves a record whose resources have been renamed, or whose id was `old_id`. Its claims and its history move in
@@ -68,7 +70,7 @@ impl Store {
         if let Some(old_id) = old_id {
             self.move_history(&mut batch, old_id, &record.id)?;
         }
-        self.put(&mut batch, &env_key(ENVS, &record.id), record)?;
+        self.put_env(&mut batch, self.env(&record.id).as_deref(), record)?;
         self.commit_with_renamed_owners(batch, record)?;
 
         let mut envs = locked(&self.envs);
@@ -90,15 +92,8 @@ impl Store {
         self.remove_records_of(batch, from)?;
         self.put(batch, &env_key(RELEASES, to), &self.releases(from)?)?;
         self.put(batch, &env_key(QUEUED_ACTIONS, to), &self.queued_actions(from)?)?;
-        for checkpoint in self.checkpoints(from)? {
-            self.put_checkpoint(batch, to, &checkpoint)?;
-        }
-        for mut run in self.runs(from)? {
-            batch.remove(&run_key(from, run.ended));
-            run.env = to.clone();
-            self.put(batch, &run_key(to, run.ended), &run)?;
-        }
-        Ok(())
+        self.copy_checkpoints(batch, from, to)?;
+        self.move_runs(batch, from, to)
     }
 
     /// Removes an environment. Its runs stay, as the record of what was destroyed.
@@ -115,6 +110,7 @@ impl Store {
         for table in REMOVED_WITH_ENV {
             batch.remove(&env_key(table, id));
         }
+        self.remove_prefix(batch, &parts_prefix(id))?;
         self.remove_prefix(batch, &checkpoint_prefix(id))
     }
 

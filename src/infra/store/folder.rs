@@ -6,6 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::format1::SLED_DIR;
+use super::sqlite::DATABASE_DIR;
 use crate::base::{Code, Diagnostic, Result, Secret};
 use crate::infra::machine::{Machine, RealMachine};
 use crate::infra::vault::{random, write_atomically};
@@ -13,8 +15,8 @@ use crate::model::record::{FORMAT, StateFolderBinding};
 
 const BINDING_FILE: &str = "binding.json";
 
-/// The file that records the store's format. The format is kept outside the database, because sled writes to any
-/// database that it opens, even one that is too new.
+/// The file that records the store's format. The format is also kept outside the database, so that a store
+/// that is too new is refused before anything in it is opened.
 const FORMAT_FILE: &str = "format";
 
 /// This file exists while a restore is under way.
@@ -144,7 +146,12 @@ pub fn read_binding(state_dir: &Path) -> Option<StateFolderBinding> {
     serde_json::from_slice(&json).ok()
 }
 
-fn read_format(state_dir: &Path) -> Option<u32> {
+/// Returns whether the state folder has been used before.
+pub fn has_store(state_dir: &Path) -> bool {
+    state_dir.join(DATABASE_DIR).exists() || state_dir.join(SLED_DIR).exists()
+}
+
+pub(super) fn read_format(state_dir: &Path) -> Option<u32> {
     let text = fs::read_to_string(state_dir.join(FORMAT_FILE)).ok()?;
     text.trim().parse().ok()
 }

@@ -1,49 +1,54 @@
-//! The state folder: encrypted records in a sled database, and the files beside it.
+//! The state folder: encrypted records in a SQLite database, and the files beside it.
 //!
-//! This file opens the [`Store`]. `database` reads and writes records by key, and most other files add the methods for
-//! one kind of record. Keys and file names are part of the stored format, so some differ from the names in the code.
+//! This file opens the [`Store`]. `database` reads and writes records by key, `queue` puts the writes on disk, and most
+//! other files add the methods for one kind of record. Keys and file names are part of the stored format, so some
+//! differ from the names in the code.
 
 mod audit;
 mod backup;
-mod blobs;
 mod checkpoints;
 mod claims;
 mod controls;
 mod database;
+mod env_parts;
 mod environments;
 mod folder;
+mod format1;
+mod format1_sled;
 mod intake;
 mod notifications;
-mod open_db;
+mod queue;
 mod recovery;
 mod renderings;
 mod requests;
 mod restore;
 mod reviews;
 mod runs;
+mod sqlite;
 mod write_counter;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 pub use backup::outbox_file;
 pub use claims::Conflict;
-pub use folder::{StateFolder, read_binding};
+pub use folder::{StateFolder, has_store, read_binding};
 pub use intake::StoredIntake;
 pub use restore::restore;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use self::blobs::BlobFiles;
 use self::claims::Claims;
 use self::database::Batch;
-use self::open_db::{explain_open_error, open_db};
+use self::queue::WriteQueue;
 use self::reviews::Reviews;
+use self::sqlite::Database;
 use self::write_counter::WriteCounter;
-use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, Timestamp};
-use crate::infra::vault::{Sealer, Timeline, Vault};
+use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, Timestamp, locked};
+use crate::infra::vault::{Openings, Sealer, Timeline, Vault};
 use crate::model::record::{Controls, DeploymentId, EnvRecord, FORMAT};
 
 const FORMAT_KEY: &str = "format";
@@ -55,12 +60,9 @@ const VAULTS_DIR: &str = "resources";
 
 /// An open state folder. Records that are read often are cached in memory.
 pub struct Store {
-    db: sled::Db,
-    /// sled's main file, which is opened a second time so that it can be fsynced.
-    db_file: File,
-    blob_files: BlobFiles,
-    write_counter: WriteCounter,
-    folder: StateFolder,
+    queue: Arc<WriteQueue>,
+    writing_thread: Option<JoinHandle<()>>,
+    folder: Arc<StateFolder>,
     sealer: Sealer,
     /// The id that marks what this state folder created, so that two instances do not fight over an object.
     pub instance: String,
@@ -75,98 +77,107 @@ pub struct Store {
     intake_cache: Mutex<Option<StoredIntake>>,
     reviews: watch::Sender<Reviews>,
 
-    /// Writes share this lock. A backup takes it exclusively, so that it sees the records of one moment.
-    snapshot_lock: RwLock<()>,
     /// This lock covers the read, change and write of a record that has more than one writer.
     update_lock: Mutex<()>,
     /// This lock is taken while a plan is approved or rejected, and while a run commits itself to an approved plan.
     decision_lock: Mutex<()>,
-    has_failed_write: AtomicBool,
     revision: watch::Sender<u64>,
 }
 
 impl Store {
     /// Opens the store with the operator's `key`. Without one, a key is generated once and kept beside the folder.
     pub fn open(folder: StateFolder, key: Option<Secret<String>>) -> Result<Self> {
-        let mut store = Self::open_files(folder, key)?;
-        store.instance = store.check_or_initialize_format()?;
-        store.folder.write_format_file()?;
-        store.timeline = store.open_timeline()?;
+        let mut store = Self::open_database(folder, key)?;
+        store.bring_format_up_to_date()?;
         store.controls = Mutex::new(store.load_controls()?);
         store.envs = Mutex::new(store.load_envs()?);
         store.claims = Mutex::new(store.load_claims()?);
         store.reviews.send_replace(store.load_reviews()?);
-        if store.write_counter.is_unverified {
+        store.record_interrupted_runs()?;
+        let is_unverified = locked(store.queue.counter()).is_unverified;
+        if is_unverified {
             store.reset_after_restore()?;
         }
-        store.write_counter.open_file(&store.folder)?;
+        store.flush()?;
+        locked(store.queue.counter()).open_file(&store.folder)?;
+        store.start_writing_thread()?;
         Ok(store)
     }
 
     /// Opens the database, and returns a store whose caches are still empty.
-    fn open_files(folder: StateFolder, key: Option<Secret<String>>) -> Result<Self> {
-        let db_dir = folder.path().join("db");
+    fn open_database(folder: StateFolder, key: Option<Secret<String>>) -> Result<Self> {
         let key = match key {
             Some(key) => key,
-            None if db_dir.exists() => folder.read_key()?,
+            None if has_store(folder.path()) => folder.read_key()?,
             None => folder.read_or_create_key()?,
         };
-        let db = open_db(&db_dir).map_err(|error| explain_open_error(folder.path(), error))?;
-        let db_file =
-            File::open(db_dir.join("db")).map_err(|error| Diagnostic::io("open the store", &db_dir, error))?;
-        let write_counter = WriteCounter::load(&db, folder.path())?;
         let sealer = Sealer::new(&key);
+        format1::copy_records(&folder, &sealer)?;
+        let database = Database::open(folder.path())?;
+        let counter = WriteCounter::load(&database, folder.path())?;
+
+        let instance = match read_at_start(&database, &folder, &sealer, INSTANCE_KEY)? {
+            Some(instance) => instance,
+            None => folder.machine().new_id()?,
+        };
+        let openings: Option<Openings> = read_at_start(&database, &folder, &sealer, TIMELINE_KEY)?;
         let digest_key = DigestKey::new(sealer.derive("digests").expose().as_bytes());
+        let timeline = Timeline::open(
+            openings.unwrap_or_default(),
+            counter.count_at_start,
+            folder.machine().now(),
+            DigestKey::new(&digest_key.digest(&(TIMELINE_KEY, &instance)).0),
+        );
+        let folder = Arc::new(folder);
         Ok(Self {
-            db,
-            db_file,
-            blob_files: BlobFiles::new(&db_dir),
-            write_counter,
+            queue: Arc::new(WriteQueue::new(database, folder.clone(), counter, timeline.clone())),
+            writing_thread: None,
             folder,
             sealer,
-            instance: String::new(),
+            instance,
             digest_key,
-            timeline: Timeline::default(),
+            timeline,
             envs: Mutex::default(),
             env_ids: Mutex::default(),
             claims: Mutex::default(),
             controls: Mutex::default(),
             intake_cache: Mutex::default(),
             reviews: watch::Sender::default(),
-            snapshot_lock: RwLock::default(),
             update_lock: Mutex::default(),
             decision_lock: Mutex::default(),
-            has_failed_write: AtomicBool::new(false),
             revision: watch::Sender::new(0),
         })
     }
 
-    /// Refuses a store of another format, or initializes an empty one. Returns the instance id.
-    fn check_or_initialize_format(&self) -> Result<String> {
-        let Some(format) = self.db.get(FORMAT_KEY).map_err(|error| self.failure(error))? else {
-            let instance = self.new_id()?;
-            let mut batch = Batch::default();
-            batch.insert(FORMAT_KEY, FORMAT.to_string().into_bytes());
-            self.put(&mut batch, INSTANCE_KEY, &instance)?;
-            self.commit(batch)?;
-            return Ok(instance);
-        };
-        if String::from_utf8_lossy(&format).parse::<u32>() != Ok(FORMAT) {
-            return Err(folder::too_new("this state folder"));
+    /// Initializes an empty store, migrates an older one, and refuses a newer one.
+    fn bring_format_up_to_date(&self) -> Result<()> {
+        let stored = self.queue.get(FORMAT_KEY)?;
+        match stored.map(|text| String::from_utf8_lossy(&text).parse::<u32>()) {
+            None => {
+                let mut batch = Batch::default();
+                batch.insert(FORMAT_KEY, FORMAT.to_string().into_bytes());
+                self.put(&mut batch, INSTANCE_KEY, &self.instance)?;
+                self.commit(batch)?;
+            }
+            Some(Ok(1)) => self.convert_records()?,
+            Some(Ok(FORMAT)) => {}
+            Some(_) => return Err(folder::too_new("this state folder")),
         }
-        self.get(INSTANCE_KEY)?
-            .ok_or_else(|| self.failure("it has no instance id"))
+        self.folder.write_format_file()?;
+        self.remove_converted_files()
     }
 
-    fn open_timeline(&self) -> Result<Timeline> {
-        let openings = self.get(TIMELINE_KEY)?.unwrap_or_default();
-        let signing_key = DigestKey::new(&self.digest_key.digest(&(TIMELINE_KEY, &self.instance)).0);
-        Ok(Timeline::open(
-            openings,
-            self.write_counter.count(),
-            self.now(),
-            signing_key,
-        ))
+    fn start_writing_thread(&mut self) -> Result<()> {
+        if !self.folder.machine().has_threads() {
+            return Ok(());
+        }
+        let queue = self.queue.clone();
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || queue.write_until_closed())
+            .map_err(|error| Diagnostic::io("start a thread for", self.folder.path(), error))?;
+        self.writing_thread = Some(thread);
+        Ok(())
     }
 
     pub fn folder(&self) -> &StateFolder {
@@ -216,38 +227,30 @@ impl Store {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::base::Code;
-
-    fn open(dir: &Path, key: &str) -> Result<Store> {
-        Store::open(StateFolder::lock(dir)?.unwrap(), Some(Secret::new(key.into())))
-    }
-
-    #[test]
-    fn a_newer_format_and_a_wrong_key_are_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        let instance = open(dir.path(), "right").unwrap().instance.clone();
-        assert_eq!(open(dir.path(), "wrong").err().unwrap().code, Code::StoreKey);
-        let store = open(dir.path(), "right").unwrap();
-        assert_eq!(store.instance, instance);
-        store.db.insert("format", "2").unwrap();
-        store.db.flush().unwrap();
-        drop(store);
-        assert_eq!(open(dir.path(), "right").err().unwrap().code, Code::StoreFormat);
-    }
-
-    #[test]
-    fn the_store_opens_while_its_previous_user_is_still_closing() {
-        let dir = tempfile::tempdir().unwrap();
-        let closing = open(dir.path(), "key").unwrap().db.clone();
-        std::thread::spawn(move || {
-            std::thread::sleep(Duration::from_millis(200));
-            drop(closing);
-        });
-        open(dir.path(), "key").unwrap();
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.queue.close();
+        if let Some(thread) = self.writing_thread.take() {
+            let _ = thread.join();
+        }
+        // Nobody has acted on what is still queued, so losing it is no worse than a crash.
+        let _ = self.queue.flush();
     }
 }
+
+/// Reads one of the records that are needed to open the store. The first of them shows whether the key is right.
+fn read_at_start<T: DeserializeOwned>(
+    database: &Database,
+    folder: &StateFolder,
+    sealer: &Sealer,
+    key: &str,
+) -> Result<Option<T>> {
+    let Some(sealed) = database.get(key)? else {
+        return Ok(None);
+    };
+    let json = sealer.open(key.as_bytes(), &sealed)?;
+    serde_json::from_slice(&json).map_err(|_| sqlite::damaged(folder.path()))
+}
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use super::database::Batch;
 use super::requests::{APPROVALS, QUEUED_ACTIONS};
 use super::{Store, TIMELINE_KEY};
-use crate::base::{Code, Diagnostic, Result};
+use crate::base::{Code, Diagnostic, Result, locked};
 use crate::model::catalog::Ledger;
 use crate::model::record::{EnvRecord, IntakeRecord};
 
@@ -84,7 +84,7 @@ impl Store {
         if !self.timeline.is_rewound() {
             return Ok(());
         }
-        self.write_counter.invalidate()?;
+        locked(self.queue.counter()).invalidate()?;
         if let Some(openings) = self.timeline.unsaved() {
             self.save(TIMELINE_KEY, &openings)?;
         }

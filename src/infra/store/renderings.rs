@@ -1,19 +1,19 @@
 //! Stores what was rendered for a deployment, by the digest of its inputs.
-//!
-//! Renderings are encrypted files and not records, because sled handles large values badly.
-
-use std::fs;
-use std::path::PathBuf;
 
 use super::Store;
+use super::database::Batch;
 use crate::base::{Digest, Result};
 use crate::model::plan::Rendered;
 use crate::model::record::DeploymentId;
 
+pub(super) fn renderings_prefix(deployment: &DeploymentId) -> String {
+    format!("rendering/{}/", deployment.0)
+}
+
 impl Store {
     /// Returns the rendering for `inputs`, or `None` if it is missing or unreadable.
     pub fn rendering(&self, deployment: &DeploymentId, inputs: Digest) -> Option<Rendered> {
-        let sealed = fs::read(self.rendering_path(deployment, inputs)).ok()?;
+        let sealed = self.queue.get(&self.rendering_key(deployment, inputs)).ok()??;
         self.decode(&inputs.0, &sealed).ok()
     }
 
@@ -23,34 +23,27 @@ impl Store {
     }
 
     pub fn save_rendering(&self, deployment: &DeploymentId, inputs: Digest, sealed: &[u8]) -> Result<()> {
-        self.folder.write(&self.rendering_path(deployment, inputs), sealed)
+        let mut batch = Batch::default();
+        batch.insert(&self.rendering_key(deployment, inputs), sealed.to_vec());
+        self.commit(batch)
     }
 
     /// Removes all of a deployment's renderings except those for `inputs`.
-    pub fn retain_renderings(&self, deployment: &DeploymentId, inputs: &[Digest]) {
-        let dir = self.renderings_dir(deployment);
-        let retained: Vec<PathBuf> = inputs
-            .iter()
-            .map(|digest| self.rendering_path(deployment, *digest))
-            .collect();
-        if let Ok(entries) = fs::read_dir(&dir) {
-            for entry in entries.flatten() {
-                if !retained.contains(&entry.path()) {
-                    let _ = fs::remove_file(entry.path());
-                }
+    pub fn retain_renderings(&self, deployment: &DeploymentId, inputs: &[Digest]) -> Result<()> {
+        let mut batch = Batch::default();
+        for key in self.keys(&renderings_prefix(deployment))? {
+            if inputs
+                .iter()
+                .all(|digest| self.rendering_key(deployment, *digest) != key)
+            {
+                batch.remove(&key);
             }
         }
-        // The folder is removed only if it is empty now.
-        let _ = fs::remove_dir(dir);
+        self.commit(batch)
     }
 
-    fn renderings_dir(&self, deployment: &DeploymentId) -> PathBuf {
-        self.path("renderings").join(&deployment.0)
-    }
-
-    /// The file's name is a keyed digest, because inputs contain secrets and file names are not encrypted.
-    fn rendering_path(&self, deployment: &DeploymentId, inputs: Digest) -> PathBuf {
-        self.renderings_dir(deployment)
-            .join(self.digest_key.digest(&inputs).to_string())
+    /// The key ends in a keyed digest, because inputs contain secrets and keys are not encrypted.
+    fn rendering_key(&self, deployment: &DeploymentId, inputs: Digest) -> String {
+        format!("{}{}", renderings_prefix(deployment), self.digest_key.digest(&inputs))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::backup::{HEADER_PREFIX, RECORDS_ENTRY, WORK_FACTOR, passphrase};
 use super::folder::{RESTORE_MARKER, too_new};
-use super::open_db::open_db;
+use super::sqlite::Database;
 use super::{StateFolder, Store};
 use crate::base::{Code, Diagnostic, Result, Secret};
 use crate::infra::vault::{Sealer, write_atomically};
@@ -17,6 +17,9 @@ use crate::model::record::FORMAT;
 const IGNORED_ENTRIES: [&str; 2] = ["lock", "lost+found"];
 
 const MAX_HEADER_BYTES: u64 = 64;
+
+/// About how many bytes of records are restored in one transaction.
+const BYTES_PER_WRITE: usize = 4 << 20;
 
 /// Restores `backup`, which must have been made with `key`. After a failure the folder is empty again.
 pub fn restore(folder: StateFolder, key: Option<Secret<String>>, backup: impl Read) -> Result<Store> {
@@ -54,6 +57,7 @@ fn unpack_and_open(archive: impl Read, folder: StateFolder, key: Secret<String>)
     unpack(archive, folder.path()).map_err(bad_backup)?;
     let store = Store::open(folder, Some(key))?;
     store.reset_after_restore()?;
+    store.flush()?;
     Ok(store)
 }
 
@@ -109,7 +113,7 @@ fn unpack(archive: impl Read, state_dir: &Path) -> io::Result<()> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         if entry.path()? == Path::new(RECORDS_ENTRY) {
-            load_records(&mut entry, &state_dir.join("db"))?;
+            load_records(BufReader::new(&mut entry), state_dir)?;
         } else if entry.header().entry_type().is_file() {
             entry.unpack_in(state_dir)?;
         }
@@ -124,27 +128,34 @@ fn unpack(archive: impl Read, state_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn load_records(entry: &mut impl Read, db_dir: &Path) -> io::Result<()> {
-    let db = open_db(db_dir)?;
-    let mut bytes = Vec::new();
-    entry.read_to_end(&mut bytes)?;
-    let mut rest = &bytes[..];
-    while let Some(key) = take_field(&mut rest)
-        && let Some(sealed) = take_field(&mut rest)
-    {
-        db.insert(key, sealed)?;
+fn load_records(mut entry: impl BufRead, state_dir: &Path) -> io::Result<()> {
+    let as_io_error = |error: Diagnostic| io::Error::other(error.message.clone());
+    let database = Database::open(state_dir).map_err(as_io_error)?;
+    while !entry.fill_buf()?.is_empty() {
+        let mut group = Vec::new();
+        let mut group_bytes = 0;
+        while group_bytes < BYTES_PER_WRITE && !entry.fill_buf()?.is_empty() {
+            let key = String::from_utf8(read_field(&mut entry)?).map_err(io::Error::other)?;
+            let sealed = read_field(&mut entry)?;
+            group_bytes += sealed.len();
+            group.push((key, sealed));
+        }
+        let changes = group.iter().map(|(key, sealed)| (key.as_str(), Some(&sealed[..])));
+        database.write(changes).map_err(as_io_error)?;
     }
-    db.flush()?;
     Ok(())
 }
 
-/// Takes one length-prefixed field from the start of `bytes`.
-fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, after_length) = bytes.split_first_chunk::<8>()?;
-    let length = usize::try_from(u64::from_be_bytes(*length)).ok()?;
-    let (field, rest) = after_length.split_at_checked(length)?;
-    *bytes = rest;
-    Some(field)
+/// Reads one field, which is preceded by its length.
+fn read_field(entry: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut length = [0; 8];
+    entry.read_exact(&mut length)?;
+    let length = u64::from_be_bytes(length);
+    let mut field = Vec::new();
+    if entry.take(length).read_to_end(&mut field)? as u64 != length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(field)
 }
 
 fn bad_backup(cause: impl Display) -> Diagnostic {

@@ -1,24 +1,26 @@
-//! Stores each environment's recent runs and their logs.
+//! Stores each environment's recent runs and their logs, and the run that is under way.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::Store;
-use super::database::{Batch, env_key};
-use crate::base::{Diagnostic, EnvId, Lines, Result, Timestamp};
-use crate::infra::vault::Vault;
+use super::database::{Batch, env_key, next_timed_key, timed_key};
+use crate::base::{EnvId, Lines, Result, Timestamp};
 use crate::model::record::{Checkpoint, RunRecord};
+use crate::rules::clock::is_from_the_future;
 
-const ALL_RUNS_PREFIX: &str = "run/";
-const LOGS_DIR: &str = "logs";
+pub(super) const ALL_RUNS_PREFIX: &str = "run/";
+
+/// The table of the runs that are under way, each in the form that it has if it never ends.
+const UNFINISHED_RUNS: &str = "unfinished";
 
 fn run_prefix(id: &EnvId) -> String {
     env_key("run", id) + "/"
 }
 
-/// Returns a run's key. The time is padded, so that an environment's keys sort from its oldest run to its newest.
-pub(super) fn run_key(id: &EnvId, ended: Timestamp) -> String {
-    format!("{}{:020}", run_prefix(id), ended.timestamp_micros())
+/// A run's id is too short to be unique in a large fleet, so its start is part of its log's key.
+pub(super) fn log_key(run: &RunRecord) -> String {
+    timed_key(&format!("log/{}/", run.id), run.started.timestamp_micros())
 }
 
 /// What a key says about its run, without decrypting the record.
@@ -45,9 +47,15 @@ impl Store {
 
     /// Returns the runs that ended at or after `since`, oldest first.
     pub fn runs_since(&self, id: &EnvId, since: Timestamp) -> Result<Vec<RunRecord>> {
-        // A tilde sorts after every digit.
-        let end = run_prefix(id) + "~";
-        self.decode_all(self.db.range(run_key(id, since)..end))
+        let prefix = run_prefix(id);
+        let first_key = timed_key(&prefix, since.timestamp_micros());
+        let mut keys = self.keys(&prefix)?;
+        keys.retain(|key| *key >= first_key);
+        // After the clock has gone back, a key can be later than its run.
+        let now = self.now();
+        let mut runs: Vec<RunRecord> = self.get_all(&keys)?;
+        runs.retain(|run| run.ended >= since && !is_from_the_future(run.ended, now));
+        Ok(runs)
     }
 
     /// Returns up to `limit` runs of the selected environments, newest first. Only those records are decrypted.
@@ -57,7 +65,7 @@ impl Store {
             if let Some(run) = RunKey::parse(&key)
                 && is_selected(&run.env)
             {
-                selected.push((run.ended_micros, key));
+                selected.push((self.believable_end(&key, &run)?, key));
             }
         }
         selected.sort_by_key(|(ended_micros, _)| Reverse(*ended_micros));
@@ -70,6 +78,18 @@ impl Store {
         Ok(runs)
     }
 
+    /// Returns when a run ended. After the clock was ahead, an environment's keys stay in the future, and only the
+    /// record has the real time. A run from when the clock was ahead counts as the oldest.
+    fn believable_end(&self, key: &str, parsed: &RunKey) -> Result<i64> {
+        let now = self.now();
+        let is_believable = |time: &Timestamp| !is_from_the_future(*time, now);
+        let mut ended = Timestamp::from_timestamp_micros(parsed.ended_micros).filter(is_believable);
+        if ended.is_none() {
+            ended = self.get::<RunRecord>(key)?.map(|run| run.ended).filter(is_believable);
+        }
+        Ok(ended.map_or(0, |time| time.timestamp_micros()))
+    }
+
     /// Adds a run, and drops the environment's oldest so that at most `max_runs` remain.
     pub fn add_run(
         &self,
@@ -79,22 +99,54 @@ impl Store {
         max_runs: usize,
     ) -> Result<()> {
         let mut batch = Batch::default();
-        let earlier_keys = self.keys(&run_prefix(&run.env))?;
+        let prefix = run_prefix(&run.env);
+        let earlier_keys = self.keys(&prefix)?;
         for key in earlier_keys.iter().rev().skip(max_runs.saturating_sub(1)) {
             self.remove_run(&mut batch, key)?;
         }
-        self.put(&mut batch, &run_key(&run.env, run.ended), run)?;
+        self.remove_run(&mut batch, &env_key(UNFINISHED_RUNS, &run.env))?;
+        self.put(&mut batch, &next_timed_key(&prefix, &earlier_keys, run.ended), run)?;
+        self.put(&mut batch, &log_key(run), log)?;
         if let Some(checkpoint) = checkpoint {
             self.add_checkpoint(&mut batch, &run.env, checkpoint)?;
         }
         self.commit(batch)?;
-
-        self.folder
-            .machine()
-            .before_write()
-            .map_err(|error| Diagnostic::io("write", &self.path(LOGS_DIR), error))?;
-        self.logs().save(&run.id, log)?;
         self.notify_changed();
+        Ok(())
+    }
+
+    /// Saves a run that is under way, with its log so far. Unless [`Store::add_run`] or
+    /// [`Store::drop_unfinished_run`] follows, the next start adds it to the environment's runs as it is.
+    pub fn save_unfinished_run(&self, run: &RunRecord, log: &Lines) -> Result<()> {
+        let mut batch = Batch::default();
+        self.put(&mut batch, &env_key(UNFINISHED_RUNS, &run.env), run)?;
+        self.put(&mut batch, &log_key(run), log)?;
+        self.commit(batch)
+    }
+
+    pub fn drop_unfinished_run(&self, id: &EnvId) -> Result<()> {
+        let mut batch = Batch::default();
+        self.remove_run(&mut batch, &env_key(UNFINISHED_RUNS, id))?;
+        self.commit(batch)
+    }
+
+    /// Adds the runs that were under way when the last process died to their environments' runs.
+    pub(super) fn record_interrupted_runs(&self) -> Result<()> {
+        for run in self.scan::<RunRecord>(&format!("{UNFINISHED_RUNS}/"))? {
+            self.add_run(&run, &self.log(&run)?, None, usize::MAX)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn move_runs(&self, batch: &mut Batch, from: &EnvId, to: &EnvId) -> Result<()> {
+        let old_prefix = run_prefix(from);
+        for key in self.keys(&old_prefix)? {
+            if let Some(mut run) = self.get::<RunRecord>(&key)? {
+                run.env = to.clone();
+                batch.remove(&key);
+                self.put(batch, &key.replacen(&old_prefix, &run_prefix(to), 1), &run)?;
+            }
+        }
         Ok(())
     }
 
@@ -117,21 +169,17 @@ impl Store {
         self.commit(batch)
     }
 
-    /// Adds the run's removal to `batch`, and removes its log at once.
+    /// Adds the removal of a run and its log to `batch`, if there is such a run.
     fn remove_run(&self, batch: &mut Batch, key: &str) -> Result<()> {
-        batch.remove(key);
         if let Some(run) = self.get::<RunRecord>(key)? {
-            self.logs().remove(&run.id)?;
+            batch.remove(key);
+            batch.remove(&log_key(&run));
         }
         Ok(())
     }
 
-    pub fn log(&self, run_id: &str) -> Result<Lines> {
-        Ok(self.logs().load(run_id)?.unwrap_or_default())
-    }
-
-    fn logs(&self) -> Vault {
-        Vault::new(self.path(LOGS_DIR), self.sealer.derive("logs"))
+    pub fn log(&self, run: &RunRecord) -> Result<Lines> {
+        Ok(self.get(&log_key(run))?.unwrap_or_default())
     }
 }
 
@@ -176,6 +224,6 @@ mod tests {
             .map(|run| run.id)
             .collect();
         assert_eq!(left, ["busy13", "busy12", "quiet2"]);
-        assert_eq!(std::fs::read_dir(store.path("logs")).unwrap().count(), 3);
+        assert_eq!(store.keys("log/").unwrap().len(), 3);
     }
 }

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use crate::base::{Diagnostic, Result};
+use crate::infra::blocking::without_stalling_others;
 
 /// Writes a file that only its owner can read. A crash never leaves it half written.
 pub fn write_atomically(file: &Path, bytes: &[u8]) -> Result<()> {
-    write_and_rename(file, bytes).map_err(|error| Diagnostic::io("write", file, error))
+    without_stalling_others(|| write_and_rename(file, bytes)).map_err(|error| Diagnostic::io("write", file, error))
 }
 
 fn write_and_rename(file: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -35,5 +36,5 @@ pub(super) fn create_dir_durably(dir: &Path) -> io::Result<()> {
 }
 
 pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
+    without_stalling_others(|| File::open(dir)?.sync_all())
 }

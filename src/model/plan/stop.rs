@@ -43,9 +43,9 @@ impl Stop {
 }
 
 impl From<Diagnostic> for Stop {
-    /// Treats an I/O error as temporary, and any other error as one that needs a fix.
+    /// Treats an error of the disk as temporary, and any other error as one that needs a fix.
     fn from(error: Diagnostic) -> Self {
-        if error.code == Code::Io {
+        if matches!(error.code, Code::Io | Code::StoreFailed) {
             Self::Retry(error)
         } else {
             Self::Fail(error)

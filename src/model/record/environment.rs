@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +60,8 @@ impl fmt::Display for State {
 /// The stored state of one environment. Only the environment's own run writes it.
 ///
 /// An environment has *reached* a blueprint when all of the blueprint's resources have been applied and are healthy.
+///
+/// The fields that are not serialised grow with the number of resources, so the store keeps them as separate parts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EnvRecord {
     pub id: EnvId,
@@ -95,10 +98,11 @@ pub struct EnvRecord {
     /// The drift settings that are in force.
     pub drift: Drift,
     pub depends_on: BTreeSet<EnvId>,
-    /// The environment's deployments, by id. They are boxed because they are large, and a `BTreeMap` allocates room for
-    /// eleven values at a time.
-    pub deployments: BTreeMap<DeploymentId, Box<Deployment>>,
+    /// The environment's deployments, by id. They are large, so copies of a record share them.
+    #[serde(default, skip_serializing)]
+    pub deployments: BTreeMap<DeploymentId, Arc<Deployment>>,
     /// The status of each resource.
+    #[serde(default, skip_serializing)]
     pub resources: Vec<ResourceRecord>,
     pub work: WorkRecord,
     /// If `state` is the result of a rollback, the time at which that rollback was requested.
@@ -108,7 +112,7 @@ pub struct EnvRecord {
     #[serde(default)]
     pub is_restored: bool,
     /// The hooks, actions and safety settings that were last accepted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing)]
     pub settings: Option<Settings>,
 }
 
@@ -139,6 +143,10 @@ impl EnvRecord {
             is_restored: false,
             settings: None,
         }
+    }
+
+    pub fn deployment_mut(&mut self, id: &DeploymentId) -> Option<&mut Deployment> {
+        self.deployments.get_mut(id).map(Arc::make_mut)
     }
 
     /// Returns whether the environment runs everything that the blueprint declares, as far as is known.
@@ -230,7 +238,7 @@ pub struct Setting {
 }
 
 /// The status of one resource. Secrets in its messages, changes and details are already masked.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ResourceRecord {
     pub name: String,
     /// The version of the resource template.
@@ -269,7 +277,7 @@ impl ResourceRecord {
 }
 
 /// Explains that an approval was given for an earlier version of the plans that wait.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutdatedApproval {
     /// The plans that replaced the approved plan. The message is shown for as long as any of them waits.
     pub plans: Vec<Digest>,
@@ -277,7 +285,7 @@ pub struct OutdatedApproval {
 }
 
 /// The result of a resource's last drift check.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DriftRecord {
     /// The changes that would repair the drift.
     pub changes: Vec<Change>,
@@ -296,7 +304,7 @@ pub struct DriftRecord {
 }
 
 /// A series of repairs of one item in quick succession. It suggests that another controller keeps changing the item.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RepairLoop {
     pub repairs: u32,
     #[serde(rename = "last")]

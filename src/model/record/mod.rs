@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use work::*;
 
 /// The version of the stored format.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The repository and config file that a state folder belongs to. This record is not encrypted, because commands read
 /// it to find the encryption key.

@@ -15,6 +15,9 @@ use crate::model::resolve::{Blueprint, Node};
 pub struct WorkRecord {
     /// The progress of tasks. A resource's journal is stored under its deployment id. The journal of the environment's
     /// hooks, or of an action, is stored under the name that the status shows for it, such as `(hooks)`.
+    ///
+    /// The store keeps each journal as a separate part of the environment's record.
+    #[serde(skip_serializing)]
     pub journals: BTreeMap<String, TaskJournal>,
     /// The environment's own hooks as they were last evaluated. A destroy runs them after Git has dropped them.
     pub hooks: Option<Workflow>,
@@ -102,7 +105,7 @@ fn node_named<'b>(blueprint: &'b Blueprint, name: &str) -> Option<&'b Node> {
 }
 
 /// The progress of one set of tasks. It lets a later run continue where an earlier run stopped.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskJournal {
     pub attempt: Option<Attempt>,
     /// The outputs of the tasks that run only once, by hook point and task name.
@@ -111,7 +114,7 @@ pub struct TaskJournal {
 }
 
 /// One deploy, destroy or action, which may take several runs to finish.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     /// A digest of what is being attempted. An attempt with another goal replaces this attempt.
     pub goal: Digest,
@@ -193,6 +196,10 @@ pub struct ScheduleRecord {
     /// How many opt-outs Git has declared so far.
     #[serde(rename = "opt_outs")]
     pub opt_out_count: u32,
+    /// The time from which the schedule counts while its own stored time is in the future, because the clock was wrong
+    /// then or is wrong now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<Timestamp>,
 }
 
 /// An environment's opt-out from a schedule. It is stored as an array of its two fields.

@@ -264,6 +264,23 @@ pub struct Managed {
 }
 
 impl Managed {
+    /// Returns whether the source, or that of an Override, is in an external repository.
+    pub fn has_external_sources(&self) -> bool {
+        let override_sources = self.overrides.iter().filter_map(|overlay| overlay.source.as_ref());
+        override_sources
+            .chain([&self.source])
+            .any(|source| source.external_commit.is_some())
+    }
+
+    /// Returns the commits of external repositories that the resource reads, including those of Git modules.
+    pub fn external_commits(&self) -> impl Iterator<Item = &CommitId> {
+        let override_sources = self.overrides.iter().filter_map(|overlay| overlay.source.as_ref());
+        override_sources
+            .chain([&self.source])
+            .filter_map(|source| source.external_commit.as_ref())
+            .chain(self.source.git_modules.iter().map(|module| &module.commit))
+    }
+
     /// Returns whether the resource may read more from Git than the known files of its source.
     pub fn reads_beyond_known_files(&self) -> bool {
         self.may_read_any_file || !self.source.git_modules.is_empty()

@@ -1,8 +1,11 @@
 //! Finds the files of a Helm chart and of its local dependencies, and tells charts from other Kubernetes sources.
 
+use std::collections::BTreeSet;
+
 use super::Source;
 use super::gather::{FileRole, Walk};
 use super::kustomize::is_kustomization;
+use super::values_files::{may_be_values_file, readable_prefixes};
 use crate::base::{BlobId, Code, Diagnostic, Limits, RepoPath, Result, yaml};
 
 pub const CHART_FILE: &str = "Chart.yaml";
@@ -76,7 +79,50 @@ pub(super) fn gather(walk: &mut Walk<'_>, root: &RepoPath) -> Result<()> {
         pending_dirs.extend(local_dependencies(walk, &dir)?);
         pending_dirs.extend(local_requirements(walk, &dir)?);
     }
+    let mut relative_paths = walk.source.files.keys().filter_map(|path| path.below(root));
+    if relative_paths.any(may_be_values_file) {
+        walk.source.readable_by_templates = files_readable_by_templates(walk, root)?;
+    }
     Ok(())
+}
+
+/// Returns how the paths begin that the gathered templates may read, or `None` if that is not known.
+///
+/// A library's templates run with the files of the chart that includes them, so those of all dependencies count. They
+/// are not known if they are in an archive, still to be downloaded or encrypted. Nor is anything left out if a
+/// dependency is in an unusual folder inside the chart, since its own files would look like values files.
+fn files_readable_by_templates(walk: &Walk<'_>, root: &RepoPath) -> Result<Option<BTreeSet<String>>> {
+    if walk
+        .visited_folders
+        .iter()
+        .any(|dir| dir.below(root).is_some_and(|below| !below.starts_with("charts/")))
+    {
+        return Ok(None);
+    }
+    let mut prefixes = BTreeSet::new();
+    for (path, file) in &walk.source.files {
+        if [CHART_FILE, REQUIREMENTS_FILE].contains(&path.name()) {
+            let is_remote =
+                |dependency: &Dependency| !dependency.repository.is_empty() && dependency.local_path().is_none();
+            match read_dependencies(walk, path, file.blob) {
+                Ok(dependencies) if !dependencies.iter().any(is_remote) => continue,
+                _ => return Ok(None),
+            }
+        }
+        if path.name().ends_with(".tgz") {
+            return Ok(None);
+        }
+        if path.segments().any(|segment| segment == "templates") {
+            if file.encrypted || walk.tree().size(file.blob)? > walk.limits().manifest_bytes {
+                return Ok(None);
+            }
+            prefixes.extend(readable_prefixes(&walk.tree().read(file.blob)?));
+            if prefixes.contains("") {
+                return Ok(None);
+            }
+        }
+    }
+    Ok(Some(prefixes))
 }
 
 /// Returns how a chart's file is used. Expressions are evaluated only in the values file, because the templates are

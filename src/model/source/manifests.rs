@@ -5,7 +5,7 @@ use super::gather::{FileRole, Walk};
 use super::kustomize::is_kustomization;
 use super::openshift::{self, Parameter, is_template};
 use crate::base::yaml::{self, Content, Node};
-use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result};
+use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result, json};
 
 /// The annotations that make an object a hook, which may have `generateName` in place of `name`.
 const HOOK_ANNOTATIONS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
@@ -48,11 +48,11 @@ fn is_kustomization_or_chart_file(path: &RepoPath) -> bool {
 /// Checks that every document in a file is a Kubernetes object. Returns the parameters of the OpenShift Templates in
 /// it.
 pub(super) fn check(bytes: &[u8], limits: &Limits) -> Result<Vec<Parameter>, Vec<Diagnostic>> {
-    let mut parameters = Vec::new();
-    let mut errors = Vec::new();
-    for document in yaml::parse(&yaml::decode(bytes)?, limits)? {
+    let start = || (Vec::new(), Vec::new());
+    let text = yaml::decode(bytes)?;
+    let (parameters, errors) = yaml::fold_documents(&text, limits, start, |(parameters, errors), document| {
         let mut objects = Vec::new();
-        if let Err(error) = add_objects(&document, &mut objects) {
+        if let Err(error) = add_objects(document, &mut objects) {
             errors.push(error);
         }
         for template in objects.iter().filter(|object| is_template(object)) {
@@ -61,13 +61,42 @@ pub(super) fn check(bytes: &[u8], limits: &Limits) -> Result<Vec<Parameter>, Vec
                 Err(error) => errors.push(error.position(document.locate("/parameters"))),
             }
         }
-    }
+        Limits::check(errors.len(), limits.objects, "invalid objects in a file", "objects")
+    })?;
     if errors.is_empty() { Ok(parameters) } else { Err(errors) }
+}
+
+/// The Kubernetes objects of one or more files, which together must stay within `limits.renderMemory`.
+#[derive(Default)]
+pub struct Objects {
+    pub list: Vec<Json>,
+    memory: usize,
+}
+
+impl Objects {
+    /// Parses a file, and adds its objects as [`objects_in`] finds them.
+    pub fn add_file(&mut self, bytes: &[u8], limits: &Limits) -> Result<()> {
+        let start = || Self {
+            list: Vec::new(),
+            memory: self.memory,
+        };
+        let added = yaml::fold_documents(&yaml::decode(bytes)?, limits, start, |added, document| {
+            let first = added.list.len();
+            add_objects(document, &mut added.list)?;
+            added.memory += added.list[first..].iter().map(json::memory).sum::<usize>();
+            limits.check_render_memory(added.memory)
+        })?;
+        self.list.extend(added.list);
+        self.memory = added.memory;
+        Ok(())
+    }
 }
 
 /// Parses a file, and returns its Kubernetes objects as [`objects_in`] does.
 pub fn objects(bytes: &[u8], limits: &Limits) -> Result<Vec<Json>> {
-    objects_in(&yaml::parse(&yaml::decode(bytes)?, limits)?)
+    let mut objects = Objects::default();
+    objects.add_file(bytes, limits)?;
+    Ok(objects.list)
 }
 
 /// Returns the Kubernetes objects in parsed documents. A List is replaced by its items. Empty documents and trueup's

@@ -19,6 +19,7 @@ mod schema;
 mod sops;
 mod standalone;
 pub mod substitute;
+mod values_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
@@ -28,7 +29,7 @@ pub use chart::{CHART_FILE, Layout, dependencies};
 pub use gather::{Gatherer, LFS_POINTER, ScanCache, SourceSettings, SpecStatus};
 pub use kustomize::is_kustomization;
 pub use literal::hcl_value;
-pub use manifests::{check_identity, objects, objects_in};
+pub use manifests::{Objects, check_identity, objects, objects_in};
 pub use module::{DATA_FOLDER, GitAddress, GitModule, is_module_code, url_for_git};
 pub use read::Reader;
 pub use schema::{FieldDiagnostic, Schemas, is_crd};
@@ -92,6 +93,12 @@ pub struct Source {
     /// Whether the spec has Helm settings. The folder is then a chart, or contains values files for a remote chart.
     #[serde(default, rename = "for_helm")]
     pub has_helm_settings: bool,
+    /// The files that are in the source only because `helm.valuesFiles` names them, or may name them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub values_files: BTreeSet<RepoPath>,
+    /// How the paths begin that a chart's templates may read through `.Files`, or `None` if they may read any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readable_by_templates: Option<BTreeSet<String>>,
     /// The spec's `placeholders` setting, if it is enabled.
     #[serde(default)]
     pub placeholders: Option<PlaceholderOptions>,

@@ -94,7 +94,7 @@ fn split_into_segments(path: &RepoPath, file_text: &str, limits: &Limits) -> Res
             byte_range: 0..file_text.len(),
         }]);
     }
-    match yaml::scalars(file_text) {
+    match yaml::scalars(file_text, limits) {
         Ok(scalars) => Ok(scalars
             .into_iter()
             .map(|(scalar, byte_range)| Segment {

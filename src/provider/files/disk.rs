@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::base::{Code, Diagnostic, Result};
+use crate::infra::blocking::without_stalling_others;
 use crate::model::plan::Content;
 
 const OWNER_EXECUTE_BIT: u32 = 0o100;
@@ -75,7 +76,7 @@ pub fn write(root: &Path, key: &str, bytes: &[u8], mode: FileMode) -> Result<()>
         let mut temporary = tempfile::Builder::new().prefix(".trueup-").tempfile_in(dir)?;
         temporary.write_all(bytes)?;
         temporary.as_file().set_permissions(mode.permissions())?;
-        temporary.as_file().sync_all()?;
+        without_stalling_others(|| temporary.as_file().sync_all())?;
         temporary.persist(&path).map_err(|failure| failure.error)?;
         Ok(())
     };

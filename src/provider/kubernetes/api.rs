@@ -33,7 +33,7 @@ pub enum WriteMode {
 pub struct Api {
     pub cluster: Arc<Cluster>,
     /// The user to impersonate, if the config file names one for the project.
-    identity: Option<Identity>,
+    pub identity: Option<Identity>,
 }
 
 impl Api {
@@ -53,7 +53,7 @@ impl Api {
             accept: JSON,
             identity: None,
         };
-        let reply = self.cluster.send(&call, None).await.map_err(Stop::Retry)?;
+        let reply = self.cluster.get_recent(&call).await.map_err(Stop::Retry)?;
         // An account that is limited to its own namespaces cannot read `kube-system`, so fall back to the address.
         if reply.status == StatusCode::FORBIDDEN {
             return Ok(self.cluster.server.clone());
@@ -120,6 +120,21 @@ impl Api {
     /// an error.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, description: &str) -> Result<Option<T>, Stop> {
         let reply = self.send(Method::GET, path, JSON, None).await?;
+        if is_not_found(&reply) {
+            return Ok(None);
+        }
+        parse(&reply, &format!("read {description}")).map(Some)
+    }
+
+    /// Reads a document as `get` does, but may reuse a reply from the last second. See [`Cluster::get_recent`].
+    pub async fn get_recent<T: DeserializeOwned>(&self, path: &str, description: &str) -> Result<Option<T>, Stop> {
+        let call = Call {
+            method: Method::GET,
+            path,
+            accept: JSON,
+            identity: self.identity.as_ref(),
+        };
+        let reply = self.cluster.get_recent(&call).await.map_err(Stop::Retry)?;
         if is_not_found(&reply) {
             return Ok(None);
         }

@@ -150,10 +150,14 @@ async fn versions_of(api: &Api, group: &str) -> Result<Vec<String>, Stop> {
 /// Returns the endpoints of an API version, by kind. There are none if the cluster does not serve that version.
 pub async fn kinds_in(api: &Api, api_version: &str) -> Result<EndpointsByKind, Stop> {
     let description = format!("the API {api_version}");
-    let Some(resource_list) = api
-        .get::<APIResourceList>(&version_path(api_version), &description)
-        .await?
-    else {
+    let path = version_path(api_version);
+    // A CRD's group must have a dot in it, so the kinds of any other group are fixed.
+    let resource_list: Option<APIResourceList> = if group_of(api_version).contains('.') {
+        api.get(&path, &description).await?
+    } else {
+        api.get_recent(&path, &description).await?
+    };
+    let Some(resource_list) = resource_list else {
         return Ok(EndpointsByKind::new());
     };
     let mut endpoints = EndpointsByKind::new();

@@ -46,9 +46,9 @@ use object::Key;
 use session::ClusterSession;
 
 use super::{Provider, ResourceContext, Session, Tools, WatchListener, WatchSelector};
-use crate::base::{Code, Diagnostic};
+use crate::base::{Code, Diagnostic, Placeholder};
 use crate::model::plan::{Inputs, Item, ItemState, Outputs, Rendered, Stop};
-use crate::model::source::{Capabilities, Layout, gather};
+use crate::model::source::{Capabilities, Layout, Source, gather};
 use crate::model::spec::{DriftMode, KubernetesOptions, ProviderId};
 use crate::provider::Registration;
 
@@ -121,6 +121,19 @@ impl Provider for Kubernetes {
 
     async fn open(&self, inputs: &Inputs, rendered: Rendered, cx: ResourceContext) -> Result<Box<dyn Session>, Stop> {
         Ok(Box::new(ClusterSession::open(inputs, rendered, cx).await?))
+    }
+
+    fn narrow_source(&self, inputs: &Inputs) -> Option<Source> {
+        let source = &inputs.source;
+        let may_have_unread_files = !source.values_files.is_empty() || source.readable_by_templates.is_some();
+        if !may_have_unread_files {
+            return None;
+        }
+        let values_files = options(inputs).ok()?.helm.unwrap_or_default().values_files;
+        if values_files.iter().any(|name| Placeholder::any_in(name)) {
+            return None;
+        }
+        source.without_unread_values_files(&values_files)
     }
 
     fn stores_rendering(&self, inputs: &Inputs) -> bool {

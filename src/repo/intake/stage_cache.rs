@@ -98,13 +98,7 @@ impl StageCache {
 
     /// Removes the sources for which one of `paths` was looked up, or its folder was listed. Returns their specs.
     fn invalidate_sources(&mut self, paths: &BTreeSet<RepoPath>) -> Vec<Arc<Declared>> {
-        let outdated: BTreeSet<TreeLookup> = paths
-            .iter()
-            .flat_map(|path| {
-                let dir = path.parent();
-                [TreeLookup::listing(&dir), TreeLookup::entry(&dir, path.name())]
-            })
-            .collect();
+        let outdated = TreeLookup::changed_by(paths);
         self.sources
             .extract_if(|_, sources| sources.lookups.iter().any(|lookup| outdated.contains(lookup)))
             .map(|(_, sources)| sources.declared)
@@ -117,6 +111,16 @@ impl StageCache {
 pub struct TreeLookup(u64);
 
 impl TreeLookup {
+    /// Returns the lookups that may give another answer once these paths have changed.
+    pub fn changed_by(paths: &BTreeSet<RepoPath>) -> BTreeSet<Self> {
+        let mut lookups = BTreeSet::new();
+        for path in paths {
+            let dir = path.parent();
+            lookups.extend([Self::listing(&dir), Self::entry(&dir, path.name())]);
+        }
+        lookups
+    }
+
     fn listing(dir: &RepoPath) -> Self {
         Self::hash_of(dir, None)
     }

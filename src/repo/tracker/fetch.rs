@@ -20,11 +20,17 @@ impl Tracker {
     pub(super) fn fetch(&self) -> Result<BranchHeads> {
         let mut branch_heads = self.store.branch_heads()?;
         let remote = self.remote()?;
-        let new_heads = self.mirror.fetch(&remote, false, |advertised| {
-            note_initial_branches(&mut branch_heads, advertised);
-            let stages = self.stages(&branch_heads);
+        let branches = |branch_heads: &BranchHeads| -> Vec<String> {
+            let stages = self.stages(branch_heads);
             stages.into_iter().map(|stage| stage.branch).collect()
-        })?;
+        };
+        let new_heads = match self.mirror.poll(&remote, false, &branches(&branch_heads)) {
+            Some(known_heads) if !branch_heads.last_heads.is_empty() => known_heads,
+            _ => self.mirror.fetch(&remote, false, |advertised| {
+                note_initial_branches(&mut branch_heads, advertised);
+                branches(&branch_heads)
+            })?,
+        };
         let repository = without_credentials(remote.url);
         if self.stages(&branch_heads).is_empty() {
             let error = Diagnostic::error(Code::MissingBranch, format!("{repository} has no default branch"));

@@ -50,6 +50,13 @@ impl LoadCache {
         }
     }
 
+    /// Returns whether the last load was a refresh of exactly these heads.
+    pub fn was_refreshed_at(&self, current: &BranchHeads) -> bool {
+        self.last_load
+            .as_ref()
+            .is_some_and(|last| last.mode == LoadMode::Refresh && last.heads == current.heads)
+    }
+
     /// Returns the last generation if loading `current` would only repeat it.
     fn reusable(
         &self,
@@ -85,7 +92,8 @@ impl Tracker {
             LoadMode::Refresh => FetchPolicy::Always,
             LoadMode::ReadOnly => FetchPolicy::Never,
         };
-        let external = ExternalRepositories::new(&config, &self.mirror, fetch_policy);
+        let external = ExternalRepositories::new(&config, &self.mirror, fetch_policy)
+            .with_background(self.background_fetches.as_ref());
         let previous = self.store.branch_heads()?;
         if let Some(generation) = cache.reusable(&current, mode, &external) {
             if mode == LoadMode::Refresh {
@@ -112,10 +120,16 @@ impl Tracker {
             self.advance_signed_heads(&config, &inputs, &mut current, &previous);
             self.save(&mut current, update)?;
         }
+        let external_heads = external.into_heads();
+        if mode == LoadMode::Refresh
+            && let Some(fetches) = &self.background_fetches
+        {
+            fetches.retain(&external_heads);
+        }
         cache.last_load = Some(LastLoad {
             generation: generation.clone(),
             heads: current.heads,
-            external_heads: external.into_heads(),
+            external_heads,
             mode,
         });
         Ok(generation)
@@ -204,9 +218,10 @@ impl Tracker {
     fn save(&self, current: &mut BranchHeads, update: Option<IntakeUpdate>) -> Result<()> {
         current.last_heads.extend(current.heads.clone());
         match update {
-            Some(IntakeUpdate { record, ledger }) => self.store.save_intake(current, record, ledger),
-            None => self.store.save_branch_heads(current),
+            Some(IntakeUpdate { record, ledger }) => self.store.save_intake(current, record, ledger)?,
+            None => self.store.save_branch_heads(current)?,
         }
+        self.store.flush()
     }
 }
 

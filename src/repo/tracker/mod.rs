@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use load::{LoadCache, LoadMode};
 use tokio::sync::{Notify, watch};
 
+use super::BackgroundFetches;
 use super::external::read_credentials;
 use crate::base::{Code, Diagnostic, Result, Secret, Timestamp, locked};
 use crate::infra::git::{Mirror, Remote};
@@ -38,7 +39,9 @@ pub struct Tracker {
     cache: Mutex<LoadCache>,
     last_fetch_time: Mutex<Option<Timestamp>>,
     /// Wakes the polling loop before its timer does.
-    pub(super) poll_requested: Notify,
+    pub(super) poll_requested: Arc<Notify>,
+    /// Only a daemon has these. A command fetches each external repository when intake comes to it.
+    pub background_fetches: Option<BackgroundFetches>,
 }
 
 /// What a reload of the config file replaces.
@@ -65,8 +68,14 @@ impl Tracker {
             generations: watch::Sender::default(),
             cache: Mutex::default(),
             last_fetch_time: Mutex::default(),
-            poll_requested: Notify::new(),
+            poll_requested: Arc::default(),
+            background_fetches: None,
         })
+    }
+
+    /// Makes a refresh go on without an external repository that is slow to answer.
+    pub fn fetch_external_in_background(&mut self) {
+        self.background_fetches = Some(BackgroundFetches::new(self.mirror.clone(), self.poll_requested.clone()));
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -151,7 +160,9 @@ impl Tracker {
 
     /// Fetches and loads the branches. If the mirror turns out to be damaged, rebuilds it and tries once more.
     fn try_refresh(&self, cache: &mut LoadCache) -> Result<Arc<Generation>> {
-        self.store.check_writable()?;
+        if self.store.check_writable().is_err() {
+            self.store.flush()?;
+        }
         let first_attempt = self.fetch_and_load(cache);
         if self.rebuild_if_damaged(cache)? {
             self.fetch_and_load(cache)
@@ -162,6 +173,9 @@ impl Tracker {
 
     fn fetch_and_load(&self, cache: &mut LoadCache) -> Result<Arc<Generation>> {
         let branch_heads = self.fetch()?;
+        if let Some(fetches) = &self.background_fetches {
+            fetches.start_all(self.config(), !cache.was_refreshed_at(&branch_heads));
+        }
         self.load(cache, branch_heads, LoadMode::Refresh)
     }
 

@@ -30,6 +30,7 @@ use request::{ApiRequest, PathParams};
 use route::{Handler, Method, Route};
 use table::ROUTES;
 
+use super::connections::SignedIn;
 use super::reply::{error_response, json_response, read_body};
 use super::router::ServerState;
 use super::sessions::Caller;
@@ -88,6 +89,9 @@ async fn handle(
     // The role is checked before the body is read, so that a caller without it cannot use up memory.
     permissions.require_in_some_project(route.required_role)?;
     let (parts, body) = http_request.into_parts();
+    if let Some(signed_in) = parts.extensions.get::<SignedIn>() {
+        signed_in.mark();
+    }
     let limits = server.app.config().limits;
     let body = match route.method {
         // `PUT` uploads a module's state, which can be much larger than any other body.

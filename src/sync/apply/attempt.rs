@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::writer::{DAEMON, Writer};
 use super::{actions, approvals, converge, drift, recording, rollback, schedules, settings};
-use crate::base::{Diagnostic, Digest, EnvId, Result, locked};
+use crate::base::{Diagnostic, Digest, EnvId, Result};
 use crate::infra::store::Store;
 use crate::model::record::{EnvRecord, RENAME_EVENT, RunMode, State};
 use crate::model::resolve::{Generation, Wanted};
@@ -73,9 +73,8 @@ pub async fn attempt(services: &Services, request: RunRequest<'_>) -> Outcome {
     };
     // The span has the error level so that the environment is named in the log at every verbosity.
     let span = tracing::error_span!("run", env = %id);
-    run_and_record(&writer, job, touched, before.as_deref())
-        .instrument(span)
-        .await;
+    let work = run_and_record(&writer, job, touched, before.as_deref());
+    recording::save_while(&writer, work).instrument(span).await;
 
     let mut outcome = run.summary().outcome;
     outcome.progressed = progress_digest(store, id) != progress_before;
@@ -124,7 +123,15 @@ async fn run_and_record(writer: &Writer<'_>, job: Job, touched: &TouchedItems, b
     }
     log_error(recording::record_if_notable(writer, before));
     log_error(run_actions(writer).await.and_then(|()| approvals::drop_stale(writer)));
-    locked(writer.recordings).remove(run.id);
+    log_error(recording::end(writer));
+    // A run has not succeeded until a restart would know that it has.
+    if let Err(error) = writer.store.saved().await {
+        tracing::error!("{error}");
+        if writer.store.env(run.id).is_some() {
+            // Only a run that converges can end the failure, so one is due even after a mere drift check.
+            record_failure(writer, Job { converge: true, ..job }, error);
+        }
+    }
 }
 
 /// Does the work that `job` asks for. Fails only for an error that belongs to no single resource, such as a store
@@ -181,12 +188,13 @@ async fn converge_after_drift(writer: &Writer<'_>, job: DriftJob) -> Result<()> 
 }
 
 fn record_failure(writer: &Writer<'_>, job: Job, error: Diagnostic) {
+    let retry = Retry::after(&error.clone().into());
     let message = error.redacted(&writer.run.redactor).to_string();
     // A failure to save is ignored, because the store itself may be what failed. The error is logged when the run is
     // recorded.
     let _ = writer.update(|record| progress::set_state(record, State::Failed, message));
     let outcome = &mut writer.run.summary().outcome;
-    outcome.retry = Some(Retry::Seldom);
+    outcome.retry = retry;
     outcome.tried_to_converge |= job.converge;
 }
 

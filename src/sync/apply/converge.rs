@@ -59,7 +59,7 @@ async fn follow_git(writer: &Writer<'_>) -> Result<()> {
     if let Err(halt) = hooks::environment::finish(writer, blueprint).await {
         writer.halt(HOOKS, halt)?;
     }
-    conclude(writer, blueprint)
+    conclude(writer, blueprint).await
 }
 
 /// Checks the dependencies, and then, if there is a change to make, the promotion and rollout gates.
@@ -193,7 +193,7 @@ pub fn custom_status_message(run: &Run<'_>, blueprint: &Blueprint, node: &Node, 
     Some(run.redactor.redact(&message))
 }
 
-fn conclude(writer: &Writer<'_>, blueprint: Option<&Blueprint>) -> Result<()> {
+async fn conclude(writer: &Writer<'_>, blueprint: Option<&Blueprint>) -> Result<()> {
     if writer.run.summary().was_superseded {
         return writer.save();
     }
@@ -203,13 +203,13 @@ fn conclude(writer: &Writer<'_>, blueprint: Option<&Blueprint>) -> Result<()> {
             writer.save()?;
             releases::record_release(writer, blueprint)
         }
-        None => conclude_destroy(writer),
+        None => conclude_destroy(writer).await,
     }
 }
 
 /// Ends a destroy. An environment that was removed from Git loses its record, but one that an action destroyed keeps
 /// it.
-fn conclude_destroy(writer: &Writer<'_>) -> Result<()> {
+async fn conclude_destroy(writer: &Writer<'_>) -> Result<()> {
     let run = writer.run;
     let has_orphaned = run.summary().has_orphaned;
     let mut is_removed = false;
@@ -231,6 +231,7 @@ fn conclude_destroy(writer: &Writer<'_>) -> Result<()> {
 
     if is_removed {
         let cx = hooks::environment::context(writer, HOOKS)?;
+        writer.store.saved().await?;
         cx.cache_vault().destroy();
         cx.vault.destroy();
         writer

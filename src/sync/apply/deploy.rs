@@ -260,7 +260,7 @@ async fn apply(
         Err(stop) => conclude(writer, deploy, session, Err(stop)).await,
         Ok(()) => {
             writer.update(|record| {
-                if let Some(deployment) = record.deployments.get_mut(&owner.deployment) {
+                if let Some(deployment) = record.deployment_mut(&owner.deployment) {
                     deployment.complete = true;
                 }
                 row(record, &owner.resource).drift = Default::default();
@@ -278,8 +278,7 @@ fn store_rendering_while_waiting(writer: &Writer<'_>, deploy: &Deploy<'_>) -> Re
     save_rendering(writer, deploy, &waiting)?;
     writer
         .store
-        .retain_renderings(&waiting, &[deploy.resource.inputs.digest()]);
-    Ok(())
+        .retain_renderings(&waiting, &[deploy.resource.inputs.digest()])
 }
 
 fn store_rendering_for_apply(writer: &Writer<'_>, deploy: &Deploy<'_>) -> Result<()> {
@@ -287,8 +286,7 @@ fn store_rendering_for_apply(writer: &Writer<'_>, deploy: &Deploy<'_>) -> Result
     save_rendering(writer, deploy, &owner.deployment)?;
     writer
         .store
-        .retain_renderings(&rendering::waiting_rendering_id(owner), &[]);
-    Ok(())
+        .retain_renderings(&rendering::waiting_rendering_id(owner), &[])
 }
 
 fn save_rendering(writer: &Writer<'_>, deploy: &Deploy<'_>, place: &DeploymentId) -> Result<()> {
@@ -328,7 +326,7 @@ async fn conclude(
     })?;
     // The row shows the new outputs even if a hook now fails, since they describe what is running.
     row(&mut run.record(), &owner.resource).outputs = outputs.clone();
-    writer.store.retain_renderings(&owner.deployment, &[inputs.digest()]);
+    writer.store.retain_renderings(&owner.deployment, &[inputs.digest()])?;
 
     if let Some(tasks) = deploy.tasks {
         tasks.context().outputs = Some(outputs.clone());

@@ -21,7 +21,10 @@ pub async fn apply(
     owner: &Owner,
     cx: &ResourceContext,
 ) -> Result<(), Stop> {
-    writer.store.check_writable()?;
+    // If the store cannot be written, fail before the approval is used up.
+    if writer.store.check_writable().is_err() {
+        writer.store.saved().await?;
+    }
     // The approval is used up before the effect, so that a failure or a crash cannot lead to its use a second time.
     if let Some(digest) = approved.approval() {
         approvals::use_up(writer, digest, cx)?;
@@ -33,6 +36,7 @@ pub async fn apply(
         tracing::info!("{}", writer.run.redactor.redact(&message));
         cx.record(&message);
     }
+    writer.save_intent().await?;
     let result = session.apply(approved).await;
     save_journal(writer, owner, cx, changes)?;
     result

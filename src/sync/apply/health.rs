@@ -1,5 +1,6 @@
 //! Waits for a resource to become healthy after its apply, and goes back to its last healthy inputs if it does not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -107,10 +108,10 @@ pub async fn roll_back_unhealthy(writer: &Writer<'_>, owner: &Owner, cause: &Dia
         was_healthy: true,
         fallback: None,
         inputs,
-        ..*failed
+        ..Arc::unwrap_or_clone(failed)
     };
     writer.update(|record| {
-        record.deployments.insert(id.clone(), Box::new(rolled_back));
+        record.deployments.insert(id.clone(), Arc::new(rolled_back));
     })?;
     effect::apply(writer, writer.unlock(&mut session), &approved, owner, &cx).await?;
     Err(error.into())

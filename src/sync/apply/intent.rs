@@ -1,6 +1,7 @@
 //! Saves what is about to be done before it is done, so that a crash at any point leaves nothing orphaned or uncounted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::converge::custom_status_message;
 use super::deploy::Deploy;
@@ -162,7 +163,7 @@ fn save_deployment(
     writer.update(|record| {
         record
             .deployments
-            .insert(owner.deployment.clone(), Box::new(deployment));
+            .insert(owner.deployment.clone(), Arc::new(deployment));
         record.work.forced_redeploys.remove(&node.name);
         if has_new_revision || record.reached != blueprint.map(Blueprint::fingerprint) {
             record.reached = None;
@@ -177,7 +178,7 @@ fn save_deployment(
             progress::reset_row(row(record, &node.name), State::InProgress, message.unwrap_or_default());
         }
     })?;
-    writer.store.retain_renderings(&owner.deployment, &needed_renderings);
+    writer.store.retain_renderings(&owner.deployment, &needed_renderings)?;
 
     let reserved = writer.store.reserved_deployment(run.id, &node.name)?;
     if reserved.is_some_and(|reserved| reserved.deployment == owner.deployment) {
@@ -247,7 +248,7 @@ pub fn recover_interrupted_apply(writer: &Writer<'_>, deploy: &Deploy<'_>, plan:
 
 /// Notes that no apply is under way any more. The record's next save stores that.
 pub fn end_apply(writer: &Writer<'_>, id: &DeploymentId) {
-    if let Some(deployment) = writer.run.record().deployments.get_mut(id) {
+    if let Some(deployment) = writer.run.record().deployment_mut(id) {
         deployment.applying.clear();
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::intent;
 use super::writer::Writer;
-use crate::base::{Result, locked};
+use crate::base::Result;
 use crate::model::plan::Stop;
 use crate::model::record::{Deployment, Owner, ReservedDeployment};
 use crate::provider;
@@ -105,9 +105,9 @@ pub fn forget_deployment(writer: &Writer<'_>, owner: &Owner) -> Result<()> {
     let run = writer.run;
     // The entry makes this run worth recording, even if it changed nothing on the target.
     run.summary().applied.entry(owner.resource.clone()).or_default();
-    locked(run.services.wanted_items).remove(&(owner.env.clone(), owner.resource.clone()));
-    writer.store.retain_renderings(&owner.deployment, &[]);
-    writer.store.retain_renderings(&waiting_rendering_id(owner), &[]);
+    run.services.surveys.forget(owner);
+    writer.store.retain_renderings(&owner.deployment, &[])?;
+    writer.store.retain_renderings(&waiting_rendering_id(owner), &[])?;
 
     // A resource that comes back under one of these names is new, and no longer one that may predate the state folder.
     let mut names = BTreeSet::from([owner.resource.clone()]);

@@ -48,6 +48,9 @@ pub async fn remove_unwanted(writer: &Writer<'_>, environment_tasks: Option<&Tas
         return orphan::leave_all_running(writer, &all);
     }
 
+    if !all.is_empty() {
+        writer.turn.step_aside();
+    }
     let removals = removal::sort_items(run, all).await;
     let mut all_tasks = Vec::new();
     let mut plans = Vec::new();
@@ -167,7 +170,7 @@ async fn remove(
     let has_started = |tasks: &&Tasks| result.is_ok() || tasks.context().is_destroy_approved;
     let tasks = deletion.tasks.filter(has_started);
     hooks::finish(writer, tasks, result).await?;
-    release(writer, deletion.step)
+    release(writer, deletion.step).await
 }
 
 async fn approve_and_delete(
@@ -263,7 +266,7 @@ async fn delete(
 }
 
 /// Gives up the claims that are left, and forgets a deployment that has gone. Waits while any item must stay.
-fn release(writer: &Writer<'_>, step: &RemovalStep) -> Result<(), Halt> {
+async fn release(writer: &Writer<'_>, step: &RemovalStep) -> Result<(), Halt> {
     let RemovalStep { unwanted, sorted, .. } = step;
     if let Some(reason) = sorted.blocked.first().or(sorted.awaiting_handover.first()) {
         return Err(Stop::wait(reason).into());
@@ -275,6 +278,7 @@ fn release(writer: &Writer<'_>, step: &RemovalStep) -> Result<(), Halt> {
     orphan::forget_deployment(writer, &unwanted.owner)?;
     // A released item is a state that another resource has taken over, so the folder is not empty and must stay.
     if sorted.release.is_empty() {
+        writer.store.saved().await?;
         let cx = writer.run.resource_context(&unwanted.owner, Purpose::Sync);
         cx.cache_vault().destroy();
         cx.vault.destroy();

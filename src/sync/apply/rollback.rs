@@ -1,6 +1,7 @@
 //! Carries out `trueup rollback`, which applies the inputs of an earlier healthy run. It needs nothing from Git.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::Mutex;
 
 use futures::FutureExt;
@@ -110,7 +111,7 @@ fn begin(writer: &Writer<'_>, request: &Rollback) -> Result<()> {
         record.reached = None;
         record.work.forced_redeploys.clear();
         record.work.hooks_completed_for = None;
-        for deployment in record.deployments.values_mut() {
+        for deployment in record.deployments.values_mut().map(Arc::make_mut) {
             deployment.module_change = None;
         }
         clear_rows(record);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use super::recording;
 use crate::base::{EnvId, Json, Result, Timestamp};
 use crate::infra::store::Store;
 use crate::model::plan::{Inputs, Rendered, Stop};
@@ -47,9 +48,15 @@ impl Writer<'_> {
         self.store.save_env(&record)
     }
 
+    /// Waits until the record, the claims and the run itself are on disk. Call this method just before an effect.
+    pub async fn save_intent(&self) -> Result<()> {
+        recording::save_before_effect(self)?;
+        self.store.saved().await
+    }
+
     pub fn update_deployment(&self, id: &DeploymentId, change: impl FnOnce(&mut Deployment)) -> Result<()> {
         self.update(|record| {
-            if let Some(deployment) = record.deployments.get_mut(id) {
+            if let Some(deployment) = record.deployment_mut(id) {
                 change(deployment);
             }
         })

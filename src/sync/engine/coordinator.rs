@@ -13,10 +13,11 @@ use super::queue::Queues;
 use super::slot::{Running, Slot};
 use super::timers::{Timers, next_drift_check};
 use super::waiter::Waiter;
-use crate::base::EnvId;
+use crate::base::{EnvId, Timestamp};
 use crate::model::plan::Item;
 use crate::model::record::{Controls, RunMode, State};
 use crate::model::resolve::{Generation, WantedEnv};
+use crate::rules::clock::is_from_the_future;
 use crate::rules::drift::DriftJob;
 use crate::rules::retry::Retry;
 use crate::sync::apply::{self, RunRequest};
@@ -59,6 +60,8 @@ pub struct Coordinator {
     /// The slots that may have a job to start.
     ready: BTreeSet<EnvId>,
     timers: Timers,
+    /// What the clock said when the timers were last looked at.
+    last_time: Timestamp,
     /// For each environment, those that depend on it or are promoted after it.
     dependents: HashMap<EnvId, Vec<EnvId>>,
     /// The environments that wait for another environment, without knowing which. They run again when any environment
@@ -82,6 +85,7 @@ impl Coordinator {
     ) -> Self {
         let current_services = services.borrow().clone();
         Self {
+            last_time: current_services.store.now(),
             services: current_services,
             reloaded_services: services,
             generation: Arc::default(),
@@ -307,11 +311,23 @@ impl Coordinator {
 
     fn fire_timers(&mut self) {
         let now = self.services.store.now();
+        if is_from_the_future(std::mem::replace(&mut self.last_time, now), now) {
+            self.restart_timers();
+        }
         while let Some((time, id)) = self.timers.pop_due(now) {
             if let Some(slot) = self.slots.get_mut(&id) {
                 slot.fire_timer(time);
                 self.ready.insert(id);
             }
+        }
+    }
+
+    /// Runs every environment once, because its timers were set by a clock that was far ahead. Each run sets new ones.
+    fn restart_timers(&mut self) {
+        self.timers = Timers::default();
+        let ids: Vec<EnvId> = self.slots.keys().cloned().collect();
+        for id in &ids {
+            self.wake(id);
         }
     }
 

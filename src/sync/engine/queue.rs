@@ -17,6 +17,9 @@ const TURNS_PER_QUEUE: usize = 32;
 /// How long a run may keep its turn. A run that takes longer is assumed to be waiting for a program or a target.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
 
+/// How many runs of one queue may have stepped aside at once.
+const PLACES_ASIDE: usize = 1000;
+
 #[derive(Default)]
 pub struct Queues(HashMap<QueueKey, Queue>);
 
@@ -29,11 +32,17 @@ struct QueueKey {
 }
 
 #[derive(Clone)]
-pub struct Queue(Arc<Semaphore>);
+pub struct Queue {
+    turns: Arc<Semaphore>,
+    places_aside: Arc<Semaphore>,
+}
 
 /// A run's place among those that may work at once.
 #[derive(Clone)]
-pub struct Turn(Arc<Mutex<Option<OwnedSemaphorePermit>>>);
+pub struct Turn {
+    permit: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
+    places_aside: Arc<Semaphore>,
+}
 
 impl Queues {
     pub fn queue_for(&mut self, blueprint: Option<&Arc<Blueprint>>, is_background: bool) -> Queue {
@@ -46,7 +55,10 @@ impl Queues {
         };
         self.0
             .entry(key)
-            .or_insert_with(|| Queue(Arc::new(Semaphore::new(TURNS_PER_QUEUE))))
+            .or_insert_with(|| Queue {
+                turns: Arc::new(Semaphore::new(TURNS_PER_QUEUE)),
+                places_aside: Arc::new(Semaphore::new(PLACES_ASIDE)),
+            })
             .clone()
     }
 }
@@ -60,14 +72,27 @@ fn runs_programs(blueprint: &Blueprint) -> bool {
 
 impl Queue {
     pub async fn wait_for_turn(self) -> Turn {
-        Turn(Arc::new(Mutex::new(self.0.acquire_owned().await.ok())))
+        Turn {
+            permit: Arc::new(Mutex::new(self.turns.acquire_owned().await.ok())),
+            places_aside: self.places_aside,
+        }
     }
 }
 
 impl Turn {
     /// Lets the next run begin, while this one goes on.
     pub fn end(&self) {
-        locked(&self.0).take();
+        locked(&self.permit).take();
+    }
+
+    /// Lets the next run begin, unless many runs have stepped aside already. A prune waits for what all the changed
+    /// environments want, and the more prunes wait together, the more of their work they share.
+    pub fn step_aside(&self) {
+        if let Some(permit) = &mut *locked(&self.permit)
+            && let Ok(place) = self.places_aside.clone().try_acquire_owned()
+        {
+            *permit = place;
+        }
     }
 
     /// Runs `work` to completion. The turn ends when the work does, or after `LONGEST_TURN` if that is sooner.

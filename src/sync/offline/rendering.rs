@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::{Code, Diagnostic, MASK, Redactor, Value};
+use crate::base::{Code, Diagnostic, MASK, Redactor, Value, json};
 use crate::model::plan::{Inputs, Outputs, Rendered, Stop};
 use crate::model::resolve::{self, Binding, Blueprint, Generation, Node, RuntimeValues};
 use crate::provider::{self, ResourceContext, Tools};
@@ -43,11 +43,12 @@ pub async fn render_all<'a>(
 ) -> Vec<RenderedResource<'a>> {
     let mut known = RuntimeValues::default();
     let mut all = Vec::new();
+    let mut memory = 0;
     for node in &blueprint.nodes {
         for name in &node.secrets {
             known.secrets.insert(name.clone(), Value::from(MASK).secret_if(true));
         }
-        let resource = render_one(
+        let mut resource = render_one(
             blueprint,
             node,
             &known,
@@ -55,6 +56,14 @@ pub async fn render_all<'a>(
             selection,
         )
         .await;
+        // All of the environment's renderings are in memory together, so they share one limit.
+        let objects = resource.rendered.iter().flat_map(Rendered::objects);
+        memory += objects.map(|(_, object)| json::memory(object)).sum::<usize>();
+        if let Err(error) = tools.config.limits.check_render_memory(memory) {
+            resource.rendered = Err(error);
+            all.push(resource);
+            break;
+        }
         if let Some(outputs) = &resource.outputs {
             known.outputs.insert(node.name.clone(), outputs.clone());
         }

@@ -21,6 +21,10 @@ const CONCURRENT_RENDERS: usize = 8;
 /// With more environments than this, the work is shared among the cores.
 const MAX_FOR_ONE_THREAD: usize = 512;
 
+/// Once the objects that wait for another environment's CRD take this much memory, any more are checked against the CRDs
+/// that are known by then.
+const MAX_DEFERRED_MEMORY: usize = 128 << 20;
+
 struct Checker<'c> {
     tools: &'c Tools,
     generation: &'c Generation,
@@ -34,6 +38,8 @@ struct Findings {
     schemas: Schemas,
     /// The objects whose CRD may be in another environment. They are checked last.
     deferred: Vec<Object>,
+    /// The estimated memory of `deferred`.
+    deferred_memory: usize,
     /// The digests of the objects that have been checked, since many environments render the same ones.
     seen: BTreeSet<Digest>,
 }
@@ -164,6 +170,7 @@ impl Findings {
                 continue;
             }
             let has_schema = schemas.covers(json);
+            let memory = json::memory(json);
             let object = Object {
                 inputs: inputs.clone(),
                 item,
@@ -172,7 +179,10 @@ impl Findings {
             };
             if has_schema {
                 self.problems.extend(object.faults(tools, schemas));
+            } else if self.deferred_memory + memory > MAX_DEFERRED_MEMORY {
+                self.problems.extend(object.faults(tools, &self.schemas));
             } else {
+                self.deferred_memory += memory;
                 self.deferred.push(object);
             }
         }

@@ -1,9 +1,10 @@
 //! Evaluates a resource's expressions, which gives the inputs for its provider or for its tasks.
 
 use super::replan;
+use super::resource::deployment_of;
 use super::secrets::learn_all;
 use crate::base::Result;
-use crate::model::plan::{Outputs, Workflow};
+use crate::model::plan::{Inputs, Outputs, Workflow};
 use crate::model::resolve::{self, Binding, Blueprint, Node, RuntimeValues};
 use crate::provider::Purpose;
 use crate::sync::context::Run;
@@ -20,12 +21,32 @@ pub fn for_deploy(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<B
 /// Reads a resource's secrets into `known`, and evaluates its expressions.
 pub fn bind(run: &Run<'_>, blueprint: &Blueprint, node: &Node, known: &mut RuntimeValues) -> Result<Binding> {
     read_secrets(run, blueprint, node, known)?;
-    let (binding, variables) = resolve::bind(blueprint, node, known)?;
+    let (mut binding, variables) = resolve::bind(blueprint, node, known)?;
     learn_all(variables.values(), &run.redactor);
-    if let Binding::Managed(inputs) = &binding {
+    if let Binding::Managed(inputs) = &mut binding {
         learn_all(&inputs.secrets(), &run.redactor);
+        // Hooks run in the source folder, and may read any file in it.
+        if inputs.workflow.is_none()
+            && let Some(source) = run.tools().provider(inputs.provider).narrow_source(inputs)
+            && !were_applied(run, blueprint, node, inputs)
+        {
+            inputs.source = source.into();
+        }
     }
     Ok(binding)
+}
+
+/// Returns whether exactly these inputs were last applied, or rolled back. Narrowing them would then look like a change.
+fn were_applied(run: &Run<'_>, blueprint: &Blueprint, node: &Node, inputs: &Inputs) -> bool {
+    let Some(record) = run.store().env(&blueprint.id) else {
+        return false;
+    };
+    let Some((_, last)) = deployment_of(&record, &node.name, inputs) else {
+        return false;
+    };
+    let digest = inputs.digest();
+    let rolled_back = last.rolled_back_inputs.as_ref();
+    last.inputs.digest() == digest || rolled_back.is_some_and(|(rolled_back, _)| *rolled_back == digest)
 }
 
 fn read_secrets(run: &Run<'_>, blueprint: &Blueprint, node: &Node, known: &mut RuntimeValues) -> Result<()> {

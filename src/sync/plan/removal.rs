@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::resource::is_replacement;
 use super::{approval, secrets, survey};
@@ -23,7 +24,7 @@ use crate::sync::read_only::PlanningSession;
 /// A deployment with items that it no longer wants.
 pub struct Unwanted {
     pub owner: Owner,
-    pub deployment: Box<Deployment>,
+    pub deployment: Arc<Deployment>,
     pub items: Inventory,
     /// Whether the whole deployment is to be removed, and not only some of its items.
     pub is_whole: bool,
@@ -145,10 +146,12 @@ pub async fn sort_items(run: &Run<'_>, all: Vec<Unwanted>) -> Removals {
     for unwanted in all.iter().filter(|unwanted| unwanted.shares_items()) {
         realms.extend(unwanted.items.keys().map(|item| item.realm.clone()));
     }
+    let leaving: Inventory = all.iter().flat_map(|unwanted| unwanted.items.clone()).collect();
+    let is_leaving_or_inside = |item: &Item| leaving.contains_key(item) || is_inside_any(run, &all, item);
     let survey = if realms.is_empty() {
         OwnershipSurvey::default()
     } else {
-        survey::survey(run, &Vec::from_iter(realms)).await
+        survey::survey(run, &Vec::from_iter(realms), &is_leaving_or_inside).await
     };
 
     // Look for a successor before reading the claims. A successor that finishes its apply in between is then found by
@@ -158,11 +161,15 @@ pub async fn sort_items(run: &Run<'_>, all: Vec<Unwanted>) -> Removals {
     } else {
         None
     };
-    let leaving: Inventory = all.iter().flat_map(|unwanted| unwanted.items.clone()).collect();
+    let leaving_uids: BTreeSet<&String> = leaving.values().filter_map(|state| state.uid.as_ref()).collect();
+    let can_keep_an_item = |item: &Item, state: &ItemState| {
+        let is_same_object = state.uid.as_ref().is_some_and(|uid| leaving_uids.contains(uid));
+        (is_same_object || is_inside_any(run, &all, item)) && !leaving.contains_key(item)
+    };
     let staying = if all.is_empty() {
         Vec::new()
     } else {
-        run.store().claims_except(&|item| leaving.contains_key(item))
+        run.store().claims_where(&can_keep_an_item)
     };
 
     let mut steps = Vec::new();
@@ -188,6 +195,16 @@ pub async fn sort_items(run: &Run<'_>, all: Vec<Unwanted>) -> Removals {
         });
     }
     Removals { steps, leaving }
+}
+
+/// Returns whether deleting any of the unwanted items would delete `item` too.
+fn is_inside_any(run: &Run<'_>, all: &[Unwanted], item: &Item) -> bool {
+    all.iter().any(|unwanted| {
+        let provider = run.tools().provider(unwanted.deployment.inputs.provider);
+        unwanted.items.iter().any(|(container, state)| {
+            provider.delete_cascades_to(container, state, item) && container.realm == item.realm
+        })
+    })
 }
 
 /// Opens the provider's session in which a deployment's items are deleted.

@@ -46,7 +46,7 @@ pub struct Replanned {
 
 impl Replanned {
     pub fn record_in(self, record: &mut EnvRecord) {
-        let Some(deployment) = record.deployments.get_mut(&self.deployment) else {
+        let Some(deployment) = record.deployment_mut(&self.deployment) else {
             return;
         };
         deployment.module_change = self.difference;

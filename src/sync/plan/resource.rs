@@ -9,7 +9,7 @@ use crate::model::plan::{Inputs, Inventory, Item, ItemState, Rendered, Stop};
 use crate::model::record::{Deployment, DeploymentId, EnvRecord, Owner};
 use crate::model::resolve::{Blueprint, Node};
 use crate::model::spec::Operation;
-use crate::provider::{self, ResourceContext};
+use crate::provider::{self, Purpose, ResourceContext};
 use crate::rules::deploy::{self, DeployAction, DeployFacts, Placement};
 use crate::rules::{self, Situation, first_pass, rename, suspected_rename};
 use crate::sync::context::Run;
@@ -166,6 +166,7 @@ pub async fn settle_ownership(
     session: &mut PlanningSession,
 ) -> Result<Ownership, Stop> {
     let id = &resource.owner.deployment;
+    note_for_surveys(run, resource, session);
     let shared_with_others = run.store().claims_of_others(&session.shared_items(), id);
     session.leave_to_others(&Vec::from_iter(shared_with_others.into_keys()));
 
@@ -192,6 +193,21 @@ pub async fn settle_ownership(
     })
 }
 
+/// Tells the surveys what the resource wants, if they would otherwise have to render it. Once the resource owns exactly
+/// what it wants, its inventory answers them.
+fn note_for_surveys(run: &Run<'_>, resource: &Resource<'_>, session: &PlanningSession) {
+    if run.purpose != Purpose::Sync || !provider::capabilities(resource.inputs.provider).shares_items {
+        return;
+    }
+    let wanted = session.wants();
+    let inventory = run.store().inventory(&resource.owner.deployment);
+    if inventory.keys().any(|item| wanted.binary_search(item).is_err()) {
+        run.services
+            .surveys
+            .note(&resource.owner, resource.inputs.digest(), wanted.into());
+    }
+}
+
 /// Returns the wanted items that other resources own and are giving up.
 async fn items_handed_over(
     run: &Run<'_>,
@@ -202,7 +218,11 @@ async fn items_handed_over(
     let Some(first) = claims.keys().next() else {
         return Ok(claims);
     };
-    let survey = survey::survey(run, std::slice::from_ref(&first.realm)).await;
+    let is_relevant = |item: &Item| claims.contains_key(item);
+    let survey = survey::survey(run, std::slice::from_ref(&first.realm), &is_relevant).await;
+    if run.superseded.is_cancelled() {
+        return Err(Stop::Superseded);
+    }
     for (item, (previous_owner, _)) in &claims {
         survey.check_handover(item, previous_owner, owner)?;
     }

@@ -110,7 +110,7 @@ fn assume_applied(run: &Run<'_>, resource: &Resource<'_>, ownership: &Ownership,
         .insert(id.clone(), not_pruned.into_iter().cloned().collect());
 
     // A prune comes after the apply, so the digest of its plan covers the new inputs.
-    if let Some(deployment) = run.record().deployments.get_mut(id) {
+    if let Some(deployment) = run.record().deployment_mut(id) {
         deployment.inputs = resource.inputs.clone();
         deployment.desired_items_digest = Digest::of(&ownership.wanted);
     }

@@ -7,7 +7,7 @@ use openssl::sha::sha256;
 
 use super::run;
 use crate::base::Secret;
-use crate::infra::forge::is_authentic;
+use crate::infra::forge::DeliveryCheck;
 
 const WORDS: [&str; 12] = ["0", "f", "A", "=", " ", ",", ".", "v1,", "sha256=", "whsec_", "é", "\t"];
 
@@ -51,7 +51,9 @@ fn signatures() {
                     )
                 })
                 .collect();
-            is_authentic(&Secret::new(secret.into()), &headers, body.as_bytes())
+            let mut check = DeliveryCheck::new(&Secret::new(secret.into()), &headers);
+            check.add(body.as_bytes());
+            check.is_authentic()
         };
         let sent = [(name, format!("{prefix}{proof}"))];
         case.report(format!("{name}: body {body}, secret {secret}"));

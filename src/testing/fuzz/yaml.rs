@@ -155,7 +155,7 @@ fn reader() {
             "it is too large"
         );
         let mut end = 0;
-        for (_, bytes) in yaml::scalars(&text)
+        for (_, bytes) in yaml::scalars(&text, &limits)
             .unwrap()
             .into_iter()
             .filter(|(_, bytes)| !bytes.is_empty())

@@ -164,6 +164,11 @@ impl Machine for Simulated {
         })
     }
 
+    /// A crash therefore loses every write that nobody has waited for, which is the worst that a real crash can do.
+    fn has_threads(&self) -> bool {
+        false
+    }
+
     fn new_id(&self) -> crate::base::Result<String> {
         world(|world| {
             world.ids += 1;

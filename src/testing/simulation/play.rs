@@ -241,6 +241,9 @@ impl<'s> Player<'s> {
         if daemon.suspend(is_suspended) {
             say(if is_suspended { "suspend --all" } else { "resume --all" });
             world(|world| world.judge.is_suspended = is_suspended);
+        } else if !is_suspended {
+            // A request whose write fails is reported as an error, but may take effect once the disk works again.
+            world(|world| world.judge.is_suspended = false);
         }
         daemon.run_until_idle();
     }
@@ -282,7 +285,7 @@ impl<'s> Player<'s> {
         let minutes_behind = world(|world| {
             world.armed.clear();
             if world.condition == Condition::DiskFailed {
-                world.condition = Condition::Dead;
+                world.condition = Condition::Sound;
             }
             (self.latest - world.now).num_minutes()
         });

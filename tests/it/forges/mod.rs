@@ -1,5 +1,6 @@
 //! Tests of pull requests. The same scenarios run against mocks of GitHub and GitLab here, and against Gitea in `rig`.
 
+mod cost;
 mod faults;
 pub mod github;
 pub mod gitlab;

@@ -389,7 +389,7 @@ fn commands_go_through_server_over_tls_whose_certificate_can_be_rotated() {
     assert!(
         fs::read(sandbox.path("backup"))
             .unwrap()
-            .starts_with(b"trueup backup 1\n")
+            .starts_with(b"trueup backup 2\n")
     );
     for (command, code) in [
         ("status nope", "unknown-environment"),

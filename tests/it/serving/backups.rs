@@ -1,6 +1,4 @@
-//! Tests of backups, restores, and the stored formats of other releases.
-
-use std::path::{Path, PathBuf};
+//! Tests of backups and restores.
 
 use serde_json::json;
 
@@ -30,7 +28,7 @@ fn a_backup_of_a_running_daemon_restores_with_no_change_and_its_pinned_versions(
 
     let whole = fs::read(sandbox.path("backup")).unwrap();
     fs::write(sandbox.path("short"), &whole[..whole.len() - 1]).unwrap();
-    fs::write(sandbox.path("newer"), [b"trueup backup 2", &whole[15..]].concat()).unwrap();
+    fs::write(sandbox.path("newer"), [b"trueup backup 3", &whole[15..]].concat()).unwrap();
     for (arguments, code) in [
         ("../backup", "store-key"),
         ("../backup --key-file ../trueup.yaml", "store-key"),
@@ -111,72 +109,6 @@ fn a_restore_voids_approvals_orders_and_deletes_and_keeps_suspensions() {
     sandbox.json("sync pruned --yes").exits(0);
     sandbox.write("app/h", "").remove("app/f").commit();
     assert_eq!(sandbox.json("sync pruned").exits(0).changes(), ["create h", "delete f"]);
-}
-
-#[test]
-fn a_store_from_a_newer_release_is_left_untouched() {
-    let sandbox = Sandbox::new();
-    sandbox.sync().exits(0);
-    fs::write(sandbox.path("state/format"), "2\n").unwrap();
-    let before = files_below(&sandbox.path("state"));
-    for command in ["sync", "status", "serve", "backup ../backup"] {
-        assert_eq!(sandbox.json(command).exits(1).errors(), ["store-format"]);
-    }
-    assert!(files_below(&sandbox.path("state")) == before);
-}
-
-/// `tests/formats/README.md` says what each stored format's folder contains, and how to make one.
-#[test]
-fn every_stored_format_still_opens_whole() {
-    let formats = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats")).unwrap();
-    let formats: Vec<PathBuf> = formats
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_dir())
-        .collect();
-    assert!(!formats.is_empty());
-    for (format, is_backup) in formats.iter().flat_map(|format| [(format, false), (format, true)]) {
-        let sandbox = Sandbox::new();
-        output_of(
-            Command::new("tar")
-                .arg("-xzf")
-                .arg(format.join("state.tar.gz"))
-                .current_dir(sandbox.path("")),
-        );
-        sandbox.git("fetch -q ../state/mirror.git refs/trueup/heads/*:refs/old/*");
-        sandbox.git(&format!(
-            "reset -q --hard {}",
-            sandbox.git("for-each-ref --format=%(objectname) refs/old")
-        ));
-        sandbox
-            .set_env("KEY", "the-key-of-the-fixture")
-            .configure("key: {env: KEY}");
-        if is_backup {
-            fs::remove_dir_all(sandbox.path("state")).unwrap();
-            sandbox
-                .run(&format!("restore {}", format.join("backup").display()))
-                .exits(0);
-        }
-        let out = sandbox.json("sync").exits(3);
-        assert_eq!(
-            out.states(),
-            ["back suspended", "gone waiting", "stopped suspended", "well success"]
-        );
-        assert_eq!(
-            (out.changes(), out.versions()),
-            (
-                vec!["delete tasks".into()],
-                vec!["job v1 active".into(), "job v2 active".into()]
-            )
-        );
-        let expected: Value = serde_json::from_slice(&fs::read(format.join("expected.json")).unwrap()).unwrap();
-        for (command, text) in expected.as_object().unwrap() {
-            sandbox.run(command).exits(0).says(text.as_str().unwrap());
-        }
-        sandbox.run("resume back").exits(0);
-        sandbox.json("sync back").exits(0);
-        sandbox.run("rollback back").exits(0);
-        assert_eq!(sandbox.json("sync back").exits(3).outputs("job")["said"], "v1");
-    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod access;
 mod alerts;
 mod backups;
+mod formats;
 mod operating;
 
 use std::fs;

@@ -269,7 +269,8 @@ fn the_mirror_and_the_runs_level_off_and_what_is_needed_outlives_its_commit() {
     for round in 0..51 {
         sandbox.write("other/f", round.to_string()).sync().exits(0);
     }
-    assert!(count("state/mirror.git/objects/pack") < 12 && count("state/logs") == 5);
+    assert!(count("state/mirror.git/objects/pack") < 12);
+    assert_eq!(sandbox.json("runs b").report()["runs"].as_array().unwrap().len(), 3);
     assert!(!pins.exists() || count("state/mirror.git/refs/trueup/pins") == 0);
     sandbox.git("-C ../state/mirror.git fsck --no-dangling");
     sandbox.run("rollback a").exits(0);

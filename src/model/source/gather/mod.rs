@@ -10,6 +10,8 @@ mod named;
 mod scan;
 mod walk;
 
+use std::collections::BTreeSet;
+
 pub use form::{SourceSettings, SourceSettingsFn};
 pub use named::TemplateFormat;
 pub use scan::{FileRole, FileScan, LFS_POINTER, ScanCache};
@@ -109,8 +111,13 @@ impl Gatherer<'_> {
             }
             walk.add_included(paths)?;
         }
-        for file in &settings.values_files {
-            walk.add_named(dir, file, "valuesFiles")?;
+        if !settings.values_files.is_empty() {
+            let chart_files: BTreeSet<RepoPath> = walk.source.files.keys().cloned().collect();
+            for file in &settings.values_files {
+                let named = walk.add_named(dir, file, "valuesFiles")?;
+                let added = named.into_iter().filter(|path| !chart_files.contains(path));
+                walk.source.values_files.extend(added);
+            }
         }
         walk.finish()
     }

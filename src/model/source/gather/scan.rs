@@ -152,6 +152,7 @@ impl Scanner<'_> {
         match role {
             FileRole::Copied | FileRole::Nearby | FileRole::Verbatim => return Ok(()),
             FileRole::Module => {
+                self.limits.check_render_memory(ModuleFacts::memory_to_read(bytes))?;
                 scan.module = ModuleFacts::of(bytes, path.is_yaml_or_json());
                 return Ok(());
             }

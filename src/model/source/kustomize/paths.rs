@@ -83,11 +83,17 @@ impl Reference {
 /// Parses the documents in a file.
 ///
 /// trueup's YAML parser is stricter than kustomize, for example about repeated keys, so serde_yaml gets a second try.
-/// A file that exceeds a limit gets no second try.
+/// serde_yaml has no limit on memory, so a large file is forgiven only its repeated keys. A file that exceeds a limit
+/// gets no second try.
 pub fn documents(bytes: &[u8], limits: &Limits) -> Result<Vec<Json>> {
     let text = yaml::decode(bytes)?;
     match parse_strictly(&text, limits) {
-        Err(error) if error.code != Code::LimitExceeded => parse_leniently(&text).ok_or(error),
+        Err(error) if error.code == Code::LimitExceeded => Err(error),
+        Err(_) if text.len() > limits.spec_file_bytes => {
+            let documents = yaml::parse_like_helm(&text, limits)?;
+            documents.iter().map(yaml::Node::to_json).collect()
+        }
+        Err(error) => parse_leniently(&text).ok_or(error),
         result => result,
     }
 }

@@ -44,6 +44,13 @@ pub struct ModuleFacts {
 }
 
 impl ModuleFacts {
+    /// Estimates the memory that [`Self::of`] takes, from the number of places where a token can end.
+    pub fn memory_to_read(bytes: &[u8]) -> usize {
+        const TOKEN_MEMORY: usize = 250;
+        let ends_token = |pair: &&[u8]| !pair[1].is_ascii_alphanumeric() && *pair != b"  ";
+        bytes.windows(2).filter(ends_token).count() * TOKEN_MEMORY
+    }
+
     /// Reads a code file. `is_json` is true for a `.tf.json` or `.tofu.json` file.
     pub fn of(bytes: &[u8], is_json: bool) -> Self {
         let text = String::from_utf8_lossy(bytes);

@@ -33,7 +33,7 @@ impl BuiltinSchemas {
         let openshift: Json = serde_json::from_str(OPENSHIFT_SCHEMAS).expect("a unit test parses the embedded file");
         for (name, schema) in entries(&openshift["$defs"]) {
             if let Some((api_version, kind)) = name.split_once(' ') {
-                kinds.push((ApiKind::new(api_version, kind), Schema::new(schema.clone())));
+                kinds.push((ApiKind::new(api_version, kind), Schema::new(schema)));
             } else {
                 definitions.insert(name.clone(), schema.clone());
             }
@@ -82,7 +82,7 @@ fn kubernetes_kinds(generator: &mut SchemaGenerator) -> Vec<(ApiKind, Schema)> {
 }
 
 fn generate_schema<T: k8s_openapi::Resource + JsonSchema>(generator: &mut SchemaGenerator) -> (ApiKind, Schema) {
-    let schema = Schema::new(generator.subschema_for::<T>().into());
+    let schema = Schema::new(generator.subschema_for::<T>().as_value());
     (ApiKind::new(T::API_VERSION, T::KIND), schema)
 }
 

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use openapi::{EMBEDDED_RESOURCE, convert_to_json_schema};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::base::json::{self, items, text};
@@ -43,26 +44,38 @@ impl ApiKind {
     }
 }
 
-/// The schema of one kind.
+/// The schema of one kind. Most are never used, so a schema is kept as text, which takes a fraction of the memory.
 struct Schema {
-    json: Json,
+    openapi_text: String,
+    /// The schema as JSON Schema, which is converted on first use.
+    json: OnceLock<Json>,
     /// The validator, which is compiled on first use.
     validator: OnceLock<Option<jsonschema::Validator>>,
 }
 
 impl Schema {
-    fn new(mut openapi_schema: Json) -> Self {
-        convert_to_json_schema(&mut openapi_schema);
+    fn new(openapi_schema: &Json) -> Self {
         Self {
-            json: openapi_schema,
+            openapi_text: openapi_schema.to_string(),
+            json: OnceLock::new(),
             validator: OnceLock::new(),
         }
+    }
+
+    fn json(&self) -> &Json {
+        self.json.get_or_init(|| {
+            let mut reader = serde_json::Deserializer::from_str(&self.openapi_text);
+            reader.disable_recursion_limit();
+            let mut schema = Json::deserialize(&mut reader).expect("text that was written as JSON");
+            convert_to_json_schema(&mut schema);
+            schema
+        })
     }
 
     /// Returns `None` for a schema that only Kubernetes can compile, such as one with Go's own regex syntax.
     fn validator(&self) -> Option<&jsonschema::Validator> {
         let compile = || {
-            let self_contained = json!({"allOf": [self.json], "$defs": builtin::definitions_used_by(&self.json)});
+            let self_contained = json!({"allOf": [self.json()], "$defs": builtin::definitions_used_by(self.json())});
             jsonschema::validator_for(&self_contained).ok()
         };
         self.validator.get_or_init(compile).as_ref()
@@ -87,7 +100,7 @@ impl Schemas {
             json::set(&mut schema, &[EMBEDDED_RESOURCE], true.into());
             let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
             let api_kind = ApiKind::new(&api_version, text(&spec["names"]["kind"]));
-            self.from_crds.insert(api_kind, Arc::new(Schema::new(schema)));
+            self.from_crds.insert(api_kind, Arc::new(Schema::new(&schema)));
         }
     }
 
@@ -109,7 +122,7 @@ impl Schemas {
         let mut object = object.clone();
         json::remove(&mut object, &["status"]);
         let mut diagnostics = Vec::new();
-        remove_null_and_unknown_fields(&mut object, &schema.json, "", &mut diagnostics);
+        remove_null_and_unknown_fields(&mut object, schema.json(), "", &mut diagnostics);
         if let Some(validator) = schema.validator() {
             for error in validator.iter_errors(&object) {
                 // A placeholder stands for a secret or a later output, which may turn out to be valid.
@@ -132,7 +145,7 @@ impl Schemas {
     pub fn drop_unknown(object: &mut Json) -> Vec<FieldDiagnostic> {
         let mut errors = Vec::new();
         if let Some(schema) = builtin::schema(&ApiKind::of(object)) {
-            remove_null_and_unknown_fields(object, &schema.json, "", &mut errors);
+            remove_null_and_unknown_fields(object, schema.json(), "", &mut errors);
         }
         let mut warnings = Vec::new();
         for (error, pointer) in errors {

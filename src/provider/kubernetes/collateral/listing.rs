@@ -1,13 +1,16 @@
 //! Lists the metadata of every object that could be deleted along with some roots.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use tokio_util::sync::CancellationToken;
 
 use super::cascade::{ListedObject, Root};
 use super::kinds::is_never_listed;
 use crate::model::plan::Stop;
+use crate::provider::SharedWork;
 use crate::provider::kubernetes::api::{Api, JSON, is_not_found, parse};
 use crate::provider::kubernetes::discovery::is_subresource;
 use crate::provider::kubernetes::live::{self, Metadata};
@@ -61,9 +64,43 @@ struct DiscoveredKinds {
     unavailable_versions: BTreeSet<String>,
 }
 
-/// Lists every object that deleting `roots` could reach, and records where that was not possible.
-pub async fn list_candidates(api: &Api, roots: &[Root]) -> Result<Listing, Stop> {
-    let kinds = discover_kinds(api).await?;
+/// Identifies who reads a cluster. The cluster's client is identified by its address in memory, which no other client
+/// can have while somebody waits for a reading through it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Reader {
+    client: usize,
+    user_and_groups: Option<(String, Vec<String>)>,
+}
+
+impl Reader {
+    fn of(api: &Api) -> Self {
+        Self {
+            client: Arc::as_ptr(&api.cluster).addr(),
+            user_and_groups: api.identity.clone().map(|identity| (identity.user, identity.groups)),
+        }
+    }
+}
+
+// When a change to a shared base makes many environments prune at once, they share these readings.
+static DISCOVERIES: SharedWork<Reader, Arc<DiscoveredKinds>> = SharedWork::new();
+static NAMESPACE_LISTINGS: SharedWork<(Reader, BTreeSet<String>), Arc<Listing>> = SharedWork::new();
+
+/// Lists every object that deleting `roots` could reach, and records where that was not possible. The listing begins
+/// after this call, even if it is shared with others.
+pub async fn list_candidates(api: &Api, roots: &[Root], cancel: &CancellationToken) -> Result<Arc<Listing>, Stop> {
+    let listing = async { list_all_kinds(api, roots, cancel).await.map(Arc::new) };
+    if roots.iter().any(|root| root.key.namespace.is_none()) {
+        return listing.await;
+    }
+    // For roots that are in namespaces, the listing depends on nothing but those namespaces.
+    let namespaces = roots.iter().filter_map(Root::namespace_to_search).map(str::to_owned);
+    let key = (Reader::of(api), namespaces.collect());
+    NAMESPACE_LISTINGS.join_next(key, cancel, listing).await
+}
+
+async fn list_all_kinds(api: &Api, roots: &[Root], cancel: &CancellationToken) -> Result<Listing, Stop> {
+    let discovery = async { discover_kinds(api).await.map(Arc::new) };
+    let kinds = DISCOVERIES.join_next(Reader::of(api), cancel, discovery).await?;
     let mut listing = Listing::default();
     record_discovery_gaps(&mut listing, &kinds, roots);
 

@@ -90,7 +90,7 @@ impl ClusterSession {
         if roots.is_empty() {
             return Ok(());
         }
-        let listing = listing::list_candidates(&self.api, &roots).await?;
+        let listing = listing::list_candidates(&self.api, &roots, &self.cx.tools.shutdown).await?;
         let volume_claim_prefixes = self.volume_claim_prefixes(&roots).await?;
         let evidence = OwnershipEvidence {
             leaving: &self.leaving,
@@ -108,7 +108,7 @@ impl ClusterSession {
         self.saved_plan.collateral = PlannedCollateral {
             shown,
             deleted_uids: collateral.deleted_uids,
-            unlisted_containers: listing.unlisted.into_keys().collect(),
+            unlisted_containers: listing.unlisted.keys().cloned().collect(),
             listed_at: Some(Instant::now()),
             roots,
         };
@@ -148,7 +148,7 @@ impl ClusterSession {
         if !planned.needs_recheck(uids) {
             return Ok(());
         }
-        let listing = listing::list_candidates(&self.api, &planned.roots).await?;
+        let listing = listing::list_candidates(&self.api, &planned.roots, &self.cx.tools.shutdown).await?;
         let evidence = OwnershipEvidence {
             leaving: &self.leaving,
             // The StatefulSets may have gone by now, but `previously_found` says which volume claims were theirs.

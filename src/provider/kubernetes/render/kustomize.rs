@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Sources;
-use super::programs::{Builder, missing_program};
+use super::programs::{Builder, build_digest, missing_program};
 use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result};
 use crate::infra::exec::{Workspace, find_program};
 use crate::model::plan::Stop;
@@ -26,29 +26,38 @@ pub async fn build(sources: &Sources<'_>) -> Result<Vec<Json>, Stop> {
     let cx = sources.cx;
     let limits = &cx.tools.config.limits;
     let (program, subcommand) = find_kustomize(cx)?;
-    let workspace = cx.tools.runner.workspace()?;
-    let files = write_source(sources, &workspace)?;
+    let files = read_source(sources)?;
     cx.note("building with kustomize");
-    let mut build = Build {
-        builder: Builder {
-            name: "kustomize",
-            code: Code::Kustomize,
-            program,
-            dir: workspace.source_path(&source.dir),
-            workspace,
-            env: BTreeMap::new(),
-            cx,
-        },
-        subcommand,
-        limits,
-        files,
-        links: &source.links,
-        visited_dirs: BTreeSet::new(),
-        checked_files: BTreeMap::new(),
-        reads_outside_folder: false,
+    let digest = build_digest(&program, &files, &(&source.dir, &source.links));
+    let build = async {
+        let workspace = cx.tools.runner.workspace()?;
+        write_source(&workspace, &files, &source.links)?;
+        let mut build = Build {
+            builder: Builder {
+                name: "kustomize",
+                code: Code::Kustomize,
+                program,
+                dir: workspace.source_path(&source.dir),
+                workspace,
+                env: BTreeMap::new(),
+                cx,
+            },
+            subcommand,
+            limits,
+            files,
+            links: &source.links,
+            visited_dirs: BTreeSet::new(),
+            checked_files: BTreeMap::new(),
+            reads_outside_folder: false,
+        };
+        build.check_kustomization(&source.dir).await?;
+        build.run(&source.dir).await
     };
-    build.check_kustomization(&source.dir).await?;
-    let output = build.run(&source.dir).await?;
+    let output = cx
+        .tools
+        .builds
+        .get_or_build(digest, &cx.superseded, Box::pin(build))
+        .await?;
     Ok(objects(&output, limits).map_err(|error| error.context("in kustomize's output"))?)
 }
 
@@ -68,24 +77,36 @@ fn find_kustomize(cx: &ResourceContext) -> Result<(PathBuf, &'static str)> {
     Err(missing_program("kustomize"))
 }
 
-/// Writes the source's files and symlinks into the workspace, and returns the content of the files.
-fn write_source(sources: &Sources<'_>, workspace: &Workspace) -> Result<BTreeMap<RepoPath, Arc<[u8]>>> {
+/// Returns the content of the source's files, except those that are reached through a symlink.
+fn read_source(sources: &Sources<'_>) -> Result<BTreeMap<RepoPath, Arc<[u8]>>> {
     let source = &sources.inputs.source;
-    let is_below_link = |path: &RepoPath| source.links.keys().any(|link| path.below(link).is_some());
     let mut files = BTreeMap::new();
     for (path, file) in &source.files {
-        if !is_below_link(path) {
-            let bytes = sources.read(source, path, file)?;
-            workspace.write_source(path, &bytes, false)?;
-            files.insert(path.clone(), bytes);
-        }
-    }
-    for (link, target) in &source.links {
-        if !is_below_link(link) {
-            workspace.link_source(link, &format!("./{}", target.seen_from(&link.parent())))?;
+        if !is_below_link(path, &source.links) {
+            files.insert(path.clone(), sources.read(source, path, file)?);
         }
     }
     Ok(files)
+}
+
+fn write_source(
+    workspace: &Workspace,
+    files: &BTreeMap<RepoPath, Arc<[u8]>>,
+    links: &BTreeMap<RepoPath, RepoPath>,
+) -> Result<()> {
+    for (path, bytes) in files {
+        workspace.write_source(path, bytes, false)?;
+    }
+    for (link, target) in links {
+        if !is_below_link(link, links) {
+            workspace.link_source(link, &format!("./{}", target.seen_from(&link.parent())))?;
+        }
+    }
+    Ok(())
+}
+
+fn is_below_link(path: &RepoPath, links: &BTreeMap<RepoPath, RepoPath>) -> bool {
+    links.keys().any(|link| path.below(link).is_some())
 }
 
 /// One build, with what the check of its paths has found so far.

@@ -28,13 +28,17 @@ use super::object::Key;
 use super::settings::Settings;
 use super::{hooks, peers};
 use crate::base::{Diagnostic, Digest, Json, Limits, Placeholder, json};
+use crate::infra::blocking::without_stalling_others;
 use crate::model::plan::{Content, Inputs, Rendered, RenderedItem, Stop};
-use crate::model::source::{Layout, objects};
+use crate::model::source::{Layout, Objects};
 use crate::model::spec::{KubernetesOptions, OverrideFormat, ProviderId};
 use crate::provider::{Purpose, ResourceContext};
 
 /// A Job's name becomes a label value on its pods, and a label value can be no longer than this.
 const MAX_HOOK_NAME_LENGTH: usize = 63;
+
+/// A file of more than this size takes long enough to parse that probes would notice.
+const SLOW_TO_PARSE_BYTES: usize = 1 << 20;
 
 /// Renders the resource's objects. Values that were generated for the `earlier` rendering are used again.
 pub async fn render(inputs: &Inputs, earlier: Option<&Rendered>, cx: &ResourceContext) -> Result<Rendered, Stop> {
@@ -114,15 +118,21 @@ async fn render_revision(
 fn read_manifests(sources: &Sources<'_>) -> Result<Vec<Json>, Diagnostic> {
     let source = &sources.inputs.source;
     let limits = &sources.cx.tools.config.limits;
-    let mut manifests = Vec::new();
+    let mut manifests = Objects::default();
     let mut total_bytes = 0;
     for (path, file) in &source.files {
         let bytes = sources.read(source, path, file)?;
         total_bytes += bytes.len();
         limits.check_render(total_bytes)?;
-        manifests.extend(objects(&bytes, limits).map_err(|error| error.in_file(path, file.blob))?);
+        let mut add = || manifests.add_file(&bytes, limits);
+        let added = if bytes.len() > SLOW_TO_PARSE_BYTES {
+            without_stalling_others(add)
+        } else {
+            add()
+        };
+        added.map_err(|error| error.in_file(path, file.blob))?;
     }
-    Ok(manifests)
+    Ok(manifests.list)
 }
 
 /// Applies the Overrides that patch objects. An Override that gives Helm values has already taken effect.

@@ -1,15 +1,22 @@
 //! Runs the programs that build objects: Helm and kustomize. Neither is given a connection's credentials.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{Code, Diagnostic};
+use serde::Serialize;
+
+use crate::base::{Code, Diagnostic, Digest, RepoPath};
 use crate::infra::exec::{Finished, Invocation, Program, Workspace};
 use crate::model::plan::Stop;
 use crate::provider::ResourceContext;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// With Go's defaults, a short run of Helm spends a quarter of its time collecting garbage. These settings collect less
+/// often, until the program's memory nears the limit.
+const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "512MiB")];
 
 /// Text with which a Secret's values begin when a program quotes the document that it failed on.
 const SECRET_DATA_MARKERS: [&str; 4] = ["stringData", "\"data\"", "\ndata:", "literal source"];
@@ -31,21 +38,27 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     /// Runs the program and returns its standard output.
     pub async fn run(&self, arguments: &[String]) -> Result<Vec<u8>, Stop> {
+        let limits = &self.cx.tools.config.limits;
         let program = Program::Local(self.program.clone());
+        let mut env = self.env.clone();
+        env.extend(GO_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())));
         let invocation = Invocation {
             arguments: arguments.to_vec(),
             dir: self.dir.clone(),
-            env: self.env.clone(),
+            env,
+            is_build: true,
+            // One byte more than the limit shows that the limit is passed.
+            max_output_bytes: limits.manifest_bytes.saturating_add(1),
             ..Invocation::new(&program, &self.workspace, TIMEOUT, &self.cx.superseded)
         };
         let finished = self.cx.tools.runner.run(invocation).await?;
         if finished.interrupted {
             return Err(Stop::Superseded);
         }
+        limits.check_render(finished.stdout.len())?;
         if finished.code != Some(0) || finished.timed_out {
             return Err(self.describe_failure(&finished, arguments).into());
         }
-        self.cx.tools.config.limits.check_render(finished.stdout.len())?;
         Ok(finished.stdout)
     }
 
@@ -84,6 +97,18 @@ fn error_output(finished: &Finished, arguments: &[String]) -> String {
         .filter(|line| !is_noise(line))
         .collect();
     lines.join("\n")
+}
+
+/// Returns a digest of a program and of the files that it is given, for the cache of builds.
+///
+/// The program's time of modification is covered, so that an upgrade of the program counts as a change.
+pub fn build_digest(program: &Path, files: &BTreeMap<RepoPath, Arc<[u8]>>, settings: &impl Serialize) -> Digest {
+    let modified = program.metadata().and_then(|metadata| metadata.modified()).ok();
+    let contents: Vec<(&RepoPath, Digest)> = files
+        .iter()
+        .map(|(path, bytes)| (path, Digest::of_bytes(bytes)))
+        .collect();
+    Digest::of(&(program.to_string_lossy(), format!("{modified:?}"), contents, settings))
 }
 
 /// Returns the error for a program that is not installed.

@@ -46,6 +46,7 @@ pub async fn run(
     };
     writer.wake_by(deadline);
     if is_first_time && !emails.is_empty() {
+        writer.store.saved().await?;
         notify_approvers(writer, task_run, emails, surroundings).await?;
     }
     Err(stop)

@@ -9,6 +9,7 @@ use crate::base::{Digest, graph, locked};
 use crate::model::plan::{Stop, Task};
 use crate::model::record::Attempt;
 use crate::model::spec::HookPoint;
+use crate::sync::apply::recording;
 use crate::sync::apply::writer::Writer;
 use crate::sync::graph_order::in_graph_order;
 use crate::sync::plan::secrets;
@@ -123,7 +124,9 @@ async fn run_unless_done(writer: &Writer<'_>, tasks: &Tasks, point: HookPoint, t
             attempt.outputs.insert(task.name.clone(), outputs);
         }
     })?;
-    Ok(())
+    recording::mask_saved_log(writer)?;
+    // A crash runs the task again unless its end is on disk, so that is not left for later.
+    Ok(writer.store.saved().await?)
 }
 
 /// Returns the name under which a task counts as done. A task that reviews a plan is done for that plan alone. Any

@@ -92,11 +92,11 @@ impl TaskRun<'_> {
     async fn execute(&self, writer: &Writer<'_>, surroundings: TaskInputs) -> Result<Outputs, Stop> {
         let Self { tasks, point, task, .. } = *self;
         let cx = &tasks.cx;
-        writer.store.check_writable()?;
+        cx.note(&format!("running {}", self.label()));
         if cx.purpose == Purpose::Sync {
+            writer.save_intent().await?;
             writer.run.summary().has_run_tasks = true;
         }
-        cx.note(&format!("running {}", self.label()));
 
         let workspace = if task.kind.is_program() {
             Some(workspace_of(tasks)?)

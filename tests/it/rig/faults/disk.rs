@@ -96,16 +96,13 @@ fn a_store_with_no_room_stops_applies_and_has_recorded_all_that_was_made() {
             let made = objects(&namespace);
             assert_eq!(!made.is_empty(), has_begun);
 
+            // The same daemon goes on, and knows of every object that it made.
+            sandbox.write("a/all.yaml", manifests("last=1")).commit();
             disk.free();
-            sandbox
-                .write("a/all.yaml", manifests("last=1"))
-                .sync()
-                .exits(1)
-                .says("then restart trueup");
-            assert_eq!(objects(&namespace), made);
-            daemon.stop().exits(0);
-            sandbox.json("sync").exits(0);
+            eventually("it has recovered", || sandbox.json("sync").code == 0);
             assert_eq!(values(&namespace), ["last=1"]);
+            daemon.stop().exits(0);
+            sandbox.assert_settled();
         }
     });
 }

@@ -15,22 +15,22 @@ fn copy(sandbox: &Sandbox, from: &str, to: &str) {
 fn cut(sandbox: &Sandbox, length: u64) {
     fs::File::options()
         .write(true)
-        .open(sandbox.path("state/db/db"))
+        .open(sandbox.path("state/store/records.db"))
         .unwrap()
         .set_len(length)
         .unwrap();
 }
 
 fn length(sandbox: &Sandbox) -> u64 {
-    sandbox.path("state/db/db").metadata().unwrap().len()
+    sandbox.path("state/store/records.db").metadata().unwrap().len()
 }
 
-/// sled opens a truncated store as if it were complete, and so would forget the suspension.
+/// A store that opened as if it were complete would forget the suspension.
 #[test]
 fn a_store_that_is_cut_anywhere_is_refused_or_has_lost_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("a.yaml", files_env("a", "app", ""));
-    // These syncs write enough to fill several of sled's segments, and to reuse some.
+    // These syncs write enough to fill many pages of the database, and to reuse some.
     for edition in 0..4 {
         (0..150).for_each(|number| _ = sandbox.write(&format!("app/{number}"), edition.to_string()));
         sandbox.sync().exits(0);
@@ -65,14 +65,14 @@ fn a_store_that_is_cut_anywhere_is_refused_or_has_lost_nothing() {
 fn after_lost_writes_a_backup_or_what_is_left_goes_on_and_deletes_nothing_unasked() {
     let (sandbox, namespace) = synced("kept=1 pruned=1");
     sandbox.run("backup ../backup").exits(0);
-    copy(&sandbox, "state/db", "earlier");
+    copy(&sandbox, "state/store", "earlier");
     sandbox
         .write("a/all.yaml", manifests("kept=1 later=1 pruned=1"))
         .sync()
         .exits(0);
     sandbox.write("a/all.yaml", manifests("kept=1 later=1")).commit();
     let before = objects(&namespace);
-    copy(&sandbox, "earlier", "state/db");
+    copy(&sandbox, "earlier", "state/store");
     for command in ["sync", "serve"] {
         sandbox
             .run(command)

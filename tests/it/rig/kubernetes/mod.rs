@@ -13,6 +13,7 @@ mod masking;
 mod openshift;
 mod recovery;
 mod releases;
+mod sharing;
 mod sops;
 mod upgrade;
 mod versus_helm;

@@ -1,4 +1,4 @@
-//! Tests that this build takes over a running fleet from the first release.
+//! Tests that this build takes over a running fleet from a release of each stored format.
 //! tests/formats/README.md describes the fixture.
 
 use super::*;
@@ -6,13 +6,21 @@ use super::*;
 /// The fixture's state identifies the cluster by this address, since trueup may not read the cluster's own id there.
 const ADDRESS: &str = "127.0.13.1";
 const PORT: u16 = 21490;
-const NAMESPACE: &str = "format-1";
 
 #[test]
 #[ignore = "needs Kubernetes and OpenTofu: tests/run"]
-fn a_fleet_that_format_1_synced_is_taken_over_with_no_change_and_no_hook() {
+fn a_fleet_of_each_format_is_taken_over_with_no_change_and_no_hook() {
+    // The fixtures share one address, so they cannot be tested at the same time.
+    for format in [1, 2] {
+        take_over(format);
+    }
+}
+
+fn take_over(format: u32) {
+    let namespace = &format!("format-{format}");
     let sandbox = with_tofu(Sandbox::new());
-    let fixture = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1-running.tar.gz");
+    let fixture =
+        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{format}-running.tar.gz"));
     output_of(
         Command::new("tar")
             .arg("-xzf")
@@ -36,14 +44,14 @@ fn a_fleet_that_format_1_synced_is_taken_over_with_no_change_and_no_hook() {
             .args(flags.split(' ')),
     );
     eventually("the proxy listens", || proxy.printed().contains("Starting to serve"));
-    kubectl(&format!("delete namespace {NAMESPACE} --ignore-not-found"));
-    kubectl(&format!("create namespace {NAMESPACE}"));
+    kubectl(&format!("delete namespace {namespace} --ignore-not-found"));
+    kubectl(&format!("create namespace {namespace}"));
     kubectl(&format!(
         "apply --server-side --field-manager trueup -f {}",
         sandbox.path("objects.json").display()
     ));
-    let objects = || kubectl(&format!("get -n {NAMESPACE} secrets,configmaps -o json"));
-    let (before, first) = (objects(), secret(NAMESPACE, "db"));
+    let objects = || kubectl(&format!("get -n {namespace} secrets,configmaps -o json"));
+    let (before, first) = (objects(), secret(namespace, "db"));
     let hooks_run = || {
         sandbox
             .run("logs infra")
@@ -71,8 +79,8 @@ fn a_fleet_that_format_1_synced_is_taken_over_with_no_change_and_no_hook() {
     let password = first["password"].as_str().unwrap();
     let expected =
         json!({"password": password, "url": format!("postgres://app:{password}@two/app"), "key": first["key"]});
-    assert_eq!(secret(NAMESPACE, "db"), expected);
-    assert_eq!(live(NAMESPACE, "configmap/hook")["data"]["k"], "two");
+    assert_eq!(secret(namespace, "db"), expected);
+    assert_eq!(live(namespace, "configmap/hook")["data"]["k"], "two");
     sandbox.assert_never_shown(password);
 
     sandbox.remove("infra.yaml").commit();

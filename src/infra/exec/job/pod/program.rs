@@ -65,6 +65,7 @@ fn supervisor_config(assignment: &Assignment, workspace: &Path) -> io::Result<Su
         env,
         workspace: workspace.to_owned(),
         stdout_file: PathBuf::new(),
+        build_stderr_file: None,
         timeout: assignment.timeout,
         grace: assignment.grace,
         interrupts_group: assignment.interrupts_group,

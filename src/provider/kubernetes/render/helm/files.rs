@@ -71,7 +71,8 @@ impl Unpacker<'_> {
         let mut archive = tar::Archive::new(GzDecoder::new(archive));
         for entry in archive.entries().map_err(unreadable)? {
             let mut entry = entry.map_err(unreadable)?;
-            let entry_path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            // Helm accepts the backslashes of an archive that was made on Windows.
+            let entry_path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
             let Some((_chart_name, relative_path)) = entry_path.split_once('/') else {
                 continue;
             };
@@ -97,8 +98,8 @@ impl Unpacker<'_> {
 }
 
 /// Returns the first segment of a path within its chart or subchart, such as `templates` or `Chart.yaml`.
-fn top_level_entry(path: &RepoPath) -> &str {
-    let mut segments = path.segments();
+fn top_level_entry(path: &str) -> &str {
+    let mut segments = path.split('/');
     while let Some(segment) = segments.next() {
         if segment != "charts" {
             return segment;
@@ -108,9 +109,18 @@ fn top_level_entry(path: &RepoPath) -> &str {
     ""
 }
 
+/// Whether a path from a chart's folder is in the `crds/` folder of the chart or of a subchart.
+pub fn is_in_crds_folder(path: &str) -> bool {
+    top_level_entry(path) == "crds"
+}
+
 /// Whether Helm might render the file as a template. It never renders the `crds/` folders, which are often large.
 pub fn may_be_rendered(path: &RepoPath) -> bool {
-    top_level_entry(path) != "crds" && !path.name().ends_with(".md")
+    match top_level_entry(path.as_str()) {
+        "templates" => true,
+        "crds" => false,
+        _ => !path.name().ends_with(".md"),
+    }
 }
 
 /// Returns a copy of the chart without its templates, from which Helm prints only the CRDs that the values enable.
@@ -120,10 +130,10 @@ pub fn crds_only_chart(files: &Files) -> Option<Files> {
     let needed_entries = ["crds", "Chart.yaml", "values.yaml", "requirements.yaml", ".helmignore"];
     let chart: Files = files
         .iter()
-        .filter(|(path, _)| needed_entries.contains(&top_level_entry(path)))
+        .filter(|(path, _)| needed_entries.contains(&top_level_entry(path.as_str())))
         .map(|(path, bytes)| (path.clone(), bytes.clone()))
         .collect();
-    let has_crds = chart.keys().any(|path| top_level_entry(path) == "crds");
+    let has_crds = chart.keys().any(|path| is_in_crds_folder(path.as_str()));
     has_crds.then_some(chart)
 }
 
@@ -141,7 +151,7 @@ mod tests {
             ("templates/crds/a.yaml", "templates"),
         ];
         for (path, expected) in cases {
-            assert_eq!(top_level_entry(&RepoPath::parse(path).unwrap()), expected);
+            assert_eq!(top_level_entry(path), expected);
         }
     }
 }

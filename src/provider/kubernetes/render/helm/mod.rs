@@ -11,6 +11,7 @@ mod program;
 mod proxy;
 pub mod refresh;
 mod release;
+mod self_contained;
 mod trace;
 mod values;
 
@@ -40,7 +41,7 @@ pub async fn render(
     let mut helm = Helm::prepare(sources, options, api.clone()).await?;
     let documents = match &api {
         Some(api) => render_against_cluster(&mut helm, api, earlier, revision).await,
-        None => helm.render_documents().await,
+        None => render_once(&mut helm).await,
     };
     if let Err(Stop::Fail(error)) = &documents {
         trace::mask_secrets_in_error(&helm, error).await;
@@ -87,7 +88,7 @@ async fn render_against_cluster(
         }
     };
     helm.set_revision(revision)?;
-    let documents = helm.render_documents().await?;
+    let documents = render_once(helm).await?;
     // A release can exist with no record of it: Argo CD leaves none, and nor does another resource that hands the
     // release over. If its objects are in the cluster, the chart is rendered again as an upgrade.
     let looks_like_install = earlier.is_none() && !revision.is_upgrade;
@@ -96,6 +97,13 @@ async fn render_against_cluster(
         return helm.render_documents().await;
     }
     Ok(documents)
+}
+
+async fn render_once(helm: &mut Helm<'_>) -> Result<Vec<Document>, Stop> {
+    match helm.take_self_contained() {
+        Some(documents) => documents,
+        None => helm.render_documents().await,
+    }
 }
 
 /// Whether any of the release's objects exists in the cluster. Hooks do not count.

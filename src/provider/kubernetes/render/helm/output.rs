@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::base::{Code, Diagnostic, Json, Limits, Result, yaml};
+use crate::base::{Code, Diagnostic, Json, Limits, Result, json, yaml};
 use crate::model::source::objects_in;
 
 /// A rendered object and the template that it came from.
@@ -41,9 +41,14 @@ pub fn parse_release(output: &[u8], limits: &Limits) -> Result<Vec<Document>> {
 /// Parses a YAML stream in which a comment names each document's template, as `helm template` prints it.
 pub fn parse_manifest(manifest: &str, limits: &Limits) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
+    let mut memory = 0;
     for section in format!("\n{manifest}").split("\n---\n# Source: ") {
         let (source_path, text) = section.split_once('\n').unwrap_or((section, ""));
-        documents.extend(parse_template_output(source_path, text, limits)?);
+        for document in parse_template_output(source_path, text, limits)? {
+            memory += json::memory(&document.object);
+            documents.push(document);
+        }
+        limits.check_render_memory(memory)?;
     }
     Ok(documents)
 }

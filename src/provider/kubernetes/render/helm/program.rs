@@ -14,13 +14,13 @@ use super::generated::probe::{self, CallSite, Probe, Rewriter};
 use super::output::{self, Document};
 use super::proxy::{ClusterReads, Proxy, SecretValues};
 use super::release::Revision;
-use super::{fetch, values};
-use crate::base::{Code, Json, Limits, RepoPath, yaml};
+use super::{fetch, self_contained, values};
+use crate::base::{Code, Digest, Json, Limits, RepoPath, yaml};
 use crate::infra::exec::find_program;
 use crate::model::plan::Stop;
 use crate::model::spec::KubernetesOptions;
 use crate::provider::kubernetes::api::Api;
-use crate::provider::kubernetes::render::programs::{Builder, missing_program};
+use crate::provider::kubernetes::render::programs::{Builder, build_digest, missing_program};
 use crate::provider::kubernetes::render::{Sources, decode_base64, normalise};
 use crate::provider::kubernetes::{self, hooks, release_name};
 
@@ -41,12 +41,26 @@ pub struct ChartInputs {
 impl ChartInputs {
     /// Returns all the text that Helm might render. That includes values and plain files, which can go through `tpl`.
     pub fn renderable_texts(&self) -> impl Iterator<Item = &str> {
+        self.renderable_contents()
+            .filter_map(|bytes| str::from_utf8(bytes).ok())
+    }
+
+    fn renderable_contents(&self) -> impl Iterator<Item = &[u8]> {
         self.files
             .iter()
             .filter(|(path, _)| files::may_be_rendered(path))
             .map(|(_, bytes)| &**bytes)
             .chain(self.values_files.iter().map(Vec::as_slice))
-            .filter_map(|bytes| str::from_utf8(bytes).ok())
+    }
+
+    /// Whether one run of Helm with no cluster gives the right objects, and shows which of them are in `crds/`.
+    fn is_self_contained(&self) -> bool {
+        let any_file = |holds: fn(&[u8]) -> bool| self.files.values().any(|bytes| holds(bytes));
+        // Through `.Files` and `tpl`, even a file that Helm itself does not render can be a template.
+        let may_render_any_file = self.renderable_contents().any(self_contained::may_read_files);
+        let may_read_outside = self.renderable_contents().any(self_contained::may_read_outside)
+            || (may_render_any_file && any_file(self_contained::may_read_outside));
+        !may_read_outside && !any_file(self_contained::has_source_comment)
     }
 }
 
@@ -64,7 +78,10 @@ pub struct Helm<'a> {
     chart_inputs: ChartInputs,
     /// The arguments that give Helm the unmodified chart and its values files.
     chart_arguments: Vec<String>,
-    /// Helm's access to the cluster. An offline command has none, and uses `offline_flags` instead.
+    /// What Helm printed for a chart that needs no cluster, which `prepare` renders at once.
+    self_contained_output: Option<Result<Arc<[u8]>, Stop>>,
+    /// Helm's access to the cluster. An offline command has none, and uses `offline_flags` instead. Nor has a chart
+    /// that needs no cluster.
     proxy: Option<Proxy>,
     /// The flags that describe the cluster's capabilities to `helm template`.
     offline_flags: Vec<String>,
@@ -113,6 +130,7 @@ impl<'a> Helm<'a> {
                 values_files: values::read(sources, &settings)?,
             },
             chart_arguments: Vec::new(),
+            self_contained_output: None,
             proxy: None,
             offline_flags: Vec::new(),
             copy_counter: AtomicUsize::new(0),
@@ -124,6 +142,10 @@ impl<'a> Helm<'a> {
         helm.chart_arguments = helm.write_values(chart_path, &helm.chart_inputs.values_files)?;
 
         cx.note("building with helm");
+        helm.self_contained_output = helm.template_if_self_contained().await;
+        if helm.self_contained_output.is_some() {
+            return Ok(helm);
+        }
         helm.crds = helm.render_crds(api.as_deref(), settings.kube_version.clone()).await?;
         let capabilities = ExtraCapabilities::new(&settings, helm.crds.iter().map(|crd| &crd.object));
         match api {
@@ -133,8 +155,52 @@ impl<'a> Helm<'a> {
         Ok(helm)
     }
 
+    /// Renders the chart and its CRDs in one run that reads no cluster. Returns `None` if the chart needs more.
+    async fn template_if_self_contained(&self) -> Option<Result<Arc<[u8]>, Stop>> {
+        let ChartInputs { files, values_files } = &self.chart_inputs;
+        if !self.chart_inputs.is_self_contained() || self.calls_random_function() {
+            return None;
+        }
+        let values: Vec<Digest> = values_files.iter().map(|bytes| Digest::of_bytes(bytes)).collect();
+        let digest = build_digest(
+            &self.builder.program,
+            files,
+            &(&self.release_name, &self.namespace, values),
+        );
+        let arguments = self.template_arguments(&self.chart_arguments, &["--include-crds".to_owned()]);
+        let cx = self.sources.cx;
+        let build = self.builder.run(&arguments);
+        match cx.tools.builds.get_or_build(digest, &cx.superseded, build).await {
+            Ok(stdout) if self_contained::shows_capabilities(&stdout) => None,
+            result => Some(result),
+        }
+    }
+
+    /// Parses the output of `template_if_self_contained`. It keeps the CRDs, and returns the other objects.
+    fn split_off_crds(&mut self, stdout: &[u8]) -> Result<Vec<Document>, Stop> {
+        let all = output::parse_manifest(&String::from_utf8_lossy(stdout), self.limits())?;
+        let (mut crds, documents): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .partition(|document| files::is_in_crds_folder(&document.template));
+        for crd in &mut crds {
+            normalise(&mut crd.object, self.options)?;
+        }
+        self.crds = crds;
+        self.finish_documents(documents)
+    }
+
+    /// Returns the objects of a chart that needs no cluster, or `None` if the chart is still to be rendered.
+    pub fn take_self_contained(&mut self) -> Option<Result<Vec<Document>, Stop>> {
+        let stdout = self.self_contained_output.take()?;
+        Some(stdout.and_then(|stdout| self.split_off_crds(&stdout)))
+    }
+
     /// Sets the revision for later renderings, by writing the release history from which Helm works it out.
     pub fn set_revision(&mut self, revision: Revision) -> Result<(), Stop> {
+        self.revision = revision;
+        if self.proxy.is_none() {
+            return Ok(());
+        }
         let previous_release = json!({
             "name": self.release_name,
             "namespace": self.namespace,
@@ -147,9 +213,7 @@ impl<'a> Helm<'a> {
         } else {
             json!([])
         };
-        self.write_config_file("HELM_MEMORY_DRIVER_DATA", "history.json", &history)?;
-        self.revision = revision;
-        Ok(())
+        self.write_config_file("HELM_MEMORY_DRIVER_DATA", "history.json", &history)
     }
 
     /// Whether the chart or its values call a random function anywhere.
@@ -280,10 +344,14 @@ impl<'a> Helm<'a> {
 
     /// Runs Helm once, and returns the normalised objects.
     async fn render(&self, chart_arguments: &[String]) -> Result<Vec<Document>, Stop> {
-        let mut documents = match &self.proxy {
+        let documents = match &self.proxy {
             Some(proxy) => self.run_dry_upgrade(proxy, chart_arguments).await?,
             None => self.run_template(chart_arguments, &self.offline_flags).await?,
         };
+        self.finish_documents(documents)
+    }
+
+    fn finish_documents(&self, mut documents: Vec<Document>) -> Result<Vec<Document>, Stop> {
         // Test and rollback hooks are never applied. A test's pod often has a random name, too.
         documents.retain(|document| hooks::events(&document.object).is_none_or(|events| !events.is_empty()));
         for document in &mut documents {
@@ -294,14 +362,21 @@ impl<'a> Helm<'a> {
 
     /// Runs `helm template`, which reads no cluster.
     async fn run_template(&self, chart_arguments: &[String], flags: &[String]) -> Result<Vec<Document>, Stop> {
-        let mut arguments = vec!["template".to_owned(), self.release_name.clone()];
-        arguments.extend_from_slice(chart_arguments);
-        arguments.extend_from_slice(flags);
-        let stdout = self.builder.run(&arguments).await?;
+        let stdout = self
+            .builder
+            .run(&self.template_arguments(chart_arguments, flags))
+            .await?;
         Ok(output::parse_manifest(
             &String::from_utf8_lossy(&stdout),
             self.limits(),
         )?)
+    }
+
+    fn template_arguments(&self, chart_arguments: &[String], flags: &[String]) -> Vec<String> {
+        let mut arguments = vec!["template".to_owned(), self.release_name.clone()];
+        arguments.extend_from_slice(chart_arguments);
+        arguments.extend_from_slice(flags);
+        arguments
     }
 
     /// Runs `helm upgrade --install` as a dry run that reads the cluster through the proxy.

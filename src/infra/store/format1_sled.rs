@@ -1,4 +1,5 @@
-//! Opens the sled database. It works around the failures that a crash can cause, and explains any other failure.
+//! Opens the sled database of a format 1 store. It works around the failures that a crash can cause, and explains any
+//! other failure.
 
 use std::cell::Cell;
 use std::fs;
@@ -8,9 +9,9 @@ use std::path::Path;
 use std::sync::Once;
 use std::time::Duration;
 
-use crate::base::{Code, Diagnostic};
-
-pub(super) const RESTORE_HELP: &str = "`trueup restore` a backup into a new folder";
+use super::format1::SLED_DIR;
+use super::sqlite::damaged;
+use crate::base::Diagnostic;
 
 const CACHE_BYTES: u64 = 2 << 20;
 const LOCK_RETRIES: usize = 1500;
@@ -22,7 +23,7 @@ pub(super) fn open_db(dir: &Path) -> sled::Result<sled::Db> {
     remove_unfinished_snapshots(dir)?;
     let mut retries = 0;
     loop {
-        // Every commit flushes. sled's background flusher would keep moving pages even when nothing is written.
+        // sled's background flusher would move pages even though nothing is written.
         let config = sled::Config::new()
             .path(dir)
             .cache_capacity(CACHE_BYTES)
@@ -72,14 +73,10 @@ fn open_without_panic(config: &sled::Config) -> sled::Result<sled::Db> {
 
 /// Reports a failure to open the store as either an I/O error or damage.
 pub(super) fn explain_open_error(state_dir: &Path, error: sled::Error) -> Diagnostic {
-    let cause = match error {
+    match error {
         sled::Error::Io(error) if error.kind() != ErrorKind::UnexpectedEof => {
-            return Diagnostic::io("open the store", &state_dir.join("db"), error);
+            Diagnostic::io("open the store", &state_dir.join(SLED_DIR), error)
         }
-        sled::Error::Unsupported(reason) => reason,
-        _ => "a file is cut short, or has been overwritten".into(),
-    };
-    let message = format!("the store in {} is damaged: {cause}", state_dir.display());
-    let help = format!("{RESTORE_HELP}; with none, move the folder away, and a new one asks before it takes over");
-    Diagnostic::error(Code::StoreDamaged, message).help(help)
+        _ => damaged(state_dir),
+    }
 }
