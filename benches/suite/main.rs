@@ -4,11 +4,13 @@
 mod drift;
 mod fleet;
 mod history;
+mod manifest;
 mod measure;
 mod objects;
 mod opentofu;
 mod review;
 mod site;
+mod slow_disk;
 mod sync;
 mod validate;
 
@@ -25,8 +27,10 @@ fn main() {
         "drift" => sizes(&[1_000, 10_000]).into_iter().for_each(drift::run),
         "fleet" => fleet::run(&sizes(&[100, 1_000, 10_000])),
         "history" => sizes(&[50_000]).into_iter().for_each(history::run),
+        "manifest" => sizes(&[20]).into_iter().for_each(manifest::run),
         "opentofu" => opentofu::run(),
         "review" => review::run(),
+        "slow-disk" => sizes(&[1_000]).into_iter().for_each(slow_disk::run),
         "sync" => sync::run(),
         "validate" => validate::run(),
         "parse" => validate::parse_all(arguments[1].as_ref()),
