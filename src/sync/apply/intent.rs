@@ -113,6 +113,11 @@ fn next_deployment(
                 last.fallback.clone()
             };
         }
+        // A rollback is applied again at each sync, and another environment may come for these items just then.
+        let repeats_rollback = resource.blueprint.is_none() && !resource.is_new_deploy;
+        if repeats_rollback {
+            next.retained_items = last.retained_items.clone();
+        }
         let inventory = writer.store.inventory(id);
         next.received_items.extend(
             last.received_items
