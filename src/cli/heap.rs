@@ -34,8 +34,17 @@ pub fn share_between_threads() {
 pub async fn shrink_when_quiet(changes: impl Stream<Item = ()>) {
     let mut changes = pin!(changes.fuse());
     while changes.next().await.is_some() {
-        while let Ok(Some(())) = timeout(QUIET_TIME, changes.next()).await {}
+        wait_until_quiet(&mut changes).await;
         let _ = tokio::task::spawn_blocking(release_free_pages).await;
+    }
+}
+
+async fn wait_until_quiet(changes: &mut (impl Stream<Item = ()> + Unpin)) {
+    loop {
+        let next_change = timeout(QUIET_TIME, changes.next()).await;
+        if next_change != Ok(Some(())) {
+            return;
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::{ResourceContext, Tools};
 use crate::base::text::wildcard;
 use crate::base::{Code, Diagnostic, Digest, Result};
 use crate::infra::exec::Agent;
-use crate::model::config::{JobsConfig, OWN_LABELS, Toleration};
+use crate::model::config::{JobsConfig, OWN_LABELS};
 use crate::model::spec::KubeOptions;
 
 impl Tools {
@@ -125,13 +125,7 @@ fn apply_task_options(mut config: JobsConfig, options: &KubeOptions) -> Result<J
         if !matches_any(&config.allow.tolerations, key) {
             return Err(TOLERATION.not_allowed(key));
         }
-        config.tolerations.push(Toleration {
-            key: toleration.key,
-            operator: toleration.operator,
-            value: toleration.value,
-            effect: toleration.effect,
-            toleration_seconds: toleration.toleration_seconds,
-        });
+        config.tolerations.push(toleration);
     }
     Ok(config)
 }

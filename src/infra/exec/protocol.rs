@@ -27,6 +27,7 @@ pub struct SupervisorConfig {
     #[serde(rename = "output")]
     pub stdout_file: PathBuf,
     /// Only a build has this. Its output goes to the two files, where any other program inherits the supervisor's.
+    /// That is what lets one supervisor run several builds.
     #[serde(default)]
     pub build_stderr_file: Option<PathBuf>,
     pub timeout: Duration,

@@ -12,6 +12,7 @@ use super::address::is_plain_address;
 use super::check::{Checked, refuse};
 use super::keys::duration;
 use super::{AgentConfig, Config, DEFAULT_CONNECTION, TlsConfig};
+use crate::model::spec::Toleration;
 
 /// The prefix of the labels by which trueup finds its Jobs.
 pub const OWN_LABELS: &str = "trueup/";
@@ -97,22 +98,6 @@ pub enum PullPolicy {
     Always,
     IfNotPresent,
     Never,
-}
-
-/// A toleration, as in a pod's spec.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Toleration {
-    /// The taint's key.
-    pub key: Option<String>,
-    /// `Equal` or `Exists`.
-    pub operator: Option<String>,
-    /// The taint's value.
-    pub value: Option<String>,
-    /// The taint's effect.
-    pub effect: Option<String>,
-    /// How long a `NoExecute` taint is tolerated.
-    pub toleration_seconds: Option<i64>,
 }
 
 /// Requests and limits, as in a container's spec.

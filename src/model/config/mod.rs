@@ -17,7 +17,7 @@ mod signers;
 pub use address::without_credentials;
 pub use agents::*;
 pub use forge::{AppConfig, ForgeConfig, ForgeType, Site};
-pub use jobs::{GatewayConfig, JobsConfig, OWN_LABELS, PodVolume, Resources, Toleration, quantity};
+pub use jobs::{GatewayConfig, JobsConfig, OWN_LABELS, PodVolume, Resources, quantity};
 pub use keys::*;
 pub use parse::parse;
 pub use services::{HcpConnection, Interface, OpenStackConnection, RancherConnection};

@@ -120,10 +120,7 @@ impl Api {
     /// an error.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, description: &str) -> Result<Option<T>, Stop> {
         let reply = self.send(Method::GET, path, JSON, None).await?;
-        if is_not_found(&reply) {
-            return Ok(None);
-        }
-        parse(&reply, &format!("read {description}")).map(Some)
+        parse_if_found(&reply, description)
     }
 
     /// Reads a document as `get` does, but may reuse a reply from the last second. See [`Cluster::get_recent`].
@@ -135,10 +132,7 @@ impl Api {
             identity: self.identity.as_ref(),
         };
         let reply = self.cluster.get_recent(&call).await.map_err(Stop::Retry)?;
-        if is_not_found(&reply) {
-            return Ok(None);
-        }
-        parse(&reply, &format!("read {description}")).map(Some)
+        parse_if_found(&reply, description)
     }
 
     /// Sends a request that creates or changes `object`, and returns the response whatever its status.
@@ -201,6 +195,13 @@ impl Api {
 
 pub fn is_not_found(reply: &Reply) -> bool {
     reply.status == StatusCode::NOT_FOUND
+}
+
+fn parse_if_found<T: DeserializeOwned>(reply: &Reply, description: &str) -> Result<Option<T>, Stop> {
+    if is_not_found(reply) {
+        return Ok(None);
+    }
+    parse(reply, &format!("read {description}")).map(Some)
 }
 
 /// Parses the body of a successful response, and turns any other response into an error. `action` completes the phrase

@@ -52,43 +52,34 @@ use crate::model::source::{Capabilities, Layout, Source, gather};
 use crate::model::spec::{DriftMode, KubernetesOptions, ProviderId};
 use crate::provider::Registration;
 
+const CAPABILITIES: Capabilities = Capabilities {
+    is_stateful: false,
+    shares_items: true,
+    applies_objects: true,
+    runs_module: false,
+    keeps_state_file: false,
+    provides_cluster: false,
+    uses_connection: true,
+    needs_source: true,
+    source_settings: gather::SourceSettings::for_objects,
+    gather: gather::objects,
+    accepts_include: |source| source.layout() == Layout::Kustomization,
+    is_validated_with_values: true,
+    default_drift_mode: DriftMode::Repair,
+};
+
 pub static REGISTRATION: Registration = Registration {
     provider: &Kubernetes,
     tooling: &tooling::KubernetesTooling,
-    capabilities: Capabilities {
-        is_stateful: false,
-        shares_items: true,
-        applies_objects: true,
-        runs_module: false,
-        keeps_state_file: false,
-        provides_cluster: false,
-        uses_connection: true,
-        needs_source: true,
-        source_settings: gather::SourceSettings::for_objects,
-        gather: gather::objects,
-        accepts_include: |source| source.layout() == Layout::Kustomization,
-        is_validated_with_values: true,
-        default_drift_mode: DriftMode::Repair,
-    },
+    capabilities: CAPABILITIES,
 };
 
 pub static OPENSHIFT: Registration = Registration {
     provider: &Kubernetes,
     tooling: &tooling::OpenShiftTooling,
     capabilities: Capabilities {
-        is_stateful: false,
-        shares_items: true,
-        applies_objects: true,
-        runs_module: false,
-        keeps_state_file: false,
-        provides_cluster: false,
-        uses_connection: true,
-        needs_source: true,
-        source_settings: gather::SourceSettings::for_objects,
         gather: gather::objects_with_parameters,
-        accepts_include: |source| source.layout() == Layout::Kustomization,
-        is_validated_with_values: true,
-        default_drift_mode: DriftMode::Repair,
+        ..CAPABILITIES
     },
 };
 
