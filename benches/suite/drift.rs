@@ -17,7 +17,7 @@ const EDITS: usize = 9;
 const FEW: usize = 1000;
 
 /// Returns the API server's record of every request.
-fn audit() -> Vec<Value> {
+pub fn audit() -> Vec<Value> {
     let log = std::fs::read_to_string(setting("RIG_KUBE_AUDIT"));
     log.expect("the audit log is on")
         .lines()
@@ -25,7 +25,7 @@ fn audit() -> Vec<Value> {
         .collect()
 }
 
-fn is_from(request: &Value, program: &str) -> bool {
+pub fn is_from(request: &Value, program: &str) -> bool {
     request["userAgent"]
         .as_str()
         .is_some_and(|agent| agent.starts_with(program))

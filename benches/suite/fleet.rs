@@ -15,7 +15,7 @@ use crate::objects::admin_token;
 use crate::site::{Site, WEBHOOK_SECRET};
 
 const ROUNDS: usize = 9;
-const IN_A_NAMESPACE: usize = 100;
+pub const IN_A_NAMESPACE: usize = 100;
 const IDLE: Duration = Duration::from_secs(90);
 /// The idle daemon is measured with this many environments.
 const IDLE_SIZE: usize = 1000;
@@ -238,7 +238,7 @@ fn report_idling(site: &Site, pid: u32) {
     );
 }
 
-fn cpu_seconds(pid: u32) -> f64 {
+pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).expect("the daemon runs");
     let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
     ticks.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0

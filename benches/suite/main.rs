@@ -3,6 +3,7 @@
 
 mod drift;
 mod fleet;
+mod health;
 mod history;
 mod manifest;
 mod measure;
@@ -26,6 +27,7 @@ fn main() {
     match arguments.first().map_or("", String::as_str) {
         "drift" => sizes(&[1_000, 10_000]).into_iter().for_each(drift::run),
         "fleet" => fleet::run(&sizes(&[100, 1_000, 10_000])),
+        "health" => sizes(&[1_000]).into_iter().for_each(health::run),
         "history" => sizes(&[50_000]).into_iter().for_each(history::run),
         "manifest" => sizes(&[20]).into_iter().for_each(manifest::run),
         "opentofu" => opentofu::run(),

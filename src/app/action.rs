@@ -28,7 +28,7 @@ impl RequestScope<'_> {
 
         let mut actions = Vec::new();
         for id in &envs {
-            self.require_following_git(&generation, id)?;
+            self.check_takes_actions(&generation, id)?;
             let ResolvedAction { resource, values } = resolve_action(&generation, id, request)?;
             let action = QueuedAction {
                 id: self.store().new_id()?,
@@ -36,10 +36,11 @@ impl RequestScope<'_> {
                 resource,
                 values,
                 by: requester.by.clone(),
-                keeps_values: false,
+                keeps_values: request.keep_values,
             };
             actions.push((id, action));
         }
+        let orders = actions.iter().map(|(_, action)| action.id.clone()).collect();
         for (id, action) in actions {
             let details = json!({
                 "action": action.action,
@@ -50,7 +51,17 @@ impl RequestScope<'_> {
             self.audit(requester, "run", id, details)?;
             self.store().update_queued_actions(id, |queue| queue.push(action))?;
         }
-        Ok(self.report_and_wake(&generation, envs))
+        Ok(Report {
+            orders,
+            ..self.report_and_wake(&generation, envs)
+        })
+    }
+
+    /// Fails if an environment would refuse any action now.
+    pub(super) fn check_takes_actions(&self, generation: &Generation, id: &EnvId) -> Result<()> {
+        self.require_following_git(generation, id)?;
+        require_blueprint(generation, id)?;
+        Ok(())
     }
 
     /// Queues the action and syncs the environment, so that the report shows how the action went.
@@ -68,10 +79,7 @@ impl RequestScope<'_> {
 
 /// Finds the action that the request names, and checks the values of its inputs.
 fn resolve_action(generation: &Generation, id: &EnvId, request: &ActionRequest) -> Result<ResolvedAction> {
-    let Some(blueprint) = generation.blueprint(id) else {
-        let message = format!("`{id}` has errors, or is no longer declared");
-        return Err(Diagnostic::error(Code::Held, message).help("`trueup status` says which"));
-    };
+    let blueprint = require_blueprint(generation, id)?;
     let same_name: Vec<&Routine> = blueprint
         .routines
         .iter()
@@ -115,6 +123,18 @@ fn resolve_action(generation: &Generation, id: &EnvId, request: &ActionRequest) 
         resource: request.resource.clone(),
         values: Outputs::new(),
     })
+}
+
+fn require_blueprint<'g>(generation: &'g Generation, id: &EnvId) -> Result<&'g Blueprint> {
+    if let Some(blueprint) = generation.blueprint(id) {
+        return Ok(blueprint);
+    }
+    let message = if generation.is_stale {
+        format!("`{id}` cannot be read from Git just now")
+    } else {
+        format!("`{id}` has errors, or is no longer declared")
+    };
+    Err(Diagnostic::error(Code::Held, message).help("`trueup status` says why"))
 }
 
 fn require_resource(blueprint: &Blueprint, id: &EnvId, resource: &str) -> Result<()> {

@@ -62,6 +62,12 @@ impl App {
 
 impl RequestScope<'_> {
     async fn dispatch(&self, request: Request) -> Result<Report> {
+        let mut report = self.handle(request).await?;
+        self.describe_commits(&mut report);
+        Ok(report)
+    }
+
+    async fn handle(&self, request: Request) -> Result<Report> {
         let services = &self.services;
         let mirror = &self.app.tracker.mirror;
         match request {
@@ -69,6 +75,13 @@ impl RequestScope<'_> {
             Request::Status { envs, is_brief } => self.status(&envs, is_brief).await,
             Request::Wait { envs, fetch_first } => self.wait(&envs, fetch_first).await,
             Request::Environment { env } => self.environment(&env).await,
+            Request::Search { text, envs, is_brief } => self.search(&text, &envs, is_brief).await,
+            Request::Objects { env } => self.objects(&env).await,
+            Request::Object { env, id, with_logs } => self.object(&env, &id, with_logs).await,
+            Request::PreviewRollback { env, to, resources } => {
+                self.preview_rollback(&env, to.as_deref(), &resources).await
+            }
+            Request::PreviewResume { env } => self.preview_resume(&env).await,
             Request::Versions => self.versions().await,
             Request::Releases => self.releases().await,
             Request::PullRequests { number } => self.pull_requests(number),
@@ -89,9 +102,16 @@ impl RequestScope<'_> {
                 resource,
                 reveal_to,
             } => self.outputs(&env, resource.as_deref(), reveal_to.as_ref()).await,
-            Request::Audit { env, limit } => self.audit_log(env.as_deref(), limit).await,
+            Request::Audit { env, search, limit } => self.audit_log(env.as_deref(), &search, limit).await,
             Request::Sync { envs, approve_all_by } => self.sync(&envs, approve_all_by.as_ref()).await,
-            Request::Drift { envs, repair } => {
+            Request::Drift {
+                envs,
+                repair,
+                requester,
+            } => {
+                if repair && let Some(requester) = &requester {
+                    self.audit_repair(&envs, requester).await?;
+                }
                 let drift_job = if repair { DriftJob::Repair } else { DriftJob::Report };
                 self.check_drift(&envs, drift_job).await
             }

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::{Result, locked};
+use crate::base::{Diagnostic, Result, locked};
 use crate::feedback::alert;
 use crate::feedback::report::Reporter;
 use crate::feedback::review::Reviewer;
@@ -86,6 +86,12 @@ impl BackgroundTasks {
             stop,
             tasks: Mutex::new(tasks),
         }))
+    }
+
+    /// Returns why the forge cannot be read or written, while that lasts.
+    pub fn forge_problem(&self) -> Option<Diagnostic> {
+        let of_reporter = self.reporter.as_ref().and_then(|reporter| reporter.problem.get());
+        of_reporter.or_else(|| self.reviewer.as_ref()?.problem.get())
     }
 
     /// Stops the tasks and waits for them to end, because a preview may own a child program.

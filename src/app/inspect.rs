@@ -1,4 +1,4 @@
-//! Answers the requests for an environment's stored data: runs, logs, outputs and the audit log.
+//! Answers the requests for an environment's stored data: runs, logs and outputs.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{RequestScope, Requester, select_by_name};
 use crate::base::text::{list, suggest};
 use crate::base::{Code, Diagnostic, EnvId, Result, locked};
-use crate::model::record::{AuditEntry, RENAME_EVENT};
+use crate::model::record::RunRecord;
 use crate::view::{EnvView, LogView, Report};
 
 impl RequestScope<'_> {
@@ -41,7 +41,7 @@ impl RequestScope<'_> {
 
     /// Fails if no environment has this name. When nothing is stored under a name, this tells a typo from an
     /// environment that has no history yet.
-    async fn require_env_exists(&self, env_name: &str) -> Result<()> {
+    pub(super) async fn require_env_exists(&self, env_name: &str) -> Result<()> {
         let generation = self.generation().await?;
         select_by_name(&generation, env_name)?;
         Ok(())
@@ -95,6 +95,8 @@ impl RequestScope<'_> {
 
     /// Returns a run's log from the line `from_line` on. Without `run_id`, that is the run under way, or else the last.
     ///
+    /// In place of a run's id, `run_id` may be that of a queued action, or the digest of a plan that the run applied.
+    ///
     /// With `wait_for_queued_action`, the log is empty and open while an action is about to start. That lets
     /// `logs --follow` show the action's run, and not the run before it.
     pub(super) async fn logs(
@@ -106,14 +108,18 @@ impl RequestScope<'_> {
     ) -> Result<Report> {
         let id = self.resolve_single_env(env_name).await?;
         let store = self.store();
-        let is_action_due = !store.queued_actions(&id)?.is_empty()
-            && store
-                .env(&id)
-                .is_none_or(|record| record.work.waiting_actions.is_empty());
+        let queue = store.queued_actions(&id)?;
+        let is_any_action_waiting = store
+            .env(&id)
+            .is_some_and(|record| !record.work.waiting_actions.is_empty());
+        let is_action_due = match &run_id {
+            Some(run_id) => queue.iter().any(|queued| queued.id == *run_id),
+            None => wait_for_queued_action && !queue.is_empty() && !is_any_action_waiting,
+        };
 
         let log = if let Some(log) = self.live_log(&id, run_id.as_deref(), from_line) {
             log
-        } else if wait_for_queued_action && is_action_due && run_id.is_none() && self.app.is_daemon {
+        } else if is_action_due && self.app.is_daemon {
             LogView::default()
         } else {
             self.stored_log(&id, run_id, from_line)?
@@ -128,7 +134,8 @@ impl RequestScope<'_> {
     /// run, or if the run has logged nothing yet.
     fn live_log(&self, id: &EnvId, run_id: Option<&str>, from_line: usize) -> Option<LogView> {
         let recording = locked(&self.services.recordings).get(id).cloned()?;
-        if run_id.is_some_and(|run_id| run_id != recording.id) {
+        if run_id.is_some_and(|run_id| run_id != recording.id && !recording.orders.iter().any(|order| order == run_id))
+        {
             return None;
         }
         let (lines, next) = recording.log.since(from_line);
@@ -146,7 +153,7 @@ impl RequestScope<'_> {
     /// Returns the log of a run that has ended, by default the last one.
     fn stored_log(&self, id: &EnvId, run_id: Option<String>, from_line: usize) -> Result<LogView> {
         let mut runs = self.store().runs(id)?.into_iter();
-        if let Some(run) = runs.rfind(|run| run_id.as_ref().is_none_or(|run_id| *run_id == run.id)) {
+        if let Some(run) = runs.rfind(|run| run_id.as_ref().is_none_or(|run_id| is_known_as(run, run_id))) {
             let (lines, next) = self.store().log(&run)?.since(from_line);
             return Ok(LogView {
                 run: Some(run.id),
@@ -201,44 +208,12 @@ impl RequestScope<'_> {
         }
         Ok(report)
     }
+}
 
-    /// Returns the newest `limit` entries of the audit log, the oldest first.
-    pub(super) async fn audit_log(&self, env_name: Option<&str>, limit: Option<usize>) -> Result<Report> {
-        let only_env = match env_name {
-            Some(env_name) => Some(self.env_id_for_audit(env_name).await),
-            None => None,
-        };
-        let mut entries = self.store().audit_log()?;
-        if let Some(id) = only_env {
-            entries = entries_about(id, entries);
-        }
-        // An entry without a project concerns the whole daemon, and everyone may see it.
-        entries.retain(|entry| entry.project.is_empty() || self.includes_project(&entry.project));
-        if let Some(env_name) = env_name
-            && entries.is_empty()
-        {
-            self.require_env_exists(env_name).await?;
-        }
-
-        if let Some(limit) = limit {
-            let excess = entries.len().saturating_sub(limit);
-            entries.drain(..excess);
-        }
-        Ok(Report {
-            audit: Some(entries),
-            ..Report::default()
-        })
-    }
-
-    /// Resolves a name to an id. The name is taken literally if it is that of a copy, or if it does not resolve to a
-    /// single environment.
-    async fn env_id_for_audit(&self, env_name: &str) -> EnvId {
-        let names_one_copy = env_name.contains('@');
-        if !names_one_copy && let Ok(id) = self.resolve_single_env(env_name).await {
-            return id;
-        }
-        EnvId::from(env_name.to_owned())
-    }
+fn is_known_as(run: &RunRecord, id: &str) -> bool {
+    run.id == id
+        || run.orders.iter().any(|order| order == id)
+        || run.approvals.iter().any(|approval| approval.plan.short() == id)
 }
 
 fn keep_only_resource(view: &mut EnvView, resource_name: &str) -> Result<()> {
@@ -250,25 +225,4 @@ fn keep_only_resource(view: &mut EnvView, resource_name: &str) -> Result<()> {
     }
     view.resources.retain(|resource| resource.name == resource_name);
     Ok(())
-}
-
-/// Keeps the audit entries of one environment and its copies, including those from before it was renamed.
-fn entries_about(id: EnvId, entries: Vec<AuditEntry>) -> Vec<AuditEntry> {
-    let mut ids = vec![id];
-    let mut matching = Vec::new();
-    // Go from the newest entry to the oldest, so that a previous name counts only for entries before the rename.
-    for entry in entries.into_iter().rev() {
-        let entry_id = EnvId::new(&entry.project, &entry.environment);
-        if !ids.contains(&entry_id) && !ids.contains(&entry_id.declared()) {
-            continue;
-        }
-        if entry.event == RENAME_EVENT
-            && let Some(previous_name) = entry.details["from"].as_str()
-        {
-            ids.push(EnvId::new(&entry.project, previous_name));
-        }
-        matching.push(entry);
-    }
-    matching.reverse();
-    matching
 }

@@ -36,6 +36,7 @@ impl App {
                 .count(),
             forge_quota: self.background().forge.as_ref().and_then(|forge| forge.quota()),
             unposted,
+            is_forge_failing: self.background().forge_problem().is_some(),
             is_config_valid: !has_config_error,
             is_store_writable: self.store.check_writable().is_ok(),
         }))

@@ -7,13 +7,16 @@ mod access;
 mod action;
 mod answer;
 mod approve;
+mod audit;
 mod background;
 mod bounds;
 mod check;
 pub mod checkout;
+mod commits;
 mod forget;
 mod inspect;
 mod jobs;
+mod live;
 mod maintenance;
 mod metrics;
 mod module_state;
@@ -60,7 +63,7 @@ use crate::model::config::Config;
 use crate::model::record::StateFolderBinding;
 use crate::model::resolve::Generation;
 use crate::provider::{Implementations, Tools};
-use crate::repo::{self, TokenSource, Tracker};
+use crate::repo::{self, Causes, TokenSource, Tracker};
 use crate::sync::Services;
 use crate::sync::engine::Engine;
 
@@ -146,6 +149,7 @@ impl App {
 
         let services = Services {
             observed: setup.observe_only.then(Arc::default),
+            causes: Some(Arc::new(Causes::new(tracker.mirror.clone(), config.limits))),
             ..Services::new(store.clone(), tools)
         };
         let services_sender = watch::Sender::new(services.clone());

@@ -6,10 +6,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::{RequestScope, Requester, as_warning, interrupted, run_blocking, select};
+use crate::base::text::list;
 use crate::base::{Code, CommitId, Diagnostic, EnvId, Result, Timestamp};
 use crate::infra::git::{Mirror, local_path};
-use crate::model::record::State;
+use crate::model::record::{MAX_ITEMS_AUDITED, State};
 use crate::model::resolve::{Generation, Wanted};
 use crate::rules::drift::DriftJob;
 use crate::sync::Job;
@@ -41,6 +44,19 @@ impl RequestScope<'_> {
         self.run_pass(job, names, self.store().now()).await
     }
 
+    /// Records who asked for a repair, in each of the named environments that is known to have drifted.
+    pub(super) async fn audit_repair(&self, names: &[String], requester: &Requester) -> Result<()> {
+        let generation = self.generation().await?;
+        for record in select(&generation, names)?.iter().filter_map(|id| self.store().env(id)) {
+            let drift = record.resources.iter().flat_map(|row| &row.drift.changes);
+            let items = list(drift.map(|change| &change.id), MAX_ITEMS_AUDITED);
+            if !items.is_empty() {
+                self.audit(requester, "repair", &record.id, json!({"items": items}))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Runs one pass over the named environments. The report includes all that their runs applied since `started`.
     pub(super) async fn run_pass(&self, job: Job, names: &[String], started: Timestamp) -> Result<Report> {
         let generation = self.generation_for(job, names).await?;
@@ -49,11 +65,14 @@ impl RequestScope<'_> {
             return Err(interrupted());
         }
 
+        self.settle_health(&envs).await?;
+
         // If a newer commit changed one of the environments during the pass, report against that commit.
         let newest = self.restrict(self.app.published_generation());
         let is_superseded = envs.iter().any(|id| has_changed(id, &generation, &newest));
         let mut report = self.report(if is_superseded { &newest } else { &generation }, &envs);
         self.add_runs_since(started, &mut report)?;
+        self.explain_health(&mut report).await;
 
         if job.converge {
             if let Some(notice) = self.uncommitted_changes_notice().await? {
@@ -197,6 +216,9 @@ impl RequestScope<'_> {
         };
         let generation = self.generation().await?;
         let envs = select(&generation, names)?;
+        if is_settled {
+            self.settle_health(&envs).await?;
+        }
         Ok(Report {
             settled: Some(is_settled),
             ..self.report(&generation, &envs)

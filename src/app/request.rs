@@ -37,6 +37,16 @@ pub enum Request {
     },
     /// Shows one environment with its dependencies, actions and checkpoints.
     Environment { env: String },
+    /// Shows the state of the environments that have an object whose id or image contains each word of `text`.
+    Search {
+        text: String,
+        envs: Vec<String>,
+        is_brief: bool,
+    },
+    /// Lists the objects that an environment runs.
+    Objects { env: String },
+    /// Shows one object's YAML and events, and with `with_logs` the logs of its containers.
+    Object { env: String, id: String, with_logs: bool },
     /// Lists template versions, and the environments that run them.
     Versions,
     /// Shows how far each release has been promoted.
@@ -73,7 +83,13 @@ pub enum Request {
         reveal_to: Option<Requester>,
     },
     /// Returns the audit log, the oldest entry first.
-    Audit { env: Option<String>, limit: Option<usize> },
+    Audit {
+        env: Option<String>,
+        /// The words that each entry must contain.
+        #[serde(default)]
+        search: String,
+        limit: Option<usize>,
+    },
     /// Fetches the repository and reconciles environments.
     Sync {
         envs: Vec<String>,
@@ -82,7 +98,12 @@ pub enum Request {
         approve_all_by: Option<Requester>,
     },
     /// Checks environments for drift.
-    Drift { envs: Vec<String>, repair: bool },
+    Drift {
+        envs: Vec<String>,
+        repair: bool,
+        #[serde(default)]
+        requester: Option<Requester>,
+    },
     /// Approves or rejects the plans that wait for approval, or passes a promotion gate.
     #[serde(rename = "Decide")]
     ApproveOrReject {
@@ -126,6 +147,15 @@ pub enum Request {
         #[serde(rename = "asker")]
         requester: Requester,
     },
+    /// Shows what `Rollback` would change. It is a request of its own, so that a daemon which does not know it refuses
+    /// it rather than rolling back.
+    PreviewRollback {
+        env: String,
+        to: Option<String>,
+        resources: BTreeSet<String>,
+    },
+    /// Shows what an environment would apply after `Resume`.
+    PreviewResume { env: String },
     /// Stops managing what Git no longer declares, without deleting it.
     Forget {
         env: String,
@@ -198,6 +228,9 @@ pub struct ActionRequest {
     pub resource: Option<String>,
     /// The values of the action's inputs, by name.
     pub values: BTreeMap<String, String>,
+    /// Whether the built-in `deploy` keeps the values that other actions have set.
+    #[serde(default)]
+    pub keep_values: bool,
 }
 
 /// What to do with the state of a module.
@@ -234,6 +267,9 @@ impl Request {
             Self::Status { .. }
             | Self::Wait { .. }
             | Self::Environment { .. }
+            | Self::Search { .. }
+            | Self::Objects { .. }
+            | Self::Object { with_logs: false, .. }
             | Self::Versions
             | Self::Releases
             | Self::PullRequests { .. }
@@ -254,6 +290,9 @@ impl Request {
             }
             | Self::Suspend { env: Some(env), .. }
             | Self::Resume { env: Some(env), .. }
+            | Self::Object { env, .. }
+            | Self::PreviewRollback { env, .. }
+            | Self::PreviewResume { env }
             | Self::Rollback { env, .. }
             | Self::Forget { env, .. }
             | Self::State { env, .. } => (RequiredRole::Owner, std::slice::from_ref(env)),

@@ -103,6 +103,8 @@ impl<'a> RequestScope<'a> {
         if self.follows_git(generation, id) {
             return Ok(());
         }
-        Err(Diagnostic::error(Code::Suspended, format!("`{id}` is suspended")).help("`trueup resume` it first"))
+        let is_suspended = self.store().controls().suspension(id, &generation.envs[id]).is_some();
+        let state = if is_suspended { "suspended" } else { "rolled back" };
+        Err(Diagnostic::error(Code::Suspended, format!("`{id}` is {state}")).help("`trueup resume` it first"))
     }
 }

@@ -2,20 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::text::{list, suggest};
+use crate::base::text::{list, suggest, wildcard};
 use crate::base::{Code, DEFAULT_PROJECT, Diagnostic, EnvId, Result};
 use crate::model::resolve::Generation;
 
-/// Returns the environments that `names` refer to, or every environment if `names` is empty.
+/// Returns the environments that `names` refer to, or every environment if `names` is empty. A name may be a pattern.
 pub fn select(generation: &Generation, names: &[String]) -> Result<BTreeSet<EnvId>> {
     if names.is_empty() {
         return Ok(generation.envs.keys().cloned().collect());
     }
     let mut selected = BTreeSet::new();
     for name in names {
-        selected.extend(select_by_name(generation, name)?);
+        if name.contains('*') {
+            selected.extend(select_by_pattern(generation, name)?);
+        } else {
+            selected.extend(select_by_name(generation, name)?);
+        }
     }
     Ok(selected)
+}
+
+/// Returns the environments that match a pattern in which `*` stands for any text. The result is never empty.
+///
+/// A pattern with no `/` is matched against the names in every project.
+fn select_by_pattern(generation: &Generation, pattern: &str) -> Result<BTreeSet<EnvId>> {
+    let (project, name) = pattern.split_once('/').unwrap_or(("*", pattern));
+    let matches_name = |id: &EnvId| wildcard(name, &id.name) || wildcard(name, &id.declared().name);
+    let ids = generation
+        .envs
+        .keys()
+        .filter(|id| wildcard(project, &id.project) && matches_name(id));
+    let matches: BTreeSet<EnvId> = ids.cloned().collect();
+    if matches.is_empty() {
+        return Err(not_found(generation, pattern));
+    }
+    Ok(matches)
 }
 
 /// Returns the environments that `name` or `project/name` refers to. The result is never empty.

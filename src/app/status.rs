@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{RequestScope, as_warning, select, select_by_name};
+use super::{RequestScope, RequiredRole, as_warning, select, select_by_name};
 use crate::base::{Code, Diagnostic, EnvId, Result, locked};
 use crate::model::record::{Controls, EnvRecord, ReviewRecord, State};
-use crate::model::resolve::{Blueprint, Generation, WantedEnv};
+use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
 use crate::model::spec::Role;
 use crate::provider::capabilities;
 use crate::rules::{promotion, rollback};
 use crate::sync;
 use crate::view::pipelines::{EnvReleases, pipelines};
-use crate::view::{ActionView, CheckpointView, EnvView, MeView, PullView, Report, ResourceView, StageView};
+use crate::view::{
+    ActionValueView, ActionView, ApprovalView, CheckpointView, EnvView, MeView, PullView, QueuedActionView, Report,
+    ResourceView, StageView,
+};
 
 impl RequestScope<'_> {
     /// Builds a report with the state of `envs`, and with the generation's stages, versions and diagnostics.
@@ -75,6 +78,10 @@ impl RequestScope<'_> {
         controls: &Controls,
     ) -> EnvView {
         let mut view = EnvView::with_controls(controls, id, desired, record, generation);
+        view.add_live_state(record, self.store().health(id).as_deref());
+        if matches!(desired.wanted, Wanted::Invalid(_)) && !generation.is_stale {
+            view.cause = self.cause_of_spec_error(generation, &view);
+        }
         if view.state == State::Waiting {
             view.gate = self.promotion_gate_id(generation, id);
         }
@@ -83,13 +90,10 @@ impl RequestScope<'_> {
         if view.resources.iter().any(|resource| !resource.plans.is_empty())
             && let Ok(approvals) = self.store().approvals(id)
         {
-            let approved: Vec<String> = approvals.iter().map(|approval| approval.plan.short()).collect();
             for resource in &mut view.resources {
-                resource.approved_plans = resource
-                    .plans
-                    .iter()
-                    .filter(|plan| approved.contains(plan))
-                    .cloned()
+                let given = approvals.iter().map(ApprovalView::of);
+                resource.approvals = given
+                    .filter(|approval| resource.plans.contains(&approval.plan))
                     .collect();
             }
         }
@@ -123,7 +127,21 @@ impl RequestScope<'_> {
 
     pub(super) async fn status(&self, env_names: &[String], is_brief: bool) -> Result<Report> {
         let generation = self.generation().await?;
-        let mut report = self.report(&generation, &select(&generation, env_names)?);
+        self.status_of(&generation, &select(&generation, env_names)?, is_brief)
+            .await
+    }
+
+    pub(super) async fn status_of(
+        &self,
+        generation: &Generation,
+        envs: &BTreeSet<EnvId>,
+        is_brief: bool,
+    ) -> Result<Report> {
+        if !self.app.is_daemon {
+            sync::health::look_at(&self.services, envs).await?;
+        }
+        let mut report = self.report(generation, envs);
+        report.add_diagnostics(self.forge_problem());
         let reload_problem = self.app.reload_problem.borrow().clone();
         if let Some(problem) = reload_problem
             && self.permissions.is_admin()
@@ -135,8 +153,20 @@ impl RequestScope<'_> {
             for view in &mut report.environments {
                 view.clear_details();
             }
+        } else {
+            self.explain_health(&mut report).await;
         }
         Ok(report)
+    }
+
+    /// Returns a warning while the forge cannot be read or written. Its error may be about any project's commit.
+    fn forge_problem(&self) -> Option<Diagnostic> {
+        let problem = self.app.background().forge_problem()?;
+        if self.includes_all_projects() {
+            return Some(as_warning(problem));
+        }
+        let message = "requests to the forge fail, so statuses and comments may be missing";
+        Some(Diagnostic::warning(Code::Forge, message).help("an admin can see why"))
     }
 
     pub(super) async fn versions(&self) -> Result<Report> {
@@ -162,6 +192,18 @@ impl RequestScope<'_> {
             }
             if let Some(record) = &record {
                 view.checkpoints = self.checkpoint_views(record)?;
+                view.action_values = ActionValueView::all_of(record);
+            }
+            view.actions_refused = self
+                .check_takes_actions(&generation, &id)
+                .err()
+                .map(|error| error.message.clone());
+            let running = locked(&self.services.recordings)
+                .get(&id)
+                .map(|recording| recording.orders.clone());
+            for queued in self.store().queued_actions(&id)? {
+                let is_running = running.as_ref().is_some_and(|orders| orders.contains(&queued.id));
+                view.queued.push(QueuedActionView::of(queued, is_running));
             }
         }
         Ok(report)
@@ -171,9 +213,10 @@ impl RequestScope<'_> {
         let (checkpoints, record) =
             sync::checkpoints::with_current_secrets(&self.services.store, &self.services.tools, record)?;
         let default_id = rollback::default_checkpoint(&checkpoints, &record).map(|checkpoint| checkpoint.id);
-        let views = checkpoints.iter().map(|checkpoint| {
-            let is_default = Some(checkpoint.id) == default_id;
-            CheckpointView::of(checkpoint, is_default)
+        let views = checkpoints.iter().map(|checkpoint| CheckpointView {
+            is_default: Some(checkpoint.id) == default_id,
+            is_running: rollback::is_running(checkpoint, &record),
+            ..CheckpointView::of(checkpoint)
         });
         Ok(views.collect())
     }
@@ -274,7 +317,7 @@ impl RequestScope<'_> {
         report
     }
 
-    /// Shows the caller's name, and their role in each project.
+    /// Shows the caller's name and their role in each project, and what is wrong with the daemon as a whole.
     pub(super) fn me(&self) -> Report {
         let admin = self.permissions.is_admin();
         let projects = if self.includes_all_projects() {
@@ -284,7 +327,16 @@ impl RequestScope<'_> {
         } else {
             self.permissions.project_roles.clone()
         };
+        // These concern every view, so the page shows them above each.
+        let mut diagnostics = Vec::new();
+        if self.permissions.require_in_some_project(RequiredRole::Reader).is_ok() {
+            let generation = self.app.published_generation();
+            let trunk = generation.heads.last().filter(|_| generation.is_stale);
+            diagnostics.extend(trunk.and_then(|trunk| trunk.diagnostics.last()).cloned());
+            diagnostics.extend(self.forge_problem());
+        }
         Report {
+            diagnostics,
             me: Some(MeView {
                 name: self.permissions.name.clone(),
                 admin,

@@ -1,5 +1,6 @@
 //! The types and helpers that every other layer shares: ids, values, secrets, diagnostics, YAML and expressions.
 
+mod cel_expression;
 mod code;
 mod diagnostic;
 mod digest;
@@ -19,6 +20,7 @@ pub mod tree;
 mod value;
 pub mod yaml;
 
+pub use cel_expression::CelExpression;
 pub use code::Code;
 pub use diagnostic::{Anchor, Diagnostic, Origin, Position, Result, Severity, has_errors};
 pub use digest::{Digest, DigestKey};

@@ -51,12 +51,12 @@ async fn approve_or_reject(context: &Context, args: ApprovalArgs, decision: Appr
             "approved; the next `trueup sync` applies it, or `trueup serve` does if it is running\n"
         }
         ApprovalDecision::Reject => {
-            "rejected; an action fails, and a plan is held until it changes or somebody approves it\n"
+            "rejected; an action is cancelled, and any other plan is held until it changes or somebody approves it\n"
         }
     };
-    context
-        .output
-        .print(&report, || view::environments_text(&report, Detail::Brief) + summary);
+    context.output.print(&report, || {
+        view::environments_text(&report, Detail::Brief, context.output.length) + summary
+    });
     Ok(Exit::Done)
 }
 
@@ -84,9 +84,10 @@ async fn choose_plans_to_approve(context: &Context, env_name: &str) -> Result<Ve
         return Err(Diagnostic::error(Code::NothingToApprove, message)
             .help("`trueup status` shows what waits; `--now` passes a promotion gate"));
     }
-    context
-        .output
-        .print(&report, || view::environments_text(&report, Detail::Diffs));
+    let length = context.output.length_for_approval();
+    context.output.print_at(length, &report, || {
+        view::environments_text(&report, Detail::Diffs, length)
+    });
 
     let mut accepted = Vec::new();
     for env in &report.environments {

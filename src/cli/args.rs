@@ -15,7 +15,7 @@ use crate::model::spec::Kind;
 const EXIT_CODES: &str = "\
 Exit codes:
   0  Success
-  1  A spec is invalid, something failed, or an environment is held
+  1  A spec is invalid, something failed, or an environment is held or degraded
   2  The command line is wrong
   3  Something is waiting, running, suspended or drifted, or `plan --exit-code` found changes";
 
@@ -48,6 +48,9 @@ pub struct GlobalArgs {
     /// Print the result in this format. github and sarif print only diagnostics, and markdown is only for `plan`
     #[arg(long, global = true, value_enum, default_value_t = Format::Text)]
     pub format: Format,
+    /// Print long text results whole, instead of leaving out diffs and environments that are in sync
+    #[arg(long, global = true)]
+    pub full: bool,
     /// Do not print progress messages
     #[arg(long, short, global = true)]
     pub quiet: bool,
@@ -159,16 +162,17 @@ pub enum Command {
         #[arg(default_value = ".")]
         path: PathBuf,
     },
-    /// Show the state of each environment, and what it is waiting for
-    Status {
-        #[command(flatten)]
-        envs: EnvNames,
-        /// Make the daemon fetch the repository, and wait until its runs have finished
-        #[arg(long)]
-        wait: bool,
-        /// Stop waiting after this long, such as 10m, and exit with code 3
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "wait")]
-        timeout: Option<Duration>,
+    /// Show the state and the health of each environment, and what it is waiting for
+    Status(StatusArgs),
+    /// List the objects that an environment runs, with their health, or show one of them
+    Objects {
+        /// The environment, as NAME, PROJECT/NAME or NAME@TARGET
+        env: String,
+        /// Show the live YAML and the events of the object with this id, from the list
+        id: Option<String>,
+        /// Show the logs of the object's containers instead of its YAML
+        #[arg(long, requires = "id")]
+        logs: bool,
     },
     /// List template versions, and the environments that run each one
     Versions,
@@ -203,7 +207,13 @@ pub enum Command {
     /// Pause applies and drift repairs until you resume them, even if trueup restarts
     Suspend(SuspensionArgs),
     /// End a suspension or a rollback, so that the environment follows Git again
-    Resume(SuspensionArgs),
+    Resume {
+        #[command(flatten)]
+        args: SuspensionArgs,
+        /// Only show what would be applied, and who has approved it
+        #[arg(long, conflicts_with = "all")]
+        dry_run: bool,
+    },
     /// Roll an environment back to its previous healthy run, until you resume it or a commit changes it
     Rollback(RollbackArgs),
     /// Stop managing an environment or resource that was removed from Git, without deleting it
@@ -227,6 +237,9 @@ pub enum Command {
     Audit {
         /// Print only the entries of this environment
         env: Option<String>,
+        /// Print only the entries that contain each of these words
+        #[arg(long, value_name = "WORDS")]
+        search: Option<String>,
     },
     /// Export, import or list the OpenTofu or Terraform state that trueup stores for a resource
     #[command(subcommand)]
@@ -267,6 +280,42 @@ pub enum Command {
     },
     /// Print the man page
     Man,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub envs: EnvNames,
+    /// List only the environments that are in this state or health, or that have drifted. Can be repeated
+    #[arg(long, value_enum, value_name = "STATE", value_delimiter = ',')]
+    pub only: Vec<Condition>,
+    /// List only the environments that have an object with these words in its name or image
+    #[arg(long, value_name = "WORDS", conflicts_with_all = ["wait", "only"])]
+    pub search: Option<String>,
+    /// Make the daemon fetch the repository, and wait until its runs have finished
+    #[arg(long)]
+    pub wait: bool,
+    /// Stop waiting after this long, such as 10m, and exit with code 3
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "wait")]
+    pub timeout: Option<Duration>,
+}
+
+/// What `status --only` can ask for.
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Condition {
+    Success,
+    Pending,
+    InProgress,
+    Waiting,
+    Suspended,
+    Held,
+    Failed,
+    Healthy,
+    Progressing,
+    Unknown,
+    Degraded,
+    Drifted,
 }
 
 #[derive(Args)]
@@ -357,6 +406,9 @@ pub struct RollbackArgs {
     /// Stateful resources, such as OpenTofu modules, are skipped by default. Roll this one back too. Can be repeated
     #[arg(long, value_name = "NAME")]
     pub resource: Vec<String>,
+    /// Only show what the rollback would change
+    #[arg(long)]
+    pub dry_run: bool,
     /// Record this reason in the audit log
     #[arg(long)]
     pub reason: Option<String>,
@@ -470,7 +522,8 @@ pub struct ModuleArgs {
 // Environments that are named as arguments, or with the hidden flag `--env`, which `plan` and `render` also have.
 #[derive(Args)]
 pub struct EnvNames {
-    /// Limit the command to these environments, each as NAME, PROJECT/NAME or NAME@TARGET [default: all]
+    /// Limit the command to these environments, each as NAME, PROJECT/NAME or NAME@TARGET, with * for any text
+    /// [default: all]
     #[arg(value_name = "ENV")]
     named: Vec<String>,
     #[arg(long, hide = true)]

@@ -22,7 +22,7 @@ use crate::base::{Code, Diagnostic, Result, Timestamp};
 use crate::infra::git::author::Author;
 use crate::infra::vault::{random, write_atomically};
 use crate::model::record::State;
-use crate::view::{self, Detail, Report};
+use crate::view::{self, Detail, Length, Report};
 
 static EXAMPLE_REPO: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/examples-repo");
 
@@ -114,7 +114,7 @@ impl Demo<'_> {
         let repo = self.repo.display();
         self.print_heading(&format!("1. Sync {repo}: two environments, from one template"));
         let report = self.sync_and_report(daemon_started).await?;
-        self.print(&view::environments_text(&report, Detail::Brief));
+        self.print(&view::environments_text(&report, Detail::Brief, Length::Short));
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl Demo<'_> {
             Exit::from_errors(&plan) == Exit::Done,
             "the plan should have had no errors",
         )?;
-        self.print(&view::plan_text(&plan));
+        self.print(&view::plan_text(&plan, Length::Short));
         Ok(())
     }
 
@@ -167,7 +167,7 @@ impl Demo<'_> {
             .iter()
             .all(|env| env.version.as_deref() == Some("v2"));
         ensure(is_rolled_out, "v2 should have rolled out")?;
-        let environments = view::environments_text(&report, Detail::Brief);
+        let environments = view::environments_text(&report, Detail::Brief, Length::Short);
         self.print(&format!("{environments}\n{}", view::versions_text(&report)));
         Ok(())
     }
@@ -188,7 +188,7 @@ impl Demo<'_> {
             self.context.output.print(&report, String::new);
         }
         report.environments.retain(|env| env.name == "staging");
-        self.print(&view::environments_text(&report, Detail::Diffs));
+        self.print(&view::environments_text(&report, Detail::Diffs, Length::Short));
         Ok(())
     }
 

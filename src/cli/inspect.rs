@@ -1,4 +1,4 @@
-//! The commands for an environment's stored data: `runs`, `logs`, `outputs`, `audit` and `state`.
+//! The commands that show one part of an environment: `objects`, `runs`, `logs`, `outputs`, `audit` and `state`.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -10,8 +10,11 @@ use super::user::current_user;
 use super::{Context, Exit};
 use crate::app::{Request, StateRequest};
 use crate::base::text::{plain, suggest};
-use crate::base::{Code, Diagnostic, Result};
-use crate::view::{self, LogView, Report};
+use crate::base::{Code, Diagnostic, Result, has_errors};
+use crate::view::{self, Length, LogView, Report};
+
+/// How many entries of the audit log are printed as text, unless all are asked for.
+const MAX_AUDIT_ENTRIES: usize = 500;
 
 /// How often `logs --follow` asks for new lines.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,9 +25,36 @@ pub async fn runs(context: &Context, env: Option<String>) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn audit(context: &Context, env: Option<String>) -> Result<Exit> {
-    let report = context.request(Request::Audit { env, limit: None }).await?;
+pub async fn audit(context: &Context, env: Option<String>, search: String) -> Result<Exit> {
+    // The newest entries come last, so cutting the text would drop the wrong ones.
+    let is_limited = context.output.format == Format::Text && context.output.length != Length::Full;
+    let limit = is_limited.then_some(MAX_AUDIT_ENTRIES);
+    let report = context.request(Request::Audit { env, search, limit }).await?;
     context.output.print(&report, || view::audit_text(&report));
+    if report.audit.as_ref().map(Vec::len) == limit {
+        context.output.write_stderr(&format!(
+            "these are the newest {MAX_AUDIT_ENTRIES} entries; `--full` shows everything\n"
+        ));
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn objects(context: &Context, env: String) -> Result<Exit> {
+    let report = context.request(Request::Objects { env }).await?;
+    context.output.print(&report, || view::objects_text(&report));
+    Ok(if has_errors(&report.diagnostics) {
+        Exit::Failed
+    } else {
+        Exit::Done
+    })
+}
+
+pub async fn object(context: &Context, env: String, id: String, with_logs: bool) -> Result<Exit> {
+    let report = context.request(Request::Object { env, id, with_logs }).await?;
+    let length = if with_logs { Length::Full } else { context.output.length };
+    context.output.print_at(length, &report, || {
+        report.object.as_ref().map(view::object_text).unwrap_or_default()
+    });
     Ok(Exit::Done)
 }
 

@@ -75,7 +75,7 @@ pub fn main() -> ExitCode {
     let context = Context {
         options: global.options(),
         server: global.server,
-        output: Output::new(global.format, terminal.clone()),
+        output: Output::new(global.format, global.full, terminal.clone()),
         terminal,
         shutdown: CancellationToken::new(),
     };
@@ -136,13 +136,13 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Sync { envs, yes } => sync::sync(context, envs.into_names(), yes).await,
         Command::Serve(args) => serve::run(context, args).await,
         Command::Check { path } => working_tree::check(context, &path).await,
-        Command::Status { envs, wait, timeout } => {
-            if wait {
-                status::wait(context, envs.into_names(), timeout).await
-            } else {
-                status::status(context, envs.into_names()).await
-            }
-        }
+        Command::Status(args) => status::status(context, args).await,
+        Command::Objects { env, id: None, .. } => inspect::objects(context, env).await,
+        Command::Objects {
+            env,
+            id: Some(id),
+            logs,
+        } => inspect::object(context, env, id, logs).await,
         Command::Versions => status::versions(context).await,
         Command::Runs { env } => inspect::runs(context, env).await,
         Command::Drift { envs, repair } => sync::drift(context, envs.into_names(), repair).await,
@@ -151,13 +151,13 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         }
         Command::Reject(args) => approve::reject(context, args).await,
         Command::Suspend(args) => incident::suspend(context, args).await,
-        Command::Resume(args) => incident::resume(context, args).await,
+        Command::Resume { args, dry_run } => incident::resume(context, args, dry_run).await,
         Command::Rollback(args) => incident::roll_back(context, args).await,
         Command::Forget(args) => incident::forget(context, args).await,
         Command::Run(args) => sync::run_action(context, args).await,
         Command::Logs { env, run, follow } => inspect::logs(context, env, run, follow).await,
         Command::Outputs(args) => inspect::outputs(context, args).await,
-        Command::Audit { env } => inspect::audit(context, env).await,
+        Command::Audit { env, search } => inspect::audit(context, env, search.unwrap_or_default()).await,
         Command::State(command) => inspect::state(context, command).await,
         Command::Bump(args) => working_tree::bump(context, args).await,
         Command::Promote { env, path } => working_tree::promote(context, &path, env).await,

@@ -9,9 +9,8 @@ use super::annotations;
 use super::args::Format;
 use super::terminal::Terminal;
 use crate::base::{Limits, has_errors};
-use crate::model::record::State;
 use crate::view::markdown::{FRAME_BYTES, PreviewMode, plan_markdown};
-use crate::view::{self, Detail, EnvView, Report};
+use crate::view::{self, EnvView, Length, Report};
 
 /// The exit code of a command. clap uses the code 2, for wrong usage.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,14 +31,15 @@ impl Exit {
         }
     }
 
-    /// Returns `Done` only if every environment in the report is in sync. A drift check that failed counts as an error.
-    fn from_environments(report: &Report) -> Self {
+    /// Returns `Done` only if every environment in the report is in sync. A degraded environment, or a drift check that
+    /// failed, counts as an error.
+    pub fn from_environments(report: &Report) -> Self {
         let mut resources = report.environments.iter().flat_map(|env| &env.resources);
         let has_failed_drift_check = resources.any(|resource| resource.unchecked);
-        if has_failed_drift_check {
+        if has_failed_drift_check || report.environments.iter().any(EnvView::is_degraded) {
             return Self::Failed;
         }
-        Self::from_errors(report).or_waiting_if(!report.environments.iter().all(is_in_sync))
+        Self::from_errors(report).or_waiting_if(!report.environments.iter().all(EnvView::is_in_sync))
     }
 
     /// Turns `Done` into `Waiting` if `is_waiting` is true. A failure stays a failure.
@@ -58,21 +58,21 @@ impl From<Exit> for ExitCode {
     }
 }
 
-fn is_in_sync(env: &EnvView) -> bool {
-    // An environment whose last run succeeded can still have an action that waits for approval.
-    let has_waiting_plan = env.resources.iter().any(|resource| !resource.plans.is_empty());
-    env.state == State::Success && !env.drifted && !has_waiting_plan
-}
-
 /// Writes a command's results, and keeps them from mixing with the progress spinner.
 pub struct Output {
     pub format: Format,
+    pub length: Length,
     terminal: Terminal,
 }
 
 impl Output {
-    pub fn new(format: Format, terminal: Terminal) -> Self {
-        Self { format, terminal }
+    pub fn new(format: Format, is_full: bool, terminal: Terminal) -> Self {
+        let length = if is_full { Length::Full } else { Length::Short };
+        Self {
+            format,
+            length,
+            terminal,
+        }
     }
 
     /// Writes to stdout. Errors are ignored, because a reader such as `head` may close the pipe on purpose.
@@ -94,10 +94,27 @@ impl Output {
 
     /// Prints a report in the chosen format. `to_text` is called only for the text format.
     pub fn print(&self, report: &Report, to_text: impl FnOnce() -> String) {
+        self.print_at(self.length, report, to_text);
+    }
+
+    /// Returns the length for plans that the user is about to approve.
+    pub fn length_for_approval(&self) -> Length {
+        if self.length == Length::Full {
+            Length::Full
+        } else {
+            Length::EveryChange
+        }
+    }
+
+    /// Prints a report as `print` does, and cuts its text only if `length` allows that.
+    pub fn print_at(&self, length: Length, report: &Report, to_text: impl FnOnce() -> String) {
         let result = match self.format {
             Format::Text => {
-                self.write_stderr(&view::diagnostics_text(&report.diagnostics));
-                to_text()
+                self.write_stderr(&view::shortened(
+                    view::diagnostics_text(&report.diagnostics),
+                    self.length,
+                ));
+                view::shortened(to_text(), length)
             }
             Format::Json => serde_json::to_string_pretty(report).unwrap_or_default() + "\n",
             Format::Markdown => {
@@ -113,7 +130,15 @@ impl Output {
 
     /// Prints the state of the report's environments, and returns the exit code for that state.
     pub fn print_environments(&self, report: &Report) -> Exit {
-        let is_empty = report.environments.is_empty() && report.diagnostics.is_empty();
+        self.print_some_environments(report, &|_| true, self.length)
+    }
+
+    /// Does the same for only those environments for which `is_shown` is true.
+    pub fn print_some_environments(&self, whole: &Report, is_shown: &dyn Fn(&EnvView) -> bool, length: Length) -> Exit {
+        let mut report = whole.clone();
+        report.environments.retain(is_shown);
+        let report = &report;
+        let is_empty = whole.environments.is_empty() && report.diagnostics.is_empty();
         // A suspension normally shows on each environment's line, and here there are no such lines.
         if is_empty
             && self.format == Format::Text
@@ -124,13 +149,13 @@ impl Output {
                 suspension.by.escape_debug()
             ));
         }
-        self.print(report, || {
+        self.print_at(length, report, || {
             if is_empty {
                 "there are no environments yet\n".into()
             } else if report.observing {
-                view::plan_text(report) + "The daemon only observes: it applies none of this.\n"
+                view::plan_text(report, length) + "The daemon only observes: it applies none of this.\n"
             } else {
-                view::environments_text(report, Detail::Brief)
+                view::fleet_text(&whole.environments, &report.environments, length)
             }
         });
         Exit::from_environments(report)

@@ -32,10 +32,17 @@ async fn sync_and_prompt(
     let request = Request::Sync { envs, approve_all_by };
     loop {
         let report = client.request(request.clone()).await?;
-        let exit = context.output.print_environments(&report);
-        if !can_prompt(context) {
-            return Ok(exit);
+        let has_plans = report
+            .environments
+            .iter()
+            .flat_map(|env| &env.resources)
+            .any(|resource| !resource.plans.is_empty());
+        if !has_plans || !can_prompt(context) {
+            return Ok(context.output.print_environments(&report));
         }
+        let exit = context
+            .output
+            .print_some_environments(&report, &|_| true, context.output.length_for_approval());
         let approved_any = approve_interactively(context, client, &report).await?;
         if !approved_any {
             return Ok(exit);
@@ -44,11 +51,19 @@ async fn sync_and_prompt(
 }
 
 pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result<Exit> {
-    let report = context.request(Request::Drift { envs, repair }).await?;
+    let report = context
+        .request(Request::Drift {
+            envs,
+            repair,
+            requester: Some(current_user(None)?),
+        })
+        .await?;
     let drifted_count = report.environments.iter().filter(|env| env.drifted).count();
     let has_failed = has_errors(&report.diagnostics);
 
-    let summary = if drifted_count > 0 {
+    let degraded_count = report.environments.iter().filter(|env| env.is_degraded()).count();
+
+    let mut summary = if drifted_count > 0 {
         let environments = count(drifted_count, "environment");
         if repair {
             format!("{environments} still drifted\n")
@@ -60,11 +75,15 @@ pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result
     } else {
         "no drift\n".to_owned()
     };
-    context
-        .output
-        .print(&report, || view::environments_text(&report, Detail::Diffs) + &summary);
+    if degraded_count > 0 {
+        summary += &format!("{} degraded\n", count(degraded_count, "environment"));
+    }
+    let output = &context.output;
+    output.print(&report, || {
+        view::environments_text(&report, Detail::Diffs, output.length) + &summary
+    });
 
-    if has_failed {
+    if has_failed || degraded_count > 0 {
         return Ok(Exit::Failed);
     }
     Ok(Exit::Done.or_waiting_if(drifted_count > 0))
@@ -81,6 +100,7 @@ pub async fn run_action(context: &Context, args: RunArgs) -> Result<Exit> {
             action: args.action,
             resource: args.resource,
             values,
+            keep_values: false,
         },
         wait: args.wait,
         requester: current_user(args.reason)?,

@@ -24,7 +24,9 @@ pub async fn render(context: &Context, path: &Path, envs: &[String], explain: bo
     let setup = context.options.resolve_without_binding()?;
     let checkout = Checkout::containing(path, None)?;
     let report = checkout::render(&setup, checkout, envs, &context.shutdown).await?;
-    context.output.print(&report, || view::render_text(&report, explain));
+    context
+        .output
+        .print_at(view::Length::Full, &report, || view::render_text(&report, explain));
     Ok(Exit::from_errors(&report))
 }
 
@@ -39,7 +41,9 @@ pub async fn plan(context: &Context, args: PlanArgs) -> Result<Exit> {
     } else {
         checkout::plan_without_state(&setup, checkout, &envs, &context.shutdown).await?
     };
-    context.output.print(&report, || view::plan_text(&report));
+    context
+        .output
+        .print(&report, || view::plan_text(&report, context.output.length));
 
     // In a plan, `Success` means that the environment would not change.
     let has_changes = report.environments.iter().any(|env| env.state != State::Success);

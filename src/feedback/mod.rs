@@ -1,5 +1,6 @@
 //! Tells people what happened, through pull request previews, commit statuses and alerts.
 
 pub mod alert;
+mod problem;
 pub mod report;
 pub mod review;

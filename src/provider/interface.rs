@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{ResourceContext, SharedWorkspace, Tools, WatchListener, WatchSelector};
+use super::{Inspector, ResourceContext, SharedWorkspace, Tools, WatchListener, WatchSelector};
 use crate::base::{Diagnostic, Json};
 use crate::infra::exec::{JobKeeper, Keeper};
 use crate::infra::vault::Vault;
-use crate::model::plan::{Change, Goal, Health, Inputs, Inventory, Item, ItemState, Outputs, Plan, Rendered, Stop};
+use crate::model::plan::{
+    Change, Goal, Inputs, Inventory, Item, ItemState, LiveObject, Outputs, Plan, Readiness, Rendered, Stop,
+};
 use crate::model::source::Source;
 use crate::rules::ApprovedPlan;
 
@@ -88,6 +90,21 @@ pub trait Provider: Send + Sync {
     /// Fails with `Stop::Fail` if the connection is not allowed to watch these items.
     async fn watch(&self, _watched: &WatchSelector, _tools: &Tools, _listener: &dyn WatchListener) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// Returns what follows the health of this provider's resources. Without one, their health is `unknown`.
+    fn inspector(&self) -> Option<&dyn Inspector> {
+        None
+    }
+
+    /// Lists what a resource runs, for `trueup objects`. This runs no program, and the caller masks the result.
+    async fn list_objects(
+        &self,
+        _inputs: &Inputs,
+        inventory: &Inventory,
+        _cx: &ResourceContext,
+    ) -> Result<Vec<LiveObject>, Stop> {
+        Ok(inventory.keys().map(|item| LiveObject::named(&item.key)).collect())
     }
 
     /// Reads the timeline stamps on these items, and on others of the same kinds, and passes them to `tools.timeline`.
@@ -186,13 +203,18 @@ pub trait Session: Send + Sync {
     }
 
     /// Looks at the resource's health once. The caller does the waiting.
-    async fn health(&mut self) -> Result<Health, Stop> {
-        Ok(Health::Ready)
+    async fn health(&mut self) -> Result<Readiness, Stop> {
+        Ok(Readiness::Ready)
     }
 
     /// Returns how long the resource may take to become healthy.
     fn health_timeout(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// Returns the deeper reason why the last look found the resource unhealthy, in a few words.
+    async fn explain(&self) -> Option<String> {
+        None
     }
 
     /// Makes the changes that must wait until the resource is healthy, such as a chart's post-install hooks.

@@ -12,6 +12,7 @@ mod downloads;
 mod files;
 mod hcp;
 mod heat;
+mod inspector;
 mod interface;
 mod jobs;
 mod journal;
@@ -29,6 +30,7 @@ mod tools;
 mod watch;
 
 pub use context::{Purpose, ResourceContext};
+pub use inspector::{Followed, Inspector, ObjectQuery};
 pub use interface::{OwnTasks, Provider, Session};
 pub use journal::Journal;
 pub use launch::{LaunchSite, SharedWorkspace, find_container_engine, task_files_folder};
@@ -39,4 +41,4 @@ pub use registry::{
 pub use shared_work::SharedWork;
 pub use tooling::{Detection, FolderListing, NoTooling, Starter, Tooling};
 pub use tools::Tools;
-pub use watch::{WatchEvent, WatchListener, WatchSelector};
+pub use watch::{WatchDepth, WatchEvent, WatchListener, WatchSelector};

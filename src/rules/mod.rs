@@ -7,6 +7,7 @@ pub mod deploy;
 pub mod drift;
 pub mod env_rename;
 pub mod first_pass;
+pub mod health;
 mod immutable;
 pub mod outdated_approval;
 pub mod policy;

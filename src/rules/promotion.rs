@@ -1,15 +1,16 @@
 //! Decides whether a release may be promoted to an environment.
 //!
 //! A release is the templates, source files and variables that an environment runs. It may be promoted once each
-//! environment in `promotion.after` has run it healthily for the soak time. A release that has done so has *passed* in
+//! environment in `promotion.after` has run it in unbroken health for the soak time. A release that has done so has *passed* in
 //! that environment.
 
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
+use super::health::SoakEffect;
 use crate::base::{Digest, EnvId, Result, Timestamp};
-use crate::model::plan::Stop;
+use crate::model::plan::{Health, Stop};
 use crate::model::record::Release;
 use crate::model::resolve::{Blueprint, Managed};
 use crate::model::spec::{Promotion, parse_duration};
@@ -33,6 +34,8 @@ pub struct Upstream {
     pub module_parts: Vec<String>,
     /// Whether the upstream follows Git, but has not yet brought its modules up to date with its newest commit.
     pub is_behind: bool,
+    /// What the upstream's targets last said about the release that it runs.
+    pub health: Health,
 }
 
 /// Returns the release that a blueprint declares, as if it had become healthy at `now`.
@@ -61,6 +64,8 @@ pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
         healthy_from: now,
         healthy_until: None,
         failed: false,
+        is_interrupted: false,
+        recovered_at: None,
         revisions: None,
         module_digests: Vec::new(),
     }
@@ -116,6 +121,11 @@ pub fn check_release(
         {
             continue;
         }
+        if let Some(current) = upstream.history.last()
+            && comparison.upstream_difference(current).is_none()
+        {
+            require_health(upstream, current)?;
+        }
         let matching_releases = upstream
             .history
             .iter()
@@ -135,6 +145,25 @@ pub fn check_release(
         return Err(Stop::wait(reason));
     }
     Ok(())
+}
+
+/// Checks that the upstream is healthy on its current release.
+fn require_health(upstream: &Upstream, current: &Release) -> Result<(), Stop> {
+    let id = &upstream.id;
+    let is_soak_interrupted = current.is_interrupted && current.healthy_until.is_none();
+    let problem = match upstream.health {
+        Health::Degraded => format!("`{id}` is degraded"),
+        Health::Progressing => format!("`{id}` is not fully ready"),
+        Health::Unknown => format!("the health of `{id}` cannot be read"),
+        Health::Healthy if is_soak_interrupted => format!("`{id}` has not recovered yet"),
+        Health::Healthy => return Ok(()),
+    };
+    let outlook = if is_soak_interrupted {
+        "the soak starts again once it is healthy"
+    } else {
+        "this release waits until it is healthy"
+    };
+    Err(Stop::wait(format!("{problem}; {outlook}")))
 }
 
 /// Returns the parts for the values files that both environments have used, and that Git now gives to neither. No part
@@ -251,6 +280,12 @@ pub fn check_modules(
         return Ok(());
     };
     let releases_with_change = &relevant_history[index_before_change + 1..];
+    if has_module_change
+        && relevant_history.len() == upstream.history.len()
+        && let Some(current) = upstream.history.last()
+    {
+        require_health(upstream, current)?;
+    }
     if releases_with_change
         .iter()
         .any(|release| has_passed(release, soak, now))
@@ -287,6 +322,26 @@ pub fn record_result(history: &mut Vec<Release>, release: Release, healthy: bool
         history.push(release);
         keep_newest(history, max_releases);
     }
+}
+
+/// Records in an environment's history that it has lost its health, or has it again, with no run involved.
+pub fn record_health(history: &mut [Release], effect: SoakEffect, now: Timestamp) {
+    let Some((current, earlier)) = history.split_last_mut() else {
+        return;
+    };
+    if effect == SoakEffect::Interrupt {
+        // As after a failed run, an earlier release keeps the time that it has soaked, and gains no more.
+        for release in earlier {
+            release.healthy_until.get_or_insert(now);
+        }
+    }
+    if current.healthy_until.is_some() {
+        return;
+    }
+    if effect == SoakEffect::Resume && current.is_interrupted {
+        current.recovered_at = Some(now);
+    }
+    current.is_interrupted = effect == SoakEffect::Interrupt;
 }
 
 /// Ends the healthy period of every release, and marks the newest release as failed if it is the one that failed.
@@ -368,16 +423,20 @@ pub fn soaking_until(promotion: &Promotion, histories: &[Vec<Release>], now: Tim
 }
 
 fn has_passed(release: &Release, soak: TimeDelta, now: Timestamp) -> bool {
-    let healthy_for = release.healthy_until.unwrap_or(now) - release.healthy_from;
-    !release.failed && healthy_for >= soak
+    let healthy_for = release.healthy_until.unwrap_or(now) - start_of_soak(release);
+    !release.failed && !release.is_interrupted && healthy_for >= soak
 }
 
-/// Returns when a release will have soaked if it stays healthy, or `None` if its healthy period has already ended.
+fn start_of_soak(release: &Release) -> Timestamp {
+    release.recovered_at.unwrap_or(release.healthy_from)
+}
+
+/// Returns when a release will have soaked if it stays healthy, or `None` if it is not healthy now.
 fn end_of_soak(release: &Release, soak: TimeDelta) -> Option<Timestamp> {
-    match release.healthy_until {
-        Some(_) => None,
-        None => Some(release.healthy_from + soak),
+    if release.healthy_until.is_some() || release.is_interrupted {
+        return None;
     }
+    Some(start_of_soak(release) + soak)
 }
 
 fn earliest_end_of_soak<'r>(releases: impl Iterator<Item = &'r Release>, soak: TimeDelta) -> Option<Timestamp> {

@@ -64,6 +64,11 @@ pub fn default_checkpoint<'c>(history: &'c [Checkpoint], record: &EnvRecord) -> 
     })
 }
 
+/// Returns whether the environment runs exactly a checkpoint's inputs.
+pub fn is_running(checkpoint: &Checkpoint, record: &EnvRecord) -> bool {
+    !differs_from_record(checkpoint, record)
+}
+
 fn differs_from_record(checkpoint: &Checkpoint, record: &EnvRecord) -> bool {
     checkpoint.resources.len() != record.deployments.len()
         || checkpoint

@@ -62,6 +62,8 @@ pub struct Summary {
     pub saved_log: Option<LogProgress>,
     /// The masked changes that were made, by resource. In a preview they are the changes that would be made.
     pub applied: BTreeMap<String, Vec<Change>>,
+    /// How many of the changes in `applied` were made by a drift check.
+    pub repairs: usize,
     /// The approvals that were used up.
     pub approvals: Vec<Approval>,
     /// The deployments that a declared resource uses. Any other deployment is removed.
@@ -80,6 +82,13 @@ pub struct Summary {
     pub has_orphaned: bool,
     /// The names of the actions that this run carried out, such as `rollback`.
     pub actions: Vec<String>,
+}
+
+impl Summary {
+    /// Returns whether the run has changed something, and all of it in order to repair drift.
+    pub fn is_only_repair(&self) -> bool {
+        self.repairs > 0 && self.repairs == self.applied.values().map(Vec::len).sum::<usize>()
+    }
 }
 
 impl<'a> Run<'a> {

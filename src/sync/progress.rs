@@ -242,6 +242,7 @@ pub fn conclude(run: &Run<'_>, blueprint: Option<&Blueprint>, gate: Option<Statu
     }
     if record.state == State::Success {
         record.has_succeeded = true;
+        record.failure = None;
         record.applied_safety = Some(blueprint.safety_settings);
         drop_unused_journals(&mut record);
     }
@@ -288,6 +289,7 @@ fn record_reached(run: &Run<'_>, record: &mut EnvRecord, blueprint: &Blueprint) 
         record.commit = run.generation.commit(&run.want.stage).cloned();
         record.work.deployed_at = None;
     }
+    record.reached_cause = record.cause.clone();
     record.work.deployed_at.get_or_insert_with(|| run.store().now());
     record.reached = Some(blueprint.fingerprint());
     record.reached_modules_digest = run.generation.watched_modules_digest(run.id);

@@ -10,7 +10,7 @@ use crate::infra::store::Store;
 use crate::infra::vault::Vault;
 use crate::model::plan::{Goal, Inputs, Inventory, Item, ItemState, Plan, Rendered, Stop};
 use crate::model::record::{
-    Approval, Controls, DeploymentId, EnvRecord, Owner, Rejection, Release, ReservedDeployment,
+    Approval, Controls, DeploymentId, EnvHealth, EnvRecord, Owner, Rejection, Release, ReservedDeployment,
 };
 use crate::provider::{ResourceContext, Session};
 
@@ -39,6 +39,10 @@ impl<'a> ReadOnlyStore<'a> {
 
     pub fn env(self, id: &EnvId) -> Option<Arc<EnvRecord>> {
         self.0.env(id)
+    }
+
+    pub fn health(self, id: &EnvId) -> Option<Arc<EnvHealth>> {
+        self.0.health(id)
     }
 
     pub fn records(self) -> Vec<Arc<EnvRecord>> {

@@ -1,13 +1,15 @@
 //! Defines what all runs share: the store, the providers' tools, and a few things that are kept in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
+use super::health::Sightings;
 use super::plan::survey::Surveys;
 use super::read_only::ReadOnlyStore;
 use crate::base::{Digest, EnvId, Log, Timestamp};
 use crate::infra::store::Store;
-use crate::provider::Tools;
+use crate::provider::{SharedWork, Tools};
+use crate::repo::Causes;
 use crate::view::EnvView;
 
 /// Everything that a run needs from the daemon. A reload of the config file makes new `Services`.
@@ -16,6 +18,11 @@ pub struct Services {
     pub store: Arc<Store>,
     pub tools: Tools,
     pub surveys: Arc<Surveys>,
+    pub sightings: Arc<Sightings>,
+    /// The looks that gates are waiting for, by the environments that they are about.
+    pub gate_looks: Arc<SharedWork<BTreeSet<EnvId>, ()>>,
+    /// Searches the repository's history. Only services that run environments have this.
+    pub causes: Option<Arc<Causes>>,
     /// The logs of the runs that are under way.
     pub recordings: Arc<Mutex<HashMap<EnvId, Recording>>>,
     /// Each environment's last preview. It is set only under `serve --observe`, where nothing is ever applied.
@@ -39,6 +46,8 @@ pub struct Recording {
     pub id: String,
     pub started: Timestamp,
     pub log: Log,
+    /// The ids of the queued actions that the run carries out.
+    pub orders: Vec<String>,
 }
 
 impl Services {
@@ -47,6 +56,9 @@ impl Services {
             store,
             tools,
             surveys: Arc::default(),
+            sightings: Arc::default(),
+            gate_looks: Arc::default(),
+            causes: None,
             recordings: Arc::default(),
             observed: None,
         }

@@ -1,16 +1,18 @@
 //! Defines the parts of a report that only the web page and the API use. Like the rest of the public JSON, they may gain
 //! keys but must never lose one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{CommitId, Timestamp};
+use super::CommitView;
+use crate::base::text::plain;
+use crate::base::{CommitId, Json, Timestamp};
 use crate::model::plan::Choices;
-use crate::model::record::{Attribution, Checkpoint, CommitState, ReviewRecord};
-use crate::model::resolve::Routine;
-use crate::model::spec::{Role, WorkType};
+use crate::model::record::{Approval, Attribution, Checkpoint, CommitState, EnvRecord, QueuedAction, ReviewRecord};
+use crate::model::resolve::{Routine, RoutineInput};
+use crate::model::spec::{Role, ValueType, WorkType};
 
 /// A stage, and the commit that its branch points at.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -40,17 +42,96 @@ pub struct CheckpointView {
     pub at: Timestamp,
     /// Whether a rollback that names no run uses this checkpoint.
     pub is_default: bool,
+    /// Whether the environment runs exactly these inputs now.
+    #[serde(default)]
+    pub is_running: bool,
+    /// The commit that brought these inputs.
+    pub cause: Option<CommitView>,
+    #[serde(default)]
+    pub images: BTreeSet<String>,
 }
 
 impl CheckpointView {
-    pub fn of(checkpoint: &Checkpoint, is_default: bool) -> Self {
+    pub fn of(checkpoint: &Checkpoint) -> Self {
         Self {
             run: checkpoint.run.clone(),
             commit: checkpoint.commit.clone(),
             version: checkpoint.version.clone(),
             at: checkpoint.at,
-            is_default,
+            is_default: false,
+            is_running: false,
+            cause: CommitView::of_cause(checkpoint.cause.as_ref(), checkpoint.commit.as_ref()),
+            images: checkpoint.images.clone(),
         }
+    }
+}
+
+/// An approval that has not been used yet.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalView {
+    pub plan: String,
+    pub by: String,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+impl ApprovalView {
+    pub fn of(approval: &Approval) -> Self {
+        Self {
+            plan: approval.plan.short(),
+            by: approval.by.clone(),
+            at: approval.at,
+        }
+    }
+}
+
+/// An action that was asked for, and has not ended.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct QueuedActionView {
+    /// The id by which the action's log can be asked for, in place of a run's id.
+    pub id: String,
+    pub action: String,
+    pub resource: Option<String>,
+    pub by: String,
+    /// Whether the action is being carried out now.
+    pub running: bool,
+}
+
+impl QueuedActionView {
+    pub fn of(queued: QueuedAction, running: bool) -> Self {
+        Self {
+            id: queued.id,
+            action: queued.action,
+            resource: queued.resource,
+            by: queued.by,
+            running,
+        }
+    }
+}
+
+/// A value that an action has given to a variable.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ActionValueView {
+    pub resource: String,
+    pub variable: String,
+    pub value: Json,
+    pub action: String,
+}
+
+impl ActionValueView {
+    pub fn all_of(record: &EnvRecord) -> Vec<Self> {
+        let mut views = Vec::new();
+        for (resource, values) in &record.work.action_values {
+            for (variable, set) in values {
+                views.push(Self {
+                    resource: resource.clone(),
+                    variable: variable.clone(),
+                    value: set.value.masked(),
+                    action: set.action.clone(),
+                });
+            }
+        }
+        views
     }
 }
 
@@ -58,6 +139,7 @@ impl CheckpointView {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ActionView {
     pub name: String,
+    pub description: Option<String>,
     pub r#type: WorkType,
     pub resource: Option<String>,
     pub inputs: Vec<InputView>,
@@ -65,22 +147,12 @@ pub struct ActionView {
 
 impl ActionView {
     pub fn of(routine: &Routine) -> Self {
-        let inputs = routine.inputs.iter().map(|input| InputView {
-            name: input.name.clone(),
-            required: input.required && input.default.is_none(),
-            sensitive: input.sensitive,
-            // Listing the choices of a sensitive input would reveal its value.
-            choices: if input.sensitive {
-                Vec::new()
-            } else {
-                selectable_values(&input.limits)
-            },
-        });
         Self {
             name: routine.name.clone(),
+            description: routine.description.clone(),
             r#type: routine.kind,
             resource: routine.resource.clone(),
-            inputs: inputs.collect(),
+            inputs: routine.inputs.iter().map(InputView::of).collect(),
         }
     }
 }
@@ -108,6 +180,37 @@ pub struct InputView {
     pub sensitive: bool,
     /// The values to choose from. If the list is empty, the value is entered as text.
     pub choices: Vec<String>,
+    pub description: Option<String>,
+    /// The default as the spec writes it. A sensitive input has none here.
+    pub default: Option<String>,
+    /// How the text that is given is read.
+    #[serde(default, rename = "valueType")]
+    pub value_type: ValueType,
+    /// Whether the spec allows no value but the default.
+    #[serde(default)]
+    pub fixed: bool,
+}
+
+impl InputView {
+    fn of(input: &RoutineInput) -> Self {
+        let is_secret = input.sensitive || input.default.as_ref().is_some_and(|default| default.sensitive);
+        let default = input.default.as_ref().filter(|_| !is_secret);
+        Self {
+            name: input.name.clone(),
+            required: input.required && input.default.is_none(),
+            sensitive: input.sensitive,
+            // Listing the choices of a sensitive input would reveal its value.
+            choices: if input.sensitive {
+                Vec::new()
+            } else {
+                selectable_values(&input.limits)
+            },
+            description: input.description.clone(),
+            default: default.map(|default| plain(&default.value)),
+            value_type: input.value_type,
+            fixed: input.limits.iter().any(|choices| choices.values.is_empty()),
+        }
+    }
 }
 
 /// A pull request that trueup follows.

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ActionView, CheckpointView, RollbackView, append_note};
+use super::{
+    ActionValueView, ActionView, ApprovalView, CheckpointView, CommitView, QueuedActionView, RollbackView, append_note,
+};
 use crate::base::text::list;
-use crate::base::{Code, CommitId, Diagnostic, EnvId, Json};
-use crate::model::plan::{Change, Outputs};
+use crate::base::{Code, CommitId, Diagnostic, EnvId, Json, Timestamp};
+use crate::model::plan::{Change, Health, LiveObject, Outputs};
 use crate::model::record::{Attribution, DriftRecord, EnvRecord, LEFT_RUNNING, ResourceRecord, SETTINGS_ROW, State};
 use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
 
@@ -25,6 +27,12 @@ pub struct EnvView {
     pub name: String,
     pub stage: String,
     pub state: State,
+    /// The worst health among the resources whose health is followed. A plan does not have this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Why the health is not `healthy`. The key is absent if the health is `unknown` only because it is not followed.
+    #[serde(default, rename = "healthMessage", skip_serializing_if = "String::is_empty")]
+    pub health_message: String,
     pub drifted: bool,
     /// Whether Git no longer declares the environment.
     pub removed: bool,
@@ -33,6 +41,22 @@ pub struct EnvView {
     /// The version of the environment template that was last reached or, in a plan, the version that Git declares.
     pub version: Option<String>,
     pub resources: Vec<ResourceView>,
+    /// The commit that brought the environment's present inputs, or the error in its specs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CommitView>,
+    /// Since when the environment has been failed or degraded.
+    #[serde(default, rename = "failingSince", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub failing_since: Option<Timestamp>,
+    /// The commit that brought the last inputs which became healthy. Only an environment in trouble has this key.
+    #[serde(default, rename = "lastHealthy", skip_serializing_if = "Option::is_none")]
+    pub last_healthy: Option<CommitView>,
+    /// The id of the run whose log shows the failure.
+    #[serde(default, rename = "failedRun", skip_serializing_if = "Option::is_none")]
+    pub failed_run: Option<String>,
+    /// The ids and the images of objects that a search has found. Only the result of a search has this key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub matches: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspension: Option<Attribution>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,6 +70,15 @@ pub struct EnvView {
     /// The actions that can be run. Only the API's answer for a single environment has this key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<ActionView>,
+    /// Why no action can be run now. Only the API's answer for a single environment has this key.
+    #[serde(default, rename = "actionsRefused", skip_serializing_if = "Option::is_none")]
+    pub actions_refused: Option<String>,
+    /// The actions that were asked for and have not ended. Only the API's answer for a single environment has this key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queued: Vec<QueuedActionView>,
+    /// The values that actions have set in place of Git's. Only the API's answer for a single environment has this key.
+    #[serde(default, rename = "actionValues", skip_serializing_if = "Vec::is_empty")]
+    pub action_values: Vec<ActionValueView>,
     /// The checkpoints, newest first. Only the API's answer for a single environment has this key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checkpoints: Vec<CheckpointView>,
@@ -72,6 +105,8 @@ impl EnvView {
 
         let attempted = record.and_then(|record| record.attempted);
         match &declared.wanted {
+            // An outage of Git must not hide a failure. The report's diagnostics have the outage.
+            Wanted::Invalid(_) if generation.is_stale && view.state == State::Failed => {}
             Wanted::Invalid(errors) => view.mark_held(errors.first()),
             Wanted::Kept => view.message = "its own branch no longer declares it, so it stays as it is".into(),
             Wanted::Removed(_) if record.is_none() => {
@@ -206,6 +241,15 @@ pub struct ResourceView {
     pub name: String,
     pub version: Option<String>,
     pub state: State,
+    /// What the resource's target says about it now. A plan does not have this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Why the health is not `healthy`. The key is absent if the health is `unknown` only because it is not followed.
+    #[serde(default, rename = "healthMessage", skip_serializing_if = "String::is_empty")]
+    pub health_message: String,
+    /// Whether the health sets no exit code, alert or gate, because the resource has `wait: false`.
+    #[serde(default, rename = "healthIgnored", skip_serializing_if = "std::ops::Not::not")]
+    pub health_ignored: bool,
     pub drifted: bool,
     /// Whether the last drift check failed, in which case `drifted` may be out of date.
     pub unchecked: bool,
@@ -214,15 +258,15 @@ pub struct ResourceView {
     pub changes: Vec<Change>,
     /// The digests that `approve --plan` takes.
     pub plans: Vec<String>,
-    /// Those of `plans` that have been approved and wait only for the next sync. Only text output shows this.
-    #[serde(skip)]
-    pub approved_plans: Vec<String>,
+    /// The approvals that have been given for `plans`. An approved plan waits only for the next sync, or for a resume.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<ApprovalView>,
     /// The objects, events and container logs from the last wait for health.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<String>,
-    /// The rendered objects and files. Only `render` sets this key.
+    /// The resource's objects. Only `objects` and `render` set this key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub objects: Option<Vec<Json>>,
+    pub objects: Option<Objects>,
     /// The resource's variables. Only `render` sets this key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variables: Option<Vec<VariableView>>,
@@ -235,6 +279,14 @@ pub struct ResourceView {
     /// Whether the provider is stateful. Only the API's answer for a single environment has this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stateful: bool,
+}
+
+/// The objects that run, from `objects`, or the rendered objects and files, from `render`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Objects {
+    Live(Vec<LiveObject>),
+    Rendered(Vec<Json>),
 }
 
 impl ResourceView {

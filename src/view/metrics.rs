@@ -70,6 +70,7 @@ pub struct MetricsSnapshot {
     pub forge_quota: Option<(u64, u64)>,
     /// The number of statuses and comments that have not been posted to the forge yet.
     pub unposted: usize,
+    pub is_forge_failing: bool,
     pub is_config_valid: bool,
     pub is_store_writable: bool,
 }
@@ -100,6 +101,26 @@ fn write_environments(writer: &mut MetricsWriter, environments: &[(EnvView, f64)
     for (env, _) in environments {
         let [project, name, stage] = labels_of(env);
         writer.sample(&[project, name, stage, ("state", &env.state.to_string())], 1);
+    }
+
+    writer.begin_family(
+        "environment_health",
+        "gauge",
+        "1 for the health that an environment is in.",
+    );
+    for (env, _) in environments {
+        let [project, name, stage] = labels_of(env);
+        let health = env.health.unwrap_or_default().to_string();
+        writer.sample(&[project, name, stage, ("health", &health)], 1);
+    }
+
+    writer.begin_family(
+        "environment_degraded",
+        "gauge",
+        "Whether a resource is degraded, apart from those with `wait: false`.",
+    );
+    for (env, _) in environments {
+        writer.sample(&labels_of(env), u8::from(env.is_degraded()));
     }
 
     writer.begin_family("environment_drifted", "gauge", "Whether the last check found drift.");
@@ -176,6 +197,11 @@ fn write_daemon_health(writer: &mut MetricsWriter, snapshot: &MetricsSnapshot) {
             limit,
         );
     }
+    writer.gauge(
+        "forge_failing",
+        "Whether the forge refuses trueup's requests, or does not answer.",
+        u8::from(snapshot.is_forge_failing),
+    );
     writer.gauge(
         "forge_unposted",
         "Statuses and comments that the forge does not have yet.",

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pipelines::PipelineView;
-use super::{BackupView, EnvView, MeView, PullView, StageView};
+use super::{AuditView, BackupView, CommitView, EnvView, MeView, PullView, StageView};
 use crate::base::{CommitId, Diagnostic, EnvId, Timestamp};
 use crate::model::catalog::{Standing, VersionId};
-use crate::model::plan::Change;
-use crate::model::record::{Attribution, AuditEntry, EnvRecord, RunRecord, State};
+use crate::model::plan::{Change, ObjectDetails};
+use crate::model::record::{Attribution, EnvRecord, RunRecord, State};
 use crate::model::resolve::Generation;
 use crate::model::spec::Kind;
 
@@ -32,7 +32,7 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<LogView>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub audit: Option<Vec<AuditEntry>>,
+    pub audit: Option<Vec<AuditView>>,
     /// The state file of a module, which `state pull` prints unchanged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
@@ -58,6 +58,14 @@ pub struct Report {
     pub me: Option<MeView>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<BackupView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectDetails>,
+    /// The ids of the actions that the request has queued. The log of each can be asked for by its id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orders: Vec<String>,
+    /// The commits that the report's stages, environments and runs mention.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<CommitView>,
 }
 
 impl Report {
@@ -168,6 +176,9 @@ pub struct RunView {
     pub state: State,
     pub message: String,
     pub action: Option<String>,
+    /// Whether all of the run's changes were repairs of drift.
+    #[serde(default)]
+    pub repair: bool,
     pub approvers: Vec<String>,
     pub changes: BTreeMap<String, Vec<Change>>,
 }
@@ -184,6 +195,7 @@ impl From<RunRecord> for RunView {
             state: run.state,
             message: run.message,
             action: run.action,
+            repair: run.is_repair,
             approvers: run.approvals.into_iter().map(|approval| approval.by).collect(),
             changes: run.changes,
         }

@@ -15,6 +15,7 @@ mod load;
 mod manual;
 mod mock_server;
 mod objects;
+mod on_call;
 mod promotion;
 mod rig;
 mod safety;

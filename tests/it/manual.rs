@@ -139,10 +139,10 @@ fn blocks(language: &str) -> Vec<Block> {
     all
 }
 
-pub fn readme_blocks(language: &str) -> Vec<Block> {
+pub fn blocks_of(page: &str, language: &str) -> Vec<Block> {
     blocks(language)
         .into_iter()
-        .filter(|block| block.page == "README.md")
+        .filter(|block| block.page == page)
         .collect()
 }
 

@@ -207,6 +207,15 @@ impl Sandbox {
         self.git("rev-parse HEAD")
     }
 
+    /// Commits the working tree with this author and subject, which must have no spaces.
+    pub fn commit_as(&self, author: &str, subject: &str) -> String {
+        self.git("add -A");
+        self.git(&format!(
+            "commit -q -m {subject} --author {author}<{author}@example.com>"
+        ));
+        self.git("rev-parse HEAD").trim().to_owned()
+    }
+
     /// Makes an SSH key of the type `kind` beside the repository, and returns its public half.
     pub fn ssh_key(&self, name: &str, kind: &str) -> String {
         output_of(
@@ -450,6 +459,12 @@ impl Out {
     }
 
     /// Returns the digests of an environment's plans that wait for approval.
+    pub fn object_ids(&self, name: &str) -> Vec<String> {
+        let objects = self.env(name)["resources"][0]["objects"].take();
+        let id = |object: &Value| object["id"].as_str().unwrap().to_owned();
+        objects.as_array().unwrap().iter().map(id).collect()
+    }
+
     pub fn plans(&self, name: &str) -> Vec<String> {
         let resources = self.env(name)["resources"].as_array().unwrap().clone();
         let plans = resources

@@ -34,6 +34,7 @@ fn slack_line(alert: &Alert) -> String {
         AlertEvent::Failed => "has failed",
         AlertEvent::Waiting => "waits for approval",
         AlertEvent::Drifted => "has drifted",
+        AlertEvent::Degraded => "is degraded",
         AlertEvent::Recovered => "has recovered",
     };
     let message = code_span(&clip(&alert.message, MAX_SLACK_MESSAGE_CHARS));
@@ -61,6 +62,7 @@ mod tests {
     #[test]
     fn a_slack_message_escapes_mentions_and_lists_at_most_twenty_alerts() {
         let alert = Alert {
+            ends_outage: false,
             event: AlertEvent::Failed,
             project: Some("shop".into()),
             environment: Some("prod".into()),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use problems::{Alert, REPOSITORY, Subject, due_alerts};
+use problems::{Alert, HEALTH_SUFFIX, REPOSITORY, Subject, due_alerts};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -18,10 +18,10 @@ use crate::base::text::causes;
 use crate::base::{Code, Diagnostic, Digest, EnvId, Result, locked};
 use crate::infra::connect::{http_client, read_secret};
 use crate::infra::store::Store;
-use crate::model::config::{AlertConfig, Config};
+use crate::model::config::{AlertConfig, AlertEvent, Config};
 use crate::model::resolve::Generation;
 use crate::rules::retry::backoff;
-use crate::sync::Services;
+use crate::sync::{Services, health};
 use crate::view::EnvView;
 
 /// How long to wait before looking for problems, so that those of one commit go in one message.
@@ -42,6 +42,7 @@ pub async fn send_alerts(services: Services, generations: watch::Receiver<Arc<Ge
     let mut loops = Vec::new();
     for (index, settings) in config.alerts.iter().enumerate() {
         let webhook = Webhook {
+            services: &services,
             store: &services.store,
             config,
             is_running: &is_running,
@@ -56,6 +57,7 @@ pub async fn send_alerts(services: Services, generations: watch::Receiver<Arc<Ge
 
 /// One entry of `alerts` in the config file.
 struct Webhook<'a> {
+    services: &'a Services,
     store: &'a Store,
     config: &'a Config,
     /// Tells whether a run of an environment is under way.
@@ -88,12 +90,11 @@ impl Webhook<'_> {
             } else {
                 stale_since = None;
             }
-            let result = if stale_since.is_some_and(|since| since.elapsed() < MIN_OUTAGE) {
-                Ok(NextCheck::Soon)
-            } else if generation.heads.is_empty() {
+            let is_outage_young = stale_since.is_some_and(|since| since.elapsed() < MIN_OUTAGE);
+            let result = if generation.heads.is_empty() {
                 Ok(NextCheck::OnChange)
             } else {
-                self.send_due_alerts(&generation).await
+                self.send_due_alerts(&generation, is_outage_young).await
             };
             match result {
                 Ok(next_check) => {
@@ -116,14 +117,26 @@ impl Webhook<'_> {
     }
 
     /// Sends the alerts that are due. They are recorded after they are sent, so a crash can repeat one but not lose one.
-    async fn send_due_alerts(&self, generation: &Generation) -> Result<NextCheck> {
+    async fn send_due_alerts(&self, generation: &Generation, is_outage_young: bool) -> Result<NextCheck> {
         let store_key = self.store_key();
         let stored = self.store.alerted(store_key)?;
-        let subjects = self.subjects(generation);
+        let mut subjects = self.environment_subjects(generation);
+        if !is_outage_young {
+            subjects.insert(0, self.repository_subject(generation));
+        }
         let mut alerted = stored.clone();
-        alerted.retain(|name, _| name == REPOSITORY || generation.envs.contains_key(&EnvId::from(name.clone())));
+        alerted.retain(|name, _| {
+            let id = EnvId::from(name.trim_end_matches(HEALTH_SUFFIX).to_owned());
+            name == REPOSITORY || generation.envs.contains_key(&id)
+        });
         let mut alerts = due_alerts(&mut alerted, &subjects);
-        alerts.retain(|alert| self.settings.wants(alert.event));
+        alerts.retain(|alert| self.wants(alert));
+        // An environment's run and its health may recover together.
+        alerts.dedup_by(|next, last| {
+            let is_same_environment = next.project == last.project && next.environment == last.environment;
+            is_same_environment && next.event == AlertEvent::Recovered && last.event == AlertEvent::Recovered
+        });
+        self.add_explanations(&mut alerts).await;
         if !alerts.is_empty() {
             self.post(&alerts).await?;
         }
@@ -134,11 +147,34 @@ impl Webhook<'_> {
         let awaits_run = subjects
             .iter()
             .any(|subject| !subject.is_settled && alerted.contains_key(&subject.name));
-        Ok(if awaits_run {
+        // Nor does anything wake it when an environment has been degraded for long enough.
+        let awaits_time = generation
+            .envs
+            .keys()
+            .any(|id| self.store.health(id).is_some_and(|health| health.is_degraded()));
+        Ok(if awaits_run || awaits_time || is_outage_young {
             NextCheck::Soon
         } else {
             NextCheck::OnChange
         })
+    }
+
+    /// Whoever has been woken for an outage is told of its end, unless the webhook lists the events that it wants.
+    fn wants(&self, alert: &Alert) -> bool {
+        self.settings.wants(alert.event) || (alert.ends_outage && self.settings.events.is_none())
+    }
+
+    /// Adds the pods' reason to the first few alerts about degraded environments.
+    async fn add_explanations(&self, alerts: &mut [Alert]) {
+        let degraded = alerts.iter_mut().filter(|alert| alert.event == AlertEvent::Degraded);
+        let explaining = degraded.take(health::MAX_EXPLAINED).map(async |alert| {
+            if let (Some(project), Some(name)) = (&alert.project, &alert.environment)
+                && let Some((_, reason)) = health::explain(self.services, &EnvId::new(project, name)).await
+            {
+                alert.message += &format!("; {reason}");
+            }
+        });
+        join_all(Vec::from_iter(explaining)).await;
     }
 
     /// Returns the key under which the store keeps what this webhook was sent. A webhook with new settings gets a new
@@ -155,25 +191,30 @@ impl Webhook<'_> {
         self.store.digest_key.digest(&(url, format, stages, projects, events))
     }
 
-    /// Returns the repository and the environments that this webhook covers.
-    fn subjects(&self, generation: &Generation) -> Vec<Subject> {
-        let mut subjects = vec![self.repository_subject(generation)];
-        // A failed fetch makes every environment held, which is one problem and not one for each environment.
-        if generation.is_stale {
-            return subjects;
-        }
+    /// Returns the subjects for the environments that this webhook covers.
+    fn environment_subjects(&self, generation: &Generation) -> Vec<Subject> {
+        let mut subjects = Vec::new();
         let controls = self.store.controls();
         for (id, env) in &generation.envs {
             if !self.settings.covers(&env.stage, &id.project) {
                 continue;
             }
             let is_running = (self.is_running)(id);
-            let view = EnvView::with_controls(&controls, id, env, self.store.env(id).as_deref(), generation);
+            let record = self.store.env(id);
+            let health = self.store.health(id);
+            let mut view = EnvView::with_controls(&controls, id, env, record.as_deref(), generation);
+            view.add_live_state(record.as_deref(), health.as_deref());
             let url = self.config.link(&format!("environments/{}", String::from(id.clone())));
-            let commit = generation.commit(&env.stage).cloned();
-            let mut subject = Subject::environment(&view, env.wanted.fingerprint(), commit, url);
-            subject.is_settled &= !is_running;
-            subjects.push(subject);
+            // A failed fetch makes every environment held, which is one problem and not one for each environment.
+            if !generation.is_stale {
+                let commit = generation.commit(&env.stage).cloned();
+                let mut subject = Subject::environment(&view, env.wanted.fingerprint(), commit, url.clone());
+                subject.is_settled &= !is_running;
+                subjects.push(subject);
+            }
+            if self.settings.wants(AlertEvent::Degraded) {
+                subjects.push(Subject::health(&view, health.as_deref(), self.store.now(), url));
+            }
         }
         subjects
     }

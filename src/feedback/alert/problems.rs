@@ -4,17 +4,24 @@
 
 use std::collections::BTreeSet;
 
+use chrono::TimeDelta;
 use serde::Serialize;
 
 use crate::base::text::list;
-use crate::base::{CommitId, Diagnostic, Digest};
+use crate::base::{CommitId, Diagnostic, Digest, Timestamp};
 use crate::model::config::AlertEvent;
-use crate::model::plan::Change;
-use crate::model::record::{SentAlerts, State};
+use crate::model::plan::{Change, Health};
+use crate::model::record::{EnvHealth, SentAlerts, State};
 use crate::view::{EnvView, ResourceView};
 
 /// The name of the subject whose problems concern no single environment.
 pub const REPOSITORY: &str = "(repository)";
+
+/// The end of the name of the subject that stands for an environment's health.
+pub const HEALTH_SUFFIX: &str = " (health)";
+
+/// How long an environment must be degraded before an alert is sent. A restart is not worth waking anyone for.
+const MIN_DEGRADED_TIME: TimeDelta = TimeDelta::seconds(60);
 
 /// One alert, as a JSON webhook receives it. An alert about the repository has no project, environment or stage.
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +33,30 @@ pub struct Alert {
     pub message: String,
     pub commit: Option<CommitId>,
     pub url: Option<String>,
+    /// Whether the alert says that an environment is no longer degraded.
+    #[serde(skip)]
+    pub ends_outage: bool,
+}
+
+impl Alert {
+    fn about(
+        view: &EnvView,
+        event: AlertEvent,
+        message: String,
+        commit: Option<CommitId>,
+        url: Option<String>,
+    ) -> Self {
+        Self {
+            event,
+            project: Some(view.project.clone()),
+            environment: Some(view.name.clone()),
+            stage: Some(view.stage.clone()),
+            message,
+            commit,
+            url,
+            ends_outage: false,
+        }
+    }
 }
 
 /// Something that is wrong at the moment.
@@ -54,15 +85,8 @@ impl Subject {
         commit: Option<CommitId>,
         url: Option<String>,
     ) -> Self {
-        let alert = |event: AlertEvent, message: String| Alert {
-            event,
-            project: Some(view.project.clone()),
-            environment: Some(view.name.clone()),
-            stage: Some(view.stage.clone()),
-            message,
-            commit: commit.clone(),
-            url: url.clone(),
-        };
+        let alert =
+            |event: AlertEvent, message: String| Alert::about(view, event, message, commit.clone(), url.clone());
         let mut problems = Vec::new();
         if view.state.is_error() {
             let rolled_back_at = view.rollback.as_ref().map(|rollback| rollback.attribution.at);
@@ -79,13 +103,43 @@ impl Subject {
                 problems.extend(resource_problems(resource, &alert));
             }
         }
-        let is_healthy = view.state == State::Success && problems.is_empty();
+        let is_healthy = view.state == State::Success && problems.is_empty() && !view.is_degraded();
         Self {
             name: view.id().into(),
             problems,
             recovery: is_healthy.then(|| alert(AlertEvent::Recovered, "in sync".into())),
             is_settled: !matches!(view.state, State::Pending | State::InProgress | State::Suspended),
         }
+    }
+
+    /// Describes an environment's health. It is a subject of its own, because it ends whatever Git and runs are doing.
+    pub fn health(view: &EnvView, health: Option<&EnvHealth>, now: Timestamp, url: Option<String>) -> Self {
+        let commit = view.cause.as_ref().map(|cause| cause.commit.clone());
+        let alert =
+            |event: AlertEvent, message: String| Alert::about(view, event, message, commit.clone(), url.clone());
+        let worst = health.and_then(EnvHealth::worst);
+        let mut subject = Self {
+            name: format!("{}{HEALTH_SUFFIX}", String::from(view.id())),
+            problems: Vec::new(),
+            recovery: None,
+            // Health is not known just after a start, or while the cluster does not answer.
+            is_settled: health.is_some() && worst.is_none_or(|worst| worst.health < Health::Unknown),
+        };
+        if let Some(worst) = worst.filter(|worst| worst.health == Health::Degraded) {
+            let since = health.and_then(|health| health.degraded_since);
+            if since.is_some_and(|since| now - since >= MIN_DEGRADED_TIME) {
+                subject.problems.push(Problem {
+                    key: Digest::of(&since),
+                    alert: alert(AlertEvent::Degraded, format!("{}: {}", worst.name, worst.message)),
+                });
+            }
+        } else {
+            subject.recovery = Some(Alert {
+                ends_outage: true,
+                ..alert(AlertEvent::Recovered, "it is serving again".into())
+            });
+        }
+        subject
     }
 
     /// Describes the repository, which has at most one problem.
@@ -98,6 +152,7 @@ impl Subject {
             message,
             commit,
             url,
+            ends_outage: false,
         };
         let mut subject = Self {
             name: REPOSITORY.into(),

@@ -14,6 +14,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::problem::CurrentProblem;
 use crate::base::{CommitId, Result};
 use crate::infra::forge::{Forge, ForgeError, ForgeResult};
 use crate::infra::store::Store;
@@ -41,6 +42,7 @@ pub struct Reporter {
     store_changed: Notify,
     /// The posts that the forge has refused. The lock is kept while posting, so only one caller posts at a time.
     retries: Mutex<HashMap<PostKey, Retry>>,
+    pub problem: CurrentProblem,
 }
 
 /// Something that is waiting to be posted.
@@ -90,6 +92,7 @@ impl Reporter {
             generations,
             store_changed: Notify::new(),
             retries: Mutex::default(),
+            problem: CurrentProblem::default(),
         }
     }
 
@@ -126,6 +129,9 @@ impl Reporter {
                 Ok(first_refusal) => {
                     if let Some(refusal) = first_refusal {
                         tracing::warn!("{}", refusal.error);
+                        self.problem.set(Some(refusal.error), &self.store);
+                    } else if self.retries.lock().await.is_empty() {
+                        self.problem.set(None, &self.store);
                     }
                     self.wait_for_change_or_retry().await;
                     failures = 0;
@@ -134,6 +140,7 @@ impl Reporter {
                     if failures == 0 {
                         tracing::warn!("{}", refusal.error);
                     }
+                    self.problem.set(Some(refusal.error), &self.store);
                     let requested_pause = refusal.pause.unwrap_or_default();
                     sleep(backoff(Duration::from_secs(1), failures, MAX_BACKOFF).max(requested_pause)).await;
                     failures += 1;

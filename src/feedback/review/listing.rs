@@ -68,6 +68,7 @@ impl Reviewer {
             let pause = match self.list_and_fetch().await {
                 Ok(listing) => {
                     failures = 0;
+                    self.problem.set(None, &self.store);
                     let is_complete = listing.unfetched.is_empty();
                     listings.send_replace(Arc::new(Listing {
                         generation,
@@ -87,6 +88,10 @@ impl Reviewer {
                     if failures == 0 {
                         tracing::warn!("cannot read the pull requests: {}", refusal.error);
                     }
+                    self.problem.set(
+                        Some(refusal.error.context("cannot read the pull requests")),
+                        &self.store,
+                    );
                     let pause = refusal.pause.unwrap_or(backoff(interval, failures, MAX_BACKOFF));
                     failures += 1;
                     pause

@@ -25,6 +25,7 @@ pub use preview::PreviewReport;
 use tokio::sync::{Notify, Semaphore};
 use trust::WriteAccess;
 
+use super::problem::CurrentProblem;
 use crate::base::{Code, CommitId, Diagnostic, Result, locked};
 use crate::infra::connect::Connections;
 use crate::infra::exec::Runner;
@@ -63,6 +64,7 @@ pub struct Reviewer {
     write_access: Mutex<HashMap<User, WriteAccess>>,
     /// Wakes the listing loop before its timer does.
     poll_requested: Notify,
+    pub problem: CurrentProblem,
     /// The last preview of each pull request by number, with the head that was previewed.
     reports: Mutex<HashMap<u64, (CommitId, Arc<PreviewReport>)>>,
 }
@@ -94,6 +96,7 @@ impl Reviewer {
             trials: Mutex::default(),
             write_access: Mutex::default(),
             poll_requested: Notify::new(),
+            problem: CurrentProblem::default(),
             reports: Mutex::default(),
         }))
     }

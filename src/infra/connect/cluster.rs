@@ -30,6 +30,9 @@ const FAIL_FAST_PERIOD: Duration = Duration::from_secs(5);
 /// How long [`Cluster::get_recent`] reuses a reply.
 const REUSE_PERIOD: Duration = Duration::from_secs(1);
 
+/// How long [`Cluster::recall`] knows an answer.
+const RECALL_PERIOD: Duration = Duration::from_secs(60);
+
 pub struct Cluster {
     client: kube::Client,
     token_file: Option<TokenFile>,
@@ -38,6 +41,7 @@ pub struct Cluster {
     last_contact: Mutex<Contact>,
     /// The replies that [`Cluster::get_recent`] may reuse, by path, each with the time at which it was asked for.
     recent_replies: Mutex<HashMap<String, (Instant, Reply)>>,
+    answers: Mutex<HashMap<String, (Instant, bool)>>,
     logs_requests: bool,
     /// The name of the connection.
     pub name: String,
@@ -131,6 +135,7 @@ impl Cluster {
             has_failed: AtomicBool::new(false),
             last_contact: Mutex::new(Contact::Answered { at: Instant::now() }),
             recent_replies: Mutex::default(),
+            answers: Mutex::default(),
             logs_requests: settings.log_requests,
             name: name.to_owned(),
             server,
@@ -154,6 +159,16 @@ impl Cluster {
             locked(&self.recent_replies).insert(call.path.to_owned(), (asked_at, reply.clone()));
         }
         Ok(reply)
+    }
+
+    /// Keeps for a while the answer to a question about the cluster, if finding it takes a large request.
+    pub fn remember(&self, question: String, answer: bool) {
+        locked(&self.answers).insert(question, (Instant::now(), answer));
+    }
+
+    pub fn recall(&self, question: &str) -> Option<bool> {
+        let (found_at, answer) = *locked(&self.answers).get(question)?;
+        (found_at.elapsed() < RECALL_PERIOD).then_some(answer)
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -14,6 +14,8 @@ pub struct Difference {
     pub is_link: bool,
     /// The content in the old tree, unless the path was absent, a folder or a submodule there.
     pub old_content: Option<Oid>,
+    /// Whether the new tree has nothing at the path.
+    pub is_removed: bool,
 }
 
 /// What one tree has under a name.
@@ -88,6 +90,7 @@ pub fn compare_trees(repository: &Repository, old_root: Oid, new_root: Oid) -> R
                     path,
                     is_link: old.is_some_and(Node::is_link) || new.is_some_and(Node::is_link),
                     old_content: old.and_then(Node::content_id),
+                    is_removed: new.is_none(),
                 });
             }
         }

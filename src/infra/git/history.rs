@@ -1,11 +1,30 @@
 //! Answers questions about how commits relate to each other.
 
+use std::collections::BTreeMap;
+
 use super::compare::compare_trees;
 use super::{Mirror, blob_id, commit_id, failed, oid};
+use crate::base::text::clip;
 use crate::base::{BlobId, CommitId, RepoPath, Result};
+
+const MAX_SUMMARY_CHARS: usize = 200;
 
 /// The files that a commit changed or removed, each with the content that it had before.
 type ReplacedFiles = Vec<(RepoPath, BlobId)>;
+
+/// What a commit did to one path.
+pub struct FileChange {
+    /// The content that the file had before, or `None` if there was no such file.
+    pub old: Option<BlobId>,
+    pub is_removed: bool,
+}
+
+/// What a person knows a commit by.
+#[derive(Clone)]
+pub struct CommitSummary {
+    pub author: String,
+    pub subject: String,
+}
 
 impl Mirror {
     /// Returns whether `ancestor` is in the history of `commit`. A commit descends from itself.
@@ -34,19 +53,45 @@ impl Mirror {
         Some(commit.time().seconds())
     }
 
+    pub fn summary(&self, commit: &CommitId) -> Option<CommitSummary> {
+        let repository = self.reader();
+        let commit = repository.find_commit(oid(commit).ok()?).ok()?;
+        let shown = |bytes: &[u8]| clip(&String::from_utf8_lossy(bytes), MAX_SUMMARY_CHARS);
+        Some(CommitSummary {
+            author: shown(commit.author().name_bytes()),
+            subject: shown(commit.summary_bytes().unwrap_or_default()),
+        })
+    }
+
     /// Returns a commit's first parent and the files that the commit replaced, or `None` if it has no parent.
     pub fn parent_and_replaced_files(&self, commit: &CommitId) -> Result<Option<(CommitId, ReplacedFiles)>> {
+        let Some((parent, changes)) = self.parent_and_changed_files(commit)? else {
+            return Ok(None);
+        };
+        let replaced = changes
+            .into_iter()
+            .filter_map(|(path, change)| Some((path, change.old?)));
+        Ok(Some((parent, replaced.collect())))
+    }
+
+    /// Returns a commit's first parent and every path in which the two differ, or `None` if it has no parent.
+    pub fn parent_and_changed_files(
+        &self,
+        commit: &CommitId,
+    ) -> Result<Option<(CommitId, BTreeMap<RepoPath, FileChange>)>> {
         let repository = self.reader();
         let commit = repository.find_commit(oid(commit)?).map_err(failed("read a commit"))?;
         let Ok(parent) = commit.parent(0) else { return Ok(None) };
         let differences =
             compare_trees(&repository, parent.tree_id(), commit.tree_id()).map_err(failed("compare commits"))?;
-        let mut replaced = Vec::new();
+        let mut changes = BTreeMap::new();
         for difference in differences {
-            if let Some(content) = difference.old_content {
-                replaced.push((difference.path, blob_id(content)));
-            }
+            let change = FileChange {
+                old: difference.old_content.map(blob_id),
+                is_removed: difference.is_removed,
+            };
+            changes.insert(difference.path, change);
         }
-        Ok(Some((commit_id(parent.id()), replaced)))
+        Ok(Some((commit_id(parent.id()), changes)))
     }
 }

@@ -21,6 +21,7 @@ pub use commit::Rewrite;
 pub use fetch::{Advertised, DEFAULT_BRANCH_REF};
 pub use folder::Folder;
 use git2::Oid;
+pub use history::{CommitSummary, FileChange};
 pub use layered::Layered;
 pub use mirror::Mirror;
 pub use remote::{Credentials, Remote, local_path};

@@ -89,6 +89,14 @@ impl Store {
         claims.inventories.get(deployment).cloned().unwrap_or_default()
     }
 
+    /// Returns a deployment's items, without those that are being deleted.
+    pub fn staying_inventory(&self, deployment: &DeploymentId) -> Inventory {
+        let claims = locked(&self.claims);
+        let mut inventory = claims.inventories.get(deployment).cloned().unwrap_or_default();
+        inventory.retain(|item, _| !claims.being_deleted.contains_key(item));
+        inventory
+    }
+
     /// Returns one digest of the deployment's items, sorted.
     pub fn inventory_digest(&self, deployment: &DeploymentId) -> Digest {
         let claims = locked(&self.claims);
@@ -97,6 +105,10 @@ impl Store {
             None => Vec::new(),
         };
         Digest::of(&items)
+    }
+
+    pub fn owner_of(&self, item: &Item) -> Option<Owner> {
+        locked(&self.claims).owners.get(item).cloned()
     }
 
     pub fn claim_on(&self, item: &Item) -> Option<(Owner, ItemState)> {

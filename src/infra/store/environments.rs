@@ -7,6 +7,7 @@ use super::Store;
 use super::checkpoints::checkpoint_prefix;
 use super::database::{Batch, env_key};
 use super::env_parts::{ENVS, parts_prefix};
+use super::health::DEGRADED_SINCE;
 use super::requests::{APPROVALS, QUEUED_ACTIONS, REJECTIONS};
 use crate::base::{EnvId, Result, locked};
 use crate::model::record::{EnvRecord, Release};
@@ -14,7 +15,7 @@ use crate::model::record::{EnvRecord, Release};
 const RELEASES: &str = "releases";
 
 /// The tables whose records are removed together with their environment.
-const REMOVED_WITH_ENV: [&str; 5] = [ENVS, APPROVALS, REJECTIONS, QUEUED_ACTIONS, RELEASES];
+const REMOVED_WITH_ENV: [&str; 6] = [ENVS, APPROVALS, REJECTIONS, QUEUED_ACTIONS, RELEASES, DEGRADED_SINCE];
 
 impl Store {
     pub(super) fn load_envs(&self) -> Result<BTreeMap<EnvId, Arc<EnvRecord>>> {
@@ -107,6 +108,7 @@ impl Store {
     }
 
     fn remove_records_of(&self, batch: &mut Batch, id: &EnvId) -> Result<()> {
+        locked(&self.health).remove(id);
         for table in REMOVED_WITH_ENV {
             batch.remove(&env_key(table, id));
         }
@@ -129,7 +131,7 @@ impl Store {
         Ok(self.get(&env_key(RELEASES, id))?.unwrap_or_default())
     }
 
-    pub fn save_releases(&self, id: &EnvId, history: &[Release]) -> Result<()> {
-        self.save(&env_key(RELEASES, id), &history)
+    pub fn update_releases(&self, id: &EnvId, change: impl FnOnce(&mut Vec<Release>)) -> Result<()> {
+        self.update_for_env(RELEASES, id, change)
     }
 }

@@ -15,6 +15,7 @@ mod environments;
 mod folder;
 mod format1;
 mod format1_sled;
+mod health;
 mod intake;
 mod notifications;
 mod queue;
@@ -27,7 +28,7 @@ mod runs;
 mod sqlite;
 mod write_counter;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -49,7 +50,7 @@ use self::sqlite::Database;
 use self::write_counter::WriteCounter;
 use crate::base::{Diagnostic, DigestKey, EnvId, Result, Secret, Timestamp, locked};
 use crate::infra::vault::{Openings, Sealer, Timeline, Vault};
-use crate::model::record::{Controls, DeploymentId, EnvRecord, FORMAT};
+use crate::model::record::{Controls, DeploymentId, EnvHealth, EnvRecord, FORMAT};
 
 const FORMAT_KEY: &str = "format";
 const INSTANCE_KEY: &str = "instance";
@@ -74,6 +75,7 @@ pub struct Store {
     env_ids: Mutex<Arc<BTreeSet<EnvId>>>,
     claims: Mutex<Claims>,
     controls: Mutex<Arc<Controls>>,
+    health: Mutex<HashMap<EnvId, Arc<EnvHealth>>>,
     intake_cache: Mutex<Option<StoredIntake>>,
     reviews: watch::Sender<Reviews>,
 
@@ -141,6 +143,7 @@ impl Store {
             env_ids: Mutex::default(),
             claims: Mutex::default(),
             controls: Mutex::default(),
+            health: Mutex::default(),
             intake_cache: Mutex::default(),
             reviews: watch::Sender::default(),
             update_lock: Mutex::default(),

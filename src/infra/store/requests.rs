@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::Store;
 use super::database::{Batch, env_key};
-use crate::base::{Digest, EnvId, Result, Timestamp, locked};
-use crate::model::record::{Approval, AuditEntry, QueuedAction, Rejection, ReservedDeployment};
+use crate::base::{Digest, EnvId, Json, Result, Timestamp, locked};
+use crate::model::record::{Approval, AuditEntry, QueuedAction, Rejection, ReservedDeployment, plan_audit_details};
 
 pub(super) const APPROVALS: &str = "approvals";
 pub(super) const REJECTIONS: &str = "rejections";
@@ -51,7 +51,7 @@ impl Store {
         let plan = approval.plan;
         self.audit(&AuditEntry {
             reason,
-            ..AuditEntry::new(now, &approval.by, "approve", id, json!({"plan": plan.short()}))
+            ..AuditEntry::new(now, &approval.by, "approve", id, self.audit_details_of_plan(id, plan))
         })?;
         self.update_rejections(id, |rejections| rejections.retain(|old| old.plan != plan))?;
         self.update_approvals(id, |approvals| {
@@ -65,13 +65,22 @@ impl Store {
         let plan = rejection.plan;
         self.audit(&AuditEntry {
             reason: rejection.reason.clone(),
-            ..AuditEntry::new(now, &rejection.by, "reject", id, json!({"plan": plan.short()}))
+            ..AuditEntry::new(now, &rejection.by, "reject", id, self.audit_details_of_plan(id, plan))
         })?;
         self.update_approvals(id, |approvals| approvals.retain(|old| old.plan != plan))?;
         self.update_rejections(id, |rejections| {
             rejections.retain(|old| old.plan != plan);
             rejections.push(rejection);
         })
+    }
+
+    /// Describes a waiting plan for the audit log, which outlasts the plan and the run that applies it.
+    fn audit_details_of_plan(&self, id: &EnvId, plan: Digest) -> Json {
+        let record = self.env(id);
+        match record.as_ref().and_then(|record| record.row_awaiting(plan)) {
+            Some(row) => plan_audit_details(plan, &row.name, row.changes_of(plan), &row.message),
+            None => json!({"plan": plan.short()}),
+        }
     }
 
     /// Returns the environment's queued actions, oldest first.
@@ -120,7 +129,7 @@ impl Store {
     }
 
     /// Changes an environment's record in `table`. A record that becomes empty is removed.
-    fn update_for_env<T: Serialize + DeserializeOwned + Default>(
+    pub(super) fn update_for_env<T: Serialize + DeserializeOwned + Default>(
         &self,
         table: &str,
         id: &EnvId,

@@ -200,6 +200,8 @@ mod tests {
             store.save_env(&EnvRecord::new(&env, "")).unwrap();
             for number in days {
                 let run = RunRecord {
+                    is_repair: false,
+                    orders: Vec::new(),
                     id: format!("{name}{number}"),
                     env: env.clone(),
                     commit: None,

@@ -77,6 +77,19 @@ impl ForgeType {
     }
 }
 
+impl Site {
+    /// Returns the address of a commit's page, without the commit's id at its end.
+    pub fn commit_url_prefix(&self) -> String {
+        let web = match self.api.strip_suffix(self.r#type.api_path()) {
+            Some(base) => base.to_owned(),
+            // GitHub's own sites have their API on a host of its own.
+            None => self.api.replacen("//api.", "//", 1),
+        };
+        let separator = if self.r#type == ForgeType::GitLab { "/-" } else { "" };
+        format!("{web}/{}{separator}/commit/", self.repository)
+    }
+}
+
 impl ForgeConfig {
     /// Works out where the forge is, from these keys and the source's address.
     pub fn site(&self, config: &Config) -> Result<Site, Problem> {

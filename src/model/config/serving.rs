@@ -106,6 +106,7 @@ pub enum AlertEvent {
     Failed,
     Waiting,
     Drifted,
+    Degraded,
     Recovered,
 }
 

@@ -50,6 +50,12 @@ pub struct ItemState {
     /// that nothing is recorded either way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub never_pruned: Option<bool>,
+    /// The images of the item's containers, as they were last applied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    /// The addresses of a module's resources after its last apply, if the module keeps its state in its own backend.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
 }
 
 /// The items that one deployment owns.

@@ -3,8 +3,10 @@
 
 mod change;
 mod diff;
+mod health;
 mod inputs;
 mod item;
+mod live;
 mod rendered;
 mod stop;
 pub mod tasks;
@@ -14,10 +16,12 @@ use std::collections::BTreeMap;
 
 pub use change::{Action, Change, FieldEdit, Goal, Plan, count_by_action};
 pub use diff::{MASK_CHANGED, MaskedDiff, mask_secret_data};
+pub use health::{Health, Readiness};
 pub use inputs::{Inputs, ResolvedOverride};
 pub use item::{Inventory, Item, ItemState, OriginalName};
+pub use live::{ContainerLog, LiveObject, ObjectDetails, ObjectEvent};
 pub use rendered::{ChartRelease, Content, RefreshFailure, Rendered, RenderedItem, diff_renderings};
-pub use stop::{Health, Stop};
+pub use stop::Stop;
 pub use tasks::{Polling, Task, TaskInputs, TaskKind, TaskSet, Workflow};
 pub use variable::{Choices, HELM_VALUES, ResolvedVariable, evaluate_json};
 

@@ -1,6 +1,4 @@
-//! Defines the reasons for which work on a resource can stop early, and the result of a health check.
-
-use std::time::Duration;
+//! Defines the reasons for which work on a resource can stop early.
 
 use crate::base::{Code, Diagnostic, Digest, Timestamp};
 
@@ -49,33 +47,6 @@ impl From<Diagnostic> for Stop {
             Self::Retry(error)
         } else {
             Self::Fail(error)
-        }
-    }
-}
-
-/// The result of one health check of a resource.
-pub enum Health {
-    Ready,
-    /// The resource is not ready yet. The text says what it is waiting for.
-    Pending(String),
-    /// The resource has failed. The text says why.
-    Failed(String),
-}
-
-impl Health {
-    /// Returns what the resource is still waiting for, or `None` if it is ready. Returns an error if the resource has
-    /// failed, or is still not ready when `elapsed` has reached `timeout`.
-    pub fn pending_reason(self, elapsed: Duration, timeout: Duration) -> Result<Option<String>, Stop> {
-        let unhealthy =
-            |message: String, help: &str| Stop::Retry(Diagnostic::error(Code::Unhealthy, message).help(help));
-        match self {
-            Self::Ready => Ok(None),
-            Self::Failed(reason) => Err(unhealthy(reason, "commit a fix; it is also checked again")),
-            Self::Pending(reason) if elapsed < timeout => Ok(Some(reason)),
-            Self::Pending(reason) => {
-                let message = format!("not ready after {} s: {reason}", timeout.as_secs());
-                Err(unhealthy(message, "raise `timeoutSeconds` if it is only slow"))
-            }
         }
     }
 }

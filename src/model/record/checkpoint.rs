@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::DeploymentId;
+use super::{Cause, DeploymentId};
 use crate::base::{CommitId, Digest, Timestamp, Value};
 use crate::model::catalog::VersionId;
 use crate::model::plan::{Inputs, Outputs};
@@ -18,6 +18,11 @@ pub struct Checkpoint {
     pub run: String,
     pub at: Timestamp,
     pub commit: Option<CommitId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The images that the environment ran, with secrets masked.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub images: BTreeSet<String>,
     /// The version of the environment template.
     pub version: Option<String>,
     /// All template versions that the environment used.

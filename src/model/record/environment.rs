@@ -79,6 +79,15 @@ pub struct EnvRecord {
     /// The first commit that declared the `attempted` fingerprint.
     #[serde(default, rename = "cause")]
     pub attempted_commit: Option<CommitId>,
+    /// The commit that brought the inputs of the latest run.
+    #[serde(default, rename = "brought_by", skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The commit that brought the inputs which the environment last reached, or was rolled back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached_cause: Option<Cause>,
+    /// The failure that has not ended in a success yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
     /// The fingerprint of the blueprint that the environment has reached. Applying anything else resets it to `None`.
     pub reached: Option<Digest>,
     /// The generation's digest of what the modules may read outside their inputs, as of the latest run.
@@ -128,6 +137,9 @@ impl EnvRecord {
             uses: BTreeSet::new(),
             attempted: None,
             attempted_commit: None,
+            cause: None,
+            reached_cause: None,
+            failure: None,
             reached: None,
             attempted_modules_digest: None,
             reached_modules_digest: None,
@@ -213,6 +225,12 @@ impl EnvRecord {
         }
     }
 
+    /// Returns the row of the resource or the action that waits for a plan's approval.
+    pub fn row_awaiting(&self, plan: Digest) -> Option<&ResourceRecord> {
+        let mut rows = self.resources.iter().chain(&self.work.waiting_actions);
+        rows.find(|row| row.awaited_plans().any(|awaited| *awaited == plan))
+    }
+
     /// Returns the digests of all plans, repairs and actions that wait for approval.
     pub fn awaited_plans(&self) -> impl Iterator<Item = &Digest> {
         self.resources
@@ -220,6 +238,27 @@ impl EnvRecord {
             .chain(&self.work.waiting_actions)
             .flat_map(ResourceRecord::awaited_plans)
     }
+}
+
+/// The commit that gave an environment a blueprint. Later commits that leave the blueprint as it is do not count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// The fingerprint of the blueprint.
+    pub fingerprint: Digest,
+    /// The commit, or `None` if it lies too far back to be found.
+    pub commit: Option<CommitId>,
+    /// Whether the commit is in another repository than the specs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_external: bool,
+}
+
+/// A series of failed runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// When the first of the runs ended.
+    pub since: Timestamp,
+    /// The id of the newest recorded run that met the failure.
+    pub run: String,
 }
 
 /// An environment's hooks, actions and safety settings, each under a name that a plan can show, such as `hooks of web`.
@@ -264,6 +303,15 @@ impl ResourceRecord {
     /// Returns the digests of the plans that wait for approval, including the plan of a repair.
     pub fn awaited_plans(&self) -> impl Iterator<Item = &Digest> {
         self.plans.iter().chain(&self.drift.plan)
+    }
+
+    /// Returns the changes that wait with one of the row's plans.
+    pub fn changes_of(&self, plan: Digest) -> &[Change] {
+        if self.drift.plan == Some(plan) {
+            &self.drift.changes
+        } else {
+            &self.waiting_changes
+        }
     }
 
     /// Returns the changes of the plans that wait for approval, including the changes of a repair.

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::State;
+use crate::base::text::list;
 use crate::base::{CommitId, Digest, EnvId, Json, Timestamp};
 use crate::model::catalog::VersionId;
-use crate::model::plan::Change;
+use crate::model::plan::{Action, Change};
 
 /// A finished run. A run is recorded only if it changed something, ran a task, or ended differently from the run
 /// before.
@@ -30,6 +32,12 @@ pub struct RunRecord {
     /// The id of the checkpoint with the run's inputs, if the run ended healthy.
     #[serde(default)]
     pub checkpoint: Option<Digest>,
+    /// Whether all of the run's changes were repairs of drift.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repair: bool,
+    /// The ids of the queued actions that the run carried out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orders: Vec<String>,
 }
 
 /// A person's approval of one plan. An approval is used once.
@@ -62,6 +70,12 @@ pub struct Release {
     pub healthy_until: Option<Timestamp>,
     /// Whether the environment failed on this release itself.
     pub failed: bool,
+    /// Whether the environment has lost its health on this release, and has not recovered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_interrupted: bool,
+    /// When the environment last recovered on this release. The soak counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovered_at: Option<Timestamp>,
     /// A digest of the `Inputs::revision` of the modules. It distinguishes releases whose known files are the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revisions: Option<Digest>,
@@ -100,4 +114,27 @@ impl AuditEntry {
             reason: None,
         }
     }
+}
+
+/// How many items of each action an audit entry names.
+pub const MAX_ITEMS_AUDITED: usize = 20;
+
+/// Returns the audit details for a decision about a plan: its changes, the most dangerous first, or if it has none, why
+/// it waited. The changes and the reason must be masked.
+pub fn plan_audit_details(plan: Digest, resource: &str, changes: &[Change], reason: &str) -> Json {
+    let mut ids_by_action: BTreeMap<Action, Vec<&String>> = BTreeMap::new();
+    for change in changes {
+        ids_by_action.entry(change.action).or_default().push(&change.id);
+    }
+    let parts: Vec<String> = ids_by_action
+        .into_iter()
+        .rev()
+        .map(|(action, ids)| format!("{} {}", action.verb(), list(ids, MAX_ITEMS_AUDITED)))
+        .collect();
+    let what = if parts.is_empty() {
+        reason.trim_start_matches("needs approval: ").to_owned()
+    } else {
+        parts.join("; ")
+    };
+    json!({"plan": plan.short(), "resource": resource, "what": what})
 }

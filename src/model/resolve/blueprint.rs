@@ -59,6 +59,9 @@ pub struct Blueprint {
     /// Where the Environment spec is written.
     #[serde(skip)]
     pub origin: Origin,
+    /// Where the specs are written that the environment uses besides its templates, such as contexts and Overrides.
+    #[serde(skip)]
+    pub other_specs: Vec<Origin>,
     #[serde(skip)]
     pub(super) fingerprint: OnceLock<Digest>,
 }

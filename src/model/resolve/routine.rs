@@ -20,6 +20,8 @@ pub const REDEPLOY: &str = "deploy";
 #[derive(Clone, Debug, Serialize)]
 pub struct Routine {
     pub name: String,
+    #[serde(skip)]
+    pub description: Option<String>,
     pub kind: WorkType,
     /// The node whose resource template declares the routine, or `None` for a routine of the whole environment.
     pub resource: Option<String>,
@@ -36,6 +38,8 @@ pub struct Routine {
 #[derive(Clone, Debug, Serialize)]
 pub struct RoutineInput {
     pub name: String,
+    #[serde(skip)]
+    pub description: Option<String>,
     pub default: Option<ResolvedVariable>,
     pub value_type: ValueType,
     pub required: bool,

@@ -25,7 +25,7 @@ use super::remote::{Remote, require_known};
 use super::{Provider, ResourceContext, Session};
 use crate::base::{Code, Diagnostic};
 use crate::infra::connect::ServiceKind;
-use crate::model::plan::{Inputs, Rendered, Stop};
+use crate::model::plan::{Inputs, Inventory, LiveObject, Rendered, Stop};
 use crate::model::source::{Capabilities, gather, is_unresolved};
 use crate::model::spec::{DriftMode, HcpOptions, HookPoint, workspace_name_problem};
 use crate::provider::Registration;
@@ -151,5 +151,24 @@ impl Provider for HcpTerraform {
         let api = Api::new(remote, &inputs.connection);
         let settings = Settings::of(inputs, &cx)?;
         Ok(Box::new(WorkspaceSession::new(api, settings, inputs.clone())))
+    }
+
+    async fn list_objects(
+        &self,
+        inputs: &Inputs,
+        _: &Inventory,
+        cx: &ResourceContext,
+    ) -> Result<Vec<LiveObject>, Stop> {
+        let remote = Remote::connect(ServiceKind::HcpTerraform, &inputs.connection, cx).await?;
+        let api = Api::new(remote, &inputs.connection);
+        let Some(workspace) = api.find_workspace(&Settings::of(inputs, cx)?.workspace_name).await? else {
+            return Ok(Vec::new());
+        };
+        let path = format!("/workspaces/{}/resources?", workspace.id);
+        let resources: Vec<reply::Object<reply::ResourceAttributes>> = api.list("list the resources", &path).await?;
+        Ok(resources
+            .into_iter()
+            .map(|resource| LiveObject::named(resource.attributes.address))
+            .collect())
     }
 }

@@ -76,6 +76,12 @@ pub struct LinkedObject<A, R> {
     pub relationships: R,
 }
 
+/// A resource in a workspace's current state.
+#[derive(Deserialize)]
+pub struct ResourceAttributes {
+    pub address: String,
+}
+
 /// A link from one object to at most one other.
 #[derive(Clone, Deserialize)]
 pub struct Relationship {

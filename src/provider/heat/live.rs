@@ -2,6 +2,7 @@
 
 use crate::base::Json;
 use crate::base::json::{items, text};
+use crate::model::plan::{Health, LiveObject};
 
 /// The prefix of the tag that names the trueup instance which last wrote the stack.
 const INSTANCE_TAG: &str = "trueup-instance=";
@@ -105,4 +106,17 @@ pub fn tags_to_send(live: Option<&LiveStack>, instance: &str, fingerprint: &str)
     tags.push(format!("{INSTANCE_TAG}{instance}"));
     tags.push(format!("{CONTENT_TAG}{fingerprint}"));
     tags.join(",")
+}
+
+/// Describes one of a stack's resources. Heat knows only how its last operation ended, and not whether it works now.
+pub fn describe_resource(resource: &Json) -> LiveObject {
+    let status = resource["resource_status"].as_str().unwrap_or_default();
+    let mut object = LiveObject::named(resource["resource_name"].as_str().unwrap_or_default());
+    object.message = format!("{}, {status}", resource["resource_type"].as_str().unwrap_or_default());
+    if status.ends_with("_FAILED") {
+        object.health = Health::Degraded;
+    } else if status.ends_with("_IN_PROGRESS") {
+        object.health = Health::Progressing;
+    }
+    object
 }

@@ -24,7 +24,7 @@ use super::remote::{Remote, require_known};
 use super::{Detection, FolderListing, Provider, Registration, ResourceContext, Session, Tooling};
 use crate::base::{Diagnostic, Limits, Origin, Result, yaml};
 use crate::infra::connect::ServiceKind;
-use crate::model::plan::{Action, Change, Inputs, Rendered, RenderedItem, Stop};
+use crate::model::plan::{Action, Change, Inputs, Inventory, LiveObject, Rendered, RenderedItem, Stop};
 use crate::model::source::Capabilities;
 use crate::model::spec::DriftMode;
 
@@ -79,6 +79,26 @@ impl Provider for Heat {
         let remote = Remote::connect(ServiceKind::Heat, &inputs.connection, &cx).await?;
         let api = Api::new(remote, &options);
         Ok(Box::new(StackSession::new(api, &name, inputs.clone())))
+    }
+
+    async fn list_objects(
+        &self,
+        inputs: &Inputs,
+        _: &Inventory,
+        cx: &ResourceContext,
+    ) -> Result<Vec<LiveObject>, Stop> {
+        let options = *inputs.options()?.heat.unwrap_or_default();
+        let remote = Remote::connect(ServiceKind::Heat, &inputs.connection, cx).await?;
+        let api = Api::new(remote, &options);
+        let Some(stack) = api.find(&stack_name(&options, cx)?).await? else {
+            return Ok(Vec::new());
+        };
+        Ok(api
+            .resources(&stack)
+            .await?
+            .iter()
+            .map(live::describe_resource)
+            .collect())
     }
 
     fn plan_offline(

@@ -22,7 +22,7 @@ const PAGE_SIZE: usize = 1000;
 
 /// With fewer objects of a kind than this, or fewer namespaces, a request for each is cheaper than a list that also
 /// returns other people's objects.
-const MIN_REQUESTS_FOR_LIST: usize = 4;
+pub const MIN_REQUESTS_FOR_LIST: usize = 4;
 
 /// The parts of an object's `metadata` that trueup uses.
 #[derive(Clone, Default, Deserialize)]
@@ -236,7 +236,7 @@ async fn visit_list(
 }
 
 /// Returns the URL path for one page of a collection. An empty `continue_token` asks for the first page.
-pub fn page_path(collection: &str, continue_token: &str) -> String {
+fn page_path(collection: &str, continue_token: &str) -> String {
     if continue_token.is_empty() {
         format!("{collection}?limit={PAGE_SIZE}")
     } else {

@@ -3,23 +3,26 @@
 //!
 //! `render` turns a source into manifests, and `open` makes a `ClusterSession` from them. `plan` and `apply` then
 //! create and update objects, `health` waits for them, and `remove` deletes them. `collateral` finds out what else a
-//! delete would destroy.
+//! delete would destroy. Outside a run, `watch` follows objects and `inspect` shows them.
 
 mod api;
 mod apply;
 mod autoscalers;
 mod backoff;
 mod collateral;
+mod collection;
 mod compare;
 mod describe;
 mod discovery;
 mod dry_run;
 mod errors;
+mod evidence;
 mod fallback;
 mod fields;
 mod health;
 mod hooks;
 mod ignore;
+mod inspect;
 mod live;
 mod object;
 mod open;
@@ -45,9 +48,9 @@ use async_trait::async_trait;
 use object::Key;
 use session::ClusterSession;
 
-use super::{Provider, ResourceContext, Session, Tools, WatchListener, WatchSelector};
+use super::{Inspector, Provider, ResourceContext, Session, Tools, WatchListener, WatchSelector};
 use crate::base::{Code, Diagnostic, Placeholder};
-use crate::model::plan::{Inputs, Item, ItemState, Outputs, Rendered, Stop};
+use crate::model::plan::{Inputs, Inventory, Item, ItemState, LiveObject, Outputs, Rendered, Stop};
 use crate::model::source::{Capabilities, Layout, Source, gather};
 use crate::model::spec::{DriftMode, KubernetesOptions, ProviderId};
 use crate::provider::Registration;
@@ -170,6 +173,19 @@ impl Provider for Kubernetes {
             Some((group_kind, namespace)) if group_kind.contains('/') => Some((group_kind, Some(namespace))),
             _ => Some((without_name, None)),
         }
+    }
+
+    fn inspector(&self) -> Option<&dyn Inspector> {
+        Some(self)
+    }
+
+    async fn list_objects(
+        &self,
+        inputs: &Inputs,
+        inventory: &Inventory,
+        cx: &ResourceContext,
+    ) -> Result<Vec<LiveObject>, Stop> {
+        inspect::list_objects(inputs, inventory, cx).await
     }
 
     async fn find_stamps(&self, inputs: &Inputs, project: &str, items: &[Item], tools: &Tools) -> Result<(), Stop> {

@@ -1,5 +1,6 @@
 //! Identifies Kubernetes objects, builds their API paths, and says what each kind means for ordering and data loss.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -27,6 +28,9 @@ pub const DELETES_VOLUME_CLAIMS_NOTE: &str = "its `persistentVolumeClaimRetentio
 pub type GroupKind<'a> = (&'a str, &'a str);
 
 pub const CRD: GroupKind<'static> = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const DEPLOYMENT: GroupKind<'static> = ("apps", "Deployment");
+pub const REPLICA_SET: GroupKind<'static> = ("apps", "ReplicaSet");
+pub const REPLICATION_CONTROLLER: GroupKind<'static> = ("", "ReplicationController");
 pub const JOB: GroupKind<'static> = ("batch", "Job");
 pub const NAMESPACE: GroupKind<'static> = ("", "Namespace");
 pub const POD: GroupKind<'static> = ("", "Pod");
@@ -301,6 +305,26 @@ impl Object {
             ..*self
         }
     }
+}
+
+/// Returns the images of the containers in a pod, a workload or a CronJob, sorted.
+pub fn images_of(object: &Json) -> Vec<String> {
+    let spec = &object["spec"];
+    let pod_specs = [
+        spec,
+        &spec["template"]["spec"],
+        &spec["jobTemplate"]["spec"]["template"]["spec"],
+    ];
+    let mut images = BTreeSet::new();
+    for pod_spec in pod_specs {
+        for container in json::items(&pod_spec["initContainers"])
+            .iter()
+            .chain(json::items(&pod_spec["containers"]))
+        {
+            images.extend(container["image"].as_str().map(str::to_owned));
+        }
+    }
+    Vec::from_iter(images)
 }
 
 /// Returns the trueup instance that applied a live object, according to the object's annotation.

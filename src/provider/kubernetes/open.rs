@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::api::Api;
+use super::health::HealthRules;
 use super::ignore::{IgnoredFields, is_aggregated_role};
 use super::object::{Object, SECRET};
 use super::session::{ClusterSession, SavedPlan, matches_any_id};
@@ -67,6 +68,8 @@ impl ClusterSession {
             chart,
             outdated,
             options,
+            health_rules: HealthRules::of(inputs),
+            kinds_with_status: BTreeSet::new(),
             namespace,
             release_name,
             objects,

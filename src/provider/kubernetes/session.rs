@@ -11,18 +11,20 @@ use async_trait::async_trait;
 use super::api::Api;
 use super::apply::summarize_failures;
 use super::collateral::PlannedCollateral;
-use super::health::{assess, is_completed_job};
+use super::health::{HealthRules, is_completed_job};
 use super::hooks::{HookPlan, Phase};
-use super::object::{CRD, INSTANCE_ANNOTATION, Key, Object, STAMP_ANNOTATION, without_system_fields};
+use super::object::{
+    CRD, Endpoint, INSTANCE_ANNOTATION, Key, Object, STAMP_ANNOTATION, images_of, without_system_fields,
+};
 use super::outputs;
 use super::remove::Deletion;
 use super::request::UpdateKind;
 use crate::base::{Diagnostic, Digest, Json, json};
 use crate::model::plan::{
-    Change, ChartRelease, Goal, Health, Inventory, Item, ItemState, Outputs, Plan, RefreshFailure, Stop,
+    Change, ChartRelease, Goal, Inventory, Item, ItemState, Outputs, Plan, Readiness, RefreshFailure, Stop,
 };
 use crate::model::spec::{Describe, KubernetesOptions};
-use crate::provider::{ResourceContext, Session};
+use crate::provider::{Purpose, ResourceContext, Session};
 use crate::rules::ApprovedPlan;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
@@ -39,6 +41,9 @@ pub struct ClusterSession {
     /// The objects that must not be applied, because the stored rendering needed a refresh and the refresh failed.
     pub outdated: Option<RefreshFailure>,
     pub options: KubernetesOptions,
+    pub health_rules: HealthRules,
+    /// The custom kinds whose objects are not ready before their first status. `plan` finds them.
+    pub kinds_with_status: BTreeSet<Endpoint>,
     /// The namespace for objects that name none.
     pub namespace: String,
     /// The name of the Helm release. A source that is not a chart gets a generated name, since it may have hooks too.
@@ -164,10 +169,12 @@ impl ClusterSession {
             has_generated_values: self.generated_secrets.contains(&object.key.to_string()),
             finished: is_completed_job(live),
             failure: None,
-            ready: matches!(assess(&object.key, live), Health::Ready),
+            ready: self.readiness_of(object, live) == Readiness::Ready,
             address: outputs::address(&object.key, live),
             defined_kind: live["spec"]["names"]["kind"].as_str().map(str::to_owned),
             never_pruned: self.is_from_crds_folder(&object.key),
+            images: images_of(&object.json),
+            addresses: Vec::new(),
         };
         // These two fields let the next plan skip an untouched object. An object with an external autoscaler must be
         // compared in full every time, so that the plan notices when the autoscaler has gone.
@@ -198,7 +205,16 @@ impl ClusterSession {
     async fn plan_changes(&mut self, goal: &Goal, inventory: &Inventory) -> Result<Vec<Change>, Stop> {
         match goal {
             Goal::Remove(items) => self.plan_removal(items, inventory).await,
-            Goal::Converge | Goal::Repair => self.plan_apply(goal, inventory).await,
+            Goal::Converge | Goal::Repair => {
+                self.health_rules.validate()?;
+                if self.cx.purpose == Purpose::Preview {
+                    // A preview waits for nothing, so it has no reason to evaluate a rule that is not merged yet.
+                    self.health_rules.checks.clear();
+                } else {
+                    self.find_kinds_with_status().await?;
+                }
+                self.plan_apply(goal, inventory).await
+            }
         }
     }
 
@@ -312,18 +328,22 @@ impl Session for ClusterSession {
         summarize_failures(self.saved_plan.obstacles.clone())
     }
 
-    async fn health(&mut self) -> Result<Health, Stop> {
+    async fn health(&mut self) -> Result<Readiness, Stop> {
         if let Some(obstacle) = self.obstacle() {
             return Err(obstacle);
         }
         if self.options.wait == Some(false) {
-            return Ok(Health::Ready);
+            return Ok(Readiness::Ready);
         }
         self.check_health((0..self.objects.len()).collect()).await
     }
 
     fn health_timeout(&self) -> Duration {
         Duration::from_secs(self.options.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
+    }
+
+    async fn explain(&self) -> Option<String> {
+        self.explain_unready(&self.unready_objects()).await
     }
 
     async fn finish(&mut self) -> Result<(), Stop> {

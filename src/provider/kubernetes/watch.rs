@@ -1,19 +1,21 @@
-//! Watches the metadata of one kind, so that drift is noticed at once. It lists the objects first, and then watches for
-//! changes from the version of that list.
+//! Watches one kind, so that drift and a loss of health are noticed at once. It lists the objects first, and then
+//! watches for changes from the version of that list.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 
-use super::api::{Api, parse};
+use super::api::Api;
+use super::collection::{Collection, Head, Listed, is_refusal};
 use super::fields::Manager;
-use super::object::{Endpoint, Key, encode};
-use super::{discovery, live};
-use crate::base::json::{items, text};
+use super::health::{HealthRules, assess, definitions};
+use super::object::{Key, encode};
+use crate::base::json::text;
 use crate::base::{Code, Diagnostic, Digest, Json};
-use crate::model::plan::Stop;
+use crate::model::plan::{Readiness, Stop};
 use crate::provider::{WatchEvent, WatchListener, WatchSelector};
 
 /// The server is asked to end each watch request after this long.
@@ -31,94 +33,112 @@ const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 /// Returns `Ok` when the caller has to start again from a new list. A `Stop::Fail` means that the server refuses the
 /// watch, so a retry would not help.
 pub async fn list_and_watch(api: &Api, watched: &WatchSelector, listener: &dyn WatchListener) -> Result<(), Stop> {
-    // `WatchSelector::class` is `GROUP/KIND`, which becomes a key when any name is added.
-    let Some(Key { group, kind, .. }) = Key::parse(&format!("{}/any", watched.class)) else {
-        return Ok(());
-    };
-    let Some(endpoint) = discovery::find_endpoint(api, &group, &kind).await? else {
+    let Some(watcher) = Watcher::new(api, watched, listener).await? else {
         listener.on_full_list(&HashSet::new());
         return Ok(());
     };
-    let collection = endpoint.collection(watched.scope.as_deref());
-    let watcher = Watcher {
-        api,
-        listener,
-        group,
-        kind,
-        endpoint,
-        collection,
+    let namespace = watched.scope.as_deref();
+    let mut keys = HashSet::new();
+    let mut report = |key: Key, object: &RawValue| {
+        watcher.report(&key, object);
+        keys.insert(key.to_string());
     };
-    let resource_version = watcher.list().await?;
-    watcher.watch_from(resource_version).await
+    let Listed::Complete { resource_version } = watcher.collection.list(namespace, &mut report).await? else {
+        return Err(watcher.refusal());
+    };
+    listener.on_full_list(&std::mem::take(&mut keys));
+    watcher.watch_from(namespace, resource_version).await
+}
+
+/// Reads the objects with these keys once, and reports each to `listener`.
+pub async fn look(
+    api: &Api,
+    watched: &WatchSelector,
+    keys: &[String],
+    listener: &dyn WatchListener,
+) -> Result<(), Stop> {
+    let mut existing = HashSet::new();
+    if let Some(watcher) = Watcher::new(api, watched, listener).await? {
+        let keys: Vec<Key> = keys.iter().filter_map(|key| Key::parse(key)).collect();
+        let mut report = |key: Key, object: &RawValue| {
+            watcher.report(&key, object);
+            existing.insert(key.to_string());
+        };
+        watcher.collection.read(&keys, &mut report).await?;
+    }
+    listener.on_full_list(&existing);
+    Ok(())
+}
+
+/// One line of a watch's response.
+#[derive(Deserialize)]
+struct Change<'c> {
+    r#type: &'c str,
+    #[serde(borrow)]
+    object: &'c RawValue,
 }
 
 /// Reports one collection of objects to a listener.
 struct Watcher<'a> {
-    api: &'a Api,
+    collection: Collection<'a>,
     listener: &'a dyn WatchListener,
-    group: String,
-    kind: String,
-    endpoint: Endpoint,
-    /// The URL path of the watched objects.
-    collection: String,
+    /// Whether the kind's CRD shows that its objects will report their readiness.
+    promises_status: bool,
+    /// Whether the connection still leads to the cluster that the objects were applied to.
+    is_same_cluster: bool,
 }
 
-impl Watcher<'_> {
-    /// Reports every object that exists, and returns the resource version of the list.
-    async fn list(&self) -> Result<String, Stop> {
-        let mut keys = HashSet::new();
-        let mut continue_token = String::new();
-        loop {
-            let path = live::page_path(&self.collection, &continue_token);
-            let reply = self
-                .api
-                .send(Method::GET, &path, live::ACCEPT_METADATA_LIST, None)
-                .await?;
-            self.fail_if_refused(reply.status)?;
-            let page: Json = parse(&reply, &format!("list {}", self.endpoint.plural))?;
-            for object in items(&page["items"]) {
-                let key = self.key_of(object);
-                self.listener.on_item(&key, Some(self.event_for(object)));
-                keys.insert(key);
-            }
-            continue_token = text(&page["metadata"]["continue"]).to_owned();
-            if continue_token.is_empty() {
-                self.listener.on_full_list(&keys);
-                return Ok(text(&page["metadata"]["resourceVersion"]).to_owned());
-            }
-        }
+impl<'a> Watcher<'a> {
+    /// Returns `None` if the cluster does not have the watched kind.
+    async fn new(api: &'a Api, watched: &WatchSelector, listener: &'a dyn WatchListener) -> Result<Option<Self>, Stop> {
+        // `WatchSelector::class` is `GROUP/KIND`, which becomes a key when any name is added.
+        let Some(Key { group, kind, .. }) = Key::parse(&format!("{}/any", watched.class)) else {
+            return Ok(None);
+        };
+        let Some(collection) = Collection::find(api, &group, &kind, &watched.depth).await? else {
+            return Ok(None);
+        };
+        let promises_status = collection.is_whole && definitions::promises_status(api, &collection.endpoint).await?;
+        Ok(Some(Self {
+            is_same_cluster: !collection.is_whole || api.realm().await? == watched.realm,
+            collection,
+            listener,
+            promises_status,
+        }))
     }
 
     /// Reports the changes after `resource_version`. Each request resumes where the previous one ended, until the
     /// server reports an error, such as that the version is too old.
-    async fn watch_from(&self, mut resource_version: String) -> Result<(), Stop> {
+    async fn watch_from(&self, namespace: Option<&str>, mut resource_version: String) -> Result<(), Stop> {
+        let collection = &self.collection;
+        let options = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={SERVER_TIMEOUT_SECONDS}");
+        let watch_path = format!("{}?{options}", collection.endpoint.collection(namespace));
         loop {
             let started = Instant::now();
-            let options = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={SERVER_TIMEOUT_SECONDS}");
-            let path = format!(
-                "{}?{options}&resourceVersion={}",
-                self.collection,
-                encode(&resource_version)
-            );
+            let path = format!("{watch_path}&resourceVersion={}", encode(&resource_version));
             let mut saw_error = false;
             let on_line = |line: &[u8]| {
-                let event: Json = serde_json::from_slice(line).unwrap_or_default();
-                let object = &event["object"];
-                match text(&event["type"]) {
-                    "ADDED" | "MODIFIED" => self
-                        .listener
-                        .on_item(&self.key_of(object), Some(self.event_for(object))),
-                    "DELETED" => self.listener.on_item(&self.key_of(object), None),
+                let Ok(change) = serde_json::from_slice::<Change<'_>>(line) else {
+                    saw_error = true;
+                    return;
+                };
+                let head = Head::of(change.object);
+                let key = collection.key_of(&head);
+                match change.r#type {
+                    "ADDED" | "MODIFIED" => self.report(&key, change.object),
+                    "DELETED" => self.listener.on_item(&key.to_string(), None),
                     "BOOKMARK" => {}
                     _ => saw_error = true,
                 }
-                resource_version = text(&object["metadata"]["resourceVersion"]).to_owned();
+                resource_version = head.resource_version;
             };
-            let status = self
+            let status = collection
                 .api
-                .stream(&path, live::ACCEPT_METADATA, CLIENT_TIMEOUT, on_line)
+                .stream(&path, collection.accept(), CLIENT_TIMEOUT, on_line)
                 .await?;
-            self.fail_if_refused(status)?;
+            if is_refusal(status) {
+                return Err(self.refusal());
+            }
             if saw_error || !status.is_success() {
                 return Ok(());
             }
@@ -126,36 +146,39 @@ impl Watcher<'_> {
         }
     }
 
-    fn fail_if_refused(&self, status: StatusCode) -> Result<(), Stop> {
-        if !matches!(status, StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED) {
-            return Ok(());
-        }
-        let message = format!(
-            "cannot watch {}, so their drift is found on schedule only",
-            self.endpoint.plural
-        );
-        let error = Diagnostic::error(Code::Kubernetes, message);
-        Err(Stop::Fail(
-            error.help("grant the connection's account `list` and `watch`"),
-        ))
+    fn refusal(&self) -> Stop {
+        let plural = &self.collection.endpoint.plural;
+        let message = format!("cannot watch {plural}, so their drift is found on schedule only");
+        Stop::Fail(
+            Diagnostic::error(Code::Kubernetes, message).help("grant the connection's account `list` and `watch`"),
+        )
     }
 
-    fn key_of(&self, object: &Json) -> String {
-        let metadata = &object["metadata"];
-        let key = Key {
-            group: self.group.clone(),
-            kind: self.kind.clone(),
-            namespace: metadata["namespace"].as_str().map(str::to_owned),
-            name: text(&metadata["name"]).to_owned(),
+    fn report(&self, key: &Key, object: &RawValue) {
+        let id = key.to_string();
+        let Some(owner) = self.listener.owner_of(&id) else {
+            return;
         };
-        key.to_string()
+        let live = self.collection.parse(object);
+        let mut event = self.event_for(&live);
+        if !self.is_same_cluster {
+            event.readiness = Some(Readiness::Unknown(super::inspect::OTHER_CLUSTER.into()));
+        } else if self.collection.is_whole {
+            event.readiness = Some(assess(
+                key,
+                &live,
+                &HealthRules::of(&owner.inputs),
+                self.promises_status,
+            ));
+        }
+        self.listener.on_item(&id, Some(event));
     }
 
     /// Returns the event for a version of an object. Where possible, its digest ignores changes to the status.
     fn event_for(&self, object: &Json) -> WatchEvent {
         let metadata = &object["metadata"];
         let revision = text(&metadata["resourceVersion"]).to_owned();
-        let content_version: Json = match self.kind.as_str() {
+        let content_version: Json = match self.collection.kind.as_str() {
             // This kind has no generation, and its status changes every few seconds. Its field managers show an edit.
             "HorizontalPodAutoscaler" => Manager::all(object)
                 .filter(|manager| !manager.is_for_subresource())
@@ -171,6 +194,8 @@ impl Watcher<'_> {
         WatchEvent {
             content: Digest::of(&(content_version, compared_metadata)),
             revision,
+            generation: metadata["generation"].as_i64(),
+            readiness: None,
         }
     }
 }

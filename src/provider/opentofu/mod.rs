@@ -35,7 +35,7 @@ use super::{Provider, ResourceContext, Session, Tools};
 use crate::base::{Json, yaml};
 use crate::infra::exec::{JobKeeper, Keeper};
 use crate::infra::vault::Vault;
-use crate::model::plan::{Content, Inputs, Rendered, RenderedItem, Stop};
+use crate::model::plan::{Content, Inputs, Inventory, LiveObject, Rendered, RenderedItem, Stop};
 use crate::model::source::{Capabilities, gather};
 use crate::model::spec::{DriftMode, HookPoint, TofuOptions};
 use crate::provider::Registration;
@@ -117,6 +117,25 @@ impl Provider for OpenTofu {
 
     async fn open(&self, inputs: &Inputs, _: Rendered, cx: ResourceContext) -> Result<Box<dyn Session>, Stop> {
         Ok(Box::new(ModuleSession::open(inputs, cx).await?))
+    }
+
+    /// Lists the resources in the state that trueup keeps, or else those that the last apply left.
+    async fn list_objects(
+        &self,
+        inputs: &Inputs,
+        inventory: &Inventory,
+        cx: &ResourceContext,
+    ) -> Result<Vec<LiveObject>, Stop> {
+        let kept_state = if inputs.source.own_backend {
+            None
+        } else {
+            cx.vault.newest_state()?
+        };
+        let addresses = match kept_state {
+            Some(bytes) => state::addresses(&serde_json::from_slice(&bytes).unwrap_or_default()),
+            None => inventory.values().flat_map(|state| state.addresses.clone()).collect(),
+        };
+        Ok(addresses.into_iter().map(LiveObject::named).collect())
     }
 
     fn keeper(&self, record: &Json) -> Option<Box<dyn Keeper>> {

@@ -315,8 +315,14 @@ impl ModuleSession {
     /// Records the state's lineage in the journal, and teaches the redactor the secrets in the state.
     fn record_state(&self) -> Result<(), Stop> {
         if let Some(lineage) = self.lineage() {
+            let is_kept_here = !self.inputs.source.own_backend && !self.cx.vault.state_versions()?.is_empty();
             let item_state = ItemState {
                 uid: Some(lineage.to_owned()),
+                addresses: if is_kept_here {
+                    Vec::new()
+                } else {
+                    state::addresses(&self.state)
+                },
                 ..ItemState::default()
             };
             self.cx.journal.record(&self.item, Some(item_state));

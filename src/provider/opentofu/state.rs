@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::apply_record::{APPLY_LOCK, ApplyRecord};
 use super::job;
+use crate::base::json::items;
 use crate::base::{Code, Diagnostic, Json, Result};
 use crate::infra::vault::{StateHeader, Vault};
 use crate::model::plan::Stop;
@@ -155,4 +156,27 @@ fn with_serial(state: &[u8], serial: u64) -> serde_json::Result<Vec<u8>> {
     let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(state)?;
     fields.insert("serial".into(), to_raw_value(&serial)?);
     serde_json::to_vec(&fields)
+}
+
+/// Returns the address of each instance of a managed resource in a state, such as `module.net.aws_subnet.a[0]`.
+pub fn addresses(state: &Json) -> Vec<String> {
+    let mut addresses = Vec::new();
+    for resource in items(&state["resources"])
+        .iter()
+        .filter(|resource| resource["mode"] == "managed")
+    {
+        let parts = ["module", "type", "name"].map(|key| resource[key].as_str());
+        let base = Vec::from_iter(parts.into_iter().flatten()).join(".");
+        // A deposed instance is the old half of a replacement, and shares its address with the new one.
+        for instance in items(&resource["instances"])
+            .iter()
+            .filter(|instance| instance["deposed"].is_null())
+        {
+            addresses.push(match instance.get("index_key") {
+                Some(key) => format!("{base}[{key}]"),
+                None => base.clone(),
+            });
+        }
+    }
+    addresses
 }

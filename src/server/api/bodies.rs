@@ -70,6 +70,9 @@ pub struct RunAction {
     /// The values of the action's inputs, by name.
     #[serde(default)]
     pub values: BTreeMap<String, String>,
+    /// Whether the built-in `deploy` keeps the values that other actions have set, instead of returning to Git's.
+    #[serde(default, rename = "keepValues", skip_serializing_if = "std::ops::Not::not")]
+    pub keep_values: bool,
     /// Whether to respond only after the action has run.
     #[serde(default)]
     pub wait: bool,
@@ -111,4 +114,7 @@ pub struct Drift {
     pub environments: Vec<String>,
     /// Whether to repair the drift that is found.
     pub repair: bool,
+    /// The reason to record in the audit log with a repair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }

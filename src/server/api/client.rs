@@ -110,6 +110,27 @@ impl ApiClient {
                 self.get("wait", Query::default().with("env", envs).flag("fetch", fetch_first))
             }
             Request::Environment { env } => self.get(env_path(&env, "").trim_end_matches('/'), Query::default()),
+            Request::Search { text, envs, is_brief } => self.get(
+                "search",
+                Query::default()
+                    .with("q", [text])
+                    .with("env", envs)
+                    .flag("brief", is_brief),
+            ),
+            Request::Objects { env } => self.get(&env_path(&env, "objects"), Query::default()),
+            Request::Object { env, id, with_logs } => {
+                let path = if with_logs { "object/logs" } else { "object" };
+                self.get(&env_path(&env, path), Query::default().with("id", [id]))
+            }
+            Request::PreviewRollback { env, to, resources } => self.post(
+                &env_path(&env, "rollback/preview"),
+                &bodies::Rollback {
+                    to,
+                    resources,
+                    reason: None,
+                },
+            ),
+            Request::PreviewResume { env } => self.post(&env_path(&env, "resume/preview"), &bodies::Reason::default()),
             Request::Versions => self.get("versions", Query::default()),
             Request::Releases => self.get("releases", Query::default()),
             Request::PullRequests { number: None } => self.get("pulls", Query::default()),
@@ -148,7 +169,13 @@ impl ApiClient {
                     self.post(&env_path(&env, "reveal"), &bodies::Reveal { resource, reason })
                 }
             },
-            Request::Audit { env, limit } => self.get("audit", Query::default().with("env", env).with("limit", limit)),
+            Request::Audit { env, search, limit } => {
+                let search = Some(search).filter(|search| !search.is_empty());
+                self.get(
+                    "audit",
+                    Query::default().with("env", env).with("q", search).with("limit", limit),
+                )
+            }
             Request::Sync { envs, approve_all_by } => {
                 let body = bodies::Sync {
                     environments: envs,
@@ -156,10 +183,15 @@ impl ApiClient {
                 };
                 self.post("sync", &body)
             }
-            Request::Drift { envs, repair } => {
+            Request::Drift {
+                envs,
+                repair,
+                requester,
+            } => {
                 let body = bodies::Drift {
                     environments: envs,
                     repair,
+                    reason: requester.and_then(|requester| requester.reason),
                 };
                 self.post("drift", &body)
             }
@@ -178,6 +210,7 @@ impl ApiClient {
                     action: request.action,
                     resource: request.resource,
                     values: request.values,
+                    keep_values: request.keep_values,
                     wait,
                     reason: requester.reason,
                 };

@@ -22,7 +22,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
 const ENVS: QueryParam = QueryParam {
     name: "env",
     value_type: ParamType::Strings,
-    description: "Return only these environments, each as NAME or PROJECT/NAME",
+    description: "Return only these environments, each as NAME or PROJECT/NAME, with * for any text",
 };
 const ENV: QueryParam = QueryParam {
     name: "env",
@@ -47,7 +47,7 @@ const FETCH: QueryParam = QueryParam {
 const RUN: QueryParam = QueryParam {
     name: "run",
     value_type: ParamType::String,
-    description: "The id of the run. The default is the run under way, or else the last run",
+    description: "The id of the run, of a queued action or of an approved plan. The default is the run under way, or else the last run",
 };
 const FROM: QueryParam = QueryParam {
     name: "from",
@@ -63,6 +63,16 @@ const RESOURCE: QueryParam = QueryParam {
     name: "resource",
     value_type: ParamType::String,
     description: "Return only the outputs of this resource",
+};
+const OBJECT: QueryParam = QueryParam {
+    name: "id",
+    value_type: ParamType::String,
+    description: "The object's id, as the list of the environment's objects gives it",
+};
+const WORDS: QueryParam = QueryParam {
+    name: "q",
+    value_type: ParamType::String,
+    description: "The words to search for. Each must occur, in any case",
 };
 const FORCE: QueryParam = QueryParam {
     name: "force",
@@ -96,6 +106,30 @@ fn read_routes() -> Vec<Route> {
             Report(environment),
             "Get an environment with its resource graph, actions and checkpoints",
         ),
+        Route::get(
+            api_path("/search"),
+            Report(search),
+            "List the environments that have an object with these words in its id or image",
+        )
+        .with_query(&[WORDS, ENVS, BRIEF]),
+        Route::get(
+            env_path("/objects"),
+            Report(objects),
+            "List the objects of each resource, with their ReplicaSets and pods",
+        ),
+        Route::get(
+            env_path("/object"),
+            Report(object),
+            "Get an object's live YAML and events, with secrets masked",
+        )
+        .with_query(&[OBJECT]),
+        Route::get(
+            env_path("/object/logs"),
+            Report(object_logs),
+            "Get an object with the logs of its containers",
+        )
+        .with_query(&[OBJECT])
+        .requiring(RequiredRole::Owner),
         Route::get(
             api_path("/versions"),
             Report(|_| Ok(Request::Versions)),
@@ -131,7 +165,7 @@ fn read_routes() -> Vec<Route> {
             Report(audit),
             "Get the audit log, oldest entry first",
         )
-        .with_query(&[ENV, LIMIT]),
+        .with_query(&[ENV, WORDS, LIMIT]),
         Route::get(
             api_path("/events"),
             Handler::Events,
@@ -176,6 +210,16 @@ fn control_routes() -> Vec<Route> {
             env_path("/rollback"),
             Report(rollback),
             "Roll an environment back to an earlier healthy run, and keep it there",
+        ),
+        Route::post::<bodies::Rollback>(
+            env_path("/rollback/preview"),
+            Report(preview_rollback),
+            "Show what a rollback would change",
+        ),
+        Route::post::<bodies::Reason>(
+            env_path("/resume/preview"),
+            Report(preview_resume),
+            "Show what an environment would apply if it were resumed",
         ),
         Route::post::<bodies::Forget>(
             env_path("/forget"),
@@ -245,6 +289,34 @@ fn environment(request: &ApiRequest) -> Result<Request> {
     Ok(Request::Environment { env: request.env() })
 }
 
+fn search(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Search {
+        text: request.param("q")?.unwrap_or_default(),
+        envs: request.query_values("env"),
+        is_brief: request.flag("brief")?,
+    })
+}
+
+fn objects(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Objects { env: request.env() })
+}
+
+fn object(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Object {
+        env: request.env(),
+        id: request.param("id")?.unwrap_or_default(),
+        with_logs: false,
+    })
+}
+
+fn object_logs(request: &ApiRequest) -> Result<Request> {
+    Ok(Request::Object {
+        env: request.env(),
+        id: request.param("id")?.unwrap_or_default(),
+        with_logs: true,
+    })
+}
+
 fn pull_requests(request: &ApiRequest) -> Result<Request> {
     Ok(Request::PullRequests {
         number: request.param("number")?,
@@ -297,6 +369,7 @@ fn reveal_outputs(request: &ApiRequest) -> Result<Request> {
 fn audit(request: &ApiRequest) -> Result<Request> {
     Ok(Request::Audit {
         env: request.param("env")?,
+        search: request.param("q")?.unwrap_or_default(),
         limit: request.param("limit")?,
     })
 }
@@ -315,6 +388,7 @@ fn drift(request: &ApiRequest) -> Result<Request> {
     Ok(Request::Drift {
         envs: body.environments,
         repair: body.repair,
+        requester: Some(request.requester(body.reason)?),
     })
 }
 
@@ -346,6 +420,7 @@ fn run_action(request: &ApiRequest) -> Result<Request> {
             action: body.action,
             resource: body.resource,
             values: body.values,
+            keep_values: body.keep_values,
         },
         wait: body.wait,
         requester: request.requester(body.reason)?,
@@ -388,6 +463,20 @@ fn rollback(request: &ApiRequest) -> Result<Request> {
         resources: body.resources,
         requester: request.requester(body.reason)?,
     })
+}
+
+fn preview_rollback(request: &ApiRequest) -> Result<Request> {
+    let body: bodies::Rollback = request.json_body()?;
+    Ok(Request::PreviewRollback {
+        env: request.env(),
+        to: body.to,
+        resources: body.resources,
+    })
+}
+
+fn preview_resume(request: &ApiRequest) -> Result<Request> {
+    request.json_body::<bodies::Reason>()?;
+    Ok(Request::PreviewResume { env: request.env() })
 }
 
 fn forget(request: &ApiRequest) -> Result<Request> {

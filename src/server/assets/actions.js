@@ -1,11 +1,11 @@
 // This module builds the "Run action" dialog, which has a field for each input of the chosen action.
 
 /** @import {Child, Props} from "./dom.js" */
-/** @import {Action, Environment, Input} from "./types.js" */
+/** @import {Action, ActionValue, Environment, Input} from "./types.js" */
 import { sendCommand } from "./approvals.js";
 import { openConfirmation, drawDialog, textField } from "./dialog.js";
 import { h } from "./dom.js";
-import { shortName } from "./format.js";
+import { shortName, valueText } from "./format.js";
 import { callout } from "./parts.js";
 
 /**
@@ -20,6 +20,8 @@ const ACTION_DESCRIPTIONS = {
   destroy: "It stays destroyed until a deploy, or a commit that changes it.",
 };
 
+const VALUE_TYPES = { text: "", json: "JSON", hcl: "HCL", expression: "an expression" };
+
 /**
  * Builds a labelled drop-down list.
  * @param {Child} label
@@ -33,18 +35,58 @@ function selectField(label, props, options) {
 }
 
 /**
- * Builds the form field for one input of an action.
+ * Builds the form field for one input of an action. An input that cannot be set is only shown.
  * @param {Input} input
  */
-function inputField({ name, required, sensitive, choices = [] }) {
-  const label = [h("code", {}, name), !required && h("span.muted", {}, " optional")];
+function inputField(input) {
+  const { name, required, sensitive, choices = [] } = input;
+  if (input.fixed) {
+    return h(
+      "p.muted",
+      { key: name },
+      h("code", {}, name),
+      input.default ? ` is always ${input.default}` : " is fixed",
+    );
+  }
+  const label = inputLabel(input);
   const props = { name: `input:${name}`, required };
   if (sensitive) return textField(label, { ...props, type: "password", autocomplete: "new-password" });
-  if (choices.length === 0) return textField(label, { ...props, autocapitalize: "off", spellcheck: "false" });
+  if (choices.length === 0) {
+    return textField(label, { ...props, placeholder: input.default, autocapitalize: "off", spellcheck: "false" });
+  }
 
-  const placeholder = required ? "Choose…" : "Its default";
-  const options = ["", ...choices].map((value) => ({ value, text: value || placeholder }));
+  const ifEmpty = input.default ? `Its default, ${input.default}` : "Its default";
+  const options = ["", ...choices].map((value) => ({ value, text: value || (required ? "Choose…" : ifEmpty) }));
   return selectField(label, props, options);
+}
+
+/** @param {Input} input */
+function inputLabel({ name, description, required, valueType = "text", default: defaultValue }) {
+  const remarks = [VALUE_TYPES[valueType], !required && (defaultValue ? `default: ${defaultValue}` : "optional")];
+  return [
+    h("code", {}, name),
+    h("span.muted", {}, ` ${remarks.filter(Boolean).join(", ")}`),
+    description && h("span.muted.hint", {}, description),
+  ];
+}
+
+/**
+ * Asks whether a deploy keeps the values that actions have set. It keeps them unless the user says otherwise.
+ * @param {ActionValue[]} values
+ */
+function actionValuesField(values) {
+  const items = values.map(({ resource, variable, value, action }) =>
+    h("li", {}, h("code", {}, `${variable} = ${valueText(value)}`), ` in ${resource}, by the action ${action}`),
+  );
+  const choice = (/** @type {string} */ value, /** @type {string} */ label) =>
+    h("label.choice", {}, h("input", { type: "radio", name: "values", value, checked: value === "keep" }), label);
+  return h(
+    "fieldset.fields",
+    {},
+    h("legend", {}, "Actions have set values in place of Git's"),
+    h("ul", {}, items),
+    h("div.choices", {}, choice("keep", "Keep these values"), choice("reset", "Go back to the values in Git")),
+  );
 }
 
 /**
@@ -63,7 +105,7 @@ function inputValues({ inputs = [] }, form) {
  * @returns {void}
  */
 export function askToRun(env) {
-  const declared = env.actions ?? [];
+  const { actions: declared = [], actionValues = [] } = env;
   const hasOwnDeploy = declared.some(({ name }) => name === DEPLOY.name);
   const actions = hasOwnDeploy ? declared : [DEPLOY, ...declared];
   const actionOptions = actions.map(({ name, resource }, index) => ({
@@ -93,8 +135,10 @@ export function askToRun(env) {
       body: [
         selectField("Action", { name: "action", value: selected, onchange, autofocus: true }, actionOptions),
         isDestroy && callout("bad", "alert", destroyWarning),
+        action.description && h("p", {}, action.description),
         h("p.muted", {}, ACTION_DESCRIPTIONS[action.type]),
         canChooseResource && selectField("Resource", { name: "resource" }, resourceOptions),
+        action === DEPLOY && actionValues.length > 0 && actionValuesField(actionValues),
         // The key gives each action new fields, so that text typed for one action is not sent with another.
         [h("div.fields", { key: selected }, action.inputs?.map(inputField))],
       ],
@@ -103,9 +147,12 @@ export function askToRun(env) {
       nameToType: isDestroy ? env.name : undefined,
       send: (form) => {
         const resource = action.resource ?? (form.get("resource") || undefined);
-        return sendCommand(env, "run", form, { action: action.name, resource, values: inputValues(action, form) });
+        const values = inputValues(action, form);
+        // A value that was set after the dialog opened is kept too, since the user has not chosen to lose it.
+        const keepValues = action === DEPLOY && form.get("values") !== "reset";
+        return sendCommand(env, "run", form, { action: action.name, resource, values, keepValues });
       },
-      successMessage: `Ordered \`${action.name}\` for ${shortName(env)}.`,
+      outcome: `Ordered \`${action.name}\` for ${shortName(env)}.`,
     };
   });
 }

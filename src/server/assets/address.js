@@ -5,6 +5,8 @@
 import { envPath } from "./api.js";
 import { screen, currentVisit } from "./screen.js";
 
+const MAX_SEARCH_WORDS = 10;
+
 function parseFragment() {
   const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
   return { path, query: new URLSearchParams(query.join("?")) };
@@ -61,6 +63,14 @@ export function setFilter(name, value) {
 }
 
 /**
+ * Returns the words in the search box, as many as the daemon accepts in a search.
+ * @returns {string}
+ */
+export function searchText() {
+  return getFilter("q").trim().split(/\s+/).slice(0, MAX_SEARCH_WORDS).join(" ");
+}
+
+/**
  * Returns a function that tests whether some texts, taken together, contain every word in the search box.
  * @returns {(...texts: (string | undefined)[]) => boolean}
  */
@@ -90,4 +100,14 @@ export function envHref(env) {
  */
 export function runHref(env, run) {
   return `${envHref(env)}/runs/${encodeURIComponent(run)}`;
+}
+
+/**
+ * Returns the link to the page of one of an environment's objects.
+ * @param {EnvId} env
+ * @param {string} id
+ * @returns {string}
+ */
+export function objectHref(env, id) {
+  return `${envHref(env)}/objects/${encodeURIComponent(id)}`;
 }

@@ -139,6 +139,7 @@ async function fetchPage(page) {
     session.me = daemon.me ?? null;
     session.suspension = daemon.suspension ?? null;
     session.isObserving = daemon.observing ?? false;
+    session.problems = daemon.diagnostics;
     session.fetchedAt = Date.now();
     session.staleReason = null;
     if (!document.hidden) stream.start();

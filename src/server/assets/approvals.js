@@ -3,7 +3,7 @@
 
 /** @import {Environment, Resource} from "./types.js" */
 import { envPath, post } from "./api.js";
-import { isDestructive, destructiveChangeList, changeTotals } from "./changes.js";
+import { changeTotals, lossesOf, lossNotice } from "./changes.js";
 import { openConfirmation } from "./dialog.js";
 import { h } from "./dom.js";
 import { pluralize, shortName } from "./format.js";
@@ -65,15 +65,12 @@ function planList(resources) {
  */
 export function askToApprove(env, resources, getLatest) {
   const plans = resources.flatMap((resource) => resource.plans);
-  const losses = resources.flatMap(({ name, changes }) =>
-    changes.filter(isDestructive).map((change) => ({ change, where: name })),
-  );
+  const losses = lossesOf(resources);
   const verbs = [...new Set(losses.map(({ change }) => change.action))].sort();
   const isDangerous = losses.length > 0 || env.removed;
-  const warning = h("b", {}, `This will ${verbs.join(" or ")} ${pluralize(losses.length, "item")}:`);
   const body = [
     env.removed && callout("bad", "alert", "Git no longer declares this environment. Approving removes it."),
-    losses.length > 0 && callout("bad", "alert", [warning, destructiveChangeList(losses)]),
+    lossNotice(losses),
     planList(resources),
     env.state === "suspended" &&
       callout("warn", "pause", "It is suspended, so nothing is applied until it is resumed."),
@@ -87,7 +84,7 @@ export function askToApprove(env, resources, getLatest) {
     nameToType: isDangerous ? env.name : undefined,
     hasChanged: plansHaveChanged(plans, getLatest),
     send: (form) => sendCommand(env, "approve", form, { plans }),
-    successMessage: `Approved ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
+    outcome: `Approved ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
   }));
 }
 
@@ -101,14 +98,15 @@ export function askToApprove(env, resources, getLatest) {
 export function askToReject(env, resources, getLatest) {
   const plans = resources.flatMap((resource) => resource.plans);
   const effect =
-    "Nothing of it is applied. A rejected plan is held until it is approved or changes; a rejected action fails.";
+    "Nothing of it is applied. A plan from Git is then held until it is approved or changes. " +
+    "A destroy is cancelled, and any other action fails.";
   openConfirmation(() => ({
     title: `Reject ${pluralize(plans.length, "plan")} for ${shortName(env)}?`,
     body: [planList(resources), h("p.muted", {}, effect)],
     confirmLabel: "Reject",
     hasChanged: plansHaveChanged(plans, getLatest),
     send: (form) => sendCommand(env, "reject", form, { plans }),
-    successMessage: `Rejected ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
+    outcome: `Rejected ${pluralize(plans.length, "plan")} for ${shortName(env)}.`,
   }));
 }
 
@@ -130,6 +128,6 @@ export function askToPassGate(env, getLatest) {
     needsReason: true,
     hasChanged: getLatest()?.gate !== env.gate,
     send: (form) => sendCommand(env, "approve", form, { now: true, plans: [env.gate] }),
-    successMessage: `Passed the gate of ${shortName(env)}.`,
+    outcome: `Passed the gate of ${shortName(env)}.`,
   }));
 }

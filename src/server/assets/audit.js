@@ -1,11 +1,12 @@
 // This module is the audit log view, which shows who did what, and why.
 
+/** @import {Child} from "./dom.js" */
 /** @import {AuditEntry, View} from "./types.js" */
-import { getFilter, searchMatcher } from "./address.js";
+import { getFilter, runHref, searchText } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { truncate, formatNumber, exactTime, parseName, relativeTime, shortName, valueText } from "./format.js";
-import { emptyState, envLink, heading, paginated, searchBox, table, breadcrumbs } from "./parts.js";
+import { truncate, formatNumber, exactTime, parseName, relativeTime, shortName } from "./format.js";
+import { emptyState, envLink, heading, messageText, paginated, searchBox, table, breadcrumbs } from "./parts.js";
 import { screen } from "./screen.js";
 
 const ENTRIES_PER_FETCH = 500;
@@ -24,7 +25,8 @@ export function auditView() {
   return {
     title: "Audit log",
     async load() {
-      const { audit = [] } = await get("audit", env ? { limit, env } : { limit });
+      const q = searchText();
+      const { audit = [] } = await get("audit", env ? { limit, q, env } : { limit, q });
       // The API lists the oldest entry first.
       audit.reverse();
       const mayHaveOlder = audit.length >= limit;
@@ -35,46 +37,43 @@ export function auditView() {
       ]);
       return () => [
         env && breadcrumbs({ label: "Audit log", href: "#/audit" }),
-        heading(title, audit.length > 0 && searchBox("Person, event or reason")),
-        h("section.panel.audit", {}, auditTable(audit), mayHaveOlder && footnote),
+        heading(title, (audit.length > 0 || q) && searchBox("Search every entry", { isOnServer: true })),
+        h("section.panel.audit", {}, auditTable(audit, q), mayHaveOlder && footnote),
       ];
     },
   };
 }
 
 /**
- * Formats an entry's details as one line, without the empty values.
+ * Says what was done, with a link to the run that it is about.
  * @param {AuditEntry} entry
- * @returns {string}
+ * @returns {Child}
  */
-export function auditDetails({ details }) {
-  const isEmpty = (/** @type {unknown} */ value) => value === null || ["", "{}", "[]"].includes(valueText(value));
-  const known = Object.entries(details ?? {}).filter(([, value]) => !isEmpty(value));
-  return known.map(([name, value]) => `${name} ${valueText(value)}`).join(" · ");
+export function auditSummary({ summary, run, project, environment }) {
+  const link = run && environment && h("a", { href: runHref({ project, name: environment }, run) }, "See the run");
+  return summary && [messageText(summary), " ", link];
 }
 
-/** @param {AuditEntry[]} entries The newest entry comes first. */
-function auditTable(entries) {
+/**
+ * @param {AuditEntry[]} entries The newest entry comes first.
+ * @param {string} search
+ */
+function auditTable(entries, search) {
+  if (entries.length === 0 && search) return emptyState("No entry matches.");
   if (entries.length === 0) {
     return emptyState(
       "Nobody has acted yet.",
       "Approvals, rejections, suspensions, rollbacks and actions are recorded here.",
     );
   }
-  const matches = searchMatcher();
-  const found = entries.filter((entry) =>
-    matches(entry.by, entry.event, `${entry.project}/${entry.environment}`, entry.reason, auditDetails(entry)),
-  );
-  if (found.length === 0) return emptyState("No entry matches.");
-  return paginated("audit", found, 50, (shown) =>
+  return paginated("audit", entries, 50, (shown) =>
     table(["When", "Who", "Event", "Environment", "Reason", "Details"], shown.map(auditRow)),
   );
 }
 
 /** @param {AuditEntry} entry */
 function auditRow(entry) {
-  const { at, by, event, project, environment, reason } = entry;
-  const details = auditDetails(entry);
+  const { at, by, event, project, environment, reason, summary } = entry;
   const cells = [
     h("time", { datetime: at, title: relativeTime(at) }, exactTime(at)),
     h("b", {}, by),
@@ -83,7 +82,7 @@ function auditRow(entry) {
       ? envLink({ project, name: environment }, { "data-row": true })
       : h("span.muted", {}, "The whole daemon"),
     reason && h("q", {}, reason),
-    details && h("span.details", {}, details),
+    auditSummary(entry),
   ];
-  return { key: truncate(`${at} ${event} ${project}/${environment} ${details}`, 200), cells };
+  return { key: truncate(`${at} ${event} ${project}/${environment} ${summary}`, 200), cells };
 }

@@ -2,10 +2,10 @@
 
 /** @import {Child} from "./dom.js" */
 /** @import {Tone} from "./conditions.js" */
-/** @import {Change} from "./types.js" */
+/** @import {Change, Resource} from "./types.js" */
 import { h } from "./dom.js";
 import { pluralize, formatNumber } from "./format.js";
-import { codeBlock, collapsible, paginated } from "./parts.js";
+import { callout, codeBlock, collapsible, paginated } from "./parts.js";
 
 /**
  * Each action has a sign and a tone. The keys are ordered from the most dangerous action to the least.
@@ -108,9 +108,34 @@ function diffBlock(id, diff) {
   return codeBlock(`Diff of ${id}`, h("span.diff", {}, parts));
 }
 
+/** @typedef {{change: Change, where: string}} Loss A loss is a delete or a replacement, and the name of its place. */
+
+/**
+ * Returns the deletes and replacements among the resources' changes.
+ * @param {Resource[]} resources
+ * @returns {Loss[]}
+ */
+export function lossesOf(resources) {
+  return resources.flatMap(({ name, changes }) =>
+    changes.filter(isDestructive).map((change) => ({ change, where: name })),
+  );
+}
+
+/**
+ * Warns of what a command deletes or replaces, if there is anything.
+ * @param {Loss[]} losses
+ * @returns {Child}
+ */
+export function lossNotice(losses) {
+  if (losses.length === 0) return null;
+  const verbs = [...new Set(losses.map(({ change }) => change.action))].sort();
+  const warning = h("b", {}, `This will ${verbs.join(" or ")} ${pluralize(losses.length, "item")}:`);
+  return callout("bad", "alert", [warning, destructiveChangeList(losses)]);
+}
+
 /**
  * Lists by name everything that is deleted or replaced. This function never shortens the list.
- * @param {{change: Change, where: string}[]} losses
+ * @param {Loss[]} losses
  * @returns {Child}
  */
 export function destructiveChangeList(losses) {

@@ -3,7 +3,7 @@
 
 /** @import {Child} from "./dom.js" */
 /** @import {IconName} from "./icons.js" */
-/** @import {Environment, Resource, Run, State} from "./types.js" */
+/** @import {Environment, Health, Resource, Run, State} from "./types.js" */
 import { h } from "./dom.js";
 import { underlyingStatus, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
@@ -19,15 +19,20 @@ import { icon } from "./icons.js";
  */
 export const CONDITIONS = {
   failed: { label: "Failed", icon: "cross", tone: "bad" },
+  degraded: { label: "Degraded", icon: "alert", tone: "bad" },
   held: { label: "Held", icon: "lock", tone: "bad" },
   approval: { label: "Needs approval", icon: "person", tone: "warn" },
+  healthUnknown: { label: "Health unknown", icon: "question", tone: "warn" },
   drifted: { label: "Drifted", icon: "drift", tone: "drift" },
   unchecked: { label: "Drift unknown", icon: "question", tone: "drift" },
   suspended: { label: "Suspended", icon: "pause", tone: "warn" },
   rollingBack: { label: "Rolling back", icon: "undo", tone: "warn" },
   rolledBack: { label: "Rolled back", icon: "undo", tone: "warn" },
+  approved: { label: "Approved", icon: "tick", tone: "warn" },
+  degradedIgnored: { label: "Degraded, not awaited", icon: "alert", tone: "warn" },
   waiting: { label: "Waiting", icon: "clock", tone: "busy" },
   inprogress: { label: "Syncing", icon: "spin", tone: "busy" },
+  progressing: { label: "Progressing", icon: "half", tone: "busy" },
   planned: { label: "Would change", icon: "pencil", tone: "busy" },
   pending: { label: "Pending", icon: "dots", tone: "quiet" },
   destroyed: { label: "Destroyed", icon: "slash", tone: "quiet" },
@@ -40,14 +45,52 @@ export const CONDITIONS = {
 export const BY_URGENCY = /** @type {Condition[]} */ (Object.keys(CONDITIONS));
 
 /**
- * Returns every condition that applies, the most urgent first. "In sync" is only returned when nothing else applies.
+ * These conditions say how an environment runs, and not whether it matches Git.
+ * @type {Condition[]}
+ */
+const HEALTH_CONDITIONS = ["degraded", "healthUnknown", "degradedIgnored", "progressing"];
+
+/** @type {Record<Health, Appearance>} */
+export const HEALTH = {
+  degraded: CONDITIONS.degraded,
+  unknown: { ...CONDITIONS.healthUnknown, tone: "quiet" },
+  progressing: CONDITIONS.progressing,
+  healthy: { label: "Healthy", icon: "check", tone: "good" },
+};
+
+/**
+ * Tests whether a resource has plans, and each of them has been approved.
+ * @param {Resource} resource
+ * @returns {boolean}
+ */
+export function isApproved({ plans, approvals = [] }) {
+  return plans.length > 0 && plans.every((plan) => approvals.some((approval) => approval.plan === plan));
+}
+
+/**
+ * Returns the condition for a resource's health, or null if it is healthy or its health is not followed.
+ * @param {Resource} resource
+ * @returns {Condition | null}
+ */
+export function healthCondition({ health, healthMessage, healthIgnored }) {
+  if (health === "degraded") return healthIgnored ? "degradedIgnored" : "degraded";
+  if (health === "progressing") return "progressing";
+  if (health === "unknown" && healthMessage && !healthIgnored) return "healthUnknown";
+  return null;
+}
+
+/**
+ * Returns every condition that applies, the most urgent first. "In sync" is only returned beside conditions of health.
  * @param {State} state
  * @param {Resource[]} resources
  * @param {Partial<Record<Condition, boolean>>} overrides
  * @returns {Condition[]}
  */
 function collectConditions(state, resources, overrides) {
-  const needsApproval = resources.some((resource) => resource.plans.length > 0 && resource.state !== "held");
+  const hasApprovedPlan = resources.some(isApproved);
+  const needsApproval = resources.some(
+    (resource) => resource.plans.length > 0 && resource.state !== "held" && !isApproved(resource),
+  );
   // A run records a rejection in the resource a moment before it records it in the environment.
   const isRejected = state === "waiting" && resources.some((resource) => resource.state === "held");
   const hasChanges = resources.some((resource) => resource.changes.length > 0);
@@ -59,7 +102,8 @@ function collectConditions(state, resources, overrides) {
     ...overrides,
     approval: needsApproval,
     held: state === "held" || isRejected,
-    waiting: state === "waiting" && !needsApproval && !isRejected,
+    approved: hasApprovedPlan,
+    waiting: state === "waiting" && !needsApproval && !hasApprovedPlan && !isRejected,
     // The API uses `pending` both for what has not been planned and for a planned change that has not been applied.
     planned: state === "pending" && hasChanges,
     pending: state === "pending" && !hasChanges,
@@ -68,8 +112,9 @@ function collectConditions(state, resources, overrides) {
     destroyed: state === "success" && areAllDestroyed,
   };
   const conditions = BY_URGENCY.filter((name) => applies[name] && name !== "success");
-  if (conditions.length > 0) return conditions;
-  return state === "success" ? ["success"] : ["pending"];
+  if (conditions.length === 0) conditions.push(state === "success" ? "success" : "pending");
+  const ofHealth = HEALTH_CONDITIONS.filter((name) => resources.some((resource) => healthCondition(resource) === name));
+  return BY_URGENCY.filter((name) => conditions.includes(name) || ofHealth.includes(name));
 }
 
 /**
@@ -113,7 +158,8 @@ export function needsAttention(env, conditions) {
  * @param {Run} run
  * @returns {Appearance}
  */
-export function runAppearance({ state, action }) {
+export function runAppearance({ state, action, message }) {
+  if (state === "held" && message.startsWith("cancelled")) return { ...CONDITIONS.removed, label: "Cancelled" };
   if (state === "suspended" && action === "rollback") return CONDITIONS.rolledBack;
   if (state === "success") return { ...CONDITIONS.success, label: "Succeeded" };
   return CONDITIONS[state];

@@ -2,6 +2,7 @@
 // command, and reports the result.
 
 /** @import {Child, Props} from "./dom.js" */
+/** @import {Report} from "./types.js" */
 import { ApiError, hasStatus, messageOf } from "./api.js";
 import { diagnostic } from "./diagnostics.js";
 import { byId, h, patch } from "./dom.js";
@@ -11,13 +12,18 @@ import { callout, messageText } from "./parts.js";
 import { screen } from "./screen.js";
 import { session } from "./session.js";
 
+/** @typedef {{tone: "good" | "bad", text: string}} Outcome */
+
 /**
  * @typedef {object} Confirmation
  * @property {string} title
  * @property {Child} body
  * @property {string} confirmLabel This text labels the submit button.
- * @property {(form: FormData) => Promise<unknown>} send
- * @property {string} successMessage The toast shows this text once the command has been accepted.
+ * @property {(form: FormData) => Promise<Report | null>} send
+ * @property {string | ((answer: Report | null) => Outcome)} outcome The toast shows this once the command has been
+ *   accepted. A command that can be accepted and still fail needs the function.
+ * @property {boolean} [isWide]
+ * @property {boolean} [isLoading] What the user must see before confirming has not arrived yet.
  * @property {boolean} [isDangerous]
  * @property {string} [nameToType] The user must type this name to confirm.
  * @property {boolean} [needsReason]
@@ -100,15 +106,17 @@ export function openConfirmation(describe) {
   /** @param {SubmitEvent & {target: HTMLFormElement}} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (isSending || blockedReason()) return;
-    const { send, successMessage } = describe();
+    const { send, outcome, isLoading } = describe();
+    if (isSending || isLoading || blockedReason()) return;
     isSending = true;
     failure = null;
     drawDialog();
     try {
-      await send(new FormData(event.target));
+      const answer = await send(new FormData(event.target));
       if (isStillOpen()) closeDialog();
-      toast("good", successMessage);
+      /** @type {Outcome} */
+      const { tone, text } = typeof outcome === "string" ? { tone: "good", text: outcome } : outcome(answer);
+      toast(tone, text);
     } catch (error) {
       failure = error;
       if (!isStillOpen()) toast("bad", toSentence(messageOf(error)));
@@ -120,16 +128,16 @@ export function openConfirmation(describe) {
 
   const draw = () => {
     const confirmation = describe();
-    const { title, body, confirmLabel, isDangerous, nameToType } = confirmation;
+    const { title, body, confirmLabel, isDangerous, isLoading, isWide, nameToType } = confirmation;
     const blocked = blockedReason();
     const submitProps = {
       type: "submit",
       class: isDangerous ? "danger" : "primary",
-      "aria-disabled": isSending || Boolean(blocked),
+      "aria-disabled": isSending || Boolean(isLoading || blocked),
     };
     return h(
       "form",
-      { onsubmit },
+      { onsubmit, class: isWide && "wide" },
       h("h2", { id: "dialog-title" }, title),
       h("div.body", {}, body, reasonField(confirmation), nameToType && confirmNameField(nameToType)),
       h("div.problems", { role: "alert" }, blocked ? callout("warn", "alert", blocked) : failureText(failure)),

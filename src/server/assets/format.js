@@ -52,6 +52,18 @@ export function truncate(text, length) {
 }
 
 /**
+ * Shortens a name by leaving out its middle, because names that begin alike usually differ at their ends.
+ * @param {string} name
+ * @param {number} length
+ * @returns {string}
+ */
+export function truncateMiddle(name, length) {
+  if (name.length <= length) return name;
+  const half = Math.floor((length - 1) / 2);
+  return `${name.slice(0, half)}…${name.slice(-half)}`;
+}
+
+/**
  * Returns `project/name`.
  * @param {EnvId} env
  * @returns {string}

@@ -5,20 +5,25 @@
 /** @import {Resource} from "./types.js" */
 import { CONDITIONS, resourceConditions } from "./conditions.js";
 import { h } from "./dom.js";
-import { truncate } from "./format.js";
+import { truncate, truncateMiddle } from "./format.js";
 import { ICONS } from "./icons.js";
 
-const WIDTH = 184;
+const MIN_WIDTH = 184;
+/** A box grows with its name, up to this many characters. */
+const MAX_NAME_LENGTH = 48;
+const CHARACTER_WIDTH = 7.8;
+const NAME_PADDING = 47;
 const HEIGHT = 52;
 const LANE = 4;
 const GAP_X = 40;
 const GAP_Y = 14;
 const MARGIN = 4;
+const UNPLACED = { x: 0, y: 0, width: 0 };
 
 /**
  * A slot is a place in a column. It contains a resource, or else it is a lane, which carries an edge through the
  * column so that the edge crosses no box. `from` lists the slots whose edges lead into this one.
- * @typedef {{resource?: Resource, column: number, from: Slot[], y: number}} Slot
+ * @typedef {{resource?: Resource, column: number, from: Slot[], x: number, y: number, width: number}} Slot
  */
 
 /**
@@ -51,7 +56,7 @@ function columnsOf(resources) {
   function extendTrack(track, column) {
     const firstColumn = track[0].column;
     while (firstColumn + track.length <= column) {
-      track.push(addSlot({ column: firstColumn + track.length, from: track.slice(-1), y: 0 }));
+      track.push(addSlot({ column: firstColumn + track.length, from: track.slice(-1), ...UNPLACED }));
     }
     return track[column - firstColumn];
   }
@@ -74,7 +79,7 @@ function columnsOf(resources) {
     const dependencies = (resource.needs ?? []).map(place).filter((other) => other.length > 0);
     const column = Math.max(0, ...dependencies.map(([slot]) => slot.column + 1));
     const from = dependencies.map((other) => extendTrack(other, column - 1));
-    track.push(addSlot({ resource, column, from, y: 0 }));
+    track.push(addSlot({ resource, column, from, ...UNPLACED }));
     return track;
   }
 
@@ -108,17 +113,27 @@ function idealY({ from }) {
   return from.reduce((sum, { y }) => sum + y, 0) / from.length;
 }
 
-/** @param {Slot} slot */
-function leftEdge({ column }) {
-  return MARGIN + column * (WIDTH + GAP_X);
+/**
+ * Makes each column as wide as its longest name needs, and returns the width of the graph.
+ * @param {Slot[][]} columns
+ */
+function spread(columns) {
+  let x = MARGIN;
+  for (const slots of columns) {
+    const longest = Math.max(...slots.map(({ resource }) => resource?.name.length ?? 0));
+    const width = Math.max(MIN_WIDTH, Math.min(longest, MAX_NAME_LENGTH) * CHARACTER_WIDTH + NAME_PADDING);
+    for (const slot of slots) Object.assign(slot, { x, width });
+    x += width + GAP_X;
+  }
+  return x - GAP_X + MARGIN;
 }
 
 /** @param {Slot} slot */
 function edgesInto(slot) {
-  const x = leftEdge(slot);
+  const { x, width } = slot;
   const middle = x - GAP_X / 2;
   // An edge ends in an arrowhead at a resource, and continues straight through a lane.
-  const end = slot.resource ? "h4m-4-4 4 4-4 4" : `h${WIDTH + 6}`;
+  const end = slot.resource ? "h4m-4-4 4 4-4 4" : `h${width + 6}`;
   return slot.from.map(({ y }) =>
     h("path.edge", { d: `M${x - GAP_X} ${y}C${middle} ${y} ${middle} ${slot.y} ${x - 6} ${slot.y}${end}` }),
   );
@@ -139,14 +154,14 @@ function resourceBox(slot, resource, choose) {
     event.preventDefault();
     choose(name);
   };
-  const transform = `translate(${leftEdge(slot)} ${slot.y - HEIGHT / 2})`;
+  const transform = `translate(${slot.x} ${slot.y - HEIGHT / 2})`;
   return h(
     "g.node",
     { key: name, class: appearance.tone, transform, role: "button", tabindex: 0, onclick, onkeydown },
     h("title", {}, label),
-    h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    h("rect", { width: slot.width, height: HEIGHT, rx: 8 }),
     h("path.icon", { d: ICONS[appearance.icon], transform: "translate(12 10)" }),
-    h("text.title", { x: 35, y: 23 }, truncate(name, 18)),
+    h("text.title", { x: 35, y: 23 }, truncateMiddle(name, MAX_NAME_LENGTH)),
     h("text.about", { x: 12, y: 41 }, truncate([appearance.label, provider].filter(Boolean).join(" · "), 28)),
   );
 }
@@ -160,7 +175,7 @@ function resourceBox(slot, resource, choose) {
 export function graph(resources, choose) {
   const columns = columnsOf(resources);
   const height = arrange(columns);
-  const width = columns.length * (WIDTH + GAP_X) - GAP_X + 2 * MARGIN;
+  const width = spread(columns);
   const slots = columns.flat();
   const boxes = slots.map((slot) => slot.resource && resourceBox(slot, slot.resource, choose));
   return h(

@@ -17,6 +17,7 @@ export const ICONS = {
   undo: "M5.5 2.5l-3 3 3 3M2.75 5.5H9.5a4 4 0 0 1 0 8H6",
   clock: `${CIRCLE}M8 4.75V8l2.25 1.5`,
   spin: "M14.25 8A6.25 6.25 0 1 1 8 1.75",
+  half: `${CIRCLE}M8 1.75v12.5M8 5h5.25M8 8h6.25M8 11h5.25`,
   dots: "M3 7.5v1M8 7.5v1M13 7.5v1",
   question: `${CIRCLE}M6.25 6.4C6.4 4.2 9.75 4.3 9.75 6.4 9.75 7.7 8 7.7 8 9M8 11.25v.1`,
   alert: "M8 2l6.5 11.5h-13ZM8 6.5v3M8 11.5v.1",

@@ -1,13 +1,17 @@
-// This module builds the dialogs that are used during an incident: suspend, resume and roll back.
+// This module builds the dialogs that suspend and resume environments.
 
 /** @import {GetLatest} from "./approvals.js" */
-/** @import {Checkpoint, Environment} from "./types.js" */
-import { post } from "./api.js";
+/** @import {Environment} from "./types.js" */
+import { get, messageOf, post } from "./api.js";
 import { sendCommand, readReason } from "./approvals.js";
-import { openConfirmation } from "./dialog.js";
+import { changeTotals, lossesOf, lossNotice } from "./changes.js";
+import { isApproved } from "./conditions.js";
+import { drawDialog, openConfirmation } from "./dialog.js";
 import { h } from "./dom.js";
-import { exactTime, shortName } from "./format.js";
-import { timeAgo, callout, commitLabel, attribution } from "./parts.js";
+import { shortName, toSentence } from "./format.js";
+import { ownSuspension } from "./holds.js";
+import { callout, attribution, envName } from "./parts.js";
+import { Preview, approvedBy } from "./preview.js";
 import { session } from "./session.js";
 
 /**
@@ -26,7 +30,7 @@ export function askToSuspend(env) {
     confirmLabel: "Suspend",
     isSafeWhenStale: true,
     send: (form) => sendCommand(env, "suspend", form),
-    successMessage: `Suspended ${shortName(env)}.`,
+    outcome: `Suspended ${shortName(env)}.`,
   }));
 }
 
@@ -37,24 +41,53 @@ export function askToSuspend(env) {
  * @returns {void}
  */
 export function askToResume(env, getLatest) {
-  openConfirmation(() => ({
-    title: `Resume ${shortName(env)}?`,
-    body: [
-      env.suspension && callout("warn", "pause", ["Suspended ", attribution(env.suspension)]),
-      env.rollback && callout("warn", "undo", ["Rolled back ", attribution(env.rollback)]),
-      h(
-        "p",
-        {},
-        env.rollback && h("b", {}, "This ends the rollback. "),
-        "What Git declares now is applied, and drift is repaired again.",
+  const preview = new Preview();
+  preview.load(env, "resume", {});
+  const approved = env.resources.filter(isApproved);
+  openConfirmation(() => {
+    // If the preview has failed, the approved plans are still known.
+    const losses = preview.hasResult() ? preview.losses() : lossesOf(approved);
+    return {
+      title: `Resume ${shortName(env)}?`,
+      body: [
+        env.suspension && callout("warn", "pause", ["Suspended ", attribution(env.suspension)]),
+        env.rollback && callout("warn", "undo", ["Rolled back ", attribution(env.rollback)]),
+        h(
+          "p",
+          {},
+          env.rollback && h("b", {}, "This ends the rollback. "),
+          "What Git declares now is applied, and drift is repaired again.",
+        ),
+        lossNotice(losses),
+        !preview.hasResult() && approvedPlanList([env]),
+        preview.draw(),
+        session.suspension && h("p.muted", {}, "The other environments stay suspended."),
+      ],
+      confirmLabel: "Resume",
+      isWide: true,
+      isLoading: preview.isLoading,
+      isDangerous: losses.length > 0,
+      nameToType: losses.length > 0 ? env.name : undefined,
+      hasChanged: !hasSameControls(env, getLatest()),
+      send: (form) => sendCommand(env, "resume", form),
+      outcome: `Resumed ${shortName(env)}.`,
+    };
+  });
+}
+
+/**
+ * Lists the plans that have been approved, with who approved them.
+ * @param {Environment[]} environments
+ */
+function approvedPlanList(environments) {
+  const items = environments.flatMap((env) =>
+    env.resources
+      .filter(isApproved)
+      .map(({ name, changes, approvals = [] }) =>
+        h("li", {}, h("p.line", {}, envName(env), name, changeTotals(changes)), h("p", {}, approvedBy(approvals))),
       ),
-      session.suspension && h("p.muted", {}, "The other environments stay suspended."),
-    ],
-    confirmLabel: "Resume",
-    hasChanged: !hasSameControls(env, getLatest()),
-    send: (form) => sendCommand(env, "resume", form),
-    successMessage: `Resumed ${shortName(env)}.`,
-  }));
+  );
+  return items.length > 0 && h("ul.plans", {}, items);
 }
 
 /**
@@ -73,7 +106,7 @@ export function askToSuspendAll() {
     isDangerous: true,
     isSafeWhenStale: true,
     send: (form) => post("api/v1/suspend", { reason: readReason(form) }),
-    successMessage: "Suspended every environment.",
+    outcome: "Suspended every environment.",
   }));
 }
 
@@ -83,94 +116,59 @@ export function askToSuspendAll() {
  */
 export function askToResumeAll() {
   const shown = session.suspension;
-  openConfirmation(() => ({
-    title: "Resume every environment?",
-    body: [
-      shown && callout("warn", "pause", ["Suspended ", attribution(shown)]),
-      h(
-        "p",
-        {},
-        "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so.",
-      ),
-    ],
-    confirmLabel: "Resume all",
-    hasChanged: session.suspension?.at !== shown?.at,
-    send: (form) => post("api/v1/resume", { reason: readReason(form) }),
-    successMessage: "Resumed.",
-  }));
+  /** @type {Environment[] | null} */
+  let resumed = null;
+  let failure = "";
+  get("environments", { brief: "true" })
+    .then((report) => {
+      resumed = report.environments.filter((env) => env.suspension && !ownSuspension(env));
+    })
+    .catch((error) => {
+      failure = messageOf(error);
+    })
+    .finally(drawDialog);
+
+  openConfirmation(() => {
+    const losses = (resumed ?? []).flatMap(approvedLosses);
+    const changing = (resumed ?? []).filter(({ message }) => message.endsWith("changes wait"));
+    return {
+      title: "Resume every environment?",
+      body: [
+        shown && callout("warn", "pause", ["Suspended ", attribution(shown)]),
+        h(
+          "p",
+          {},
+          "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so.",
+        ),
+        failure && callout("warn", "question", `The approved plans are not known. ${toSentence(failure)}`),
+        lossNotice(losses),
+        approvedPlanList(resumed ?? []),
+        changing.length > 0 && h("p", {}, "Git has changed for ", h("b", {}, changing.map(shortName).join(", ")), "."),
+      ],
+      confirmLabel: "Resume all",
+      isLoading: !resumed && !failure,
+      isDangerous: losses.length > 0,
+      nameToType: losses.length > 0 ? "all" : undefined,
+      hasChanged: session.suspension?.at !== shown?.at,
+      send: (form) => post("api/v1/resume", { reason: readReason(form) }),
+      outcome: "Resumed.",
+    };
+  });
+}
+
+/** @param {Environment} env */
+function approvedLosses(env) {
+  const losses = lossesOf(env.resources.filter(isApproved));
+  return losses.map(({ change, where }) => ({ change, where: `${where} of ${shortName(env)}` }));
 }
 
 /**
- * Tests whether the suspension and the rollback that a dialog shows are still the current ones.
+ * Tests whether the suspension, the rollback and the approvals that a dialog shows are still current.
  * @param {Environment} shown
  * @param {Environment | null} latest
  */
 function hasSameControls(shown, latest) {
-  return shown.suspension?.at === latest?.suspension?.at && shown.rollback?.at === latest?.rollback?.at;
-}
-
-/** @param {Checkpoint} checkpoint */
-function checkpointChoice({ run, version, commit: id, at, isDefault }) {
-  return h(
-    "label.choice",
-    { title: exactTime(at) },
-    h("input", { type: "radio", name: "to", value: run, checked: isDefault, required: true }),
-    version && h("b", {}, version),
-    commitLabel(id),
-    h("span.muted", {}, timeAgo(at)),
-    isDefault && h("span.tag", {}, "last healthy before this"),
-  );
-}
-
-/**
- * Opens the dialog in which the user picks a checkpoint to roll back to, and the stateful resources to include.
- * @param {Environment} env
- * @param {GetLatest} getLatest
- * @returns {void}
- */
-export function askToRollBack(env, getLatest) {
-  const checkpoints = env.checkpoints ?? [];
-  const stateful = env.resources.filter((resource) => resource.stateful);
-  const others = env.resources.filter((resource) => resource.provider && !resource.stateful).map(({ name }) => name);
-  const choices = stateful.map(({ name, provider }) =>
-    h(
-      "label.choice",
-      {},
-      h("input", { type: "checkbox", name: "resources", value: name }),
-      h("b", {}, name),
-      h("span.muted", {}, provider),
-    ),
-  );
-  const body = [
-    h("fieldset", {}, h("legend", {}, "Go back to"), h("div.choices", {}, checkpoints.map(checkpointChoice))),
-    others.length > 0 &&
-      h(
-        "p",
-        {},
-        "This applies the inputs of that run to ",
-        h("b", {}, others.join(", ")),
-        ", and prunes what has been added to them since.",
-      ),
-    stateful.length > 0 &&
-      h(
-        "fieldset",
-        {},
-        h("legend", {}, "Stateful resources stay as they are, unless you include them"),
-        h("div.choices", {}, choices),
-      ),
-    h(
-      "p.muted",
-      {},
-      "Soak and windows are skipped; a plan that needs approval still waits. The rollback holds until you resume, or a commit changes this environment.",
-    ),
-  ];
-  openConfirmation(() => ({
-    title: `Roll back ${shortName(env)}?`,
-    body,
-    confirmLabel: "Roll back",
-    isDangerous: true,
-    hasChanged: getLatest()?.checkpoints?.[0]?.run !== checkpoints[0]?.run,
-    send: (form) => sendCommand(env, "rollback", form, { to: form.get("to"), resources: form.getAll("resources") }),
-    successMessage: `Ordered a rollback of ${shortName(env)}.`,
-  }));
+  const controls = (/** @type {Environment} */ { suspension, rollback, resources }) =>
+    JSON.stringify([suspension?.at, rollback?.at, resources.flatMap(({ approvals = [] }) => approvals)]);
+  return latest !== null && controls(shown) === controls(latest);
 }

@@ -14,6 +14,15 @@ const CHUNK_LINES = 500;
 const WINDOW_LINES = 5_000;
 const COLOUR_CODES = /\x1b\[[0-9;]*[A-Za-z]/g;
 
+/**
+ * Removes a terminal's colour codes.
+ * @param {string} text
+ * @returns {string}
+ */
+export function withoutColours(text) {
+  return text.replace(COLOUR_CODES, "");
+}
+
 /** This class keeps the lines of one run's log that have been fetched so far. */
 export class RunLog {
   /**
@@ -26,6 +35,7 @@ export class RunLog {
   #firstShownLine = 0;
   #isAtEnd = true;
   #env;
+  hasBegun = false;
   hasEnded = false;
   isMissing = false;
 
@@ -55,6 +65,7 @@ export class RunLog {
 
     this.#append(log.lines);
     this.run = log.run ?? this.run;
+    this.hasBegun = Boolean(log.run);
     this.#nextOffset = log.next;
     this.hasEnded = log.ended;
   }
@@ -63,7 +74,7 @@ export class RunLog {
   #append(lines) {
     for (let index = 0; index < lines.length; index += CHUNK_LINES) {
       const text = lines.slice(index, index + CHUNK_LINES).join("\n");
-      this.#chunks.push({ start: this.#lineCount + index, text: `${text.replace(COLOUR_CODES, "")}\n` });
+      this.#chunks.push({ start: this.#lineCount + index, text: `${withoutColours(text)}\n` });
     }
     this.#lineCount += lines.length;
     // Old lines are only hidden while the user is at the end, so that they do not vanish while being read.

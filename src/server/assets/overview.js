@@ -2,14 +2,23 @@
 
 /** @import {Condition} from "./conditions.js" */
 /** @import {Environment, Report, Resource, Stage, View} from "./types.js" */
-import { envHref, getFilter, searchMatcher, setFilter } from "./address.js";
+import { envHref, getFilter, searchMatcher, searchText, setFilter } from "./address.js";
 import { get } from "./api.js";
 import { changeTotals } from "./changes.js";
-import { BY_URGENCY, CONDITIONS, badges, conditionsOf, statusIcon, needsAttention } from "./conditions.js";
+import { commitLink, commitSummary, findCommit } from "./commits.js";
+import {
+  BY_URGENCY,
+  CONDITIONS,
+  badges,
+  conditionsOf,
+  healthCondition,
+  statusIcon,
+  needsAttention,
+} from "./conditions.js";
 import { diagnosticsPanel } from "./diagnostics.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { truncate, compareNames, pluralize, formatNumber, fullName, groupBy } from "./format.js";
+import { truncate, compareNames, duration, pluralize, formatNumber, fullName, groupBy } from "./format.js";
 import { underlyingStatus, ownSuspension } from "./holds.js";
 import { icon } from "./icons.js";
 import { askToSuspendAll } from "./incidents.js";
@@ -26,7 +35,10 @@ import {
 } from "./parts.js";
 import { session } from "./session.js";
 
-/** @typedef {{env: Environment, id: string, conditions: Condition[]}} Row */
+/**
+ * `found` has the objects and images in which the daemon found the words of the search, if it found the environment.
+ * @typedef {{env: Environment, id: string, conditions: Condition[], found?: string[]}} Row
+ */
 
 /**
  * Creates the home view.
@@ -36,8 +48,16 @@ export function overviewView() {
   return {
     title: "Environments",
     async load() {
-      const report = await get("environments", { brief: "true" });
-      const rows = report.environments.map((env) => ({ env, id: fullName(env), conditions: conditionsOf(env) }));
+      const q = searchText();
+      const [report, search] = await Promise.all([
+        get("environments", { brief: "true" }),
+        q ? get("search", { q, brief: "true" }) : null,
+      ]);
+      const found = new Map(search?.environments.map((env) => [fullName(env), env.matches ?? []]));
+      const rows = report.environments.map((env) => {
+        const id = fullName(env);
+        return { env, id, conditions: conditionsOf(env), found: found.get(id) };
+      });
       rows.sort((a, b) => compareNames(a.id, b.id));
       return () => overview(report, rows);
     },
@@ -51,7 +71,11 @@ export function overviewView() {
 function overview(report, rows) {
   const matches = searchMatcher();
   const wanted = /** @type {Condition} */ (getFilter("state"));
-  const found = rows.filter(({ env, id }) => matches(id, env.stage, env.version, env.commit));
+  const found = rows.filter(({ env, id, found: objects }) => {
+    const { commit, author, subject } = env.cause ?? {};
+    return objects || matches(id, env.stage, env.version, env.commit, commit, author, subject);
+  });
+  const search = searchBox("Name, commit, object or image", { isOnServer: true });
   const shown = found.filter(({ conditions }) => !wanted || conditions.includes(wanted));
   const present = rows.filter(({ conditions }) => !conditions.includes("removed"));
   const isAllFilteredOut = rows.length > 0 && shown.length === 0;
@@ -60,12 +84,12 @@ function overview(report, rows) {
     maySuspend && actionButton([icon("pause"), "Suspend all…"], askToSuspendAll, { isSafeWhenStale: true });
   return [
     heading(headline(report, present), suspend),
-    rows.length > 0 && h("div.filters", {}, filterChips(found, wanted), searchBox("Name, version or commit")),
+    rows.length > 0 && h("div.filters", {}, filterChips(found, wanted), search),
     attentionPanel(shown),
     diagnosticsPanel(report.diagnostics, "in the repository"),
     rows.length === 0 && noEnvironments(),
     isAllFilteredOut && emptyState("No environment matches.", h("a", { href: "#/" }, "Clear the filters")),
-    shown.length > 0 && stageColumns(report.stages ?? [], shown),
+    shown.length > 0 && stageColumns(report, shown),
   ];
 }
 
@@ -96,12 +120,16 @@ function headline(report, rows) {
   }
   if (rows.length === 0) return "No environments";
 
-  const synced = rows.filter(({ conditions }) => conditions[0] === "success").length;
+  const synced = countInSync(rows);
   if (synced < rows.length) return [mostUrgentIcon(rows), `${formatNumber(synced)} of ${total} in sync`];
-  return [
-    statusIcon(CONDITIONS.success),
-    rows.length === 1 ? "The environment is in sync" : `All ${total} are in sync`,
-  ];
+  const unready = rows.filter(({ conditions }) => conditions[0] !== "success").length;
+  const allInSync = rows.length === 1 ? "The environment is in sync" : `All ${total} are in sync`;
+  return [mostUrgentIcon(rows), unready > 0 ? `${allInSync}, ${formatNumber(unready)} not ready` : allInSync];
+}
+
+/** @param {Row[]} rows */
+function countInSync(rows) {
+  return rows.filter(({ conditions }) => conditions.includes("success")).length;
 }
 
 /** @param {Row[]} rows */
@@ -151,12 +179,21 @@ function attentionRow({ env, id, conditions }) {
   const link = h(
     "a.row",
     { href: envHref(env), "data-row": true },
-    badges(conditions),
+    badges(conditions.filter((name) => name !== "success")),
     h("span.who", {}, envName(env), h("span.muted", {}, env.stage)),
-    h("span.why", {}, attentionReason(env, conditions[0])),
+    h("span", {}, h("span.why", {}, attentionReason(env, conditions[0])), failureSummary(env)),
     changeTotals(env.resources.flatMap((resource) => resource.changes)),
   );
   return h("li", { key: id }, link);
+}
+
+/**
+ * Says since when an environment has been failing, and on which commit.
+ * @param {Environment} env
+ */
+function failureSummary({ failingSince, cause }) {
+  const commit = cause && [" on ", commitLabel(cause.commit), " ", commitSummary(cause)];
+  return failingSince && h("span.since", {}, `Failing for ${duration(Date.now() - Date.parse(failingSince))}`, commit);
 }
 
 /**
@@ -171,6 +208,9 @@ function attentionReason(env, condition) {
     const names = env.resources.filter(({ drifted }) => drifted).map(({ name }) => `\`${name}\``);
     return messageText(`changed outside Git: ${names.join(", ")}`);
   }
+
+  const unhealthy = env.resources.find((candidate) => healthCondition(candidate) === condition);
+  if (unhealthy) return messageText(truncate(`${unhealthy.name}: ${unhealthy.healthMessage}`, 400));
 
   const resource = env.resources.find((candidate) => causesCondition(candidate, condition));
   const { state, message } = underlyingStatus(env);
@@ -189,10 +229,11 @@ function causesCondition(resource, condition) {
 }
 
 /**
- * @param {Stage[]} declared
+ * @param {Report} report
  * @param {Row[]} rows
  */
-function stageColumns(declared, rows) {
+function stageColumns(report, rows) {
+  const { stages: declared = [] } = report;
   const byStage = groupBy(rows, ({ env }) => env.stage);
   // An environment whose file has never loaded without errors may have no stage, or a stage that the operator has
   // since removed.
@@ -202,21 +243,23 @@ function stageColumns(declared, rows) {
   return h(
     "div.stages",
     {},
-    all.map((stage) => stageColumn(stage, byStage.get(stage.name) ?? [], size)),
+    all.map((stage) => stageColumn(report, stage, byStage.get(stage.name) ?? [], size)),
   );
 }
 
 /**
+ * @param {Report} report
  * @param {Stage} stage
  * @param {Row[]} rows
  * @param {number} size
  */
-function stageColumn({ name, commit: head }, rows, size) {
-  const synced = rows.filter(({ conditions }) => conditions[0] === "success").length;
+function stageColumn(report, { name, commit }, rows, size) {
+  const synced = countInSync(rows);
+  const head = findCommit(report, commit);
   const tools =
     rows.length > 0 && h("span.muted", {}, `${formatNumber(synced)} of ${formatNumber(rows.length)} in sync`);
   return panel(
-    { key: name, class: "stage", title: [name || "No stage", commitLabel(head)], tools },
+    { key: name, class: "stage", title: [name || "No stage", commitLink(head), commitSummary(head)], tools },
     conditionBar(rows),
     paginated(`stage ${name}`, rows, size, (shown) => h("ul", {}, shown.map(stageRow))),
     rows.length === 0 && emptyState("No environment here."),
@@ -241,16 +284,18 @@ function conditionBar(rows) {
 }
 
 /** @param {Row} row */
-function stageRow({ env, id, conditions }) {
+function stageRow({ env, id, conditions, found = [] }) {
   const appearance = CONDITIONS[conditions[0]];
-  const labels = conditions.map((name) => CONDITIONS[name].label).join(", ");
+  const notable = conditions.filter((name, index) => name !== "success" || index === 0);
+  const labels = notable.map((name) => CONDITIONS[name].label).join(", ");
   const link = h(
     "a.row",
     { href: envHref(env), "data-row": true, class: appearance.tone },
     icon(appearance.icon),
     envName(env),
     h("span.state", { class: conditions[0] === "success" && "unseen" }, labels),
-    h("span.runs", {}, env.version && h("span.tag", {}, env.version), commitLabel(env.commit)),
+    h("span.runs", {}, env.version && h("span.tag", {}, env.version), commitLabel(env.cause?.commit ?? env.commit)),
+    found.length > 0 && h("span.why.details", {}, found.join(", ")),
     conditions[0] === "waiting" && h("span.why", {}, messageText(truncate(env.message, 200))),
   );
   return h("li", { key: id }, link);

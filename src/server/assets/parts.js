@@ -5,6 +5,7 @@
 /** @import {IconName} from "./icons.js" */
 /** @import {EnvId, Suspension} from "./types.js" */
 import { envHref, getFilter, setFilter } from "./address.js";
+import { reworded } from "./advice.js";
 import { h } from "./dom.js";
 import { formatNumber, exactTime, relativeTime, shortCommit } from "./format.js";
 import { icon } from "./icons.js";
@@ -17,7 +18,8 @@ import { screen, currentVisit } from "./screen.js";
  */
 export function messageText(text) {
   // Splitting on a capture group puts the captured names at the odd indexes.
-  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 === 1 ? h("code", {}, part) : part));
+  const parts = reworded(text).split(/`([^`\n]+)`/);
+  return parts.map((part, index) => (index % 2 === 1 ? h("code", {}, part) : part));
 }
 
 /**
@@ -154,10 +156,14 @@ export function emptyState(what, next) {
 /**
  * Shows the search box, whose text is kept in the `q` filter.
  * @param {string} label
+ * @param {{isOnServer?: boolean}} [options] A search on the server fetches the view again as the text changes.
  * @returns {Child}
  */
-export function searchBox(label) {
-  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => setFilter("q", target.value);
+export function searchBox(label, { isOnServer } = {}) {
+  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
+    setFilter("q", target.value);
+    if (isOnServer) screen.refresh();
+  };
   const props = { id: "search", type: "search", placeholder: label, "aria-label": label, spellcheck: "false" };
   return h(
     "div.search",

@@ -1,6 +1,8 @@
-// This module shows an environment's resources: their graph, and a card with each one's message, drift and outputs.
+// This module shows an environment's resources: their graph, and a card with each one's message, drift, objects and
+// outputs.
 
 /** @import {Child} from "./dom.js" */
+/** @import {ObjectList} from "./objects.js" */
 /** @import {Resource} from "./types.js" */
 import { changeList, changeTotals } from "./changes.js";
 import { BY_URGENCY, badges, resourceConditions } from "./conditions.js";
@@ -45,19 +47,24 @@ export function graphPanel(resources) {
 /**
  * Shows a card for each resource.
  * @param {Resource[]} resources
+ * @param {ObjectList} objects
  * @returns {Child}
  */
-export function resourcesPanel(resources) {
+export function resourcesPanel(resources, objects) {
+  const card = (/** @type {Resource} */ resource) => resourceCard(resource, objects);
   return panel(
     { title: "Resources" },
     resources.length === 0 && emptyState("It has no resources."),
-    paginated("resources", sortByUrgency(resources), PAGE_SIZE, (shown) => shown.map(resourceCard)),
+    paginated("resources", sortByUrgency(resources), PAGE_SIZE, (shown) => shown.map(card)),
   );
 }
 
-/** @param {Resource} resource */
-function resourceCard(resource) {
-  const { name, version, provider, stateful, message, changes, details, drifted } = resource;
+/**
+ * @param {Resource} resource
+ * @param {ObjectList} objects
+ */
+function resourceCard(resource, objects) {
+  const { name, version, provider, stateful, message, healthMessage, changes, details, drifted } = resource;
   const outputs = Object.entries(resource.outputs ?? {});
   // A plan that waits for approval is shown in its own panel, so the card does not repeat it.
   const isShownAbove = resource.plans.length > 0;
@@ -74,6 +81,7 @@ function resourceCard(resource) {
       badges(resourceConditions(resource)),
     ),
     message && !isShownAbove && h("p.message", {}, messageText(message)),
+    healthMessage && !message.includes(healthMessage) && h("p.message", {}, messageText(healthMessage)),
     changes.length > 0 &&
       !isShownAbove && [
         h(
@@ -84,10 +92,11 @@ function resourceCard(resource) {
         ),
         changeList(`changes ${name}`, changes),
       ],
+    objects.draw(name),
     details &&
       collapsible(
         `details ${name}`,
-        "Objects, events and logs",
+        "What the last run saw: objects, events and logs",
         () => codeBlock(`Details of ${name}`, details),
         resource.state === "failed",
       ),

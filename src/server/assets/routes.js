@@ -5,6 +5,7 @@
 import { auditView } from "./audit.js";
 import { h } from "./dom.js";
 import { environmentView } from "./environment.js";
+import { objectView } from "./object.js";
 import { overviewView } from "./overview.js";
 import { emptyState } from "./parts.js";
 import { pullView } from "./pull.js";
@@ -39,12 +40,13 @@ export function sectionOf([first = ""]) {
  * @returns {View}
  */
 export function viewOf(segments) {
-  const [first, second, name, below, run] = segments;
+  const [first, second, name, below, id] = segments;
   if (first === "environments" && name) {
     const env = { project: second, name };
     if (!below) return environmentView(env);
     if (below === "log") return runView(env, null);
-    if (below === "runs" && run) return runView(env, run);
+    if (below === "runs" && id) return runView(env, id);
+    if (below === "objects" && id) return objectView(env, id);
   }
   if (first === "pulls" && /^\d+$/.test(second)) return pullView(second);
   const section = sectionOf(segments);

@@ -1,9 +1,11 @@
 // This module is the view that lists the newest runs of all environments.
 
-/** @import {Run, View} from "./types.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {Report, Run, View} from "./types.js" */
 import { runHref, searchMatcher } from "./address.js";
 import { get } from "./api.js";
 import { changeTotals } from "./changes.js";
+import { commitSummary, findCommit } from "./commits.js";
 import { badge, runAppearance } from "./conditions.js";
 import { h } from "./dom.js";
 import { truncate, formatNumber, duration, fullName } from "./format.js";
@@ -22,13 +24,14 @@ import {
 const LIMIT = 500;
 
 /**
- * Names a run after its kind: a sync, a rollback or an action.
+ * Names a run after its kind: a sync, a drift repair, a rollback or an action.
  * @param {Run} run
  * @returns {string}
  */
-export function runName({ action }) {
+export function runName({ action, repair }) {
   if (action === "rollback") return "Rollback";
-  return action ? `Action ${action}` : "Sync";
+  if (action) return `Action ${action}`;
+  return repair ? "Drift repair" : "Sync";
 }
 
 /**
@@ -48,17 +51,21 @@ export function runsView() {
   return {
     title: "Runs",
     async load() {
-      const { runs = [] } = await get("runs", { limit: LIMIT, brief: "true" });
+      const report = await get("runs", { limit: LIMIT, brief: "true" });
+      const { runs = [] } = report;
       return () => [
         heading("Runs", runs.length > 0 && searchBox("Environment, result or commit")),
-        h("section.panel", {}, runTable(runs)),
+        h("section.panel", {}, runTable(report, runs)),
       ];
     },
   };
 }
 
-/** @param {Run[]} runs */
-function runTable(runs) {
+/**
+ * @param {Report} report
+ * @param {Run[]} runs
+ */
+function runTable(report, runs) {
   if (runs.length === 0) {
     return emptyState(
       "Nothing has run yet.",
@@ -66,26 +73,43 @@ function runTable(runs) {
     );
   }
   const matches = searchMatcher();
-  const found = runs.filter((run) =>
-    matches(fullName(run), runAppearance(run).label, runName(run), run.commit, run.message),
-  );
+  const found = runs.filter((run) => {
+    const { author, subject } = findCommit(report, run.commit) ?? {};
+    return matches(fullName(run), runAppearance(run).label, runName(run), run.commit, author, subject, run.message);
+  });
+  const row = (/** @type {Run} */ run) => runRow(report, run);
   const columns = ["Result", "Run", "Environment", "Changes", "Took", "Ended"];
   return [
     found.length === 0
       ? emptyState("No run matches.")
-      : paginated("runs", found, 50, (shown) => table(columns, shown.map(runRow))),
+      : paginated("runs", found, 50, (shown) => table(columns, shown.map(row))),
     runs.length === LIMIT &&
       h("p.footnote", {}, `These are the newest ${formatNumber(LIMIT)}. Each environment has its own history.`),
   ];
 }
 
-/** @param {Run} run */
-function runRow(run) {
+/**
+ * Shows the subject and the author of the commit that a sync applied. Other runs are not caused by a commit.
+ * @param {Report} report
+ * @param {Run} run
+ * @returns {Child}
+ */
+export function runSubject(report, run) {
+  const summary = !run.action && !run.repair && commitSummary(findCommit(report, run.commit));
+  return summary && h("span.why", {}, summary);
+}
+
+/**
+ * @param {Report} report
+ * @param {Run} run
+ */
+function runRow(report, run) {
   const cells = [
     badge(runAppearance(run)),
     h("a.line", { href: runHref(run, run.id), "data-row": true }, runName(run), commitLabel(run.commit)),
     envLink(run),
     [
+      runSubject(report, run),
       changeTotals(Object.values(run.changes).flat()),
       run.message && h("span.why", {}, messageText(truncate(run.message, 300))),
     ],

@@ -1,7 +1,7 @@
 // This module keeps the state that all views share: who is signed in, the daemon's own status, and whether the data on
 // the page is up to date.
 
-/** @import {Me, Suspension} from "./types.js" */
+/** @import {Diagnostic, Me, Suspension} from "./types.js" */
 
 export const session = {
   /** @type {Me | null} */
@@ -9,6 +9,11 @@ export const session = {
   /** @type {Suspension | null} */
   suspension: null,
   isObserving: false,
+  /**
+   * These problems affect the whole daemon, as when it cannot reach Git or the forge.
+   * @type {Diagnostic[]}
+   */
+  problems: [],
   /** The view's data was fetched at this time, in milliseconds. It is 0 until the view has data. */
   fetchedAt: 0,
   /**
@@ -25,5 +30,14 @@ export const session = {
  * @returns {boolean}
  */
 export function mayAct(project) {
-  return !session.isObserving && Boolean(session.me?.admin || session.me?.projects?.[project] === "owner");
+  return !session.isObserving && isOwner(project);
+}
+
+/**
+ * Tests whether the user has at least the owner role in a project.
+ * @param {string} project
+ * @returns {boolean}
+ */
+export function isOwner(project) {
+  return Boolean(session.me?.admin || session.me?.projects?.[project] === "owner");
 }

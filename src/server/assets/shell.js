@@ -3,6 +3,7 @@
 
 /** @import {Child} from "./dom.js" */
 /** @import {IconName} from "./icons.js" */
+/** @import {Diagnostic} from "./types.js" */
 import { pathSegments } from "./address.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
@@ -118,9 +119,10 @@ function staleNotice(why) {
 }
 
 function daemonNotices() {
-  const { suspension, isObserving, me } = session;
+  const { suspension, isObserving, me, problems } = session;
   const resume = me?.admin && actionButton("Resume all…", askToResumeAll, { class: "small" });
   return [
+    problems.map(problemNotice),
     suspension &&
       callout("warn", "pause", [h("b", {}, "Everything is suspended"), " ", attribution(suspension)], resume),
     isObserving &&
@@ -129,4 +131,12 @@ function daemonNotices() {
         " It shows what it would change, and applies nothing.",
       ]),
   ];
+}
+
+/** @param {Diagnostic} problem */
+function problemNotice({ message, help }) {
+  return callout("bad", "alert", [
+    h("p.message.problem", {}, messageText(toSentence(message))),
+    help && h("p.muted", {}, messageText(toSentence(help))),
+  ]);
 }

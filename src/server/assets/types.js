@@ -5,12 +5,72 @@
  * @typedef {{project: string, name: string}} EnvId
  * @typedef {{by: string, reason?: string, at: string}} Suspension
  * @typedef {Suspension & {run: string, commit?: string}} Rollback
- * @typedef {{run: string, commit?: string, version?: string, at: string, isDefault?: boolean}} Checkpoint
- * @typedef {{name: string, required?: boolean, sensitive?: boolean, choices?: string[]}} Input
- * @typedef {{name: string, type: "deploy" | "destroy" | "workflows", resource?: string, inputs?: Input[]}} Action
+ * @typedef {"healthy" | "progressing" | "degraded" | "unknown"} Health
+ * @typedef {{commit: string, author?: string, subject?: string, url?: string}} Commit
+ * @typedef {{plan: string, by: string, at: string}} Approval
+ * @typedef {{id: string, action: string, resource?: string, by: string, running: boolean}} QueuedAction
+ * @typedef {{resource: string, variable: string, value: unknown, action: string}} ActionValue
  * @typedef {{name: string, admin?: boolean, projects?: Record<string, "owner" | "read-only">, csrf: string}} Me
  * @typedef {{name: string, commit?: string}} Stage
  * @typedef {{run?: string, lines: string[], next: number, ended: boolean}} Log
+ */
+
+/**
+ * @typedef {object} Checkpoint
+ * @property {string} run
+ * @property {string} at
+ * @property {string} [commit]
+ * @property {Commit} [cause]
+ * @property {string} [version]
+ * @property {string[]} [images]
+ * @property {boolean} [isDefault]
+ * @property {boolean} [isRunning]
+ */
+
+/**
+ * @typedef {object} Input
+ * @property {string} name
+ * @property {string} [description]
+ * @property {string} [default]
+ * @property {"text" | "json" | "hcl" | "expression"} [valueType]
+ * @property {boolean} [required]
+ * @property {boolean} [sensitive]
+ * @property {boolean} [fixed]
+ * @property {string[]} [choices]
+ */
+
+/**
+ * @typedef {object} Action
+ * @property {string} name
+ * @property {"deploy" | "destroy" | "workflows"} type
+ * @property {string} [description]
+ * @property {string} [resource]
+ * @property {Input[]} [inputs]
+ */
+
+/**
+ * @typedef {object} LiveObject
+ * @property {string} id
+ * @property {Health} health
+ * @property {string} message
+ * @property {boolean} drifted
+ * @property {boolean} readable
+ * @property {string[]} [images]
+ * @property {LiveObject[]} [children]
+ */
+
+/**
+ * @typedef {{at: string, object: string, type: string, reason: string, message: string}} ObjectEvent
+ * @typedef {{pod: string, container: string, previous: boolean, text: string}} ContainerLog
+ * @typedef {object} ObjectDetails
+ * @property {string} id
+ * @property {Health} health
+ * @property {string} message
+ * @property {string} yaml
+ * @property {ObjectEvent[]} events
+ * @property {boolean} hasPods
+ * @property {string[]} notes
+ * @property {ContainerLog[]} [logs]
  */
 
 /**
@@ -43,6 +103,11 @@
  * @property {boolean} unchecked
  * @property {Change[]} changes
  * @property {string[]} plans
+ * @property {Approval[]} [approvals]
+ * @property {Health} [health]
+ * @property {string} [healthMessage]
+ * @property {boolean} [healthIgnored]
+ * @property {LiveObject[]} [objects]
  * @property {Record<string, unknown>} [outputs]
  * @property {string} [version]
  * @property {string} [details]
@@ -63,11 +128,21 @@
  * @property {Resource[]} resources
  * @property {string} [commit]
  * @property {string} [version]
+ * @property {Health} [health]
+ * @property {string} [healthMessage]
+ * @property {Commit} [cause]
+ * @property {Commit} [lastHealthy]
+ * @property {string} [failingSince]
+ * @property {string} [failedRun]
+ * @property {string[]} [matches]
  * @property {Suspension} [suspension]
  * @property {Rollback} [rollback]
  * @property {string} [gate]
  * @property {string[]} [dependsOn]
  * @property {Action[]} [actions]
+ * @property {string} [actionsRefused]
+ * @property {QueuedAction[]} [queued]
+ * @property {ActionValue[]} [actionValues]
  * @property {Checkpoint[]} [checkpoints]
  */
 
@@ -84,6 +159,7 @@
  * @property {Record<string, Change[]>} changes
  * @property {string} [commit]
  * @property {string} [action]
+ * @property {boolean} [repair]
  */
 
 /**
@@ -104,7 +180,8 @@
  * @property {string} event
  * @property {string} project
  * @property {string} environment
- * @property {Record<string, unknown> | null} details
+ * @property {string} summary
+ * @property {string} [run]
  * @property {string} [reason]
  */
 
@@ -142,6 +219,8 @@
  * @property {AuditEntry[]} [audit]
  * @property {Pipeline[]} [pipelines]
  * @property {Pull[]} [pulls]
+ * @property {Commit[]} [commits]
+ * @property {ObjectDetails} [object]
  */
 
 /**

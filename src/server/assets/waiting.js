@@ -5,10 +5,12 @@
 /** @import {Environment, Resource, State} from "./types.js" */
 import { askToApprove, askToReject } from "./approvals.js";
 import { changeList, changeTotals } from "./changes.js";
+import { isApproved } from "./conditions.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { panel, messageText } from "./parts.js";
+import { approvedBy } from "./preview.js";
 import { mayAct } from "./session.js";
 
 /** @typedef {Resource & {isOutdated?: boolean}} WaitingPlan */
@@ -40,8 +42,8 @@ function isBusy(state) {
 }
 
 /** @param {WaitingPlan} resource */
-function awaitsDecision({ state, isOutdated }) {
-  return state !== "held" && !isOutdated;
+function awaitsDecision(resource) {
+  return resource.state !== "held" && !resource.isOutdated && !isApproved(resource);
 }
 
 /**
@@ -61,6 +63,8 @@ export function waitingPanel(env, waiting, getLatest) {
     const approve = actionButton(`Approve${suffix}…`, () => askToApprove(env, plans, getLatest), {
       class: "small primary",
     });
+    // Rejecting an approved plan withdraws its approval.
+    if (plans.every(isApproved)) return reject;
     return [plans.every(awaitsDecision) && reject, approve];
   };
   const cards = waiting.map((plan) => planCard(plan, buttons([plan], "")));
@@ -68,18 +72,29 @@ export function waitingPanel(env, waiting, getLatest) {
   if (waiting.every(({ isOutdated }) => isOutdated)) {
     return panel({ title: [icon("clock"), "The last plan"], class: "waits quiet" }, cards);
   }
-  const title = waiting.some(awaitsDecision) ? "Waits for approval" : "Held until it is approved";
   // A held plan was rejected or is in doubt, so it is never approved together with others.
   const canDecideAll = waiting.length > 1 && waiting.every(awaitsDecision);
   const tools = canDecideAll && buttons(waiting, " all");
-  return panel({ title: [icon("person"), title], tools, class: "waits warn" }, cards);
+  return panel({ title: [icon("person"), panelTitle(env, waiting)], tools, class: "waits warn" }, cards);
+}
+
+/**
+ * @param {Environment} env
+ * @param {WaitingPlan[]} waiting
+ */
+function panelTitle(env, waiting) {
+  if (waiting.some(awaitsDecision)) return "Waits for approval";
+  if (!waiting.every(isApproved)) return "Held until it is approved";
+  return env.suspension ? "Approved, and applied as soon as it is resumed" : "Approved, and about to be applied";
 }
 
 /**
  * @param {WaitingPlan} plan
  * @param {Child} buttons
  */
-function planCard({ name, plans, changes, message, isOutdated }, buttons) {
+function planCard(plan, buttons) {
+  const { name, plans, changes, message, isOutdated, approvals = [] } = plan;
+  const explanation = isOutdated ? "A run is under way. This plan is from before it." : message;
   return h(
     "article.resource",
     { key: name, class: isOutdated && "outdated" },
@@ -91,7 +106,8 @@ function planCard({ name, plans, changes, message, isOutdated }, buttons) {
       h("span.commit", {}, `plan ${plans.join(", ")}`),
       h("div.tools", {}, !isOutdated && buttons),
     ),
-    h("p.message", {}, messageText(isOutdated ? "A run is under way. This plan is from before it." : message)),
+    !isApproved(plan) && h("p.message", {}, messageText(explanation)),
+    approvals.length > 0 && h("p", {}, approvedBy(approvals)),
     changeList(`plan ${name}`, changes),
   );
 }

@@ -8,13 +8,15 @@ use super::writer::Writer;
 use super::{hooks, recording};
 use crate::base::{Code, Diagnostic, Digest, Result};
 use crate::model::plan::{Outputs, Stop};
-use crate::model::record::{ActionValue, DestroyedByAction, EnvRecord, QueuedAction, ResourceRecord, RunMode, State};
+use crate::model::record::{
+    ActionValue, DestroyedByAction, EnvRecord, QueuedAction, Rejection, ResourceRecord, RunMode, State,
+};
 use crate::model::resolve::{Blueprint, REDEPLOY, Routine, routine_values};
 use crate::model::spec::{HookPoint, WorkType};
 use crate::rules::status::Status;
 use crate::sync::context::Run;
 use crate::sync::plan::{inputs, promotion, secrets};
-use crate::sync::progress::{HOOKS, is_deployment_journal};
+use crate::sync::progress::{HOOKS, is_deployment_journal, reset_row};
 
 /// Returns the blueprint unless a promotion gate stops it, since its actions and schedules are part of its release.
 pub fn admitted_blueprint<'a>(run: &Run<'a>) -> Option<&'a Blueprint> {
@@ -54,6 +56,50 @@ pub fn has_unstarted(writer: &Writer<'_>) -> Result<bool> {
         .any(|name| record.work.waiting_actions.iter().all(|row| row.name != name)))
 }
 
+/// Cancels a destroy action if one of its plans has been rejected. Otherwise the environment would stay held, with
+/// approving the destroy as the only way on.
+pub fn cancel_rejected_destroy(writer: &Writer<'_>) -> Result<()> {
+    let run = writer.run;
+    let Some(destroy) = run.record().work.destroyed_by_action.clone() else {
+        return Ok(());
+    };
+    let rejections = writer.store.rejections(run.id)?;
+    let is_of_destroy = |rejection: &&Rejection| {
+        let record = run.record();
+        record.resources.iter().any(|row| row.plans.contains(&rejection.plan))
+    };
+    let Some(rejection) = rejections.iter().find(is_of_destroy) else {
+        return Ok(());
+    };
+    let message = match &rejection.reason {
+        Some(reason) => format!("cancelled: rejected by {} ({reason})", rejection.by),
+        None => format!("cancelled: rejected by {}", rejection.by),
+    };
+    tracing::warn!("`{}` is {message}", destroy.action);
+    // An approval of another of its plans must not count for a later destroy.
+    let plans: Vec<Digest> = run
+        .record()
+        .resources
+        .iter()
+        .flat_map(|row| row.plans.clone())
+        .collect();
+    writer.store.update_approvals(run.id, |approvals| {
+        approvals.retain(|approval| !plans.contains(&approval.plan));
+    })?;
+    writer.update(|record| {
+        record.work.destroyed_by_action = None;
+        // The convergence begins anew, and makes again whatever the action has deleted already.
+        record.attempted = None;
+        if let Some(journal) = record.work.journals.get_mut(HOOKS) {
+            journal.attempt = None;
+        }
+        for row in &mut record.resources {
+            reset_row(row, State::Pending, "");
+        }
+    })?;
+    recording::record(writer, Status::new(State::Held, message), Some(destroy.action), None)
+}
+
 pub fn take_deploys_and_destroys(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> {
     let run = writer.run;
     for queued in writer.store.queued_actions(run.id)? {
@@ -76,6 +122,7 @@ pub fn take_deploys_and_destroys(writer: &Writer<'_>, blueprint: &Blueprint) -> 
                         set_action_values(record, blueprint, routine, &values);
                     })?,
                     Err(error) => {
+                        note_start(writer, &queued);
                         finish(
                             writer,
                             &queued,
@@ -95,7 +142,7 @@ pub fn take_deploys_and_destroys(writer: &Writer<'_>, blueprint: &Blueprint) -> 
             })?,
             Some(_) | None => continue,
         }
-        log_request(run, &queued);
+        note_start(writer, &queued);
         run.summary().actions.push(queued.action.clone());
         dequeue(writer, &queued)?;
     }
@@ -186,6 +233,7 @@ pub async fn run_workflows(writer: &Writer<'_>, blueprint: &Blueprint) -> Result
         }
 
         recording::begin(writer)?;
+        note_start(writer, &queued);
         let status = match run_workflow(writer, blueprint, routine, &queued).await {
             Ok(()) => Status::new(State::Success, ""),
             Err(Stop::Fail(error) | Stop::Retry(error)) => {
@@ -242,7 +290,6 @@ async fn run_workflow(
         journal,
         context: Default::default(),
     };
-    log_request(run, queued);
     hooks::run_at(writer, Some(&tasks), HookPoint::Tasks).await
 }
 
@@ -285,8 +332,11 @@ fn finish(writer: &Writer<'_>, queued: &QueuedAction, status: Status) -> Result<
     dequeue(writer, queued)
 }
 
-fn log_request(run: &Run<'_>, queued: &QueuedAction) {
-    run.log(&format!("`{}`, asked for by {}", queued.action, queued.by));
+fn note_start(writer: &Writer<'_>, queued: &QueuedAction) {
+    recording::note_order(writer, &queued.id);
+    writer
+        .run
+        .log(&format!("`{}`, asked for by {}", queued.action, queued.by));
 }
 
 fn dequeue(writer: &Writer<'_>, queued: &QueuedAction) -> Result<()> {

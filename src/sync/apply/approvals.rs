@@ -1,11 +1,9 @@
 //! Uses up approvals, drops those that no plan waits for, and explains those that a new plan has outdated.
 
-use serde_json::json;
-
 use super::writer::Writer;
 use crate::base::{Digest, Result};
-use crate::model::plan::{Plan, Stop};
-use crate::model::record::{Approval, EnvRecord, OutdatedApproval, ResourceRecord, RunMode, State};
+use crate::model::plan::{Change, Plan, Stop};
+use crate::model::record::{Approval, EnvRecord, OutdatedApproval, ResourceRecord, RunMode, State, plan_audit_details};
 use crate::provider::ResourceContext;
 use crate::rules::{ApprovalKind, ApprovedPlan, Situation, outdated_approval};
 use crate::sync::plan::approval;
@@ -30,7 +28,7 @@ pub fn commit_to(writer: &Writer<'_>, plan: Digest) -> Result<(), Stop> {
 }
 
 /// Removes a plan's approval from the store, and adds it to this run's record.
-pub fn use_up(writer: &Writer<'_>, plan: Digest, cx: &ResourceContext) -> Result<(), Stop> {
+pub fn use_up(writer: &Writer<'_>, plan: Digest, changes: &[Change], cx: &ResourceContext) -> Result<(), Stop> {
     commit_to(writer, plan)?;
     let mut stored = None;
     writer.store.update_approvals(writer.run.id, |approvals| {
@@ -39,7 +37,13 @@ pub fn use_up(writer: &Writer<'_>, plan: Digest, cx: &ResourceContext) -> Result
     let approval = match stored {
         Some(approval) => approval,
         None => {
-            writer.audit(BLANKET_APPROVER, "approve", json!({"plan": plan.short()}))?;
+            let details = plan_audit_details(
+                plan,
+                &cx.resource,
+                &writer.run.mask(changes.to_vec()),
+                "an approval task",
+            );
+            writer.audit(BLANKET_APPROVER, "approve", details)?;
             Approval {
                 plan,
                 by: BLANKET_APPROVER.into(),

@@ -67,7 +67,7 @@ pub async fn attempt(services: &Services, request: RunRequest<'_>) -> Outcome {
     let writer = Writer {
         run: &run,
         store,
-        recordings: &services.recordings,
+        services,
         approve_all: job.approve_all,
         turn,
     };
@@ -147,6 +147,9 @@ async fn do_job(writer: &Writer<'_>, job: Job, touched: &TouchedItems) -> Result
     // A scheduled drift check converges too, which brings in what changes with no commit, such as a rotated secret.
     let is_settled = run.record().state == State::Success;
     if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
+        if run.mode == RunMode::FollowGit && run.declared().is_some() {
+            actions::cancel_rejected_destroy(writer)?;
+        }
         if let Some(blueprint) = actions::admitted_blueprint(run)
             && settings::accept(writer, blueprint).is_ok()
         {

@@ -1,6 +1,8 @@
 //! Makes and loads checkpoints. A checkpoint keeps the inputs of a healthy run, so that a rollback can apply them again
 //! without Git.
 
+use std::collections::BTreeSet;
+
 use crate::base::Result;
 use crate::infra::store::Store;
 use crate::model::record::{Checkpoint, CheckpointResource, EnvRecord, State};
@@ -20,8 +22,11 @@ pub fn of_run(run: &Run<'_>, run_id: &str) -> Option<Checkpoint> {
     }
     let mut resources = Vec::new();
     let mut digests = Vec::new();
+    let mut images = BTreeSet::new();
     for (id, deployment) in &record.deployments {
         let row = record.resources.iter().find(|row| row.name == deployment.name);
+        let all_images = run.store().inventory(id).into_values().flat_map(|state| state.images);
+        images.extend(all_images.map(|image| run.redactor.redact_value(&image)));
         digests.push((id, deployment.inputs.digest()));
         resources.push(CheckpointResource {
             deployment: id.clone(),
@@ -37,6 +42,8 @@ pub fn of_run(run: &Run<'_>, run_id: &str) -> Option<Checkpoint> {
         run: run_id.to_owned(),
         at: run.store().now(),
         commit: record.commit.clone(),
+        cause: record.reached_cause.clone(),
+        images,
         version: record.version.clone(),
         uses: record.uses.clone(),
         fingerprint: record.reached,

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use tracing::Instrument;
 
 use super::writer::Writer;
-use super::{deploy, hooks, releases, removal, rollback, settings};
+use super::{cause, deploy, gates, hooks, releases, removal, rollback, settings};
 use crate::base::{Diagnostic, Result, locked};
 use crate::model::plan::{Outputs, Stop};
 use crate::model::record::{Deployment, LEFT_RUNNING, RunMode, State};
@@ -16,8 +16,9 @@ use crate::model::spec::HookPoint;
 use crate::provider::{Purpose, ResourceContext};
 use crate::sync::context::Run;
 use crate::sync::graph_order::in_graph_order;
+use crate::sync::health;
+use crate::sync::plan::admission;
 use crate::sync::plan::replan::{self, TrialSetup};
-use crate::sync::plan::{admission, promotion};
 use crate::sync::progress::{self, HOOKS, Halt};
 use crate::sync::read_only::PlanningSession;
 
@@ -50,6 +51,7 @@ async fn follow_git(writer: &Writer<'_>) -> Result<()> {
 
     progress::rerun_hooks_for_changed_modules(run);
     progress::begin_attempt(run, None);
+    cause::record(writer);
     writer.save()?;
     run.record().resources.retain(|row| row.name != HOOKS);
     match blueprint {
@@ -62,7 +64,7 @@ async fn follow_git(writer: &Writer<'_>) -> Result<()> {
     conclude(writer, blueprint).await
 }
 
-/// Checks the dependencies, and then, if there is a change to make, the promotion and rollout gates.
+/// Checks the dependencies, and then, if there is a change to make, the other gates.
 async fn check_gates(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), Stop> {
     let run = writer.run;
     admission::await_dependencies(run, blueprint)?;
@@ -73,8 +75,7 @@ async fn check_gates(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), S
         }
     }
     if admission::has_change(run, blueprint, had_differences) {
-        promotion::admit_release(run.store(), run.generation, blueprint)?;
-        admission::await_rollout_turn(run, blueprint)?;
+        gates::check(writer, blueprint).boxed().await?;
     }
     Ok(())
 }
@@ -108,6 +109,7 @@ fn wait_at_gate(writer: &Writer<'_>, blueprint: Option<&Blueprint>, stop: &Stop)
         return Ok(());
     }
     progress::begin_attempt(run, Some(status));
+    cause::record(writer);
     writer.save()
 }
 
@@ -196,6 +198,10 @@ pub fn custom_status_message(run: &Run<'_>, blueprint: &Blueprint, node: &Node, 
 async fn conclude(writer: &Writer<'_>, blueprint: Option<&Blueprint>) -> Result<()> {
     if writer.run.summary().was_superseded {
         return writer.save();
+    }
+    // The result of a run must not be seen beside the health from before it.
+    if writer.services.sightings.is_followed() {
+        health::refresh(writer.services, writer.run.id)?;
     }
     progress::conclude(writer.run, blueprint, None);
     match blueprint {

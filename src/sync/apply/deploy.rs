@@ -304,35 +304,61 @@ async fn conclude(
     writer: &Writer<'_>,
     deploy: &Deploy<'_>,
     session: &mut dyn Session,
-    result: Result<(), Stop>,
+    mut result: Result<(), Stop>,
 ) -> Result<Outputs, Halt> {
     let run = writer.run;
     let Resource { owner, inputs, .. } = deploy.resource;
+    let rolls_back = run.tools().provider(inputs.provider).rolls_back_on_failure(inputs);
     health::record_details(writer, session, &owner.resource, result.as_ref().err()).await?;
-    if let Err(Stop::Retry(cause)) = &result
+    if let Err(Stop::Retry(cause)) = &mut result
         && cause.code == Code::Unhealthy
-        && run.tools().provider(inputs.provider).rolls_back_on_failure(inputs)
     {
-        health::roll_back_unhealthy(writer, owner, cause).boxed().await?;
+        if let Some(reason) = session.explain().await {
+            cause.message += &format!("; {reason}");
+        }
+        if rolls_back {
+            health::roll_back(writer, owner, cause).boxed().await?;
+        }
     }
     result?;
 
     let outputs = secrets::mark_secret_outputs(session.outputs().await?, &run.redactor);
     writer.update_deployment(&owner.deployment, |deployment| {
         deployment.healthy = true;
-        deployment.was_healthy = true;
-        deployment.fallback = None;
         deployment.outputs = outputs.clone();
     })?;
     // The row shows the new outputs even if a hook now fails, since they describe what is running.
     row(&mut run.record(), &owner.resource).outputs = outputs.clone();
-    writer.store.retain_renderings(&owner.deployment, &[inputs.digest()])?;
-
     if let Some(tasks) = deploy.tasks {
         tasks.context().outputs = Some(outputs.clone());
     }
-    hooks::resource::around_step(writer, deploy.tasks, ProviderStep::Apply, Side::After, session).await?;
+
+    if !rolls_back {
+        drop_fallback(writer, deploy)?;
+    }
+    let verified = hooks::resource::around_step(writer, deploy.tasks, ProviderStep::Apply, Side::After, session).await;
+    if rolls_back {
+        match &verified {
+            Ok(()) => drop_fallback(writer, deploy)?,
+            // An error of trueup's own disk says nothing about the inputs.
+            Err(Stop::Fail(cause) | Stop::Retry(cause)) if !matches!(cause.code, Code::Io | Code::StoreFailed) => {
+                health::roll_back(writer, owner, cause).boxed().await?;
+            }
+            Err(_) => {}
+        }
+    }
+    verified?;
     hooks::resource::around_step(writer, deploy.tasks, ProviderStep::Output, Side::Before, session).await?;
     hooks::resource::around_step(writer, deploy.tasks, ProviderStep::Output, Side::After, session).await?;
     Ok(outputs)
+}
+
+/// Accepts the inputs as the last healthy ones, so that those before them are no longer kept.
+fn drop_fallback(writer: &Writer<'_>, deploy: &Deploy<'_>) -> Result<()> {
+    let Resource { owner, inputs, .. } = deploy.resource;
+    writer.update_deployment(&owner.deployment, |deployment| {
+        deployment.was_healthy = true;
+        deployment.fallback = None;
+    })?;
+    writer.store.retain_renderings(&owner.deployment, &[inputs.digest()])
 }

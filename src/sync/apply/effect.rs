@@ -27,7 +27,7 @@ pub async fn apply(
     }
     // The approval is used up before the effect, so that a failure or a crash cannot lead to its use a second time.
     if let Some(digest) = approved.approval() {
-        approvals::use_up(writer, digest, cx)?;
+        approvals::use_up(writer, digest, &approved.plan().changes, cx)?;
     }
     let changes = &approved.plan().changes;
     intent::prepare_claims(writer, owner, session, changes)?;
@@ -76,7 +76,7 @@ pub async fn apply_with_tasks(
             if matches!(stop, Stop::Fail(_) | Stop::Retry(_))
                 && let Some(digest) = approved.approval()
             {
-                approvals::use_up(writer, digest, cx)?;
+                approvals::use_up(writer, digest, &approved.plan().changes, cx)?;
             }
             return Err(stop);
         }
@@ -103,11 +103,14 @@ impl OwnTasks for ResourceTasks<'_> {
 /// Saves what a session has written to its journal, and counts those of the `planned` changes that it has made.
 pub fn save_journal(writer: &Writer<'_>, owner: &Owner, cx: &ResourceContext, planned: &[Change]) -> Result<()> {
     let entries = cx.journal.take();
-    let made = planned
+    let made: Vec<Change> = planned
         .iter()
         .filter(|change| entries.done.contains(&change.id))
         .cloned()
         .collect();
+    if cx.purpose == Purpose::Drift {
+        writer.run.summary().repairs += made.len();
+    }
     progress::count_as_applied(writer.run, &owner.resource, made);
     if !entries.secrets.is_empty() {
         writer.update_deployment(&owner.deployment, |deployment| {

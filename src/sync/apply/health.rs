@@ -11,7 +11,7 @@ use crate::base::{Diagnostic, Digest, Result};
 use crate::model::plan::{Change, Goal, Stop};
 use crate::model::record::{Deployment, Owner};
 use crate::provider::{Purpose, ResourceContext, Session};
-use crate::sync::plan::approval;
+use crate::sync::plan::{approval, secrets};
 use crate::sync::progress::{Halt, row};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ pub async fn record_details(
 /// Applies the last healthy inputs again, and fails with the error that the resource is left with.
 ///
 /// Returns `Ok` only if the resource has never been healthy, so that there is nothing to go back to.
-pub async fn roll_back_unhealthy(writer: &Writer<'_>, owner: &Owner, cause: &Diagnostic) -> Result<(), Halt> {
+pub async fn roll_back(writer: &Writer<'_>, owner: &Owner, cause: &Diagnostic) -> Result<(), Halt> {
     let run = writer.run;
     let id = &owner.deployment;
     let Some(failed) = run.record().deployments.get(id).cloned() else {
@@ -105,6 +105,7 @@ pub async fn roll_back_unhealthy(writer: &Writer<'_>, owner: &Owner, cause: &Dia
         desired_items_digest: Digest::of(&session.wants()),
         // If this run ends first, the next drift repair finishes the rollback.
         complete: true,
+        healthy: false,
         was_healthy: true,
         fallback: None,
         inputs,
@@ -114,5 +115,9 @@ pub async fn roll_back_unhealthy(writer: &Writer<'_>, owner: &Owner, cause: &Dia
         record.deployments.insert(id.clone(), Arc::new(rolled_back));
     })?;
     effect::apply(writer, writer.unlock(&mut session), &approved, owner, &cx).await?;
+    // After a failed hook, the outputs are those of the inputs that have just been undone.
+    let outputs = secrets::mark_secret_outputs(writer.unlock(&mut session).outputs().await?, &run.redactor);
+    row(&mut run.record(), &owner.resource).outputs = outputs.clone();
+    writer.update_deployment(id, |deployment| deployment.outputs = outputs)?;
     Err(error.into())
 }

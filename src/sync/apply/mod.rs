@@ -6,11 +6,13 @@
 mod actions;
 mod approvals;
 mod attempt;
+mod cause;
 pub mod checkpoints;
 mod converge;
 mod deploy;
 mod drift;
 mod effect;
+mod gates;
 mod health;
 mod hooks;
 mod intent;

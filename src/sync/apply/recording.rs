@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::checkpoints;
 use super::writer::Writer;
 use crate::base::{CommitId, Log, Result, locked};
-use crate::model::record::{Checkpoint, EnvRecord, RunMode, RunRecord, State};
+use crate::model::record::{Checkpoint, EnvRecord, Failure, RunMode, RunRecord, State};
 use crate::rules::status::Status;
 use crate::sync::context::LogProgress;
 use crate::sync::services::Recording;
@@ -31,10 +31,21 @@ pub fn begin(writer: &Writer<'_>) -> Result<()> {
         id: writer.store.new_id()?[..RUN_ID_LENGTH].to_owned(),
         started: writer.store.now(),
         log: Log::new(run.tools().config.limits.run_log_bytes),
+        orders: Vec::new(),
     };
-    locked(writer.recordings).insert(run.id.clone(), recording.clone());
+    locked(&writer.services.recordings).insert(run.id.clone(), recording.clone());
     run.summary().recording = recording;
     drop_unfinished(writer)
+}
+
+/// Notes that the run carries out a queued action, so that its log can be found by the action's id.
+pub fn note_order(writer: &Writer<'_>, order: &str) {
+    let recording = {
+        let mut summary = writer.run.summary();
+        summary.recording.orders.push(order.to_owned());
+        summary.recording.clone()
+    };
+    locked(&writer.services.recordings).insert(writer.run.id.clone(), recording);
 }
 
 fn drop_unfinished(writer: &Writer<'_>) -> Result<()> {
@@ -119,7 +130,7 @@ pub fn end(writer: &Writer<'_>) -> Result<()> {
     } else {
         drop_unfinished(writer)
     };
-    locked(writer.recordings).remove(run.id);
+    locked(&writer.services.recordings).remove(run.id);
     result
 }
 
@@ -152,7 +163,24 @@ pub fn record_if_notable(writer: &Writer<'_>, before: Option<&EnvRecord>) -> Res
     let action = action_of_run(writer);
     log_result(&status);
     let run_id = run.summary().recording.id.clone();
+    // A run that only repairs drift may end while an earlier failure lasts, and its log says nothing about that.
+    let is_only_repair = run.summary().is_only_repair();
+    if status.state == State::Failed && (is_news || !is_only_repair) {
+        note_failure(writer, &run_id);
+    }
     record(writer, status, action, checkpoints::of_run(run, &run_id))
+}
+
+fn note_failure(writer: &Writer<'_>, run_id: &str) {
+    // If the store cannot be written, recording the run reports that.
+    let _ = writer.update(|record| {
+        let since = record
+            .failure
+            .as_ref()
+            .map_or(writer.store.now(), |failure| failure.since);
+        let run = run_id.to_owned();
+        record.failure = Some(Failure { since, run });
+    });
 }
 
 /// Names the actions that the run has carried out, if there are any.
@@ -199,6 +227,7 @@ pub fn record(
         summary.applied.clear();
         summary.approvals.clear();
         summary.has_run_tasks = false;
+        summary.repairs = 0;
         summary.recording.log.clone()
     };
     let runs_kept = run.tools().config.retention.runs;
@@ -224,6 +253,8 @@ fn run_record(writer: &Writer<'_>, status: Status, action: Option<String>) -> Ru
         changes: summary.applied.clone(),
         approvals: summary.approvals.clone(),
         checkpoint: None,
+        is_repair: summary.is_only_repair(),
+        orders: summary.recording.orders.clone(),
     }
 }
 

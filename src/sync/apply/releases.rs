@@ -4,6 +4,7 @@ use super::writer::Writer;
 use crate::base::{Digest, Result};
 use crate::model::record::{EnvRecord, State};
 use crate::model::resolve::Blueprint;
+use crate::rules::health::{SoakEffect, soak_effect};
 use crate::rules::promotion;
 use crate::sync::plan::promotion::takes_part_in_promotion;
 
@@ -27,16 +28,19 @@ pub fn record_release(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> 
         .map(|(_, digest)| digest)
         .collect();
 
-    let before = writer.store.releases(run.id)?;
-    let mut history = before.clone();
-    promotion::record_result(&mut history, release, !has_failed, RELEASES_KEPT);
-    if history == before {
-        return Ok(());
-    }
-    if !takes_part_in_promotion(run, blueprint) {
-        history.drain(..history.len().saturating_sub(1));
-    }
-    writer.store.save_releases(run.id, &history)
+    let health = writer.store.health(run.id);
+    let is_broken = health.is_some_and(|health| soak_effect(&health) == Some(SoakEffect::Interrupt));
+    writer.store.update_releases(run.id, |history| {
+        let before = history.clone();
+        promotion::record_result(history, release, !has_failed, RELEASES_KEPT);
+        // A resource that this run has left alone may be down.
+        if is_broken {
+            promotion::record_health(history, SoakEffect::Interrupt, writer.store.now());
+        }
+        if *history != before && !takes_part_in_promotion(run, blueprint) {
+            history.drain(..history.len().saturating_sub(1));
+        }
+    })
 }
 
 /// Returns a digest of the modules' revisions. A revision that failed to apply counts too, so that its failure is not
@@ -57,12 +61,9 @@ fn module_revisions(record: &EnvRecord) -> Option<Digest> {
 /// Stops the clock on a release's healthy time. An environment that has been destroyed proves nothing about the
 /// release.
 pub fn end_soak(writer: &Writer<'_>) -> Result<()> {
-    let mut history = writer.store.releases(writer.run.id)?;
-    if history.iter().all(|release| release.healthy_until.is_some()) {
-        return Ok(());
-    }
-    for release in &mut history {
-        release.healthy_until.get_or_insert(writer.store.now());
-    }
-    writer.store.save_releases(writer.run.id, &history)
+    writer.store.update_releases(writer.run.id, |history| {
+        for release in history {
+            release.healthy_until.get_or_insert(writer.store.now());
+        }
+    })
 }

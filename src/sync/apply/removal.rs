@@ -3,7 +3,7 @@
 //! All of an environment's removals are planned before any is made, so that a person can approve them all at once. Then
 //! each goes through the same steps: approval, `run_hooks_before`, `delete` and `release`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use tracing::Instrument;
@@ -95,15 +95,10 @@ fn span(step: &RemovalStep) -> tracing::Span {
     tracing::error_span!("resource", resource = step.unwanted.owner.resource)
 }
 
-/// A rollback deletes only what the later inputs made. An item that was adopted, or that moved in from another resource,
-/// existed before them, so it is taken out of `all`.
+/// Takes out of `all` what a rollback must not delete, and offers it to other resources.
 fn keep_preexisting_items(writer: &Writer<'_>, all: &mut Vec<Unwanted>) -> Result<()> {
     for unwanted in all.iter_mut() {
-        let received = &unwanted.deployment.received_items;
-        let spared = unwanted
-            .items
-            .extract_if(.., |item, state| state.adopted || received.contains(item));
-        let spared: BTreeSet<Item> = spared.map(|(item, _)| item).collect();
+        let spared = unwanted.spare_preexisting();
         if spared != unwanted.deployment.retained_items {
             let names = list(spared.iter().map(|item| &item.key), 5);
             writer.run.log(&format!(

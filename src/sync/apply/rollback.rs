@@ -100,9 +100,9 @@ fn begin(writer: &Writer<'_>, request: &Rollback) -> Result<()> {
         request.run, request.attribution.by
     ));
     run.summary().actions.push("rollback".into());
-    let mut releases = writer.store.releases(run.id)?;
-    promotion::record_rollback(&mut releases, request.checkpoint_at, request.attribution.at);
-    writer.store.save_releases(run.id, &releases)?;
+    writer.store.update_releases(run.id, |releases| {
+        promotion::record_rollback(releases, request.checkpoint_at, request.attribution.at);
+    })?;
     writer.store.abandon_checkpoints(run.id, request.checkpoint_at)?;
     writer.update(|record| {
         progress::set_state(record, State::InProgress, "");
@@ -230,6 +230,8 @@ fn conclude(writer: &Writer<'_>, checkpoint: &Checkpoint, left: &BTreeSet<String
             );
         }
         record.commit = checkpoint.commit.clone();
+        record.reached_cause = checkpoint.cause.clone();
+        record.failure = None;
         record.version = checkpoint.version.clone();
         record.uses.extend(checkpoint.uses.iter().cloned());
     })

@@ -29,7 +29,12 @@ pub fn accept(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), Halt> {
         ));
         if let Some(digest) = approved.approval() {
             let owner = run.owner(SETTINGS_ROW, &DeploymentId(String::new()));
-            approvals::use_up(writer, digest, &run.resource_context(&owner, Purpose::Sync))?;
+            approvals::use_up(
+                writer,
+                digest,
+                &approved.plan().changes,
+                &run.resource_context(&owner, Purpose::Sync),
+            )?;
             progress::count_as_applied(run, SETTINGS_ROW, changes.clone());
             writer.update(|record| record.settings = Some(planned.wanted))?;
             return Ok(());

@@ -1,8 +1,5 @@
 //! Defines `Writer`, the handle through which a sync saves records and changes targets. A preview never has one.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-
 use super::recording;
 use crate::base::{EnvId, Json, Result, Timestamp};
 use crate::infra::store::Store;
@@ -14,7 +11,7 @@ use crate::sync::engine::Turn;
 use crate::sync::plan::rendering;
 use crate::sync::progress::{self, Halt};
 use crate::sync::read_only::PlanningSession;
-use crate::sync::services::Recording;
+use crate::sync::services::Services;
 
 /// The name under which the daemon itself appears in the audit log and to hooks.
 pub const DAEMON: &str = "trueup";
@@ -23,8 +20,7 @@ pub const DAEMON: &str = "trueup";
 pub struct Writer<'a> {
     pub run: &'a Run<'a>,
     pub store: &'a Store,
-    /// The logs of the runs that are under way, from which `trueup logs` reads.
-    pub recordings: &'a Mutex<HashMap<EnvId, Recording>>,
+    pub services: &'a Services,
     /// Whether `sync --yes` was given.
     pub approve_all: bool,
     /// The run's place among those that may work at once. The run gives the place up while it waits for health.

@@ -38,6 +38,8 @@ pub enum Message {
     },
     Sync(EnvId),
     Interrupt(EnvId),
+    /// An environment's health has changed, in a way that can open or close a gate.
+    HealthChanged(EnvId),
     /// A watch saw an item at this revision, or saw it deleted.
     Touched {
         env: EnvId,
@@ -176,6 +178,7 @@ impl Coordinator {
                 self.wake_blocked();
                 self.wake(&id);
             }
+            Message::HealthChanged(id) => self.wake_gated_by(&id),
             Message::Touched { env, item, revision } => self.touch(env, item, revision),
         }
     }
@@ -212,6 +215,38 @@ impl Coordinator {
                     ..Job::default()
                 },
             );
+        }
+    }
+
+    /// Wakes the environments that may be waiting at a gate for this one's health.
+    fn wake_gated_by(&mut self, id: &EnvId) {
+        let mut others = self.dependents.get(id).cloned().unwrap_or_default();
+        if let Some(blueprint) = self.generation.blueprint(id) {
+            others.extend(
+                blueprint
+                    .rollout
+                    .copies
+                    .iter()
+                    .skip_while(|copy| *copy != id)
+                    .skip(1)
+                    .cloned(),
+            );
+        }
+        for other in &others {
+            let is_waiting = self
+                .services
+                .store
+                .env(other)
+                .is_some_and(|record| record.state == State::Waiting);
+            // A run that is under way may be about to wait because of what it saw before this change.
+            let is_running = self.slots.get(other).is_some_and(|slot| {
+                slot.running
+                    .as_ref()
+                    .is_some_and(|running| running.job.converge && !running.is_background)
+            });
+            if is_waiting || is_running {
+                self.wake(other);
+            }
         }
     }
 

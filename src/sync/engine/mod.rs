@@ -17,6 +17,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
+use super::health;
 use super::job::Job;
 use super::services::Services;
 use crate::base::EnvId;
@@ -45,7 +46,13 @@ impl Engine {
         let meter = Arc::new(Meter::default());
         if is_daemon && services.borrow().observed.is_none() {
             let shutdown = services.borrow().tools.shutdown.clone();
-            tokio::spawn(shutdown.run_until_cancelled_owned(watches::keep_watching(services.clone(), sender.clone())));
+            let watching = watches::keep_watching(services.clone(), sender.clone());
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(watching));
+            let messages = sender.clone();
+            let following = health::follow(services.clone(), move |id| {
+                let _ = messages.send(Message::HealthChanged(id));
+            });
+            tokio::spawn(shutdown.run_until_cancelled_owned(following));
         }
         let coordinator = Coordinator::new(services, tracker.generations(), meter.clone(), is_daemon);
         (

@@ -5,7 +5,7 @@ use crate::base::{Diagnostic, EnvId, Redactor, UNKNOWN};
 use crate::model::record::State;
 use crate::model::resolve::{Generation, Wanted};
 use crate::provider::Tools;
-use crate::view::{EnvView, ResourceView, VariableView, masked_outputs};
+use crate::view::{EnvView, Objects, ResourceView, VariableView, masked_outputs};
 
 /// Returns an environment with each resource's objects and variables, and the problems that rendering has found.
 pub async fn render(tools: &Tools, generation: &Generation, id: &EnvId) -> (EnvView, Vec<Diagnostic>) {
@@ -18,7 +18,7 @@ pub async fn render(tools: &Tools, generation: &Generation, id: &EnvId) -> (EnvV
     for resource in &resources {
         let items = resource.rendered.iter().flat_map(|rendered| &rendered.items);
         let mut view = resource_view(resource, &redactor);
-        view.objects = Some(items.map(|item| item.masked(&redactor)).collect());
+        view.objects = Some(Objects::Rendered(items.map(|item| item.masked(&redactor)).collect()));
         view.variables = Some(variable_views(resource, &redactor));
         views.push(view);
     }

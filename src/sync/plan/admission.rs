@@ -1,5 +1,6 @@
 //! Gathers the facts for the rules that say whether an environment may start to change, or may be removed.
 
+use crate::base::EnvId;
 use crate::model::plan::Stop;
 use crate::model::record::{RunMode, State};
 use crate::model::resolve::{Blueprint, Wanted};
@@ -41,15 +42,23 @@ pub fn await_dependencies(run: &Run<'_>, blueprint: &Blueprint) -> Result<(), St
 
 /// Waits until it is this copy's turn, if the environment is rolled out to several targets.
 pub fn await_rollout_turn(run: &Run<'_>, blueprint: &Blueprint) -> Result<(), Stop> {
-    let has_begun = {
-        let record = run.record();
-        record.attempted == Some(blueprint.fingerprint())
-            && (record.state == State::InProgress || record.state.is_error())
-    };
-    if has_begun {
+    if has_begun(run, blueprint) {
         return Ok(());
     }
     rollout::check_turn(blueprint, run.generation, &|id| run.store().env(id))
+}
+
+/// Returns whether the environment has passed its gates for this blueprint, and has not finished it.
+pub fn has_begun(run: &Run<'_>, blueprint: &Blueprint) -> bool {
+    let record = run.record();
+    record.attempted == Some(blueprint.fingerprint()) && (record.state == State::InProgress || record.state.is_error())
+}
+
+/// Returns the copies that come before this one in its rollout.
+pub fn earlier_copies(blueprint: &Blueprint) -> &[EnvId] {
+    let copies = &blueprint.rollout.copies;
+    let position = copies.iter().position(|copy| *copy == blueprint.id);
+    &copies[..position.unwrap_or(0)]
 }
 
 /// Waits until no other environment depends on this one.

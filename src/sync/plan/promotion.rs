@@ -1,11 +1,11 @@
 //! Gathers the releases that environments have run, for the rule that says whether a release may be promoted.
 
 use crate::base::{EnvId, Result, Timestamp};
-use crate::model::plan::Stop;
+use crate::model::plan::{Health, Stop};
 use crate::model::record::{EnvRecord, RunMode};
 use crate::model::resolve::{Blueprint, Generation, Wanted};
-use crate::rules::admission;
 use crate::rules::promotion::{self, Upstream};
+use crate::rules::{admission, health};
 use crate::sync::context::Run;
 use crate::sync::read_only::ReadOnlyStore;
 
@@ -79,6 +79,10 @@ fn upstream(
             && store
                 .env(&id)
                 .is_some_and(|record| !record.modules_are_current(generation)),
+        // A gate looks at its upstreams before it opens, so only a preview or a status finds no health here.
+        health: store
+            .health(&id)
+            .map_or(Health::Healthy, |known| health::for_promotion(&known)),
         id,
     })
 }

@@ -251,6 +251,16 @@ impl Unwanted {
         matches!(self.kind, RemovalCause::Environment(Some(_)))
     }
 
+    /// Takes out, and returns, the items that a rollback keeps. A rollback deletes only what the later inputs made, and
+    /// an item that was adopted, or that moved in from another resource, existed before them.
+    pub fn spare_preexisting(&mut self) -> BTreeSet<Item> {
+        let received = &self.deployment.received_items;
+        let spared = self
+            .items
+            .extract_if(.., |item, state| state.adopted || received.contains(item));
+        spared.map(|(item, _)| item).collect()
+    }
+
     fn shares_items(&self) -> bool {
         provider::capabilities(self.deployment.inputs.provider).shares_items
     }

@@ -5,6 +5,7 @@
 
 mod environment;
 mod resources;
+mod rollback;
 
 use std::sync::Arc;
 
@@ -15,11 +16,12 @@ use super::context::Run;
 use super::plan::admission;
 use super::services::ReadOnlyServices;
 use crate::base::{Diagnostic, Digest, EnvId};
-use crate::model::record::{ResourceRecord, State};
+use crate::model::record::{Checkpoint, ResourceRecord, State};
 use crate::model::resolve::{Blueprint, Generation};
 use crate::provider::Purpose;
-use crate::rules::rename;
-use crate::view::EnvView;
+use crate::rules::rollback::RollbackPlan;
+use crate::rules::{rename, status};
+use crate::view::{EnvView, ResourceView};
 
 /// The result of previewing one environment.
 #[derive(Clone)]
@@ -48,6 +50,40 @@ pub async fn preview(services: ReadOnlyServices<'_>, generation: &Arc<Generation
         diagnostics,
         plans,
     })
+}
+
+/// Previews a rollback to `checkpoint`. Returns `None` if the generation does not have the environment.
+pub async fn preview_rollback(
+    services: ReadOnlyServices<'_>,
+    generation: &Arc<Generation>,
+    id: &EnvId,
+    checkpoint: &Checkpoint,
+    steps: &RollbackPlan,
+) -> Option<EnvView> {
+    let mut run = start(services, generation, id)?;
+    rollback::preview(&mut run, steps)
+        .instrument(tracing::error_span!("preview", env = %id))
+        .await;
+    finish_rows(&run);
+    let record = run.record();
+    let status = status::of_environment(&record.resources, None);
+    let mut view = EnvView {
+        project: id.project.clone(),
+        name: id.name.clone(),
+        stage: run.want.stage.clone(),
+        state: status.state,
+        message: if status.state == State::Pending {
+            String::new()
+        } else {
+            status.message
+        },
+        commit: checkpoint.commit.clone(),
+        version: checkpoint.version.clone(),
+        resources: record.resources.iter().map(ResourceView::of).collect(),
+        ..EnvView::default()
+    };
+    view.add_applied(&run.summary().applied);
+    Some(view)
 }
 
 /// Previews the environment that `sync` is running, and returns the row of each resource.

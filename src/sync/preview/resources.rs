@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::environment::{note_approval_tasks, record_halt};
 use crate::base::Digest;
 use crate::model::plan::{Action, Goal, Inputs, Inventory, Item, Outputs, Plan, Stop};
-use crate::model::record::{Owner, State};
+use crate::model::record::{Owner, RunMode, State};
 use crate::model::resolve::{Binding, Blueprint, Node};
 use crate::model::spec::Operation;
 use crate::sync::context::Run;
@@ -53,7 +53,17 @@ async fn preview_resource(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> 
         Binding::Fixed(outputs) => return Ok(outputs),
         Binding::Managed(inputs) => *inputs,
     };
-    let resource = resource::prepare(run, Some(blueprint), node, inputs)?;
+    preview_inputs(run, Some(blueprint), node, inputs).await
+}
+
+/// Previews a resource with inputs from Git or, for a rollback, from a checkpoint. A rollback has no blueprint.
+pub async fn preview_inputs(
+    run: &Run<'_>,
+    blueprint: Option<&Blueprint>,
+    node: &Node,
+    inputs: Inputs,
+) -> Result<Outputs, Halt> {
+    let resource = resource::prepare(run, blueprint, node, inputs)?;
     if resource.is_new_deploy || has_unfinished_hooks(run, &resource.owner, &resource.inputs, Operation::Deploy) {
         note_approval_tasks(run, &node.name, resource.inputs.workflow.as_ref(), Operation::Deploy);
     }
@@ -117,8 +127,14 @@ fn assume_applied(run: &Run<'_>, resource: &Resource<'_>, ownership: &Ownership,
     run.known().outputs.insert(resource.node.name.clone(), outputs.clone());
 }
 
-async fn preview_removals(run: &Run<'_>) {
-    let all = removal::find_unwanted(run);
+pub async fn preview_removals(run: &Run<'_>) {
+    let mut all = removal::find_unwanted(run);
+    if run.mode != RunMode::FollowGit {
+        for unwanted in &mut all {
+            unwanted.spare_preexisting();
+        }
+        all.retain(|unwanted| !unwanted.items.is_empty());
+    }
     progress::reset_undeclared_rows(run);
     if removal::is_orphaning(run) {
         for unwanted in &all {

@@ -15,7 +15,7 @@ use super::machine::{Condition, Fault, World, world};
 use super::target::{Object, Place};
 use crate::base::{Code, Diagnostic, Digest};
 use crate::model::plan::{
-    Action, Change, Content, Goal, Health, Inputs, Inventory, Item, ItemState, MaskedDiff, Outputs, Plan, Rendered,
+    Action, Change, Content, Goal, Inputs, Inventory, Item, ItemState, MaskedDiff, Outputs, Plan, Readiness, Rendered,
     RenderedItem, Stop, Task,
 };
 use crate::provider::{Provider, Purpose, ResourceContext, Session, Tools};
@@ -444,8 +444,8 @@ impl Session for MockSession {
         Ok(())
     }
 
-    async fn health(&mut self) -> Result<Health, Stop> {
-        call().await.map(|()| Health::Ready)
+    async fn health(&mut self) -> Result<Readiness, Stop> {
+        call().await.map(|()| Readiness::Ready)
     }
 
     async fn outputs(&mut self) -> Result<Outputs, Stop> {

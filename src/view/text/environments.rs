@@ -1,17 +1,15 @@
 //! Formats environments with their resources and changes, either as a status or as a plan.
 
-use anstyle::Style;
-
-use super::style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, paint, paint_unless_empty, push_line};
-use crate::base::text::{count, plain};
-use crate::model::plan::{Action, Change, count_by_action};
+use super::length::{COMFORTABLE_LINES, Length, omission};
+use super::resource_body::{Brevity, push_resource_body};
+use super::style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, paint, paint_health, paint_unless_empty, push_line};
+use super::tables::format_time;
+use crate::base::text::{count, list};
+use crate::model::plan::{Health, count_by_action};
 use crate::model::record::State;
 use crate::view::controls::{ROLLED_BACK, shows_completed_rollback};
 use crate::view::environment::QUEUED;
-use crate::view::{EnvView, Report, ResourceView};
-
-/// How many changes of one resource are listed when their diffs are not shown.
-const MAX_CHANGES_LISTED: usize = 40;
+use crate::view::{CommitView, EnvView, Report, ResourceView};
 
 // A plan uses these labels in place of `pending`, which would suggest that something is about to be applied.
 const WOULD_CHANGE: &str = "would change";
@@ -36,17 +34,21 @@ enum Subject {
 }
 
 /// Formats the status of each environment and its resources.
-pub fn environments_text(report: &Report, detail: Detail) -> String {
+pub fn environments_text(report: &Report, detail: Detail, length: Length) -> String {
     let subject = if report.observing {
         Subject::Plan
     } else {
         Subject::Status
     };
-    list_environments(&report.environments, subject, detail)
+    list_to_fit(&report.environments, subject, detail, length)
+}
+
+pub(super) fn status_of(envs: &[EnvView], detail: Detail, length: Length) -> String {
+    list_to_fit(envs, Subject::Status, detail, length)
 }
 
 /// Formats a plan: the environments and resources that would change, and then the totals.
-pub fn plan_text(report: &Report) -> String {
+pub fn plan_text(report: &Report, length: Length) -> String {
     let affected: Vec<EnvView> = report
         .environments
         .iter()
@@ -57,8 +59,39 @@ pub fn plan_text(report: &Report) -> String {
     let totals = paint(BOLD, format!("Plan: {}", plan_totals(&affected, unchanged)));
     format!(
         "{}{totals}\n",
-        list_environments(&affected, Subject::Plan, Detail::Diffs)
+        list_to_fit(&affected, Subject::Plan, Detail::Diffs, length)
     )
+}
+
+/// Formats the plan of a rollback, after a line for each checkpoint that it returns to.
+pub fn rollback_plan_text(report: &Report, length: Length) -> String {
+    let mut out = String::new();
+    for env in &report.environments {
+        for checkpoint in &env.checkpoints {
+            let parts = [
+                paint(BOLD, format!("{} would go back to run {}", env.id(), checkpoint.run)),
+                paint_unless_empty(PLAIN, checkpoint.version.as_deref().unwrap_or_default()),
+                paint_unless_empty(
+                    PLAIN,
+                    &checkpoint.cause.as_ref().map(describe_commit).unwrap_or_default(),
+                ),
+                paint_unless_empty(DIM, &list(&checkpoint.images, 5)),
+            ];
+            push_line(&mut out, 0, &parts);
+        }
+        for resource in env
+            .resources
+            .iter()
+            .filter(|resource| resource.state == State::Success && !resource.message.is_empty())
+        {
+            push_line(
+                &mut out,
+                2,
+                &[paint(PLAIN, format!("{}: {}", resource.name, resource.message))],
+            );
+        }
+    }
+    out + &plan_text(report, length)
 }
 
 /// Returns a copy of an environment without its unchanged resources, and without outputs.
@@ -90,21 +123,86 @@ fn plan_totals(affected: &[EnvView], unchanged: usize) -> String {
     totals.join(", ")
 }
 
-fn list_environments(envs: &[EnvView], subject: Subject, detail: Detail) -> String {
-    let mut out = String::new();
-    let env_width = envs
+/// Lists environments in as much detail as fits.
+fn list_to_fit(envs: &[EnvView], subject: Subject, detail: Detail, length: Length) -> String {
+    let briefest = match length {
+        Length::Short => Brevity::FewChanges,
+        Length::EveryChange => Brevity::NoDiffs,
+        Length::Full => Brevity::Everything,
+    };
+    let name_width = envs
         .iter()
         .map(|env| env.id().to_string().len())
         .max()
         .unwrap_or_default();
-    for env in envs {
+    let mut layout = Layout {
+        subject,
+        detail,
+        brevity: Brevity::Everything,
+        name_width,
+    };
+    let mut blocks: Vec<String> = Vec::new();
+    for brevity in Brevity::ALL.into_iter().filter(|brevity| *brevity <= briefest) {
+        layout.brevity = brevity;
+        blocks = envs.iter().map(|env| layout.describe(env)).collect();
+        if blocks.iter().map(|block| block.lines().count()).sum::<usize>() <= COMFORTABLE_LINES {
+            break;
+        }
+    }
+
+    let mut out = String::new();
+    let mut lines = 0;
+    let mut unlisted = Vec::new();
+    for (env, block) in envs.iter().zip(blocks) {
+        // An environment in trouble is listed in any case, until the text is cut as a whole.
+        let is_in_trouble = env.state.is_error() || env.is_degraded();
+        if length == Length::Short && lines >= COMFORTABLE_LINES && !is_in_trouble {
+            unlisted.push(env);
+            continue;
+        }
+        lines += block.lines().count();
+        out += &block;
+    }
+    if !unlisted.is_empty() {
+        out += &omission(&format!("not listed: {}", count(unlisted.len(), "more environment")));
+    } else if let Some(omitted) = layout.brevity.omitted() {
+        out += &omission(omitted);
+    }
+    out
+}
+
+/// How each environment of one list is written.
+struct Layout {
+    subject: Subject,
+    detail: Detail,
+    brevity: Brevity,
+    name_width: usize,
+}
+
+impl Layout {
+    fn describe(&self, env: &EnvView) -> String {
+        let Self {
+            subject, name_width, ..
+        } = *self;
+        let mut out = String::new();
         let heading = [
-            paint(BOLD, format!("{:env_width$}", env.id().to_string())),
-            paint_state(env.state, &env_state_label(env, subject), env.drifted),
+            paint(BOLD, format!("{:name_width$}", env.id().to_string())),
+            paint_state(
+                env.state,
+                &env_state_label(env, subject),
+                env.drifted,
+                env.notable_health(),
+            ),
             paint_unless_empty(DIM, &describe_revision(env, subject)),
             paint_unless_empty(PLAIN, env_message(env)),
         ];
         push_line(&mut out, 0, &heading);
+        for line in describe_trouble(env)
+            .into_iter()
+            .chain(env.matches.iter().map(|found| format!("has {found}")))
+        {
+            push_line(&mut out, 2, &[paint(DIM, line)]);
+        }
 
         let resource_width = env
             .resources
@@ -113,21 +211,59 @@ fn list_environments(envs: &[EnvView], subject: Subject, detail: Detail) -> Stri
             .max()
             .unwrap_or_default();
         for resource in &env.resources {
+            let health = resource.health.filter(|_| !resource.health_message.is_empty());
+            // A failure's message has the reason already.
+            let health_message = if resource.state == State::Failed {
+                ""
+            } else {
+                &resource.health_message
+            };
             let heading = [
                 paint(PLAIN, format!("{:resource_width$}", resource.name)),
                 paint_state(
                     resource.state,
                     &resource_state_label(resource, subject),
                     resource.drifted,
+                    health,
                 ),
                 paint_unless_empty(DIM, resource.version.as_deref().unwrap_or_default()),
                 paint_unless_empty(PLAIN, &resource.message),
+                paint_unless_empty(PLAIN, health_message),
             ];
             push_line(&mut out, 2, &heading);
-            push_resource_body(&mut out, env, resource, detail);
+            push_resource_body(&mut out, env, resource, self.detail, self.brevity);
         }
+        out
     }
-    out
+}
+
+/// Returns the lines that say since when an environment is in trouble, and which commits are behind that.
+fn describe_trouble(env: &EnvView) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(since) = env.failing_since {
+        lines.push(format!("failing since: {} UTC", format_time(since)));
+    } else if !env.state.is_error() {
+        return lines;
+    }
+    let last_healthy_commit = env.last_healthy.as_ref().map(|commit| &commit.commit);
+    if let Some(cause) = env
+        .cause
+        .as_ref()
+        .filter(|cause| Some(&cause.commit) != last_healthy_commit)
+    {
+        lines.push(format!("cause: {}", describe_commit(cause)));
+    }
+    if let Some(last_healthy) = &env.last_healthy {
+        lines.push(format!("last healthy: {}", describe_commit(last_healthy)));
+    }
+    lines
+}
+
+fn describe_commit(view: &CommitView) -> String {
+    match (&view.subject, &view.author) {
+        (Some(subject), Some(author)) => format!("{} {subject} ({author})", view.commit.short()),
+        _ => view.commit.short().to_owned(),
+    }
 }
 
 fn env_state_label(env: &EnvView, subject: Subject) -> String {
@@ -149,7 +285,7 @@ fn resource_state_label(resource: &ResourceView, subject: Subject) -> String {
     }
 }
 
-fn paint_state(state: State, label: &str, drifted: bool) -> String {
+fn paint_state(state: State, label: &str, drifted: bool, health: Option<Health>) -> String {
     let colour = match state {
         State::Success => GREEN,
         State::Pending | State::InProgress => CYAN,
@@ -157,6 +293,10 @@ fn paint_state(state: State, label: &str, drifted: bool) -> String {
         State::Held | State::Failed => RED,
     };
     let mut text = paint(colour, label);
+    if let Some(health) = health {
+        text += if health == Health::Unknown { ", health " } else { ", " };
+        text += &paint_health(health);
+    }
     if drifted {
         text += &paint(YELLOW, ", drifted");
     }
@@ -180,6 +320,12 @@ fn describe_revision(env: &EnvView, subject: Subject) -> String {
     }
     if env.state == State::Success {
         revision
+    } else if env.last_healthy.is_some() {
+        // The lines below the heading name the commits.
+        env.version
+            .iter()
+            .map(|version| format!("last reached {version}"))
+            .collect()
     } else {
         // Next to a failure, a bare commit would look like the commit that failed.
         format!("last reached {revision}")
@@ -200,74 +346,13 @@ fn env_message(env: &EnvView) -> &str {
     }
 }
 
-/// Appends a resource's outputs, its changes, its health details, and the commands that approve its plans.
-fn push_resource_body(out: &mut String, env: &EnvView, resource: &ResourceView, detail: Detail) {
-    for (name, value) in &resource.outputs {
-        push_line(out, 4, &[paint(DIM, format!("{name} = {}", plain(value)))]);
-    }
-
-    let needs_attention = resource.drifted || matches!(resource.state, State::Waiting | State::Held);
-    if detail == Detail::Diffs || needs_attention {
-        for change in &resource.changes {
-            push_change_heading(out, change);
-            for line in change.diff.as_str().lines() {
-                push_line(out, 8, &[paint(diff_line_style(line), line)]);
-            }
-        }
-    } else {
-        for change in resource.changes.iter().take(MAX_CHANGES_LISTED) {
-            push_change_heading(out, change);
-        }
-        let unlisted = resource.changes.len().saturating_sub(MAX_CHANGES_LISTED);
-        if unlisted > 0 {
-            push_line(out, 4, &[paint(DIM, format!("and {}", count(unlisted, "more change")))]);
-        }
-    }
-
-    for line in resource.details.as_deref().unwrap_or_default().lines() {
-        push_line(out, 4, &[paint(DIM, line)]);
-    }
-    for plan in &resource.plans {
-        let hint = if resource.approved_plans.contains(plan) {
-            format!("plan {plan} is approved; the next `trueup sync` applies it")
-        } else {
-            format!("to go ahead: trueup approve {} --plan {plan}", env.id())
-        };
-        push_line(out, 4, &[paint(YELLOW, hint)]);
-    }
-}
-
-fn push_change_heading(out: &mut String, change: &Change) {
-    let (label, colour) = match change.action {
-        Action::Create => ("+ create ", GREEN),
-        Action::Adopt => ("* adopt  ", CYAN),
-        Action::Update => ("~ update ", YELLOW),
-        Action::Replace => ("! replace", RED),
-        Action::Delete => ("- delete ", RED),
-    };
-    push_line(
-        out,
-        4,
-        &[format!("{} {}", paint(colour.bold(), label), paint(BOLD, &change.id))],
-    );
-}
-
-fn diff_line_style(line: &str) -> Style {
-    match line.chars().next() {
-        Some('+') => GREEN,
-        Some('-') => RED,
-        Some('@') => CYAN,
-        _ => DIM,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use anstream::adapter::strip_str;
 
     use super::*;
     use crate::base::{CommitId, Digest, Timestamp};
-    use crate::model::plan::MaskedDiff;
+    use crate::model::plan::{Action, Change, MaskedDiff};
     use crate::model::record::Attribution;
     use crate::view::RollbackView;
 
@@ -304,7 +389,7 @@ mod tests {
             rollback: Some(rollback),
             ..prod(state, version)
         };
-        strip_str(&environments_text(&report_of(env), Detail::Brief)).to_string()
+        strip_str(&environments_text(&report_of(env), Detail::Brief, Length::Short)).to_string()
     }
 
     #[test]
@@ -321,7 +406,7 @@ mod tests {
             ..prod(State::Pending, "v2")
         };
         assert_eq!(
-            strip_str(&plan_text(&report_of(env))).to_string(),
+            strip_str(&plan_text(&report_of(env), Length::Short)).to_string(),
             "prod  would change  would run v2\n  a  would change\n    ~ update  x\n  b  not planned\nPlan: 1 to update\n"
         );
     }

@@ -3,16 +3,23 @@
 
 mod diagnostics;
 mod environments;
+mod fleet;
+mod length;
+mod objects;
+mod resource_body;
 mod style;
 mod tables;
 
 use anstream::adapter::strip_str;
 pub use diagnostics::diagnostics_text;
-pub use environments::{Detail, environments_text, plan_text};
+pub use environments::{Detail, environments_text, plan_text, rollback_plan_text};
+pub use fleet::fleet_text;
+pub use length::{Length, shortened};
+pub use objects::{object_text, objects_text};
 use style::{BOLD, DIM, GREEN, PLAIN, RED, paint, push_line};
 pub use tables::{audit_text, outputs_text, runs_text, state_versions_text, versions_text};
 
-use super::{EnvView, FileEdit, Report, ResourceView};
+use super::{EnvView, FileEdit, Objects, Report, ResourceView};
 use crate::base::yaml;
 
 /// Formats the results of `trueup check`, one to a line.
@@ -52,9 +59,11 @@ pub fn render_text(report: &Report, explain: bool) -> String {
             for line in comment.lines().filter(|line| !line.is_empty()) {
                 push_line(&mut out, 0, &[paint(DIM, format!("# {line}"))]);
             }
-            for object in resource.objects.iter().flatten() {
-                out += "---\n";
-                out += &yaml::emit(object);
+            if let Some(Objects::Rendered(objects)) = &resource.objects {
+                for object in objects {
+                    out += "---\n";
+                    out += &yaml::emit(object);
+                }
             }
         }
     }

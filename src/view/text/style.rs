@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
 
+use crate::model::plan::Health;
+
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -27,6 +29,16 @@ pub fn paint_unless_empty(style: Style, text: &str) -> String {
     } else {
         paint(style, text)
     }
+}
+
+pub fn paint_health(health: Health) -> String {
+    let colour = match health {
+        Health::Healthy => GREEN,
+        Health::Progressing => CYAN,
+        Health::Unknown => DIM,
+        Health::Degraded => RED,
+    };
+    paint(colour, health)
 }
 
 /// Appends an indented line that consists of the non-empty `parts`, two spaces apart. If a part contains a line break,

@@ -1,11 +1,13 @@
 //! Formats the reports that are tables: versions, runs, outputs, the audit log and state versions.
 
 use super::style::{BOLD, PLAIN, paint, push_line};
-use crate::base::text::plain;
-use crate::base::{EnvId, Json, Timestamp};
-use crate::model::record::{AuditEntry, State};
+use crate::base::text::{clip, plain};
+use crate::base::{EnvId, Timestamp};
+use crate::model::record::State;
 use crate::view::Report;
 use crate::view::controls::ROLLED_BACK;
+
+const MAX_SUBJECT_CHARS: usize = 60;
 
 /// Formats the template versions, with the environments that run each.
 pub fn versions_text(report: &Report) -> String {
@@ -28,6 +30,10 @@ pub fn versions_text(report: &Report) -> String {
 pub fn runs_text(report: &Report) -> String {
     let rows = report.runs.iter().flatten().map(|run| {
         let commit = run.commit.as_ref().map(|commit| commit.short()).unwrap_or_default();
+        let described = report
+            .commits
+            .iter()
+            .find(|known| Some(&known.commit) == run.commit.as_ref());
         let change_count: usize = run.changes.values().map(Vec::len).sum();
         // Only a completed rollback leaves a run in the state `Suspended`.
         let state = match run.state {
@@ -41,8 +47,18 @@ pub fn runs_text(report: &Report) -> String {
             commit.to_owned(),
             state,
             change_count.to_string(),
-            run.action.clone().unwrap_or_default(),
+            run.action.clone().unwrap_or_else(|| {
+                if run.repair {
+                    "(drift repair)".into()
+                } else {
+                    String::new()
+                }
+            }),
             run.approvers.join(", "),
+            described
+                .and_then(|described| described.subject.as_deref())
+                .map(|subject| clip(subject, MAX_SUBJECT_CHARS))
+                .unwrap_or_default(),
         ]
     });
     let heading = [
@@ -54,6 +70,7 @@ pub fn runs_text(report: &Report) -> String {
         "CHANGES",
         "ACTION",
         "APPROVED BY",
+        "SUBJECT",
     ];
     table(heading, rows.collect())
 }
@@ -73,7 +90,8 @@ pub fn outputs_text(report: &Report) -> String {
 
 /// Formats the entries of the audit log.
 pub fn audit_text(report: &Report) -> String {
-    let rows = report.audit.iter().flatten().map(|entry| {
+    let rows = report.audit.iter().flatten().map(|view| {
+        let entry = &view.entry;
         let environment = if entry.environment.is_empty() {
             "(all)".to_owned()
         } else {
@@ -84,7 +102,7 @@ pub fn audit_text(report: &Report) -> String {
             entry.by.clone(),
             entry.event.clone(),
             environment,
-            audit_details(entry),
+            view.summary.replace('\n', " "),
             entry.reason.as_deref().unwrap_or_default().replace('\n', " "),
         ]
     });
@@ -92,20 +110,6 @@ pub fn audit_text(report: &Report) -> String {
         ["AT (UTC)", "BY", "EVENT", "ENVIRONMENT", "DETAILS", "REASON"],
         rows.collect(),
     )
-}
-
-/// Formats an entry's details as `key=value` pairs. Empty values, and the id of a queued action, are left out.
-fn audit_details(entry: &AuditEntry) -> String {
-    let Some(details) = entry.details.as_object() else {
-        return String::new();
-    };
-    let is_empty = |value: &Json| value.is_null() || value.as_object().is_some_and(|object| object.is_empty());
-    let pairs: Vec<String> = details
-        .iter()
-        .filter(|(key, value)| *key != "order" && !is_empty(value))
-        .map(|(key, value)| format!("{key}={}", plain(value)))
-        .collect();
-    pairs.join(" ")
 }
 
 /// Formats the saved versions of a module's state.
@@ -125,7 +129,7 @@ pub fn state_versions_text(report: &Report) -> String {
     table(["VERSION", "SAVED (UTC)", "SERIAL", "LINEAGE"], rows.collect())
 }
 
-fn format_time(time: Timestamp) -> String {
+pub(super) fn format_time(time: Timestamp) -> String {
     time.format("%Y-%m-%d %H:%M:%S").to_string()
 }
 

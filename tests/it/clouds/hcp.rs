@@ -44,6 +44,12 @@ fn statuses(hcp: &Hcp) -> Vec<&'static str> {
 }
 
 #[test]
+fn the_resources_of_a_workspace_are_listed() {
+    let (_hcp, sandbox) = applied();
+    assert_eq!(sandbox.json("objects a").exits(0).object_ids("a"), ["t.db"]);
+}
+
+#[test]
 fn a_workspace_is_made_given_its_variables_and_run() {
     let hcp = Hcp::start();
     let variables = json!({"size": "${not.code}", "tags": {"a": [1, "%{x}"]}, "password": "secret"});

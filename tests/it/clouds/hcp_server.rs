@@ -358,6 +358,11 @@ impl Service {
                 _ => self.model.workspaces.remove(id).map(|_| Answer::new(204, ""))?,
             },
             ("GET", ["vars"]) => page(query, workspace.variables.iter().map(variable)),
+            ("GET", ["resources"]) => {
+                let resource =
+                    |address| json!({"type": "resources", "id": "wsr-1", "attributes": {"address": address}});
+                page(query, workspace.state.keys().map(resource))
+            }
             ("POST", ["vars"]) => {
                 model.serial += 1;
                 let id = format!("var-{}", model.serial);

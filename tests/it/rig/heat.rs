@@ -558,3 +558,12 @@ fn an_encrypted_environment_file_is_decrypted_and_the_options_reach_heat() {
     );
     sandbox.assert_never_shown("sealed-value");
 }
+
+#[test]
+#[ignore = "needs Heat: tests/run"]
+fn the_resources_of_a_stack_are_listed() {
+    let stack = Stack::new();
+    stack.sandbox.sync().exits(0);
+    assert_eq!(stack.sandbox.json("objects a").exits(0).object_ids("a"), ["f"]);
+    stack.sandbox.run("objects a").says("Rig::File, CREATE_COMPLETE");
+}

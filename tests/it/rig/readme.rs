@@ -1,7 +1,7 @@
 //! Runs the README's first steps exactly as they are written.
 
 use super::*;
-use crate::manual::{readme_blocks, shell};
+use crate::manual::{blocks_of, shell};
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
@@ -10,7 +10,7 @@ fn the_readmes_spec_and_commands_deploy_and_go_on_doing_so() {
     let manifest =
         |text: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": text}});
     let deployed = || live("default", &format!("configmap/{name}"))["data"]["k"].clone();
-    let spec = readme_blocks("yaml")
+    let spec = blocks_of("README.md", "yaml")
         .into_iter()
         .find(|block| block.text.starts_with("# web.yaml"))
         .unwrap();
@@ -20,7 +20,7 @@ fn the_readmes_spec_and_commands_deploy_and_go_on_doing_so() {
     sandbox.git("config user.name test");
     sandbox.git("config user.email test@example.invalid");
 
-    let scripts: String = readme_blocks("sh")
+    let scripts: String = blocks_of("README.md", "sh")
         .into_iter()
         .map(|block| block.text)
         .filter(|text| text.starts_with("trueup "))

@@ -88,6 +88,7 @@ impl<'a> Composer<'_, 'a> {
             values,
             templates: mem::take(&mut self.selected_templates),
             origin: spec.origin.clone(),
+            other_specs: Vec::from_iter(mem::take(&mut self.other_specs)),
             fingerprint: OnceLock::new(),
         })
     }

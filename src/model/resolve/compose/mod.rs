@@ -134,6 +134,8 @@ struct Composer<'r, 'a> {
     depends_on: BTreeSet<EnvId>,
     /// The Target and Override specs that the environment uses.
     used_targets_and_overrides: BTreeSet<SpecId>,
+    /// Where the specs are written that have been used and that have no versions.
+    other_specs: BTreeSet<Origin>,
     /// Whether a ConfigContext could not be read. If so, a variable that seems undeclared or unset may be defined
     /// there.
     has_unreadable_context: bool,
@@ -163,6 +165,7 @@ impl<'r, 'a> Composer<'r, 'a> {
             templates_by_entry: BTreeMap::new(),
             depends_on: BTreeSet::new(),
             used_targets_and_overrides: BTreeSet::new(),
+            other_specs: BTreeSet::new(),
             has_unreadable_context: false,
             diagnostics: Vec::new(),
         }
@@ -201,6 +204,7 @@ impl<'r, 'a> Composer<'r, 'a> {
     /// Finds a spec of a kind that has no versions, by the name that a spec of `project` uses for it.
     fn find_spec(&mut self, kind: Kind, name: &str, project: &str, anchor: &Anchor) -> Option<&'a Spec> {
         let declared = self.ok_or_report(self.resolver.catalog.find(kind, name, project, anchor))?;
+        self.other_specs.insert(declared.spec.origin.clone());
         Some(&declared.spec)
     }
 

@@ -63,6 +63,7 @@ impl<'a> Composer<'_, 'a> {
             }
 
             self.used_targets_and_overrides.insert(spec.id.clone());
+            self.other_specs.insert(spec.origin.clone());
             let values = body.values.clone().unwrap_or_default();
             references.extend(references::in_override_values(&values, &|| {
                 spec.origin.at("/spec/values")

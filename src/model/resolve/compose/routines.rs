@@ -47,6 +47,7 @@ struct RoutineDeclaration<'a> {
     spec: &'a Spec,
     anchor: Anchor,
     name: &'a str,
+    description: Option<&'a String>,
     kind: Option<WorkType>,
     context: Option<&'a ContextRef>,
     workflows: Option<&'a Workflows>,
@@ -126,6 +127,7 @@ impl<'a> Composer<'_, 'a> {
                 spec,
                 anchor: spec.origin.at(format!("/spec/actions/{index}")),
                 name: &action.name,
+                description: action.description.as_ref(),
                 kind: action.r#type,
                 context: action.context.as_ref(),
                 workflows: action.workflows.as_ref(),
@@ -142,6 +144,7 @@ impl<'a> Composer<'_, 'a> {
             spec: declared.spec,
             anchor: declared.anchor,
             name: &schedule.name,
+            description: schedule.description.as_ref(),
             kind: schedule.r#type,
             context: schedule.context.as_ref(),
             workflows: schedule.workflows.as_ref(),
@@ -240,6 +243,7 @@ impl<'a> Composer<'_, 'a> {
 
         let routine = Routine {
             name: declaration.name.trim().to_owned(),
+            description: declaration.description.cloned(),
             kind,
             resource: None,
             inputs,
@@ -286,6 +290,7 @@ impl<'a> Composer<'_, 'a> {
         };
         RoutineInput {
             name: definition.name.to_owned(),
+            description: definition.options.description.clone(),
             default,
             value_type: definition.value_type.unwrap_or_default(),
             required: definition.options.required,

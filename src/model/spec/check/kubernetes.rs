@@ -1,12 +1,14 @@
 //! Checks the settings of the `kubernetes` and `openshift` providers.
 
+use std::collections::BTreeSet;
+
 use regex::Regex;
 
 use super::Checker;
 use crate::base::expr::Template;
 use crate::base::text::pointer_segment;
-use crate::base::{Code, Diagnostic, Result};
-use crate::model::spec::{HelmOptions, KubernetesOptions, PlaceholderOptions, ProviderKind, UpdateMethod};
+use crate::base::{CelExpression, Code, Diagnostic, Result};
+use crate::model::spec::{HealthCheck, HelmOptions, KubernetesOptions, PlaceholderOptions, ProviderKind, UpdateMethod};
 
 impl Checker<'_> {
     pub(super) fn check_kubernetes(&mut self, at: &str, provider: ProviderKind, options: &KubernetesOptions) {
@@ -25,14 +27,41 @@ impl Checker<'_> {
             );
         }
         if options.wait == Some(false) && options.rollback_on_failure == Some(true) {
-            let message = "with `wait: false` no failure is seen, so nothing would be rolled back";
+            let message = "with `wait: false`, inputs that never became ready would be the ones to go back to";
             self.report_invalid(&format!("{at}/rollbackOnFailure"), message, "remove one of the two");
         }
+        self.check_health_checks(&format!("{at}/healthChecks"), &options.health_checks);
         if let Some(helm) = &options.helm {
             self.check_helm(&format!("{at}/helm"), helm);
         }
         if let Some(placeholders) = &options.placeholders {
             self.check_placeholders(&format!("{at}/placeholders"), placeholders);
+        }
+    }
+
+    fn check_health_checks(&mut self, at: &str, checks: &[HealthCheck]) {
+        let mut covered = BTreeSet::new();
+        for (index, check) in checks.iter().enumerate() {
+            let at = format!("{at}/{index}");
+            if !check.api_version.contains('/') && !matches!(check.api_version.as_str(), "v1" | "") {
+                let help = "write the group and the version, as in cert-manager.io/v1";
+                self.report_invalid(&format!("{at}/apiVersion"), "this is not an API version", help);
+            }
+            if !covered.insert((check.group(), &check.kind)) {
+                self.report_invalid(&at, "an earlier rule is for the same objects", "keep one of the two");
+            }
+            let expressions = [
+                ("current", Some(&check.current)),
+                ("failed", check.failed.as_ref()),
+                ("inProgress", check.in_progress.as_ref()),
+            ];
+            for (key, text) in expressions {
+                if let Some(text) = text
+                    && !Template::may_be_in(text)
+                {
+                    self.report_if_err(&format!("{at}/{key}"), CelExpression::parse(text));
+                }
+            }
         }
     }
 
@@ -148,6 +177,13 @@ impl HelmOptions {
             }
         }
         results.into_iter()
+    }
+}
+
+impl HealthCheck {
+    /// Returns the API group that the rule is for. The core group is the empty string.
+    pub fn group(&self) -> &str {
+        self.api_version.rsplit_once('/').map_or("", |(group, _version)| group)
     }
 }
 

@@ -13,10 +13,14 @@ pub struct KubernetesOptions {
     /// The namespace for objects that do not set one. It is created if it is missing. Default: the connection's
     /// namespace.
     pub namespace: Option<String>,
-    /// Whether to wait until the objects are ready. Default: true.
+    /// Whether to wait until the objects are ready. If not, their health is shown, but sets no exit code, alert or
+    /// gate. Default: true.
     pub wait: Option<bool>,
     /// Whether a LoadBalancer Service needs an address to count as ready. Default: true.
     pub wait_for_load_balancers: Option<bool>,
+    /// Your own rules for when objects of a kind are ready. They take the place of the built-in rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<HealthCheck>,
     /// How long to wait for objects to become ready, for a hook to finish, or for objects to be deleted. Default: 180.
     #[schemars(range(min = 1))]
     pub timeout_seconds: Option<u32>,
@@ -35,7 +39,8 @@ pub struct KubernetesOptions {
     pub allow_replace: Option<bool>,
     /// Whether to restart a workload when it uses a ConfigMap or Secret of this resource that changes. Default: false.
     pub restart_on_config_change: Option<bool>,
-    /// Whether to roll back to the last healthy inputs when a change does not become ready. Default: false.
+    /// Whether to roll back to the last healthy inputs when a change does not become ready, or a hook after its
+    /// apply fails. Default: false.
     pub rollback_on_failure: Option<bool>,
     /// When to show workloads with their events and container logs. Default: `onFailure`.
     pub describe: Option<Describe>,
@@ -45,6 +50,25 @@ pub struct KubernetesOptions {
     /// For `provider: openshift`, whether to apply a Template's objects (`process`) or the Template itself (`save`).
     /// Default: `process`.
     pub template_strategy: Option<TemplateStrategy>,
+}
+
+/// Says when objects of one kind are ready. Each expression is in CEL, and reads the object's top-level keys, such as
+/// `status`. They are tried in the order `inProgress`, `failed`, `current`, and if none is true the object is in
+/// progress.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("required" = ["apiVersion", "current"]))]
+pub struct HealthCheck {
+    /// The objects' API group and version, such as `cert-manager.io/v1`.
+    pub api_version: String,
+    /// The objects' kind. Default: every kind in the group.
+    pub kind: Option<String>,
+    /// The expression that is true when the object is ready.
+    pub current: String,
+    /// The expression that is true when the object has failed.
+    pub failed: Option<String>,
+    /// The expression that is true while the object is on its way to being ready.
+    pub in_progress: Option<String>,
 }
 
 /// A Helm chart and its values.

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use super::{ARGO_HOOK_ANNOTATION, HELM_HOOK_ANNOTATION, Phase, is_hook, runs_to_completion};
 use crate::base::{Code, Diagnostic, Json, json};
 use crate::infra::connect::Reply;
-use crate::model::plan::{Health, Stop};
+use crate::model::plan::{Readiness, Stop};
 use crate::provider::Session;
 use crate::provider::kubernetes::api::{WriteMode, is_not_found};
 use crate::provider::kubernetes::backoff::Backoff;
 use crate::provider::kubernetes::errors::request_failed;
-use crate::provider::kubernetes::health::assess;
+use crate::provider::kubernetes::health::{HealthRules, assess};
 use crate::provider::kubernetes::object::{Object, instance_of};
 use crate::provider::kubernetes::remove::Deletion;
 use crate::provider::kubernetes::request::{MERGE_PATCH, Request};
@@ -161,17 +161,24 @@ impl ClusterSession {
             let Some(live) = self.read_live(hook).await? else {
                 return Err(hook_failed(hook, "it was deleted"));
             };
-            match assess(&hook.key, &live) {
-                Health::Failed(reason) => return Err(hook_failed(hook, &reason)),
+            match assess(&hook.key, &live, &HealthRules::default(), false) {
+                Readiness::Failed(reason) => return Err(self.explain_hook_failure(hook, reason).await),
                 // A Pod also counts as ready while it is still running.
-                Health::Ready if hook.key.kind == "Job" || live["status"]["phase"] == "Succeeded" => return Ok(()),
-                Health::Ready | Health::Pending(_) => {}
+                Readiness::Ready if hook.key.kind == "Job" || live["status"]["phase"] == "Succeeded" => return Ok(()),
+                _ => {}
             }
             if Instant::now() >= deadline {
                 let reason = format!("it did not finish in {} s", self.health_timeout().as_secs());
-                return Err(hook_failed(hook, &reason));
+                return Err(self.explain_hook_failure(hook, reason).await);
             }
             backoff.pause(&self.cx.tools.shutdown).await?;
+        }
+    }
+
+    async fn explain_hook_failure(&self, hook: &Object, reason: String) -> Stop {
+        match self.explain_unready(&[hook]).await {
+            Some(cause) => hook_failed(hook, &format!("{reason}; {cause}")),
+            None => hook_failed(hook, &reason),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::provider::kubernetes::dry_run::{DryRunResult, Schema};
 use crate::provider::kubernetes::errors::unknown_kind;
 use crate::provider::kubernetes::health::is_expiring_job;
 use crate::provider::kubernetes::live::Metadata;
-use crate::provider::kubernetes::object::{Key, Object, STAMP_ANNOTATION};
+use crate::provider::kubernetes::object::{Key, Object, STAMP_ANNOTATION, images_of};
 use crate::provider::kubernetes::peers;
 use crate::provider::kubernetes::session::{ClusterSession, Step, matches_any_id};
 
@@ -104,11 +104,13 @@ impl ClusterSession {
     fn plan_untouched_object(&self, object: &Object, recorded: &ItemState) -> ObjectPlan {
         // A chart may move an object between `templates/` and `crds/` without changing it.
         let never_pruned = self.is_from_crds_folder(&object.key);
-        if never_pruned == recorded.never_pruned {
+        let images = images_of(&object.json);
+        if never_pruned == recorded.never_pruned && images == recorded.images {
             return ObjectPlan::Unchanged(None);
         }
         ObjectPlan::unchanged_with(ItemState {
             never_pruned,
+            images,
             ..recorded.clone()
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Check;
 use crate::base::{Code, Diagnostic, Timestamp};
-use crate::model::plan::{Change, Goal, Health, Inventory, Plan, Stop};
+use crate::model::plan::{Change, Goal, Inventory, Plan, Readiness, Stop};
 use crate::model::record::{DriftRecord, Owner};
 use crate::provider::{self, Purpose, ResourceContext, Session};
 use crate::rules::drift::DriftJob;
@@ -161,7 +161,7 @@ impl OpenCheck<'_> {
     async fn refresh_health_and_outputs(&mut self, has_drift: bool, has_repaired: bool) -> Result<bool, Halt> {
         let deployment = self.check.deployment;
         let has_become_unhealthy =
-            deployment.healthy && !has_drift && !matches!(self.session.health().await?, Health::Ready);
+            deployment.healthy && !has_drift && !matches!(self.session.health().await?, Readiness::Ready);
         effect::save_journal(self.writer, &self.owner, &self.cx, &[])?;
 
         // An output such as a load balancer's address can appear, or change, long after the apply.

@@ -42,7 +42,7 @@ pub async fn run(
 
     let approvals = given_approvals(writer.run, writer.approve_all)?;
     let Err(stop) = approvals.check(key, task_run.label(), ApprovalKind::Any) else {
-        return approvals::use_up(writer, key, &tasks.cx);
+        return approvals::use_up(writer, key, &[], &tasks.cx);
     };
     writer.wake_by(deadline);
     if is_first_time && !emails.is_empty() {

@@ -1,4 +1,4 @@
-//! Keeps a watch running on every claimed item, so that drift is found as it happens.
+//! Keeps a watch running on every claimed item, so that drift and a loss of health are found as they happen.
 //!
 //! This file decides which watches are needed. `watcher` runs one of them.
 
@@ -13,9 +13,11 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::coordinator::Message;
+use crate::model::plan::Item;
 use crate::model::record::EnvRecord;
 use crate::model::spec::{DriftMode, ProviderId};
-use crate::provider::WatchSelector;
+use crate::provider::{WatchDepth, WatchSelector};
+use crate::sync::health::Selectors;
 use crate::sync::services::Services;
 use watcher::Watcher;
 
@@ -164,38 +166,41 @@ impl Watches {
 }
 
 fn watches_for(services: &Services, record: &EnvRecord) -> BTreeSet<Watch> {
-    let tools = &services.tools;
     let mut watches = BTreeSet::new();
-    if record.drift.mode == Some(DriftMode::Off) {
-        return watches;
-    }
-    for (id, deployment) in record.deployments.iter().filter(|(_, deployment)| deployment.complete) {
+    for (id, deployment) in &record.deployments {
         let inputs = &deployment.inputs;
-        let Ok(connection) = tools.cluster_connection(inputs) else {
+        let Some(selectors) = Selectors::of(services, record, deployment) else {
             continue;
         };
-        // Projects share a watch unless the connection has a separate user for each of them.
-        let is_shared = matches!(tools.config.identity(&inputs.connection, &record.id.project), Ok(None));
-        let project = if is_shared { "" } else { &record.id.project };
-
-        let provider = tools.provider(inputs.provider);
+        let provider = services.tools.provider(inputs.provider);
         let inventory = services.store.inventory(id);
-        let places: BTreeSet<_> = inventory
-            .keys()
-            .filter_map(|item| Some((&item.realm, provider.watch_for(item)?)))
-            .collect();
-        for (realm, (class, scope)) in places {
-            let selector = WatchSelector {
-                connection: connection.clone(),
-                project: project.to_owned(),
-                realm: realm.clone(),
-                class: class.to_owned(),
-                scope: scope.map(str::to_owned),
-            };
-            watches.insert(Watch {
+        let followed = provider
+            .inspector()
+            .map(|inspector| inspector.followed(inputs, &inventory));
+        let mut items = followed.map(|followed| followed.items).unwrap_or_default();
+        if !deployment.complete {
+            // Health is followed even after an apply has failed, but nothing can drift before one has ended.
+            items.retain(|(_, depth)| *depth != WatchDepth::Metadata);
+        }
+        let mut depths: BTreeMap<_, (&Item, WatchDepth)> = BTreeMap::new();
+        if deployment.complete && record.drift.mode != Some(DriftMode::Off) {
+            depths.extend(
+                inventory
+                    .keys()
+                    .map(|item| ((&item.realm, provider.watch_for(item)), (item, WatchDepth::Metadata))),
+            );
+        }
+        // A watch of whole items finds their drift too, so it takes the place of the watch of their metadata.
+        depths.extend(
+            items
+                .iter()
+                .map(|(item, depth)| ((&item.realm, provider.watch_for(item)), (item, depth.clone()))),
+        );
+        for (item, depth) in depths.into_values() {
+            watches.extend(selectors.covering(item, depth).map(|selector| Watch {
                 provider: inputs.provider,
                 selector,
-            });
+            }));
         }
     }
     watches

@@ -1,7 +1,8 @@
-//! Runs one watch, restarts it when it breaks, and tells the coordinator which claimed items have changed.
+//! Runs one watch, and restarts it when it breaks. It tells the coordinator which claimed items have changed, and
+//! records what it sees of their health.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -10,9 +11,11 @@ use tokio::time::{Instant, sleep};
 use super::Watch;
 use crate::base::{Digest, locked};
 use crate::model::plan::{Item, Stop};
-use crate::provider::{Provider, WatchEvent, WatchListener};
+use crate::model::record::Deployment;
+use crate::provider::{Provider, WatchDepth, WatchEvent, WatchListener};
 use crate::rules::retry::backoff;
 use crate::sync::engine::coordinator::Message;
+use crate::sync::health::{Sighting, Source};
 use crate::sync::services::Services;
 
 const FIRST_RESTART_DELAY: Duration = Duration::from_millis(250);
@@ -48,6 +51,10 @@ impl Watcher {
                 .provider()
                 .watch(&self.watch.selector, &self.services.tools, &self)
                 .await;
+            // A watch that only has to list again is back at once, unless that happens over and over.
+            if result.is_err() || failures > 1 {
+                self.mark_unwatched();
+            }
             if let Err(Stop::Fail(error)) = result {
                 if !self.has_narrower_fallback() {
                     tracing::warn!("{error}");
@@ -65,6 +72,21 @@ impl Watcher {
 
     fn provider(&self) -> &'static dyn Provider {
         self.services.tools.provider(self.watch.provider)
+    }
+
+    fn mark_unwatched(&self) {
+        for item in self.claimed_items() {
+            if let Some(owner) = self.services.store.owner_of(&item) {
+                self.services.sightings.mark_unwatched(&owner, &item.key);
+            }
+        }
+    }
+
+    fn item(&self, key: &str) -> Item {
+        Item {
+            realm: self.watch.selector.realm.clone(),
+            key: key.to_owned(),
+        }
     }
 
     /// Returns whether this watch stands for several narrower ones, which are tried if it is forbidden.
@@ -90,15 +112,28 @@ impl Watcher {
 }
 
 impl WatchListener for Watcher {
+    fn owner_of(&self, key: &str) -> Option<Arc<Deployment>> {
+        let owner = self.services.store.owner_of(&self.item(key))?;
+        self.services
+            .store
+            .env(&owner.env)?
+            .deployments
+            .get(&owner.deployment)
+            .cloned()
+    }
+
     fn on_item(&self, key: &str, event: Option<WatchEvent>) {
-        let item = Item {
-            realm: self.watch.selector.realm.clone(),
-            key: key.to_owned(),
-        };
+        let item = self.item(key);
         let Some((owner, state)) = self.services.store.claim_on(&item) else {
             locked(&self.contents).remove(key);
             return;
         };
+        let source = Source::Watch {
+            is_whole: self.watch.selector.depth != WatchDepth::Metadata,
+        };
+        self.services
+            .sightings
+            .record(&owner, key, Sighting::of(event.as_ref()), source);
         if let Some(event) = &event {
             let last_content = locked(&self.contents).insert(key.to_owned(), event.content);
             let is_own_write = state.revision.as_ref() == Some(&event.revision);

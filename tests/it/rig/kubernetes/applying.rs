@@ -1,9 +1,6 @@
 //! Tests update methods, replacement, order and health.
 
-use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
-
 use super::*;
-use crate::mock_server::{Answer, serve};
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
@@ -373,31 +370,6 @@ fn a_failed_rollout_is_rolled_back_once() {
     assert_eq!(
         sandbox.json("sync").exits(0).changes(),
         [format!("delete core/ConfigMap/{ns}/new")]
-    );
-}
-
-/// Starts a mock kubelet that serves `log`. The API server fetches a log from the pod's kubelet, and the rig has none.
-fn node_that_logs(name: &str, log: String) {
-    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-    tls.set_certificate_chain_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.crt"))
-        .unwrap();
-    tls.set_private_key_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.key"), SslFiletype::PEM)
-        .unwrap();
-    let port = serve(Some(tls.build()), move |asked| {
-        Answer::new(
-            if asked.path.starts_with("/containerLogs/") {
-                200
-            } else {
-                404
-            },
-            log.clone(),
-        )
-    })
-    .port();
-    let status = json!({"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": port}}});
-    create(
-        "default",
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}),
     );
 }
 

@@ -9,18 +9,23 @@ mod connections;
 mod drift;
 mod edits;
 mod generated;
+mod health;
 mod masking;
+mod objects;
 mod openshift;
 mod recovery;
 mod releases;
 mod sharing;
 mod sops;
 mod upgrade;
+mod verification;
 mod versus_helm;
 
 use base64::Engine;
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 
 use super::*;
+use crate::mock_server::{Answer, serve};
 
 /// Returns a sandbox, and the name of a namespace that does not exist yet.
 pub(super) fn cluster() -> (Sandbox, String) {
@@ -45,7 +50,7 @@ pub(super) fn config(name: &str, value: &str) -> String {
     format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{k: '{value}'}}}}\n")
 }
 
-fn deployment(image: &str) -> String {
+pub(super) fn deployment(image: &str) -> String {
     let pod = format!("metadata: {{labels: {{a: b}}}}, spec: {{containers: [{{name: c, image: {image}}}]}}");
     format!(
         "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: web}}, spec: {{selector: {{matchLabels: {{a: b}}}}, template: {{{pod}}}}}}}"
@@ -167,4 +172,105 @@ fn written_in(namespace: &str) -> Vec<String> {
     requests
         .map(|request| request["objectRef"]["name"].as_str().unwrap_or_default().to_owned())
         .collect()
+}
+
+/// Starts a mock kubelet that serves `log`. The API server fetches a log from the pod's kubelet, and the rig has none.
+fn node_that_logs(name: &str, log: String) {
+    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    tls.set_certificate_chain_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.crt"))
+        .unwrap();
+    tls.set_private_key_file(setting("RIG_KUBE_CA").replace("ca.crt", "server.key"), SslFiletype::PEM)
+        .unwrap();
+    let port = serve(Some(tls.build()), move |asked| {
+        Answer::new(
+            if asked.path.starts_with("/containerLogs/") {
+                200
+            } else {
+                404
+            },
+            log.clone(),
+        )
+    })
+    .port();
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": port}}});
+    create(
+        "default",
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}),
+    );
+}
+
+/// Runs `trueup sync`, and finishes the rollout of the Deployment `web` once it has this image.
+pub(super) fn sync_rollout(sandbox: &Sandbox, namespace: &str, image: &str) -> Out {
+    sandbox.commit();
+    let syncing = sandbox.start("sync --format json");
+    finish_rollout(namespace, image);
+    syncing.wait()
+}
+
+pub(super) fn finish_rollout(namespace: &str, image: &str) {
+    eventually("the image is applied", || {
+        container(&live(namespace, "deployment/web"))["image"] == image
+    });
+    make_ready(namespace, "web");
+}
+
+/// Leaves the Deployment `web` with no pod available.
+pub(super) fn take_down(namespace: &str) {
+    set_status(
+        namespace,
+        "deployment/web",
+        json!({"readyReplicas": 0, "availableReplicas": 0}),
+    );
+}
+
+/// Gives the Deployment `web` the ReplicaSet `web-1`, whose pod `web-1-a` keeps running out of memory and logs `log`.
+pub(super) fn add_crashing_pod(namespace: &str, log: &str) {
+    node_that_logs(namespace, log.to_owned());
+    eventually("pods can be made", || {
+        !live(namespace, "serviceaccount/default").is_null()
+    });
+    let owned_by = |name: &str, kind: &str, owner: &str| {
+        let uid = uid(namespace, &format!("{kind}/{owner}"));
+        let reference = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": uid, "controller": true});
+        json!({"name": name, "labels": {"a": "b"}, "ownerReferences": [reference]})
+    };
+    let spec = live(namespace, "deployment/web")["spec"].take();
+    let metadata = owned_by("web-1", "Deployment", "web");
+    let set_spec = json!({"selector": spec["selector"], "template": spec["template"]});
+    create(
+        namespace,
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": set_spec}),
+    );
+    set_status(
+        namespace,
+        "replicaset/web-1",
+        json!({"observedGeneration": 1, "replicas": 1}),
+    );
+
+    let metadata = owned_by("web-1-a", "ReplicaSet", "web-1");
+    let mut pod_spec = spec["template"]["spec"].clone();
+    pod_spec["nodeName"] = json!(namespace);
+    create(
+        namespace,
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}),
+    );
+    let container = json!({
+        "name": "c", "image": "i", "imageID": "", "ready": false, "restartCount": 7,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+    });
+    let conditions = json!([{"type": "Ready", "status": "False"}]);
+    set_status(
+        namespace,
+        "pod/web-1-a",
+        json!({"phase": "Running", "conditions": conditions, "containerStatuses": [container]}),
+    );
+    let about = json!({"kind": "Pod", "namespace": namespace, "name": "web-1-a", "uid": uid(namespace, "pod/web-1-a")});
+    create(
+        namespace,
+        json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": about,
+            "type": "Warning", "reason": "BackOff", "message": "Back-off restarting failed container c",
+        }),
+    );
 }

@@ -195,3 +195,24 @@ fn a_state_is_never_left_in_a_workspace_or_passed_over() {
     sandbox.json("drift").exits(0);
     assert!(!sandbox.world("own.tfstate").exists());
 }
+
+#[test]
+#[ignore = "needs OpenTofu: tests/run"]
+fn the_resources_of_a_module_are_listed_wherever_its_state_is() {
+    let own = applied_with_own_backend();
+    assert_eq!(own.json("objects a").exits(0).object_ids("a"), ["terraform_data.x"]);
+
+    let kept = started();
+    kept.write("a.yaml", env("a", ""))
+        .write("module/main.tf", "module \"m\" {\n source = \"./m\"\n}\n")
+        .write(
+            "module/m/main.tf",
+            "resource \"terraform_data\" \"x\" {\n for_each = toset([\"k\"])\n}\n",
+        );
+    kept.sync().exits(0);
+    assert_eq!(
+        kept.json("objects a").exits(0).object_ids("a"),
+        ["module.m.terraform_data.x[\"k\"]"]
+    );
+    assert_eq!(kept.json("status --search terraform_data.x").states(), ["a success"]);
+}

@@ -175,7 +175,7 @@ fn an_action_takes_its_inputs_and_its_log_is_followed() {
     eventually("it runs", || sandbox.lines("ran") == ["large a-given-secret"]);
     assert_eq!(page.count("[type=password]"), 0);
 
-    page.click(".under-way", "A run is under way")
+    page.click(".under-way", "Action dump is under way")
         .sees("h1", "Under way")
         .sees("#log", "halfway")
         .until("$('#log').scrollTop > 0");

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use base64::Engine;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -108,6 +109,16 @@ impl Browser {
     pub fn devtools(&self, command: &str, parameters: Value) -> &Self {
         self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters}));
         self
+    }
+
+    /// Returns a picture of the window, as PNG.
+    pub fn screenshot(&self) -> Vec<u8> {
+        let picture = self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": "Page.captureScreenshot", "params": {}}),
+        );
+        let encoded = picture["data"].as_str().unwrap();
+        base64::engine::general_purpose::STANDARD.decode(encoded).unwrap()
     }
 
     /// Evaluates JavaScript in the page. `$` is `querySelector`, and `$$` returns an array of all matches.

@@ -3,6 +3,8 @@
 mod acting;
 mod browser;
 mod live;
+mod on_call;
+mod running;
 mod views;
 
 use browser::*;
@@ -67,6 +69,27 @@ impl Page {
 
     fn go(&self, path: &str) -> &Self {
         self.open(&format!("{}/#/{path}", self.root));
+        self
+    }
+
+    /// Asserts that the view and its dialog fit a phone. With `SCREENSHOTS` set to a folder, this also saves a picture of
+    /// the view there for each theme and width.
+    #[track_caller]
+    fn fits(&self, name: &str) -> &Self {
+        for (width, height) in [(360, 1500), (1280, 900)] {
+            let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+            self.devtools("Emulation.setDeviceMetricsOverride", screen);
+            let overflow = "$$('html, dialog[open] .body').map((one) => one.scrollWidth - one.clientWidth)";
+            assert_eq!(self.eval(&format!("Math.max(...{overflow})")), 0, "{name} at {width}");
+            let Ok(folder) = std::env::var("SCREENSHOTS") else {
+                continue;
+            };
+            for theme in ["dark", "light"] {
+                let features = json!({"features": [{"name": "prefers-color-scheme", "value": theme}]});
+                self.devtools("Emulation.setEmulatedMedia", features);
+                std::fs::write(format!("{folder}/{name}-{width}-{theme}.png"), self.screenshot()).unwrap();
+            }
+        }
         self
     }
 
