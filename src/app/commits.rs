@@ -35,9 +35,10 @@ impl RequestScope<'_> {
         }
         without_stalling_others(|| {
             let mut causes = BTreeSet::new();
-            for view in report.environments.iter_mut().flat_map(causes_in) {
-                describe(view, true);
-                causes.insert(view.commit.clone());
+            let of_runs = report.runs.iter_mut().flatten().filter_map(|run| run.cause.as_mut());
+            for view in report.environments.iter_mut().flat_map(causes_in).chain(of_runs) {
+                describe(view, !view.is_guess || self.includes_all_projects());
+                causes.extend((!view.is_guess).then(|| view.commit.clone()));
             }
             for commit in mentioned {
                 // A branch's head may be a commit to another project, whose subject is not for this caller.

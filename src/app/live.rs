@@ -57,6 +57,7 @@ impl RequestScope<'_> {
         let listing = report.environments.iter_mut().map(|env| self.add_objects(env));
         let errors = join_all(Vec::from_iter(listing)).await;
         report.add_diagnostics(errors.into_iter().flatten());
+        self.explain_health(&mut report).await;
         Ok(report)
     }
 

@@ -25,6 +25,7 @@ mod pass;
 mod reload;
 mod request;
 mod restore;
+mod resume_preview;
 mod rewind;
 mod rollback;
 mod scope;

@@ -79,7 +79,10 @@ impl RequestScope<'_> {
     }
 
     fn audit_details(&self, rollback: &Rollback, checkpoint: &Checkpoint) -> Json {
-        let cause = CheckpointView::of(checkpoint).cause.map(|cause| cause.commit);
+        let cause = CheckpointView::of(checkpoint)
+            .cause
+            .filter(|cause| !cause.is_guess)
+            .map(|cause| cause.commit);
         let summary = cause
             .as_ref()
             .and_then(|commit| self.services.causes.as_ref()?.summary(commit));

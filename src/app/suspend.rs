@@ -10,9 +10,8 @@ use serde_json::json;
 use super::{RequestScope, Requester, RequiredRole, select, select_by_name};
 use crate::base::text::list;
 use crate::base::{Code, Diagnostic, EnvId, Result};
-use crate::model::record::{Controls, RunMode, State};
+use crate::model::record::{Controls, RunMode};
 use crate::model::resolve::Generation;
-use crate::sync::{self, Previewed};
 use crate::view::Report;
 
 impl RequestScope<'_> {
@@ -107,35 +106,6 @@ impl RequestScope<'_> {
             tracing::info!(env = %id, "resumed by {}", requester.by);
         }
         Ok(self.report_and_restart(&generation, stopped))
-    }
-
-    /// Shows what an environment would apply if it were resumed now, and the approvals that it would use.
-    pub(super) async fn preview_resume(&self, env_name: &str) -> Result<Report> {
-        let generation = self.generation().await?;
-        // Who owns an item is decided among all projects.
-        let whole_generation = self.app.load_generation().await?;
-        let envs = select_by_name(&generation, env_name)?;
-        let mut report = Report::default();
-        for current in self.report(&generation, &envs).environments {
-            let id = current.id();
-            let preview = sync::preview(self.services.read_only(), &whole_generation, &id);
-            let Some(Previewed {
-                mut view, diagnostics, ..
-            }) = Box::pin(preview).await
-            else {
-                continue;
-            };
-            for resource in &mut view.resources {
-                let waiting = current.resources.iter().find(|waiting| waiting.name == resource.name);
-                // A resource that would still wait has no approval that fits.
-                if let Some(waiting) = waiting.filter(|_| resource.state == State::Pending) {
-                    resource.approvals = waiting.approvals.clone();
-                }
-            }
-            report.environments.push(view);
-            report.add_diagnostics(diagnostics);
-        }
-        Ok(report)
     }
 
     /// Fails if `suspend --all` covers one of `envs` and the caller is not an admin. Only an admin can suspend

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use cel::{Context, Env, ExecutionError, Program, RuntimeOptions, extensions};
 
-use super::{Code, Diagnostic, Json, Result};
+use super::{Code, Diagnostic, Json, Result, cel_size};
 
 /// The longest expression, in bytes. This limit also bounds how deeply the evaluation recurses.
 const MAX_BYTES: usize = 2000;
@@ -35,6 +35,11 @@ impl CelExpression {
             return Err(Diagnostic::error(Code::LimitExceeded, message).help("shorten it"));
         }
         match ENVIRONMENT.compile(text) {
+            Ok(program) if !cel_size::stays_small(program.expression(), MAX_ITERATIONS) => Err(Diagnostic::error(
+                Code::LimitExceeded,
+                "the expression could build a very large value",
+            )
+            .help("compare the object's values, instead of building strings or lists from them")),
             Ok(program) => Ok(Self {
                 text: text.to_owned(),
                 program,
@@ -125,6 +130,8 @@ mod tests {
             "status.phase.lowerAscii() in ['up']",
             "sets.contains([1, 2], [spec.replicas])",
             "base64.encode(b'a') == 'YQ=='",
+            "status.conditions.filter(e, e.status == 'True').map(e, e.type + '!').join(',') == 'Ready!'",
+            "status.phase.replace('U', 'u') == 'up' && string(spec.replicas) + 'x' == '2x'",
         ] {
             assert_eq!(evaluate(text), Ok(true), "{text}");
         }
@@ -142,6 +149,21 @@ mod tests {
             ),
         ] {
             assert_eq!(evaluate(text), Err(expected.to_owned()), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_expression_that_could_exhaust_the_memory_is_refused() {
+        for text in [
+            format!("size(['aa']{}) > 0", ".map(x, x + x)".repeat(40)),
+            format!("size([[1]]{}) > 0", ".map(x, [x, x])".repeat(40)),
+            format!("'aa'{} == ''", ".replace('a', 'aaaaaaaaaa')".repeat(12)),
+            "spec.a.replace('', spec.a) == ''".to_owned(),
+            "size(spec.many.map(x, spec.big + 'a')) > 0".to_owned(),
+            "[spec.big].all(strings, strings.replace('a', strings) == '')".to_owned(),
+        ] {
+            let refusal = CelExpression::parse(&text).err().unwrap();
+            assert_eq!(refusal.code, Code::LimitExceeded, "{text}");
         }
     }
 

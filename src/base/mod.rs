@@ -1,6 +1,7 @@
 //! The types and helpers that every other layer shares: ids, values, secrets, diagnostics, YAML and expressions.
 
 mod cel_expression;
+mod cel_size;
 mod code;
 mod diagnostic;
 mod digest;

@@ -155,7 +155,7 @@ impl Output {
             } else if report.observing {
                 view::plan_text(report, length) + "The daemon only observes: it applies none of this.\n"
             } else {
-                view::fleet_text(&whole.environments, &report.environments, length)
+                view::fleet_text(&whole.environments, &report.environments, view::Detail::Brief, length)
             }
         });
         Exit::from_environments(report)

@@ -80,7 +80,7 @@ pub async fn drift(context: &Context, envs: Vec<String>, repair: bool) -> Result
     }
     let output = &context.output;
     output.print(&report, || {
-        view::environments_text(&report, Detail::Diffs, output.length) + &summary
+        view::fleet_text(&report.environments, &report.environments, Detail::Diffs, output.length) + &summary
     });
 
     if has_failed || degraded_count > 0 {

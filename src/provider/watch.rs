@@ -39,6 +39,8 @@ pub struct WatchEvent {
     pub content: Digest,
     /// A number that goes up when the item is asked for something new, such as more replicas.
     pub generation: Option<i64>,
+    /// How many of the item's replicas serve, if it has replicas and was read whole.
+    pub ready_replicas: Option<i64>,
     /// The item's readiness, if the whole item was read.
     pub readiness: Option<Readiness>,
 }

@@ -101,6 +101,21 @@ impl Causes {
         })
     }
 
+    /// Returns the newest commit, from `head` back along first parents, that changed or removed one of these files.
+    pub fn newest_change_among(&self, files: &[&RepoPath], head: &CommitId) -> Option<CommitId> {
+        if files.is_empty() {
+            return None;
+        }
+        self.search(head, |step| files.iter().any(|file| step.files.contains_key(file)))
+    }
+
+    /// Returns the files in which a blueprint's specs are.
+    pub fn spec_files(blueprint: &Blueprint) -> BTreeSet<RepoPath> {
+        let templates = blueprint.templates.iter().map(|template| &template.spec.origin);
+        let origins = templates.chain([&blueprint.origin]).chain(&blueprint.other_specs);
+        origins.map(|origin| origin.file.clone()).collect()
+    }
+
     /// Returns a commit's author and subject, or `None` if the mirror no longer has the commit.
     pub fn summary(&self, commit: &CommitId) -> Option<CommitSummary> {
         if let Some(known) = locked(&self.summaries).get(commit) {

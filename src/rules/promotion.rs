@@ -38,6 +38,17 @@ pub struct Upstream {
     pub health: Health,
 }
 
+impl Upstream {
+    /// Makes the upstream look as if it had stayed healthy since its last run.
+    pub fn disregard_outages(&mut self) {
+        self.health = Health::Healthy;
+        for release in &mut self.history {
+            release.is_interrupted = false;
+            release.recovered_at = None;
+        }
+    }
+}
+
 /// Returns the release that a blueprint declares, as if it had become healthy at `now`.
 pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
     let mut parts = BTreeMap::new();
@@ -121,15 +132,16 @@ pub fn check_release(
         {
             continue;
         }
-        if let Some(current) = upstream.history.last()
-            && comparison.upstream_difference(current).is_none()
-        {
-            require_health(upstream, current)?;
-        }
         let matching_releases = upstream
             .history
             .iter()
             .filter(|release| comparison.upstream_difference(release).is_none());
+        // An earlier release goes on soaking while the upstream runs a later one, and so depends on its health too.
+        if let Some(newest) = matching_releases.clone().next_back()
+            && (newest.healthy_until.is_none() || upstream.history.last() == Some(newest))
+        {
+            require_health(upstream, newest)?;
+        }
         if matching_releases.clone().any(|release| has_passed(release, soak, now)) {
             continue;
         }
@@ -147,7 +159,7 @@ pub fn check_release(
     Ok(())
 }
 
-/// Checks that the upstream is healthy on its current release.
+/// Checks that the upstream is healthy, and that the soak of `current` has not been interrupted.
 fn require_health(upstream: &Upstream, current: &Release) -> Result<(), Stop> {
     let id = &upstream.id;
     let is_soak_interrupted = current.is_interrupted && current.healthy_until.is_none();
@@ -329,11 +341,14 @@ pub fn record_health(history: &mut [Release], effect: SoakEffect, now: Timestamp
     let Some((current, earlier)) = history.split_last_mut() else {
         return;
     };
-    if effect == SoakEffect::Interrupt {
-        // As after a failed run, an earlier release keeps the time that it has soaked, and gains no more.
-        for release in earlier {
-            release.healthy_until.get_or_insert(now);
-        }
+    // As after a failed run, an earlier release keeps the time that it has soaked, and gains no more.
+    let last_known_healthy = match effect {
+        SoakEffect::Interrupt => Some(now),
+        SoakEffect::InterruptUnseen => Some(current.healthy_from),
+        SoakEffect::Resume => None,
+    };
+    for release in earlier {
+        release.healthy_until = release.healthy_until.or(last_known_healthy);
     }
     if current.healthy_until.is_some() {
         return;
@@ -341,7 +356,7 @@ pub fn record_health(history: &mut [Release], effect: SoakEffect, now: Timestamp
     if effect == SoakEffect::Resume && current.is_interrupted {
         current.recovered_at = Some(now);
     }
-    current.is_interrupted = effect == SoakEffect::Interrupt;
+    current.is_interrupted = effect != SoakEffect::Resume;
 }
 
 /// Ends the healthy period of every release, and marks the newest release as failed if it is the one that failed.

@@ -27,5 +27,6 @@ pub use apply::checkpoints;
 pub use job::Job;
 pub use offline::{check_objects, check_rights, plan_offline, render};
 pub use plan::promotion::admit_release;
+pub use plan::schedules::{SCHEDULE, schedules_at};
 pub use preview::{Previewed, modules_differ, preview, preview_rollback};
 pub use services::Services;

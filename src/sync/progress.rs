@@ -289,6 +289,7 @@ fn record_reached(run: &Run<'_>, record: &mut EnvRecord, blueprint: &Blueprint) 
         record.commit = run.generation.commit(&run.want.stage).cloned();
         record.work.deployed_at = None;
     }
+    record.applying = None;
     record.reached_cause = record.cause.clone();
     record.work.deployed_at.get_or_insert_with(|| run.store().now());
     record.reached = Some(blueprint.fingerprint());

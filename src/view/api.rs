@@ -86,7 +86,7 @@ impl ApprovalView {
 }
 
 /// An action that was asked for, and has not ended.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct QueuedActionView {
     /// The id by which the action's log can be asked for, in place of a run's id.
     pub id: String,
@@ -95,6 +95,9 @@ pub struct QueuedActionView {
     pub by: String,
     /// Whether the action is being carried out now.
     pub running: bool,
+    /// Whether the action destroys the environment. Only the preview of a resume sets this key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub destroys: bool,
 }
 
 impl QueuedActionView {
@@ -105,6 +108,7 @@ impl QueuedActionView {
             resource: queued.resource,
             by: queued.by,
             running,
+            destroys: false,
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct CommitView {
     /// Whether the commit is in another repository than the specs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub external: bool,
+    /// Whether the commit is only a branch's head, and so may be a commit to another project.
+    #[serde(skip)]
+    pub is_guess: bool,
 }
 
 impl CommitView {
@@ -34,10 +37,14 @@ impl CommitView {
     /// Returns the commit of a recorded cause. A record from before causes were kept has only `otherwise`.
     pub fn of_cause(cause: Option<&Cause>, otherwise: Option<&CommitId>) -> Option<Self> {
         let Some(cause) = cause else {
-            return otherwise.cloned().map(Self::bare);
+            return Some(Self {
+                is_guess: true,
+                ..Self::bare(otherwise?.clone())
+            });
         };
         Some(Self {
             external: cause.is_external,
+            is_guess: cause.is_guess,
             ..Self::bare(cause.commit.clone()?)
         })
     }

@@ -176,6 +176,9 @@ pub struct RunView {
     pub state: State,
     pub message: String,
     pub action: Option<String>,
+    /// The commit that brought the inputs which the run worked on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CommitView>,
     /// Whether all of the run's changes were repairs of drift.
     #[serde(default)]
     pub repair: bool,
@@ -195,6 +198,7 @@ impl From<RunRecord> for RunView {
             state: run.state,
             message: run.message,
             action: run.action,
+            cause: run.cause.map(CommitView::bare),
             repair: run.is_repair,
             approvers: run.approvals.into_iter().map(|approval| approval.by).collect(),
             changes: run.changes,

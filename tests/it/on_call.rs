@@ -26,6 +26,8 @@ fn a_failure_names_the_commit_that_caused_it_and_the_last_healthy_one() {
     assert_eq!(failed["cause"]["commit"], culprit);
     assert_eq!(described(&failed["cause"]), "Break by bob");
     assert_eq!(described(&failed["lastHealthy"]), "Start by ann");
+    let runs = sandbox.json("runs a").report();
+    assert_eq!(described(&runs["runs"][0]["cause"]), "Break by bob");
 
     sandbox.write("README.md", "3").commit_as("cy", "Unrelated");
     let still = sandbox.json("sync").exits(1).env("a");
@@ -92,7 +94,9 @@ fn a_dry_run_of_a_resume_shows_what_was_approved_and_by_whom() {
 
     let by = approval["by"].as_str().unwrap();
     assert_eq!(sandbox.json("resume a --dry-run").changes(), ["delete f"]);
-    sandbox.run("resume a --dry-run").says(&format!("approved by {by}"));
+    sandbox
+        .run("resume a --dry-run")
+        .says(&format!("{by} approved this plan: delete f"));
     sandbox.json("sync").exits(3);
     assert!(sandbox.applied("a/app/f").is_some());
 
@@ -144,9 +148,13 @@ fn the_status_of_a_fleet_starts_with_a_summary_and_can_be_narrowed() {
     sandbox.run("status --full").says("web-11");
     assert_eq!(sandbox.json("status").states().len(), 14);
     assert_eq!(sandbox.json("status --only waiting").states(), ["db-prod waiting"]);
-    assert_eq!(sandbox.json("status *-prod").exits(3).states(), ["db-prod waiting"]);
-    assert_eq!(sandbox.json("status web-1*").exits(0).states().len(), 3);
+    assert_eq!(sandbox.json("status *-prod").states(), ["db-prod waiting"]);
+    assert_eq!(sandbox.json("status web-1*").states().len(), 3);
     sandbox.json("status nothing-*").exits(1);
+
+    std::fs::write(sandbox.path("files/default/web-9/app/f"), "edited").unwrap();
+    let drift = sandbox.run("drift").says("web-9").says("-edited").stdout;
+    assert!(!drift.contains("web-8"), "{drift}");
 }
 
 #[test]
@@ -182,4 +190,63 @@ fn the_audit_log_says_what_was_done_and_can_be_searched() {
     assert!(log.exits(0).report()["log"]["run"].is_string());
     assert_eq!(found("LAUNCH")[0]["reason"], "outage");
     assert_eq!(found("nothing"), json!([]));
+}
+
+#[test]
+fn a_commit_that_takes_a_spec_away_or_waits_with_settings_is_the_cause() {
+    let sandbox = Sandbox::new();
+    let cause = || described(&sandbox.json("sync").env("a")["cause"]);
+    with_hooks(&sandbox, json!({}), json!({"approval": "always"})).commit_as("ann", "Start");
+    sandbox.json("sync --yes").exits(0);
+    let hook = script(&sandbox, "tell", "true", json!({}));
+    with_hooks(
+        &sandbox,
+        json!({}),
+        json!({"approval": "always", "hooks": {"onSuccess": [hook]}}),
+    );
+    sandbox.commit_as("bob", "Hook");
+    assert_eq!(cause(), "Hook by bob");
+
+    sandbox.remove("a.yaml").commit_as("bob", "Retire");
+    sandbox.write("README.md", "").commit_as("cy", "Unrelated");
+    assert_eq!(cause(), "Retire by bob");
+}
+
+#[test]
+fn a_dry_run_of_a_resume_shows_a_destroy_that_has_come_due() {
+    let sandbox = Sandbox::new();
+    let ttl = json!({"name": "ttl", "type": "destroy", "cadence": {"timeToLive": "3s"}});
+    with_hooks(
+        &sandbox,
+        json!({}),
+        json!({"deletionPolicy": "destroy", "schedules": [ttl]}),
+    );
+    sandbox.sync().exits(0);
+    sandbox.run("suspend a");
+    eventually("the schedule is due", || {
+        let preview = sandbox.run("resume a --dry-run").stdout;
+        preview.contains("runs the action `ttl` for schedule, which destroys the environment")
+    });
+    assert!(sandbox.applied("a/app/f").is_some());
+}
+
+#[test]
+fn a_dry_run_of_a_resume_tells_an_approved_plan_from_the_prune_that_waits_behind_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.yaml", files_env("a", "app", "approval: always,"));
+    sandbox.write("app/f", "one").write("app/g", "one").commit();
+    sandbox.json("sync --yes").exits(0);
+    sandbox.write("app/f", "two").remove("app/g").sync().exits(3);
+    sandbox.run("suspend a");
+    sandbox.run("approve a --yes");
+    let preview = sandbox.json("resume a --dry-run").env("a");
+    let summary = |resource: &Value| {
+        json!([
+            resource["state"],
+            resource["changes"][0]["id"],
+            resource["approvals"].is_array()
+        ])
+    };
+    let resources = Value::from_iter(preview["resources"].as_array().unwrap().iter().map(summary));
+    assert_eq!(resources, json!([["pending", "f", true], ["waiting", "g", false]]));
 }

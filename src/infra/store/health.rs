@@ -27,9 +27,13 @@ impl Store {
         };
         let mut health = EnvHealth {
             resources,
-            degraded_since: None,
+            ..EnvHealth::default()
         };
-        health.degraded_since = match health.worst().map(|worst| worst.health) {
+        let worst = health.worst().map(|worst| worst.health);
+        if worst == Some(Health::Unknown) {
+            health.unknown_since = before.and_then(|before| before.unknown_since).or(Some(self.now()));
+        }
+        health.degraded_since = match worst {
             Some(Health::Degraded) => stored_since.or(Some(self.now())),
             Some(Health::Unknown) => stored_since,
             _ => None,

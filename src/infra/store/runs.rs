@@ -201,6 +201,7 @@ mod tests {
             for number in days {
                 let run = RunRecord {
                     is_repair: false,
+                    cause: None,
                     orders: Vec::new(),
                     id: format!("{name}{number}"),
                     env: env.clone(),

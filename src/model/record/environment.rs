@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Deployment, DeploymentId, WorkRecord};
-use crate::base::{CommitId, Diagnostic, Digest, EnvId, Json, Timestamp};
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, Json, RepoPath, Timestamp};
 use crate::model::catalog::VersionId;
 use crate::model::plan::{Change, Outputs};
 use crate::model::resolve::{Blueprint, Generation, SafetySettings};
@@ -85,6 +85,9 @@ pub struct EnvRecord {
     /// The commit that brought the inputs which the environment last reached, or was rolled back to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached_cause: Option<Cause>,
+    /// The fingerprint of the blueprint that has been applied in part, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applying: Option<Digest>,
     /// The failure that has not ended in a success yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
@@ -139,6 +142,7 @@ impl EnvRecord {
             attempted_commit: None,
             cause: None,
             reached_cause: None,
+            applying: None,
             failure: None,
             reached: None,
             attempted_modules_digest: None,
@@ -250,6 +254,12 @@ pub struct Cause {
     /// Whether the commit is in another repository than the specs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_external: bool,
+    /// Whether the commit is only the branch's head at the time, and so may be a commit to another project.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guess: bool,
+    /// The files with the blueprint's specs. They show which commit has taken one of those specs away.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub spec_files: BTreeSet<RepoPath>,
 }
 
 /// A series of failed runs.

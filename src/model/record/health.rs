@@ -11,6 +11,8 @@ pub struct EnvHealth {
     pub resources: Vec<ResourceHealth>,
     /// When the environment became degraded. It stays set while health is unknown, because the outage may go on.
     pub degraded_since: Option<Timestamp>,
+    /// Since when the health has been unknown, if it is now.
+    pub unknown_since: Option<Timestamp>,
 }
 
 /// What a target last said about one resource.
@@ -27,7 +29,7 @@ pub struct ResourceHealth {
     pub counts: bool,
     /// Whether the resource has yet to become healthy with its present inputs. Its run judges that.
     pub is_rolling_out: bool,
-    /// Whether something that was ready is no longer ready, other than by being scaled or restarted.
+    /// Whether something is down, or has lost a ready replica other than by being scaled or restarted.
     pub has_lost_readiness: bool,
 }
 

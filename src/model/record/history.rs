@@ -38,6 +38,9 @@ pub struct RunRecord {
     /// The ids of the queued actions that the run carried out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orders: Vec<String>,
+    /// The commit that brought the inputs which the run worked on. Later commits may have come before the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CommitId>,
 }
 
 /// A person's approval of one plan. An approval is used once.

@@ -1,6 +1,7 @@
 //! Reads what a person would look at to understand an object, with secrets masked: its YAML, its events and its logs.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -31,6 +32,8 @@ pub struct Evidence<'a> {
     redactor: &'a Redactor,
     /// Masks the data of the Secrets that the resource declares or that its pods use.
     secret_redactor: Redactor,
+    /// Whether the cluster has failed to answer for a Secret, so that logs and events could show its data.
+    lacks_a_secret: AtomicBool,
 }
 
 impl<'a> Evidence<'a> {
@@ -39,6 +42,7 @@ impl<'a> Evidence<'a> {
             api,
             redactor,
             secret_redactor: Redactor::default(),
+            lacks_a_secret: AtomicBool::new(false),
         }
     }
 
@@ -57,8 +61,12 @@ impl<'a> Evidence<'a> {
     /// Learns the data of a Secret in the cluster. A Secret that trueup may not read stays unmasked.
     pub async fn learn_secret_named(&self, namespace: &str, name: &str) {
         let path = format!("/api/v1/namespaces/{}/secrets/{}", encode(namespace), encode(name));
-        if let Ok(body) = self.fetch(&path).await {
-            self.learn_secret(&body.parse().unwrap_or_default());
+        match self.api.send(Method::GET, &path, JSON, None).await {
+            Ok(reply) if reply.status.is_success() => {
+                self.learn_secret(&serde_json::from_slice(&reply.body).unwrap_or_default());
+            }
+            Ok(reply) if matches!(reply.status.as_u16(), 403 | 404) => {}
+            _ => self.lacks_a_secret.store(true, Ordering::Relaxed),
         }
     }
 
@@ -136,6 +144,9 @@ impl<'a> Evidence<'a> {
 
     /// Returns the body of the response for `path`, whatever its media type. The error is a reason to show.
     async fn fetch(&self, path: &str) -> Result<String, String> {
+        if self.lacks_a_secret.load(Ordering::Relaxed) {
+            return Err("a Secret that must be masked could not be fetched".to_owned());
+        }
         let accept = format!("{JSON}, */*");
         let Ok(reply) = self.api.send(Method::GET, path, &accept, None).await else {
             return Err("no answer".to_owned());

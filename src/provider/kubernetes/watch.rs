@@ -195,6 +195,14 @@ impl<'a> Watcher<'a> {
             content: Digest::of(&(content_version, compared_metadata)),
             revision,
             generation: metadata["generation"].as_i64(),
+            ready_replicas: [
+                "availableReplicas",
+                "readyReplicas",
+                "numberAvailable",
+                "readyInstances",
+            ]
+            .into_iter()
+            .find_map(|counter| object["status"][counter].as_i64()),
             readiness: None,
         }
     }

@@ -2,7 +2,7 @@
 // history.
 
 /** @import {GetLatest} from "./approvals.js" */
-/** @import {AuditEntry, EnvId, Environment, Log, Report, View} from "./types.js" */
+/** @import {AuditEntry, EnvId, Environment, Log, Report, Run, View} from "./types.js" */
 /** @import {WaitingPlan} from "./waiting.js" */
 import { askToRun } from "./actions.js";
 import { envPath, get } from "./api.js";
@@ -46,18 +46,20 @@ export function environmentView(id) {
     // No event announces a change in a pod, so an environment that is not healthy is polled.
     needsPolling: () => isBusy || Boolean(latest?.healthMessage),
     async load() {
-      const [report, history, { audit = [] }, { log }] = await Promise.all([
+      const [report, { runs = [] }, { audit = [] }, { log }] = await Promise.all([
         get(envPath(id)),
         get(`${envPath(id)}/runs`, { brief: "true" }),
         get("audit", { env: fullName(id), limit: RECENT_ENTRIES }),
         // An action does not change the environment's state, so only the log shows that one is running.
         get(`${envPath(id)}/log`, { from: PAST_ANY_LINE, await: "true" }),
       ]);
-      latest = report.environments[0];
+      const [env] = report.environments;
+      latest = Object.assign(env, { head: report.stages?.find(({ name }) => name === env.stage)?.commit });
       isBusy = log?.ended === false;
       waiting = waitingPlans(latest, waiting);
-      objects.refreshIfDue(latest, history.runs?.[0]?.id);
-      const activity = { plans: waiting, history, log, audit, objects };
+      objects.refreshIfDue(latest, runs[0]?.id);
+      objects.addReasons(latest);
+      const activity = { plans: waiting, runs, log, audit, objects };
       return () => environmentPage(report, activity, () => latest);
     },
   };
@@ -66,11 +68,10 @@ export function environmentView(id) {
 /**
  * Lays out the whole page.
  * @param {Report} report
- * @param {{plans: WaitingPlan[], history: Report, log?: Log, audit: AuditEntry[], objects: ObjectList}} activity
+ * @param {{plans: WaitingPlan[], runs: Run[], log?: Log, audit: AuditEntry[], objects: ObjectList}} activity
  * @param {GetLatest} getLatest
  */
-function environmentPage(report, { plans, history, log, audit, objects }, getLatest) {
-  const { runs = [] } = history;
+function environmentPage(report, { plans, runs, log, audit, objects }, getLatest) {
   const env = report.environments[0];
   const conditions = conditionsOf(env);
   const isRemoved = conditions.includes("removed");
@@ -86,7 +87,7 @@ function environmentPage(report, { plans, history, log, audit, objects }, getLat
     objects.problems(),
     resourcesPanel(env.resources, objects),
   );
-  const sideColumn = h("div.stack", {}, historyPanel(env, history, log), auditPanel(env, audit));
+  const sideColumn = h("div.stack", {}, historyPanel(env, runs, log), auditPanel(env, audit));
   return [
     breadcrumbs({ label: "Environments", href: "#/" }),
     heading(
@@ -121,7 +122,7 @@ function actionButtons(env, getLatest) {
   const canRollBack = !env.removed && (checkpoints.length > 1 || checkpoints[0]?.isDefault);
   // A rollback continues despite an earlier suspension, and only a new suspension stops it.
   const canSuspend = !env.suspension || conditionsOf(env).includes("rollingBack");
-  const canCheck = !env.removed && env.state !== "suspended";
+  const canCheck = !env.removed && !env.suspension;
   return [
     canCheck && h("button.act", { type: "button", onclick: () => checkDrift(env) }, icon("drift"), "Check now"),
     !env.removed && !env.actionsRefused && actionButton([icon("play"), "Run action…"], () => askToRun(env)),

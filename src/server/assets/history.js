@@ -2,7 +2,7 @@
 
 /** @import {Appearance} from "./conditions.js" */
 /** @import {Child} from "./dom.js" */
-/** @import {AuditEntry, Environment, Log, QueuedAction, Report, Run} from "./types.js" */
+/** @import {AuditEntry, Environment, Log, QueuedAction, Run} from "./types.js" */
 import { envHref, runHref } from "./address.js";
 import { auditSummary } from "./audit.js";
 import { changeTotals } from "./changes.js";
@@ -15,12 +15,11 @@ import { runName, runSubject } from "./runs.js";
 /**
  * Lists the actions that are queued, the run under way, and the runs that have ended.
  * @param {Environment} env
- * @param {Report} history
+ * @param {Run[]} runs
  * @param {Log | undefined} log
  * @returns {Child}
  */
-export function historyPanel(env, history, log) {
-  const { runs = [] } = history;
+export function historyPanel(env, runs, log) {
   const { queued = [] } = env;
   const runUnderWay = log?.ended === false && !queued.some(({ running }) => running) && log.run;
   const row = (/** @type {Run} */ run) =>
@@ -35,10 +34,10 @@ export function historyPanel(env, history, log) {
           {},
           statusIcon(runAppearance(run)),
           h("b", {}, runName(run)),
-          commitLabel(run.commit),
+          commitLabel(run.cause?.commit ?? run.commit),
           timeAgo(run.ended),
         ),
-        runSubject(history, run),
+        runSubject(run),
         changeTotals(Object.values(run.changes).flat()),
         run.state !== "success" && h("span.why", {}, messageText(truncate(run.message, 200))),
       ),

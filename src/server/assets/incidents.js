@@ -43,10 +43,18 @@ export function askToSuspend(env) {
 export function askToResume(env, getLatest) {
   const preview = new Preview();
   preview.load(env, "resume", {});
+  let previewedHead = env.head;
   const approved = env.resources.filter(isApproved);
   openConfirmation(() => {
+    // A commit that lands while the dialog is open would be applied too.
+    const head = getLatest()?.head;
+    if (head !== previewedHead) {
+      previewedHead = head;
+      preview.load(env, "resume", {});
+    }
     // If the preview has failed, the approved plans are still known.
     const losses = preview.hasResult() ? preview.losses() : lossesOf(approved);
+    const isDangerous = losses.length > 0 || preview.destroys();
     return {
       title: `Resume ${shortName(env)}?`,
       body: [
@@ -66,8 +74,8 @@ export function askToResume(env, getLatest) {
       confirmLabel: "Resume",
       isWide: true,
       isLoading: preview.isLoading,
-      isDangerous: losses.length > 0,
-      nameToType: losses.length > 0 ? env.name : undefined,
+      isDangerous,
+      nameToType: isDangerous ? env.name : undefined,
       hasChanged: !hasSameControls(env, getLatest()),
       send: (form) => sendCommand(env, "resume", form),
       outcome: `Resumed ${shortName(env)}.`,
@@ -138,7 +146,7 @@ export function askToResumeAll() {
         h(
           "p",
           {},
-          "What Git declares now is applied. An environment that was suspended or rolled back by itself stays so.",
+          "What Git declares now is applied, and schedules that have come due run. An environment that was suspended or rolled back by itself stays so.",
         ),
         failure && callout("warn", "question", `The approved plans are not known. ${toSentence(failure)}`),
         lossNotice(losses),

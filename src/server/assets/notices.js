@@ -90,7 +90,8 @@ function rollbackNotice(env, resumeButton) {
   const { rollback } = env;
   if (!rollback) return null;
   const progress = underlyingStatus(env).isRolledBack ? "Rolled back" : "Rolling back";
-  const target = h("a", { href: runHref(env, rollback.run) }, commitLabel(rollback.commit) || "a run");
+  const commit = env.checkpoints?.find(({ run }) => run === rollback.run)?.cause?.commit ?? rollback.commit;
+  const target = h("a", { href: runHref(env, rollback.run) }, commitLabel(commit) || "a run");
   return callout("warn", "undo", [h("b", {}, progress), " to ", target, " ", attribution(rollback)], resumeButton);
 }
 
@@ -117,7 +118,7 @@ function driftNotice(env, getLatest) {
   const names = repairableResources(env).map(({ name }) => `\`${name}\``);
   if (names.length === 0) return null;
   const text = messageText(`Changed outside Git: ${names.join(", ")}.`);
-  if (env.state === "suspended") return callout("drift", "drift", [text, " It can be repaired after a resume."]);
+  if (env.suspension) return callout("drift", "drift", [text, " It can be repaired after a resume."]);
   const repair = noticeButton(env, "Repair…", () => askToRepair(env, getLatest));
   return callout("drift", "drift", text, repair);
 }

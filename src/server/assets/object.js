@@ -70,7 +70,7 @@ export function objectView(env, id) {
 }
 
 /**
- * Reads the object. If the daemon answers that its cluster does not, the result is that error.
+ * Reads the object. If it has gone, or its cluster does not answer, the result is that error.
  * @param {EnvId} env
  * @param {string} id
  * @param {boolean} withLogs
@@ -80,7 +80,7 @@ async function read(env, id, withLogs) {
     const report = await get(`${envPath(env)}/${withLogs ? "object/logs" : "object"}`, { id });
     return report.object;
   } catch (error) {
-    if (error instanceof ApiError && error.diagnostics.length > 0 && !hasStatus(error, 401, 403, 404)) return error;
+    if (error instanceof ApiError && error.diagnostics.length > 0 && !hasStatus(error, 401, 403)) return error;
     throw error;
   }
 }

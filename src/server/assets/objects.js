@@ -59,6 +59,17 @@ export class ObjectList {
   }
 
   /**
+   * Gives each unhealthy resource the pods' reason, which only the list of objects has.
+   * @param {Environment} env
+   */
+  addReasons(env) {
+    for (const { name, healthMessage: explained } of this.#report?.environments[0]?.resources ?? []) {
+      const resource = env.resources.find((candidate) => candidate.name === name);
+      if (resource?.healthMessage && explained?.startsWith(resource.healthMessage)) resource.healthMessage = explained;
+    }
+  }
+
+  /**
    * Shows why objects are missing from the list.
    * @returns {Child}
    */

@@ -2,7 +2,7 @@
 
 /** @import {Loss} from "./changes.js" */
 /** @import {Child} from "./dom.js" */
-/** @import {Approval, Environment, Report, Resource} from "./types.js" */
+/** @import {Approval, Environment, QueuedAction, Report, Resource} from "./types.js" */
 import { ApiError, envPath, messageOf, post } from "./api.js";
 import { changeList, changeTotals, lossesOf } from "./changes.js";
 import { diagnostic } from "./diagnostics.js";
@@ -62,6 +62,14 @@ export class Preview {
     return lossesOf(resources.filter(({ state }) => state === "pending"));
   }
 
+  /**
+   * Tests whether an action that destroys the environment would run.
+   * @returns {boolean}
+   */
+  destroys() {
+    return Boolean(this.#report?.environments[0]?.queued?.some(({ destroys }) => destroys));
+  }
+
   /** @returns {Child} */
   draw() {
     return h("div.foreseen", { "aria-busy": this.isLoading }, this.#content());
@@ -76,7 +84,8 @@ export class Preview {
     if (!env) return unknownNotice(this.#failure ? messageOf(this.#failure) : "there is nothing to plan");
 
     const notable = env.resources.filter(({ state, changes }) => changes.length > 0 || state !== "success");
-    if (notable.length > 0) return notable.map(resourcePreview);
+    const { queued = [] } = env;
+    if (notable.length > 0 || queued.length > 0) return [notable.map(resourcePreview), queued.map(actionPreview)];
     return env.state === "success" ? h("p", {}, "Nothing would change.") : unknownNotice(env.message || env.state);
   }
 }
@@ -100,11 +109,18 @@ function resourcePreview({ name, state, message, changes, approvals = [] }) {
   const isFailing = state === "failed" || state === "held";
   return h(
     "div.fields",
-    { key: name },
+    { key: `${name} ${state}` },
     h("p.line", {}, h("b", {}, name), changeTotals(changes), state === "waiting" && h("span.tag", {}, "would wait")),
     approvals.length > 0 && h("p", {}, approvedBy(approvals)),
     isFailing && callout("bad", "cross", messageText(message)),
     !isFailing && message && h("p.muted.message", {}, messageText(message)),
-    changeList(`preview ${name}`, changes),
+    changeList(`preview ${name} ${state}`, changes),
   );
+}
+
+/** @param {QueuedAction} queued */
+function actionPreview({ action, by, destroys }) {
+  const text = ["The action ", h("code", {}, action), ` runs, for ${by}.`];
+  if (destroys) return callout("bad", "alert", [text, h("b", {}, " It destroys the environment.")]);
+  return callout("busy", "play", text);
 }

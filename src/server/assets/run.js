@@ -34,7 +34,7 @@ export function runView(env, id) {
       if (!run && log.run && (log.hasEnded || log.isMissing)) {
         const report = await get(`${envPath(env)}/runs/${encodeURIComponent(log.run)}`).catch(nullIfNotFound);
         run = report?.runs?.[0];
-        commit = report ? findCommit(report, run?.commit) : undefined;
+        commit = run?.cause ?? (report ? findCommit(report, run?.commit) : undefined);
       }
       if (log.isMissing && !run) {
         const message = `no such run of \`${shortName(env)}\` is kept, or it has not begun`;

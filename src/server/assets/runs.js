@@ -1,11 +1,11 @@
 // This module is the view that lists the newest runs of all environments.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Report, Run, View} from "./types.js" */
+/** @import {Run, View} from "./types.js" */
 import { runHref, searchMatcher } from "./address.js";
 import { get } from "./api.js";
 import { changeTotals } from "./changes.js";
-import { commitSummary, findCommit } from "./commits.js";
+import { commitSummary } from "./commits.js";
 import { badge, runAppearance } from "./conditions.js";
 import { h } from "./dom.js";
 import { truncate, formatNumber, duration, fullName } from "./format.js";
@@ -51,21 +51,17 @@ export function runsView() {
   return {
     title: "Runs",
     async load() {
-      const report = await get("runs", { limit: LIMIT, brief: "true" });
-      const { runs = [] } = report;
+      const { runs = [] } = await get("runs", { limit: LIMIT, brief: "true" });
       return () => [
         heading("Runs", runs.length > 0 && searchBox("Environment, result or commit")),
-        h("section.panel", {}, runTable(report, runs)),
+        h("section.panel", {}, runTable(runs)),
       ];
     },
   };
 }
 
-/**
- * @param {Report} report
- * @param {Run[]} runs
- */
-function runTable(report, runs) {
+/** @param {Run[]} runs */
+function runTable(runs) {
   if (runs.length === 0) {
     return emptyState(
       "Nothing has run yet.",
@@ -74,15 +70,14 @@ function runTable(report, runs) {
   }
   const matches = searchMatcher();
   const found = runs.filter((run) => {
-    const { author, subject } = findCommit(report, run.commit) ?? {};
-    return matches(fullName(run), runAppearance(run).label, runName(run), run.commit, author, subject, run.message);
+    const { commit = run.commit, author, subject } = run.cause ?? {};
+    return matches(fullName(run), runAppearance(run).label, runName(run), commit, author, subject, run.message);
   });
-  const row = (/** @type {Run} */ run) => runRow(report, run);
   const columns = ["Result", "Run", "Environment", "Changes", "Took", "Ended"];
   return [
     found.length === 0
       ? emptyState("No run matches.")
-      : paginated("runs", found, 50, (shown) => table(columns, shown.map(row))),
+      : paginated("runs", found, 50, (shown) => table(columns, shown.map(runRow))),
     runs.length === LIMIT &&
       h("p.footnote", {}, `These are the newest ${formatNumber(LIMIT)}. Each environment has its own history.`),
   ];
@@ -90,26 +85,27 @@ function runTable(report, runs) {
 
 /**
  * Shows the subject and the author of the commit that a sync applied. Other runs are not caused by a commit.
- * @param {Report} report
  * @param {Run} run
  * @returns {Child}
  */
-export function runSubject(report, run) {
-  const summary = !run.action && !run.repair && commitSummary(findCommit(report, run.commit));
+export function runSubject(run) {
+  const summary = !run.action && !run.repair && commitSummary(run.cause);
   return summary && h("span.why", {}, summary);
 }
 
-/**
- * @param {Report} report
- * @param {Run} run
- */
-function runRow(report, run) {
+/** @param {Run} run */
+function runRow(run) {
   const cells = [
     badge(runAppearance(run)),
-    h("a.line", { href: runHref(run, run.id), "data-row": true }, runName(run), commitLabel(run.commit)),
+    h(
+      "a.line",
+      { href: runHref(run, run.id), "data-row": true },
+      runName(run),
+      commitLabel(run.cause?.commit ?? run.commit),
+    ),
     envLink(run),
     [
-      runSubject(report, run),
+      runSubject(run),
       changeTotals(Object.values(run.changes).flat()),
       run.message && h("span.why", {}, messageText(truncate(run.message, 300))),
     ],

@@ -8,7 +8,8 @@
  * @typedef {"healthy" | "progressing" | "degraded" | "unknown"} Health
  * @typedef {{commit: string, author?: string, subject?: string, url?: string}} Commit
  * @typedef {{plan: string, by: string, at: string}} Approval
- * @typedef {{id: string, action: string, resource?: string, by: string, running: boolean}} QueuedAction
+ * @typedef {{id: string, action: string, resource?: string, by: string, running: boolean, destroys?: boolean}}
+ *   QueuedAction
  * @typedef {{resource: string, variable: string, value: unknown, action: string}} ActionValue
  * @typedef {{name: string, admin?: boolean, projects?: Record<string, "owner" | "read-only">, csrf: string}} Me
  * @typedef {{name: string, commit?: string}} Stage
@@ -135,6 +136,7 @@
  * @property {string} [failingSince]
  * @property {string} [failedRun]
  * @property {string[]} [matches]
+ * @property {string} [head] The page adds this key: the newest commit of the environment's stage.
  * @property {Suspension} [suspension]
  * @property {Rollback} [rollback]
  * @property {string} [gate]
@@ -160,6 +162,7 @@
  * @property {string} [commit]
  * @property {string} [action]
  * @property {boolean} [repair]
+ * @property {Commit} [cause]
  */
 
 /**

@@ -5,6 +5,7 @@ use crate::base::CommitId;
 use crate::infra::blocking::without_stalling_others;
 use crate::model::record::{Cause, EnvRecord};
 use crate::model::resolve::Blueprint;
+use crate::repo::Causes;
 
 /// Updates the run's record after an attempt has begun. The record's next save stores that.
 pub fn record(writer: &Writer<'_>) {
@@ -18,27 +19,41 @@ pub fn record(writer: &Writer<'_>) {
 fn find(writer: &Writer<'_>, record: &EnvRecord) -> Option<Cause> {
     let fingerprint = record.attempted?;
     let head = record.attempted_commit.as_ref()?;
-    let cause = |commit: Option<CommitId>, is_external: bool| Cause {
-        fingerprint,
-        commit,
-        is_external,
-    };
     let last = record.cause.as_ref();
+    let blueprint = writer.run.declared();
+    let mut cause = Cause {
+        fingerprint,
+        commit: None,
+        is_external: false,
+        is_guess: false,
+        spec_files: blueprint.map(Causes::spec_files).unwrap_or_default(),
+    };
     if last.is_some_and(|last| last.fingerprint == fingerprint) {
         // A module can be changed by a file that is no part of the blueprint.
-        return record.has_module_changes().then(|| cause(Some(head.clone()), false));
+        cause.commit = Some(head.clone());
+        cause.is_guess = true;
+        return record.has_module_changes().then_some(cause);
     }
-    let Some(blueprint) = writer.run.declared() else {
-        return Some(cause(Some(head.clone()), false));
-    };
     let causes = writer.services.causes.as_ref()?;
-    let newest_change = without_stalling_others(|| causes.newest_change_to(blueprint, head));
+    cause.commit = blueprint.and_then(|blueprint| without_stalling_others(|| causes.newest_change_to(blueprint, head)));
+    let Some(last) = last.filter(|last| last.is_external || last.commit == cause.commit || blueprint.is_none()) else {
+        return Some(cause);
+    };
 
-    let is_known_change = last.is_some_and(|last| last.is_external || last.commit == newest_change);
-    if is_known_change && let Some(external) = new_external_commit(record, blueprint) {
-        return Some(cause(Some(external), true));
+    // Nothing that the blueprint is made from has changed in this repository.
+    if let Some(external) = blueprint.and_then(|blueprint| new_external_commit(record, blueprint)) {
+        cause.commit = Some(external);
+        cause.is_external = true;
+    } else {
+        let dropped = Vec::from_iter(last.spec_files.difference(&cause.spec_files));
+        let files = if dropped.is_empty() {
+            Vec::from_iter(&last.spec_files)
+        } else {
+            dropped
+        };
+        cause.commit = without_stalling_others(|| causes.newest_change_among(&files, head)).or(cause.commit);
     }
-    Some(cause(newest_change, false))
+    Some(cause)
 }
 
 /// Returns a commit of another repository that the blueprint reads, and that no deployment was made from.

@@ -108,6 +108,21 @@ fn wait_at_gate(writer: &Writer<'_>, blueprint: Option<&Blueprint>, stop: &Stop)
     if is_quiet {
         return Ok(());
     }
+    let has_plans = {
+        let record = run.record();
+        record.attempted == run.want.wanted.fingerprint() && record.awaited_plans().next().is_some()
+    };
+    if has_plans
+        && matches!(stop, Stop::Wait { .. })
+        && blueprint.is_some_and(|blueprint| gates::wait_only_for_health(writer, blueprint))
+    {
+        // The plans stay, so that another environment's bad moment costs nobody an approval or a rejection.
+        return writer.update(|record| {
+            if record.state == State::Waiting {
+                record.message = status.message;
+            }
+        });
+    }
     progress::begin_attempt(run, Some(status));
     cause::record(writer);
     writer.save()

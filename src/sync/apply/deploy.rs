@@ -321,6 +321,7 @@ async fn conclude(
         }
     }
     result?;
+    crate::sync::health::catch_up(writer.services, owner).boxed().await?;
 
     let outputs = secrets::mark_secret_outputs(session.outputs().await?, &run.redactor);
     writer.update_deployment(&owner.deployment, |deployment| {

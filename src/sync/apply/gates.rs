@@ -13,6 +13,11 @@ use crate::sync::plan::{admission, promotion};
 /// Checks the gates that stand before a change: the promotion, the rollout, and the health of the dependencies.
 pub async fn check(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), Stop> {
     let run = writer.run;
+    // A change that is half applied is finished, since stopping there would help nobody.
+    let is_half_applied = run.record().applying == Some(blueprint.fingerprint());
+    if is_half_applied {
+        return check_despite_outages(writer, blueprint);
+    }
     let first_answer = check_as_known(writer, blueprint);
     let mut to_look_at: BTreeSet<EnvId> = blueprint.waits_for().collect();
     if first_answer.is_ok() {
@@ -43,14 +48,21 @@ fn check_as_known(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), Stop
     let run = writer.run;
     promotion::admit_release(run.store(), run.generation, blueprint)?;
     admission::await_rollout_turn(run, blueprint)?;
-    // A change that has begun is finished, since stopping halfway would help nobody.
-    if admission::has_begun(run, blueprint) {
-        return Ok(());
-    }
     for id in blueprint.depends_on.iter().chain(admission::earlier_copies(blueprint)) {
         check_not_degraded(id, writer.store.health(id).as_deref())?;
     }
     Ok(())
+}
+
+fn check_despite_outages(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<(), Stop> {
+    let run = writer.run;
+    promotion::admit_despite_outages(run.store(), run.generation, blueprint)?;
+    admission::await_rollout_turn(run, blueprint)
+}
+
+/// Returns whether nothing but the health of other environments can keep the gates closed.
+pub fn wait_only_for_health(writer: &Writer<'_>, blueprint: &Blueprint) -> bool {
+    admission::await_dependencies(writer.run, blueprint).is_ok() && check_despite_outages(writer, blueprint).is_ok()
 }
 
 fn is_degraded(writer: &Writer<'_>, id: &EnvId) -> bool {

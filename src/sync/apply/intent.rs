@@ -10,7 +10,7 @@ use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Digest, Result, Value};
 use crate::infra::store::Conflict;
 use crate::model::plan::{Action, Change, Inputs, Item, ItemState, Plan, Stop};
-use crate::model::record::{Deployment, DeploymentId, Owner, State};
+use crate::model::record::{Deployment, DeploymentId, Owner, RunMode, State};
 use crate::model::resolve::Blueprint;
 use crate::provider::{self, Session};
 use crate::rules::ApprovedPlan;
@@ -35,6 +35,10 @@ pub fn claim(
     let ownership = &deploy.ownership;
     let changes = &approved.plan().changes;
     writer.ensure_current()?;
+    if deploy.resource.is_new_deploy && !changes.is_empty() {
+        let mut record = writer.run.record();
+        record.applying = record.attempted.filter(|_| writer.run.mode == RunMode::FollowGit);
+    }
     let deployment = next_deployment(writer, deploy, keep_inputs, changes);
     save_deployment(writer, deploy.resource, deployment, !changes.is_empty())?;
 

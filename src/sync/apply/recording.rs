@@ -240,8 +240,11 @@ pub fn record(
 /// Returns the record of the run as if it ended now, with no checkpoint.
 fn run_record(writer: &Writer<'_>, status: Status, action: Option<String>) -> RunRecord {
     let commit = commit_of_run(writer);
+    let cause = writer.run.record().cause.clone();
+    let cause = cause.filter(|cause| !cause.is_external && !cause.is_guess && writer.run.mode == RunMode::FollowGit);
     let summary = writer.run.summary();
     RunRecord {
+        cause: cause.and_then(|cause| cause.commit),
         id: summary.recording.id.clone(),
         env: writer.run.id.clone(),
         commit,

@@ -28,13 +28,12 @@ pub fn record_release(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> 
         .map(|(_, digest)| digest)
         .collect();
 
-    let health = writer.store.health(run.id);
-    let is_broken = health.is_some_and(|health| soak_effect(&health) == Some(SoakEffect::Interrupt));
     writer.store.update_releases(run.id, |history| {
         let before = history.clone();
         promotion::record_result(history, release, !has_failed, RELEASES_KEPT);
         // A resource that this run has left alone may be down.
-        if is_broken {
+        let health = writer.store.health(run.id);
+        if health.is_some_and(|health| soak_effect(&health) == Some(SoakEffect::Interrupt)) {
             promotion::record_health(history, SoakEffect::Interrupt, writer.store.now());
         }
         if *history != before && !takes_part_in_promotion(run, blueprint) {

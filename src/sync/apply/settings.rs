@@ -2,8 +2,8 @@
 
 use futures::FutureExt;
 
-use super::approvals;
 use super::writer::Writer;
+use super::{approvals, cause};
 use crate::base::Result;
 use crate::base::text::list;
 use crate::model::plan::Stop;
@@ -65,6 +65,7 @@ pub async fn wait_for_approval(writer: &Writer<'_>, blueprint: &Blueprint, halt:
 
     status.message = format!("{SETTINGS_ROW}: {}", status.message);
     progress::begin_attempt(run, Some(status));
+    cause::record(writer);
     writer.save()?;
     for previewed in previewed_rows {
         if previewed.name == SETTINGS_ROW {

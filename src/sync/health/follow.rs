@@ -9,9 +9,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::{look_at, refresh};
 use crate::base::{EnvId, Result};
-use crate::model::plan::Health;
-use crate::model::record::{EnvHealth, EnvRecord};
-use crate::rules::health::{self, SoakEffect};
+use crate::model::record::EnvRecord;
 use crate::sync::services::Services;
 
 /// The least time between two rounds of refreshes, so that a burst of events is handled together.
@@ -31,35 +29,10 @@ pub async fn follow(services: watch::Receiver<Services>, on_change: impl Fn(EnvI
     tokio::join!(keep_refreshing(&services, on_change), keep_looking(&services));
 }
 
-/// What was known about an environment at its last refresh.
-#[derive(Default)]
-struct Known {
-    /// A record that changes gets a new address. This reference keeps the old address from being reused.
-    record: Weak<EnvRecord>,
-    for_gates: Option<GateFacts>,
-}
-
-/// The parts of an environment's health on which other environments wait.
-#[derive(PartialEq)]
-struct GateFacts {
-    is_degraded: bool,
-    for_promotion: Health,
-    soak_effect: Option<SoakEffect>,
-}
-
-impl GateFacts {
-    fn of(health: &EnvHealth) -> Self {
-        Self {
-            is_degraded: health.is_degraded(),
-            for_promotion: health::for_promotion(health),
-            soak_effect: health::soak_effect(health),
-        }
-    }
-}
-
 async fn keep_refreshing(services: &watch::Receiver<Services>, on_change: impl Fn(EnvId)) {
     let mut revisions = services.borrow().store.revisions();
-    let mut known: HashMap<EnvId, Known> = HashMap::new();
+    // A record that changes gets a new address. A weak reference keeps the old address from being reused.
+    let mut known: HashMap<EnvId, Weak<EnvRecord>> = HashMap::new();
     loop {
         let services = services.borrow().clone();
         let started = Instant::now();
@@ -70,22 +43,15 @@ async fn keep_refreshing(services: &watch::Receiver<Services>, on_change: impl F
             let id = &record.id;
             let is_same_record = known
                 .get(id)
-                .is_some_and(|known| known.record.as_ptr() == Arc::as_ptr(&record));
+                .is_some_and(|known| known.as_ptr() == Arc::as_ptr(&record));
             if is_same_record && !changed.contains(id) {
                 continue;
             }
             log_error(refresh(&services, id));
-            let known = known.entry(id.clone()).or_default();
-            known.record = Arc::downgrade(&record);
-            let Some(health) = services.store.health(id) else {
-                continue;
-            };
-            let facts = GateFacts::of(&health);
-            if known.for_gates.as_ref() != Some(&facts) {
-                log_news(id, known.for_gates.as_ref(), &health);
-                known.for_gates = Some(facts);
-                on_change(id.clone());
-            }
+            known.insert(id.clone(), Arc::downgrade(&record));
+        }
+        for id in services.sightings.take_news_for_gates() {
+            on_change(id);
         }
         // A round looks at every environment. This pause keeps it to a small part of the time.
         sleep((started.elapsed() * 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
@@ -94,16 +60,6 @@ async fn keep_refreshing(services: &watch::Receiver<Services>, on_change: impl F
             Ok(()) = revisions.changed() => {}
             () = services.sightings.on_changed.notified() => {}
         }
-    }
-}
-
-fn log_news(id: &EnvId, before: Option<&GateFacts>, health: &EnvHealth) {
-    let was_degraded = before.is_some_and(|before| before.is_degraded);
-    let Some(worst) = health.worst() else { return };
-    if health.is_degraded() && !was_degraded {
-        tracing::warn!(env = %id, resource = worst.name, "degraded: {}", worst.message);
-    } else if was_degraded && !health.is_degraded() {
-        tracing::info!(env = %id, "its health is now {}", worst.health);
     }
 }
 

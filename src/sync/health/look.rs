@@ -54,6 +54,18 @@ pub async fn look_at(services: &Services, ids: &BTreeSet<EnvId>) -> Result<()> {
     ids.iter().try_for_each(|id| refresh(services, id))
 }
 
+/// Makes sure that nothing which was seen during a rollout counts as an outage once the run has found it healthy.
+pub async fn catch_up(services: &Services, owner: &Owner) -> Result<()> {
+    let counts = services.store.health(&owner.env).is_some_and(|health| {
+        let mut resources = health.resources.iter();
+        resources.any(|resource| resource.deployment == owner.deployment && resource.counts)
+    });
+    if counts && services.sightings.has_unready_item(&owner.deployment) {
+        look_at(services, &BTreeSet::from([owner.env.clone()])).await?;
+    }
+    Ok(())
+}
+
 fn group_items(services: &Services, ids: &BTreeSet<EnvId>) -> BTreeMap<(ProviderId, WatchSelector), Targets> {
     let mut groups: BTreeMap<_, Targets> = BTreeMap::new();
     for record in ids.iter().filter_map(|id| services.store.env(id)) {

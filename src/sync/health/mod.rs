@@ -9,7 +9,7 @@ mod refresh;
 mod sightings;
 
 pub use follow::follow;
-pub use look::{MAX_EXPLAINED, explain, look_at};
+pub use look::{MAX_EXPLAINED, catch_up, explain, look_at};
 pub use refresh::refresh;
 pub use sightings::{Sighting, Sightings, Source};
 

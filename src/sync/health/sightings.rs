@@ -17,13 +17,20 @@ pub enum Sighting {
     /// The whole item was read.
     Judged {
         readiness: Readiness,
-        generation: Option<i64>,
+        scale: Scale,
     },
     /// Only the item's metadata was read.
     Exists,
     Missing,
     /// The item could not be read, for this reason.
     Unreadable(String),
+}
+
+/// What an item has been asked for, and how many of its replicas serve.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Scale {
+    pub generation: Option<i64>,
+    pub ready_replicas: Option<i64>,
 }
 
 impl Sighting {
@@ -34,7 +41,10 @@ impl Sighting {
         match event.readiness.clone() {
             Some(readiness) => Self::Judged {
                 readiness,
-                generation: event.generation,
+                scale: Scale {
+                    generation: event.generation,
+                    ready_replicas: event.ready_replicas,
+                },
             },
             None => Self::Exists,
         }
@@ -53,8 +63,8 @@ pub enum Source {
 #[derive(Clone)]
 pub struct Entry {
     pub sighting: Sighting,
-    /// The item's generation when it was last seen ready.
-    pub ready_generation: Option<i64>,
+    /// The item's scale when it was last seen ready.
+    pub when_ready: Option<Scale>,
     /// Whether a working watch covers the item. If none does, the item is looked at from time to time.
     is_watched: bool,
     /// Whether the item's health needs the whole item, so that a watch of its metadata says nothing.
@@ -83,6 +93,8 @@ struct State {
     changed: BTreeSet<EnvId>,
     /// The environments with an item that nothing has reported on lately.
     unseen: BTreeSet<EnvId>,
+    /// The environments whose health has changed in a way that may open or close gates.
+    news_for_gates: BTreeSet<EnvId>,
 }
 
 #[derive(Default)]
@@ -129,12 +141,12 @@ impl Sightings {
             Source::Look { started } => (last.is_some_and(|last| last.is_watched), started),
         };
         let entry = Entry {
-            ready_generation: match &sighting {
+            when_ready: match &sighting {
                 Sighting::Judged {
                     readiness: Readiness::Ready,
-                    generation,
-                } => *generation,
-                _ => last.and_then(|last| last.ready_generation),
+                    scale,
+                } => Some(*scale),
+                _ => last.and_then(|last| last.when_ready),
             },
             is_watched,
             needs_whole: matches!(sighting, Sighting::Judged { .. }) || last.is_some_and(|last| last.needs_whole),
@@ -219,6 +231,29 @@ impl Sightings {
                 || matches!(entry.sighting, Sighting::Unreadable(_))
         };
         deployment.has_unseen_item || deployment.entries.values().any(is_outdated)
+    }
+
+    /// Returns whether any of a deployment's items was last seen to be missing or unready.
+    pub(super) fn has_unready_item(&self, id: &DeploymentId) -> bool {
+        let is_unready = |entry: &Entry| match &entry.sighting {
+            Sighting::Judged { readiness, .. } => *readiness != Readiness::Ready,
+            Sighting::Missing => true,
+            Sighting::Exists | Sighting::Unreadable(_) => false,
+        };
+        let state = locked(&self.state);
+        state
+            .deployments
+            .get(id)
+            .is_some_and(|deployment| deployment.entries.values().any(is_unready))
+    }
+
+    pub(super) fn add_news_for_gates(&self, id: &EnvId) {
+        locked(&self.state).news_for_gates.insert(id.clone());
+        self.on_changed.notify_one();
+    }
+
+    pub(super) fn take_news_for_gates(&self) -> BTreeSet<EnvId> {
+        std::mem::take(&mut locked(&self.state).news_for_gates)
     }
 
     pub(super) fn take_changed(&self) -> BTreeSet<EnvId> {

@@ -10,6 +10,7 @@ pub mod removal;
 pub mod rendering;
 pub mod replan;
 pub mod resource;
+pub mod schedules;
 pub mod secrets;
 pub mod settings;
 pub mod survey;

@@ -11,6 +11,24 @@ use crate::sync::read_only::ReadOnlyStore;
 
 /// Checks that an environment's promotion rules let it take this release now.
 pub fn admit_release(store: ReadOnlyStore<'_>, generation: &Generation, blueprint: &Blueprint) -> Result<(), Stop> {
+    admit(store, generation, blueprint, |_| {})
+}
+
+/// Checks the same, as if the earlier environments had stayed healthy since their runs.
+pub fn admit_despite_outages(
+    store: ReadOnlyStore<'_>,
+    generation: &Generation,
+    blueprint: &Blueprint,
+) -> Result<(), Stop> {
+    admit(store, generation, blueprint, Upstream::disregard_outages)
+}
+
+fn admit(
+    store: ReadOnlyStore<'_>,
+    generation: &Generation,
+    blueprint: &Blueprint,
+    adjust: fn(&mut Upstream),
+) -> Result<(), Stop> {
     let Some(rules) = &blueprint.promotion else {
         return Ok(());
     };
@@ -23,6 +41,7 @@ pub fn admit_release(store: ReadOnlyStore<'_>, generation: &Generation, blueprin
     for id in blueprint.promoted_after() {
         upstreams.push(upstream(store, generation, blueprint, id, now)?);
     }
+    upstreams.iter_mut().for_each(adjust);
     promotion::check_release(blueprint, &own_history, &upstreams, now)?;
 
     let record = store.env(&blueprint.id);

@@ -114,6 +114,10 @@ fn plan_totals(affected: &[EnvView], unchanged: usize) -> String {
     if with_errors > 0 {
         totals.push(format!("{} could not be planned", count(with_errors, "environment")));
     }
+    let action_count = affected.iter().map(|env| env.queued.len()).sum();
+    if action_count > 0 {
+        totals.push(format!("{} to run", count(action_count, "action")));
+    }
     if totals.is_empty() && !affected.is_empty() {
         totals.push("no changes".to_owned());
     }
@@ -155,7 +159,7 @@ fn list_to_fit(envs: &[EnvView], subject: Subject, detail: Detail, length: Lengt
     let mut unlisted = Vec::new();
     for (env, block) in envs.iter().zip(blocks) {
         // An environment in trouble is listed in any case, until the text is cut as a whole.
-        let is_in_trouble = env.state.is_error() || env.is_degraded();
+        let is_in_trouble = env.state.is_error() || env.is_degraded() || env.drifted;
         if length == Length::Short && lines >= COMFORTABLE_LINES && !is_in_trouble {
             unlisted.push(env);
             continue;
@@ -202,6 +206,16 @@ impl Layout {
             .chain(env.matches.iter().map(|found| format!("has {found}")))
         {
             push_line(&mut out, 2, &[paint(DIM, line)]);
+        }
+
+        for queued in &env.queued {
+            let effect = if queued.destroys {
+                ", which destroys the environment"
+            } else {
+                ""
+            };
+            let line = format!("runs the action `{}` for {}{effect}", queued.action, queued.by);
+            push_line(&mut out, 2, &[paint(if queued.destroys { RED } else { YELLOW }, line)]);
         }
 
         let resource_width = env

@@ -14,16 +14,16 @@ use crate::view::EnvView;
 const MAX_UNFOLDED: usize = 10;
 
 /// Formats the status of `shown`. They are some or all of `all`, which the summary is about.
-pub fn fleet_text(all: &[EnvView], shown: &[EnvView], length: Length) -> String {
+pub fn fleet_text(all: &[EnvView], shown: &[EnvView], detail: Detail, length: Length) -> String {
     let is_filtered = shown.len() < all.len();
     if all.len() <= MAX_UNFOLDED && !is_filtered {
-        return status_of(shown, Detail::Brief, length);
+        return status_of(shown, detail, length);
     }
     let mut out = paint(BOLD, summary(all)) + "\n";
     let folds = length != Length::Full && !is_filtered;
     let mut listed: Vec<EnvView> = shown.iter().filter(|env| !folds || !is_fine(env)).cloned().collect();
     listed.sort_by_key(|env| Reverse((env.state.is_error() || env.is_degraded(), env.state)));
-    out += &status_of(&listed, Detail::Brief, length);
+    out += &status_of(&listed, detail, length);
 
     let folded = shown.len() - listed.len();
     if folded > 0 {

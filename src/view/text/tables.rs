@@ -29,15 +29,14 @@ pub fn versions_text(report: &Report) -> String {
 /// Formats the finished runs.
 pub fn runs_text(report: &Report) -> String {
     let rows = report.runs.iter().flatten().map(|run| {
-        let commit = run.commit.as_ref().map(|commit| commit.short()).unwrap_or_default();
-        let described = report
-            .commits
-            .iter()
-            .find(|known| Some(&known.commit) == run.commit.as_ref());
+        let described = run.cause.as_ref();
+        let commit = described.map(|cause| &cause.commit).or(run.commit.as_ref());
+        let commit = commit.map(|commit| commit.short()).unwrap_or_default();
         let change_count: usize = run.changes.values().map(Vec::len).sum();
         // Only a completed rollback leaves a run in the state `Suspended`.
         let state = match run.state {
             State::Suspended => ROLLED_BACK.to_owned(),
+            State::Held if run.message.starts_with("cancelled") => "cancelled".to_owned(),
             state => state.to_string(),
         };
         [

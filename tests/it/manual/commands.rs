@@ -8,12 +8,13 @@ use super::*;
 use crate::serving::{ADMIN, Served, listening};
 
 /// Sample values for the placeholders that cannot stand for arbitrary text.
-const VALUES: [(&str, &str); 7] = [
+const VALUES: [(&str, &str); 8] = [
     ("COMMAND", "status"),
     ("KIND", "Environment"),
     ("SHELL", "bash"),
     ("ADDRESS", "127.0.0.1:0"),
     ("DURATION", "1m"),
+    ("STATE", "failed"),
     ("URL", "http://127.0.0.1"),
     ("N", "1"),
 ];

@@ -15,7 +15,7 @@ use crate::provider::kubernetes::object::Key;
 pub fn check(key: &Key, live: &Json) -> Option<Requirements> {
     let status = &live["status"];
     Some(match key.group_kind() {
-        ("argoproj.io", "Rollout") => check_rollout(&live["spec"], status),
+        ("argoproj.io", "Rollout") => check_rollout(live),
         ("argoproj.io", "AnalysisRun" | "Experiment") => check_analysis(status),
 
         ("cert-manager.io", "Certificate") => check_certificate(status),
@@ -28,8 +28,11 @@ pub fn check(key: &Key, live: &Json) -> Option<Requirements> {
             check_gateway_route(live)
         }
 
+        ("gateway.networking.k8s.io", "BackendTLSPolicy") => check_gateway_policy(live),
+
+        ("external-secrets.io", "ClusterExternalSecret") => check_cluster_external_secret(status),
         ("external-secrets.io", "ExternalSecret") => check_external_secret(live),
-        ("external-secrets.io", "SecretStore" | "ClusterSecretStore" | "ClusterExternalSecret" | "PushSecret") => {
+        ("external-secrets.io", "SecretStore" | "ClusterSecretStore" | "PushSecret") => {
             require_true(status, "Ready", Unavailable)
         }
 
@@ -56,6 +59,10 @@ pub fn check(key: &Key, live: &Json) -> Option<Requirements> {
         ("cluster.x-k8s.io", "MachineDeployment" | "MachineSet" | "MachinePool")
         | ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane") => check_capi_replicas(&live["spec"], status),
 
+        (group, _) if group.ends_with(".cluster.x-k8s.io") && status["failureMessage"].is_string() => {
+            forbid_capi_failure(status)
+        }
+
         _ if is_crossplane_resource(status) => check_crossplane_resource(status),
         _ => return None,
     })
@@ -80,7 +87,13 @@ fn message_or(status: &Json, otherwise: &str) -> String {
     message.unwrap_or(otherwise).to_owned()
 }
 
-fn check_rollout(spec: &Json, status: &Json) -> Requirements {
+fn check_rollout(live: &Json) -> Requirements {
+    let spec = &live["spec"];
+    let status = &live["status"];
+    // A Rollout may take its pods' template from a Deployment, which has a generation of its own.
+    if let Some(generation) = live["metadata"]["annotations"]["rollout.argoproj.io/workload-generation"].as_str() {
+        require(status["workloadObservedGeneration"] == generation, Pending, OUTDATED)?;
+    }
     let phase = text(&status["phase"]);
     match phase {
         "Healthy" => Ok(()),
@@ -142,6 +155,7 @@ fn check_gateway(live: &Json) -> Requirements {
     let status = &live["status"];
     require_current(live, status, "Accepted")?;
     require_current(live, status, "Programmed")?;
+    forbid(status, "ResolvedRefs", "False", Unavailable)?;
     for listener in items(&status["listeners"]) {
         forbid(listener, "Accepted", "False", Unavailable)?;
         forbid(listener, "ResolvedRefs", "False", Unavailable)?;
@@ -163,8 +177,28 @@ fn check_gateway_route(live: &Json) -> Requirements {
         };
         require_current(live, report, "Accepted")?;
         forbid(report, "ResolvedRefs", "False", Unavailable)?;
+        forbid(report, "Programmed", "False", Pending)?;
     }
     Ok(())
+}
+
+/// A policy has a status for each Gateway that uses it, and may be used by none.
+fn check_gateway_policy(live: &Json) -> Requirements {
+    for report in items(&live["status"]["ancestors"]) {
+        require_current(live, report, "Accepted")?;
+        forbid(report, "ResolvedRefs", "False", Unavailable)?;
+    }
+    Ok(())
+}
+
+/// Older releases add a true condition for each new state, and the last one counts.
+fn check_cluster_external_secret(status: &Json) -> Requirements {
+    match items(&status["conditions"]).last() {
+        Some(last) if last["type"] != "Ready" && last["status"] == "True" => {
+            Err(Unavailable(message_or(last, "it is not ready in every namespace")))
+        }
+        _ => require_true(status, "Ready", Unavailable),
+    }
 }
 
 fn check_external_secret(live: &Json) -> Requirements {

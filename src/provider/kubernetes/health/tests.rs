@@ -179,6 +179,11 @@ fn conditions_decide_for_these_kinds() {
             &["Ready=True", "Fallback=True/FallbackExists"],
             "pending: FallbackExists",
         ),
+        (
+            "external-secrets.io/ClusterExternalSecret",
+            &["Ready=True", "PartiallyReady=True"],
+            "unavailable: it is not ready in every namespace",
+        ),
         ("cluster.x-k8s.io/Cluster", &["Available=True"], "ready"),
         (
             "cluster.x-k8s.io/Cluster",
@@ -231,6 +236,16 @@ fn phases_decide_for_these_kinds() {
             "cluster.x-k8s.io/Machine",
             json!({"phase": "Failed", "failureMessage": "no quota"}),
             "failed: no quota",
+        ),
+        (
+            "controlplane.cluster.x-k8s.io/AWSManagedControlPlane",
+            json!({"failureMessage": "no quota"}),
+            "failed: no quota",
+        ),
+        (
+            "gateway.networking.k8s.io/BackendTLSPolicy",
+            json!({"ancestors": [conditions(&["Accepted=False/NoValidCACertificate"])]}),
+            "unavailable: NoValidCACertificate",
         ),
     ] {
         assert_eq!(judge(kind, json!({}), status.clone()), expected, "{kind} {status}");

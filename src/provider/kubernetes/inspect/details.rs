@@ -48,7 +48,7 @@ pub async fn read(
         id: query.id.to_owned(),
         health: node.readiness.health(),
         message: evidence.mask(node.readiness.reason()),
-        yaml: evidence.yaml(&live),
+        yaml: evidence.yaml(&without_last_words(live.clone())),
         has_pods: !pod_nodes.is_empty(),
         ..ObjectDetails::default()
     };
@@ -76,6 +76,28 @@ pub async fn read(
         details.logs = Some(read_logs(&evidence, &pods).await);
     }
     Ok(Some(details))
+}
+
+/// Removes the messages that a pod's containers ended with. They can be the ends of logs, which not every reader of
+/// the object may see.
+fn without_last_words(mut live: Json) -> Json {
+    for list in [
+        "initContainerStatuses",
+        "containerStatuses",
+        "ephemeralContainerStatuses",
+    ] {
+        let containers = live
+            .pointer_mut(&format!("/status/{list}"))
+            .and_then(Json::as_array_mut);
+        for container in containers.into_iter().flatten() {
+            for ending in ["/state/terminated", "/lastState/terminated"] {
+                if let Some(Json::Object(ending)) = container.pointer_mut(ending) {
+                    ending.remove("message");
+                }
+            }
+        }
+    }
+    live
 }
 
 /// Reads an object. Returns `None` if it has gone, or if another object has taken its name since it was listed.

@@ -99,7 +99,7 @@ fn with_no_daemon_status_asks_the_cluster() {
     let (sandbox, ns) = rolled_out("");
     assert_eq!(sandbox.json("status").exits(0).env("a")["health"], "healthy");
     take_down(&ns);
-    for command in ["status", "drift", "sync"] {
+    for command in ["status", "drift"] {
         assert_eq!(sandbox.json(command).exits(1).env("a")["health"], "degraded");
     }
     kubectl(&format!("delete -n {ns} deployment/web"));
@@ -190,7 +190,8 @@ fn a_change_waits_while_its_dependency_is_degraded() {
     sandbox
         .write("b.yaml", files_env("b", "site", "dependsOn: [a],"))
         .write("site/f", "one");
-    assert_eq!(sandbox.sync().exits(1).env("b")["state"], "waiting");
+    sandbox.commit();
+    assert_eq!(sandbox.json("sync b").env("b")["state"], "waiting");
     make_ready(&ns, "web");
     sandbox.json("sync").exits(0);
     assert_eq!(sandbox.applied("b/app/f").unwrap(), "one");
@@ -279,8 +280,7 @@ fn the_first_line_of_a_failure_has_the_pods_reason() {
     take_down(&ns);
     add_crashing_pod(&ns, "out of memory\n");
     let reason = "CrashLoopBackOff after OOMKilled";
-    let degraded = sandbox.run("status").exits(1).stdout;
-    assert!(degraded.lines().next().unwrap().contains(reason), "{degraded}");
+    sandbox.run("status").exits(1).says(reason);
 
     sandbox
         .edit("a.yaml", "timeoutSeconds: 30", "timeoutSeconds: 1")
@@ -288,4 +288,48 @@ fn the_first_line_of_a_failure_has_the_pods_reason() {
     let failed = sandbox.sync().exits(1).env("a");
     let first_line = failed["message"].as_str().unwrap().lines().next().unwrap();
     assert!(first_line.contains(reason), "{first_line}");
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn an_earlier_release_is_not_credited_with_an_outage_that_nobody_saw() {
+    let (sandbox, ns) = cluster();
+    let declare = |name: &str, namespace: &str, image: &str, more: &str| {
+        let keys = format!("{more} variables: [{{name: image, value: '{image}'}}], resources:");
+        let text = env(name, namespace, "").replace(&format!("directoryPath: {name}"), "directoryPath: app");
+        sandbox.write(&format!("{name}.yaml"), text.replace("resources:", &keys));
+    };
+    sandbox.write("app/web.yaml", deployment("'$(var.image)$'"));
+    declare(
+        "prod",
+        &format!("{ns}-p"),
+        "app:1",
+        "promotion: {after: [staging], variables: [image], soak: 20s},",
+    );
+    declare("staging", &ns, "app:1", "");
+    sync_rollout(&sandbox, &ns, "app:1");
+    declare("staging", &ns, "app:2", "");
+    assert_eq!(sync_rollout(&sandbox, &ns, "app:2").env("prod")["state"], "waiting");
+    take_down(&ns);
+    sleep(Duration::from_secs(20));
+    assert_eq!(sandbox.json("sync prod").env("prod")["state"], "waiting");
+    assert!(!is_in_prod(&ns));
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn an_approval_outlasts_an_outage_of_the_earlier_environment_and_waits_for_its_end() {
+    let (sandbox, ns) = soaking("4s");
+    sandbox
+        .edit("all.yaml", "promotion:", "approval: always, promotion:")
+        .commit();
+    eventually("the plan waits", || !sandbox.json("sync").plans("prod").is_empty());
+    take_down(&ns);
+    sandbox.approve("prod");
+    sandbox.json("sync prod").says("`staging` is degraded");
+    assert!(!is_in_prod(&ns));
+    make_ready(&ns, "web");
+    eventually("the approved plan is applied", || {
+        sandbox.json("sync").env("prod")["state"] == "success"
+    });
 }

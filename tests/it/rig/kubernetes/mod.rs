@@ -257,7 +257,7 @@ pub(super) fn add_crashing_pod(namespace: &str, log: &str) {
     let container = json!({
         "name": "c", "image": "i", "imageID": "", "ready": false, "restartCount": 7,
         "state": {"waiting": {"reason": "CrashLoopBackOff"}},
-        "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+        "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "its-last-words"}},
     });
     let conditions = json!([{"type": "Ready", "status": "False"}]);
     set_status(

@@ -38,16 +38,15 @@ fn objects_are_listed_with_their_health_their_drift_and_their_pods() {
     kubectl(&format!(r#"patch -n {ns} configmap/c -p {{"data":{{"k":"edited"}}}}"#));
     sandbox.run("drift").exits(1);
     let listed = sandbox.json("objects a").env("a");
-    let mut lines = tree(&listed["resources"][0]["objects"], "");
-    lines.retain(|line| !line.contains("core/Namespace"));
+    let lines = tree(&listed["resources"][0]["objects"], "");
     assert_eq!(
         lines,
         [
+            format!("core/ConfigMap/{ns}/c healthy drifted"),
+            format!("core/Secret/{ns}/s healthy"),
             format!("apps/Deployment/{ns}/web degraded"),
             format!("  apps/ReplicaSet/{ns}/web-1 degraded"),
             format!("    core/Pod/{ns}/web-1-a degraded"),
-            format!("core/ConfigMap/{ns}/c healthy drifted"),
-            format!("core/Secret/{ns}/s healthy"),
         ]
     );
     sandbox.run("objects a").says("shop/cart:1.41").says("OOMKilled");
@@ -66,6 +65,10 @@ fn an_object_is_read_masked_and_only_through_its_environment() {
         .run(&format!("objects a {web} --logs"))
         .says("before its last restart")
         .says("out of memory");
+    let pod = sandbox
+        .run(&format!("objects a core/Pod/{ns}/web-1-a"))
+        .says("exitCode: 137");
+    assert!(!pod.stdout.contains("its-last-words"), "{}", pod.stdout);
     let secret = sandbox
         .run(&format!("objects a core/Secret/{ns}/s"))
         .says("kind: Secret");

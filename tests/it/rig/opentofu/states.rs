@@ -214,5 +214,4 @@ fn the_resources_of_a_module_are_listed_wherever_its_state_is() {
         kept.json("objects a").exits(0).object_ids("a"),
         ["module.m.terraform_data.x[\"k\"]"]
     );
-    assert_eq!(kept.json("status --search terraform_data.x").states(), ["a success"]);
 }

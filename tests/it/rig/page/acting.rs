@@ -122,8 +122,8 @@ fn an_incident_is_handled_from_the_page() {
     until_staging_has("two");
 
     page.go("").click("button", "Suspend all");
-    page.confirm("outage")
-        .go("audit")
+    page.confirm("outage");
+    page.go("audit")
         .sees(".callout", "Everything is suspended by ops")
         .sees("tbody tr", "The whole daemon outage");
     assert_eq!(sandbox.json("status").states(), ["prod suspended", "staging suspended"]);

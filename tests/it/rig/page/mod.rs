@@ -71,7 +71,9 @@ impl Page {
         self.open(&format!("{}/#/{path}", self.root));
         self
     }
+}
 
+impl Browser {
     /// Asserts that the view and its dialog fit a phone. With `SCREENSHOTS` set to a folder, this also saves a picture of
     /// the view there for each theme and width.
     #[track_caller]

@@ -139,7 +139,8 @@ fn a_failure_links_to_its_own_log_and_commit_and_outlasts_an_outage_of_git() {
     page.click("a", "See the log")
         .sees("h1", "Sync of a Failed")
         .sees("#log", "the check failed");
-    page.fits("run").go("runs").sees("tbody tr", "Tidy by bob").fits("runs");
+    page.fits("run");
+    page.go("runs").sees("tbody tr", "Tidy by bob").fits("runs");
 
     std::fs::rename(sandbox.path("repo"), sandbox.path("away")).unwrap();
     page.go("environments/default/a")
@@ -243,9 +244,7 @@ fn commits_link_to_the_forge_and_a_refused_token_shows_on_every_view() {
     host.model().token = "another".into();
     sandbox.write("app/f", "two");
     world.push("main");
-    page.sees(".problem", "401")
-        .fits("forge-down")
-        .go("versions")
-        .sees(".problem", "401");
+    page.sees(".problem", "401").fits("forge-down");
+    page.go("versions").sees(".problem", "401");
     page.assert_quiet(&[]);
 }
