@@ -12,7 +12,7 @@ use super::{RequestScope, Requester, as_warning, interrupted, run_blocking, sele
 use crate::base::text::list;
 use crate::base::{Code, CommitId, Diagnostic, EnvId, Result, Timestamp};
 use crate::infra::git::{Mirror, local_path};
-use crate::model::record::{MAX_ITEMS_AUDITED, State};
+use crate::model::record::{MAX_ITEMS_AUDITED, RunMode, State};
 use crate::model::resolve::{Generation, Wanted};
 use crate::rules::drift::DriftJob;
 use crate::sync::Job;
@@ -50,7 +50,11 @@ impl RequestScope<'_> {
         for record in select(&generation, names)?.iter().filter_map(|id| self.store().env(id)) {
             let drift = record.resources.iter().flat_map(|row| &row.drift.changes);
             let items = list(drift.map(|change| &change.id), MAX_ITEMS_AUDITED);
-            if !items.is_empty() {
+            let mode = self
+                .store()
+                .controls()
+                .run_mode(&record.id, &generation.envs[&record.id]);
+            if !items.is_empty() && mode != RunMode::Suspended {
                 self.audit(requester, "repair", &record.id, json!({"items": items}))?;
             }
         }

@@ -413,7 +413,7 @@ fn what_was_left_running_is_not_called_removed_and_a_failure_not_blamed_on_the_l
     sandbox
         .run("sync")
         .exits(1)
-        .says(&format!("last reached {}", &sandbox.git("rev-parse HEAD~1")[..8]));
+        .says(&format!("last healthy: {}", &sandbox.git("rev-parse HEAD~1")[..8]));
     sandbox.remove("a.yaml").sync().exits(3);
     sandbox.run("forget a").exits(0);
     assert_eq!(

@@ -295,7 +295,7 @@ fn settings_that_cannot_work_are_refused() {
         ("helm: {valuesFiles: [v.yaml]}", "", "has no Chart.yaml"),
         ("patchType: json", "", "needs `updateMethod: patch`"),
         ("templateStrategy: save", "", "OpenShift's"),
-        ("wait: false, rollbackOnFailure: true", "", "no failure is seen"),
+        ("wait: false, rollbackOnFailure: true", "", "never became ready"),
         (
             "placeholders: {enabled: true, delimiters: '{{}}'}",
             "",

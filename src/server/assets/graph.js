@@ -11,7 +11,7 @@ import { ICONS } from "./icons.js";
 const MIN_WIDTH = 184;
 /** A box grows with its name, up to this many characters. */
 const MAX_NAME_LENGTH = 48;
-const CHARACTER_WIDTH = 7.8;
+const CHARACTER_WIDTH = 8.4;
 const NAME_PADDING = 47;
 const HEIGHT = 52;
 const LANE = 4;

@@ -75,7 +75,7 @@ function overview(report, rows) {
     const { commit, author, subject } = env.cause ?? {};
     return objects || matches(id, env.stage, env.version, env.commit, commit, author, subject);
   });
-  const search = searchBox("Name, commit, object or image", { isOnServer: true });
+  const search = searchBox("Name, object or image", { isOnServer: true });
   const shown = found.filter(({ conditions }) => !wanted || conditions.includes(wanted));
   const present = rows.filter(({ conditions }) => !conditions.includes("removed"));
   const isAllFilteredOut = rows.length > 0 && shown.length === 0;

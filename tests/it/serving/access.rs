@@ -14,7 +14,7 @@ const CALLERS: [&str; 7] = ["nobody", "stranger", "other", "reader", "watcher", 
 
 /// Each route, with its request body and the expected status for each of `CALLERS`. A 409 or 404 for an authorized
 /// caller is about the request, and not about the caller's rights.
-const ROUTES: [(&str, &str, [u16; 7]); 33] = [
+const ROUTES: [(&str, &str, [u16; 7]); 39] = [
     ("GET /api/v1/me", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /api/v1/openapi.json", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /metrics", "", READ_ANY),
@@ -27,7 +27,13 @@ const ROUTES: [(&str, &str, [u16; 7]); 33] = [
     ("GET /api/v1/runs", "", READ_ANY),
     ("GET /api/v1/audit", "", READ_ANY),
     ("GET /api/v1/events", "", READ_ANY),
+    ("GET /api/v1/search", "", READ_ANY),
     ("GET E", "", READ_OWN),
+    ("GET E/objects", "", READ_OWN),
+    ("GET E/object", "", [401, 403, 404, 404, 404, 404, 404]),
+    ("GET E/object/logs", "", own(404)),
+    ("POST E/rollback/preview", "", own(409)),
+    ("POST E/resume/preview", "", own(200)),
     ("GET E/runs", "", READ_OWN),
     ("GET E/runs/{run}", "", READ_OWN),
     ("GET E/log", "", READ_OWN),

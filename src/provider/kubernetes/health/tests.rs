@@ -1,3 +1,5 @@
+//! Tests the rules of readiness, kind by kind.
+
 use serde_json::json;
 
 use super::{HealthRules, assess};
