@@ -42,6 +42,8 @@ pub fn run(size: usize) {
     });
     // A minute after its start, the daemon tidies its mirror and its store.
     sleep(Duration::from_secs(70));
+    println!("{size} environments have waited for their Deployments, and are in sync");
+    report_memory(pid);
 
     let busy = format!("{} status updates that change no health", size * BUSY_ROUNDS);
     report_cost(&busy, pid, || {
@@ -56,11 +58,14 @@ pub fn run(size: usize) {
         }
     });
     report_latency(&site);
+}
+
+fn report_memory(pid: u32) {
     let mib = |key| proc_figure(pid, "status", key).expect("the daemon runs") / 1024.0;
     println!(
-        "memory: {:.0} MiB at its peak, {:.0} MiB at the end",
-        mib("VmHWM:"),
-        mib("VmRSS:")
+        "  memory: {:.0} MiB now, and {:.0} MiB at its peak so far",
+        mib("VmRSS:"),
+        mib("VmHWM:")
     );
 }
 
@@ -79,6 +84,7 @@ fn report_cost(what: &str, pid: u32, work: impl FnOnce()) {
     let after = look();
     let [cpu, written, requests] = std::array::from_fn(|index| after[index] - before[index]);
     println!("{what}, in {seconds:.0} s: {cpu:.1} s of a core, {written} bytes written, {requests} requests");
+    report_memory(pid);
 }
 
 fn report_latency(site: &Site) {
