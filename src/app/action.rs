@@ -8,9 +8,9 @@ use super::{ActionRequest, RequestScope, Requester, select_by_name};
 use crate::base::text::{list, suggest};
 use crate::base::{Code, Diagnostic, EnvId, Result};
 use crate::model::plan::Outputs;
-use crate::model::record::QueuedAction;
-use crate::model::resolve::{Blueprint, Generation, REDEPLOY, Routine};
-use crate::sync::Job;
+use crate::model::record::{ModuleOperation, QueuedAction};
+use crate::model::resolve::{Blueprint, DESTROY, Generation, REDEPLOY, Routine};
+use crate::sync::{Job, inspect};
 use crate::view::{Report, masked_outputs};
 
 /// An [`ActionRequest`] that has been checked against the actions that the environment declares.
@@ -29,7 +29,10 @@ impl RequestScope<'_> {
         let mut actions = Vec::new();
         for id in &envs {
             self.check_takes_actions(&generation, id)?;
-            let ResolvedAction { resource, values } = resolve_action(&generation, id, request)?;
+            let ResolvedAction { resource, values } = match &request.operation {
+                Some(operation) => self.resolve_operation(&generation, id, request, operation).await?,
+                None => resolve_action(&generation, id, request)?,
+            };
             let action = QueuedAction {
                 id: self.store().new_id()?,
                 action: request.action.clone(),
@@ -37,24 +40,95 @@ impl RequestScope<'_> {
                 values,
                 by: requester.by.clone(),
                 keeps_values: request.keep_values,
+                operation: request.operation.clone(),
             };
             actions.push((id, action));
         }
         let orders = actions.iter().map(|(_, action)| action.id.clone()).collect();
         for (id, action) in actions {
-            let details = json!({
+            let mut details = json!({
                 "action": action.action,
                 "resource": action.resource,
                 "inputs": masked_outputs(&action.values),
                 "order": action.id,
             });
-            self.audit(requester, "run", id, details)?;
+            let event = action.operation.as_ref().map_or("run", ModuleOperation::name);
+            if let Some(ModuleOperation::Replace(target) | ModuleOperation::Unlock(target)) = &action.operation {
+                details = json!({"resource": action.resource, "target": target, "order": action.id});
+            }
+            self.audit(requester, event, id, details)?;
             self.store().update_queued_actions(id, |queue| queue.push(action))?;
         }
         Ok(Report {
             orders,
             ..self.report_and_wake(&generation, envs)
         })
+    }
+
+    /// Checks that the resource is a module that trueup runs, and that the operation makes sense for it.
+    async fn resolve_operation(
+        &self,
+        generation: &Generation,
+        id: &EnvId,
+        request: &ActionRequest,
+        operation: &ModuleOperation,
+    ) -> Result<ResolvedAction> {
+        let blueprint = require_blueprint(generation, id)?;
+        let resource = request.resource.as_deref().unwrap_or_default();
+        require_resource(blueprint, id, resource)?;
+        let refuse = |message: String, help: &str| Err(Diagnostic::error(Code::InvalidValue, message).help(help));
+        let mut modules = blueprint
+            .managed()
+            .filter(|(_, managed)| managed.capabilities.keeps_state_file);
+        let Some((_, module)) = modules.find(|(node, _)| node.name == resource) else {
+            return refuse(
+                format!("`{resource}` is not a module that trueup runs"),
+                "name an `opentofu` or `terraform` resource",
+            );
+        };
+        match operation {
+            ModuleOperation::Unlock(_) if !module.source.own_backend => {
+                return refuse(
+                    format!("trueup keeps the state of `{resource}`, and its lock ends with the process"),
+                    "nothing needs to be unlocked",
+                );
+            }
+            ModuleOperation::Unlock(lock_id) if lock_id.is_empty() || lock_id.starts_with('-') => {
+                return refuse(
+                    format!("`{lock_id}` is not the id of a lock"),
+                    "copy the `ID` from the error about the lock",
+                );
+            }
+            ModuleOperation::Unlock(_) => {}
+            ModuleOperation::Replace(address) => self.require_address(id, resource, address).await?,
+        }
+        Ok(ResolvedAction {
+            resource: request.resource.clone(),
+            values: Outputs::new(),
+        })
+    }
+
+    /// Fails unless the module has this address. The program itself would ignore an address that it does not have.
+    async fn require_address(&self, id: &EnvId, resource: &str, address: &str) -> Result<()> {
+        let mut objects = Vec::new();
+        if let Some(record) = self.store().env(id) {
+            for (deployment, _) in record
+                .deployments
+                .iter()
+                .filter(|(_, deployment)| deployment.name == resource)
+            {
+                objects.extend(inspect::list_objects(&self.services, &record, deployment).await?);
+            }
+        }
+        if objects.iter().any(|object| object.id == address) {
+            return Ok(());
+        }
+        let help = suggest(
+            address,
+            objects.iter().map(|object| object.id.as_str()),
+            "name an address that its last apply left; `trueup run ENV deploy` reads them again",
+        );
+        Err(Diagnostic::error(Code::NotFound, format!("`{resource}` of `{id}` has no `{address}`")).help(help))
     }
 
     /// Fails if an environment would refuse any action now.
@@ -109,15 +183,16 @@ fn resolve_action(generation: &Generation, id: &EnvId, request: &ActionRequest) 
         }
     }
 
-    let is_built_in_deploy = request.action == REDEPLOY && on_other_resources.is_empty();
-    if !is_built_in_deploy {
+    let is_built_in = request.action == REDEPLOY || (request.action == DESTROY && request.resource.is_none());
+    if !is_built_in || !on_other_resources.is_empty() {
         return Err(unknown_action(blueprint, id, request));
     }
     if !request.values.is_empty() {
-        return Err(
-            Diagnostic::error(Code::UnknownVariable, "the built-in `deploy` takes no inputs")
-                .help("declare an action of `type: deploy`, with a `context`"),
-        );
+        return Err(Diagnostic::error(
+            Code::UnknownVariable,
+            format!("the built-in `{}` takes no inputs", request.action),
+        )
+        .help("declare an action of `type: deploy`, with a `context`"));
     }
     Ok(ResolvedAction {
         resource: request.resource.clone(),
@@ -160,6 +235,6 @@ fn unknown_action(blueprint: &Blueprint, id: &EnvId, request: &ActionRequest) ->
         None => format!("`{id}` has no action `{action}`"),
     };
     let declared = blueprint.routines.iter().map(|routine| routine.name.as_str());
-    let available: BTreeSet<&str> = declared.chain([REDEPLOY]).collect();
+    let available: BTreeSet<&str> = declared.chain([REDEPLOY, DESTROY]).collect();
     Diagnostic::error(Code::UnknownAction, message).help(format!("its actions are: {}", list(available, 20)))
 }

@@ -159,6 +159,15 @@ impl RequestScope<'_> {
             } => self.module_state(&env, &resource, request, &requester).await,
             Request::Backup { requester } => self.app.back_up(&requester).await,
             Request::Plan { checkout, envs } => checkout::plan(services, mirror, checkout, &envs).await,
+            Request::PlanBranch {
+                branch,
+                commit,
+                base,
+                envs,
+            } => {
+                self.plan_branch(&branch, commit.as_deref(), base.as_deref(), &envs)
+                    .await
+            }
             Request::Bump { checkout, templates } => {
                 let config = services.tools.config.clone();
                 let store = services.store.clone();

@@ -22,6 +22,7 @@ mod metrics;
 mod module_state;
 mod options;
 mod pass;
+mod pulls;
 mod reload;
 mod request;
 mod restore;

@@ -216,6 +216,7 @@ impl RequestScope<'_> {
             resource: Some(module.resource.into()),
             values: Default::default(),
             by: requester.by.clone(),
+            operation: None,
             keeps_values: true,
         };
         self.store()

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::access::RequiredRole;
 use super::checkout::Checkout;
 use crate::base::{Code, Diagnostic, EnvId, Json, Result, Timestamp};
+use crate::model::record::ModuleOperation;
 use crate::model::record::{Attribution, AuditEntry};
 
 const MAX_REASON_CHARS: usize = 1000;
@@ -179,6 +180,13 @@ pub enum Request {
     },
     /// Previews what a working tree would change.
     Plan { checkout: Checkout, envs: Vec<String> },
+    /// Previews the merge of a pushed branch, as for a pull request. If `commit` is given, the branch must be at it.
+    PlanBranch {
+        branch: String,
+        commit: Option<String>,
+        base: Option<String>,
+        envs: Vec<String>,
+    },
     /// Writes the newest release that may be promoted into an Environment's file in a working tree.
     Promote { checkout: Checkout, env: String },
     /// Gives templates in a working tree new versions. An empty `templates` means every template that has changed.
@@ -231,6 +239,22 @@ pub struct ActionRequest {
     /// Whether the built-in `deploy` keeps the values that other actions have set.
     #[serde(default)]
     pub keep_values: bool,
+    /// The work on the module `resource` that is asked for, in place of an action.
+    #[serde(default)]
+    pub operation: Option<ModuleOperation>,
+}
+
+impl ActionRequest {
+    pub fn for_module(env: String, resource: String, operation: ModuleOperation) -> Self {
+        Self {
+            env,
+            action: operation.name().to_owned(),
+            resource: Some(resource),
+            values: BTreeMap::new(),
+            keep_values: false,
+            operation: Some(operation),
+        }
+    }
 }
 
 /// What to do with the state of a module.
@@ -281,7 +305,9 @@ impl Request {
                 ..
             }
             | Self::Audit { .. } => (RequiredRole::Reader, &[]),
-            Self::Sync { envs, .. } | Self::Drift { envs, .. } => (RequiredRole::Owner, envs),
+            Self::Sync { envs, .. } | Self::Drift { envs, .. } | Self::PlanBranch { envs, .. } => {
+                (RequiredRole::Owner, envs)
+            }
             Self::Outputs { env, .. }
             | Self::ApproveOrReject { env, .. }
             | Self::RunAction {

@@ -4,7 +4,7 @@ use super::{RequestScope, select_by_name};
 use crate::base::{Digest, Result};
 use crate::model::plan::Change;
 use crate::model::record::State;
-use crate::model::resolve::Blueprint;
+use crate::model::resolve::{Blueprint, DESTROY};
 use crate::model::spec::WorkType;
 use crate::sync::{self, SCHEDULE};
 use crate::view::{EnvView, QueuedActionView, Report, ResourceView};
@@ -18,7 +18,12 @@ impl RequestScope<'_> {
         let mut report = Report::default();
         for current in self.report(&generation, &envs).environments {
             let id = current.id();
-            let preview = sync::preview(self.services.read_only(), &whole_generation, &id);
+            let preview = sync::preview(
+                self.services.read_only(),
+                &whole_generation,
+                &id,
+                sync::MergeContext::default(),
+            );
             let Some(previewed) = Box::pin(preview).await else {
                 continue;
             };
@@ -54,7 +59,10 @@ impl RequestScope<'_> {
         }
         for view in &mut views {
             let mut routines = blueprint.routines.iter();
-            view.destroys = routines.any(|routine| routine.name == view.action && routine.kind == WorkType::Destroy);
+            view.destroys = match routines.find(|routine| routine.name == view.action) {
+                Some(routine) => routine.kind == WorkType::Destroy,
+                None => view.action == DESTROY,
+            };
         }
         Ok(views)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{RequestScope, RequiredRole, as_warning, select, select_by_name};
 use crate::base::{Code, Diagnostic, EnvId, Result, locked};
-use crate::model::record::{Controls, EnvRecord, ReviewRecord, State};
+use crate::model::record::{Controls, EnvRecord, State};
 use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
 use crate::model::spec::Role;
 use crate::provider::capabilities;
@@ -12,8 +12,8 @@ use crate::rules::{promotion, rollback};
 use crate::sync;
 use crate::view::pipelines::{EnvReleases, pipelines};
 use crate::view::{
-    ActionValueView, ActionView, ApprovalView, CheckpointView, EnvView, MeView, PullView, QueuedActionView, Report,
-    ResourceView, StageView,
+    ActionValueView, ActionView, ApprovalView, CheckpointView, EnvView, MeView, QueuedActionView, Report, ResourceView,
+    StageView,
 };
 
 impl RequestScope<'_> {
@@ -246,75 +246,6 @@ impl RequestScope<'_> {
             versions: Vec::new(),
             ..report
         })
-    }
-
-    /// Lists the pull requests that are being followed, the newest first. With `number`, shows one with its preview.
-    pub(super) fn pull_requests(&self, number: Option<u64>) -> Result<Report> {
-        let reviews: Vec<_> = self
-            .store()
-            .reviews()
-            .into_values()
-            .rev()
-            .filter(|review| number.is_none_or(|number| review.number == number))
-            .filter(|review| !review.is_finished && self.includes_review(review))
-            .collect();
-        let mut report = match number {
-            None => Report::default(),
-            Some(number) => match reviews.first() {
-                Some(review) => self.preview_report(review),
-                None => {
-                    let message = format!("pull request {number} is not being followed");
-                    return Err(Diagnostic::error(Code::UnknownPull, message)
-                        .help("a pull request is followed until it is closed, or its merge has rolled out"));
-                }
-            },
-        };
-        let views = reviews
-            .iter()
-            .map(|review| PullView::of(review, self.includes_all_projects()));
-        report.pulls = Some(views.collect());
-        Ok(report)
-    }
-
-    /// Whether the caller may see a pull request. A project's member sees those that would change that project.
-    fn includes_review(&self, review: &ReviewRecord) -> bool {
-        let mut changed_envs = review.comment.iter().flat_map(|comment| &comment.envs);
-        self.includes_all_projects() || changed_envs.any(|id| self.includes_env(id))
-    }
-
-    /// Returns the preview of a pull request's head commit, without the projects that are out of scope.
-    fn preview_report(&self, review: &ReviewRecord) -> Report {
-        let preview = match &self.app.background().reviewer {
-            Some(reviewer) => reviewer.preview_report(review.number, &review.head),
-            None => None,
-        };
-        let Some(preview) = preview else {
-            let notice = Diagnostic::notice(Code::NotPlanned, "there is no preview of this commit at hand")
-                .help("it is being made, or was made before a restart; the comment has the last one");
-            return Report {
-                diagnostics: notice.into(),
-                ..Report::default()
-            };
-        };
-
-        let mut report = preview.report.clone();
-        report.environments.retain(|env| self.includes_project(&env.project));
-        report
-            .versions
-            .retain(|version| self.includes_project(&version.project));
-        for version in &mut report.versions {
-            version
-                .environments
-                .retain(|name| self.includes_env(&EnvId::from(name.clone())));
-        }
-        report.diagnostics.retain(|diagnostic| {
-            let projects = diagnostic
-                .file
-                .as_ref()
-                .and_then(|file| preview.projects_by_file.get(file));
-            self.includes_file_of(projects)
-        });
-        report
     }
 
     /// Shows the caller's name and their role in each project, and what is wrong with the daemon as a whole.

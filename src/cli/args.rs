@@ -220,6 +220,20 @@ pub enum Command {
     Forget(ForgetArgs),
     /// Queue one of an environment's actions or schedules, for the daemon or the next sync to run
     Run(RunArgs),
+    /// Replace one resource of an OpenTofu or Terraform module, with no commit. The plan waits for approval as usual
+    Replace {
+        #[command(flatten)]
+        module: OperationArgs,
+        /// The resource's address in the module, as `trueup objects` lists it
+        address: String,
+    },
+    /// Remove a lock that a dead process has left in a module's own backend
+    Unlock {
+        #[command(flatten)]
+        module: OperationArgs,
+        /// The lock's id, from the error that says that the state is locked
+        lock_id: String,
+    },
     /// Print the log of an environment's current run, or of its last run
     Logs {
         /// The environment, as NAME, PROJECT/NAME or NAME@TARGET
@@ -339,7 +353,8 @@ pub struct PlanArgs {
     /// The Git working tree to read, including uncommitted changes
     #[arg(default_value = ".")]
     pub path: PathBuf,
-    /// Treat the template versions at this Git revision as frozen. --offline also compares with this revision
+    /// Treat the template versions at this Git revision as frozen. --offline also compares with this revision. With
+    /// --server, this is the branch to merge into
     #[arg(long, value_name = "REF")]
     pub base: Option<String>,
     /// Plan only this environment. Can be repeated
@@ -348,6 +363,9 @@ pub struct PlanArgs {
     /// Compare with --base, or else HEAD, instead of with what is live. Charts and other repositories are still fetched
     #[arg(long)]
     pub offline: bool,
+    /// With --server, plan this pushed branch instead of the one that is checked out
+    #[arg(long, value_name = "NAME", conflicts_with = "offline")]
+    pub branch: Option<String>,
     /// Exit with code 3 if anything would change
     #[arg(long)]
     pub exit_code: bool,
@@ -412,6 +430,20 @@ pub struct RollbackArgs {
     /// Record this reason in the audit log
     #[arg(long)]
     pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct OperationArgs {
+    /// The environment, as NAME, PROJECT/NAME or NAME@TARGET
+    pub env: String,
+    /// The resource that is the module
+    pub resource: String,
+    /// Record this reason in the audit log
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Sync the environment now, and exit with the result
+    #[arg(long)]
+    pub wait: bool,
 }
 
 #[derive(Args)]

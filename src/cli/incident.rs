@@ -69,9 +69,7 @@ fn approval_notices(report: &Report) -> Vec<Diagnostic> {
             let mut changes: Vec<&Change> = resource.changes.iter().collect();
             changes.sort_by_key(|change| Reverse(change.action));
             let changes = list(
-                changes
-                    .iter()
-                    .map(|change| format!("{} {}", change.action.verb(), change.id)),
+                changes.iter().map(|change| format!("{} {}", change.verb(), change.id)),
                 5,
             );
             let message = format!(

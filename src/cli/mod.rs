@@ -35,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 use crate::app::{ApprovalDecision, Options};
 use crate::base::{Limits, Result};
 use crate::infra::descriptors;
+use crate::model::record::ModuleOperation;
 use crate::view::Report;
 
 /// What every command needs: the global flags, somewhere to print, and the signal to stop.
@@ -154,6 +155,12 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Resume { args, dry_run } => incident::resume(context, args, dry_run).await,
         Command::Rollback(args) => incident::roll_back(context, args).await,
         Command::Forget(args) => incident::forget(context, args).await,
+        Command::Replace { module, address } => {
+            sync::operate_on_module(context, module, ModuleOperation::Replace(address)).await
+        }
+        Command::Unlock { module, lock_id } => {
+            sync::operate_on_module(context, module, ModuleOperation::Unlock(lock_id)).await
+        }
         Command::Run(args) => sync::run_action(context, args).await,
         Command::Logs { env, run, follow } => inspect::logs(context, env, run, follow).await,
         Command::Outputs(args) => inspect::outputs(context, args).await,

@@ -12,6 +12,8 @@ use super::{Context, Exit};
 use crate::app::{ActionRequest, Request};
 use crate::base::text::count;
 use crate::base::{Result, has_errors};
+use crate::cli::args::OperationArgs;
+use crate::model::record::ModuleOperation;
 use crate::view::{self, Detail};
 
 pub async fn sync(context: &Context, envs: Vec<String>, approve_all: bool) -> Result<Exit> {
@@ -94,19 +96,32 @@ pub async fn run_action(context: &Context, args: RunArgs) -> Result<Exit> {
     for (name, file) in args.set_file {
         values.insert(name, read_input_value(Path::new(&file))?);
     }
-    let request = Request::RunAction {
-        request: ActionRequest {
-            env: args.env,
-            action: args.action,
-            resource: args.resource,
-            values,
-            keep_values: false,
-        },
-        wait: args.wait,
-        requester: current_user(args.reason)?,
+    let request = ActionRequest {
+        env: args.env,
+        action: args.action,
+        resource: args.resource,
+        values,
+        keep_values: false,
+        operation: None,
     };
-    let report = context.request(request).await?;
-    if args.wait {
+    queue(context, request, args.wait, args.reason).await
+}
+
+pub async fn operate_on_module(context: &Context, args: OperationArgs, operation: ModuleOperation) -> Result<Exit> {
+    let request = ActionRequest::for_module(args.env, args.resource, operation);
+    queue(context, request, args.wait, args.reason).await
+}
+
+async fn queue(context: &Context, request: ActionRequest, wait: bool, reason: Option<String>) -> Result<Exit> {
+    let requester = current_user(reason)?;
+    let report = context
+        .request(Request::RunAction {
+            request,
+            wait,
+            requester,
+        })
+        .await?;
+    if wait {
         return Ok(context.output.print_environments(&report));
     }
     context.output.print(&report, || {

@@ -7,6 +7,7 @@ use super::{Context, Exit};
 use crate::app::checkout::{self, Checkout};
 use crate::app::{self, Request, Setup};
 use crate::base::{Code, Diagnostic, Result};
+use crate::infra::git::Mirror;
 use crate::infra::store::read_binding;
 use crate::model::record::State;
 use crate::view;
@@ -31,15 +32,11 @@ pub async fn render(context: &Context, path: &Path, envs: &[String], explain: bo
 }
 
 pub async fn plan(context: &Context, args: PlanArgs) -> Result<Exit> {
-    let checkout = Checkout::containing(&args.path, args.base)?;
-    let setup = context.options.resolve_without_binding()?;
-    let envs = args.env;
-    let report = if args.offline {
-        checkout::plan_offline(&setup, checkout, &envs, &context.shutdown).await?
-    } else if context.server.url.is_some() || has_state_for(&setup, &checkout) {
-        context.request(Request::Plan { checkout, envs }).await?
+    let exit_code = args.exit_code;
+    let report = if args.branch.is_some() || (context.server.url.is_some() && !args.offline) {
+        plan_pushed_branch(context, args).await?
     } else {
-        checkout::plan_without_state(&setup, checkout, &envs, &context.shutdown).await?
+        plan_working_tree(context, args).await?
     };
     context
         .output
@@ -47,7 +44,50 @@ pub async fn plan(context: &Context, args: PlanArgs) -> Result<Exit> {
 
     // In a plan, `Success` means that the environment would not change.
     let has_changes = report.environments.iter().any(|env| env.state != State::Success);
-    Ok(Exit::from_errors(&report).or_waiting_if(args.exit_code && has_changes))
+    if report.blocking_hook_count() > 0 {
+        return Ok(Exit::Failed);
+    }
+    Ok(Exit::from_errors(&report).or_waiting_if(exit_code && has_changes))
+}
+
+async fn plan_working_tree(context: &Context, args: PlanArgs) -> Result<view::Report> {
+    let checkout = Checkout::containing(&args.path, args.base)?;
+    let setup = context.options.resolve_without_binding()?;
+    let envs = args.env;
+    if args.offline {
+        checkout::plan_offline(&setup, checkout, &envs, &context.shutdown).await
+    } else if has_state_for(&setup, &checkout) {
+        context.request(Request::Plan { checkout, envs }).await
+    } else {
+        checkout::plan_without_state(&setup, checkout, &envs, &context.shutdown).await
+    }
+}
+
+/// Asks the daemon to plan a branch. By default that is the checked-out one, which must be pushed as it is.
+async fn plan_pushed_branch(context: &Context, args: PlanArgs) -> Result<view::Report> {
+    let (branch, commit) = match args.branch {
+        Some(branch) => (branch, None),
+        None => {
+            let refuse = |cause: &str| {
+                let message = format!("a daemon elsewhere plans only a pushed branch, and {cause}");
+                Diagnostic::error(Code::InvalidValue, message).help("commit and push it, or name one with `--branch`")
+            };
+            let checked_out = Mirror::discover(&args.path).and_then(|(local, _)| local.checked_out_branch());
+            let (branch, commit) = checked_out.ok_or_else(|| refuse("no branch is checked out here"))?;
+            if Mirror::discover(&args.path).is_some_and(|(_, root)| Mirror::has_uncommitted_changes(&root)) {
+                return Err(refuse("this working tree has uncommitted changes"));
+            }
+            (branch, Some(commit.0))
+        }
+    };
+    context
+        .request(Request::PlanBranch {
+            branch,
+            commit,
+            base: args.base,
+            envs: args.env,
+        })
+        .await
 }
 
 pub async fn check(context: &Context, path: &Path) -> Result<Exit> {

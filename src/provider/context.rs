@@ -38,6 +38,8 @@ pub struct ResourceContext {
     pub last_inputs: Option<Arc<Inputs>>,
     /// The outputs that `last_inputs` gave.
     pub last_outputs: Outputs,
+    /// The addresses in a module that somebody has asked to replace.
+    pub replacements: Vec<String>,
     pub log: Log,
     pub redactor: Redactor,
     pub journal: Journal,
@@ -62,6 +64,7 @@ impl ResourceContext {
             is_new_deploy: true,
             last_inputs: None,
             last_outputs: Outputs::new(),
+            replacements: Vec::new(),
             log: Log::default(),
             redactor: redactor.clone(),
             journal: Journal::default(),

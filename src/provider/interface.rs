@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Inspector, ResourceContext, SharedWorkspace, Tools, WatchListener, WatchSelector};
-use crate::base::{Diagnostic, Json};
+use crate::base::{Code, Diagnostic, Json};
 use crate::infra::exec::{JobKeeper, Keeper};
 use crate::infra::vault::Vault;
 use crate::model::plan::{
@@ -236,6 +236,23 @@ pub trait Session: Send + Sync {
     /// Lists what the resource needs and the connection is not allowed to do, for `trueup check`.
     async fn missing_rights(&self) -> Result<Vec<Diagnostic>, Stop> {
         Ok(Vec::new())
+    }
+
+    /// Returns the last plan as the provider's own program describes it. Its secrets are not masked.
+    fn plan_json(&self) -> Option<String> {
+        None
+    }
+
+    /// Returns the warnings that came with the last plan. The caller masks them.
+    fn plan_warnings(&self) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// Removes a lock that a dead process has left on the target. Call `init` first.
+    async fn force_unlock(&mut self, _lock_id: &str) -> Result<(), Stop> {
+        Err(Diagnostic::error(Code::InvalidValue, "this provider takes no lock")
+            .help("name a module")
+            .into())
     }
 }
 

@@ -116,6 +116,11 @@ impl Causes {
         origins.map(|origin| origin.file.clone()).collect()
     }
 
+    /// Returns whether `commit` has all that `change` and its ancestors did.
+    pub fn contains(&self, commit: &CommitId, change: &CommitId) -> bool {
+        self.mirror.has_merged(commit, change)
+    }
+
     /// Returns a commit's author and subject, or `None` if the mirror no longer has the commit.
     pub fn summary(&self, commit: &CommitId) -> Option<CommitSummary> {
         if let Some(known) = locked(&self.summaries).get(commit) {

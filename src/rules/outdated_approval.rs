@@ -48,7 +48,7 @@ fn find_counterpart<'c>(changes: &'c [Change], change: &Change) -> Option<&'c Ch
 }
 
 fn describe(change: &Change) -> String {
-    format!("{} {}", change.action.verb(), change.id)
+    format!("{} {}", change.verb(), change.id)
 }
 
 #[cfg(test)]

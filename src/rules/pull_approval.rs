@@ -19,6 +19,30 @@ pub enum CommandKind {
     Approve,
 }
 
+/// A comment that starts with `/trueup` and does nothing, but gets an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    Help,
+    /// The user expects to apply before the merge, as with other tools.
+    Apply,
+    Unknown,
+}
+
+/// Returns what a comment asks, if it is addressed to trueup and is not one of the commands.
+pub fn parse_question(body: &str) -> Option<Question> {
+    let first_line = body.trim_start_matches(['\r', '\n']).lines().next()?;
+    let mut words = first_line.split_whitespace();
+    if !first_line.starts_with('/') || words.next()? != "/trueup" {
+        return None;
+    }
+    match words.next() {
+        Some("plan" | "approve") => None,
+        Some("help") | None => Some(Question::Help),
+        Some("apply") => Some(Question::Apply),
+        Some(_) => Some(Question::Unknown),
+    }
+}
+
 /// A comment of the form `/trueup COMMAND [COMMIT]`.
 #[derive(Debug, PartialEq)]
 pub struct Command<'a> {
@@ -111,6 +135,7 @@ pub fn follow_head_and_base(review: &mut ReviewRecord, head: &CommitId, base: &s
     review.is_planning_allowed = false;
     review.approvals.clear();
     review.command_refusal = None;
+    review.pipeline = None;
     review.inputs_digest = Digest::default();
 }
 

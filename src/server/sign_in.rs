@@ -71,9 +71,36 @@ pub async fn sign_out(State(server): State<ServerState>, headers: HeaderMap) -> 
     (StatusCode::NO_CONTENT, [delete_cookie]).into_response()
 }
 
-/// Returns an error as plain text, because the browser shows this response to the user instead of the page.
+/// Returns an error as a page of its own, because the browser shows this response to the user.
 fn error_page(error: Diagnostic) -> Response {
-    (StatusCode::UNAUTHORIZED, format!("Signing in failed: {error}\n")).into_response()
+    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    // The help goes in first, so that nothing in the provider's text is taken for a placeholder.
+    let html = include_str!("sign_in_failed.html")
+        .replace("{help}", &escape(error.help.as_deref().unwrap_or("sign in again")))
+        .replace("{message}", &escape(&error.message));
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'self'; img-src 'self'; frame-ancestors 'none'",
+        ),
+    ];
+    (StatusCode::UNAUTHORIZED, headers, html).into_response()
+}
+
+/// Describes the error with which the identity provider has sent the browser back.
+fn refusal_by_provider(error: &str, description: &str) -> Diagnostic {
+    let message = format!(
+        "the provider gave no code, and said {}: {}",
+        clip(error, 60),
+        clip(description, 300)
+    );
+    let help = if error == "access_denied" {
+        "if you did not cancel it yourself, ask whoever runs the identity provider to give you this application"
+    } else {
+        "sign in again, and if that fails too, ask an admin to check `access.oidc`"
+    };
+    Diagnostic::error(Code::SignIn, message.trim_end_matches([':', ' '])).help(help)
 }
 
 impl ServerState {
@@ -111,10 +138,11 @@ impl ServerState {
             ));
         };
         let (Some(state), Some(code)) = (query.get("state"), query.get("code")) else {
-            let provider_error = query.get("error").map_or("nothing".into(), |error| clip(error, 60));
-            return Err(sign_in_error(format!(
-                "the provider gave no code, and said {provider_error}"
-            )));
+            let parameter = |name: &str| query.get(name).map(|value| value.as_ref());
+            return Err(refusal_by_provider(
+                parameter("error").unwrap_or("nothing"),
+                parameter("error_description").unwrap_or_default(),
+            ));
         };
 
         let provider = self.identity_provider().await?;

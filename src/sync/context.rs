@@ -16,6 +16,7 @@ use crate::model::record::{Approval, DeploymentId, EnvRecord, Owner, RunMode};
 use crate::model::resolve::{Blueprint, Generation, RuntimeValues, WantedEnv};
 use crate::provider::{Journal, Purpose, ResourceContext, Tools};
 use crate::rules::rename;
+use crate::view::HookResultView;
 
 /// One run of one environment, or one preview of it.
 pub struct Run<'a> {
@@ -34,7 +35,20 @@ pub struct Run<'a> {
     /// This token is cancelled when a newer commit, a suspension or a shutdown makes the run pointless.
     pub superseded: CancellationToken,
     pub redactor: Redactor,
+    pub merge: MergeContext<'a>,
     memory: Memory,
+}
+
+/// The outputs of environments' resources, by environment and then by resource.
+pub type EnvOutputs = BTreeMap<EnvId, BTreeMap<String, Outputs>>;
+
+/// What a preview knows about the change as a whole. A sync has none of it.
+#[derive(Clone, Copy, Default)]
+pub struct MergeContext<'a> {
+    /// The generation that a trusted pull request is merged into. Its hooks judge the plans.
+    pub base: Option<&'a Generation>,
+    /// The outputs that other environments will have, where the change alters them.
+    pub new_outputs: Option<&'a EnvOutputs>,
 }
 
 /// What a run changes as it goes. It is behind locks because resources are deployed concurrently.
@@ -76,6 +90,10 @@ pub struct Summary {
     /// Whether a drift check found something that only a convergence can finish, such as a new output.
     pub needs_converge: bool,
     pub warnings: Vec<Diagnostic>,
+    /// The results of the hooks that have run in a preview, by resource.
+    pub hook_results: BTreeMap<String, Vec<HookResultView>>,
+    /// The items that a preview would claim and that are not claimed yet, each with its resource.
+    pub new_items: Vec<(Item, String)>,
     pub was_superseded: bool,
     pub has_run_tasks: bool,
     /// Whether something was left running instead of being deleted.
@@ -119,6 +137,7 @@ impl<'a> Run<'a> {
             purpose,
             superseded: services.tools.shutdown.child_token(),
             redactor,
+            merge: MergeContext::default(),
             memory,
         }
     }
@@ -201,6 +220,7 @@ impl<'a> Run<'a> {
             is_new_deploy: false,
             last_inputs: None,
             last_outputs: Outputs::new(),
+            replacements: Vec::new(),
             log: self.summary().recording.log.clone(),
             redactor: self.redactor.clone(),
             journal: Journal::default(),

@@ -11,13 +11,16 @@ use crate::model::plan::Change;
 use crate::model::record::State;
 use crate::model::resolve::Generation;
 use crate::rules::retry::Retry;
+use crate::sync::MergeContext;
 use crate::view::EnvView;
 
 pub async fn observe(services: &Services, generation: &Arc<Generation>, id: &EnvId) -> Outcome {
     let Some(observations) = &services.observed else {
         return Outcome::default();
     };
-    let Some(Previewed { view, .. }) = preview::preview(services.read_only(), generation, id).await else {
+    let Some(Previewed { view, .. }) =
+        preview::preview(services.read_only(), generation, id, MergeContext::default()).await
+    else {
         return Outcome::default();
     };
     let last = locked(observations).insert(id.clone(), (generation.fingerprint(id), view.clone()));

@@ -17,6 +17,9 @@ use crate::rules::status::{self, Status};
 /// The name of the row, and of the task journal, for an environment's own hooks.
 pub const HOOKS: &str = "(hooks)";
 
+/// The name under which the daemon itself appears in the audit log and to hooks.
+pub const DAEMON: &str = "trueup";
+
 /// Why a resource stopped, with the changes that it leaves undone.
 pub struct Halt {
     pub stop: Stop,
@@ -74,6 +77,8 @@ pub fn start_converging(run: &Run<'_>) -> bool {
             }
             work.forced_redeploys
                 .retain(|name, _| name == HOOKS || declared.nodes.iter().any(|node| node.name == *name));
+            work.replacements
+                .retain(|name, _| work.forced_redeploys.contains_key(name));
             run.known().action_variables = work.current_action_values(declared);
         }
         Wanted::Removed(_) => record.work.destroyed_by_action = None,

@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::base::{Digest, DigestKey, EnvId, Result, Timestamp};
+use crate::base::{Diagnostic, Digest, DigestKey, EnvId, Result, Timestamp};
 use crate::infra::store::Store;
 use crate::infra::vault::Vault;
 use crate::model::plan::{Goal, Inputs, Inventory, Item, ItemState, Plan, Rendered, Stop};
 use crate::model::record::{
-    Approval, Controls, DeploymentId, EnvHealth, EnvRecord, Owner, Rejection, Release, ReservedDeployment,
+    Approval, Controls, DeploymentId, EnvHealth, EnvRecord, Owner, Rejection, Release, ReservedDeployment, ReviewRecord,
 };
 use crate::provider::{ResourceContext, Session};
 
@@ -71,6 +71,10 @@ impl<'a> ReadOnlyStore<'a> {
 
     pub fn approvals(self, id: &EnvId) -> Result<Vec<Approval>> {
         self.0.approvals(id)
+    }
+
+    pub fn reviews(self) -> BTreeMap<u64, Arc<ReviewRecord>> {
+        self.0.reviews()
     }
 
     pub fn rejections(self, id: &EnvId) -> Result<Vec<Rejection>> {
@@ -143,6 +147,14 @@ impl PlanningSession {
 
     pub async fn plan(&mut self, goal: Goal, inventory: &Inventory) -> Result<Plan, Stop> {
         self.0.plan(goal, inventory).await
+    }
+
+    pub fn plan_json(&self) -> Option<String> {
+        self.0.plan_json()
+    }
+
+    pub fn plan_warnings(&self) -> Vec<Diagnostic> {
+        self.0.plan_warnings()
     }
 
     pub async fn close(&mut self) {

@@ -35,6 +35,7 @@ pub struct ReadOnlyServices<'a> {
     pub store: ReadOnlyStore<'a>,
     pub tools: &'a Tools,
     pub surveys: &'a Surveys,
+    pub causes: Option<&'a Causes>,
 }
 
 /// The last preview of each environment, with the fingerprint of the blueprint that was previewed.
@@ -69,6 +70,7 @@ impl Services {
             store: ReadOnlyStore::from(&*self.store),
             tools: &self.tools,
             surveys: &self.surveys,
+            causes: self.causes.as_deref(),
         }
     }
 }

@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::CommitView;
+use super::{CommitView, Report};
 use crate::base::text::plain;
 use crate::base::{CommitId, Json, Timestamp};
 use crate::model::plan::Choices;
-use crate::model::record::{Approval, Attribution, Checkpoint, CommitState, EnvRecord, QueuedAction, ReviewRecord};
-use crate::model::resolve::{Routine, RoutineInput};
+use crate::model::record::{
+    Approval, Attribution, Checkpoint, CommitState, EnvRecord, QueuedAction, ReviewRecord, State,
+};
+use crate::model::resolve::{ProjectsByFile, Routine, RoutineInput};
 use crate::model::spec::{Role, ValueType, WorkType};
 
 /// A stage, and the commit that its branch points at.
@@ -226,17 +228,53 @@ pub struct PullView {
     pub head: CommitId,
     pub base: String,
     pub merged: bool,
+    /// The pull request's statuses. Those of a merged one are as they were at the merge.
     pub statuses: Vec<StatusView>,
+    /// The result of the merge in each environment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<RolloutView>,
+}
+
+/// The result of a merge in one environment.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutView {
+    pub project: String,
+    pub name: String,
+    /// The state is null if a later commit took over.
+    pub state: Option<State>,
+    pub message: String,
+    /// What was applied, in words.
+    pub applied: String,
+}
+
+/// The preview of a pull request, as it is stored for the web page and the API.
+#[derive(Serialize, Deserialize)]
+pub struct PreviewReport {
+    pub head: CommitId,
+    pub report: Report,
+    /// The projects that use each file that has a diagnostic, which decides who may see the diagnostic.
+    pub projects_by_file: ProjectsByFile,
 }
 
 impl PullView {
-    /// Describes a pull request. A status's description can mention any project, so it is included only for a user who
-    /// `sees_all_projects`.
-    pub fn of(review: &ReviewRecord, sees_all_projects: bool) -> Self {
-        let statuses = review.statuses.iter().map(|(context, status)| StatusView {
+    /// Describes a pull request to a user who may see the projects that `is_visible` accepts. A status's description can
+    /// mention any project that the pull request touches, so it is included only if `sees_all_of_it`.
+    pub fn of(review: &ReviewRecord, sees_all_of_it: bool, is_visible: impl Fn(&str) -> bool) -> Self {
+        let results = review.merge.iter().flat_map(|merge| &merge.results);
+        let results = results
+            .filter(|(id, _)| is_visible(&id.project))
+            .map(|(id, result)| RolloutView {
+                project: id.project.clone(),
+                name: id.name.clone(),
+                state: result.state,
+                message: result.message.clone(),
+                applied: result.applied.clone(),
+            });
+        let statuses = review.merge.as_ref().map_or(&review.statuses, |merge| &merge.statuses);
+        let statuses = statuses.iter().map(|(context, status)| StatusView {
             context: context.clone(),
             state: status.state,
-            description: if sees_all_projects {
+            description: if sees_all_of_it {
                 status.description.clone()
             } else {
                 String::new()
@@ -250,6 +288,7 @@ impl PullView {
             base: review.base.clone(),
             merged: review.merge.is_some(),
             statuses: statuses.collect(),
+            results: results.collect(),
         }
     }
 }

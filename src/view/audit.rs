@@ -87,6 +87,7 @@ fn summarize(event: &str, details: &Json) -> String {
             field("inputs", " with ", ""),
         ],
         "ran" => vec![field("action", "`", "`"), field("state", ": ", "")],
+        "replace" | "unlock" => vec![field("target", "`", "`"), field("resource", " in `", "`")],
         "repair" => vec![field("items", "drift in ", "")],
         "resume" => vec![field("approved", "with plans that were approved by ", "")],
         "pass gate" | "rollback ended" => vec![field("commit", "at commit ", "")],

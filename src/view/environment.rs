@@ -51,6 +51,9 @@ pub struct EnvView {
     /// The commit that brought the last inputs which became healthy. Only an environment in trouble has this key.
     #[serde(default, rename = "lastHealthy", skip_serializing_if = "Option::is_none")]
     pub last_healthy: Option<CommitView>,
+    /// The error of the last run that failed, if the environment has not succeeded since and now waits.
+    #[serde(default, rename = "lastError", skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
     /// The id of the run whose log shows the failure.
     #[serde(default, rename = "failedRun", skip_serializing_if = "Option::is_none")]
     pub failed_run: Option<String>,
@@ -229,8 +232,15 @@ impl EnvView {
         }
     }
 
+    /// Returns the results of the hooks of all resources, each with its resource.
+    pub fn hook_results(&self) -> impl Iterator<Item = (&ResourceView, &HookResultView)> {
+        self.resources
+            .iter()
+            .flat_map(|resource| resource.hooks.iter().map(move |hook| (resource, hook)))
+    }
+
     /// Returns the changes of all resources.
-    pub(super) fn changes(&self) -> impl Iterator<Item = &Change> {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.resources.iter().flat_map(|resource| &resource.changes)
     }
 }
@@ -261,6 +271,9 @@ pub struct ResourceView {
     /// The approvals that have been given for `plans`. An approved plan waits only for the next sync, or for a resume.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approvals: Vec<ApprovalView>,
+    /// The results of the hooks that have judged the plan. Only the preview of a pull request has this key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookResultView>,
     /// The objects, events and container logs from the last wait for health.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<String>,
@@ -279,6 +292,18 @@ pub struct ResourceView {
     /// Whether the provider is stateful. Only the API's answer for a single environment has this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stateful: bool,
+}
+
+/// The result of a hook that has run in a preview.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HookResultView {
+    pub name: String,
+    /// Why the hook failed, or null if it passed.
+    pub failure: Option<String>,
+    /// Whether the failure would stop the apply.
+    pub blocks: bool,
+    /// What the hook printed, with secrets masked.
+    pub output: String,
 }
 
 /// The objects that run, from `objects`, or the rendered objects and files, from `render`.

@@ -63,7 +63,11 @@ impl EnvView {
             CommitView::of_cause(record.cause.as_ref(), record.attempted_commit.as_ref())
         };
 
-        let failure = record.failure.as_ref().filter(|_| record.state == State::Failed);
+        self.last_error = record.error_behind_wait().map(str::to_owned);
+        let failure = record
+            .failure
+            .as_ref()
+            .filter(|_| record.state == State::Failed || self.last_error.is_some());
         let degraded_since = health
             .and_then(|health| health.degraded_since)
             .filter(|_| self.is_degraded());

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Report;
-use super::markdown::{PreviewMode, summary};
+use super::markdown::{PreviewMode, has_failures, summary};
 use crate::base::text::count;
-use crate::base::{Diagnostic, EnvId, Severity, has_errors};
+use crate::base::{Diagnostic, EnvId, Severity};
 use crate::model::record::{CommitState, CommitStatus};
 
 const VALIDATE_CONTEXT: &str = "trueup/validate";
@@ -56,7 +56,7 @@ pub fn statuses(
 
 fn plan_status(report: &Report, mode: PreviewMode) -> CommitStatus {
     let summary = summary(report, mode);
-    if has_errors(&report.diagnostics) || report.environments.iter().any(|env| env.state.is_error()) {
+    if has_failures(report) {
         CommitStatus::new(CommitState::Failure, &summary)
     } else if mode == PreviewMode::Unplanned && !report.environments.is_empty() {
         CommitStatus::new(
@@ -92,6 +92,17 @@ pub fn replace_statuses(previous: &Statuses, mut new: Statuses) -> Statuses {
 pub fn statuses_while_planning(previous: &Statuses) -> Statuses {
     let mut statuses = previous.clone();
     statuses.insert(PLAN_CONTEXT.into(), CommitStatus::new(CommitState::Pending, "planning"));
+    statuses
+}
+
+/// Returns the statuses for a pull request's commit in a merge queue. That commit has had only the `validation`, so the
+/// others are those of the pull request.
+pub fn statuses_in_queue(of_pull: &Statuses, validation: Option<CommitStatus>) -> Statuses {
+    let mut statuses = of_pull.clone();
+    for status in statuses.values_mut() {
+        *status = CommitStatus::new(status.state, &format!("as in its pull request: {}", status.description));
+    }
+    statuses.extend(validation.map(|status| (VALIDATE_CONTEXT.to_owned(), status)));
     statuses
 }
 

@@ -96,6 +96,12 @@ impl Report {
         report
     }
 
+    /// Counts the hooks that have failed in a preview, and would stop the apply.
+    pub fn blocking_hook_count(&self) -> usize {
+        let results = self.environments.iter().flat_map(EnvView::hook_results);
+        results.filter(|(_, hook)| hook.blocks).count()
+    }
+
     /// Adds diagnostics, and keeps the list sorted and free of duplicates.
     pub fn add_diagnostics(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
         for mut diagnostic in diagnostics {

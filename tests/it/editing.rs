@@ -83,7 +83,7 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
     sandbox
         .write("plain/c.yaml", manifest)
         .write("plain/more/d.yaml", manifest.replace("c}", "d}"))
-        .write("base/c.yaml", manifest);
+        .write("base/c.yaml", manifest.replace("c}", "base}"));
     sandbox
         .write("base/kustomization.yaml", "resources: [c.yaml]")
         .write("overlays/prod/kustomization.yaml", "resources: [../../base]");
@@ -95,7 +95,7 @@ fn init_writes_specs_that_validate_and_never_writes_twice() {
         .write("modules/m/main.tf", "");
     sandbox
         .write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}")
-        .write("chart/templates/c.yaml", manifest)
+        .write("chart/templates/c.yaml", manifest.replace("c}", "chart}"))
         .write("infra/a.auto.tfvars", "")
         .write("infra/prod.tfvars", "")
         .run("init")

@@ -163,7 +163,7 @@ fn the_first_layers_are_pure() {
 #[test]
 fn planning_and_previews_have_no_way_to_write() {
     let is_read_only = |file: &SourceFile| {
-        ["sync/plan/", "sync/preview/", "sync/offline/"]
+        ["sync/plan/", "sync/preview/", "sync/offline/", "sync/tasks/"]
             .iter()
             .any(|folder| file.path.starts_with(folder))
     };

@@ -174,6 +174,8 @@ fn assert_none(faults: impl IntoIterator<Item = String>) {
 fn every_block_is_in_a_language_that_a_test_takes() {
     let is_taken = |block: &Block| match block.language.as_str() {
         "yaml" | "json" | "hcl" | "sh" => true,
+        // `rig::opentofu::reviews` runs this policy.
+        "rego" => block.page == "docs/pull-requests.md",
         // Such a block must be a diagram or a command's output, and not a spec or a command.
         "" | "text" => !block.text.lines().any(|line| {
             ["apiVersion:", "trueup ", "$ "]

@@ -187,7 +187,11 @@ fn placeholders_are_opt_in_and_add_no_structure() {
 
 #[test]
 fn overrides_patch_by_resource_and_target_in_name_order() {
-    let sandbox = sandbox("kubernetes", "", "target: {names: [eu, us]},");
+    let sandbox = sandbox(
+        "kubernetes",
+        "namespace: '$(target.name)$'",
+        "target: {names: [eu, us]},",
+    );
     for name in ["eu", "us"] {
         sandbox.write(
             &format!("{name}.yaml"),

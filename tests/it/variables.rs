@@ -198,7 +198,8 @@ fn outputs_cross_resources_and_environments() {
         "app/f",
         "$(resource.net.output.cidr.value)$ $(resource.base.resource.app.output.path.value)$",
     );
-    sandbox.run("plan").exits(0).says("10.0.0.0/8 (known after apply)");
+    let expected = format!("10.0.0.0/8 {}", sandbox.path("files/default/base/app").display());
+    sandbox.run("plan").exits(0).says(&expected);
     assert_eq!(
         sandbox
             .sync()
@@ -208,10 +209,7 @@ fn outputs_cross_resources_and_environments() {
         ["a waiting", "base waiting"]
     );
     sandbox.run("sync --yes").exits(0);
-    assert_eq!(
-        sandbox.applied("a/app/f").unwrap(),
-        format!("10.0.0.0/8 {}", sandbox.path("files/default/base/app").display())
-    );
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), expected);
     sandbox
         .edit("all.yaml", "approval: always,", "dependsOn: [a],")
         .run("validate")

@@ -83,21 +83,19 @@ pub async fn plan_offline(
 async fn preview(services: Services, mut loaded: LoadedCheckout, env_names: &[String]) -> Result<Report> {
     let generation = Arc::new(loaded.intake.generation.clone());
     let ids = select(&generation, env_names)?;
-    let previews = join_all(
-        ids.iter()
-            .map(|id| sync::preview(services.read_only(), &generation, id)),
-    )
-    .await;
+    let previews = sync::fleet::preview_with_readers(services.read_only(), &generation, &ids).await;
     // Shutdown cuts previews short, and a partial plan must not be shown as a whole one.
     if services.tools.shutdown.is_cancelled() {
         return Err(interrupted());
     }
+    let disputes = sync::fleet::disputes(&generation, previews.iter());
     let views = previews
         .into_iter()
-        .flatten()
         .map(|preview| (preview.view, preview.diagnostics))
         .collect();
-    Ok(loaded.report(views, diagnostic_scope(env_names)))
+    let mut report = loaded.report(views, diagnostic_scope(env_names));
+    report.add_diagnostics(disputes);
+    Ok(report)
 }
 
 /// A user who names environments does not get errors about the others.

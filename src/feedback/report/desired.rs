@@ -8,9 +8,10 @@ use chrono::Utc;
 use super::Reporter;
 use super::statuses::is_about_sync;
 use crate::base::{CommitId, Result};
-use crate::model::record::{CommitState, CommitStatus, ReviewRecord, StatusRecord};
+use crate::model::record::{CommitState, CommitStatus, Pipeline, ReviewRecord, StatusRecord};
 use crate::model::resolve::{Generation, Head};
 use crate::view::commit_statuses;
+use crate::view::pull::statuses_in_queue;
 
 /// While the forge is down, at most this many unposted statuses are kept for commits that are no longer heads.
 const MAX_BACKLOG: usize = 2000;
@@ -22,6 +23,7 @@ struct DesiredStatus<'a> {
     status: CommitStatus,
     /// The branch or ref of the pull request that the status is about. `None` if it is about a stage's branch.
     pull_branch: Option<&'a String>,
+    pipeline: Option<&'a Pipeline>,
 }
 
 impl Reporter {
@@ -51,6 +53,7 @@ impl Reporter {
                     let stage_status = DesiredStatus {
                         status,
                         pull_branch: None,
+                        pipeline: None,
                     };
                     desired.insert((commit.clone(), context), stage_status);
                 }
@@ -78,6 +81,7 @@ impl Reporter {
                 commit,
                 context,
                 branch,
+                pipeline: new.pipeline.cloned(),
                 since: Utc::now(),
                 desired: new.status,
                 posted: None,
@@ -106,9 +110,21 @@ fn add_pull_statuses<'a>(desired: &mut DesiredStatuses<'a>, reviews: &'a BTreeMa
                 .or_insert_with(|| DesiredStatus {
                     status: status.clone(),
                     pull_branch: Some(&review.branch),
+                    pipeline: review.pipeline.as_ref(),
                 });
             if severity(status) > severity(&worst.status) {
                 worst.status = status.clone();
+                worst.pipeline = review.pipeline.as_ref();
+            }
+        }
+        if let Some(entry) = review.queue_entry.as_ref().filter(|_| !review.statuses.is_empty()) {
+            for (context, status) in statuses_in_queue(&review.statuses, entry.validation.clone()) {
+                let in_queue = DesiredStatus {
+                    status,
+                    pull_branch: Some(&entry.branch),
+                    pipeline: None,
+                };
+                desired.insert((entry.commit.clone(), context), in_queue);
             }
         }
     }
@@ -134,6 +150,10 @@ fn update_stored(stored: &mut Vec<StatusRecord>, desired: &mut DesiredStatuses<'
     stored.retain_mut(|status| {
         if let Some(current) = desired.remove(&(status.commit.clone(), status.context.clone())) {
             status.desired = current.status;
+            if current.pipeline.is_some() && current.pipeline != status.pipeline.as_ref() {
+                status.pipeline = current.pipeline.cloned();
+                status.posted = None;
+            }
             return true;
         }
         if !knows_heads && is_about_sync(status) {

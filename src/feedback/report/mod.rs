@@ -48,7 +48,7 @@ pub struct Reporter {
 /// Something that is waiting to be posted.
 enum Post {
     Comment(Arc<ReviewRecord>),
-    Status(StatusRecord),
+    Status(Box<StatusRecord>),
 }
 
 /// Identifies a comment or status, whatever its current text.
@@ -222,7 +222,7 @@ impl Reporter {
                 return Ok(Some(Post::Comment(review)));
             }
         }
-        Ok(status.map(Post::Status))
+        Ok(status.map(Box::new).map(Post::Status))
     }
 
     fn forget_review_if_over(&self, pull: u64) -> Result<()> {

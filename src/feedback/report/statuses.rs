@@ -72,7 +72,8 @@ impl Reporter {
         let is_same = |stored: &StatusRecord| stored.commit == status.commit && stored.context == status.context;
         self.store.update_statuses(|statuses| {
             if let Some(stored) = statuses.iter_mut().find(|stored| is_same(stored)) {
-                stored.posted = Some(posted);
+                // A pipeline that has appeared during the request still lacks the status.
+                stored.posted = (stored.pipeline == status.pipeline).then_some(posted);
                 return;
             }
             // The record was dropped during the request, because the text posted before had become the final text.

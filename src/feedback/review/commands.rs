@@ -9,6 +9,7 @@ use crate::base::CommitId;
 use crate::infra::forge::ForgeResult;
 use crate::model::record::{PullApproval, ReviewRecord};
 use crate::rules::pull_approval::{self, CommandKind};
+use crate::view::markdown;
 
 /// How long after a stamp (see `SeenStamp`) is first seen the pull request can get more activity without a new stamp.
 /// Stamps count only whole seconds.
@@ -84,8 +85,16 @@ impl PullUpdate {
         let mut asks_for_new_plan = false;
         let mut comments = self.reviewer.forge.comments(self.number).await?;
         comments.retain(|comment| comment.id > review.last_comment_read);
+        let mut last_question = None;
         for comment in comments {
             review.last_comment_read = review.last_comment_read.max(comment.id);
+            // An outsider gets only a line in trueup's own comment, so that nobody can make it flood a pull request.
+            if let Some(question) = pull_approval::parse_question(&comment.body)
+                && self.reviewer.has_write_access(&comment.author).await?
+            {
+                last_question = Some(question);
+                continue;
+            }
             let Some(command) = pull_approval::parse_command(&comment.body) else {
                 continue;
             };
@@ -107,6 +116,18 @@ impl PullUpdate {
                 // A reply is part of trueup's comment, so there is no reply before that has been posted.
                 Err(reason) if review.posted.is_some() => review.command_refusal = Some(reason.to_owned()),
                 Err(_) => {}
+            }
+        }
+        if let Some(question) = last_question {
+            // The question counts as read first, so that a crash cannot cause a second answer.
+            self.reviewer.store.save_review(review)?;
+            let answer = markdown::command_answer(question);
+            if let Err(refusal) = self.reviewer.forge.write_comment(self.number, None, &answer).await {
+                tracing::warn!(
+                    "pull request {}: cannot answer a command: {}",
+                    self.number,
+                    refusal.error
+                );
             }
         }
         Ok(asks_for_new_plan)

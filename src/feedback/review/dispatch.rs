@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Reviewer;
 use super::listing::Listing;
-use super::update::{PullCache, PullUpdate};
+use super::update::{PullCache, PullUpdate, has_expired};
 use crate::base::CommitId;
 use crate::infra::forge::PullState;
 use crate::model::resolve::Generation;
@@ -99,12 +99,17 @@ impl Dispatcher {
     ///
     /// Cancels each running update whose pull request has a new head or base, or has ended.
     fn schedule_all(&mut self, reviewer: &Reviewer, listing: &Listing) {
+        let reviews = reviewer.store.reviews();
+        let needing_work = reviews
+            .values()
+            .filter(|review| !review.is_archived() || has_expired(review))
+            .map(|review| review.number);
         self.due = listing
             .pulls
             .values()
             .filter(|pull| listing.targets_a_stage(pull))
             .map(|pull| pull.number)
-            .chain(reviewer.store.reviews().into_keys())
+            .chain(needing_work)
             .collect();
         self.caches.retain(|number, _| self.due.contains(number));
         for (number, update) in &self.running {

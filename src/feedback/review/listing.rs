@@ -11,6 +11,7 @@ use super::{Reviewer, mirror_ref};
 use crate::base::Result;
 use crate::infra::forge::{ForgeResult, Pull, PullState};
 use crate::infra::git::Remote;
+use crate::model::record::QueueEntry;
 use crate::model::resolve::Generation;
 use crate::rules::retry::backoff;
 
@@ -39,6 +40,8 @@ pub struct Listing {
     pub stages_by_branch: BTreeMap<String, String>,
     /// The pull requests whose head the remote does not offer yet.
     pub unfetched: Vec<u64>,
+    /// The commit of each pull request that is in a merge queue.
+    pub queue: BTreeMap<u64, QueueEntry>,
 }
 
 impl Listing {
@@ -108,7 +111,13 @@ impl Reviewer {
     /// Returns a listing in which `generation`, `may_lag` and `round` are still to be filled in.
     async fn list_and_fetch(self: &Arc<Self>) -> ForgeResult<Listing> {
         let pulls = self.list_pulls().await?;
-        Ok(self.run_blocking(move |reviewer| reviewer.fetch_heads(pulls)).await?)
+        let queue = if pulls.is_empty() {
+            BTreeMap::new()
+        } else {
+            self.forge.merge_queue().await?
+        };
+        let listing = self.run_blocking(move |reviewer| reviewer.fetch_heads(pulls)).await?;
+        Ok(Listing { queue, ..listing })
     }
 
     /// Returns the open pull requests, and those that the store still records as open.

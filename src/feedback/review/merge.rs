@@ -56,6 +56,8 @@ pub struct MergeResult {
     pub report: Report,
     /// Whether the base already has every change of the pull request.
     pub is_empty: bool,
+    /// The projects whose files or environments the pull request changes.
+    pub projects: BTreeSet<String>,
     /// Locates further diagnostics in the merged files.
     pub locator: Locator,
     /// What the merge touches, or `None` if any move of its base may change its result.
@@ -66,6 +68,8 @@ pub struct MergeResult {
 pub struct Impact {
     /// The generation as it would be after the merge.
     pub generation: Arc<Generation>,
+    /// The generation before the merge.
+    pub base: Arc<Generation>,
     pub affected: BTreeSet<EnvId>,
     /// The affected environments whose specs are unchanged, but whose modules may read a file that the merge changes.
     /// Only a plan can tell whether they change.
@@ -115,10 +119,16 @@ impl Reviewer {
         let mut report = comparison.report();
         let mut impact = Impact {
             generation: after.clone(),
+            base: before.clone(),
             affected: comparison.changed_envs(),
             uncertain: BTreeSet::new(),
             changes_policies: policy_digests(&before) != policy_digests(&after),
         };
+        let mut projects: BTreeSet<String> = impact.affected.iter().map(|id| id.project.clone()).collect();
+        for file in merge.changed.iter().chain(&merge.conflicts) {
+            let users = [&before, &after].map(|generation| generation.projects_by_file.get(file));
+            projects.extend(users.into_iter().flatten().flatten().cloned());
+        }
         if merge.conflicts.is_empty() {
             impact.uncertain = comparison.envs_with_changed_module_files(&impact.affected);
             impact.affected.extend(impact.uncertain.iter().cloned());
@@ -132,6 +142,7 @@ impl Reviewer {
             impact,
             report,
             is_empty: merge.is_empty,
+            projects,
             locator: merged.locator,
             footprint: if merge.conflicts.is_empty() { footprint } else { None },
         })

@@ -5,6 +5,7 @@
 //! requests for promotions.
 
 mod base_moves;
+mod branch;
 mod commands;
 mod dispatch;
 mod listing;
@@ -12,6 +13,7 @@ mod merge;
 mod planner;
 mod preview;
 mod propose;
+mod queue;
 mod rollout;
 pub mod trial;
 mod trust;
@@ -20,13 +22,14 @@ mod update;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use branch::BranchRequest;
 use merge::IntakeCache;
-pub use preview::PreviewReport;
 use tokio::sync::{Notify, Semaphore};
+use tokio_util::sync::CancellationToken;
 use trust::WriteAccess;
 
 use super::problem::CurrentProblem;
-use crate::base::{Code, CommitId, Diagnostic, Result, locked};
+use crate::base::{Code, Diagnostic, Result};
 use crate::infra::connect::Connections;
 use crate::infra::exec::Runner;
 use crate::infra::forge::{Forge, User};
@@ -65,8 +68,6 @@ pub struct Reviewer {
     /// Wakes the listing loop before its timer does.
     poll_requested: Notify,
     pub problem: CurrentProblem,
-    /// The last preview of each pull request by number, with the head that was previewed.
-    reports: Mutex<HashMap<u64, (CommitId, Arc<PreviewReport>)>>,
 }
 
 impl Reviewer {
@@ -97,7 +98,6 @@ impl Reviewer {
             write_access: Mutex::default(),
             poll_requested: Notify::new(),
             problem: CurrentProblem::default(),
-            reports: Mutex::default(),
         }))
     }
 
@@ -106,12 +106,17 @@ impl Reviewer {
         self.poll_requested.notify_one();
     }
 
-    /// Returns the preview of a pull request. Returns `None` until this process has previewed this head.
-    pub fn preview_report(&self, number: u64, head: &CommitId) -> Option<Arc<PreviewReport>> {
-        locked(&self.reports)
-            .get(&number)
-            .filter(|(previewed_head, _)| previewed_head == head)
-            .map(|(_, report)| report.clone())
+    /// Returns the tools for one preview. Those for an untrusted head run no program and download nothing.
+    fn tools_for(&self, distrust: Option<trust::Distrust>, superseded: &CancellationToken) -> Tools {
+        let mut tools = self.tools.clone();
+        tools.shutdown = superseded.clone();
+        if distrust.is_some() {
+            tools.runner = Arc::new(Runner::refusing());
+            tools.fetches = false;
+            tools.downloads = Default::default();
+            tools.builds = Default::default();
+        }
+        tools
     }
 
     fn config(&self) -> &Config {

@@ -1,6 +1,6 @@
 //! Validates and plans the environments that a merge affects. A result is reused for as long as its inputs are unchanged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use crate::model::resolve::{Blueprint, Generation, Wanted};
 use crate::provider::Tools;
 use crate::repo::intake::Locator;
 use crate::rules::retry::Retry;
-use crate::sync::{self, Previewed, Services};
+use crate::sync::{self, EnvOutputs, MergeContext, Previewed, Services, fleet};
 use crate::view::EnvView;
 
 /// The most environments of one pull request that are planned at once.
@@ -69,12 +69,14 @@ pub struct Planner<'a> {
     /// The pull request's last preview.
     previous: Option<&'a Preview>,
     policy_digests: Vec<Digest>,
-    /// The basis of each affected environment.
-    bases: BTreeMap<&'a EnvId, PlanBasis>,
+    /// The affected environments and those that read their outputs. Each comes after those that it reads.
+    waves: Vec<Vec<EnvId>>,
+    /// The basis of each environment in `waves`.
+    bases: BTreeMap<EnvId, PlanBasis>,
     /// The results from `previous` that are still valid.
     reused_envs: BTreeMap<EnvId, PlannedEnv>,
     /// The affected environments that have no valid result yet.
-    pub outdated_envs: Vec<&'a EnvId>,
+    pub outdated_envs: BTreeSet<EnvId>,
 }
 
 impl<'a> Planner<'a> {
@@ -85,21 +87,38 @@ impl<'a> Planner<'a> {
             distrust,
             previous,
             policy_digests: policy_digests(&impact.generation),
+            waves: match distrust {
+                None => fleet::waves_with_readers(&impact.generation, &impact.affected),
+                Some(_) => vec![impact.affected.iter().cloned().collect()],
+            },
             bases: BTreeMap::new(),
             reused_envs: BTreeMap::new(),
-            outdated_envs: Vec::new(),
+            outdated_envs: BTreeSet::new(),
         };
-        for id in &impact.affected {
+        for id in planner.waves.concat() {
+            let upstream = fleet::read_by(&impact.generation, &id);
+            let upstream_bases: Vec<_> = upstream
+                .iter()
+                .filter_map(|other| planner.bases.get(*other))
+                .map(|basis| basis.desired)
+                .collect();
             let basis = PlanBasis {
-                desired: planner.desired_digest(id),
-                records: records_digest(store, &impact.generation, id),
+                desired: Digest::of(&(
+                    planner.desired_digest(&id),
+                    impact.base.fingerprint(&id),
+                    upstream_bases,
+                )),
+                records: records_digest(store, &impact.generation, &id),
             };
-            planner.bases.insert(id, basis);
-            match planner.previous_with_same_basis(id) {
-                Some(planned) if !planned.is_retry_due() => {
-                    planner.reused_envs.insert(id.clone(), planned.clone());
+            planner.bases.insert(id.clone(), basis);
+            let is_upstream_outdated = upstream.iter().any(|other| planner.outdated_envs.contains(*other));
+            match planner.previous_with_same_basis(&id) {
+                Some(planned) if !planned.is_retry_due() && !is_upstream_outdated => {
+                    planner.reused_envs.insert(id, planned.clone());
                 }
-                _ => planner.outdated_envs.push(id),
+                _ => {
+                    planner.outdated_envs.insert(id);
+                }
             }
         }
         planner
@@ -110,7 +129,7 @@ impl<'a> Planner<'a> {
         let bases: BTreeMap<&EnvId, (Digest, Digest)> = self
             .bases
             .iter()
-            .map(|(id, basis)| (*id, (basis.desired, basis.records)))
+            .map(|(id, basis)| (id, (basis.desired, basis.records)))
             .collect();
         Digest::of(&(bases, base))
     }
@@ -186,29 +205,49 @@ impl<'a> Planner<'a> {
         superseded: &CancellationToken,
     ) -> Option<BTreeMap<EnvId, PlannedEnv>> {
         let mut envs = std::mem::take(&mut self.reused_envs);
-        for batch in self.outdated_envs.chunks(MAX_CONCURRENT_ENVIRONMENTS) {
-            let plans: Vec<_> = batch.iter().map(|id| self.plan(services, id)).collect();
-            let results = join_all(plans).await;
-            if superseded.is_cancelled() {
-                return None;
+        let mut new_outputs = EnvOutputs::new();
+        for wave in &self.waves {
+            let outdated = Vec::from_iter(wave.iter().filter(|id| self.outdated_envs.contains(id)));
+            for batch in outdated.chunks(MAX_CONCURRENT_ENVIRONMENTS) {
+                let plans: Vec<_> = batch.iter().map(|id| self.plan(services, id, &new_outputs)).collect();
+                let results = join_all(plans).await;
+                if superseded.is_cancelled() {
+                    return None;
+                }
+                for (id, result) in batch.iter().copied().zip(results) {
+                    envs.insert(id.clone(), self.to_planned_env(id, result, locator));
+                }
             }
-            for (id, result) in batch.iter().copied().zip(results) {
-                envs.insert(id.clone(), self.to_planned_env(id, result, locator));
+            for id in wave {
+                let outputs = envs[id]
+                    .result
+                    .as_ref()
+                    .and_then(|previewed| previewed.new_outputs.clone());
+                new_outputs.extend(outputs.map(|outputs| (id.clone(), outputs)));
             }
         }
         if superseded.is_cancelled() { None } else { Some(envs) }
     }
 
     /// Previews one environment. Returns `None` if the merge turns out not to change it.
-    async fn plan(&self, services: &Services, id: &EnvId) -> Option<Previewed> {
+    async fn plan(&self, services: &Services, id: &EnvId, new_outputs: &EnvOutputs) -> Option<Previewed> {
         let generation = &self.impact.generation;
         if self.distrust.is_some() {
             return unplanned_preview(generation, id);
         }
-        if self.impact.uncertain.contains(id) && !sync::modules_differ(services.read_only(), generation, id).await {
+        let is_uncertain = self.impact.uncertain.contains(id);
+        let is_changed = self.impact.affected.contains(id)
+            && (!is_uncertain || sync::modules_differ(services.read_only(), generation, id).await);
+        if !is_changed && !fleet::reads_new_output(generation, id, new_outputs) {
             return None;
         }
-        sync::preview(services.read_only(), generation, id).await
+        let merge = MergeContext {
+            base: Some(&self.impact.base),
+            new_outputs: Some(new_outputs),
+        };
+        let previewed = sync::preview(services.read_only(), generation, id, merge).await?;
+        // A reader may use none of the outputs that change.
+        (is_changed || previewed.view.state != State::Success).then_some(previewed)
     }
 
     /// Locates the diagnostics of a new result, and schedules a retry if the plan failed.
@@ -250,6 +289,8 @@ fn unplanned_preview(generation: &Generation, id: &EnvId) -> Option<Previewed> {
         view,
         diagnostics: Vec::new(),
         plans: Vec::new(),
+        new_outputs: None,
+        new_items: Vec::new(),
     })
 }
 

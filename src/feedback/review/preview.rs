@@ -1,6 +1,6 @@
 //! Builds the preview of a pull request, which shows what its merge would change, and tells when it is out of date.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use tokio::sync::SemaphorePermit;
@@ -12,22 +12,13 @@ use super::planner::{OfflineChecks, PlannedEnv, Planner, promotion_gate, records
 use super::trust::Distrust;
 use super::update::PullUpdate;
 use crate::base::text::list;
-use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, Result, locked};
-use crate::infra::exec::Runner;
+use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, Result};
 use crate::infra::forge::{ForgeResult, Pull};
-use crate::model::record::{CommitStatus, ReviewRecord, State};
-use crate::model::resolve::{Blueprint, Generation, Head, NodeBody, ProjectsByFile};
-use crate::provider::Tools;
-use crate::sync::{Previewed, Services};
+use crate::model::record::{CommitStatus, ReviewRecord, Shown, ShownChanges, State};
+use crate::model::resolve::{Blueprint, Generation, Head, NodeBody};
+use crate::sync::{Previewed, Services, fleet};
 use crate::view::markdown::{FRAME_BYTES, PreviewMode, plan_markdown, shows_all_destructive_changes};
-use crate::view::{self, EnvView, Report};
-
-/// A preview in the form that the web page and the API show.
-pub struct PreviewReport {
-    pub report: Report,
-    /// The projects that use each file that has a diagnostic, which decides who may see the diagnostic.
-    pub projects_by_file: ProjectsByFile,
-}
+use crate::view::{self, EnvView, PreviewReport, Report, ResourceView};
 
 /// What merging one head into one base would change.
 pub struct Preview {
@@ -50,7 +41,12 @@ pub struct Preview {
     pub has_content: bool,
     /// The main part of the comment.
     pub markdown: String,
-    pub report: Arc<PreviewReport>,
+    /// The report for the web page, until it has been stored.
+    pub unsaved_report: Option<PreviewReport>,
+    /// The projects that the pull request touches.
+    pub projects: BTreeSet<String>,
+    /// The environments that may read the state of a changed one, and so may change in ways that are not shown.
+    state_readers: Vec<EnvId>,
     /// The commit statuses, by context.
     pub statuses: BTreeMap<String, CommitStatus>,
     /// The plans that would wait for approval and that the comment shows. Only these can be approved on the forge.
@@ -63,6 +59,23 @@ impl Preview {
     /// Returns the environments that the merge would change.
     pub fn changed_envs(&self) -> impl Iterator<Item = &EnvId> {
         changed(&self.envs).map(|(id, _)| id)
+    }
+
+    /// Returns the items that the plans change, or `None` if nothing was planned.
+    pub fn shown(&self) -> Option<Shown> {
+        let items_of = |env: &EnvView| -> ShownChanges {
+            let ids = |resource: &ResourceView| resource.changes.iter().map(|change| change.id.clone()).collect();
+            env.resources
+                .iter()
+                .map(|resource| (resource.name.clone(), ids(resource)))
+                .collect()
+        };
+        let unplanned = self.state_readers.iter().map(|id| (id.clone(), ShownChanges::new()));
+        let planned = changed(&self.envs).map(|(id, previewed)| (id.clone(), items_of(&previewed.view)));
+        self.distrust.is_none().then(|| Shown {
+            head: self.head.clone(),
+            envs: unplanned.chain(planned).collect(),
+        })
     }
 }
 
@@ -82,6 +95,7 @@ struct Findings {
     envs: BTreeMap<EnvId, PlannedEnv>,
     /// A digest of everything that the plans depend on.
     basis: Digest,
+    projects: BTreeSet<String>,
     footprint: Option<MergeFootprint>,
 }
 
@@ -191,6 +205,7 @@ impl PullUpdate {
             mut report,
             mut locator,
             footprint,
+            projects,
             ..
         } = merge;
         let planner = Planner::new(&reviewer.store, &impact, distrust, previous);
@@ -218,7 +233,7 @@ impl PullUpdate {
             );
         }
 
-        let services = Services::new(reviewer.store.clone(), self.tools(distrust));
+        let services = Services::new(reviewer.store.clone(), reviewer.tools_for(distrust, &self.superseded));
         let offline_checks = planner.check_offline(&services.tools, &mut locator).await;
         report.add_diagnostics(offline_checks.diagnostics.clone());
         let Some(envs) = planner.plan_all(&services, &mut locator, &self.superseded).await else {
@@ -229,6 +244,7 @@ impl PullUpdate {
             offline_checks,
             envs,
             basis,
+            projects,
             footprint,
         };
         let preview = self.assemble(pull, distrust, &impact.generation, findings);
@@ -269,31 +285,20 @@ impl PullUpdate {
 
     /// Shows an error in place of the last preview, because a green status must not outlive the base that it was for.
     fn replace_preview_with_error(&self, review: &mut ReviewRecord, error: &Diagnostic) -> Result<()> {
-        locked(&self.reviewer.reports).remove(&self.number);
+        let report = Report {
+            diagnostics: error.clone().into(),
+            ..Report::default()
+        };
         review.statuses = view::pull::replace_statuses(&review.statuses, view::pull::statuses_for_error(error));
         if let Some(draft) = &mut review.comment {
-            let report = Report {
-                diagnostics: error.clone().into(),
-                ..Report::default()
-            };
             draft.preview = plan_markdown(&report, PreviewMode::Planned, FRAME_BYTES);
             draft.footer.clear();
             draft.plans.clear();
         }
-        self.reviewer.store.save_review(review)
-    }
-
-    /// Returns the tools for this preview. Those for an untrusted head run no program and download nothing.
-    fn tools(&self, distrust: Option<Distrust>) -> Tools {
-        let mut tools = self.reviewer.tools.clone();
-        tools.shutdown = self.superseded.clone();
-        if distrust.is_some() {
-            tools.runner = Arc::new(Runner::refusing());
-            tools.fetches = false;
-            tools.downloads = Default::default();
-            tools.builds = Default::default();
-        }
-        tools
+        self.reviewer.store.save_review(review)?;
+        self.reviewer
+            .store
+            .save_preview(self.number, &preview_report(&review.head, report, &self.generation))
     }
 
     /// Turns the findings into the report, the comment and the statuses. `generation` is the one after the merge.
@@ -309,11 +314,13 @@ impl PullUpdate {
             offline_checks,
             envs,
             basis,
+            mut projects,
             footprint,
         } = findings;
         // The validation status covers only what was found without planning.
         let validation_status = view::pull::validation_status(&report);
         add_plans(&mut report, &envs, generation);
+        projects.extend(report.environments.iter().map(|env| env.project.clone()));
 
         let depth = if distrust.is_some() {
             PreviewMode::Unplanned
@@ -344,11 +351,23 @@ impl PullUpdate {
             statuses,
             omitted_plan_count: plan_count - shown_plans.len(),
             shown_plans,
-            report: Arc::new(PreviewReport {
-                report,
-                projects_by_file: generation.projects_by_file.clone(),
-            }),
+            projects,
+            state_readers: state_readers(generation, &report.environments),
+            unsaved_report: Some(preview_report(&pull.head, report, generation)),
         }
+    }
+}
+
+pub fn preview_report(head: &CommitId, report: Report, generation: &Generation) -> PreviewReport {
+    let files = report
+        .diagnostics
+        .iter()
+        .filter_map(|diagnostic| diagnostic.file.as_ref());
+    let projects = files.filter_map(|file| Some((file.clone(), generation.projects_by_file.get(file)?.clone())));
+    PreviewReport {
+        head: head.clone(),
+        projects_by_file: projects.collect(),
+        report,
     }
 }
 
@@ -359,11 +378,12 @@ fn changed(envs: &BTreeMap<EnvId, PlannedEnv>) -> impl Iterator<Item = (&EnvId, 
 }
 
 /// Adds the changed environments and their diagnostics to a report.
-fn add_plans(report: &mut Report, envs: &BTreeMap<EnvId, PlannedEnv>, generation: &Generation) {
+pub fn add_plans(report: &mut Report, envs: &BTreeMap<EnvId, PlannedEnv>, generation: &Generation) {
     report.environments = changed(envs).map(|(_, previewed)| previewed.view.clone()).collect();
     let plan_diagnostics = changed(envs).flat_map(|(_, previewed)| previewed.diagnostics.iter().cloned());
-    let notice = output_readers_notice(generation, &report.environments);
-    report.add_diagnostics(plan_diagnostics.chain(notice));
+    let notice = state_readers_notice(&state_readers(generation, &report.environments));
+    let disputes = fleet::disputes(generation, changed(envs).map(|(_, previewed)| previewed));
+    report.add_diagnostics(plan_diagnostics.chain(notice).chain(disputes));
 }
 
 /// Returns the plans that would wait for approval, of the environments that `markdown` shows.
@@ -377,42 +397,50 @@ fn plans_shown_in(markdown: &str, envs: &BTreeMap<EnvId, PlannedEnv>) -> BTreeMa
     plans
 }
 
-/// Returns a notice that names the environments that may read the outputs of a changed environment.
-///
-/// A plan uses the current outputs of other environments, so the preview cannot show how those readers will change.
-fn output_readers_notice(generation: &Generation, previews: &[EnvView]) -> Option<Diagnostic> {
+/// Returns the environments with a module that may read the state of a changed environment. Such a module gets the old
+/// values until the change has been applied, so no preview can show how it will change.
+fn state_readers(generation: &Generation, previews: &[EnvView]) -> Vec<EnvId> {
     let changed_ids: Vec<EnvId> = previews
         .iter()
         .filter(|env| env.resources.iter().any(|resource| !resource.changes.is_empty()))
         .map(EnvView::id)
         .collect();
-    let readers: Vec<&EnvId> = generation
+    generation
         .envs
         .keys()
         .filter_map(|id| generation.blueprint(id))
         .filter(|blueprint| may_read_outputs_of(blueprint, &changed_ids))
-        .map(|blueprint| &blueprint.id)
-        .collect();
+        .map(|blueprint| blueprint.id.clone())
+        .collect()
+}
+
+fn state_readers_notice(readers: &[EnvId]) -> Option<Diagnostic> {
     if readers.is_empty() {
         return None;
     }
     let message = format!(
-        "if outputs change, these environments read them and change too, in ways not shown here: {}",
-        list(&readers, 10)
+        "these environments may read the state of a changed one, and then change in ways not shown here: {}",
+        list(readers, 10)
     );
-    Some(Diagnostic::notice(Code::ReadsOutputs, message))
+    Some(Diagnostic::notice(Code::ReadsOutputs, message).help("if they do, they wait for approval after the merge"))
 }
 
 fn may_read_outputs_of(blueprint: &Blueprint, upstream_ids: &[EnvId]) -> bool {
     // A module can read the state of an environment that it depends on without declaring that it does.
     let has_modules = blueprint.managed().any(|(_, managed)| managed.capabilities.runs_module);
-    if has_modules && blueprint.depends_on.iter().any(|id| upstream_ids.contains(id)) {
-        return true;
-    }
-    blueprint
+    let declared: Vec<&EnvId> = blueprint
         .nodes
         .iter()
-        .any(|node| matches!(&node.body, NodeBody::Environment(id) if upstream_ids.contains(id)))
+        .filter_map(|node| match &node.body {
+            NodeBody::Environment(id) => Some(id),
+            _ => None,
+        })
+        .collect();
+    has_modules
+        && blueprint
+            .depends_on
+            .iter()
+            .any(|id| upstream_ids.contains(id) && !declared.contains(&id))
 }
 
 /// Returns a small copy of a generation, with only the planned environments and those that they are promoted after.

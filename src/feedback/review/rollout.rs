@@ -2,21 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
+use futures::future::join_all;
+use tokio::time::timeout;
 
 use super::commands::Activity;
-use super::update::{PullCache, PullUpdate};
+use super::update::{PullCache, PullUpdate, has_expired};
+use crate::base::text::clip;
 use crate::base::{CommitId, Digest, EnvId, Result};
+use crate::infra::blocking::without_stalling_others;
 use crate::infra::forge::ForgeResult;
 use crate::model::record::{
-    Approval, CommentDraft, EnvRecord, MergeRecord, PullApproval, ReviewRecord, RolloutResult, State,
+    Approval, CommentDraft, EnvRecord, MergeRecord, PullApproval, ReviewRecord, RolloutResult, RunRecord, State,
 };
 use crate::rules::pull_approval;
 use crate::view::{EnvView, markdown, template_status_messages};
 
-/// How long a rollout is followed. If it has not ended by then, its comment keeps the last results.
-const MAX_ROLLOUT_DURATION: TimeDelta = TimeDelta::days(30);
+const MAX_ERROR_CHARS: usize = 300;
+
+/// How long an update waits for the runs of an environment that looks done, and of those that it depends on.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
 
 impl PullUpdate {
     /// Updates the comment of a merged pull request with the results so far, and passes on its approvals.
@@ -33,19 +40,25 @@ impl PullUpdate {
         let Some(base_head) = self.current_head_of(&merge.base) else {
             return Ok(store.save_review(&review)?);
         };
-        let merge_commit = merge.commit.clone();
-        let is_merge_loaded = self
-            .reviewer
-            .run_blocking(move |reviewer| Ok(reviewer.mirror.descends_from(&base_head, &merge_commit)))
-            .await?;
-        if is_merge_loaded {
-            self.update_results(&mut merge, &draft, &review.head);
+        let (reported, head) = (merge.commit.clone(), review.head.clone());
+        let arrival = self.reviewer.run_blocking(move |reviewer| {
+            if reviewer.mirror.descends_from(&base_head, &reported) {
+                return Ok(Some(reported));
+            }
+            // GitLab can rebase a merge request as it merges it, and then names none of the new commits.
+            Ok((reported == head && reviewer.mirror.has_merged(&base_head, &head)).then_some(base_head))
+        });
+        let arrival = arrival.await?;
+        let is_merge_loaded = arrival.is_some();
+        if let Some(commit) = arrival {
+            merge.commit = commit;
+            self.update_results(&mut merge, &draft, &review.head).await?;
         }
         let (text_before, text_after) = markdown::rollout_header_and_footer(&merge, is_merge_loaded);
         draft.header = text_before;
         draft.footer = text_after;
         let is_complete = is_merge_loaded && merge.results.values().all(RolloutResult::is_final);
-        review.is_finished = is_complete || Utc::now() - merge.seen_at > MAX_ROLLOUT_DURATION;
+        review.is_finished = is_complete || has_expired(&review);
         let waiting_plans = self.waiting_plans(&draft, &merge);
         review.comment = Some(draft);
         review.merge = Some(merge.clone());
@@ -117,41 +130,142 @@ impl PullUpdate {
         store.approve(id, Approval { plan, by, at }, None, Utc::now())
     }
 
-    /// Updates the result of each environment that the merge has changed. A final result is never replaced.
-    fn update_results(&self, merge: &mut MergeRecord, draft: &CommentDraft, merged_head: &CommitId) {
-        let generation = &self.generation;
-        let records = self.reviewer.store.envs();
-        let controls = self.reviewer.store.controls();
-        let mut ids: BTreeSet<EnvId> = draft.envs.iter().chain(merge.results.keys()).cloned().collect();
+    /// Updates the result of each environment that the merge has affected. A final result is never replaced.
+    async fn update_results(
+        &self,
+        merge: &mut MergeRecord,
+        draft: &CommentDraft,
+        merged_head: &CommitId,
+    ) -> Result<()> {
+        let mut changed = draft.envs.clone();
         let preview_lists_envs = draft.head == *merged_head && !draft.envs.is_empty();
         if !preview_lists_envs {
-            ids.extend(self.envs_triggered_by(&merge.commit, &records));
+            changed.extend(self.envs_triggered_by(&merge.commit, &self.reviewer.store.envs()));
+            let certain = merge.results.iter().filter(|(_, result)| !result.is_provisional);
+            changed.extend(certain.map(|(id, _)| id.clone()));
         }
-        for id in ids {
-            let previous = merge.results.get(&id);
-            if previous.is_some_and(RolloutResult::is_final) {
+        let mut open = self.with_dependents(&changed);
+        open.retain(|id| !merge.results.get(id).is_some_and(RolloutResult::is_final));
+        let settled = join_all(Vec::from_iter(open.iter().map(|id| self.is_settled(id)))).await;
+
+        for (id, is_settled) in open.into_iter().zip(settled) {
+            let mut result = self.result_in(&id, merge, merged_head)?;
+            let dependencies = self
+                .generation
+                .blueprint(&id)
+                .into_iter()
+                .flat_map(|blueprint| &blueprint.depends_on);
+            let mut earlier_results = dependencies.filter_map(|dependency| merge.results.get(dependency));
+            let is_untouched = !changed.contains(&id) && !self.has_run_since_merge(&id, merge, merged_head)?;
+            if earlier_results.any(|earlier| !earlier.is_final()) || !is_settled {
+                // An environment that looks done may be about to take up what its dependencies have changed.
+                if is_untouched || result.state == Some(State::Success) {
+                    result.state = Some(State::InProgress);
+                    result.message.clear();
+                }
+                result.is_provisional = is_untouched;
+            } else if is_untouched {
+                merge.results.remove(&id);
                 continue;
             }
-            let fingerprint = generation.fingerprint(&id);
-            let (state, message) = match generation.envs.get(&id) {
-                None => (Some(State::Success), "removed".into()),
-                // A later commit has changed the environment, so this merge has no result of its own there.
-                Some(_) if previous.is_some_and(|previous| previous.fingerprint != fingerprint) => {
-                    (None, String::new())
-                }
-                Some(env) => {
-                    let record = records.get(&id).map(Arc::as_ref);
-                    let (state, message) = progress(EnvView::with_controls(&controls, &id, env, record, generation));
-                    (Some(state), message)
-                }
-            };
-            let result = RolloutResult {
-                fingerprint,
-                state,
-                message,
-            };
             merge.results.insert(id, result);
         }
+        Ok(())
+    }
+
+    /// Returns `ids` and the environments that depend on them, directly or not. Each comes after its dependencies.
+    fn with_dependents(&self, ids: &BTreeSet<EnvId>) -> Vec<EnvId> {
+        let dependencies = |id: &EnvId| {
+            self.generation
+                .blueprint(id)
+                .map(|blueprint| blueprint.depends_on.iter().cloned().collect())
+                .unwrap_or_default()
+        };
+        let all = self.generation.envs.keys().chain(ids);
+        let needs: BTreeMap<EnvId, BTreeSet<EnvId>> = all.map(|id| (id.clone(), dependencies(id))).collect();
+        let mut found = ids.clone();
+        let mut ordered = Vec::new();
+        let mut remaining = Vec::from_iter(needs.keys());
+        let mut visited = BTreeSet::new();
+        loop {
+            let is_ready = |id: &mut &EnvId| {
+                needs[*id]
+                    .iter()
+                    .all(|other| visited.contains(other) || !needs.contains_key(other))
+            };
+            let ready: Vec<&EnvId> = remaining.extract_if(.., is_ready).collect();
+            if ready.is_empty() {
+                ordered.extend(remaining.into_iter().filter(|id| ids.contains(id)).cloned());
+                return ordered;
+            }
+            for id in ready {
+                visited.insert(id);
+                if found.contains(id) || !needs[id].is_disjoint(&found) {
+                    found.insert(id.clone());
+                    ordered.push(id.clone());
+                }
+            }
+        }
+    }
+
+    /// Returns whether no run is under way or due, in an environment or in those that it depends on.
+    async fn is_settled(&self, id: &EnvId) -> bool {
+        let dependencies = self
+            .generation
+            .blueprint(id)
+            .into_iter()
+            .flat_map(|blueprint| &blueprint.depends_on);
+        let ids = dependencies.chain([id]).cloned().collect();
+        timeout(SETTLING_TIME, self.reviewer.engine.wait_until_idle(ids)).await == Ok(true)
+    }
+
+    fn result_in(&self, id: &EnvId, merge: &MergeRecord, merged_head: &CommitId) -> Result<RolloutResult> {
+        let generation = &self.generation;
+        let store = &self.reviewer.store;
+        let previous = merge.results.get(id);
+        let fingerprint = generation.fingerprint(id);
+        let runs = self.runs_since_merge(id, merge, merged_head)?;
+        let mut applied = markdown::applied_in_words(runs.iter().flat_map(|run| run.changes.values().flatten()));
+        let (state, message) = match generation.envs.get(id) {
+            None => (Some(State::Success), "removed".into()),
+            // A later commit has changed the environment, so this merge has no result of its own there.
+            Some(_) if previous.is_some_and(|previous| previous.fingerprint != fingerprint) => {
+                applied = previous.map(|previous| previous.applied.clone()).unwrap_or_default();
+                (None, String::new())
+            }
+            Some(env) => {
+                let record = store.env(id);
+                let view = EnvView::with_controls(&store.controls(), id, env, record.as_deref(), generation);
+                let (state, mut message) = progress(view);
+                if let Some(error) = record.as_ref().and_then(|record| record.error_behind_wait()) {
+                    message = format!("it failed: {}; now {message}", clip(error, MAX_ERROR_CHARS));
+                }
+                (Some(state), message)
+            }
+        };
+        Ok(RolloutResult {
+            fingerprint,
+            state,
+            message,
+            applied,
+            is_provisional: false,
+        })
+    }
+
+    fn has_run_since_merge(&self, id: &EnvId, merge: &MergeRecord, merged_head: &CommitId) -> Result<bool> {
+        Ok(!self.runs_since_merge(id, merge, merged_head)?.is_empty())
+    }
+
+    /// Returns the environment's syncs of commits that have the merge, the oldest first.
+    fn runs_since_merge(&self, id: &EnvId, merge: &MergeRecord, merged_head: &CommitId) -> Result<Vec<RunRecord>> {
+        let mirror = &self.reviewer.mirror;
+        let has_merge =
+            |commit: &CommitId| mirror.descends_from(commit, &merge.commit) || mirror.has_merged(commit, merged_head);
+        let mut runs = self.reviewer.store.runs(id)?;
+        runs.retain(|run| run.action.is_none() && !run.is_repair);
+        let last_before =
+            without_stalling_others(|| runs.iter().rposition(|run| !run.commit.as_ref().is_some_and(has_merge)));
+        Ok(runs.split_off(last_before.map_or(0, |index| index + 1)))
     }
 
     /// Returns the environments in which `commit` has started a run, or is about to start one.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use tokio_util::sync::CancellationToken;
 
 use super::commands::Activity;
@@ -19,6 +19,16 @@ use crate::view::markdown::{Footer, footer};
 
 const RETARGETED_NOTICE: &str = "**This no longer goes into a stage's branch, so the plan below does not apply.**\n\n";
 
+/// How long a merged pull request is followed, and kept for the web page.
+const KEPT_AFTER_MERGE: TimeDelta = TimeDelta::days(30);
+
+pub fn has_expired(review: &ReviewRecord) -> bool {
+    review
+        .merge
+        .as_ref()
+        .is_some_and(|merge| Utc::now() - merge.seen_at > KEPT_AFTER_MERGE)
+}
+
 /// One update of one pull request, with the listing and the generation that it began with.
 pub struct PullUpdate {
     pub reviewer: Arc<Reviewer>,
@@ -34,6 +44,8 @@ pub struct PullUpdate {
 pub struct PullCache {
     pub activity: Activity,
     preview: Option<Preview>,
+    /// The `Listing::round` in which the pull request's pipeline was last asked for.
+    pipeline_round: u64,
     last_failure: Option<Failure>,
 }
 
@@ -84,7 +96,7 @@ impl PullUpdate {
                 });
                 self.update_open(review, pull, cache).await
             }
-            (Some(review), _) if review.is_finished && review.unposted_comment().is_none() => self.forget(),
+            (Some(review), _) if review.is_finished && review.unposted_comment().is_none() => self.retire(review),
             (Some(review), Some(pull)) if !review.is_finished => match &pull.state {
                 PullState::Merged(commit) if self.listing.targets_a_stage(pull) => {
                     self.begin_rollout(review, pull, commit, cache).await
@@ -95,11 +107,17 @@ impl PullUpdate {
         }
     }
 
-    /// Drops everything about a pull request that has ended and whose last comment has been posted.
-    fn forget(&self) -> ForgeResult<()> {
+    /// Drops what is no longer needed of a pull request that has ended, and whose last comment has been posted. A merged
+    /// one stays for a while, so that the links to it work.
+    fn retire(&self, review: ReviewRecord) -> ForgeResult<()> {
         let reviewer = &self.reviewer;
-        locked(&reviewer.reports).remove(&self.number);
         locked(&reviewer.trials).remove(&self.number);
+        if review.merge.is_some() && !has_expired(&review) {
+            return Ok(reviewer.store.save_review(&ReviewRecord {
+                comment: None,
+                ..review
+            })?);
+        }
         reviewer.mirror.remove_ref(&mirror_ref(self.number));
         Ok(reviewer.store.update_review(self.number, |review| *review = None)?)
     }
@@ -112,7 +130,7 @@ impl PullUpdate {
         commit: &CommitId,
         cache: &mut PullCache,
     ) -> ForgeResult<()> {
-        review.statuses.clear();
+        let statuses = std::mem::take(&mut review.statuses);
         pull_approval::follow_head_and_base(&mut review, &pull.head, &pull.base);
         review.merge = Some(MergeRecord {
             commit: commit.clone(),
@@ -120,6 +138,7 @@ impl PullUpdate {
             seen_at: Utc::now(),
             forwarded_approvals: Default::default(),
             results: Default::default(),
+            statuses,
         });
         // The approving reviews must be read again, because one may have been withdrawn just before the merge.
         cache.activity = Activity::default();
@@ -130,6 +149,7 @@ impl PullUpdate {
     /// Ends the review of a pull request that was closed, or whose base is not a stage's branch any more.
     fn end_review(&self, mut review: ReviewRecord, pull: &Pull) -> ForgeResult<()> {
         review.statuses.clear();
+        review.shown = None;
         if !self.listing.targets_a_stage(pull)
             && let Some(draft) = &mut review.comment
         {
@@ -169,14 +189,17 @@ impl PullUpdate {
         {
             cache.preview = self.preview(&mut review, pull, cache.preview.as_ref()).await?;
         }
-        let Some(preview) = &cache.preview else {
+        let Some(preview) = &mut cache.preview else {
             return Ok(());
         };
         // If the base has moved during the preview, the next update checks the preview against it before it is shown.
         if !Arc::ptr_eq(&self.generation, &self.reviewer.tracker.generations().borrow()) {
             return Ok(());
         }
-        self.show_preview(review, pull, preview, &cache.activity)
+        self.show_preview(&mut review, pull, preview, &cache.activity)?;
+        self.follow_pipeline(&mut review, &mut cache.pipeline_round).await?;
+        self.follow_queue(&mut review, pull).await?;
+        Ok(self.reviewer.store.save_review(&review)?)
     }
 
     fn copy_details(&self, review: &mut ReviewRecord, pull: &Pull) {
@@ -193,12 +216,17 @@ impl PullUpdate {
     /// Makes a preview available to the web page, and saves it as the pull request's comment and statuses.
     fn show_preview(
         &self,
-        mut review: ReviewRecord,
+        review: &mut ReviewRecord,
         pull: &Pull,
-        preview: &Preview,
+        preview: &mut Preview,
         activity: &Activity,
     ) -> ForgeResult<()> {
-        locked(&self.reviewer.reports).insert(self.number, (pull.head.clone(), preview.report.clone()));
+        if let Some(report) = &preview.unsaved_report {
+            self.reviewer.store.save_preview(self.number, report)?;
+            review.projects.clone_from(&preview.projects);
+            review.shown = preview.shown();
+            preview.unsaved_report = None;
+        }
         // A pull request that has nothing to do with trueup gets no comment, but an existing comment is kept current.
         review.comment = if preview.has_content || review.posted.is_some() {
             Some(CommentDraft {
@@ -206,7 +234,7 @@ impl PullUpdate {
                 base: pull.base.clone(),
                 preview: preview.markdown.clone(),
                 header: String::new(),
-                footer: comment_footer(&review, pull, preview, activity),
+                footer: comment_footer(review, pull, preview, activity),
                 envs: preview.changed_envs().cloned().collect(),
                 plans: preview.shown_plans.clone(),
             })
@@ -215,7 +243,7 @@ impl PullUpdate {
         };
         review.statuses = view::pull::replace_statuses(&review.statuses, preview.statuses.clone());
         review.inputs_digest = preview.basis;
-        Ok(self.reviewer.store.save_review(&review)?)
+        Ok(self.reviewer.store.save_review(review)?)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Authenticates as a GitHub App, and renews its installation token, which lasts an hour.
 
+use std::collections::BTreeMap;
+
 use chrono::{TimeDelta, Utc};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use openssl::error::ErrorStack;
@@ -53,6 +55,8 @@ struct Installation {
 struct AccessToken {
     token: String,
     expires_at: Timestamp,
+    #[serde(default)]
+    permissions: BTreeMap<String, String>,
 }
 
 impl GitHubApp {
@@ -82,6 +86,11 @@ impl GitHubApp {
         Ok(token)
     }
 
+    /// Returns the level of each permission that the App has in the repository.
+    pub async fn permissions(&self, client: &Client) -> ForgeResult<BTreeMap<String, String>> {
+        Ok(self.request_token(client).await?.permissions)
+    }
+
     /// Makes the next call of `token` ask GitHub for a new token.
     pub async fn discard_token(&self) {
         *self.cached_token.lock().await = None;
@@ -90,12 +99,19 @@ impl GitHubApp {
     async fn request_token(&self, client: &Client) -> ForgeResult<AccessToken> {
         let jwt = self.jwt()?;
         let url = format!("{}/repos/{}/installation", self.api_url, self.repository);
-        let installation: Installation = send_as_app(client.get(&url), &url, &jwt).await?;
+        let mut only_repository = json!({"repositories": [self.repository.rsplit('/').next()]});
+        let mut response = Response::receive(with_github_headers(client.get(&url), &jwt)).await?;
+        // GitHub sends a renamed repository to `repositories/ID/installation`, and no longer accepts its old name.
+        if let Some(new_url) = response.new_address(&url, &self.api_url) {
+            let id: Option<u64> = new_url.rsplit('/').nth(1).and_then(|id| id.parse().ok());
+            only_repository = json!({"repository_ids": [id]});
+            response = Response::receive(with_github_headers(client.get(new_url), &jwt)).await?;
+        }
+        let installation: Installation = read_reply(response, &url)?;
 
         let url = format!("{}/app/installations/{}/access_tokens", self.api_url, installation.id);
-        let repository_name = self.repository.rsplit('/').next();
-        let request = client.post(&url).json(&json!({"repositories": [repository_name]}));
-        send_as_app(request, &url, &jwt).await
+        let request = with_github_headers(client.post(&url).json(&only_repository), &jwt);
+        read_reply(Response::receive(request).await?, &url)
     }
 
     /// Signs the JSON Web Token with which the App identifies itself.
@@ -126,8 +142,7 @@ fn parse_rsa_key(pem: &Secret<String>) -> Result<EncodingKey, ErrorStack> {
     Ok(EncodingKey::from_rsa_der(&key.rsa()?.private_key_to_der()?))
 }
 
-async fn send_as_app<T: DeserializeOwned>(request: RequestBuilder, url: &str, jwt: &Secret<String>) -> ForgeResult<T> {
-    let response = Response::receive(with_github_headers(request, jwt)).await?;
+fn read_reply<T: DeserializeOwned>(response: Response, url: &str) -> ForgeResult<T> {
     match response.error_for_status(url) {
         Ok(response) => response.json(),
         // The status is dropped, because without a token every request fails and not only this one.

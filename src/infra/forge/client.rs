@@ -1,6 +1,6 @@
 //! Sends API requests about one repository, and follows the forge's rules for paging, caching and rate limits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep_until};
 
 use super::app::{GitHubApp, with_github_headers};
-use super::response::{Response, unexpected_reply};
+use super::response::{DEFAULT_PAUSE, Response, growing_pause, unexpected_reply};
 use super::{ForgeError, ForgeResult};
 use crate::base::{Code, Diagnostic, Json, Secret, locked};
 use crate::infra::connect::read_secret;
@@ -26,6 +26,9 @@ const CACHE_ENTRY_OVERHEAD: usize = 1024;
 
 /// GitHub asks clients to wait this long between writes.
 const GITHUB_WRITE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A rate limit counts as a repeat of the last one for this long after that has ended.
+const REPEATED_LIMIT_WINDOW: Duration = Duration::from_secs(600);
 
 /// How requests are authenticated.
 pub enum Auth {
@@ -52,6 +55,7 @@ pub struct ApiClient {
 /// A wait that the forge has asked for. Until it ends, requests fail with `error` and are not sent.
 struct Backoff {
     until: Instant,
+    pause: Duration,
     error: Diagnostic,
 }
 
@@ -93,6 +97,14 @@ impl ApiClient {
         }
     }
 
+    /// Returns the permissions of the installation token, if the client is a GitHub App.
+    pub async fn app_permissions(&self) -> ForgeResult<Option<BTreeMap<String, String>>> {
+        match &self.auth {
+            Auth::App(app) => app.permissions(&self.http).await.map(Some),
+            Auth::Token(_) => Ok(None),
+        }
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ForgeResult<T> {
         self.get_with_cache(path).await?.json()
     }
@@ -100,7 +112,7 @@ impl ApiClient {
     /// Returns the account that the token belongs to.
     pub async fn current_user<T: DeserializeOwned>(&self) -> ForgeResult<T> {
         let url = format!("{}/user", self.api_url);
-        self.send(&url, || self.http.get(&url)).await?.json()
+        self.send(&url, |url| self.http.get(url)).await?.json()
     }
 
     /// Returns the items of every page. `path` must end in `?` or `&`.
@@ -135,25 +147,35 @@ impl ApiClient {
 
     /// Sends a change, and returns the forge's reply.
     pub async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Json) -> ForgeResult<T> {
-        self.send_write(method, path, body).await?.json()
+        self.send_write(method, &format!("{}{path}", self.repository_url), body)
+            .await?
+            .json()
     }
 
     /// Sends a change whose reply is not needed. The reply must still be empty or JSON, because any other reply did not
     /// come from the forge.
     pub async fn write_ignoring_reply(&self, method: Method, path: &str, body: &Json) -> ForgeResult<()> {
-        let response = self.send_write(method, path, body).await?;
+        let response = self
+            .send_write(method, &format!("{}{path}", self.repository_url), body)
+            .await?;
         if response.body_len() > 0 {
             response.json::<IgnoredAny>()?;
         }
         Ok(())
     }
 
-    async fn send_write(&self, method: Method, path: &str, body: &Json) -> ForgeResult<Response> {
+    /// Posts to a project on GitLab that may be another than the repository's, such as a fork.
+    pub async fn post_in_project(&self, project_id: u64, path: &str, body: &Json) -> ForgeResult<()> {
+        let url = format!("{}/projects/{project_id}{path}", self.api_url);
+        self.send_write(Method::POST, &url, body).await?;
+        Ok(())
+    }
+
+    async fn send_write(&self, method: Method, url: &str, body: &Json) -> ForgeResult<Response> {
         let mut next_write_at = self.next_write_at.lock().await;
         sleep_until(*next_write_at).await;
-        let url = format!("{}{path}", self.repository_url);
         let result = self
-            .send(&url, || self.http.request(method.clone(), &url).json(body))
+            .send(url, |url| self.http.request(method.clone(), url).json(body))
             .await;
         *next_write_at = Instant::now();
         if self.forge_type == ForgeType::GitHub {
@@ -167,9 +189,9 @@ impl ApiClient {
         let url = format!("{}{path}", self.repository_url);
         let cached = locked(&self.cache).get(path).cloned();
         let etag = cached.as_ref().and_then(|cached| cached.etag());
-        let build_request = || match etag {
-            Some(etag) => self.http.get(&url).header(IF_NONE_MATCH, etag),
-            None => self.http.get(&url),
+        let build_request = |url: &str| match etag {
+            Some(etag) => self.http.get(url).header(IF_NONE_MATCH, etag),
+            None => self.http.get(url),
         };
         let response = Arc::new(self.send(&url, build_request).await?);
         if response.status() == StatusCode::NOT_MODIFIED {
@@ -194,26 +216,37 @@ impl ApiClient {
     }
 
     /// Sends a request, and turns an error status into an error. If an App's token is refused, the request is repeated
-    /// once with a new token.
-    async fn send(&self, url: &str, build_request: impl Fn() -> RequestBuilder) -> ForgeResult<Response> {
+    /// once with a new token. If the repository has been renamed, it is repeated at the new address.
+    async fn send(&self, url: &str, build_request: impl Fn(&str) -> RequestBuilder) -> ForgeResult<Response> {
         let _guard = match self.forge_type {
             ForgeType::GitHub => Some(self.github_request_lock.lock().await),
             ForgeType::GitLab | ForgeType::Gitea => None,
         };
         self.check_backoff()?;
-        let mut response = self.send_once(build_request()).await?;
+        let mut response = self.send_once(build_request(url)).await?;
         if response.status() == StatusCode::UNAUTHORIZED
             && let Auth::App(app) = &self.auth
         {
             app.discard_token().await;
-            response = self.send_once(build_request()).await?;
+            response = self.send_once(build_request(url)).await?;
         }
-        let result = response.error_for_status(url);
-        if let Err(failure) = &result
-            && let Some(pause) = failure.pause
+        if let Some(new_url) = response.new_address(url, &self.api_url) {
+            response = self.send_once(build_request(&new_url)).await?;
+        }
+        let mut result = response.error_for_status(url);
+        if let Err(failure) = &mut result
+            && let Some(pause) = &mut failure.pause
         {
-            *locked(&self.backoff) = Some(Backoff {
-                until: Instant::now() + pause,
+            let mut backoff = locked(&self.backoff);
+            if *pause == DEFAULT_PAUSE {
+                let recent = backoff
+                    .as_ref()
+                    .filter(|last| last.until.elapsed() < REPEATED_LIMIT_WINDOW);
+                *pause = growing_pause(recent.map(|last| last.pause));
+            }
+            *backoff = Some(Backoff {
+                until: Instant::now() + *pause,
+                pause: *pause,
                 error: failure.error.clone(),
             });
         }

@@ -10,6 +10,7 @@ mod gitlab;
 mod response;
 mod webhook;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use self::client::{ApiClient, Auth};
 use crate::base::{Code, CommitId, Diagnostic, Secret, Timestamp};
 use crate::infra::connect::http_client;
 use crate::model::config::{Config, ForgeType};
-use crate::model::record::{CommitState, CommitStatus, StatusRecord};
+use crate::model::record::{CommitState, CommitStatus, Pipeline, QueueEntry, StatusRecord};
 
 pub type ForgeResult<T> = Result<T, ForgeError>;
 
@@ -121,6 +122,16 @@ pub trait Forge: Send + Sync {
     async fn open_pulls(&self) -> ForgeResult<Vec<Pull>>;
 
     async fn pull(&self, number: u64) -> ForgeResult<Pull>;
+
+    /// Returns the one pipeline whose result decides whether a pull request may be merged, if the forge works that way.
+    async fn deciding_pipeline(&self, _pull: u64) -> ForgeResult<Option<Pipeline>> {
+        Ok(None)
+    }
+
+    /// Returns the commit that a merge queue has made for each pull request in it, by the pull request's number.
+    async fn merge_queue(&self) -> ForgeResult<BTreeMap<u64, QueueEntry>> {
+        Ok(BTreeMap::new())
+    }
 
     /// Returns a pull request's comments, oldest first.
     async fn comments(&self, pull: u64) -> ForgeResult<Vec<Comment>>;

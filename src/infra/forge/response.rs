@@ -13,7 +13,7 @@ use crate::base::text::{causes, clip, plain};
 use crate::base::{Code, Diagnostic, Json};
 
 /// The wait after a rate limit that does not say when it ends.
-const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
+pub const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 
 /// The longest wait, whatever the forge asks for.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
@@ -72,6 +72,15 @@ impl Response {
     /// Returns the number of items on all pages together, if the forge reports it.
     pub fn total_count(&self) -> Option<usize> {
         self.header("x-total-count")?.parse().ok()
+    }
+
+    /// Returns where a moved repository is now. An address outside `api_url` is not followed, since it would get the token.
+    pub fn new_address(&self, url: &str, api_url: &str) -> Option<String> {
+        if !matches!(self.status.as_u16(), 301 | 307 | 308) {
+            return None;
+        }
+        let address = String::from(url::Url::parse(url).ok()?.join(self.header("location")?).ok()?);
+        address.starts_with(&format!("{api_url}/")).then_some(address)
     }
 
     pub fn has_next_link(&self) -> bool {
@@ -164,6 +173,12 @@ impl Response {
     }
 }
 
+/// Returns the wait after a rate limit that does not say when it ends. GitHub asks for longer waits while limits follow
+/// each other, so `last` is the wait before this one if that was recent.
+pub fn growing_pause(last: Option<Duration>) -> Duration {
+    last.map_or(DEFAULT_PAUSE, |last| (last * 2).clamp(DEFAULT_PAUSE, MAX_PAUSE))
+}
+
 fn seconds_until(unix_time: i64) -> i64 {
     unix_time.saturating_sub(Utc::now().timestamp())
 }
@@ -231,5 +246,12 @@ mod tests {
             pause(503, &[("retry-after", "Tue, 31 Dec 2999 23:59:59 GMT")], ""),
             Some(3600)
         );
+    }
+
+    #[test]
+    fn waits_grow_while_rate_limits_follow_each_other() {
+        let waits = std::iter::successors(Some(growing_pause(None)), |last| Some(growing_pause(Some(*last))));
+        let seconds = Vec::from_iter(waits.take(8).map(|wait| wait.as_secs()));
+        assert_eq!(seconds, [60, 120, 240, 480, 960, 1920, 3600, 3600]);
     }
 }

@@ -32,6 +32,14 @@ impl Mirror {
         self.merge_base(commit, ancestor).as_ref() == Some(ancestor)
     }
 
+    /// Returns whether `commit` has all the changes of `head`, be it by a merge, a squash or a rebase.
+    pub fn has_merged(&self, commit: &CommitId, head: &CommitId) -> bool {
+        self.descends_from(commit, head)
+            || self
+                .merge(commit, head)
+                .is_ok_and(|merge| merge.is_empty && merge.conflicts.is_empty())
+    }
+
     pub fn merge_base(&self, one: &CommitId, other: &CommitId) -> Option<CommitId> {
         let base = self.reader().merge_base(oid(one).ok()?, oid(other).ok()?).ok()?;
         Some(commit_id(base))

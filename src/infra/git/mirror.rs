@@ -147,6 +147,16 @@ impl Mirror {
         Some(commit_id(commit.id()))
     }
 
+    /// Returns the branch that a working tree has checked out, with its commit.
+    pub fn checked_out_branch(&self) -> Option<(String, CommitId)> {
+        let repository = self.reader();
+        let head = repository.head().ok().filter(git2::Reference::is_branch)?;
+        Some((
+            String::from_utf8_lossy(head.shorthand_bytes()).into_owned(),
+            commit_id(head.target()?),
+        ))
+    }
+
     /// Points `refs/trueup/NAME` at a commit, which keeps the commit whatever happens upstream.
     pub fn set_ref(&self, name: &str, commit: &CommitId) -> Result<()> {
         let repository = self.reader();

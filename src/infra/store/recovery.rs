@@ -41,6 +41,7 @@ impl Store {
             record.is_restored = true;
             record.work.waiting_actions.clear();
             record.work.forced_redeploys.clear();
+            record.work.replacements.clear();
             // Attempts are dropped, because an attempt remembers the approval tasks that it has passed.
             for journal in record.work.journals.values_mut() {
                 journal.attempt = None;

@@ -9,8 +9,10 @@ use super::Store;
 use super::database::Batch;
 use crate::base::{EnvId, Result, locked};
 use crate::model::record::{ProposalRecord, ReviewRecord};
+use crate::view::PreviewReport;
 
 const REVIEW_PREFIX: &str = "review/";
+const PREVIEW_PREFIX: &str = "preview/";
 const FORGE_USER_KEY: &str = "forge-user";
 const PROPOSALS_KEY: &str = "proposals";
 
@@ -60,7 +62,10 @@ impl Store {
         let mut batch = Batch::default();
         match &review {
             Some(review) => self.put(&mut batch, &key, review)?,
-            None => batch.remove(&key),
+            None => {
+                batch.remove(&key);
+                batch.remove(&format!("{PREVIEW_PREFIX}{number}"));
+            }
         }
         self.commit(batch)?;
         self.reviews.send_modify(|reviews| {
@@ -69,6 +74,17 @@ impl Store {
                 None => reviews.remove(&number),
             };
         });
+        Ok(())
+    }
+
+    /// Returns the last preview of a pull request. It is kept for as long as the pull request's record.
+    pub fn preview(&self, number: u64) -> Result<Option<PreviewReport>> {
+        self.get(&format!("{PREVIEW_PREFIX}{number}"))
+    }
+
+    pub fn save_preview(&self, number: u64, preview: &PreviewReport) -> Result<()> {
+        self.save(&format!("{PREVIEW_PREFIX}{number}"), preview)?;
+        self.notify_changed();
         Ok(())
     }
 

@@ -58,10 +58,22 @@ impl Action {
     }
 }
 
+/// What a module's plan calls a change that only concerns its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeKind {
+    Import,
+    Move,
+    Forget,
+}
+
 /// One action on one item.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub action: Action,
+    /// A more exact word for the action, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<ChangeKind>,
     pub id: String,
     pub diff: MaskedDiff,
     /// The fields that were changed outside Git. Only drift has them.
@@ -95,9 +107,20 @@ pub struct Change {
 }
 
 impl Change {
+    /// Returns what the change does, as a lower-case verb.
+    pub fn verb(&self) -> &'static str {
+        match self.kind {
+            Some(ChangeKind::Import) => "import",
+            Some(ChangeKind::Move) => "move",
+            Some(ChangeKind::Forget) => "forget",
+            None => self.action.verb(),
+        }
+    }
+
     pub fn new(action: Action, id: impl Into<String>, diff: MaskedDiff, fingerprint: Digest) -> Self {
         Self {
             action,
+            kind: None,
             id: id.into(),
             diff,
             edits: Vec::new(),
@@ -132,11 +155,12 @@ impl Change {
     }
 }
 
-/// Counts the changes of each action that occurs. The result is ordered from the mildest action to the most dangerous.
-pub fn count_by_action<'c>(changes: impl Iterator<Item = &'c Change>) -> BTreeMap<Action, usize> {
+/// Counts the changes of each action and verb that occurs. The result is ordered from the mildest action to the most
+/// dangerous.
+pub fn count_by_action<'c>(changes: impl Iterator<Item = &'c Change>) -> BTreeMap<(Action, &'static str), usize> {
     let mut counts = BTreeMap::new();
     for change in changes {
-        *counts.entry(change.action).or_default() += 1;
+        *counts.entry((change.action, change.verb())).or_default() += 1;
     }
     counts
 }

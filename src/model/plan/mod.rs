@@ -14,7 +14,7 @@ mod variable;
 
 use std::collections::BTreeMap;
 
-pub use change::{Action, Change, FieldEdit, Goal, Plan, count_by_action};
+pub use change::{Action, Change, ChangeKind, FieldEdit, Goal, Plan, count_by_action};
 pub use diff::{MASK_CHANGED, MaskedDiff, mask_secret_data};
 pub use health::{Health, Readiness};
 pub use inputs::{Inputs, ResolvedOverride};

@@ -54,6 +54,9 @@ pub struct Task {
     pub skipped_on_destroy: bool,
     /// Whether the task also runs during a drift check.
     pub during_drift: bool,
+    /// Whether the task also runs in the preview of a pull request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_previews: bool,
 }
 
 /// What a task does.

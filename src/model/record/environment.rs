@@ -129,6 +129,15 @@ pub struct EnvRecord {
 }
 
 impl EnvRecord {
+    /// Returns the error of the last failed run, if a wait has taken its place in the environment's message.
+    pub fn error_behind_wait(&self) -> Option<&str> {
+        let failure = self
+            .failure
+            .as_ref()
+            .filter(|_| matches!(self.state, State::Waiting | State::Held))?;
+        Some(failure.message.as_str()).filter(|message| !message.is_empty())
+    }
+
     pub fn new(id: &EnvId, stage: &str) -> Self {
         Self {
             id: id.clone(),
@@ -265,6 +274,9 @@ pub struct Cause {
 /// A series of failed runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
+    /// The error of the newest failed run.
+    #[serde(default)]
+    pub message: String,
     /// When the first of the runs ended.
     pub since: Timestamp,
     /// The id of the newest recorded run that met the failure.

@@ -38,6 +38,9 @@ pub struct StatusRecord {
     /// A branch or ref that contains the commit.
     #[serde(default)]
     pub branch: Option<String>,
+    /// A pipeline that must have the status too, besides those of the commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<super::Pipeline>,
     pub since: Timestamp,
     pub desired: CommitStatus,
     pub posted: Option<CommitStatus>,

@@ -40,6 +40,17 @@ pub struct ReviewRecord {
     /// The `/trueup approve` commands that were given for `head`.
     #[serde(rename = "assents")]
     pub approvals: Vec<PullApproval>,
+    /// The projects whose files or environments the pull request touches. Their members may see it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub projects: BTreeSet<String>,
+    /// What the last preview with plans has shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Shown>,
+    /// The pipeline whose result decides whether the forge allows the merge, if the forge has such a thing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Pipeline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_entry: Option<QueueEntry>,
     pub merge: Option<MergeRecord>,
     /// Whether nothing is left to do except to post the final comment.
     #[serde(rename = "is_over")]
@@ -47,6 +58,11 @@ pub struct ReviewRecord {
 }
 
 impl ReviewRecord {
+    /// Returns whether the record is kept only to show a merged pull request, and needs no more work.
+    pub fn is_archived(&self) -> bool {
+        self.is_finished && self.merge.is_some() && self.comment.is_none()
+    }
+
     /// Returns the comment on the forge, if it is about the current head and base.
     pub fn current_comment(&self) -> Option<&PostedComment> {
         self.posted
@@ -62,6 +78,35 @@ impl ReviewRecord {
             _ => Some(draft),
         }
     }
+}
+
+/// The ids of the items that a preview has shown changes to, by resource.
+pub type ShownChanges = BTreeMap<String, BTreeSet<String>>;
+
+/// What the preview of one head has shown. After the merge, a stateful plan that goes beyond it waits for approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    pub head: CommitId,
+    pub envs: BTreeMap<EnvId, ShownChanges>,
+}
+
+/// A pipeline on GitLab. Its commit is not the merge request's head if it tests the result of the merge.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pipeline {
+    pub id: u64,
+    pub project_id: u64,
+    pub sha: CommitId,
+    #[serde(rename = "ref")]
+    pub git_ref: String,
+}
+
+/// The commit that a merge queue has made for a pull request. The queue waits for its statuses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueEntry {
+    pub branch: String,
+    pub commit: CommitId,
+    /// The result of validating the commit, if that has failed. The commit also has the pull requests ahead of this one.
+    pub validation: Option<CommitStatus>,
 }
 
 /// The comment that trueup should have on a pull request.
@@ -119,6 +164,9 @@ pub struct MergeRecord {
     #[serde(rename = "spent")]
     pub forwarded_approvals: BTreeSet<Digest>,
     pub results: BTreeMap<EnvId, RolloutResult>,
+    /// The statuses that the pull request had when it was merged.
+    #[serde(default)]
+    pub statuses: BTreeMap<String, CommitStatus>,
 }
 
 /// The result of a merge in one environment.
@@ -129,6 +177,12 @@ pub struct RolloutResult {
     /// The environment's state, or `None` if a later commit changed the environment before the rollout finished.
     pub state: Option<State>,
     pub message: String,
+    /// What the environment's runs have applied since the merge, in words. It is empty if they have applied nothing.
+    #[serde(default)]
+    pub applied: String,
+    /// Whether the environment only depends on a changed one, and it is not known yet whether it changes too.
+    #[serde(default)]
+    pub is_provisional: bool,
 }
 
 impl RolloutResult {

@@ -33,6 +33,9 @@ pub struct WorkRecord {
     /// The resources that must be deployed again although nothing has changed, each with the user who asked.
     #[serde(rename = "forced")]
     pub forced_redeploys: BTreeMap<String, String>,
+    /// The addresses that the next plan of a module replaces, by resource.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replacements: BTreeMap<String, Vec<String>>,
     #[serde(rename = "parked")]
     pub destroyed_by_action: Option<DestroyedByAction>,
     /// When the environment was last deployed. A time to live counts from this time.
@@ -178,6 +181,9 @@ pub struct DestroyedByAction {
     /// The `Blueprint::deployment_digest` at the time of the destroy.
     #[serde(rename = "deployment")]
     pub deployment_digest: Digest,
+    /// Whether the action is the built-in one, which always waits for approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_built_in: bool,
 }
 
 /// The stored state of one schedule.
@@ -239,4 +245,26 @@ pub struct QueuedAction {
     /// Whether the built-in `deploy` action keeps the values that other actions have set, instead of returning to the
     /// values in Git.
     pub keeps_values: bool,
+    /// The work on a module that is asked for. No spec declares such an action.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<ModuleOperation>,
+}
+
+/// Work on a module that needs no commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ModuleOperation {
+    /// Replace the resource at this address.
+    Replace(String),
+    /// Remove the lock with this id from the module's backend.
+    Unlock(String),
+}
+
+impl ModuleOperation {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Replace(_) => "replace",
+            Self::Unlock(_) => "unlock",
+        }
+    }
 }

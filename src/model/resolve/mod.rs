@@ -20,5 +20,5 @@ pub use bind::{Binding, RuntimeValues, bind, bind_flow, routine_values, status_m
 pub use blueprint::*;
 pub use compose::{Resolver, check_resource_template};
 pub use generation::{Generation, Head, ProjectsByFile, RemovalRisk, Wanted, WantedEnv};
-pub use routine::{REDEPLOY, Routine, RoutineInput, Timetable};
+pub use routine::{DESTROY, REDEPLOY, Routine, RoutineInput, Timetable};
 pub use targets::targets;

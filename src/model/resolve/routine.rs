@@ -16,6 +16,9 @@ use crate::model::spec::{Cadence, Labels, ValueType, WorkType};
 /// The name of the built-in action that deploys an environment again. A declared action of this name replaces it.
 pub const REDEPLOY: &str = "deploy";
 
+/// The action that destroys an environment, unless the environment declares its own of that name.
+pub const DESTROY: &str = "destroy";
+
 /// An action, which `trueup run` starts, or a schedule, which a timetable starts.
 #[derive(Clone, Debug, Serialize)]
 pub struct Routine {

@@ -44,6 +44,9 @@ pub enum Side {
 }
 
 impl HookPoint {
+    /// The point at which hooks review the plan of a deploy.
+    pub const AFTER_PLAN: Self = Self::Provider(Operation::Deploy, ProviderStep::Plan, Side::After);
+
     fn all() -> Vec<Self> {
         use ProviderStep::{Apply, Destroy, Init, Output, Plan};
         let mut all = Vec::new();

@@ -5,7 +5,7 @@ use super::{local_files, sensitive};
 use crate::base::json::{entries, items};
 use crate::base::text::{list, plain};
 use crate::base::{Digest, Json, Redactor, Value};
-use crate::model::plan::{Action, Change, MaskedDiff, Outputs};
+use crate::model::plan::{Action, Change, ChangeKind, MaskedDiff, Outputs};
 
 /// Converts the `outputs` object of a plan or a state. An output without a value is not known until the apply.
 pub fn parse_outputs(outputs: &Json) -> Outputs {
@@ -52,7 +52,7 @@ pub fn output_changes(plan: &Json, at_fixed_time: Option<&Json>, redactor: &Reda
         }
         let before = sensitive::masked_before(change);
         let after = sensitive::masked_after(change);
-        let diff = MaskedDiff::of_objects(non_null(&before), non_null(&after), redactor);
+        let diff = MaskedDiff::of_values(non_null(&before), non_null(&after), redactor);
         let fingerprint = Digest::of(&(&change["before"], timeless.of_output(name, change)));
         changes.push(Change::new(Action::Update, format!("output.{name}"), diff, fingerprint));
     }
@@ -67,12 +67,16 @@ fn non_null(value: &Json) -> Option<&Json> {
 fn resource_change(resource: &Json, timeless: &TimelessValues<'_>, redactor: &Redactor) -> Option<Change> {
     let change = &resource["change"];
     let actions: Vec<&str> = change["actions"].as_array()?.iter().filter_map(Json::as_str).collect();
-    let (action, note) = classify(resource, &actions)?;
+    let (action, kind) = classify(resource, &actions)?;
 
     let before = non_null(&change["before"]).map(|_| sensitive::masked_before(change));
     let after = non_null(&change["after"]).map(|_| sensitive::masked_after(change));
-    let mut diff = MaskedDiff::of_objects(before.as_ref(), after.as_ref(), redactor);
-    if let Some(note) = note {
+    let mut diff = if kind == Some(ChangeKind::Forget) {
+        MaskedDiff::default()
+    } else {
+        MaskedDiff::of_values(before.as_ref(), after.as_ref(), redactor)
+    };
+    for note in notes(resource, action, kind) {
         diff = diff.with_note(&note, redactor);
     }
 
@@ -90,38 +94,55 @@ fn resource_change(resource: &Json, timeless: &TimelessValues<'_>, redactor: &Re
     ));
     Some(Change {
         loses_data: action.is_destructive(),
+        kind,
         ..Change::new(action, id, diff, fingerprint)
     })
 }
 
-/// Maps the plan's `actions` for a resource to trueup's action, with an optional note for the diff. Returns `None` if
-/// the resource does not change.
-fn classify(resource: &Json, actions: &[&str]) -> Option<(Action, Option<String>)> {
-    let change = &resource["change"];
-    let moved_note = resource["previous_address"]
-        .as_str()
-        .map(|address| format!("moved from {address}"));
+/// Maps the plan's `actions` for a resource to trueup's action. Returns `None` if the resource does not change.
+fn classify(resource: &Json, actions: &[&str]) -> Option<(Action, Option<ChangeKind>)> {
     Some(match actions {
-        ["no-op" | "update"] if change["importing"].is_object() => (Action::Adopt, None),
-        ["no-op"] if moved_note.is_some() => (Action::Update, moved_note),
+        ["no-op" | "update"] if resource["change"]["importing"].is_object() => {
+            (Action::Adopt, Some(ChangeKind::Import))
+        }
+        ["no-op"] if resource["previous_address"].is_string() => (Action::Update, Some(ChangeKind::Move)),
         ["no-op" | "read"] => return None,
         ["create"] => (Action::Create, None),
-        ["update"] => (Action::Update, moved_note),
-        ["forget"] => (
-            Action::Update,
-            Some("it leaves the state, and is not destroyed".to_owned()),
-        ),
+        ["update"] => (Action::Update, None),
+        ["forget"] => (Action::Update, Some(ChangeKind::Forget)),
         ["delete"] => (Action::Delete, None),
         // This arm also takes any action that a later release adds, so that an unknown action counts as destructive.
-        _ => (Action::Replace, replacement_note(&change["replace_paths"])),
+        _ => (Action::Replace, None),
     })
 }
 
-/// Names the attributes that force a replacement. Returns `None` if the plan does not say.
-fn replacement_note(replace_paths: &Json) -> Option<String> {
+/// Returns what a resource's diff does not show: where it comes from, and why it is replaced or deleted.
+fn notes(resource: &Json, action: Action, kind: Option<ChangeKind>) -> Vec<String> {
+    let change = &resource["change"];
+    let mut notes = Vec::new();
+    if let Some(id) = change["importing"]["id"].as_str() {
+        notes.push(format!("imported with the id {id}"));
+    }
+    if let Some(address) = resource["previous_address"].as_str() {
+        notes.push(format!("moved from {address}"));
+    }
+    if kind == Some(ChangeKind::Forget) {
+        notes.push("it leaves the state, and is not destroyed".to_owned());
+    }
     let dotted = |path: &Json| items(path).iter().map(plain).collect::<Vec<_>>().join(".");
-    let attributes = list(replace_paths.as_array()?.iter().map(dotted), 5);
-    Some(format!("replaced because of {attributes}"))
+    let attributes = list(items(&change["replace_paths"]).iter().map(dotted), 10);
+    if action == Action::Replace && !attributes.is_empty() {
+        notes.push(format!("replaced because of {attributes}"));
+    }
+    notes.extend(match resource["action_reason"].as_str() {
+        Some("replace_because_tainted") => Some("replaced because it is tainted".to_owned()),
+        Some("replace_by_request") => Some("replaced because somebody asked for it".to_owned()),
+        Some("replace_by_triggers") => Some("replaced because of replace_triggered_by".to_owned()),
+        Some("delete_because_count_index") => Some("its index is beyond `count`".to_owned()),
+        Some("delete_because_each_key") => Some("its key is not in `for_each`".to_owned()),
+        _ => None,
+    });
+    notes
 }
 
 #[cfg(test)]
@@ -164,10 +185,10 @@ mod tests {
         assert!(change.loses_data);
         let expected = "@@ replaced because of password @@\n\
                         -id: \"1\"\n\
-                        -password: (sensitive)\n\
-                        -url: pg://(sensitive)@h\n\
                         +id: (known after apply)\n\
+                        -password: (sensitive)\n\
                         +password: (sensitive, changed)\n\
+                        -url: pg://(sensitive)@h\n\
                         +url: pg://(sensitive, changed)@h\n";
         assert_eq!(change.diff.as_str(), expected);
     }

@@ -68,6 +68,7 @@ pub struct SavedPlan {
     pub has_changes: bool,
     /// The output of `show -json`. Its secrets are not masked.
     pub json: Json,
+    pub warnings: Vec<Diagnostic>,
     /// The digest of the plan file when it was made, which reveals a later change by a hook.
     file_digest: Option<Digest>,
 }
@@ -154,6 +155,14 @@ impl Tofu {
         self.parse_json(&finished.stdout)
     }
 
+    /// Removes the lock with this id from the module's own backend.
+    pub async fn force_unlock(&self, lock_id: &str) -> Result<(), Stop> {
+        let command = ["force-unlock", "-force", "-no-color"];
+        let invocation = self.invocation(&command, &[lock_id.to_owned()], &self.cx.superseded);
+        self.run("force-unlock", invocation).await?;
+        Ok(())
+    }
+
     /// Makes a plan and saves it as `plan_file`.
     pub async fn plan(&self, flags: &[String]) -> Result<SavedPlan, Stop> {
         let plan_file = self.plan_file();
@@ -163,6 +172,7 @@ impl Tofu {
         Ok(SavedPlan {
             has_changes: finished.code == Some(EXIT_PLAN_HAS_CHANGES),
             json: self.show(&plan_file).await?,
+            warnings: self.warnings(&finished),
             file_digest,
         })
     }

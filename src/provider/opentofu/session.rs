@@ -252,6 +252,11 @@ impl ModuleSession {
                 flags.push(format!("-target={address}"));
             }
         }
+        if *goal == Goal::Converge {
+            for address in &self.cx.replacements {
+                flags.push(format!("-replace={address}"));
+            }
+        }
         // A drift check always refreshes, or it could find nothing.
         if options.refresh == Some(false) && *goal != Goal::Repair {
             flags.push("-refresh=false".into());
@@ -345,7 +350,7 @@ impl Session for ModuleSession {
     }
 
     async fn workspace(&mut self) -> Result<Option<SharedWorkspace>, Stop> {
-        let plan_json = self.saved_plan.as_ref().map(|plan| plan.json.to_string());
+        let plan_json = self.plan_json();
         let tofu = self.tofu().await?;
         let mut env = BTreeMap::new();
         if let Some(plan_json) = plan_json {
@@ -358,6 +363,18 @@ impl Session for ModuleSession {
             env,
             readable: Vec::from_iter(tofu.plugin_cache.clone()),
         }))
+    }
+
+    fn plan_json(&self) -> Option<String> {
+        self.saved_plan.as_ref().map(|plan| plan.json.to_string())
+    }
+
+    fn plan_warnings(&self) -> Vec<Diagnostic> {
+        self.saved_plan.iter().flat_map(|plan| plan.warnings.clone()).collect()
+    }
+
+    async fn force_unlock(&mut self, lock_id: &str) -> Result<(), Stop> {
+        self.tofu().await?.force_unlock(lock_id).await
     }
 
     async fn init(&mut self) -> Result<(), Stop> {

@@ -9,6 +9,7 @@ use super::{Attempt, Completion, TaskExecution, unwrap_sensitive};
 use crate::base::{Json, Result, Value};
 use crate::infra::exec::{Container, Finished, Host, Invocation, Program, read_regular_file};
 use crate::model::plan::{Stop, TaskKind};
+use crate::provider::Purpose;
 use crate::provider::launch::Launch;
 use crate::provider::{LaunchSite, task_files_folder};
 
@@ -48,7 +49,12 @@ pub(super) async fn run(
         ..Invocation::new(&launch.program, site.workspace, timeout, &cx.tools.shutdown)
     };
     let finished = cx.tools.runner.run(invocation).await?;
-    for volume in &launch.volumes {
+    // A preview changes nothing that a sync would see.
+    for volume in launch
+        .volumes
+        .iter()
+        .filter(|_| execution.cx.purpose != Purpose::Preview)
+    {
         volume.save()?;
     }
     // The secrets among the outputs are masked however the program ended, since it may have printed them.

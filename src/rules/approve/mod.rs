@@ -117,6 +117,8 @@ pub struct Situation<'a> {
     pub suspected_rename: Option<String>,
     /// Whether the branch was reset to an older signed commit. Somebody without a signing key can do that.
     pub branch_rewound: bool,
+    /// The items that the plan touches and that no preview showed, if the change came through a pull request.
+    pub unreviewed: Vec<String>,
 }
 
 /// Turns a plan into an `ApprovedPlan`, if it needs no approval or has the approval that it needs.

@@ -10,6 +10,7 @@ use crate::model::spec::{ApprovalMode, DeletionPolicy};
 
 /// How many items a reason names before it only counts the rest.
 const MAX_ITEMS_NAMED: usize = 3;
+const MAX_UNREVIEWED_NAMED: usize = 5;
 const MAX_DUPLICATE_RISKS_NAMED: usize = 5;
 
 /// The approval that a plan needs.
@@ -150,6 +151,13 @@ fn reason_that_plan_is_destructive(plan: &Plan, situation: &Situation<'_>) -> Op
     let destroys_data = |change: &Change| change.loses_data || (situation.stateful && change.action.is_destructive());
     if let Some(items) = list_items(plan, destroys_data) {
         return Some(format!("it deletes or replaces {items}"));
+    }
+
+    if !situation.unreviewed.is_empty() {
+        let items = list(&situation.unreviewed, MAX_UNREVIEWED_NAMED);
+        return Some(format!(
+            "it touches {items}, which the pull request's preview did not show"
+        ));
     }
 
     let prunes_in_plan = plan.changes.iter().filter(|change| change.is_prune()).count();

@@ -35,6 +35,7 @@ fn harmless_situation(env: &EnvId, approval: ApprovalMode) -> Situation<'_> {
         has_plan_review_hooks: false,
         suspected_rename: None,
         branch_rewound: false,
+        unreviewed: Vec::new(),
     }
 }
 

@@ -118,3 +118,31 @@ pub struct Drift {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ModuleOperation {
+    /// The resource that is the module.
+    pub resource: String,
+    /// The address to replace, or the id of the lock to remove.
+    pub target: String,
+    /// Whether to respond only after the environment has been synced.
+    #[serde(default)]
+    pub wait: bool,
+    /// The reason to record in the audit log.
+    pub reason: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// A branch of the repository.
+    pub branch: String,
+    /// The commit that the branch must be at.
+    pub commit: Option<String>,
+    /// The stage's branch that it would be merged into. The default is the trunk.
+    pub base: Option<String>,
+    /// The environments to show. An empty list means all that the caller owns.
+    #[serde(default)]
+    pub environments: Vec<String>,
+}

@@ -13,10 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::bodies;
 use super::request::ANY_PROJECT;
 use super::route::API_PREFIX;
+use crate::app::ActionRequest;
 use crate::app::{ApprovalDecision, Request, Requester, StateRequest};
 use crate::base::text::causes;
 use crate::base::{Code, Diagnostic, Result, Secret};
 use crate::infra::connect::http_client;
+use crate::model::record::ModuleOperation;
 use crate::view::Report;
 
 const GET_TIMEOUT: Duration = Duration::from_secs(120);
@@ -201,6 +203,41 @@ impl ApiClient {
                 decision,
                 requester,
             } => self.approve_or_reject(&env, plans, decision, requester.reason),
+            Request::RunAction {
+                request:
+                    ActionRequest {
+                        env,
+                        resource,
+                        operation: Some(operation),
+                        ..
+                    },
+                wait,
+                requester,
+            } => {
+                let path = env_path(&env, operation.name());
+                let (ModuleOperation::Replace(target) | ModuleOperation::Unlock(target)) = operation;
+                let body = bodies::ModuleOperation {
+                    resource: resource.unwrap_or_default(),
+                    target,
+                    wait,
+                    reason: requester.reason,
+                };
+                self.post(&path, &body)
+            }
+            Request::PlanBranch {
+                branch,
+                commit,
+                base,
+                envs,
+            } => self.post(
+                "plan",
+                &bodies::Plan {
+                    branch,
+                    commit,
+                    base,
+                    environments: envs,
+                },
+            ),
             Request::RunAction {
                 request,
                 wait,

@@ -11,6 +11,7 @@ use super::route::Handler::{self, Report};
 use super::route::{ParamType, QueryParam, Route, api_path, env_path};
 use crate::app::{ActionRequest, ApprovalDecision, Request, RequiredRole, StateRequest};
 use crate::base::{Json, Result};
+use crate::model::record::ModuleOperation;
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let mut routes = read_routes();
@@ -221,6 +222,21 @@ fn control_routes() -> Vec<Route> {
             Report(preview_resume),
             "Show what an environment would apply if it were resumed",
         ),
+        Route::post::<bodies::ModuleOperation>(
+            env_path("/replace"),
+            Report(|request| operate_on_module(request, ModuleOperation::Replace)),
+            "Replace one resource of a module",
+        ),
+        Route::post::<bodies::ModuleOperation>(
+            env_path("/unlock"),
+            Report(|request| operate_on_module(request, ModuleOperation::Unlock)),
+            "Remove a lock from a module's backend",
+        ),
+        Route::post::<bodies::Plan>(
+            api_path("/plan"),
+            Report(plan_branch),
+            "Preview the merge of a pushed branch",
+        ),
         Route::post::<bodies::Forget>(
             env_path("/forget"),
             Report(forget),
@@ -421,9 +437,34 @@ fn run_action(request: &ApiRequest) -> Result<Request> {
             resource: body.resource,
             values: body.values,
             keep_values: body.keep_values,
+            operation: None,
         },
         wait: body.wait,
         requester: request.requester(body.reason)?,
+    })
+}
+
+fn operate_on_module(request: &ApiRequest, operation: fn(String) -> ModuleOperation) -> Result<Request> {
+    let body: bodies::ModuleOperation = request.json_body()?;
+    Ok(Request::RunAction {
+        request: ActionRequest::for_module(request.env(), body.resource, operation(body.target)),
+        wait: body.wait,
+        requester: request.requester(body.reason)?,
+    })
+}
+
+fn plan_branch(request: &ApiRequest) -> Result<Request> {
+    let bodies::Plan {
+        branch,
+        commit,
+        base,
+        environments,
+    } = request.json_body()?;
+    Ok(Request::PlanBranch {
+        branch,
+        commit,
+        base,
+        envs: environments,
     })
 }
 

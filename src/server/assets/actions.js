@@ -9,10 +9,12 @@ import { shortName, valueText } from "./format.js";
 import { callout } from "./parts.js";
 
 /**
- * Every environment has this action, unless it declares its own action with the same name.
+ * Every environment has these two actions, unless it declares its own with the same names.
  * @type {Action}
  */
 const DEPLOY = { name: "deploy", type: "deploy" };
+/** @type {Action} */
+const DESTROY = { name: "destroy", type: "destroy" };
 
 const ACTION_DESCRIPTIONS = {
   deploy: "Plans and applies again, with hooks, although Git has not changed. A plan that needs approval still waits.",
@@ -106,8 +108,9 @@ function inputValues({ inputs = [] }, form) {
  */
 export function askToRun(env) {
   const { actions: declared = [], actionValues = [] } = env;
-  const hasOwnDeploy = declared.some(({ name }) => name === DEPLOY.name);
-  const actions = hasOwnDeploy ? declared : [DEPLOY, ...declared];
+  const unlessDeclared = (/** @type {Action} */ builtIn) =>
+    declared.some(({ name }) => name === builtIn.name) ? [] : [builtIn];
+  const actions = [...unlessDeclared(DEPLOY), ...declared, ...unlessDeclared(DESTROY)];
   const actionOptions = actions.map(({ name, resource }, index) => ({
     value: String(index),
     text: resource ? `${name}, on ${resource}` : name,

@@ -9,7 +9,7 @@ import { byId, patch } from "./dom.js";
 import { toSentence } from "./format.js";
 import { listenForKeys } from "./keys.js";
 import { EventStream } from "./live.js";
-import { notFound, viewOf } from "./routes.js";
+import { noProject, notFound, viewOf } from "./routes.js";
 import { screen, currentVisit } from "./screen.js";
 import { session } from "./session.js";
 import { shell } from "./shell.js";
@@ -158,7 +158,8 @@ async function fetchPage(page) {
  * @param {unknown} error
  */
 function notFoundContent(error) {
-  if (hasStatus(error, 403, 404)) return () => notFound(toSentence(messageOf(error)));
+  const hasNoProject = () => !session.me?.admin && Object.keys(session.me?.projects ?? {}).length === 0;
+  if (hasStatus(error, 403, 404)) return () => (hasNoProject() ? noProject() : notFound(toSentence(messageOf(error))));
   throw error;
 }
 

@@ -99,7 +99,7 @@ export function askToReject(env, resources, getLatest) {
   const plans = resources.flatMap((resource) => resource.plans);
   const effect =
     "Nothing of it is applied. A plan from Git is then held until it is approved or changes. " +
-    "A destroy is cancelled, and any other action fails.";
+    "A destroy is cancelled, as is a replacement that somebody asked for, and any other action fails.";
   openConfirmation(() => ({
     title: `Reject ${pluralize(plans.length, "plan")} for ${shortName(env)}?`,
     body: [planList(resources), h("p.muted", {}, effect)],

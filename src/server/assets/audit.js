@@ -50,7 +50,8 @@ export function auditView() {
  * @returns {Child}
  */
 export function auditSummary({ summary, run, project, environment }) {
-  const link = run && environment && h("a.whole", { href: runHref({ project, name: environment }, run) }, "See the run");
+  const link =
+    run && environment && h("a.whole", { href: runHref({ project, name: environment }, run) }, "See the run");
   return summary && [messageText(summary), link && " · ", link];
 }
 

@@ -4,7 +4,7 @@
 /** @import {Tone} from "./conditions.js" */
 /** @import {Change, Resource} from "./types.js" */
 import { h } from "./dom.js";
-import { pluralize, formatNumber } from "./format.js";
+import { pluralize, formatNumber, groupBy } from "./format.js";
 import { callout, codeBlock, collapsible, paginated } from "./parts.js";
 
 /**
@@ -36,10 +36,10 @@ export function isDestructive({ action }) {
   return action === "delete" || action === "replace";
 }
 
-/** @param {Change["action"]} action */
-function actionTag(action) {
+/** @param {Change} change */
+function actionTag({ action, kind }) {
   const { sign, tone } = ACTIONS[action];
-  return h("span.action", { class: tone }, h("span", { "aria-hidden": true }, sign), action);
+  return h("span.action", { class: tone }, h("span", { "aria-hidden": true }, sign), kind ?? action);
 }
 
 /**
@@ -49,11 +49,10 @@ function actionTag(action) {
  */
 export function changeTotals(changes) {
   if (changes.length === 0) return null;
-  const tags = ORDER.map((action) => {
-    const total = changes.filter((change) => change.action === action).length;
-    if (total === 0) return null;
-    return h("span.action", { class: ACTIONS[action].tone }, `${formatNumber(total)} ${action}`);
-  });
+  const sorted = [...changes].sort((a, b) => ORDER.indexOf(a.action) - ORDER.indexOf(b.action));
+  const tags = [...groupBy(sorted, ({ action, kind }) => kind ?? action)].map(([verb, group]) =>
+    h("span.action", { class: ACTIONS[group[0].action].tone }, `${formatNumber(group.length)} ${verb}`),
+  );
   return h("span.totals", {}, tags);
 }
 
@@ -77,12 +76,13 @@ export function changeList(key, changes, mayExpand = true) {
  * @param {Change} change
  * @param {boolean} startsOpen
  */
-function changeRow(list, { action, id, diff, edits = [], goesWith, needsDigest }, startsOpen) {
+function changeRow(list, change, startsOpen) {
+  const { action, id, diff, edits = [], goesWith, needsDigest } = change;
   const key = `${list} ${action} ${id}`;
   const edited = edits.slice(0, 3).map(({ field, by }) => (by ? `${field}, by ${by}` : field));
   if (edits.length > 3) edited.push(pluralize(edits.length - 3, "more field"));
   const remarks = [...edited, goesWith && `goes with ${goesWith}`, needsDigest].filter(Boolean);
-  const summary = [actionTag(action), h("span.id", {}, id), h("span.muted", {}, remarks.join("; "))];
+  const summary = [actionTag(change), h("span.id", {}, id), h("span.muted", {}, remarks.join("; "))];
   if (!diff) return h("div.bare", { key }, summary);
   return collapsible(key, summary, () => diffBlock(id, diff), startsOpen);
 }
@@ -140,7 +140,7 @@ export function lossNotice(losses) {
  */
 export function destructiveChangeList(losses) {
   const items = losses.map(({ change, where }) =>
-    h("li", {}, actionTag(change.action), h("span.id", {}, change.id), h("span.muted", {}, `in ${where}`)),
+    h("li", {}, actionTag(change), h("span.id", {}, change.id), h("span.muted", {}, `in ${where}`)),
   );
   return h("ul.losses", { tabindex: 0, "aria-label": "What is deleted or replaced" }, items);
 }

@@ -34,6 +34,7 @@ export function notices(env, runs, getLatest) {
   const resumeButton = (label) => noticeButton(env, label, () => askToResume(env, getLatest));
   return [
     statusNotice(env, runs, getLatest),
+    lastErrorNotice(env),
     healthNotice(env),
     failedActionNotices(env, runs),
     driftNotice(env, getLatest),
@@ -148,4 +149,14 @@ function failedActionNotices(env, runs) {
  */
 function logButton(env, run) {
   return h("a.button.small", { href: runHref(env, run) }, "See the log");
+}
+
+/**
+ * Keeps an apply's error in view while its retry waits.
+ * @param {Environment} env
+ */
+function lastErrorNotice(env) {
+  if (!env.lastError) return null;
+  const text = h("p.message", {}, h("b", {}, "The last attempt failed. "), messageText(env.lastError));
+  return callout("bad", "cross", text, env.failedRun && logButton(env, env.failedRun));
 }

@@ -2,7 +2,7 @@
 // activate, and what it would change.
 
 /** @import {Appearance} from "./conditions.js" */
-/** @import {Diagnostic, Environment, Pull, Report, State, View} from "./types.js" */
+/** @import {Diagnostic, Environment, Pull, Report, Resource, State, View} from "./types.js" */
 import { get } from "./api.js";
 import { changeList, isDestructive, destructiveChangeList, changeTotals } from "./changes.js";
 import { CONDITIONS, badge } from "./conditions.js";
@@ -11,6 +11,9 @@ import { h } from "./dom.js";
 import { pluralize, fullName, toSentence, shortName } from "./format.js";
 import {
   callout,
+  codeBlock,
+  envLink,
+  table,
   commitLabel,
   emptyState,
   envName,
@@ -62,7 +65,9 @@ function changesOf(env) {
  * @param {Report} report
  */
 function preview(pull, { environments, versions, diagnostics }) {
-  const affected = environments.filter((env) => env.state !== "success" || changesOf(env).length > 0);
+  const affected = environments.filter(
+    (env) => env.state !== "success" || changesOf(env).length > 0 || env.resources.some(({ hooks }) => hooks),
+  );
   const losses = affected.flatMap((env) =>
     changesOf(env)
       .filter(isDestructive)
@@ -80,12 +85,16 @@ function preview(pull, { environments, versions, diagnostics }) {
       externalLink(pull.url, "Open on the forge"),
     ),
     factList({ Into: h("code", {}, pull.base), Head: commitLabel(pull.head) }),
+    resultsPanel(pull),
     losses.length > 0 &&
+      !pull.merged &&
       callout("bad", "alert", [
         h("b", {}, `Merging deletes or replaces ${pluralize(losses.length, "item")}:`),
         paginated("losses", losses, 20, destructiveChangeList),
       ]),
-    activated.length > 0 && callout("busy", "lock", [h("b", {}, "Merging to the trunk freezes "), joined(activated)]),
+    activated.length > 0 &&
+      !pull.merged &&
+      callout("busy", "lock", [h("b", {}, "Merging to the trunk freezes "), joined(activated)]),
     panel({ title: "Checks" }, h("div.padded", {}, checkList(pull))),
     diagnosticsPanel(otherDiagnostics, "in this pull request"),
     panel(
@@ -126,19 +135,51 @@ function environmentPreview(env, startsOpen) {
     env.removed && h("span.tag", {}, "removed"),
     changeTotals(changesOf(env)),
   ];
-  const touched = env.resources.filter(({ state, changes }) => state !== "success" || changes.length > 0);
+  const touched = env.resources.filter(
+    ({ state, changes, hooks }) => state !== "success" || changes.length > 0 || hooks,
+  );
   const isMessageRepeated = touched.some(({ message }) => message && env.message.endsWith(message));
   const body = () => [
     env.message && !isMessageRepeated && h("p.message.padded", {}, messageText(env.message)),
-    touched.map(({ name, version, message, changes }) =>
+    touched.map(({ name, version, message, changes, hooks = [] }) =>
       h(
         "article.resource",
         { key: name },
         h("div.line", {}, h("h3", {}, name), version && h("span.tag", {}, version)),
         message && h("p.message", {}, messageText(message)),
+        hooks.map(hookResult),
         changeList(`${fullName(env)} ${name}`, changes),
       ),
     ),
   ];
   return collapsible(fullName(env), summary, body, startsOpen);
+}
+
+/** @param {NonNullable<Resource["hooks"]>[number]} hook */
+function hookResult({ name, failure, blocks, output }) {
+  const verdict = messageText(`The hook \`${name}\` ${failure ? `failed: ${failure}` : "passed."}`);
+  const failureTone = blocks ? "bad" : "warn";
+  return [
+    callout(failure ? failureTone : "good", failure ? "cross" : "check", verdict),
+    output && codeBlock(`Output of ${name}`, output),
+  ];
+}
+
+/**
+ * Shows what the merge has done in each environment.
+ * @param {Pull} pull
+ */
+function resultsPanel({ results = [] }) {
+  if (results.length === 0) return null;
+  const superseded = { ...CONDITIONS.removed, label: "Superseded" };
+  const rows = results.map((result) => {
+    const appearance =
+      result.state === "success"
+        ? { ...CONDITIONS.success, label: "Rolled out" }
+        : result.state && CONDITIONS[result.state];
+    const details = [h("p.id", {}, result.applied), h("p.message", {}, messageText(result.message))];
+    return { key: fullName(result), cells: [envLink(result), badge(appearance ?? superseded), details] };
+  });
+  const list = paginated("results", rows, 20, (shown) => table(["Environment", "Result", "Changes"], shown));
+  return panel({ title: "After the merge", class: "results" }, list);
 }

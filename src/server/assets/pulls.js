@@ -40,7 +40,7 @@ export function pullsView() {
  * @param {Pull} pull
  * @returns {Child}
  */
-export function checkList({ statuses = [] }) {
+export function checkList({ statuses = [], merged }) {
   const items = statuses.map(({ context, verdict, description }) =>
     h(
       "li",
@@ -50,7 +50,9 @@ export function checkList({ statuses = [] }) {
       h("span", {}, messageText(description)),
     ),
   );
-  return items.length > 0 ? h("ul.checks", {}, items) : h("span.muted", {}, "Not checked yet");
+  return items.length > 0
+    ? h("ul.checks", {}, items)
+    : h("span.muted", {}, merged ? "Merged before it was checked" : "Not checked yet");
 }
 
 /** @param {Pull[]} pulls */

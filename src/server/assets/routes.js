@@ -7,12 +7,13 @@ import { h } from "./dom.js";
 import { environmentView } from "./environment.js";
 import { objectView } from "./object.js";
 import { overviewView } from "./overview.js";
-import { emptyState } from "./parts.js";
+import { emptyState, messageText } from "./parts.js";
 import { pullView } from "./pull.js";
 import { pullsView } from "./pulls.js";
 import { releasesView } from "./releases.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { session } from "./session.js";
 import { versionsView } from "./versions.js";
 
 /** These sections make up the navigation bar. Pressing `g` and then a section's `key` opens that section. */
@@ -61,4 +62,14 @@ export function viewOf(segments) {
  */
 export function notFound(why) {
   return [h("h1", {}, "Not found"), emptyState(why, h("a", { href: "#/" }, "See all environments"))];
+}
+
+/**
+ * Tells a user who has signed in, and is in no project, how to get access.
+ * @returns {Child}
+ */
+export function noProject() {
+  const name = session.me?.name ?? "";
+  const advice = `Ask a project's owner to add \`${name}\`, or one of your groups, to the \`members\` of its Project in Git. If you should have access through a group, sign out and in again: groups are read when you sign in.`;
+  return [h("h1", {}, "You are in no project"), emptyState(`You are signed in as \`${name}\`.`, messageText(advice))];
 }

@@ -88,6 +88,7 @@
 /**
  * @typedef {object} Change
  * @property {"create" | "adopt" | "update" | "replace" | "delete"} action
+ * @property {"import" | "move" | "forget"} [kind]
  * @property {string} id
  * @property {string} [diff]
  * @property {{field: string, by?: string}[]} [edits]
@@ -109,6 +110,7 @@
  * @property {string} [healthMessage]
  * @property {boolean} [healthIgnored]
  * @property {LiveObject[]} [objects]
+ * @property {{name: string, failure?: string, blocks: boolean, output: string}[]} [hooks]
  * @property {Record<string, unknown>} [outputs]
  * @property {string} [version]
  * @property {string} [details]
@@ -135,6 +137,7 @@
  * @property {Commit} [lastHealthy]
  * @property {string} [failingSince]
  * @property {string} [failedRun]
+ * @property {string} [lastError]
  * @property {string[]} [matches]
  * @property {string} [head] The page adds this key: the newest commit of the environment's stage.
  * @property {Suspension} [suspension]
@@ -206,6 +209,7 @@
  * @property {string} [url]
  * @property {boolean} [merged]
  * @property {PullStatus[]} [statuses]
+ * @property {(EnvId & {state: State | null, message: string, applied: string})[]} [results]
  */
 
 /**

@@ -5,13 +5,13 @@
 use serde_json::json;
 
 use super::writer::Writer;
-use super::{hooks, recording};
+use super::{hooks, module_operations, recording};
 use crate::base::{Code, Diagnostic, Digest, Result};
 use crate::model::plan::{Outputs, Stop};
 use crate::model::record::{
-    ActionValue, DestroyedByAction, EnvRecord, QueuedAction, Rejection, ResourceRecord, RunMode, State,
+    ActionValue, DestroyedByAction, EnvRecord, ModuleOperation, QueuedAction, Rejection, ResourceRecord, RunMode, State,
 };
-use crate::model::resolve::{Blueprint, REDEPLOY, Routine, routine_values};
+use crate::model::resolve::{Blueprint, DESTROY, REDEPLOY, Routine, routine_values};
 use crate::model::spec::{HookPoint, WorkType};
 use crate::rules::status::Status;
 use crate::sync::context::Run;
@@ -36,6 +36,7 @@ fn declaration<'b>(blueprint: &'b Blueprint, queued: &QueuedAction) -> Option<&'
         .routines
         .iter()
         .find(|routine| routine.name == queued.action && routine.resource == queued.resource)
+        .filter(|_| queued.operation.is_none())
 }
 
 /// Returns the name of an action's journal, and of its row while it waits.
@@ -100,21 +101,43 @@ pub fn cancel_rejected_destroy(writer: &Writer<'_>) -> Result<()> {
     recording::record(writer, Status::new(State::Held, message), Some(destroy.action), None)
 }
 
-pub fn take_deploys_and_destroys(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> {
+pub async fn take_deploys_and_destroys(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> {
     let run = writer.run;
     for queued in writer.store.queued_actions(run.id)? {
         if writer.ensure_current().is_err() {
             break;
         }
+        let destroy = |is_built_in: bool| {
+            let destroyed = DestroyedByAction {
+                action: queued.action.clone(),
+                by: queued.by.clone(),
+                deployment_digest: blueprint.deployment_digest(),
+                is_built_in,
+            };
+            writer.update(|record| record.work.destroyed_by_action = Some(destroyed))
+        };
+        let resource = queued.resource.clone().unwrap_or_default();
+        if let Some(ModuleOperation::Unlock(lock_id)) = &queued.operation {
+            note_start(writer, &queued);
+            let status = module_operations::unlock(writer, &resource, lock_id).await;
+            finish(writer, &queued, status)?;
+            continue;
+        }
+        if let Some(ModuleOperation::Replace(address)) = &queued.operation {
+            writer.update(|record| {
+                force_deploy(record, blueprint, &queued, &|name| *name == resource);
+                record
+                    .work
+                    .replacements
+                    .entry(resource.clone())
+                    .or_default()
+                    .push(address.clone());
+            })?;
+        }
         match declaration(blueprint, &queued) {
-            Some(routine) if routine.kind == WorkType::Destroy => {
-                let destroyed = DestroyedByAction {
-                    action: queued.action.clone(),
-                    by: queued.by.clone(),
-                    deployment_digest: blueprint.deployment_digest(),
-                };
-                writer.update(|record| record.work.destroyed_by_action = Some(destroyed))?;
-            }
+            _ if queued.operation.is_some() => {}
+            Some(routine) if routine.kind == WorkType::Destroy => destroy(false)?,
+            None if queued.action == DESTROY && queued.resource.is_none() => destroy(true)?,
             Some(routine) if routine.kind == WorkType::Deploy => {
                 match evaluate_inputs(run, blueprint, routine, &queued) {
                     Ok(values) => writer.update(|record| {
@@ -221,7 +244,11 @@ pub async fn run_workflows(writer: &Writer<'_>, blueprint: &Blueprint) -> Result
         let name = row_name(&queued);
         let is_deploy_or_destroy = match routine {
             Some(routine) => routine.kind != WorkType::Workflows,
-            None => queued.action == REDEPLOY,
+            None => {
+                queued.operation.is_some()
+                    || queued.action == REDEPLOY
+                    || (queued.action == DESTROY && queued.resource.is_none())
+            }
         };
         let is_behind_same_action = waiting.iter().any(|row| row.name == name);
         if is_deploy_or_destroy || is_behind_same_action {

@@ -7,8 +7,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::writer::{DAEMON, Writer};
-use super::{actions, approvals, converge, drift, recording, rollback, schedules, settings};
+use super::writer::Writer;
+use super::{actions, approvals, converge, drift, module_operations, recording, rollback, schedules, settings};
 use crate::base::{Diagnostic, Digest, EnvId, Result};
 use crate::infra::store::Store;
 use crate::model::record::{EnvRecord, RENAME_EVENT, RunMode, State};
@@ -20,6 +20,7 @@ use crate::rules::retry::Retry;
 use crate::sync::context::Run;
 use crate::sync::engine::Turn;
 use crate::sync::job::{Job, Outcome, TouchedItems};
+use crate::sync::progress::DAEMON;
 use crate::sync::services::Services;
 use crate::sync::{plan, progress};
 
@@ -149,12 +150,13 @@ async fn do_job(writer: &Writer<'_>, job: Job, touched: &TouchedItems) -> Result
     if job.converge || (job.drift == Some(DriftJob::Scheduled) && is_settled) {
         if run.mode == RunMode::FollowGit && run.declared().is_some() {
             actions::cancel_rejected_destroy(writer)?;
+            module_operations::cancel_rejected_replacements(writer)?;
         }
         if let Some(blueprint) = actions::admitted_blueprint(run)
             && settings::accept(writer, blueprint).is_ok()
         {
             schedules::queue_due_actions(writer, blueprint)?;
-            actions::take_deploys_and_destroys(writer, blueprint)?;
+            actions::take_deploys_and_destroys(writer, blueprint).await?;
         }
         converge::converge(writer).await?;
     }

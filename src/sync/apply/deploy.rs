@@ -177,6 +177,7 @@ async fn plan_and_apply(writer: &Writer<'_>, deploy: &Deploy<'_>, session: &mut 
             return Err(halt);
         }
     };
+    rendering::report(run, session.plan_warnings(), deploy.cx);
     intent::recover_interrupted_apply(writer, deploy, &plan);
     if leaves_drift {
         let health = health::wait_until_healthy(writer, session, &resource.owner, deploy.cx, &plan.changes).await;

@@ -39,6 +39,10 @@ pub fn claim(
         let mut record = writer.run.record();
         record.applying = record.attempted.filter(|_| writer.run.mode == RunMode::FollowGit);
     }
+    // A replacement is tried once. If it fails, the module's state shows what is left to do.
+    if !deploy.cx.replacements.is_empty() {
+        writer.update(|record| record.work.replacements.retain(|name, _| *name != owner.resource))?;
+    }
     let deployment = next_deployment(writer, deploy, keep_inputs, changes);
     save_deployment(writer, deploy.resource, deployment, !changes.is_empty())?;
 

@@ -16,6 +16,7 @@ mod gates;
 mod health;
 mod hooks;
 mod intent;
+mod module_operations;
 mod orphan;
 mod recording;
 mod releases;

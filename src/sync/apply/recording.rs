@@ -179,7 +179,11 @@ fn note_failure(writer: &Writer<'_>, run_id: &str) {
             .as_ref()
             .map_or(writer.store.now(), |failure| failure.since);
         let run = run_id.to_owned();
-        record.failure = Some(Failure { since, run });
+        record.failure = Some(Failure {
+            since,
+            run,
+            message: record.message.clone(),
+        });
     });
 }
 

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tracing::Instrument;
 
-use super::writer::{DAEMON, Writer};
+use super::writer::Writer;
 use super::{checkpoints, converge, deploy, removal};
 use crate::base::text::list;
 use crate::base::{Code, Diagnostic, Result, locked};
@@ -18,7 +18,7 @@ use crate::rules::{promotion, rollback, status};
 use crate::sync::graph_order::in_graph_order;
 use crate::sync::job::Outcome;
 use crate::sync::plan::secrets;
-use crate::sync::progress::{self, row};
+use crate::sync::progress::{self, DAEMON, row};
 
 /// Drops a rollback, a `forget` or a pass through the promotion gates that was requested for an earlier commit.
 /// Otherwise the request would take effect again if that commit came back.
@@ -110,6 +110,7 @@ fn begin(writer: &Writer<'_>, request: &Rollback) -> Result<()> {
         record.attempted = request.declared_fingerprint;
         record.reached = None;
         record.work.forced_redeploys.clear();
+        record.work.replacements.clear();
         record.work.hooks_completed_for = None;
         for deployment in record.deployments.values_mut().map(Arc::make_mut) {
             deployment.module_change = None;

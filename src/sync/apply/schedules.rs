@@ -40,6 +40,7 @@ fn queue(writer: &Writer<'_>, action: &str, time: Timestamp) -> Result<()> {
                 resource: None,
                 values: Outputs::new(),
                 by: SCHEDULE.into(),
+                operation: None,
                 keeps_values: false,
             });
         }

@@ -13,9 +13,6 @@ use crate::sync::progress::{self, Halt};
 use crate::sync::read_only::PlanningSession;
 use crate::sync::services::Services;
 
-/// The name under which the daemon itself appears in the audit log and to hooks.
-pub const DAEMON: &str = "trueup";
-
 /// A run, together with the right to write.
 pub struct Writer<'a> {
     pub run: &'a Run<'a>,

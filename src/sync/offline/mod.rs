@@ -7,6 +7,7 @@ mod rendering;
 mod rights;
 mod schemas;
 mod views;
+mod wants;
 
 pub use plan::plan_offline;
 pub use rights::check_rights;

@@ -14,6 +14,7 @@ use crate::model::plan::{Content, Inputs, RenderedItem};
 use crate::model::resolve::{Blueprint, Generation};
 use crate::model::source::{Keys, Reader, Schemas, is_crd};
 use crate::provider::Tools;
+use crate::sync::offline::wants::Wants;
 
 /// How many environments one thread renders concurrently.
 const CONCURRENT_RENDERS: usize = 8;
@@ -42,6 +43,7 @@ struct Findings {
     deferred_memory: usize,
     /// The digests of the objects that have been checked, since many environments render the same ones.
     seen: BTreeSet<Digest>,
+    wants: Wants,
 }
 
 /// A rendered object, with what is needed to say where a fault in it comes from.
@@ -83,6 +85,7 @@ pub async fn check_objects(tools: &Tools, generation: &Generation, blueprints: &
     for object in &findings.deferred {
         findings.problems.extend(object.faults(tools, &findings.schemas));
     }
+    findings.problems.extend(findings.wants.disputes(generation));
     findings.problems
 }
 
@@ -137,6 +140,7 @@ impl Checker<'_> {
                 .problems
                 .extend(rendering::problems(self.generation, blueprint, &resources, &redactor));
             for resource in resources {
+                findings.wants.add(blueprint, &resource, &redactor);
                 findings.check(self.tools, blueprint, resource, &own_schemas, &redactor);
             }
         }

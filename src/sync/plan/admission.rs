@@ -8,13 +8,17 @@ use crate::rules::removal::{self, Dependent};
 use crate::rules::{admission, rollout};
 use crate::sync::context::Run;
 
-/// Makes the outputs of the environments that this one depends on readable, as they were last recorded.
+/// Makes the outputs of the environments that this one depends on readable, as they were last recorded or, in
+/// a preview, as the same change would leave them.
 pub fn load_dependency_outputs(run: &Run<'_>, blueprint: &Blueprint) {
     for id in &blueprint.depends_on {
         if let Some(record) = run.store().env(id)
             && record.has_succeeded
         {
             run.known().environments.insert(id.clone(), record.outputs());
+        }
+        if let Some(outputs) = run.merge.new_outputs.and_then(|new_outputs| new_outputs.get(id)) {
+            run.known().environments.insert(id.clone(), outputs.clone());
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::replan;
 use super::resource::deployment_of;
 use super::secrets::learn_all;
-use crate::base::Result;
+use crate::base::{EnvId, Result};
 use crate::model::plan::{Inputs, Outputs, Workflow};
 use crate::model::resolve::{self, Binding, Blueprint, Node, RuntimeValues};
 use crate::provider::Purpose;
@@ -95,4 +95,23 @@ pub fn bind_tasks(run: &Run<'_>, blueprint: &Blueprint, node: &Node, given: Outp
         learn_all(workflow.scope.values(), &run.redactor);
     }
     Ok(BoundTasks { workflow, known })
+}
+
+/// Evaluates a node's tasks with the outputs in the store, which nothing that is being previewed can have changed.
+pub fn bind_tasks_as_stored(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<Option<Workflow>> {
+    let stored_outputs = |id: &EnvId| run.store().env(id).map(|record| record.outputs());
+    let dependencies = blueprint.depends_on.iter();
+    let mut known = RuntimeValues {
+        outputs: stored_outputs(&blueprint.id).unwrap_or_default(),
+        environments: dependencies
+            .filter_map(|id| Some((id.clone(), stored_outputs(id)?)))
+            .collect(),
+        ..RuntimeValues::default()
+    };
+    read_secrets(run, blueprint, node, &mut known)?;
+    let workflow = resolve::bind_flow(blueprint, node, &known)?;
+    if let Some(workflow) = &workflow {
+        learn_all(workflow.scope.values(), &run.redactor);
+    }
+    Ok(workflow)
 }

@@ -10,6 +10,7 @@ pub mod removal;
 pub mod rendering;
 pub mod replan;
 pub mod resource;
+mod reviewed;
 pub mod schedules;
 pub mod secrets;
 pub mod settings;

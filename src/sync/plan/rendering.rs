@@ -122,6 +122,11 @@ pub fn report_warnings(run: &Run<'_>, rendered: &Rendered, cx: &ResourceContext)
         );
         warnings.push(Diagnostic::notice(Code::GeneratedKept, message).help("`helm.renew` makes one again"));
     }
+    report(run, warnings, cx);
+}
+
+/// Logs a resource's warnings, and keeps them for the run's report.
+pub fn report(run: &Run<'_>, warnings: Vec<Diagnostic>, cx: &ResourceContext) {
     for warning in warnings {
         match warning.severity {
             Severity::Notice => cx.note(&warning.message),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{approval, rendering, secrets, survey};
 use crate::base::{Digest, Result};
 use crate::model::plan::{Inputs, Inventory, Item, ItemState, Rendered, Stop};
-use crate::model::record::{Deployment, DeploymentId, EnvRecord, Owner};
+use crate::model::record::{Deployment, DeploymentId, EnvRecord, Owner, RunMode};
 use crate::model::resolve::{Blueprint, Node};
 use crate::model::spec::Operation;
 use crate::provider::{self, Purpose, ResourceContext};
@@ -129,6 +129,15 @@ impl Resource<'_> {
     pub fn context(&self, run: &Run<'_>) -> ResourceContext {
         let mut cx = run.resource_context(&self.owner, run.purpose);
         cx.is_new_deploy = self.is_new_deploy;
+        if run.mode == RunMode::FollowGit {
+            cx.replacements = run
+                .record()
+                .work
+                .replacements
+                .get(&self.node.name)
+                .cloned()
+                .unwrap_or_default();
+        }
         if let Some(last) = &self.last {
             secrets::allow_item_names(run, &self.owner.deployment, last);
             cx.last_inputs = Some(Arc::new(last.inputs.clone()));

@@ -67,6 +67,7 @@ pub fn situation<'a>(run: &Run<'a>, blueprint: &Blueprint) -> Situation<'a> {
         possible_new_owner: None,
         has_plan_review_hooks: false,
         suspected_rename: None,
+        unreviewed: Vec::new(),
         branch_rewound: run.generation.is_rewound(&run.want.stage),
     }
 }

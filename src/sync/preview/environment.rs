@@ -138,7 +138,8 @@ pub fn note_approval_tasks(run: &Run<'_>, resource: &str, workflow: Option<&Work
                 "`{}`, `{resource}`: a sync may wait at the approval `{}`",
                 run.id, task.name
             );
-            let notice = Diagnostic::notice(Code::ApprovalTask, message).help("no hook or task runs in a preview");
+            let notice =
+                Diagnostic::notice(Code::ApprovalTask, message).help("an approval task does not run in a preview");
             run.summary().warnings.push(notice);
         }
     }

@@ -1,21 +1,25 @@
 //! Shows what a sync would do, by planning against the live targets.
 //!
-//! A preview is given `ReadOnlyServices`, so it cannot save a record, run a hook or apply a plan. Where a sync would
-//! wait, a preview notes the reason and goes on, so that it shows as much as it can.
+//! A preview is given `ReadOnlyServices`, so it cannot save a record or apply a plan. It runs only the hooks that ask
+//! for it. Where a sync would wait, a preview notes the reason and goes on, so that it shows as much as it can.
 
 mod environment;
+pub mod fleet;
+mod hooks;
 mod resources;
 mod rollback;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::context::Run;
+use super::context::{MergeContext, Run};
 use super::plan::admission;
 use super::services::ReadOnlyServices;
-use crate::base::{Diagnostic, Digest, EnvId};
+use crate::base::{Diagnostic, Digest, EnvId, Value};
+use crate::model::plan::{Item, Outputs};
 use crate::model::record::{Checkpoint, ResourceRecord, State};
 use crate::model::resolve::{Blueprint, Generation};
 use crate::provider::Purpose;
@@ -31,11 +35,22 @@ pub struct Previewed {
     pub diagnostics: Vec<Diagnostic>,
     /// The digests of the plans that would wait for approval.
     pub plans: Vec<Digest>,
+    /// The outputs of each resource afterwards, if any of them would change.
+    pub new_outputs: Option<BTreeMap<String, Outputs>>,
+    /// The items that the environment would be the first to claim, each with its resource.
+    pub new_items: Vec<(Item, String)>,
 }
 
 /// Previews one environment. Returns `None` if the generation does not have it.
-pub async fn preview(services: ReadOnlyServices<'_>, generation: &Arc<Generation>, id: &EnvId) -> Option<Previewed> {
-    let run = start(services, generation, id)?;
+pub async fn preview(
+    services: ReadOnlyServices<'_>,
+    generation: &Arc<Generation>,
+    id: &EnvId,
+    merge: MergeContext<'_>,
+) -> Option<Previewed> {
+    let mut run = start(services, generation, id)?;
+    run.merge = merge;
+    let recorded_outputs = run.record().outputs();
     if let Some(declared) = run.declared() {
         rename::rename_resources(&mut run.record(), declared);
     }
@@ -44,12 +59,49 @@ pub async fn preview(services: ReadOnlyServices<'_>, generation: &Arc<Generation
         .await;
     let plans = finish_rows(&run);
     let view = view_of(&run);
-    let diagnostics = std::mem::take(&mut run.summary().warnings);
+    let new_outputs = changed_outputs(&run, &view, recorded_outputs);
+    let mut summary = run.summary();
     Some(Previewed {
         view,
-        diagnostics,
+        diagnostics: std::mem::take(&mut summary.warnings),
         plans,
+        new_outputs,
+        new_items: std::mem::take(&mut summary.new_items),
     })
+}
+
+/// Returns the outputs after the change, or `None` if they stay as they are. A resource that could not be planned yet may
+/// change any of its outputs.
+fn changed_outputs(
+    run: &Run<'_>,
+    view: &EnvView,
+    recorded: BTreeMap<String, Outputs>,
+) -> Option<BTreeMap<String, Outputs>> {
+    run.blueprint().filter(|_| !view.state.is_error())?;
+    let mut outputs = recorded.clone();
+    for resource in view
+        .resources
+        .iter()
+        .filter(|resource| resource.state != State::Success)
+    {
+        match run.known().outputs.get(&resource.name) {
+            Some(planned) => outputs.entry(resource.name.clone()).or_default().clone_from(planned),
+            None => {
+                for value in outputs
+                    .get_mut(&resource.name)
+                    .into_iter()
+                    .flat_map(Outputs::values_mut)
+                {
+                    *value = Value::Unknown;
+                }
+            }
+        }
+    }
+    let differs = |(name, new): (&String, &Outputs)| {
+        let old = recorded.get(name).cloned().unwrap_or_default();
+        new.values().any(Value::has_unknown) || Digest::of(new) != Digest::of(&old)
+    };
+    outputs.iter().any(differs).then_some(outputs)
 }
 
 /// Previews a rollback to `checkpoint`. Returns `None` if the generation does not have the environment.
@@ -143,6 +195,9 @@ fn view_of(run: &Run<'_>) -> EnvView {
     let mut view = EnvView::of(run.id, run.want, Some(&run.record()), run.generation);
     let summary = run.summary();
     view.add_applied(&summary.applied);
+    for resource in &mut view.resources {
+        resource.hooks = summary.hook_results.get(&resource.name).cloned().unwrap_or_default();
+    }
     let is_new = run.tools().instance.is_some() && run.want.renamed_from.is_none() && run.store().env(run.id).is_none();
     if view.state == State::Success && (!summary.applied.is_empty() || view.removed || is_new) {
         view.state = State::Pending;

@@ -6,6 +6,7 @@ use futures::FutureExt;
 use tracing::Instrument;
 
 use super::environment::{note_approval_tasks, record_halt};
+use super::hooks;
 use crate::base::Digest;
 use crate::model::plan::{Action, Goal, Inputs, Inventory, Item, Outputs, Plan, Stop};
 use crate::model::record::{Owner, RunMode, State};
@@ -42,6 +43,9 @@ async fn preview_and_record(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -
     let Err(halt) = result else {
         return true;
     };
+    if matches!(halt.stop, Stop::UnknownOutput) {
+        hooks::note_unplanned(run, node);
+    }
     let has_failed = matches!(halt.stop, Stop::Fail(_) | Stop::Retry(_));
     record_halt(run, &node.name, halt);
     !has_failed
@@ -93,11 +97,32 @@ async fn plan_resource(run: &Run<'_>, resource: &Resource<'_>, session: &mut Pla
     session.init().await?;
     let plan = session.plan(Goal::Converge, &ownership.inventory).await?;
 
+    rendering::report(run, session.plan_warnings(), &resource.context(run));
+    note_new_items(run, resource, session);
+    hooks::judge_plan(run, resource, session, &plan, &ownership.inventory)
+        .boxed()
+        .await?;
+
     let outputs = secrets::mark_secret_outputs(plan.outputs.clone(), &run.redactor);
     assume_applied(run, resource, &ownership, &plan, &outputs);
     let approved = approval::approve(run, plan, &situation, false)?;
     progress::count_as_applied(run, &resource.node.name, approved.plan().changes.clone());
     Ok(outputs)
+}
+
+/// Notes the items that the resource would be the first to claim. Charts may share their CRDs.
+fn note_new_items(run: &Run<'_>, resource: &Resource<'_>, session: &PlanningSession) {
+    let owned = run.store().inventory(&resource.owner.deployment);
+    let shared = session.shared_items();
+    for mut item in session.wants() {
+        if !owned.contains_key(&item) && !shared.contains(&item) {
+            let is_named_after_a_secret = run.redactor.redact_value(&item.key) != item.key;
+            if is_named_after_a_secret {
+                item.key = format!("the item {}", run.store().digest_key().digest(&item.key).short());
+            }
+            run.summary().new_items.push((item, resource.node.name.clone()));
+        }
+    }
 }
 
 /// Updates the run's copy of the record as an apply would, so that the steps after this one are planned as in a sync.

@@ -86,11 +86,7 @@ fn group_diff(group: &[&EnvView]) -> String {
             .map(|changes| changes[index].id.as_str())
             .collect();
         let items = list(ids, MAX_ITEMS_NAMED).replace('\n', " ");
-        diffs.push(format!(
-            "@@ {} {items} @@\n{}",
-            change.action.verb(),
-            change.diff.as_str()
-        ));
+        diffs.push(format!("@@ {} {items} @@\n{}", change.verb(), change.diff.as_str()));
     }
     diffs.join("\n")
 }

@@ -8,7 +8,9 @@ use super::escape::code;
 use super::section;
 use crate::base::text::{count, list};
 use crate::base::{CommitId, EnvId};
+use crate::model::plan::Change;
 use crate::model::record::{MergeRecord, RolloutResult, State};
+use crate::rules::pull_approval::Question;
 use crate::view::FileEdit;
 use crate::view::controls::{ROLLED_BACK, shows_completed_rollback};
 
@@ -20,6 +22,7 @@ const RESULT_TABLE_BYTES: usize = FRAME_BYTES - 2000;
 
 /// How much of a commit id the footer shows. `/trueup plan COMMIT` accepts nothing shorter.
 const COMMIT_PREFIX_CHARS: usize = 12;
+const MAX_APPLIED_NAMED: usize = 10;
 const MAX_APPROVERS_NAMED: usize = 5;
 
 /// The facts that the footer of an open pull request's comment reports.
@@ -89,7 +92,11 @@ pub fn rollout_header_and_footer(merge: &MergeRecord, is_merge_fetched: bool) ->
     let mut results: Vec<_> = merge.results.iter().collect();
     results.sort_by_key(|(_, result)| Reverse(result.state));
     let rows = results.into_iter().map(|(id, result)| result_row(id, result));
-    let table = section("| Environment | Result | |\n|---|---|---|\n", rows, RESULT_TABLE_BYTES);
+    let table = section(
+        "| Environment | Result | | Applied |\n|---|---|---|---|\n",
+        rows,
+        RESULT_TABLE_BYTES,
+    );
 
     let header = format!("### {headline}\n\n{table}<details><summary>The preview before the merge</summary>\n\n");
     let footer = format!(
@@ -138,7 +145,40 @@ fn result_row(id: &EnvId, result: &RolloutResult) -> String {
         Some(state) => state.to_string(),
         None => "superseded".to_owned(),
     };
-    format!("| {} | {label} | {} |\n", code(&id.to_string()), code(&result.message))
+    format!(
+        "| {} | {label} | {} | {} |\n",
+        code(&id.to_string()),
+        code(&result.message),
+        code(&result.applied)
+    )
+}
+
+/// Lists the changes that runs have applied, the most dangerous first. A long list ends in a count.
+pub fn applied_in_words<'c>(changes: impl Iterator<Item = &'c Change>) -> String {
+    let sorted: BTreeSet<_> = changes
+        .map(|change| (Reverse(change.action), change.verb(), &change.id))
+        .collect();
+    list(
+        sorted.into_iter().map(|(_, verb, id)| format!("{verb} {id}")),
+        MAX_APPLIED_NAMED,
+    )
+}
+
+/// Returns the comment that answers a command which does nothing.
+pub fn command_answer(question: Question) -> String {
+    let opening = match question {
+        Question::Help => "",
+        Question::Apply => {
+            "There is nothing to apply from here: **merging applies this plan**, and trueup's comment then reports the result.\n\n"
+        }
+        Question::Unknown => "trueup has no such command.\n\n",
+    };
+    format!(
+        "{opening}| Command | What it does |\n|---|---|\n\
+         | `/trueup plan [COMMIT]` | Plans again, and allows an outsider's commit to be planned |\n\
+         | `/trueup approve [COMMIT]` | Approves the plans that would wait for approval after the merge |\n\
+         | `/trueup help` | Shows this list |\n"
+    )
 }
 
 /// Returns the description of the pull request that promotes a release to the Environment `id`.

@@ -9,8 +9,10 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub use frame::{FRAME_BYTES, Footer, footer, proposal_text, rollout_header_and_footer};
-pub use plan::{PreviewMode, plan_markdown, shows_all_destructive_changes, summary};
+pub use frame::{
+    FRAME_BYTES, Footer, applied_in_words, command_answer, footer, proposal_text, rollout_header_and_footer,
+};
+pub use plan::{PreviewMode, has_failures, plan_markdown, shows_all_destructive_changes, summary};
 
 /// The text that starts the last line of a shortened section, which counts the rows that were left out.
 const OMISSION_MARKER: &str = "\n… and ";

@@ -38,11 +38,12 @@ pub fn plan_markdown(report: &Report, mode: PreviewMode, max_bytes: usize) -> St
         budget / 3,
     );
     out += &problems_sections(report, &envs, budget / 4);
+    out += &hooks_section(&envs, budget / 8);
     out += &versions_section(report, budget / 16);
     out += &section(
         "#### Environments\n\n| Environment | Changes | After the merge |\n|---|---|---|\n",
         envs.iter().map(|env| environment_row(env, mode)),
-        budget / 4,
+        (budget / 4).min(budget.saturating_sub(out.len())),
     );
 
     let diffs = collapsed_diffs(&envs, budget.saturating_sub(out.len()));
@@ -74,6 +75,10 @@ pub fn summary(report: &Report, mode: PreviewMode) -> String {
         .count();
     if errors > 0 {
         clauses.push(format!("{} to fix", count(errors, "error")));
+    }
+    let blocking_hooks = report.blocking_hook_count();
+    if blocking_hooks > 0 {
+        clauses.push(format!("{} failed", count(blocking_hooks, "check")));
     }
     // If there are errors, they already account for the environments that are held.
     let held = count_in(State::Held);
@@ -118,14 +123,16 @@ fn affected_environments(report: &Report) -> Vec<&EnvView> {
     let mut envs: Vec<&EnvView> = report
         .environments
         .iter()
-        .filter(|env| env.state != State::Success)
+        .filter(|env| env.state != State::Success || env.hook_results().next().is_some())
         .collect();
     envs.sort_by_key(|env| Reverse((env.state.is_error(), has_destructive_changes(env), env.state)));
     envs
 }
 
-fn has_failures(report: &Report) -> bool {
-    report.diagnostics.iter().any(Diagnostic::is_error) || report.environments.iter().any(|env| env.state.is_error())
+pub fn has_failures(report: &Report) -> bool {
+    report.blocking_hook_count() > 0
+        || report.diagnostics.iter().any(Diagnostic::is_error)
+        || report.environments.iter().any(|env| env.state.is_error())
 }
 
 fn has_destructive_changes(env: &EnvView) -> bool {
@@ -185,7 +192,42 @@ fn problems_sections(report: &Report, envs: &[&EnvView], max_bytes: usize) -> St
         }
     }
     let notes = diagnostic_blocks(Severity::Warning).chain(diagnostic_blocks(Severity::Notice));
-    section("#### Errors\n\n", errors, max_bytes * 3 / 4) + &section("#### Notes\n\n", notes, max_bytes / 4)
+    let errors = section("#### Errors\n\n", errors, max_bytes * 3 / 4);
+    let notes = section("#### Notes\n\n", notes, max_bytes.saturating_sub(errors.len()));
+    errors + &notes
+}
+
+/// Returns the section with the result and the output of each hook, the failures first.
+fn hooks_section(envs: &[&EnvView], max_bytes: usize) -> String {
+    let mut results: Vec<_> = envs
+        .iter()
+        .flat_map(|env| env.hook_results().map(move |result| (env, result)))
+        .collect();
+    results.sort_by_key(|(_, (_, hook))| Reverse((hook.blocks, hook.failure.is_some())));
+    let rows = results.into_iter().map(|(env, (resource, hook))| {
+        let verdict = match (hook.blocks, &hook.failure) {
+            (true, _) => "❌ failed",
+            (false, Some(_)) => "⚠️ failed, and does not block",
+            (false, None) => "✅ passed",
+        };
+        let heading = format!(
+            "{} on {} in {}: {verdict}\n\n",
+            code(&hook.name),
+            code(&resource.name),
+            env_name(env)
+        );
+        let text = if hook.output.is_empty() {
+            hook.failure.as_deref().unwrap_or_default()
+        } else {
+            &hook.output
+        };
+        if text.is_empty() {
+            heading
+        } else {
+            heading + &code_block("text", text, max_bytes / 2).markdown
+        }
+    });
+    section("#### Checks\n\n", rows, max_bytes)
 }
 
 fn describe_diagnostic(diagnostic: &Diagnostic) -> String {
@@ -256,7 +298,7 @@ fn env_name(env: &EnvView) -> String {
 pub(super) fn totals_in_prose<'c>(changes: impl Iterator<Item = &'c Change>) -> String {
     let counts = count_by_action(changes).into_iter().rev();
     let totals: Vec<String> = counts
-        .map(|(action, number)| format!("{number} to {}", action.verb()))
+        .map(|((_, verb), number)| format!("{number} to {verb}"))
         .collect();
     totals.join(", ")
 }
@@ -264,8 +306,6 @@ pub(super) fn totals_in_prose<'c>(changes: impl Iterator<Item = &'c Change>) -> 
 /// Counts changes in the form `delete 1, update 2`, with the most dangerous action first.
 fn totals_for_table<'c>(changes: impl Iterator<Item = &'c Change>) -> String {
     let counts = count_by_action(changes).into_iter().rev();
-    let totals: Vec<String> = counts
-        .map(|(action, number)| format!("{} {number}", action.verb()))
-        .collect();
+    let totals: Vec<String> = counts.map(|((_, verb), number)| format!("{verb} {number}")).collect();
     totals.join(", ")
 }

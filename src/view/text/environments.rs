@@ -52,7 +52,7 @@ pub fn plan_text(report: &Report, length: Length) -> String {
     let affected: Vec<EnvView> = report
         .environments
         .iter()
-        .filter(|env| env.state != State::Success)
+        .filter(|env| env.state != State::Success || env.hook_results().next().is_some())
         .map(with_affected_resources_only)
         .collect();
     let unchanged = report.environments.len() - affected.len();
@@ -97,8 +97,9 @@ pub fn rollback_plan_text(report: &Report, length: Length) -> String {
 /// Returns a copy of an environment without its unchanged resources, and without outputs.
 fn with_affected_resources_only(env: &EnvView) -> EnvView {
     let mut env = env.clone();
-    env.resources
-        .retain(|resource| resource.state != State::Success || !resource.changes.is_empty());
+    env.resources.retain(|resource| {
+        resource.state != State::Success || !resource.changes.is_empty() || !resource.hooks.is_empty()
+    });
     for resource in &mut env.resources {
         resource.outputs.clear();
     }
@@ -108,7 +109,7 @@ fn with_affected_resources_only(env: &EnvView) -> EnvView {
 fn plan_totals(affected: &[EnvView], unchanged: usize) -> String {
     let mut totals: Vec<String> = count_by_action(affected.iter().flat_map(EnvView::changes))
         .into_iter()
-        .map(|(action, number)| format!("{number} to {}", action.verb()))
+        .map(|((_, verb), number)| format!("{number} to {verb}"))
         .collect();
     let with_errors = affected.iter().filter(|env| env.state.is_error()).count();
     if with_errors > 0 {
@@ -245,6 +246,20 @@ impl Layout {
                 paint_unless_empty(PLAIN, health_message),
             ];
             push_line(&mut out, 2, &heading);
+            for hook in &resource.hooks {
+                let (colour, result) = match &hook.failure {
+                    Some(failure) => (if hook.blocks { RED } else { YELLOW }, format!("failed: {failure}")),
+                    None => (GREEN, "passed".to_owned()),
+                };
+                push_line(
+                    &mut out,
+                    4,
+                    &[paint(colour, format!("the hook `{}` {result}", hook.name))],
+                );
+                for line in hook.output.lines() {
+                    push_line(&mut out, 6, &[paint(PLAIN, line)]);
+                }
+            }
             push_resource_body(&mut out, env, resource, self.detail, self.brevity);
         }
         out
@@ -258,6 +273,9 @@ fn describe_trouble(env: &EnvView) -> Vec<String> {
         lines.push(format!("failing since: {} UTC", format_time(since)));
     } else if !env.state.is_error() {
         return lines;
+    }
+    if let Some(error) = &env.last_error {
+        lines.push(format!("last error: {error}"));
     }
     let last_healthy_commit = env.last_healthy.as_ref().map(|commit| &commit.commit);
     if let Some(cause) = env

@@ -114,22 +114,23 @@ fn push_some_changes(out: &mut String, changes: &[Change], limit: usize) {
         return;
     }
     let mut text = format!("and {}", count(unlisted.len(), "more change"));
-    for (action, number) in count_by_action(unlisted.into_iter()) {
+    for ((action, verb), number) in count_by_action(unlisted.into_iter()) {
         if action.is_destructive() {
-            text += &format!(", of which {number} {}", action.verb());
+            text += &format!(", of which {number} {verb}");
         }
     }
     push_line(out, 4, &[paint(DIM, text)]);
 }
 
 fn push_change_heading(out: &mut String, change: &Change) {
-    let (label, colour) = match change.action {
-        Action::Create => ("+ create ", GREEN),
-        Action::Adopt => ("* adopt  ", CYAN),
-        Action::Update => ("~ update ", YELLOW),
-        Action::Replace => ("! replace", RED),
-        Action::Delete => ("- delete ", RED),
+    let (sign, colour) = match change.action {
+        Action::Create => ('+', GREEN),
+        Action::Adopt => ('*', CYAN),
+        Action::Update => ('~', YELLOW),
+        Action::Replace => ('!', RED),
+        Action::Delete => ('-', RED),
     };
+    let label = format!("{sign} {:7}", change.verb());
     push_line(
         out,
         4,

@@ -6,7 +6,7 @@ use super::model::{MockServer, refuse};
 use super::*;
 use crate::mock_server::Answer;
 
-fn with_app(world: World<MockServer>) -> World<MockServer> {
+pub fn with_app(world: World<MockServer>) -> World<MockServer> {
     world
         .sandbox
         .write("a.yaml", files_env("a", "app", ""))
@@ -119,7 +119,7 @@ fn every_page_is_read_and_at_most_twenty_environments_get_a_status() {
     let _daemon = sandbox.serve();
     world.until_comment(oldest, "This is cut to fit");
     host.act(Who::Writer, oldest, Act::Say("/trueup apply"));
-    world.until_comment(oldest, "the commands are");
+    world.until_answer(oldest, "merging applies this plan");
     assert_eq!(host.comments(oldest + 1), [""; 0]);
 }
 

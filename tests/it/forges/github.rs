@@ -13,6 +13,8 @@ use crate::mock_server::Answer;
 
 crate::forge_scenarios!(world());
 
+const NOT_ACCESSIBLE: &str = "Resource not accessible by personal access token";
+
 pub fn world() -> World<MockServer> {
     MockServer::world("github", "pull", answer)
 }
@@ -28,16 +30,34 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
         _ if !request.asked.headers.contains_key("user-agent") => {
             refuse(403, "Request forbidden by administrative rules")
         }
-        ["repos", "acme", "config", "installation"] if is_app(model, bearer) => reply(200, json!({"id": 7})),
+        ["repos", "acme", "config", ..] if model.is_renamed => Answer {
+            headers: vec![(
+                "Location",
+                request.asked.path.replace("repos/acme/config", "repositories/1"),
+            )],
+            ..refuse(if method == "GET" { 301 } else { 307 }, "Moved Permanently")
+        },
+        ["repos", "acme", "config", "installation"] | ["repositories", "1", "installation"]
+            if is_app(model, bearer) =>
+        {
+            reply(200, json!({"id": 7}))
+        }
         ["app", "installations", "7", "access_tokens"] if method == "POST" && is_app(model, bearer) => {
+            if model.is_renamed && request.body["repositories"] == json!(["config"]) {
+                return refuse(422, "There is at least one repository that does not exist");
+            }
             model.token = format!("installation-token-{}", model.requests.len());
+            let level = |name: &str| if model.read_only == name { "read" } else { "write" };
+            let permissions = json!({"statuses": level("statuses"), "pull_requests": level("pull_requests")});
             reply(
                 201,
-                json!({"token": model.token, "expires_at": chrono::Utc::now() + chrono::TimeDelta::hours(1)}),
+                json!({"token": model.token, "permissions": permissions, "expires_at": chrono::Utc::now() + chrono::TimeDelta::hours(1)}),
             )
         }
         _ if bearer != model.token => refuse(401, "Bad credentials"),
-        ["repos", "acme", "config", rest @ ..] => in_repository(model, method, rest, request),
+        ["repos", "acme", "config", rest @ ..] | ["repositories", "1", rest @ ..] => {
+            in_repository(model, method, rest, request)
+        }
         _ => refuse(404, "Not Found"),
     }
 }
@@ -68,7 +88,18 @@ fn in_repository(model: &mut Model, method: &str, path: &[&str], request: &Reque
     );
     let length = |key: &str| text(&body[key]).chars().count();
     match (method, path) {
+        // These permissions are the user's, whatever the token may do.
         ("GET", []) => reply(200, json!({"permissions": {"push": true}})),
+        ("POST", ["statuses", _]) if model.read_only == "statuses" => refuse(403, NOT_ACCESSIBLE),
+        ("POST", ["pulls"]) if model.read_only == "pull_requests" => refuse(403, NOT_ACCESSIBLE),
+        ("POST", ["pulls"]) if body["head"].is_null() => refuse(422, "Validation Failed"),
+        ("GET", ["git", "matching-refs", "heads", "gh-readonly-queue", ""]) => {
+            let refs = model
+                .queue
+                .iter()
+                .map(|(branch, commit)| json!({"ref": format!("refs/heads/{branch}"), "object": {"sha": commit}}));
+            request.page(refs.collect())
+        }
         ("POST", ["statuses", commit]) => {
             let status = [
                 commit.to_string(),

@@ -19,6 +19,9 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
     if path == ["api", "v4", "user"] {
         return reply(200, user(Who::Trueup));
     }
+    if let ["api", "v4", "projects", project @ ("1" | "2"), "statuses", commit] = path {
+        return post_to_head_pipeline(model, project, commit, &request.body);
+    }
     let Some(path) = path.strip_prefix(&["api", "v4", "projects", "acme%2Fconfig"]) else {
         return refuse(404, "404 Project Not Found");
     };
@@ -68,7 +71,12 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
         }
         ("GET" | "PUT", ["merge_requests", _]) => {
             model.pull(number).is_open &= body["state_event"] != "close";
-            reply(200, merge_request(model, number))
+            // Only a single merge request has this key, and a list does not.
+            let mut shown = merge_request(model, number);
+            shown["head_pipeline"] = json!(model.head_pipelines.get(&number).map(|pipeline| {
+                json!({"id": pipeline.id, "project_id": pipeline.project, "sha": pipeline.commit, "ref": pipeline.git_ref})
+            }));
+            reply(200, shown)
         }
         ("GET", ["merge_requests", _, "approvals"]) => {
             let last = model.pull(number).reviews.last().filter(|(_, approves, ..)| *approves);
@@ -114,6 +122,17 @@ fn answer(model: &mut Model, method: &str, path: &[&str], request: &Request<'_>)
         }
         _ => refuse(404, "404 Not Found"),
     }
+}
+
+fn post_to_head_pipeline(model: &mut Model, project: &str, commit: &str, body: &Value) -> Answer {
+    let found = model.head_pipelines.values_mut().find(|pipeline| {
+        body["pipeline_id"] == pipeline.id && pipeline.project.to_string() == project && pipeline.commit == commit
+    });
+    let Some(pipeline) = found else {
+        return refuse(404, "404 Pipeline for pipeline_id, sha and ref Not Found");
+    };
+    pipeline.states.insert(text(&body["name"]), text(&body["state"]));
+    reply(201, json!({}))
 }
 
 fn post_status(model: &mut Model, commit: &str, body: &Value) -> Answer {
@@ -179,7 +198,7 @@ fn merge_request(model: &Model, number: u64) -> Value {
     };
     json!({
         "iid": number, "state": state, "author": user(pull.author), "updated_at": pull.updated, "sha": pull.head,
-        "source_branch": pull.branch, "target_branch": pull.base, "merge_commit_sha": null, "squash_commit_sha": pull.merge,
+        "source_branch": pull.branch, "target_branch": pull.base, "merge_commit_sha": null, "squash_commit_sha": pull.merge.as_ref().filter(|_| !model.rebases),
         "source_project_id": if pull.author == Who::Outsider { 2 } else { 1 }, "target_project_id": 1,
         "user_notes_count": model.notes.iter().filter(|note| note.pull == number).count(),
     })

@@ -4,6 +4,7 @@ mod cost;
 mod faults;
 pub mod github;
 pub mod gitlab;
+mod habits;
 pub mod model;
 pub mod scenarios;
 
@@ -98,6 +99,13 @@ impl<H: Host> World<H> {
         };
         until(text, only, |comment| comment.contains(text))
     }
+
+    /// Waits until a later comment of trueup's, which answers a command, contains `text`.
+    #[track_caller]
+    pub fn until_answer(&self, pull: u64, text: &str) {
+        let answers = || self.host.comments(pull).into_iter().skip(1).collect::<String>();
+        until(text, answers, |answers| answers.contains(text));
+    }
 }
 
 #[track_caller]
@@ -127,6 +135,10 @@ macro_rules! forge_scenarios {
             an_approval_is_for_the_plan_that_was_shown
             an_outsider_runs_nothing_until_a_writer_allows_the_commit
             one_pull_request_promotes_the_newest_release
+            the_base_branchs_hook_judges_the_plan
+            every_command_gets_one_answer
+            a_merge_reports_its_readers_and_outlasts_a_restart
+            a_pushed_branch_is_planned_through_the_api
             a_status_that_the_state_folder_has_forgotten_shows_that_it_is_a_snapshot);
     };
     (@each $marks:tt $world:expr; $($name:ident)*) => { $($crate::forge_scenarios!(@one $marks $world; $name);)* };

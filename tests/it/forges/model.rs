@@ -30,6 +30,17 @@ pub struct Note {
     pub updated: String,
 }
 
+/// The pipeline that decides whether a merge request on GitLab can be merged.
+pub struct HeadPipeline {
+    pub id: u64,
+    /// The repository is project 1, and a fork is project 2.
+    pub project: u64,
+    pub commit: String,
+    pub git_ref: String,
+    /// The newest state of each status that was posted to it.
+    pub states: BTreeMap<String, String>,
+}
+
 #[derive(Default)]
 pub struct Model {
     repository: PathBuf,
@@ -41,6 +52,15 @@ pub struct Model {
     pub statuses: Vec<[String; 4]>,
     /// GitLab's pipelines by commit and ref. Each pipeline has the newest state of each of its statuses.
     pub pipelines: BTreeMap<(String, String), BTreeMap<String, String>>,
+    pub head_pipelines: BTreeMap<u64, HeadPipeline>,
+    /// Whether GitLab rebases as it merges. It then names none of the new commits.
+    pub rebases: bool,
+    /// The branches of GitHub's merge queue, each with its commit.
+    pub queue: Vec<(String, String)>,
+    /// Whether the repository on GitHub has been renamed.
+    pub is_renamed: bool,
+    /// The permission that the token or the App on GitHub has only for reading.
+    pub read_only: &'static str,
     /// The token's access level on GitLab. `None` means 40, which is Maintainer.
     pub role: Option<u64>,
     /// The requests so far, each as `METHOD PATH STATUS`.

@@ -1,6 +1,10 @@
 //! The pull request scenarios that run against every forge, by way of `forge_scenarios!`.
 
+use serde_json::json;
+
 use super::*;
+use crate::serving::{ADMIN, Served, listening};
+use crate::tasks::{document, with_hooks};
 
 pub fn a_frozen_version_is_red_until_bumped_and_then_rolls_out(world: &World<impl Host>) {
     let World { sandbox, host } = world;
@@ -321,4 +325,128 @@ pub fn a_status_that_the_state_folder_has_forgotten_shows_that_it_is_a_snapshot(
         .serve()
         .stop()
         .says("the forge shows that the state folder has gone back in time");
+}
+
+pub fn the_base_branchs_hook_judges_the_plan(world: &World<impl Host>) {
+    let World { sandbox, host } = world;
+    let policy = json!({"name": "policy", "preview": true, "options": {"script": "sh ./policy.sh"}});
+    let hooks = json!({"provider": {"system": {"deploy": {"plan": {"after": [policy]}}}}});
+    let script = "if grep -q wide-open \"$TRUEUP_PLAN\"; then echo 'it is @open'; exit 1; fi; echo 'it is closed'";
+    with_hooks(sandbox, hooks, json!({})).write("app/policy.sh", script.replace("wide-open", "'wide-ope[n]'"));
+    sandbox.write("app/rule", "narrow");
+    let daemon = world.start("");
+    let open = |who: Who, branch: &str| (world.push(branch), host.open(who, branch, "main"));
+
+    sandbox.write("app/rule", "wide-open");
+    let (head, pull) = open(Who::Author, "opens");
+    world.until_status(&head, "trueup/plan failure 1 check failed");
+    world.until_comment(pull, "```text\nit is @open");
+
+    sandbox.write("app/policy.sh", "true");
+    let (head, _) = open(Who::Author, "edits");
+    world.until_status(&head, "trueup/plan failure 1 check failed");
+    with_hooks(sandbox, json!({}), json!({})).write("app/rule", "wide-open");
+    let (head, _) = open(Who::Author, "removes");
+    world.until_status(&head, "trueup/plan failure 1 check failed");
+
+    sandbox.edit("a.yaml", r#""name":"app""#, r#""name":"other""#);
+    let (head, _) = open(Who::Author, "renames");
+    world.until_status(&head, "trueup/plan failure 1 check failed");
+
+    world.on("main").write("app/rule", "narrower");
+    let (head, pull) = open(Who::Outsider, "narrows");
+    assert!(!world.until_comment(pull, "**Not planned:**").contains("it is closed"));
+    host.act(Who::Writer, pull, Act::Say(&format!("/trueup plan {head}")));
+    world.until_status(&head, "trueup/plan success");
+    world.until_comment(pull, "it is closed");
+    assert_eq!(sandbox.applied("a/app/rule").unwrap(), "narrow");
+    daemon.stop().exits(0);
+}
+
+pub fn every_command_gets_one_answer(world: &World<impl Host>) {
+    let World { sandbox, host } = world;
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one");
+    let daemon = world.start("");
+    sandbox.write("app/f", "two");
+    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    world.until_comment(pull, "+two");
+    host.act(Who::Outsider, pull, Act::Say("/trueup help"));
+    for (command, answer) in [
+        ("/trueup help", "`/trueup approve [COMMIT]`"),
+        ("/trueup apply", "merging applies this plan"),
+        ("/trueup aprove", "no such command"),
+    ] {
+        host.act(Who::Writer, pull, Act::Say(command));
+        world.until_answer(pull, answer);
+    }
+    daemon.stop().exits(0);
+    assert_eq!(host.comments(pull).len(), 4);
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
+}
+
+pub fn a_merge_reports_its_readers_and_outlasts_a_restart(world: &World<impl Host>) {
+    let World { sandbox, host } = world;
+    let task = json!({"name": "make", "options": {"script": "cp ./outputs.json \"$TRUEUP_OUTPUTS\""}});
+    let maker = json!({"name": "app", "provider": "custom", "providerOptions": {"custom": {"tasks": [task]}}, "repositoryOptions": {"directoryPath": "net"}});
+    let reader = format!(
+        "resources: [{{name: net, kind: environment}}, {{name: app, {}, \
+         variables: [{{name: range, value: '$(resource.net.output.make.value.range)$'}}]}}]",
+        files("db")
+    );
+    sandbox
+        .write(
+            "net.yaml",
+            document("Environment", "net", json!({"resources": [maker]})),
+        )
+        .write("net/outputs.json", r#"{"range": "small"}"#)
+        .write("db.yaml", spec("Environment", "db", &reader))
+        .write("db/f", "$(var.range)$");
+    let daemon = world.start(&listening(sandbox, ""));
+    sandbox.write("net/outputs.json", r#"{"range": "large"}"#);
+    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    world.until_comment(pull, "| `db` |");
+    host.act(Who::Writer, pull, Act::Squash);
+    let comment = world.until_comment(pull, "Merged and rolled out to 2 environments");
+    assert_eq!(sandbox.applied("db/app/f").unwrap(), "large");
+    assert!(comment.contains("`update f`"), "{comment}");
+
+    daemon.stop().exits(0);
+    let served = Served::start(sandbox);
+    let report = served.get(&format!("pulls/{pull}")).json();
+    let shown = &report["pulls"][0];
+    assert_eq!(
+        json!([
+            shown["merged"],
+            shown["results"][0]["name"],
+            shown["results"][0]["applied"],
+            shown["statuses"][0]["verdict"]
+        ]),
+        json!([true, "db", "update f", "success"])
+    );
+    assert_eq!(report["environments"].as_array().unwrap().len(), 2);
+}
+
+pub fn a_pushed_branch_is_planned_through_the_api(world: &World<impl Host>) {
+    let World { sandbox, host } = world;
+    sandbox.write("a.yaml", files_env("a", "app", "")).write("app/f", "one");
+    let served = Served::of(world.start(&listening(sandbox, "")));
+    sandbox
+        .set_env("TRUEUP_SERVER", &served.url)
+        .set_env("TRUEUP_TOKEN", ADMIN);
+    sandbox
+        .write("app/f", "two")
+        .run("plan")
+        .exits(1)
+        .says("uncommitted changes");
+    world.push("change");
+    assert_eq!(sandbox.json("plan --exit-code").exits(3).changes(), ["update f"]);
+    sandbox.write("app/f", "three").commit();
+    sandbox.run("plan").exits(1).says("is at another commit");
+    sandbox.run("plan --branch change").exits(0).says("+two");
+
+    let pull = host.open(Who::Outsider, "change", "main");
+    for name in [format!("refs/pull/{pull}/head"), format!("../pull/{pull}/head")] {
+        sandbox.run(&format!("plan --branch {name}")).exits(1);
+    }
+    assert_eq!(sandbox.applied("a/app/f").unwrap(), "one");
 }

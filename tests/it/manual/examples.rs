@@ -117,6 +117,7 @@ fn surroundings() -> Sandbox {
         ("network/backend.tf", "terraform {\n  backend \"s3\" {}\n}\n"),
         ("network/prod.backend.hcl", ""),
         ("site/index.html", ""),
+        ("policy/open.rego", ""),
         ("scripts/network", ""),
         ("stacks/edge/stack.yaml", stack),
         ("stacks/edge/env/web.yaml", "parameters: {domain: example.com}\n"),

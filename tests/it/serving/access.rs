@@ -14,7 +14,7 @@ const CALLERS: [&str; 7] = ["nobody", "stranger", "other", "reader", "watcher", 
 
 /// Each route, with its request body and the expected status for each of `CALLERS`. A 409 or 404 for an authorized
 /// caller is about the request, and not about the caller's rights.
-const ROUTES: [(&str, &str, [u16; 7]); 39] = [
+const ROUTES: [(&str, &str, [u16; 7]); 42] = [
     ("GET /api/v1/me", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /api/v1/openapi.json", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /metrics", "", READ_ANY),
@@ -45,6 +45,13 @@ const ROUTES: [(&str, &str, [u16; 7]); 39] = [
     ("POST E/approve", "", own(409)),
     ("POST E/reject", "", own(409)),
     ("POST E/run", r#"{"action": "deploy"}"#, own(200)),
+    ("POST E/replace", r#"{"resource": "db", "target": "a.b"}"#, own(404)),
+    ("POST E/unlock", r#"{"resource": "db", "target": "1"}"#, own(404)),
+    (
+        "POST /api/v1/plan",
+        r#"{"branch": "main"}"#,
+        [401, 403, 400, 403, 403, 400, 400],
+    ),
     ("POST E/rollback", "", own(409)),
     ("POST E/forget", "", own(409)),
     ("POST E/resume", "", own(409)),
@@ -400,7 +407,7 @@ fn commands_go_through_server_over_tls_whose_certificate_can_be_rotated() {
     for (command, code) in [
         ("status nope", "unknown-environment"),
         ("reject a", "nothing-to-approve"),
-        ("plan", "not-remote"),
+        ("plan", "invalid-config"),
         ("restore ../backup", "not-remote"),
     ] {
         assert_eq!(sandbox.json(command).exits(1).errors(), [code]);

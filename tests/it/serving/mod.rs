@@ -5,6 +5,7 @@ mod alerts;
 mod backups;
 mod formats;
 mod operating;
+mod sign_in;
 
 use std::fs;
 use std::process::Command;

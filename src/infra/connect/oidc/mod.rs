@@ -114,13 +114,14 @@ impl Oidc {
         let keys: KeySet = fetch(self.client.get(&self.discovery.jwks_uri), "key set").await?;
         let mut claims = id_token::verify(&tokens.id_token, &keys, &self.settings, &derive_from(secret, "nonce"))?;
 
-        // Some providers leave everything but the subject out of the ID token.
-        if claims[self.user_claim()].is_null()
-            && let Some(endpoint) = &self.discovery.userinfo_endpoint
-        {
-            let user_info = self.fetch_user_info(endpoint, &tokens).await?;
-            if user_info["sub"] == claims["sub"] {
-                claims = user_info;
+        // Some providers give the groups, or everything but the subject, only as user info.
+        let lacks_a_claim = claims[self.user_claim()].is_null() || claims[self.groups_claim()].is_null();
+        if lacks_a_claim && let Some(endpoint) = &self.discovery.userinfo_endpoint {
+            match self.fetch_user_info(endpoint, &tokens).await {
+                Ok(user_info) if user_info["sub"] == claims["sub"] => self.add_user_info(&mut claims, &user_info),
+                Ok(_) => {}
+                Err(error) if claims[self.user_claim()].is_null() => return Err(error),
+                Err(error) => tracing::warn!("a user has signed in with no groups: {}", error.message),
             }
         }
         self.user_from(&claims)
@@ -135,16 +136,16 @@ impl Oidc {
             ("code", code),
             ("code_verifier", verifier),
             ("redirect_uri", &self.callback),
-            ("client_id", client_id),
         ];
-        if let Some(secret) = &client_secret {
-            if self.discovery.supports_basic_auth() {
+        match &client_secret {
+            // A client may identify itself in only one way, and Okta refuses a request that also has `client_id`.
+            Some(secret) if self.discovery.supports_basic_auth() => {
                 let user = utf8_percent_encode(client_id, ESCAPED_IN_CREDENTIALS);
                 let password = utf8_percent_encode(secret.expose(), ESCAPED_IN_CREDENTIALS);
                 request = request.basic_auth(user, Some(password));
-            } else {
-                form.push(("client_secret", secret.expose()));
             }
+            Some(secret) => form.extend([("client_id", client_id.as_str()), ("client_secret", secret.expose())]),
+            None => form.push(("client_id", client_id)),
         }
         let body = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(form)
@@ -165,6 +166,21 @@ impl Oidc {
         self.settings.user_claim.as_deref().unwrap_or("email")
     }
 
+    fn groups_claim(&self) -> &str {
+        self.settings.groups_claim.as_deref().unwrap_or("groups")
+    }
+
+    /// Adds the claims that the ID token lacks. An address brings along what is said about its verification.
+    fn add_user_info(&self, claims: &mut Json, user_info: &Json) {
+        if claims[self.user_claim()].is_null() {
+            claims[self.user_claim()] = user_info[self.user_claim()].clone();
+            claims["email_verified"] = user_info["email_verified"].clone();
+        }
+        if claims[self.groups_claim()].is_null() {
+            claims[self.groups_claim()] = user_info[self.groups_claim()].clone();
+        }
+    }
+
     fn user_from(&self, claims: &Json) -> Result<SignedIn> {
         let user_claim = self.user_claim();
         let name = text(&claims[user_claim]);
@@ -178,8 +194,7 @@ impl Oidc {
                 sign_in_error("the provider has not verified this address").help("verify it there, and sign in again")
             );
         }
-        let groups_claim = self.settings.groups_claim.as_deref().unwrap_or("groups");
-        let groups = match &claims[groups_claim] {
+        let groups = match &claims[self.groups_claim()] {
             Json::Array(groups) => groups.iter().filter_map(Json::as_str).map(str::to_owned).collect(),
             Json::String(group) => vec![group.clone()],
             _ => Vec::new(),
@@ -204,8 +219,12 @@ async fn fetch<T: DeserializeOwned>(request: reqwest::RequestBuilder, what: &str
     let status = response.status();
     let body: Json = response.json().await.unwrap_or_default();
     if !status.is_success() || !body.is_object() {
-        let message = format!("the provider answered {status} {}", clip(text(&body["error"]), 100));
-        return Err(sign_in_error(message.trim_end()));
+        let message = format!(
+            "the provider answered {status} {}: {}",
+            clip(text(&body["error"]), 100),
+            clip(text(&body["error_description"]), 300)
+        );
+        return Err(sign_in_error(message.trim_end_matches([':', ' '])));
     }
     parse_reply(body, what)
 }

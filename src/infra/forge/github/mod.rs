@@ -2,21 +2,21 @@
 
 mod replies;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::json;
 
-use self::replies::{Collaborator, IssueComment, PullRequest, Repository, Review, Status, WrittenPull};
+use self::replies::{Collaborator, GitRef, IssueComment, PullRequest, Repository, Review, Status, WrittenPull};
 use super::client::{ApiClient, path_segment};
 use super::fields::commit_state;
 use super::response::unexpected_reply;
-use super::{ApprovingReview, Comment, Forge, ForgeResult, Proposal, Pull, User};
+use super::{ApprovingReview, Comment, Forge, ForgeError, ForgeResult, Proposal, Pull, User};
 use crate::base::text::clip;
 use crate::base::{Code, CommitId, Diagnostic, Limits, Secret};
 use crate::model::config::{ForgeType, Site};
-use crate::model::record::{CommitState, CommitStatus, StatusRecord};
+use crate::model::record::{CommitState, CommitStatus, QueueEntry, StatusRecord};
 
 const MAX_DESCRIPTION_LENGTH: usize = 140;
 const MAX_CONTEXT_LENGTH: usize = 255;
@@ -36,14 +36,35 @@ impl GitHub {
             is_gitea: site.r#type == ForgeType::Gitea,
         }
     }
+
+    /// Finds out whether the token has a permission, by a write that is invalid and so changes nothing. GitHub checks the
+    /// permission first. The repository's `permissions` are those of the user, and not of a fine-grained token.
+    async fn probe(&self, permission: &str, path: &str) -> ForgeResult<()> {
+        match self.api.write_ignoring_reply(Method::POST, path, &json!({})).await {
+            Err(failure) if matches!(failure.status, Some(403 | 404)) => Err(lacks_permission("the token", permission)),
+            Err(failure) if failure.status.is_none() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn lacks_permission(who: &str, permission: &str) -> ForgeError {
+    let message = format!("{who} may not write {}", permission.replace('_', " "));
+    Diagnostic::error(Code::Forge, message)
+        .help("give it write access to commit statuses and to pull requests")
+        .into()
 }
 
 #[async_trait]
 impl Forge for GitHub {
     async fn check(&self) -> ForgeResult<String> {
         let repository: Repository = self.api.get("").await?;
-        if self.api.app_token().await?.is_some() {
-            return Ok("the App is installed".into());
+        if let Some(permissions) = self.api.app_permissions().await? {
+            let is_lacking = |name: &&str| permissions.get(*name).is_none_or(|level| level != "write");
+            return match ["statuses", "pull_requests"].into_iter().find(is_lacking) {
+                Some(name) => Err(lacks_permission("the App", name)),
+                None => Ok("the App is installed, and may write".into()),
+            };
         }
         let permissions = repository.permissions.unwrap_or_default();
         if !permissions.push {
@@ -53,7 +74,24 @@ impl Forge for GitHub {
         if self.is_gitea && permissions.admin != Some(true) {
             return Ok("the token may write, but not ask who else may: only `forge.writers` count as writers".into());
         }
+        if !self.is_gitea {
+            self.probe("statuses", &format!("/statuses/{}", "0".repeat(40))).await?;
+            self.probe("pull_requests", "/pulls").await?;
+        }
         Ok("the token may write".into())
+    }
+
+    /// GitHub's queue makes a branch `gh-readonly-queue/BASE/pr-NUMBER-SHA` for each pull request.
+    async fn merge_queue(&self) -> ForgeResult<BTreeMap<u64, QueueEntry>> {
+        if self.is_gitea {
+            return Ok(BTreeMap::new());
+        }
+        let refs: Vec<GitRef> = match self.api.get("/git/matching-refs/heads/gh-readonly-queue/").await {
+            // A token that may not read the contents cannot serve a queue, but can do everything else.
+            Err(failure) if matches!(failure.status, Some(403 | 404 | 409)) => Vec::new(),
+            result => result?,
+        };
+        Ok(refs.into_iter().filter_map(GitRef::into_queue_entry).collect())
     }
 
     async fn git_token(&self) -> ForgeResult<Option<Secret<String>>> {

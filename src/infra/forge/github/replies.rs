@@ -5,6 +5,33 @@ use serde::Deserialize;
 use crate::base::Timestamp;
 use crate::infra::forge::fields::{commit_id, web_url};
 use crate::infra::forge::{ApprovingReview, Comment, Pull, PullState, User};
+use crate::model::record::QueueEntry;
+
+#[derive(Deserialize)]
+pub struct GitRef {
+    #[serde(rename = "ref")]
+    name: String,
+    object: GitObject,
+}
+
+#[derive(Deserialize)]
+struct GitObject {
+    sha: String,
+}
+
+impl GitRef {
+    /// Returns the pull request that a merge queue's branch is for, or `None` if the branch is not one.
+    pub fn into_queue_entry(self) -> Option<(u64, QueueEntry)> {
+        let branch = self.name.strip_prefix("refs/heads/")?;
+        let (number, _) = branch.rsplit('/').next()?.strip_prefix("pr-")?.split_once('-')?;
+        let entry = QueueEntry {
+            branch: branch.to_owned(),
+            commit: commit_id(Some(&self.object.sha))?,
+            validation: None,
+        };
+        Some((number.parse().ok()?, entry))
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Repository {

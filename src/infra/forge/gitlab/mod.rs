@@ -9,13 +9,15 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use self::replies::{Approvals, CurrentUser, Member, MergeRequest, Note, Pipeline, Status, WrittenMergeRequest};
+use self::replies::{
+    Approvals, CurrentUser, Member, MergeRequest, Note, PipelineRef, Status, WithHeadPipeline, WrittenMergeRequest,
+};
 use super::client::ApiClient;
 use super::fields::commit_state;
 use super::{ApprovingReview, Comment, Forge, ForgeResult, Proposal, Pull, User};
 use crate::base::text::clip;
 use crate::base::{Code, CommitId, Diagnostic, Json, Secret};
-use crate::model::record::{CommitState, CommitStatus, StatusRecord};
+use crate::model::record::{CommitState, CommitStatus, Pipeline, StatusRecord};
 
 // These are GitLab's access levels.
 const NO_ACCESS: u64 = 0;
@@ -54,7 +56,7 @@ impl GitLab {
         }
     }
 
-    async fn pipelines(&self, commit: &CommitId) -> ForgeResult<Vec<Pipeline>> {
+    async fn pipelines(&self, commit: &CommitId) -> ForgeResult<Vec<PipelineRef>> {
         match self.api.list(&format!("/pipelines?sha={commit}&")).await {
             // These statuses mean that CI is switched off for the project.
             Err(failure) if matches!(failure.status, Some(403 | 404)) => Ok(Vec::new()),
@@ -86,10 +88,14 @@ impl GitLab {
         Ok(refs)
     }
 
-    async fn post_to_pipeline(&self, commit: &CommitId, mut body: Json) -> ForgeResult<()> {
+    async fn post_to_pipeline(&self, project_id: Option<u64>, commit: &CommitId, mut body: Json) -> ForgeResult<()> {
         let path = format!("/statuses/{commit}");
         loop {
-            let Err(mut failure) = self.api.write_ignoring_reply(Method::POST, &path, &body).await else {
+            let result = match project_id {
+                Some(id) => self.api.post_in_project(id, &path, &body).await,
+                None => self.api.write_ignoring_reply(Method::POST, &path, &body).await,
+            };
+            let Err(mut failure) = result else {
                 return Ok(());
             };
             let message = &failure.error.message;
@@ -166,13 +172,34 @@ impl Forge for GitLab {
         }
         let refs = self.status_refs(record).await?;
         if refs.is_empty() {
-            return self.post_to_pipeline(&record.commit, body).await;
+            self.post_to_pipeline(None, &record.commit, body.clone()).await?;
         }
         for name in refs {
             body["ref"] = name.into();
-            self.post_to_pipeline(&record.commit, body.clone()).await?;
+            self.post_to_pipeline(None, &record.commit, body.clone()).await?;
         }
-        Ok(())
+        // Only this pipeline stops the merge. It may be in a fork, or for a commit with the result of the merge.
+        let Some(pipeline) = &record.pipeline else {
+            return Ok(());
+        };
+        body["ref"] = pipeline.git_ref.as_str().into();
+        body["pipeline_id"] = pipeline.id.into();
+        let result = self
+            .post_to_pipeline(Some(pipeline.project_id), &pipeline.sha, body)
+            .await;
+        result.map_err(|mut failure| {
+            if matches!(failure.status, Some(403 | 404)) {
+                failure.error = failure
+                    .error
+                    .help("only this pipeline can stop the merge; if it is in a fork, run one in the project");
+            }
+            failure
+        })
+    }
+
+    async fn deciding_pipeline(&self, pull: u64) -> ForgeResult<Option<Pipeline>> {
+        let merge_request: WithHeadPipeline = self.api.get(&format!("/merge_requests/{pull}")).await?;
+        Ok(merge_request.head_pipeline)
     }
 
     async fn verdict_on(&self, commit: &CommitId, context: &str) -> ForgeResult<Option<CommitState>> {

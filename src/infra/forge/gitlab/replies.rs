@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::base::{CommitId, Timestamp};
 use crate::infra::forge::fields::{commit_id, web_url};
 use crate::infra::forge::{Comment, Pull, PullState, User};
+use crate::model::record::Pipeline;
 
 /// For this long after an update, a merge request can be approved without a change to `updated_at`. GitLab changes
 /// that field only if it is over a minute old, and the second minute allows for clocks that differ.
@@ -25,7 +26,12 @@ pub struct Member {
 }
 
 #[derive(Deserialize)]
-pub struct Pipeline {
+pub struct WithHeadPipeline {
+    pub head_pipeline: Option<Pipeline>,
+}
+
+#[derive(Deserialize)]
+pub struct PipelineRef {
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
 }

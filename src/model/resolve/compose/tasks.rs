@@ -103,6 +103,11 @@ impl<'a> Composer<'_, 'a> {
             let error = Diagnostic::error(Code::InvalidValue, message).help("remove `duringDrift`, or move the task");
             self.report(error.at(anchor.child("duringDrift")));
         }
+        if task.preview && !can_run_in_preview(point, &work) {
+            let message = "only a script, a container or a request at a deploy's `plan.after` can run in a preview";
+            let error = Diagnostic::error(Code::InvalidValue, message).help("remove `preview`, or move the task");
+            self.report(error.at(anchor.child("preview")));
+        }
         self.add_task_references(draft, point, &task.name, &inputs.variables, references);
 
         draft.flow.points.entry(point).or_default().push(plan::Task {
@@ -127,6 +132,7 @@ impl<'a> Composer<'_, 'a> {
             continues_on_failure: task.on_failure == Some(OnFailure::Continue),
             skipped_on_destroy: task.skip_config.skip_on_destroy,
             during_drift: task.during_drift,
+            in_previews: task.preview,
         });
     }
 
@@ -238,6 +244,10 @@ fn work_of(options: TaskOptions) -> TaskKind {
 /// Returns whether a task is a program that prepares the workspace for a deploy's plan, which a drift check also needs.
 fn can_run_in_drift_check(point: HookPoint, work: &TaskKind) -> bool {
     point.operation() == Some(Operation::Deploy) && point.prepares_plan() && work.is_program()
+}
+
+fn can_run_in_preview(point: HookPoint, work: &TaskKind) -> bool {
+    point == HookPoint::AFTER_PLAN && (work.is_program() || matches!(work, TaskKind::Http(_)))
 }
 
 fn parse_polling(config: &PollingConfig) -> Option<Polling> {

@@ -43,6 +43,10 @@ pub struct Task {
     /// Whether the task runs in drift checks too. Use it for a program that prepares the workspace, around `init` or
     /// before `plan`.
     pub during_drift: bool,
+    /// Whether a hook at `plan.after` of a deploy also runs in the previews of trusted pull requests, as the base branch
+    /// has it. Its failure then fails `trueup/plan`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
     /// When to skip the task.
     pub skip_config: SkipConfig,
     /// The task's outputs, by name. Default: what the program writes to `$TRUEUP_OUTPUTS`.

@@ -40,7 +40,10 @@ impl MessageMask {
 
     /// Masks the detail of a diagnostic, which may quote a condition's error message or a provisioner's command.
     pub fn mask_detail(&self, summary: &str, detail: &str) -> String {
-        if summary.ends_with("condition failed") || summary == "Invalid value for variable" {
+        if summary.ends_with("condition failed")
+            || summary.ends_with("assertion failed")
+            || summary == "Invalid value for variable"
+        {
             let module_message = detail.split("\n\nThis was checked by").next().unwrap_or_default();
             self.suspect(module_message);
         } else if let Some(rest) = detail.strip_prefix("Error running command '")

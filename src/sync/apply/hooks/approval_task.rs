@@ -1,7 +1,6 @@
 //! Runs a task of type `approval`, which makes the run wait until somebody approves it.
 
 use super::journal;
-use super::task::TaskRun;
 use crate::base::{Code, Diagnostic, Result, Timestamp};
 use crate::model::plan::{Stop, TaskInputs};
 use crate::model::spec::Email;
@@ -10,6 +9,7 @@ use crate::rules::ApprovalKind;
 use crate::sync::apply::approvals;
 use crate::sync::apply::writer::Writer;
 use crate::sync::plan::approval::given_approvals;
+use crate::sync::tasks::TaskRun;
 
 /// Succeeds if the task has been approved. The addresses in `emails` are notified the first time that the task waits.
 pub async fn run(

@@ -1,89 +1,21 @@
 //! Runs hooks and tasks.
 //!
-//! A task is one piece of work that a spec declares, such as a script or an HTTP request. A hook is a task that is bound
-//! to a point of a deploy or a destroy. `resource` and `environment` decide which are due, `point` runs those of one
-//! point in their order, `task` runs a single one, and `journal` remembers which have run.
+//! A hook is a task that is bound to a point of a deploy or a destroy. `resource` and `environment` decide which are due,
+//! `point` runs those of one point in their order, and `journal` remembers which have run.
 
 mod approval_task;
-mod context;
 pub mod environment;
 pub mod journal;
 mod point;
 pub mod resource;
-mod task;
-
-use std::sync::{Mutex, MutexGuard};
 
 use futures::FutureExt;
 
-use super::writer::{DAEMON, Writer};
-use crate::base::{Digest, locked};
-use crate::model::plan::{Plan, Stop, Workflow};
-use crate::model::spec::{HookPoint, Operation, ProviderStep, Side};
-use crate::provider::ResourceContext;
-use crate::sync::context::Run;
-use crate::sync::progress::{HOOKS, Halt};
-use context::TaskContext;
-
-/// The tasks of one deploy, destroy or action.
-pub struct Tasks {
-    pub workflow: Workflow,
-    /// The name of the journal that records which of them have run.
-    pub journal: String,
-    /// Identifies what the tasks are for. A journal's attempt at any other goal is forgotten.
-    pub goal: Digest,
-    /// The resource's name. It is empty for an environment's own tasks.
-    pub resource: String,
-    /// `deploy`, `destroy`, or the name of an action.
-    pub action: String,
-    /// Who asked for the tasks to run.
-    pub by: String,
-    pub cx: ResourceContext,
-    pub context: Mutex<TaskContext>,
-}
-
-impl Tasks {
-    /// Returns the hooks of a deploy or a destroy.
-    fn hooks(
-        run: &Run<'_>,
-        workflow: Workflow,
-        operation: Operation,
-        journal: &str,
-        goal: Digest,
-        cx: ResourceContext,
-    ) -> Self {
-        let record = run.record();
-        let forced_by = record.work.forced_redeploys.get(&cx.resource);
-        let destroyed_by = record.work.destroyed_by_action.as_ref().map(|destroyed| &destroyed.by);
-        Self {
-            workflow,
-            journal: journal.to_owned(),
-            goal,
-            resource: if cx.resource == HOOKS {
-                String::new()
-            } else {
-                cx.resource.clone()
-            },
-            action: operation.name().to_owned(),
-            by: forced_by.or(destroyed_by).map_or(DAEMON, String::as_str).to_owned(),
-            cx,
-            context: Mutex::default(),
-        }
-    }
-
-    pub fn context(&self) -> MutexGuard<'_, TaskContext> {
-        locked(&self.context)
-    }
-
-    fn is_destroy(&self) -> bool {
-        self.action == Operation::Destroy.name()
-    }
-
-    /// Returns whether `point` has the tasks with which a `custom` resource removes what it made.
-    fn is_teardown(&self, point: HookPoint) -> bool {
-        point == HookPoint::Tasks && self.is_destroy()
-    }
-}
+use super::writer::Writer;
+use crate::model::plan::{Plan, Stop};
+use crate::model::spec::{HookPoint, ProviderStep, Side};
+use crate::sync::progress::Halt;
+pub use crate::sync::tasks::Tasks;
 
 /// Runs the tasks at one point, if there are any.
 pub async fn run_at(writer: &Writer<'_>, tasks: Option<&Tasks>, point: HookPoint) -> Result<(), Stop> {

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use super::task::TaskRun;
-use super::{Tasks, journal};
+use super::{Tasks, approval_task, journal};
 use crate::base::{Digest, graph, locked};
-use crate::model::plan::{Stop, Task};
+use crate::model::plan::{Outputs, Stop, Task, TaskKind};
 use crate::model::record::Attempt;
 use crate::model::spec::HookPoint;
+use crate::provider::Purpose;
 use crate::sync::apply::recording;
 use crate::sync::apply::writer::Writer;
 use crate::sync::graph_order::in_graph_order;
 use crate::sync::plan::secrets;
+use crate::sync::tasks::TaskRun;
 
 /// A task, with the names of the tasks that run before it.
 struct Step<'s> {
@@ -99,7 +100,7 @@ async fn run_unless_done(writer: &Writer<'_>, tasks: &Tasks, point: HookPoint, t
         tasks.cx.record(&format!("{label} has run once already"));
         Ok(last_outputs)
     } else {
-        task_run.run(writer).await
+        run_task(writer, &task_run).await
     };
     let outputs = match result {
         Ok(outputs) => outputs.map(|outputs| secrets::mark_secret_outputs(outputs, &run.redactor)),
@@ -162,7 +163,7 @@ pub async fn run_in_drift_check(writer: &Writer<'_>, tasks: &Tasks, point: HookP
             entry: "",
             key,
         };
-        match task_run.run(writer).await {
+        match run_task(writer, &task_run).await {
             Ok(Some(outputs)) => {
                 attempt.outputs.insert(name, outputs);
             }
@@ -173,4 +174,22 @@ pub async fn run_in_drift_check(writer: &Writer<'_>, tasks: &Tasks, point: HookP
         }
     }
     Ok(())
+}
+
+/// Runs a task and returns its outputs, or `None` if it is skipped.
+async fn run_task(writer: &Writer<'_>, task_run: &TaskRun<'_>) -> Result<Option<Outputs>, Stop> {
+    let Some(surroundings) = task_run.prepare(writer.run)? else {
+        return Ok(None);
+    };
+    if let TaskKind::Approval(emails) = &task_run.task.kind {
+        approval_task::run(writer, task_run, emails, &surroundings).await?;
+        return Ok(Some(Outputs::new()));
+    }
+    let cx = &task_run.tasks.cx;
+    cx.note(&format!("running {}", task_run.label()));
+    if cx.purpose == Purpose::Sync {
+        writer.save_intent().await?;
+        writer.run.summary().has_run_tasks = true;
+    }
+    Ok(Some(task_run.execute(surroundings).await?))
 }

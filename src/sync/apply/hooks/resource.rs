@@ -2,10 +2,10 @@
 
 use futures::FutureExt;
 
-use super::{Tasks, context, halt_with_changes, journal, point, run_at};
+use super::{Tasks, halt_with_changes, journal, point, run_at};
 use crate::base::expr::Syntax;
 use crate::base::{Digest, Result, Value};
-use crate::model::plan::{self, Action, Change, Goal, Inputs, Inventory, MaskedDiff, Outputs, Plan, Stop};
+use crate::model::plan::{self, Goal, Inputs, Inventory, Outputs, Plan, Stop};
 use crate::model::record::{Deployment, Owner};
 use crate::model::spec::{HookPoint, Operation, ProviderStep, Side};
 use crate::provider::{Purpose, ResourceContext, Session};
@@ -15,6 +15,7 @@ use crate::sync::apply::writer::Writer;
 use crate::sync::context::Run;
 use crate::sync::plan::resource::hooks_goal;
 use crate::sync::progress::Halt;
+use crate::sync::tasks::{context, prunes_after};
 
 /// The deploy or destroy whose hooks are asked for.
 pub struct Request<'r> {
@@ -135,7 +136,7 @@ pub async fn plan(
     let Some(own) = tasks else {
         return Ok(plan);
     };
-    let prunes = prunes_after(writer.run, &plan, session, inventory);
+    let prunes = prunes_after(writer.run, &plan, &session.wants(), inventory);
     let masked = writer.run.mask([plan.changes.as_slice(), &prunes].concat());
     own.context().prunes = prunes;
     own.context().show_plan(&plan, &masked);
@@ -145,20 +146,6 @@ pub async fn plan(
         return Err(halt_with_changes(stop, &plan, tasks));
     }
     Ok(plan)
-}
-
-/// Returns the prunes that follow `plan`. They have a plan of their own, but a hook that reviews the deploy's plan must
-/// know of them.
-fn prunes_after(run: &Run<'_>, plan: &Plan, session: &dyn Session, inventory: &Inventory) -> Vec<Change> {
-    if plan.goal != Goal::Converge {
-        return Vec::new();
-    }
-    let wanted = session.wants();
-    let diff = MaskedDiff::default().with_note("pruned afterwards, unless another resource takes it", &run.redactor);
-    let unwanted = inventory.keys().filter(|item| wanted.binary_search(item).is_err());
-    unwanted
-        .map(|item| Change::new(Action::Delete, &item.key, diff.clone(), Digest::default()))
-        .collect()
 }
 
 /// Returns whether only the hooks after the apply are left. The earlier hooks then do not run for the empty plan.

@@ -367,3 +367,24 @@ fn a_change_of_provider_waits_on_both_sides() {
     sandbox.json("sync").exits(0);
     assert!(uid(&ns, "configmap/c").is_null() && sandbox.applied("a/app/c.yaml").is_some());
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn plan_and_validate_see_that_two_environments_want_one_object() {
+    let (sandbox, namespace) = cluster();
+    sandbox.write("e.yaml", env("a", &namespace, "") + &env("b", &namespace, ""));
+    sandbox
+        .write("a/c.yaml", config("c", "a"))
+        .write("b/c.yaml", config("c", "b"))
+        .commit();
+    for command in ["plan", "validate"] {
+        sandbox
+            .run(command)
+            .exits(1)
+            .says("is wanted by `a`, resource `app`, and by `b`, resource `app`");
+    }
+    sandbox.write("b/c.yaml", config("other", "b"));
+    for command in ["plan", "validate"] {
+        sandbox.run(command).exits(0);
+    }
+}

@@ -46,11 +46,12 @@ fn custom(group: &str, kind: &str, value: &str) -> String {
 
 fn install(crd: &str) {
     assert!(kubectl_with("apply -f -", crd).status.success(), "{crd}");
-    assert!(
+    // `kubectl wait` fails at once for a CRD that has no conditions yet.
+    eventually("the CRD is established", || {
         kubectl_with("wait --for condition=established -f -", crd)
             .status
             .success()
-    );
+    });
 }
 
 #[test]

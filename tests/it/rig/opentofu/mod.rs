@@ -6,7 +6,9 @@ mod differential;
 mod git_modules;
 mod masking;
 mod once;
+mod operations;
 mod replanning;
+mod reviews;
 mod settings;
 mod states;
 
@@ -62,6 +64,13 @@ fn applied_with_own_backend() -> Sandbox {
         .sync()
         .exits(0);
     sandbox
+}
+
+/// Returns the code of a `terraform_data` for each name and input.
+fn data(inputs: &[(&str, &str)]) -> String {
+    let resource =
+        |(name, input): &(&str, &str)| format!("resource \"terraform_data\" \"{name}\" {{ input = {input} }}\n");
+    inputs.iter().map(resource).collect()
 }
 
 fn made(sandbox: &Sandbox) -> usize {

@@ -1,7 +1,7 @@
 //! Tests every view with text that looks like markup, in both themes and at the width of a phone.
 
 use super::*;
-use crate::forges::{Host, Who, World, github};
+use crate::forges::{Act, Host, Who, World, github};
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>";
 
@@ -122,4 +122,45 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
         page.click(&format!("[aria-label='Use the {system} theme']"), "");
     }
     page.assert_quiet(&[]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_member_sees_a_conflict_and_a_merged_pull_request_and_a_stranger_is_told_what_to_do() {
+    let world = github::world();
+    let World { sandbox, host } = &world;
+    let project = spec("Project", "shop", "members: [{name: olga, role: owner}]");
+    sandbox.write(
+        "all.yaml",
+        project + &files_env("shop/web", "app", "") + &files_env("ledger", "other", ""),
+    );
+    with_tokens(sandbox).write("app/f", "one\n").write("other/f", "");
+    let daemon = world.start(ACCESS);
+    let [merged, conflicting] = ["two", "clash"].map(|name| {
+        world.on("main").write("app/f", name);
+        let (head, pull) = (world.push(name), host.open(Who::Author, name, "main"));
+        world.until_status(&head, "trueup/plan success");
+        pull
+    });
+    host.act(Who::Writer, merged, Act::Squash);
+    world.until_comment(merged, "Merged and rolled out");
+    world.until_comment(conflicting, "conflicts");
+    daemon.stop().exits(0);
+
+    let daemon = sandbox.serve();
+    let page = Page::signed_in(sandbox, &daemon, OWNER);
+    page.go(&format!("pulls/{merged}"))
+        .sees(".results", "Rolled out")
+        .sees(".results", "update f")
+        .sees(".diff", "+two")
+        .fits("merged");
+    page.go(&format!("pulls/{conflicting}"))
+        .sees(".checks", "it conflicts with its base in app/f");
+    page.click("[aria-label='Sign out']", "").sees("h1", "Sign in");
+    page.go(&format!("sign-in/{READER}"))
+        .sees("h1", "You are in no project")
+        .fits("no-project");
+    page.open(&format!("{}/auth/callback?error=access_denied", page.root))
+        .sees("h1", "Signing in failed")
+        .fits("sign-in-failed");
 }

@@ -1,5 +1,7 @@
 //! Makes the diffs that plans show, with every secret masked.
 
+mod structure;
+
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -70,6 +72,32 @@ impl MaskedDiff {
         let old_yaml = before.map(|object| yaml::emit(&mask_secret_data(object, None)));
         let new_yaml = after.map(|object| yaml::emit(&mask_secret_data(object, before)));
         Self::of_text(&old_yaml.unwrap_or_default(), &new_yaml.unwrap_or_default(), redactor)
+    }
+
+    /// Compares two values by their structure, and shows only what differs. JSON in a string is compared as JSON, and
+    /// the elements of a list are matched with each other. `None` stands for a value that does not exist.
+    pub fn of_values(before: Option<&Json>, after: Option<&Json>, redactor: &Redactor) -> Self {
+        let (Some(old), Some(new)) = (before, after) else {
+            let expand = |value: &Json| structure::with_json_expanded(value, redactor);
+            return Self::of_objects(before.map(expand).as_ref(), after.map(expand).as_ref(), redactor);
+        };
+        let mut lines = structure::compare(&mask_secret_data(old, None), &mask_secret_data(new, before), redactor);
+        for line in &mut lines {
+            line.text = redactor.redact_value(&line.text);
+        }
+        let is_changed = |line: &DiffLine| line.tag != ChangeTag::Equal;
+        for run in lines.chunk_by_mut(|one, next| is_changed(one) == is_changed(next)) {
+            mask_former_secrets(run);
+            mark_changed_secrets(run);
+        }
+        let mut out = String::new();
+        for DiffLine { tag, text } in lines {
+            if out.len() + text.len() > MAX_BYTES {
+                return Self(out + "@@ the rest is left out @@\n");
+            }
+            let _ = writeln!(out, "{tag}{text}");
+        }
+        Self(out)
     }
 
     /// Compares the contents of two files. If either is binary, the diff gives only their sizes.

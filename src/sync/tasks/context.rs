@@ -26,6 +26,8 @@ pub struct TaskContext {
     /// This field is set if the tasks share their workspace with the provider.
     pub shared: Option<SharedWorkspace>,
     pub plan: Option<ShownPlan>,
+    /// The plan as the provider's program describes it. It is set in a preview, whose tasks share no workspace with it.
+    pub plan_json: Option<String>,
     /// What is to be pruned after the plan has been applied.
     pub prunes: Vec<Change>,
     pub is_destroy_approved: bool,
@@ -157,6 +159,9 @@ pub fn input_files(tasks: &Tasks, scope: &Scope) -> BTreeMap<String, String> {
     let mut files = BTreeMap::from([("TRUEUP_INPUTS".to_owned(), inputs.to_string())]);
     if let Some(plan) = &context.plan {
         files.insert("TRUEUP_PLAN".to_owned(), plan.json.to_string());
+    }
+    if let Some(plan_json) = &context.plan_json {
+        files.insert("TRUEUP_PLAN_JSON".to_owned(), plan_json.clone());
     }
     files
 }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Tasks, approval_task, context};
+use super::{Tasks, context};
 use crate::base::expr::{Condition, Scope};
 use crate::base::{Digest, Result};
 use crate::infra::exec::Workspace;
 use crate::model::config::{Ability, DEFAULT_AGENT};
-use crate::model::plan::{Outputs, Stop, Task, TaskInputs, TaskKind};
+use crate::model::plan::{Outputs, Stop, Task, TaskInputs};
 use crate::model::record::Attempt;
 use crate::model::spec::HookPoint;
+use crate::provider::LaunchSite;
 use crate::provider::task::TaskExecution;
-use crate::provider::{LaunchSite, Purpose};
-use crate::sync::apply::writer::Writer;
+use crate::sync::context::Run;
 use crate::sync::plan::secrets;
 
 /// The length, in characters, of the idempotency key that a task is given.
@@ -41,8 +41,8 @@ impl TaskRun<'_> {
         }
     }
 
-    /// Runs the task and returns its outputs, or `None` if it is skipped.
-    pub async fn run(&self, writer: &Writer<'_>) -> Result<Option<Outputs>, Stop> {
+    /// Evaluates the task's settings. Returns `None` if the task is skipped.
+    pub fn prepare(&self, run: &Run<'_>) -> Result<Option<TaskInputs>, Stop> {
         let Self { tasks, task, .. } = *self;
         let cx = &tasks.cx;
         if task.skipped_on_destroy && tasks.is_destroy() {
@@ -53,7 +53,7 @@ impl TaskRun<'_> {
         let surroundings = TaskInputs::evaluate(&tasks.workflow.task_set, task, scope.clone());
         let mut skip_scope = &scope;
         if let Ok(surroundings) = &surroundings {
-            secrets::learn_all(surroundings.values(), &writer.run.redactor);
+            secrets::learn_all(surroundings.values(), &run.redactor);
             skip_scope = &surroundings.scope;
         }
         // An error in the task's settings counts only after the skip check, since what a skipped task would read need
@@ -67,11 +67,7 @@ impl TaskRun<'_> {
                 .config
                 .agent(&task.agent, Ability::Any, &cx.stage, &cx.env.project)?;
         }
-        if let TaskKind::Approval(emails) = &task.kind {
-            approval_task::run(writer, self, emails, &surroundings).await?;
-            return Ok(Some(Outputs::new()));
-        }
-        Ok(Some(self.execute(writer, surroundings).await?))
+        Ok(Some(surroundings))
     }
 
     fn is_skipped(&self, scope: &Scope) -> Result<bool> {
@@ -89,15 +85,9 @@ impl TaskRun<'_> {
         Ok(verdict.holds)
     }
 
-    async fn execute(&self, writer: &Writer<'_>, surroundings: TaskInputs) -> Result<Outputs, Stop> {
+    pub async fn execute(&self, surroundings: TaskInputs) -> Result<Outputs, Stop> {
         let Self { tasks, point, task, .. } = *self;
         let cx = &tasks.cx;
-        cx.note(&format!("running {}", self.label()));
-        if cx.purpose == Purpose::Sync {
-            writer.save_intent().await?;
-            writer.run.summary().has_run_tasks = true;
-        }
-
         let workspace = if task.kind.is_program() {
             Some(workspace_of(tasks)?)
         } else {
