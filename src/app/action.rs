@@ -126,7 +126,7 @@ impl RequestScope<'_> {
         let help = suggest(
             address,
             objects.iter().map(|object| object.id.as_str()),
-            "name an address that its last apply left; `trueup run ENV deploy` reads them again",
+            &format!("name an address that `trueup objects {id}` lists; a destroyed environment has none"),
         );
         Err(Diagnostic::error(Code::NotFound, format!("`{resource}` of `{id}` has no `{address}`")).help(help))
     }
