@@ -124,3 +124,14 @@ pub fn memory(json: &Json) -> usize {
         }
     }
 }
+
+/// Returns whether a value is null, or an empty string, list or object.
+pub fn is_empty(value: &Json) -> bool {
+    match value {
+        Json::Null => true,
+        Json::String(text) => text.is_empty(),
+        Json::Array(items) => items.is_empty(),
+        Json::Object(entries) => entries.is_empty(),
+        Json::Bool(_) | Json::Number(_) => false,
+    }
+}

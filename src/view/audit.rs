@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Json;
-use crate::base::json::{entries, items};
+use crate::base::json::{entries, is_empty, items};
 use crate::base::text::plain;
 use crate::model::record::{AuditEntry, RENAME_EVENT};
 
@@ -95,16 +95,6 @@ fn summarize(event: &str, details: &Json) -> String {
         _ => vec![pairs(details)],
     };
     parts.concat()
-}
-
-fn is_empty(value: &Json) -> bool {
-    match value {
-        Json::Null => true,
-        Json::String(text) => text.is_empty(),
-        Json::Array(items) => items.is_empty(),
-        Json::Object(entries) => entries.is_empty(),
-        Json::Bool(_) | Json::Number(_) => false,
-    }
 }
 
 /// Formats an object as `key=value` pairs, without its empty values.

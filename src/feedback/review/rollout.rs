@@ -1,6 +1,6 @@
 //! Follows a merged pull request: reports each environment's result, and passes approvals on to the plans they cover.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,9 @@ use crate::infra::forge::ForgeResult;
 use crate::model::record::{
     Approval, CommentDraft, EnvRecord, MergeRecord, PullApproval, ReviewRecord, RolloutResult, RunRecord, State,
 };
+use crate::model::resolve::Generation;
 use crate::rules::pull_approval;
+use crate::sync::fleet;
 use crate::view::{EnvView, markdown, template_status_messages};
 
 const MAX_ERROR_CHARS: usize = 300;
@@ -144,19 +146,16 @@ impl PullUpdate {
             let certain = merge.results.iter().filter(|(_, result)| !result.is_provisional);
             changed.extend(certain.map(|(id, _)| id.clone()));
         }
-        let mut open = self.with_dependents(&changed);
+        let mut open = fleet::waves_with_dependents(&self.generation, &changed, dependencies_of).concat();
         open.retain(|id| !merge.results.get(id).is_some_and(RolloutResult::is_final));
         let settled = join_all(Vec::from_iter(open.iter().map(|id| self.is_settled(id)))).await;
 
         for (id, is_settled) in open.into_iter().zip(settled) {
-            let mut result = self.result_in(&id, merge, merged_head)?;
-            let dependencies = self
-                .generation
-                .blueprint(&id)
-                .into_iter()
-                .flat_map(|blueprint| &blueprint.depends_on);
+            let runs = self.runs_since_merge(&id, merge, merged_head)?;
+            let mut result = self.result_in(&id, merge, &runs);
+            let dependencies = dependencies_of(&self.generation, &id).into_iter();
             let mut earlier_results = dependencies.filter_map(|dependency| merge.results.get(dependency));
-            let is_untouched = !changed.contains(&id) && !self.has_run_since_merge(&id, merge, merged_head)?;
+            let is_untouched = !changed.contains(&id) && runs.is_empty();
             if earlier_results.any(|earlier| !earlier.is_final()) || !is_settled {
                 // An environment that looks done may be about to take up what its dependencies have changed.
                 if is_untouched || result.state == Some(State::Success) {
@@ -173,58 +172,19 @@ impl PullUpdate {
         Ok(())
     }
 
-    /// Returns `ids` and the environments that depend on them, directly or not. Each comes after its dependencies.
-    fn with_dependents(&self, ids: &BTreeSet<EnvId>) -> Vec<EnvId> {
-        let dependencies = |id: &EnvId| {
-            self.generation
-                .blueprint(id)
-                .map(|blueprint| blueprint.depends_on.iter().cloned().collect())
-                .unwrap_or_default()
-        };
-        let all = self.generation.envs.keys().chain(ids);
-        let needs: BTreeMap<EnvId, BTreeSet<EnvId>> = all.map(|id| (id.clone(), dependencies(id))).collect();
-        let mut found = ids.clone();
-        let mut ordered = Vec::new();
-        let mut remaining = Vec::from_iter(needs.keys());
-        let mut visited = BTreeSet::new();
-        loop {
-            let is_ready = |id: &mut &EnvId| {
-                needs[*id]
-                    .iter()
-                    .all(|other| visited.contains(other) || !needs.contains_key(other))
-            };
-            let ready: Vec<&EnvId> = remaining.extract_if(.., is_ready).collect();
-            if ready.is_empty() {
-                ordered.extend(remaining.into_iter().filter(|id| ids.contains(id)).cloned());
-                return ordered;
-            }
-            for id in ready {
-                visited.insert(id);
-                if found.contains(id) || !needs[id].is_disjoint(&found) {
-                    found.insert(id.clone());
-                    ordered.push(id.clone());
-                }
-            }
-        }
-    }
-
     /// Returns whether no run is under way or due, in an environment or in those that it depends on.
     async fn is_settled(&self, id: &EnvId) -> bool {
-        let dependencies = self
-            .generation
-            .blueprint(id)
-            .into_iter()
-            .flat_map(|blueprint| &blueprint.depends_on);
-        let ids = dependencies.chain([id]).cloned().collect();
+        let dependencies = dependencies_of(&self.generation, id);
+        let ids = dependencies.into_iter().chain([id]).cloned().collect();
         timeout(SETTLING_TIME, self.reviewer.engine.wait_until_idle(ids)).await == Ok(true)
     }
 
-    fn result_in(&self, id: &EnvId, merge: &MergeRecord, merged_head: &CommitId) -> Result<RolloutResult> {
+    /// Returns an environment's result so far. `runs` are its syncs since the merge.
+    fn result_in(&self, id: &EnvId, merge: &MergeRecord, runs: &[RunRecord]) -> RolloutResult {
         let generation = &self.generation;
         let store = &self.reviewer.store;
         let previous = merge.results.get(id);
         let fingerprint = generation.fingerprint(id);
-        let runs = self.runs_since_merge(id, merge, merged_head)?;
         let mut applied = markdown::applied_in_words(runs.iter().flat_map(|run| run.changes.values().flatten()));
         let (state, message) = match generation.envs.get(id) {
             None => (Some(State::Success), "removed".into()),
@@ -243,17 +203,13 @@ impl PullUpdate {
                 (Some(state), message)
             }
         };
-        Ok(RolloutResult {
+        RolloutResult {
             fingerprint,
             state,
             message,
             applied,
             is_provisional: false,
-        })
-    }
-
-    fn has_run_since_merge(&self, id: &EnvId, merge: &MergeRecord, merged_head: &CommitId) -> Result<bool> {
-        Ok(!self.runs_since_merge(id, merge, merged_head)?.is_empty())
+        }
     }
 
     /// Returns the environment's syncs of commits that have the merge, the oldest first.
@@ -294,5 +250,12 @@ fn progress(view: EnvView) -> (State, String) {
         State::Success if view.message.is_empty() => (State::Success, template_status_messages(&view)),
         State::Pending | State::InProgress => (State::InProgress, template_status_messages(&view)),
         state => (state, view.message),
+    }
+}
+
+fn dependencies_of<'g>(generation: &'g Generation, id: &EnvId) -> Vec<&'g EnvId> {
+    match generation.blueprint(id) {
+        Some(blueprint) => blueprint.depends_on.iter().collect(),
+        None => Vec::new(),
     }
 }

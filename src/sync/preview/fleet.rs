@@ -30,20 +30,37 @@ pub fn read_by<'g>(generation: &'g Generation, id: &EnvId) -> Vec<&'g EnvId> {
 /// Returns `ids` and every environment that reads their outputs, directly or not. Each comes in a later wave than those
 /// that it reads.
 pub fn waves_with_readers(generation: &Generation, ids: &BTreeSet<EnvId>) -> Vec<Vec<EnvId>> {
+    waves_with_dependents(generation, ids, read_by)
+}
+
+/// Returns `ids` and every environment that depends on them, directly or not. Each comes in a later wave than those that
+/// `dependencies` returns for it.
+pub fn waves_with_dependents(
+    generation: &Generation,
+    ids: &BTreeSet<EnvId>,
+    dependencies: for<'g> fn(&'g Generation, &EnvId) -> Vec<&'g EnvId>,
+) -> Vec<Vec<EnvId>> {
     let mut remaining = ids.clone();
     loop {
-        let is_new_reader = |id: &&EnvId| {
-            !remaining.contains(*id) && read_by(generation, id).iter().any(|other| remaining.contains(*other))
+        let is_new_dependent = |id: &&EnvId| {
+            !remaining.contains(*id)
+                && dependencies(generation, id)
+                    .iter()
+                    .any(|other| remaining.contains(*other))
         };
-        let readers: Vec<EnvId> = generation.envs.keys().filter(is_new_reader).cloned().collect();
-        if readers.is_empty() {
+        let dependents: Vec<EnvId> = generation.envs.keys().filter(is_new_dependent).cloned().collect();
+        if dependents.is_empty() {
             break;
         }
-        remaining.extend(readers);
+        remaining.extend(dependents);
     }
     let mut waves = Vec::new();
     while !remaining.is_empty() {
-        let is_ready = |id: &&EnvId| read_by(generation, id).iter().all(|other| !remaining.contains(*other));
+        let is_ready = |id: &&EnvId| {
+            dependencies(generation, id)
+                .iter()
+                .all(|other| !remaining.contains(*other))
+        };
         let mut wave: Vec<EnvId> = remaining.iter().filter(is_ready).cloned().collect();
         // Intake refuses a cycle, and this makes sure that the loop ends in any case.
         if wave.is_empty() {

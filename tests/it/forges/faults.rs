@@ -14,6 +14,17 @@ pub fn with_app(world: World<MockServer>) -> World<MockServer> {
     world
 }
 
+pub fn as_github_app(mut world: World<MockServer>) -> World<MockServer> {
+    let key = openssl::rsa::Rsa::generate(2048).unwrap();
+    world.sandbox.write("../app.pem", key.private_key_to_pem().unwrap());
+    world.host.model().app_key = key.public_key_to_pem().unwrap();
+    world.host.forge = world
+        .host
+        .forge
+        .replace("token: {env: TOKEN}", "app: {id: 42, privateKey: {file: app.pem}}");
+    world
+}
+
 fn is_write(request: &str) -> bool {
     !request.starts_with("GET")
 }
@@ -125,13 +136,7 @@ fn every_page_is_read_and_at_most_twenty_environments_get_a_status() {
 
 #[test]
 fn an_app_s_token_is_renewed_when_it_expires() {
-    let (mut world, key) = (with_app(github::world()), openssl::rsa::Rsa::generate(2048).unwrap());
-    world.sandbox.write("../app.pem", key.private_key_to_pem().unwrap());
-    world.host.model().app_key = key.public_key_to_pem().unwrap();
-    world.host.forge = world
-        .host
-        .forge
-        .replace("token: {env: TOKEN}", "app: {id: 42, privateKey: {file: app.pem}}");
+    let world = as_github_app(with_app(github::world()));
     let (World { sandbox, host }, daemon) = (&world, world.start(""));
     let token = std::mem::take(&mut host.model().token);
     sandbox.write("app/f", "two\n");

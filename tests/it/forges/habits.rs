@@ -2,20 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::faults::with_app;
-use super::model::{HeadPipeline, MockServer};
+use super::faults::{as_github_app, with_app};
+use super::model::HeadPipeline;
 use super::*;
-
-fn as_github_app(mut world: World<MockServer>) -> World<MockServer> {
-    let key = openssl::rsa::Rsa::generate(2048).unwrap();
-    world.sandbox.write("../app.pem", key.private_key_to_pem().unwrap());
-    world.host.model().app_key = key.public_key_to_pem().unwrap();
-    world.host.forge = world
-        .host
-        .forge
-        .replace("token: {env: TOKEN}", "app: {id: 42, privateKey: {file: app.pem}}");
-    world
-}
 
 #[test]
 fn a_red_status_follows_the_pipeline_that_decides_about_the_merge() {

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use super::functions::is_unknown;
 use super::types::effective_properties;
-use crate::base::json::{items, text};
+use crate::base::json::{is_empty, items, text};
 use crate::base::{Code, Diagnostic, Json};
 use crate::model::source::FieldDiagnostic;
 
@@ -173,18 +173,7 @@ fn known_items(list: &Json) -> impl Iterator<Item = (usize, &Json)> {
         .filter(|(_, item)| item.is_object() && !is_unknown(item))
 }
 
-/// Returns whether a value is null or empty, which Heat treats as not set.
-fn is_empty(value: &Json) -> bool {
-    match value {
-        Json::Null => true,
-        Json::String(text) => text.is_empty(),
-        Json::Array(items) => items.is_empty(),
-        Json::Object(entries) => entries.is_empty(),
-        Json::Bool(_) | Json::Number(_) => false,
-    }
-}
-
-/// Returns whether a value is known to be set. A function call is not, because it might return an empty value.
+/// Returns whether a value is known to be set. Heat treats an empty value as not set, and a function call might return one.
 fn is_set(value: &Json) -> bool {
     !is_empty(value) && !is_unknown(value)
 }
