@@ -10,8 +10,16 @@ use crate::base::{Code, Diagnostic, Digest, Result};
 use crate::infra::exec::Bounds;
 use crate::model::config::Programs;
 
-/// The folders in a home directory that usually contain credentials.
-const CREDENTIAL_FOLDERS: [&str; 5] = [".kube", ".ssh", ".aws", ".docker", ".config/containers"];
+/// The folders and files in a home directory that usually contain credentials.
+const CREDENTIAL_PATHS: [&str; 7] = [
+    ".kube",
+    ".ssh",
+    ".aws",
+    ".docker",
+    ".config/containers",
+    ".gnupg",
+    ".vault-token",
+];
 
 /// Where Kubernetes mounts the token of the pod's service account.
 const SERVICE_ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io";
@@ -67,7 +75,7 @@ fn hidden_paths(setup: &Setup) -> Vec<PathBuf> {
     hidden.extend(setup.config.secret_files());
     hidden.extend(paths_in_variable("KUBECONFIG"));
     if let Some(home) = std::env::home_dir() {
-        hidden.extend(CREDENTIAL_FOLDERS.map(|name| home.join(name)));
+        hidden.extend(CREDENTIAL_PATHS.map(|name| home.join(name)));
     }
     hidden
 }

@@ -15,7 +15,7 @@ use super::{Setup, git_token_source, jobs, run_blocking, tools_without_state};
 use crate::base::json::text;
 use crate::base::text::count;
 use crate::base::{Code, Diagnostic, Json, Result, has_errors};
-use crate::infra::connect::{Call, Cluster, Oidc, ServiceKind, read_secret};
+use crate::infra::connect::{Call, Cluster, Connections, Oidc, ServiceKind, read_secret};
 use crate::infra::exec::{Invocation, Program, find_program};
 use crate::infra::forge;
 use crate::model::config::{Config, OidcConfig, Programs, SecretRef, without_credentials};
@@ -151,6 +151,11 @@ fn check_secrets(tools: &Tools) -> Vec<Outcome> {
             outcomes.push(readable(name, result));
         }
     }
+    for (index, key) in config.sops.keys.iter().enumerate() {
+        let private_key = key.pgp.as_ref().map(read_secret).transpose();
+        let result = private_key.and_then(|_| Connections::read_settings(&key.env));
+        outcomes.push(readable(format!("SOPS key {}", index + 1), result));
+    }
     for (url, access) in &config.repositories {
         for location in [&access.token, &access.ssh_key].into_iter().flatten() {
             let name = format!("credential for {}", without_credentials(url));
@@ -236,6 +241,9 @@ async fn check_programs(tools: &Tools, blueprints: &[&Blueprint]) -> Vec<Outcome
             programs.insert((name, None));
         }
     }
+    if !config.sops.keys.is_empty() && config.programs.sops.is_none() {
+        programs.insert(("sops", None));
+    }
     for name in Programs::NAMES {
         for path in config.programs.named(name) {
             programs.insert((name, Some(path)));
@@ -275,7 +283,11 @@ async fn program_version(tools: &Tools, name: &str, configured_path: Option<&Pat
 /// Returns the executable and the arguments that print a program's version.
 fn version_command(name: &str, configured_path: Option<&Path>) -> Result<(PathBuf, Vec<String>)> {
     if let Some(path) = find_program(name, configured_path) {
-        return Ok((path, vec!["version".into()]));
+        let arguments: &[&str] = match name {
+            "sops" => &["--version", "--disable-version-check"],
+            _ => &["version"],
+        };
+        return Ok((path, arguments.iter().map(|argument| (*argument).to_owned()).collect()));
     }
     // kubectl has kustomize built in.
     if name == "kustomize"

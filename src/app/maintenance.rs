@@ -176,6 +176,8 @@ impl GitReferences {
         if let Some(commit) = &source.external_commit {
             self.needed.commits.insert(commit.clone());
         }
+        let base_commits = source.remote_bases.values().map(|base| base.commit.clone());
+        self.needed.commits.extend(base_commits);
         for module in source.git_modules.iter() {
             self.checkouts.insert(Checkout::Commit(module.commit.clone()));
         }

@@ -153,10 +153,11 @@ impl App {
 
         for (name, secret) in &tools.config.secrets {
             let is_rotated = secret.file.as_ref().is_some_and(|file| changed_files.contains(&file));
-            if !is_rotated {
+            if is_rotated {
+                tracing::info!("the secret `{name}` has changed");
+            } else if secret.command.is_none() {
                 continue;
             }
-            tracing::info!("the secret `{name}` has changed");
             for blueprint in generation.envs.keys().filter_map(|id| generation.blueprint(id)) {
                 if uses_secret(blueprint, name) {
                     self.engine.request_sync(blueprint.id.clone());

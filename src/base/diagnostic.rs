@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,9 +31,22 @@ pub struct Origin {
     pub file: RepoPath,
     pub blob: BlobId,
     pub document: usize,
+    /// Names the set and the combination, if the document is an EnvironmentSet and this is an Environment that it makes.
+    /// A pointer then starts from the set's `spec.environment`.
+    #[serde(skip)]
+    pub combination: Option<Arc<str>>,
 }
 
 impl Origin {
+    pub fn new(file: &RepoPath, blob: BlobId, document: usize) -> Self {
+        Self {
+            file: file.clone(),
+            blob,
+            document,
+            combination: None,
+        }
+    }
+
     pub fn at(&self, pointer: impl Into<String>) -> Anchor {
         Anchor {
             origin: self.clone(),
@@ -141,11 +155,7 @@ impl Diagnostic {
 
     /// Places the diagnostic at the start of a file.
     pub fn in_file(self, file: &RepoPath, blob: BlobId) -> Self {
-        let origin = Origin {
-            file: file.clone(),
-            blob,
-            document: 0,
-        };
+        let origin = Origin::new(file, blob, 0);
         self.at(origin.at(""))
     }
 

@@ -40,6 +40,18 @@ pub fn set(json: &mut Json, path: &[&str], value: Json) {
     }
 }
 
+/// Merges `more` into `json` as Helm merges values: maps key by key, and anything else by replacing it. A null stays.
+pub fn merge(json: &mut Json, more: Json) {
+    match (json, more) {
+        (Json::Object(map), Json::Object(more)) => {
+            for (key, value) in more {
+                merge(map.entry(key).or_insert(Json::Null), value);
+            }
+        }
+        (json, more) => *json = more,
+    }
+}
+
 /// Removes and returns the value at `path`.
 pub fn remove(json: &mut Json, path: &[&str]) -> Option<Json> {
     let (last, parents) = path.split_last()?;

@@ -129,6 +129,15 @@ pub enum Command {
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
+    /// Generate specs for what Flux, Argo CD or Atlantis deploys from a folder
+    Import {
+        /// The folder to search. The specs are written to DIR/trueup
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Read the cluster for what Git lacks, such as the chart versions that run
+        #[arg(long)]
+        live: bool,
+    },
     /// Check specs, their references and their source files for errors, without using the network
     Validate(ValidateArgs),
     /// Print what would be applied to an environment, with secrets masked

@@ -131,6 +131,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
     match command {
         Command::Demo { once, dir } => demo::run(context, once, dir).await,
         Command::Init { dir } => working_tree::init(context, &dir),
+        Command::Import { dir, live } => working_tree::import(context, &dir, live).await,
         Command::Validate(args) => validate::run(context, &args).await,
         Command::Render { path, env, explain } => working_tree::render(context, &path, &env, explain).await,
         Command::Plan(args) => working_tree::plan(context, args).await,

@@ -1,4 +1,4 @@
-//! The commands that read or edit a working tree: `init`, `render`, `plan`, `check`, `bump` and `promote`.
+//! The commands that read or edit a working tree: `init`, `import`, `render`, `plan`, `check`, `bump` and `promote`.
 
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use crate::app::{self, Request, Setup};
 use crate::base::{Code, Diagnostic, Result};
 use crate::infra::git::Mirror;
 use crate::infra::store::read_binding;
+use crate::model::import::Status;
 use crate::model::record::State;
 use crate::view;
 
@@ -19,6 +20,21 @@ pub fn init(context: &Context, folder: &Path) -> Result<Exit> {
     Ok(context
         .output
         .print_edits(&report, "there is nothing new to write a spec for"))
+}
+
+pub async fn import(context: &Context, folder: &Path, is_live: bool) -> Result<Exit> {
+    let (checkout, folder_in_checkout) = Checkout::locate(folder, None)?;
+    let setup = context.options.resolve_without_binding()?;
+    let report = checkout::import(setup, checkout, folder_in_checkout, is_live, &context.shutdown).await?;
+    context
+        .output
+        .print(&report, || view::imported_text(&report, context.output.length));
+    let needs_attention = report
+        .imported
+        .iter()
+        .flatten()
+        .any(|entry| entry.status != Status::Exact);
+    Ok(Exit::from_errors(&report).or_waiting_if(needs_attention))
 }
 
 pub async fn render(context: &Context, path: &Path, envs: &[String], explain: bool) -> Result<Exit> {

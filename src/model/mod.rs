@@ -4,6 +4,7 @@
 
 pub mod catalog;
 pub mod config;
+pub mod import;
 pub mod plan;
 pub mod record;
 pub mod resolve;

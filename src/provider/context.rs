@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Journal, Tools};
+use super::{DataKeys, Journal, Tools};
 use crate::base::{Digest, EnvId, Log, Redactor, RepoPath, Result, Secret};
 use crate::infra::vault::Vault;
 use crate::model::plan::{Action, Change, Inputs, Item, MaskedDiff, OriginalName, Outputs};
-use crate::model::source::{Keys, Reader, Source, SourceFile};
+use crate::model::source::{Keyring, Keys, Reader, Source, SourceFile};
 
 /// What a provider's work is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +43,7 @@ pub struct ResourceContext {
     pub log: Log,
     pub redactor: Redactor,
     pub journal: Journal,
+    pub data_keys: DataKeys,
     /// This token is cancelled when the run is no longer needed. It interrupts anything but an apply.
     pub superseded: CancellationToken,
 }
@@ -68,6 +69,7 @@ impl ResourceContext {
             log: Log::default(),
             redactor: redactor.clone(),
             journal: Journal::default(),
+            data_keys: DataKeys::default(),
             superseded: tools.shutdown.clone(),
         }
     }
@@ -126,7 +128,7 @@ impl ResourceContext {
             on_secret(secret);
         };
         let mut reader = self.reader(inputs);
-        reader.keys = keys.as_deref().map_or(Keys::None, Keys::Given);
+        reader.keys = keys.as_ref().map_or(Keys::None, Keys::Given);
         reader.on_secret = &learn;
         reader.read(source, path, file)
     }
@@ -141,15 +143,18 @@ impl ResourceContext {
     ) -> Result<Arc<[u8]>> {
         let keys = self.decryption_keys(file)?;
         let mut reader = self.reader(inputs);
-        reader.keys = keys.as_deref().map_or(Keys::None, Keys::ForDecoys);
+        reader.keys = keys.as_ref().map_or(Keys::None, Keys::ForDecoys);
         reader.read(source, path, file)
     }
 
-    fn decryption_keys(&self, file: &SourceFile) -> Result<Option<Vec<Secret<String>>>> {
+    fn decryption_keys(&self, file: &SourceFile) -> Result<Option<Keyring>> {
         if !file.encrypted || self.purpose == Purpose::Offline {
             return Ok(None);
         }
-        Ok(Some(self.tools.connections.age_keys(&self.stage, &self.env.project)?))
+        Ok(Some(Keyring {
+            age_keys: self.tools.connections.age_keys(&self.stage, &self.env.project)?,
+            data_key: self.data_keys.of(file.blob),
+        }))
     }
 
     /// Returns a change that only forgets an item, for when the connection no longer leads to the item's target.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Inspector, ResourceContext, SharedWorkspace, Tools, WatchListener, WatchSelector};
-use crate::base::{Code, Diagnostic, Json};
+use crate::base::{Code, Diagnostic, Json, Value};
 use crate::infra::exec::{JobKeeper, Keeper};
 use crate::infra::vault::Vault;
 use crate::model::plan::{
@@ -38,6 +38,13 @@ pub trait Provider: Send + Sync {
     /// `earlier` rendering, such as random passwords, must be kept.
     async fn render(&self, inputs: &Inputs, earlier: Option<&Rendered>, cx: &ResourceContext)
     -> Result<Rendered, Stop>;
+
+    /// Reads the values that the options take from the target, such as a ConfigMap's. They become
+    /// `Inputs::from_target`, so a change to them is deployed like any other change. A value that is missing is an error
+    /// with the code `not-found`.
+    async fn read_from_target(&self, _inputs: &Inputs, _project: &str, _tools: &Tools) -> Result<Option<Value>, Stop> {
+        Ok(None)
+    }
 
     /// Renders the same inputs again if the stored rendering is out of date, because the target has changed or time has
     /// passed. Returns `None` if the stored rendering is still valid.
@@ -73,6 +80,11 @@ pub trait Provider: Send + Sync {
     /// Returns whether the rendering is stored with the inputs and reused, instead of being made again for each run.
     fn stores_rendering(&self, _inputs: &Inputs) -> bool {
         false
+    }
+
+    /// Returns whether the items that Git no longer declares are deleted. If not, they are left running.
+    fn prunes(&self, _inputs: &Inputs) -> bool {
+        true
     }
 
     /// Returns whether the last healthy inputs are applied again if these inputs do not become healthy.

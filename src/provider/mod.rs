@@ -8,6 +8,7 @@ mod cluster;
 mod context;
 mod credential;
 mod custom;
+mod data_keys;
 mod downloads;
 mod files;
 mod hcp;
@@ -30,13 +31,14 @@ mod tools;
 mod watch;
 
 pub use context::{Purpose, ResourceContext};
+pub use data_keys::DataKeys;
 pub use inspector::{Followed, Inspector, ObjectQuery};
 pub use interface::{OwnTasks, Provider, Session};
 pub use journal::Journal;
 pub use launch::{LaunchSite, SharedWorkspace, find_container_engine, task_files_folder};
 pub use registry::{
     Implementations, Registration, capabilities, check_service, check_standalone_file, detect, is_credential, keeper,
-    push_state, reattach, source_settings, starter, tooling,
+    push_state, read_cluster, reattach, source_settings, starter, tooling,
 };
 pub use shared_work::SharedWork;
 pub use tooling::{Detection, FolderListing, NoTooling, Starter, Tooling};

@@ -58,6 +58,16 @@ pub trait Tooling: Sync {
         false
     }
 
+    /// Returns why `init` should write no spec for a folder whose files it has gathered.
+    fn reason_to_skip(&self, _source: &Source) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns the `providerOptions`, on one line, that the spec of the Environment named `environment` needs.
+    fn needed_options(&self, _source: &Source, _environment: &str) -> Option<String> {
+        None
+    }
+
     /// Returns an example of `providerOptions` on one line, which `init` writes into the new spec as a comment.
     fn example_options(&self, _source: &Source) -> Option<String> {
         None
@@ -86,8 +96,11 @@ pub enum Detection {
     Source,
     /// The folder is a source that includes all its subfolders, so they are not searched.
     SourceWithSubfolders,
-    /// The folder is only a building block for other sources. It gets no spec, and its subfolders are not searched.
-    Library,
+    /// The folder is only a building block for other sources, as the text says. It gets no spec, and its subfolders
+    /// are not searched.
+    Library(&'static str),
+    /// The folder gets no spec, for the reason given. Its subfolders may contain sources.
+    Unsupported(&'static str),
 }
 
 /// A source that consists of one file, for a new user to start from.

@@ -1,4 +1,5 @@
-//! Fetches external repositories, which are the Git repositories that specs and modules name as sources.
+//! Fetches external repositories, which are the Git repositories and OCI artifacts that specs, kustomizations and
+//! modules name as sources.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,10 +7,12 @@ use std::sync::Arc;
 
 use super::BackgroundFetches;
 use crate::base::{Code, CommitId, Diagnostic, Digest, Result};
-use crate::infra::connect::read_secret;
+use crate::infra::blocking::block_on_own_thread;
+use crate::infra::connect::{Connections, read_secret};
 use crate::infra::git::{Advertised, Credentials, DEFAULT_BRANCH_REF, Mirror, Remote};
 use crate::model::config::{Config, RepositoryConfig, without_credentials};
-use crate::repo::intake::{FetchedTree, Fetcher};
+use crate::model::source::FetchedTree;
+use crate::repo::intake::Fetcher;
 
 /// The length of the shortest reference that is tried as an abbreviated commit id.
 const MIN_COMMIT_ID_LENGTH: usize = 7;
@@ -134,14 +137,16 @@ impl<'a> ExternalRepositories<'a> {
                 return Err(error);
             }
         }
-        let commit = if self.should_fetch(reference, stored.as_ref()) {
+        let commit = if !self.should_fetch(reference, stored.as_ref()) {
+            stored.clone()
+        } else if url.starts_with("oci://") {
+            self.fetch_artifact(request, stored.as_ref())?
+        } else {
             let remote = Remote {
                 url,
                 credentials: read_credentials(&access)?,
             };
             self.fetch(&remote, reference)?
-        } else {
-            stored.clone()
         };
         let commit = commit.ok_or_else(|| missing_reference(url, reference))?;
         if self.policy == FetchPolicy::IfMissing {
@@ -163,6 +168,23 @@ impl<'a> ExternalRepositories<'a> {
             (FetchPolicy::Always | FetchPolicy::IfMissing, None) => true,
             // Unlike a branch, a commit id never moves, so one fetch is enough.
             (FetchPolicy::Always, Some(stored)) => !as_commit_id(reference).is_some_and(|id| stored.0.starts_with(id)),
+        }
+    }
+
+    /// Fetches an OCI artifact unless it is the stored one, and keeps it in the mirror as a commit.
+    fn fetch_artifact(&self, request: &ExternalRef, stored: Option<&CommitId>) -> Result<Option<CommitId>> {
+        let known_digest = stored.and_then(|commit| Some(self.mirror.summary(commit)?.subject));
+        let connections = Connections::new(Arc::new(self.config.clone()));
+        let download = connections.download_artifact(
+            &request.url,
+            request.reference.as_deref().unwrap_or("latest"),
+            known_digest.as_deref(),
+            &request.project,
+            &self.config.limits,
+        );
+        match block_on_own_thread(download)?? {
+            Some(artifact) => self.mirror.commit_artifact(&artifact).map(Some),
+            None => Ok(stored.cloned()),
         }
     }
 

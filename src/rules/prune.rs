@@ -99,7 +99,8 @@ impl UnreadableDeclaration {
 pub struct PruneDecision {
     /// The items to delete from the target.
     pub delete: Vec<Item>,
-    /// The items whose claim is dropped without a delete, because the same object is also owned under another key.
+    /// The items whose claim is dropped without a delete, because the same object is also owned under another key, or
+    /// because the resource does not prune.
     pub release: Vec<Item>,
     /// A message for each item that stays claimed until its next owner takes it.
     pub awaiting_handover: Vec<String>,
@@ -110,12 +111,13 @@ pub struct PruneDecision {
 /// Decides what happens to each item in `undeclared`.
 ///
 /// `staying` has every claimed item that is not about to be removed, with its UID. `contains` says whether deleting its
-/// first item would also delete its second item.
+/// first item would also delete its second item. Unless `may_delete` is true, what nobody takes over is left running.
 pub fn decide(
     undeclared: &Inventory,
     staying: &[(Item, Option<String>)],
     survey: &OwnershipSurvey,
     contains: &dyn Fn(&Item, &ItemState, &Item) -> bool,
+    may_delete: bool,
 ) -> PruneDecision {
     let staying_realms_and_uids: BTreeSet<(&str, &str)> = staying
         .iter()
@@ -132,6 +134,8 @@ pub fn decide(
         } else if let Some((env, resource)) = survey.declared_by.get(item).and_then(|declarers| declarers.first()) {
             let message = format!("{} is to be handed over to `{env}`, resource `{resource}`", item.key);
             decision.awaiting_handover.push(message);
+        } else if !may_delete {
+            decision.release.push(item.clone());
         } else if let Some(inner) = items_to_keep().find(|kept| kept.realm == item.realm && contains(item, state, kept))
         {
             decision.blocked.push(format!(

@@ -14,7 +14,7 @@ use crate::base::{Diagnostic, EnvId, Redactor, locked};
 use crate::model::plan::{Change, Item, OriginalName, Outputs};
 use crate::model::record::{Approval, DeploymentId, EnvRecord, Owner, RunMode};
 use crate::model::resolve::{Blueprint, Generation, RuntimeValues, WantedEnv};
-use crate::provider::{Journal, Purpose, ResourceContext, Tools};
+use crate::provider::{DataKeys, Journal, Purpose, ResourceContext, Tools};
 use crate::rules::rename;
 use crate::view::HookResultView;
 
@@ -224,6 +224,7 @@ impl<'a> Run<'a> {
             log: self.summary().recording.log.clone(),
             redactor: self.redactor.clone(),
             journal: Journal::default(),
+            data_keys: DataKeys::default(),
             superseded: self.superseded.clone(),
         }
     }

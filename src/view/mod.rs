@@ -20,9 +20,9 @@ pub use environment::*;
 pub use live::CommitView;
 pub use report::*;
 pub use text::{
-    Detail, Length, audit_text, checks_text, diagnostics_text, edits_text, environments_text, fleet_text, log_text,
-    object_text, objects_text, outputs_text, plan_text, render_text, rollback_plan_text, runs_text, shortened,
-    state_versions_text, versions_text,
+    Detail, Length, audit_text, checks_text, diagnostics_text, edits_text, environments_text, fleet_text,
+    imported_text, log_text, object_text, objects_text, outputs_text, plan_text, render_text, rollback_plan_text,
+    runs_text, shortened, state_versions_text, versions_text,
 };
 
 /// Appends a note to a message, with a semicolon between them if neither is empty.

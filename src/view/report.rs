@@ -10,6 +10,7 @@ use super::pipelines::PipelineView;
 use super::{AuditView, BackupView, CommitView, EnvView, MeView, PullView, StageView};
 use crate::base::{CommitId, Diagnostic, EnvId, Timestamp};
 use crate::model::catalog::{Standing, VersionId};
+use crate::model::import;
 use crate::model::plan::{Change, ObjectDetails};
 use crate::model::record::{Attribution, EnvRecord, RunRecord, State};
 use crate::model::resolve::Generation;
@@ -27,6 +28,9 @@ pub struct Report {
     /// The files that the command wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Vec<FileEdit>>,
+    /// The objects of another tool that `import` has read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Vec<import::Entry>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checks: Option<Vec<CheckView>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -140,8 +140,7 @@ impl Bumper<'_> {
         }
 
         let description = format!("{}: {} -> {new}", spec.id, versioning.version.unwrap_or("no version"));
-        self.editor
-            .set(&spec.origin, &[Step::Key("version")], &new, description)?;
+        self.editor.set(spec, &[Step::Key("version")], &new, description)?;
         let old = versioning.version.map(str::to_owned);
         self.bumped.insert(spec.id.clone(), VersionChange { old, new });
         Ok(())
@@ -179,8 +178,7 @@ impl Bumper<'_> {
                 Some(pinned) if Some(pinned) == old.as_deref() => {
                     uses_bumped_template = true;
                     let description = format!("{} uses `{}`: {pinned} -> {new}", spec.id, reference.name);
-                    self.editor
-                        .set(&spec.origin, &reference.version_path, new, description)?;
+                    self.editor.set(spec, &reference.version_path, new, description)?;
                 }
                 Some(_other_version) => {}
             }

@@ -6,20 +6,22 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::Checkout;
+use super::candidates::{Candidate, find_candidates};
 use super::read::CheckoutLoader;
 use crate::app::Setup;
 use crate::base::text::list;
 use crate::base::yaml::quote;
-use crate::base::{BlobId, Diagnostic, EntryKind, Limits, RepoPath, Result, Severity, Tree};
+use crate::base::{Diagnostic, RepoPath, Result};
 use crate::infra::git::Folder;
-use crate::model::source::{Gatherer, ScanCache, Source, SourceSettings, SpecStatus};
-use crate::model::spec::{self, Kind, ProviderId};
-use crate::provider::{self, Detection, FolderListing};
+use crate::model::import::valid_name;
+use crate::model::source::Source;
+use crate::model::spec::{self, Kind};
+use crate::provider;
 use crate::repo::intake::IntakeOutput;
 use crate::view::{FileEdit, Report};
 
 /// The folder that the new specs are written to.
-const SPEC_FOLDER: &str = "trueup";
+pub(super) const SPEC_FOLDER: &str = "trueup";
 
 /// The folder that the example is written to, if the repository has nothing to apply.
 const STARTER_FOLDER: &str = "hello";
@@ -28,33 +30,19 @@ const STARTER_FOLDER: &str = "hello";
 /// contains `SPEC_FOLDER` does not take the schema for a manifest.
 const SCHEMA_FILE: &str = ".schemas/Environment.json";
 
-const MAX_NAME_CHARS: usize = 100;
-
-/// A folder that a provider could apply.
-struct Candidate {
-    provider: ProviderId,
-    source: Source,
-}
-
 /// Writes an Environment for each source folder below `dir` whose files no spec uses yet.
 ///
 /// It never overwrites a file. It does blocking I/O, so it must not be called on an async worker thread.
 pub fn init(setup: &Setup, checkout: &Checkout, dir: &RepoPath) -> Result<Report> {
-    let basis = CheckoutLoader {
-        config: setup.config.clone(),
-        check_grants: false,
-        mirror: None,
-        store: None,
-        search_history: false,
-    };
-    let existing = basis.read(checkout)?.intake;
+    let existing = read_offline(setup, checkout)?;
     let root = &checkout.root;
     let mut report = Report {
         edited: Some(Vec::new()),
         ..Report::default()
     };
 
-    let mut candidates = find_candidates(&Folder::open(root), dir, &setup.config.limits, &mut report)?;
+    let (mut candidates, remarks) = find_candidates(&Folder::open(root), dir, &setup.config.limits)?;
+    report.add_diagnostics(remarks);
     let is_empty_repository = candidates.is_empty() && report.diagnostics.is_empty() && existing.files.is_empty();
     if is_empty_repository && let Some((provider, starter)) = provider::starter() {
         let folder = dir.child(STARTER_FOLDER);
@@ -95,6 +83,18 @@ pub fn init(setup: &Setup, checkout: &Checkout, dir: &RepoPath) -> Result<Report
     Ok(report)
 }
 
+/// Loads the specs of a checkout, without fetching anything.
+pub(super) fn read_offline(setup: &Setup, checkout: &Checkout) -> Result<IntakeOutput> {
+    let loader = CheckoutLoader {
+        config: setup.config.clone(),
+        check_grants: false,
+        mirror: None,
+        store: None,
+        search_history: false,
+    };
+    Ok(loader.read(checkout)?.intake)
+}
+
 fn files_used_by_specs(existing: &IntakeOutput) -> BTreeSet<&RepoPath> {
     existing
         .branches
@@ -114,106 +114,7 @@ fn environment_names(existing: &IntakeOutput) -> BTreeSet<String> {
         .collect()
 }
 
-/// Returns the folders below `top` that can be applied, except those that are part of another source of the same
-/// provider. Adds a warning to `report` for each folder that a provider recognises but cannot use.
-fn find_candidates(tree: &dyn Tree, top: &RepoPath, limits: &Limits, report: &mut Report) -> Result<Vec<Candidate>> {
-    let Search { candidates, failures } = search(tree, top, limits)?;
-    for (dir, error) in failures {
-        if !candidates.iter().any(|candidate| candidate.includes_files_of(&dir)) {
-            let mut warning = error.context(format!("`{dir}` has no spec"));
-            warning.severity = Severity::Warning;
-            report.add_diagnostics([warning]);
-        }
-    }
-    let nested_dirs: BTreeSet<RepoPath> = candidates
-        .iter()
-        .filter(|inner| {
-            candidates
-                .iter()
-                .any(|outer| outer.provider == inner.provider && outer.includes_files_of(&inner.source.dir))
-        })
-        .map(|inner| inner.source.dir.clone())
-        .collect();
-    Ok(candidates
-        .into_iter()
-        .filter(|candidate| !nested_dirs.contains(&candidate.source.dir))
-        .collect())
-}
-
-/// The folders that providers have recognised.
-#[derive(Default)]
-struct Search {
-    candidates: Vec<Candidate>,
-    /// Each folder that could not be gathered, with its first error.
-    failures: Vec<(RepoPath, Diagnostic)>,
-}
-
-/// Offers `top` and its visible subfolders to the providers, depth first, and gathers each that one recognises.
-fn search(tree: &dyn Tree, top: &RepoPath, limits: &Limits) -> Result<Search> {
-    let mut result = Search::default();
-    let mut scans = ScanCache::default();
-    let mut pending = vec![top.clone()];
-    while let Some(dir) = pending.pop() {
-        let entries = tree.entries(&dir)?;
-        let folder = FolderListing {
-            tree,
-            dir: &dir,
-            entries: &entries,
-            limits,
-        };
-        if let Some((provider, detection)) = provider::detect(&folder) {
-            if detection == Detection::Library {
-                continue;
-            }
-            match gather(&folder, provider, &mut scans) {
-                Ok(source) if source.files.is_empty() => {}
-                Ok(source) => result.candidates.push(Candidate { provider, source }),
-                Err(errors) => {
-                    if let Some(error) = errors.into_iter().next() {
-                        result.failures.push((dir.clone(), error));
-                    }
-                }
-            }
-            if detection == Detection::SourceWithSubfolders {
-                continue;
-            }
-        }
-        for entry in entries.iter().rev() {
-            if entry.kind == EntryKind::Dir && !entry.name.starts_with('.') {
-                pending.push(dir.child(&entry.name));
-            }
-        }
-    }
-    Ok(result)
-}
-
-/// Gathers a folder as intake would for a spec that has no settings.
-fn gather(folder: &FolderListing<'_>, provider: ProviderId, scans: &mut ScanCache) -> Result<Source, Vec<Diagnostic>> {
-    let tree = folder.tree;
-    let limits = folder.limits;
-    let mut spec_status = |path: &RepoPath, blob: BlobId| {
-        let file = spec::read(path, blob, &tree.read(blob)?, false, limits);
-        if file.has_other_content {
-            Ok(SpecStatus::Other)
-        } else {
-            Ok(SpecStatus::OnlySpecs)
-        }
-    };
-    let gatherer = Gatherer {
-        tree,
-        limits,
-        scans,
-        spec_status: &mut spec_status,
-    };
-    gatherer.gather(provider::capabilities(provider), &SourceSettings::default(), folder.dir)
-}
-
 impl Candidate {
-    /// Returns whether this source uses a file that is directly in `dir`, a folder other than its own.
-    fn includes_files_of(&self, dir: &RepoPath) -> bool {
-        self.source.dir != *dir && self.source.files.keys().any(|file| file.parent() == *dir)
-    }
-
     fn resource_name(&self) -> &'static str {
         if provider::capabilities(self.provider).is_stateful {
             "infra"
@@ -225,6 +126,7 @@ impl Candidate {
     /// Returns the text of an Environment that applies this source, for a file in `SPEC_FOLDER` below `top`.
     fn spec_text(&self, name: &str, top: &RepoPath) -> String {
         let Self { provider, source } = self;
+        let needed_options = provider::tooling(*provider).needed_options(source, name);
         let name = quote(name);
         let resource = self.resource_name();
         let relative_dir = format!("../{}", source.dir.below(top).unwrap_or_default());
@@ -244,6 +146,9 @@ spec:
         directoryPath: {directory_path}
 "
         );
+        if let Some(options) = needed_options {
+            text += &format!("      providerOptions: {options}\n");
+        }
         if let Some(options) = provider::tooling(*provider).example_options(source) {
             text += &format!("      # providerOptions: {options}\n");
         }
@@ -259,22 +164,9 @@ spec:
 /// Derives an environment's name from the path of its source folder below `top`. For `top` itself, the name comes from
 /// the repository's folder on disk.
 fn name_for_folder(source_dir: &RepoPath, top: &RepoPath, repository_root: &Path) -> String {
-    let path = match source_dir.below(top) {
-        Some(relative_path) if !relative_path.is_empty() => relative_path.to_lowercase(),
-        _ => repository_root
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .to_lowercase(),
-    };
-    let words: Vec<&str> = path
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect();
-    if words.is_empty() {
-        "app".into()
-    } else {
-        words.join("-").chars().take(MAX_NAME_CHARS).collect()
+    match source_dir.below(top) {
+        Some(relative_path) if !relative_path.is_empty() => valid_name(relative_path),
+        _ => valid_name(&repository_root.file_name().unwrap_or_default().to_string_lossy()),
     }
 }
 
@@ -290,7 +182,13 @@ fn reserve_name(base: &str, used_names: &mut BTreeSet<String>) -> String {
 }
 
 /// Creates a file and lists it in the report. Fails if the file exists.
-fn create_file(root: &Path, file: &RepoPath, content: &str, description: &str, report: &mut Report) -> Result<()> {
+pub(super) fn create_file(
+    root: &Path,
+    file: &RepoPath,
+    content: &str,
+    description: &str,
+    report: &mut Report,
+) -> Result<()> {
     let path = root.join(file.as_str());
     let write = || -> io::Result<()> {
         fs::create_dir_all(root.join(file.parent().as_str()))?;

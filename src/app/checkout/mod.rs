@@ -1,7 +1,10 @@
 //! The commands that work on a checkout: the files in a working tree as they are now, whether committed or not.
 
 mod bump;
+mod candidates;
 mod edit;
+mod import;
+mod import_workspace;
 mod init;
 mod plan;
 mod read;
@@ -12,6 +15,7 @@ use std::sync::Arc;
 
 pub use bump::bump;
 pub use edit::promote;
+pub use import::import;
 pub use init::init;
 pub use plan::{plan, plan_offline, plan_without_state, render};
 use read::{CheckoutLoader, LoadedCheckout};

@@ -11,6 +11,8 @@ pub enum Step<'a> {
     Key(&'a str),
     /// Selects the item of a list that has this `name`, or that is this text.
     Named(&'a str),
+    /// Selects an item of a list that exists.
+    Index(usize),
 }
 
 /// Sets the value at `path` in one document of `text`, and adds whatever is missing along the path.
@@ -55,6 +57,7 @@ impl Editor<'_> {
             (Content::Scalar(_), _) if node.is_null() => self.replace(node.bytes.clone(), &self.flow(path)),
             (Content::Scalar(_), [Step::Key(_), ..]) => self.expand_name(node, path),
             (Content::Map(_), [Step::Key(key), rest @ ..]) => self.edit_map(node, key, rest),
+            (Content::List(items), [Step::Index(index), rest @ ..]) => self.edit(items.get(*index)?, rest),
             (Content::List(items), [Step::Named(name), rest @ ..]) => {
                 match items
                     .iter()
@@ -138,6 +141,7 @@ impl Editor<'_> {
             [] => self.flow_scalar(self.value),
             [Step::Key(key), rest @ ..] => format!("{{{}: {}}}", self.flow_scalar(key), self.flow(rest)),
             [Step::Named(name), rest @ ..] => format!("[{}]", self.flow_with_name(&self.flow_scalar(name), rest)),
+            [Step::Index(_), rest @ ..] => format!("[{}]", self.flow(rest)),
         }
     }
 
@@ -218,6 +222,11 @@ fn set_in_json(json: &mut Json, path: &[Step<'_>], value: &str) {
             };
             set_in_json(map.entry(key).or_insert(Json::Null), rest, value);
             *json = map.into();
+        }
+        [Step::Index(index), rest @ ..] => {
+            if let Some(item) = json.get_mut(index) {
+                set_in_json(item, rest, value);
+            }
         }
         [Step::Named(name), rest @ ..] => {
             let mut items = match json.take() {

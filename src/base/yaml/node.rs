@@ -39,6 +39,68 @@ pub enum Style {
 }
 
 impl Node {
+    /// Creates a node that is written nowhere.
+    pub fn new(content: Content) -> Self {
+        Self {
+            content,
+            at: Position { line: 1, column: 1 },
+            bytes: 0..0,
+        }
+    }
+
+    /// Creates a scalar that is text, whatever it looks like.
+    pub fn from_text(text: &str) -> Self {
+        Self::new(Content::Scalar(Scalar {
+            text: text.to_owned(),
+            style: Style::Text,
+        }))
+    }
+
+    pub fn from_json(json: &Json) -> Self {
+        let content = match json {
+            Json::String(text) => return Self::from_text(text),
+            Json::Array(items) => Content::List(items.iter().map(Self::from_json).collect()),
+            Json::Object(map) => {
+                let entries = map
+                    .iter()
+                    .map(|(key, value)| (Self::from_text(key), Self::from_json(value)));
+                Content::Map(entries.collect())
+            }
+            other => Content::Scalar(Scalar {
+                text: other.to_string(),
+                style: Style::Plain,
+            }),
+        };
+        Self::new(content)
+    }
+
+    /// Removes a key from a map, and returns its value.
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let Content::Map(entries) = &mut self.content else {
+            return None;
+        };
+        let index = entries.iter().position(|(name, _)| name.text() == Some(key))?;
+        Some(entries.remove(index).1)
+    }
+
+    /// Sets a key of a map. Any other node is left as it is, for a later check to report.
+    pub fn insert(&mut self, key: &str, value: Self) {
+        self.remove(key);
+        if let Content::Map(entries) = &mut self.content {
+            entries.push((Self::from_text(key), value));
+        }
+    }
+
+    /// Counts the nodes and the bytes of text in this node, as a measure of its size.
+    pub fn size(&self) -> usize {
+        let inner: usize = match &self.content {
+            Content::Scalar(scalar) => scalar.text.len(),
+            Content::List(items) => items.iter().map(Self::size).sum(),
+            Content::Map(entries) => entries.iter().map(|(key, value)| key.size() + value.size()).sum(),
+        };
+        1 + inner
+    }
+
     /// Returns a scalar's text as it was written, whatever its type.
     pub fn text(&self) -> Option<&str> {
         match &self.content {

@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::secret::read_secret_value;
-use super::{Cluster, Service, ServiceKind, read_secret};
+use super::{Cluster, Service, ServiceKind, read_secret, secret_command};
 use crate::base::text::wildcard;
 use crate::base::{Code, Diagnostic, Redactor, Result, Secret, Value, locked};
 use crate::model::config::{Config, DEFAULT_CONNECTION, RepositoryConfig, Setting};
@@ -34,6 +34,7 @@ impl Connections {
     pub fn forget_clients(&self) {
         locked(&self.clusters).clear();
         locked(&self.services).clear();
+        secret_command::forget_outputs();
     }
 
     /// Registers a cluster that an environment has created, and returns a name to pass to [`Self::cluster`].
@@ -128,8 +129,13 @@ impl Connections {
             None if name == DEFAULT_CONNECTION => return Ok(BTreeMap::new()),
             None => return Err(unknown_connection(name)),
         };
+        Self::read_settings(&connection.env)
+    }
+
+    /// Reads environment variables from the config file, each of which is text or a secret.
+    pub fn read_settings(settings: &BTreeMap<String, Setting>) -> Result<BTreeMap<String, Value>> {
         let mut env = BTreeMap::new();
-        for (key, setting) in &connection.env {
+        for (key, setting) in settings {
             let value = match setting {
                 Setting::Plain(text) => Value::from(text.as_str()),
                 Setting::Secret(source) => read_secret_value(source)?,

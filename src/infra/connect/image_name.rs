@@ -1,5 +1,7 @@
 //! Splits the name of a container image into its registry, its repository, and its tag or digest.
 
+use crate::base::{Code, Diagnostic, Result};
+
 const DOCKER_HUB: &str = "registry-1.docker.io";
 
 #[derive(Debug, PartialEq)]
@@ -11,6 +13,13 @@ pub struct ImageName<'a> {
 }
 
 impl<'a> ImageName<'a> {
+    pub fn parse_checked(image: &'a str) -> Result<Self> {
+        Self::parse(image).ok_or_else(|| {
+            Diagnostic::error(Code::InvalidValue, format!("`{image}` is not an image's name"))
+                .help("write it as in registry/name:tag")
+        })
+    }
+
     /// Parses an image's name. Refuses a name that could send a request, and the login in that request, to another
     /// repository.
     pub fn parse(image: &'a str) -> Option<Self> {

@@ -2,9 +2,11 @@
 //!
 //! No other module reads a credential.
 
+mod artifact;
 mod cluster;
 mod connections;
 mod http_client;
+mod image_command;
 mod image_name;
 mod kubeconfig;
 mod oidc;
@@ -12,10 +14,12 @@ mod openstack;
 mod registry;
 mod response;
 mod secret;
+mod secret_command;
 mod service;
 mod tls;
 mod token_file;
 
+pub use artifact::Artifact;
 pub use cluster::{Call, Cluster, Reply};
 pub use connections::Connections;
 pub use http_client::{http_client, task_client};

@@ -1,94 +1,31 @@
-//! Asks an image's registry which command the image runs. A pod's spec can replace that command, but cannot read it.
+//! A client for one repository in an OCI registry. It logs in as the config file's `repositories` say.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use http::{HeaderName, StatusCode, header};
+use http::{HeaderName, Method, StatusCode, header};
 use reqwest::{RequestBuilder, Response};
 use url::Url;
 
-use super::image_name::{ImageName, registry_host};
+use super::image_name::ImageName;
 use super::{Connections, http_client};
-use crate::base::json::{items, text};
 use crate::base::text::causes;
 use crate::base::{Code, Diagnostic, Json, Result, Secret};
 
-const MAX_BODY_BYTES: usize = 4 << 20;
+/// A layer can take much longer than any other reply.
+const BLOB_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
 /// The limit on requests for one document, counting redirects and the login challenge.
 const MAX_REQUESTS: usize = 6;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
-impl Connections {
-    /// Returns the image's entry point followed by `arguments`, or by the image's own arguments if there are none.
-    ///
-    /// `login` is a registry and a `user:password` for it. It takes precedence over the config file's login.
-    pub async fn image_command(
-        &self,
-        image: &str,
-        arguments: &[String],
-        login: Option<&(String, Secret<String>)>,
-        project: &str,
-    ) -> Result<Vec<String>> {
-        let Some(ImageName {
-            host,
-            repository,
-            reference,
-        }) = ImageName::parse(image)
-        else {
-            return Err(
-                Diagnostic::error(Code::InvalidValue, format!("`{image}` is not an image's name"))
-                    .help("write it as in registry/name:tag"),
-            );
-        };
-        let lookup_error = |cause: String| {
-            Diagnostic::error(
-                Code::Registry,
-                format!("cannot learn the entry point of `{image}`: {cause}"),
-            )
-            .help("set `commands`, or give a login in `imagePullCredentials` or the operator's `repositories`")
-        };
-
-        let (access, token) = self.repository(&format!("oci://{host}/{repository}"), project)?;
-        let login = match login {
-            Some((registry, login)) if registry_host(registry) == host => Some(login.clone()),
-            _ => {
-                let username = access.username.as_deref().unwrap_or_default();
-                token.map(|token| Secret::new(format!("{username}:{}", token.expose())))
-            }
-        };
-        let client = http_client(access.ca_file.as_deref())?;
-        let scheme = if access.plain_http { "http" } else { "https" };
-        let base = Url::parse(&format!("{scheme}://{host}/v2/{repository}/"))
-            .map_err(|error| lookup_error(error.to_string()))?;
-        let mut registry = Registry {
-            connections: self,
-            client,
-            base,
-            login,
-            auth: Auth::NotChallenged,
-        };
-        let image_config = registry.image_config(reference).await.map_err(lookup_error)?;
-
-        let mut command = strings(&image_config["Entrypoint"]);
-        if arguments.is_empty() {
-            command.extend(strings(&image_config["Cmd"]));
-        } else {
-            command.extend_from_slice(arguments);
-        }
-        if command.is_empty() {
-            return Err(lookup_error("it has none".into()));
-        }
-        Ok(command)
-    }
-}
-
-/// A client for one repository in a registry.
-struct Registry<'a> {
+pub(super) struct Registry<'a> {
     connections: &'a Connections,
     client: reqwest::Client,
     base: Url,
     /// The login has the form `user:password`.
-    login: Option<Secret<String>>,
+    pub login: Option<Secret<String>>,
     auth: Auth,
 }
 
@@ -99,27 +36,68 @@ enum Auth {
     Bearer(Secret<String>),
 }
 
-impl Registry<'_> {
-    async fn image_config(&mut self, reference: &str) -> Result<Json, String> {
-        let mut manifest = self.get(&format!("manifests/{reference}")).await?;
-        let platforms = items(&manifest["manifests"]);
-        if let Some(linux) = platforms.iter().find(|entry| entry["platform"]["os"] == "linux") {
-            manifest = self.get(&format!("manifests/{}", text(&linux["digest"]))).await?;
-        }
-        let digest = manifest["config"]["digest"]
-            .as_str()
-            .ok_or("it is not an image for Linux")?;
-        let mut blob = self.get(&format!("blobs/{digest}")).await?;
-        Ok(blob["config"].take())
+impl<'a> Registry<'a> {
+    /// Prepares a client for an image's repository, with the access that `project` has. It sends nothing yet.
+    pub fn open(connections: &'a Connections, image: &ImageName<'_>, project: &str) -> Result<Self> {
+        let ImageName { host, repository, .. } = image;
+        let (access, token) = connections.repository(&format!("oci://{host}/{repository}"), project)?;
+        let username = access.username.as_deref().unwrap_or_default();
+        let scheme = if access.plain_http { "http" } else { "https" };
+        let base = Url::parse(&format!("{scheme}://{host}/v2/{repository}/")).map_err(|error| {
+            Diagnostic::error(Code::InvalidValue, format!("`{host}` is not a registry: {error}")).help("correct it")
+        })?;
+        Ok(Self {
+            connections,
+            client: http_client(access.ca_file.as_deref())?,
+            base,
+            login: token.map(|token| Secret::new(format!("{username}:{}", token.expose()))),
+            auth: Auth::NotChallenged,
+        })
     }
 
-    /// Fetches a JSON document. It follows redirects, and answers the registry's first login challenge.
-    async fn get(&mut self, path: &str) -> Result<Json, String> {
+    pub async fn get_json(&mut self, path: &str) -> Result<Json, String> {
+        read_json(self.request(Method::GET, path).await?).await
+    }
+
+    /// Fetches a manifest or a blob by its digest, and checks that the content has that digest.
+    pub async fn get_verified(&mut self, folder: &str, digest: &str, max_bytes: usize) -> Result<Vec<u8>, String> {
+        if !is_digest(digest) {
+            return Err("it has a digest that is not SHA-256".into());
+        }
+        let body = read_body(
+            self.request(Method::GET, &format!("{folder}/{digest}")).await?,
+            max_bytes,
+        )
+        .await?;
+        if digest_of(&body) != digest {
+            return Err(format!("its registry sent other content for {digest}"));
+        }
+        Ok(body)
+    }
+
+    /// Returns the digest of the manifest, or the index, that a tag stands for.
+    pub async fn digest_of_tag(&mut self, tag: &str) -> Result<String, String> {
+        let path = format!("manifests/{tag}");
+        // Registries count a GET against their limit on pulls, and a HEAD not.
+        let response = self.request(Method::HEAD, &path).await?;
+        let digest = header_text(&response, HeaderName::from_static("docker-content-digest"));
+        if response.status().is_success() && is_digest(digest) {
+            return Ok(digest.to_owned());
+        }
+        let manifest = read_body(self.request(Method::GET, &path).await?, MAX_BODY_BYTES).await?;
+        Ok(digest_of(&manifest))
+    }
+
+    /// Sends a request. It follows redirects, and answers the registry's first login challenge.
+    async fn request(&mut self, method: Method, path: &str) -> Result<Response, String> {
         let mut url = self.base.join(path).map_err(|error| error.to_string())?;
         for _ in 0..MAX_REQUESTS {
             // Blobs are often on another host, which must get no credential.
             let is_registry = url.origin() == self.base.origin();
-            let mut request = self.client.get(url.clone());
+            let mut request = self.client.request(method.clone(), url.clone());
+            if path.starts_with("blobs/") {
+                request = request.timeout(BLOB_TIMEOUT);
+            }
             if is_registry {
                 request = self.authenticate(request, &url)?;
             }
@@ -133,7 +111,7 @@ impl Registry<'_> {
                 url = url
                     .join(header_text(&response, header::LOCATION))
                     .map_err(|error| error.to_string())?;
-                // The reply decides what the Job runs, so it must not come over a less secure connection.
+                // The reply decides what runs, so it must not come over a less secure connection.
                 if !self.allows_scheme_of(&url) {
                     return Err("its registry redirects to an address that is not https".into());
                 }
@@ -142,7 +120,7 @@ impl Registry<'_> {
                     .answer_challenge(header_text(&response, header::WWW_AUTHENTICATE))
                     .await?;
             } else {
-                return read_json(response).await;
+                return Ok(response);
             }
         }
         Err("its registry keeps redirecting".into())
@@ -209,22 +187,32 @@ fn header_text(response: &Response, name: HeaderName) -> &str {
     value.and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-async fn read_json(mut response: Response) -> Result<Json, String> {
+async fn read_json(response: Response) -> Result<Json, String> {
+    let body = read_body(response, MAX_BODY_BYTES).await?;
+    serde_json::from_slice(&body).map_err(|_| "its registry's answer is not JSON".into())
+}
+
+async fn read_body(mut response: Response, max_bytes: usize) -> Result<Vec<u8>, String> {
     if !response.status().is_success() {
         return Err(format!("its registry answered {}", response.status()));
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        if body.len() >= MAX_BODY_BYTES {
-            break;
-        }
         body.extend_from_slice(&chunk);
+        if body.len() > max_bytes {
+            return Err(format!("its registry sent more than {max_bytes} bytes"));
+        }
     }
-    serde_json::from_slice(&body).map_err(|_| "its registry's answer is not JSON".into())
+    Ok(body)
 }
 
-fn strings(list: &Json) -> Vec<String> {
-    items(list).iter().map(|item| text(item).to_owned()).collect()
+pub(super) fn is_digest(text: &str) -> bool {
+    let hash = text.strip_prefix("sha256:").unwrap_or_default();
+    hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn digest_of(content: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(openssl::sha::sha256(content)))
 }
 
 /// Describes an error without its URL, because the URL of a blob may be signed.

@@ -6,6 +6,7 @@ use git2::{FileMode, Oid, PushOptions, Repository, Signature};
 use super::remote::{Remote, RemoteSession, proxy_options};
 use super::{MODE_EXECUTABLE_BIT, Mirror, blob_id, commit_id, failed, oid};
 use crate::base::{BlobId, Code, CommitId, Diagnostic, RepoPath, Result};
+use crate::infra::connect::Artifact;
 
 /// The committer's address by which trueup recognizes its own commits.
 const OWN_EMAIL: &str = "trueup@noreply.invalid";
@@ -19,6 +20,33 @@ pub struct Rewrite {
 }
 
 impl Mirror {
+    /// Stores an artifact as a commit with no parent, whose subject is the artifact's digest. The same artifact always
+    /// gives the same commit.
+    pub fn commit_artifact(&self, artifact: &Artifact) -> Result<CommitId> {
+        let failed = failed("store an artifact");
+        let repository = self.open_handle()?;
+        let mut update = TreeUpdateBuilder::new();
+        for file in &artifact.files {
+            let mode = if file.is_executable {
+                FileMode::BlobExecutable
+            } else {
+                FileMode::Blob
+            };
+            update.upsert(
+                file.path.as_str(),
+                repository.blob(&file.content).map_err(&failed)?,
+                mode,
+            );
+        }
+        let empty_root = repository.treebuilder(None).and_then(|builder| builder.write());
+        let empty_tree = repository.find_tree(empty_root.map_err(&failed)?).map_err(&failed)?;
+        let root = update.create_updated(&repository, &empty_tree).map_err(&failed)?;
+        let tree = repository.find_tree(root).map_err(&failed)?;
+        let author = Signature::new("trueup", OWN_EMAIL, &git2::Time::new(0, 0)).map_err(&failed)?;
+        let id = repository.commit(None, &author, &author, &artifact.digest, &tree, &[]);
+        Ok(commit_id(id.map_err(&failed)?))
+    }
+
     /// Makes a commit on top of `parent` that applies `rewrites`.
     pub fn commit(&self, parent: &CommitId, rewrites: &[Rewrite], message: &str) -> Result<CommitId> {
         let failed = failed("commit");

@@ -127,6 +127,29 @@ impl Mirror {
         false
     }
 
+    /// Returns the address of a working tree's remote `origin`.
+    pub fn origin_url(&self) -> Option<String> {
+        let repository = self.reader();
+        let remote = repository.find_remote("origin").ok()?;
+        remote.url().ok().map(str::to_owned)
+    }
+
+    /// Returns the name of the default branch, as far as a working tree can tell.
+    pub fn trunk_name(&self) -> Option<String> {
+        const REMOTE_PREFIX: &str = "refs/remotes/origin/";
+        let remote_default = {
+            let repository = self.reader();
+            let head = repository.find_reference(&format!("{REMOTE_PREFIX}HEAD")).ok();
+            head.and_then(|head| {
+                Some(String::from_utf8_lossy(head.symbolic_target_bytes()?).replace(REMOTE_PREFIX, ""))
+            })
+        };
+        let usual_name = ["main", "master"].into_iter().find(|name| self.resolve(name).is_some());
+        remote_default
+            .or(usual_name.map(str::to_owned))
+            .or_else(|| Some(self.checked_out_branch()?.0))
+    }
+
     /// Returns the commits at the heads of all branches, including remote ones.
     pub fn branch_tips(&self) -> Vec<CommitId> {
         let repository = self.reader();

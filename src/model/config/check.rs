@@ -42,6 +42,7 @@ pub fn check(config: &Config) -> Checked {
     jobs::check(config)?;
     agents::check(config)?;
     check_age_keys(config)?;
+    check_sops_keys(config)?;
     check_stage_names(config)?;
     check_limits(config)
 }
@@ -90,7 +91,11 @@ fn all_secrets(config: &Config) -> Vec<(String, &SecretConfig)> {
 fn check_secret_places(config: &Config) -> Checked {
     for (pointer, secret) in all_secrets(config) {
         if secret.place().is_none() {
-            return refuse(&pointer, "a secret needs either `env` or `file`", "give exactly one");
+            return refuse(
+                &pointer,
+                "a secret needs `env`, `file` or `command`",
+                "give exactly one",
+            );
         }
     }
     Ok(())
@@ -104,6 +109,16 @@ fn check_age_keys(config: &Config) -> Checked {
                 "an age key is never sent anywhere",
                 "remove `hosts`",
             );
+        }
+    }
+    Ok(())
+}
+
+fn check_sops_keys(config: &Config) -> Checked {
+    for (index, key) in config.sops.keys.iter().enumerate() {
+        if key.addresses().count() + key.pgp.iter().count() != 1 {
+            let message = "a key needs `kms`, `gcpKms`, `azureKeyVault`, `vault` or `pgp`";
+            return refuse(&format!("/sops/keys/{index}"), message, "give exactly one");
         }
     }
     Ok(())
@@ -125,6 +140,9 @@ fn check_stage_names(config: &Config) -> Checked {
     };
     for (pointer, secret) in all_secrets(config) {
         check_list(&pointer, &secret.stages)?;
+    }
+    for (index, key) in config.sops.keys.iter().enumerate() {
+        check_list(&format!("/sops/keys/{index}"), &key.stages)?;
     }
     for (name, connection) in &config.connections {
         check_list(&format!("/connections/{name}"), &connection.stages)?;

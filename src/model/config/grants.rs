@@ -1,6 +1,8 @@
 //! Decides which stages and projects may use the connections, secrets and repositories of the config file.
 
-use super::{Config, DEFAULT_CONNECTION, Identity, RepositoryConfig, SecretConfig, SecretRef, without_credentials};
+use super::{
+    Config, DEFAULT_CONNECTION, Identity, RepositoryConfig, SecretConfig, SecretRef, SopsKey, without_credentials,
+};
 use crate::base::text::suggest;
 use crate::base::{Code, Diagnostic, Result};
 
@@ -52,6 +54,12 @@ impl Config {
             .iter()
             .filter(move |key| allows(&key.stages, stage) && allows(&key.projects, project))
             .filter_map(SecretConfig::place)
+    }
+
+    /// Lists the keys for the `sops` program that the stage and the project may use.
+    pub fn sops_keys(&self, stage: &str, project: &str) -> Vec<&SopsKey> {
+        let is_granted = |key: &&SopsKey| allows(&key.stages, stage) && allows(&key.projects, project);
+        self.sops.keys.iter().filter(is_granted).collect()
     }
 
     /// Checks that the secret exists, and that the stage and the project may use it.

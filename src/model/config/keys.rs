@@ -170,34 +170,81 @@ pub struct Identity {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Sops {
+    /// age identities and SSH private keys, which trueup uses by itself.
     pub age_keys: Vec<SecretConfig>,
+    /// The other keys that the `sops` program may use.
+    pub keys: Vec<SopsKey>,
+}
+
+/// One key for the `sops` program. Exactly one of the first five settings names it.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct SopsKey {
+    /// The ARN of a key in AWS KMS, followed by `+ROLE_ARN` if the files name a role.
+    pub kms: Option<String>,
+    /// The resource id of a key in Google Cloud KMS.
+    pub gcp_kms: Option<String>,
+    /// The URL of a key in Azure Key Vault, with its version.
+    pub azure_key_vault: Option<String>,
+    /// The URL of a transit key in Vault, such as `https://vault.example.com/v1/sops/keys/prod`.
+    pub vault: Option<String>,
+    /// An armored OpenPGP private key with no passphrase.
+    pub pgp: Option<SecretRef>,
+    /// Environment variables for `sops`, such as `VAULT_TOKEN`.
+    pub env: BTreeMap<String, Setting>,
+    pub stages: Option<Vec<String>>,
+    pub projects: Option<Vec<String>>,
+}
+
+impl SopsKey {
+    /// Returns each key in a service that this entry names, with the name of that service's list in a SOPS file.
+    pub fn addresses(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let settings = [
+            ("kms", &self.kms),
+            ("gcp_kms", &self.gcp_kms),
+            ("azure_kv", &self.azure_key_vault),
+            ("hc_vault", &self.vault),
+        ];
+        settings
+            .into_iter()
+            .filter_map(|(service, address)| Some((service, address.as_ref()?)))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "text in quotes, {env: NAME} or {file: PATH}")]
+#[serde(
+    untagged,
+    expecting = "text in quotes, {env: NAME}, {file: PATH} or {command: [PROGRAM, …]}"
+)]
 pub enum Setting {
     Plain(String),
     Secret(SecretRef),
 }
 
-/// Where a secret is; never the secret. The untagged form keeps a pasted value out of the error message.
 #[derive(Clone, Debug, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     deny_unknown_fields,
-    expecting = "a secret must be {env: NAME} or {file: PATH}"
+    expecting = "a secret must be {env: NAME}, {file: PATH} or {command: [PROGRAM, …]}"
 )]
 /// Says where a secret is, and never contains the secret. The untagged form keeps a pasted value out of error messages.
 pub enum SecretRef {
     Env { env: String },
     File { file: PathBuf },
+    Command { command: Vec<String> },
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "{env: NAME} or {file: PATH}")]
+#[serde(
+    deny_unknown_fields,
+    default,
+    expecting = "{env: NAME}, {file: PATH} or {command: [PROGRAM, …]}"
+)]
 pub struct SecretConfig {
     pub env: Option<String>,
     pub file: Option<PathBuf>,
+    /// A program and its arguments. It prints the secret.
+    pub command: Option<Vec<String>>,
     /// The hosts to which trueup may send the secret.
     pub hosts: Option<Vec<String>>,
     pub stages: Option<Vec<String>>,
@@ -205,20 +252,21 @@ pub struct SecretConfig {
 }
 
 impl SecretRef {
-    /// Returns `None` unless exactly one of `env` and `file` is given.
-    pub(super) fn either(env: &Option<String>, file: &Option<PathBuf>) -> Option<Self> {
-        match (env, file) {
-            (Some(env), None) => Some(Self::Env { env: env.clone() }),
-            (None, Some(file)) => Some(Self::File { file: file.clone() }),
+    /// Returns `None` unless exactly one of the three is given.
+    pub(super) fn one_of(env: &Option<String>, file: &Option<PathBuf>, command: &Option<Vec<String>>) -> Option<Self> {
+        match (env.clone(), file.clone(), command.clone()) {
+            (Some(env), None, None) => Some(Self::Env { env }),
+            (None, Some(file), None) => Some(Self::File { file }),
+            (None, None, Some(command)) => Some(Self::Command { command }),
             _ => None,
         }
     }
 }
 
 impl SecretConfig {
-    /// Returns where the secret is, or `None` unless exactly one of `env` and `file` is given.
+    /// Returns where the secret is, or `None` unless exactly one of `env`, `file` and `command` is given.
     pub fn place(&self) -> Option<SecretRef> {
-        SecretRef::either(&self.env, &self.file)
+        SecretRef::one_of(&self.env, &self.file, &self.command)
     }
 }
 
@@ -240,12 +288,13 @@ pub struct Programs {
     pub terraform: Vec<PathBuf>,
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
+    pub sops: Option<PathBuf>,
     /// If true, programs are not confined with Landlock.
     pub unconfined: bool,
 }
 
 impl Programs {
-    pub const NAMES: [&str; 4] = ["tofu", "terraform", "kustomize", "helm"];
+    pub const NAMES: [&str; 5] = ["tofu", "terraform", "kustomize", "helm", "sops"];
 
     /// Returns the configured paths of one of the programs in `NAMES`.
     pub fn named(&self, name: &str) -> &[PathBuf] {
@@ -254,6 +303,7 @@ impl Programs {
             "terraform" => &self.terraform,
             "kustomize" => self.kustomize.as_slice(),
             "helm" => self.helm.as_slice(),
+            "sops" => self.sops.as_slice(),
             _ => &[],
         }
     }

@@ -16,6 +16,14 @@ pub fn resolve_relative_paths(config: &mut Config, folder: &Path) {
     for path in paths.ordinary.into_iter().chain(paths.credentials) {
         *path = folder.join(&path);
     }
+    // A bare name is left alone, to be looked up on `PATH`.
+    for program in paths
+        .secret_programs
+        .into_iter()
+        .filter(|program| program.contains('/'))
+    {
+        *program = folder.join(&program).display().to_string();
+    }
 }
 
 impl Config {
@@ -34,7 +42,9 @@ impl Config {
 struct ConfigPaths<'a> {
     ordinary: Vec<&'a mut PathBuf>,
     credentials: Vec<&'a mut PathBuf>,
-    /// `of` moves the files among these to the end of `credentials`.
+    /// The programs of the commands that print secrets.
+    secret_programs: Vec<&'a mut String>,
+    /// `of` moves the files among these to the end of `credentials`, and the programs to `secret_programs`.
     secret_refs: Vec<&'a mut SecretRef>,
 }
 
@@ -53,6 +63,11 @@ impl<'a> ConfigPaths<'a> {
 
         for secret in config.secrets.values_mut().chain(&mut config.sops.age_keys) {
             paths.credentials.extend(&mut secret.file);
+            paths.secret_programs.extend(secret.command.iter_mut().flatten().next());
+        }
+        for key in &mut config.sops.keys {
+            paths.secret_refs.extend(&mut key.pgp);
+            paths.add_settings(key.env.values_mut());
         }
         if let Some(forge) = &mut config.forge {
             paths.ordinary.extend(&mut forge.ca_file);
@@ -64,6 +79,7 @@ impl<'a> ConfigPaths<'a> {
         }
         for token in config.access.tokens.values_mut() {
             paths.credentials.extend(&mut token.file);
+            paths.secret_programs.extend(token.command.iter_mut().flatten().next());
         }
         paths.add_tls(&mut config.tls);
         if let Some(oidc) = &mut config.access.oidc {
@@ -96,6 +112,7 @@ impl<'a> ConfigPaths<'a> {
         paths.add_programs(&mut config.programs.terraform);
         paths.add_programs(&mut config.programs.kustomize);
         paths.add_programs(&mut config.programs.helm);
+        paths.add_programs(&mut config.programs.sops);
         for agent in config.agents.values_mut() {
             if let Some(container) = &mut agent.container {
                 paths.add_programs([&mut container.engine]);
@@ -103,8 +120,10 @@ impl<'a> ConfigPaths<'a> {
         }
 
         for secret in std::mem::take(&mut paths.secret_refs) {
-            if let SecretRef::File { file } = secret {
-                paths.credentials.push(file);
+            match secret {
+                SecretRef::Env { .. } => {}
+                SecretRef::File { file } => paths.credentials.push(file),
+                SecretRef::Command { command } => paths.secret_programs.extend(command.first_mut()),
             }
         }
         paths
@@ -143,6 +162,10 @@ impl<'a> ConfigPaths<'a> {
             self.ordinary.extend(&mut hcp.ca_file);
             self.secret_refs.push(&mut hcp.token);
         }
+        self.add_settings(settings);
+    }
+
+    fn add_settings(&mut self, settings: impl IntoIterator<Item = &'a mut Setting>) {
         for setting in settings {
             if let Setting::Secret(secret) = setting {
                 self.secret_refs.push(secret);

@@ -36,12 +36,18 @@ pub struct Access {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "{env: NAME} or {file: PATH}")]
+#[serde(
+    deny_unknown_fields,
+    default,
+    expecting = "{env: NAME}, {file: PATH} or {command: [PROGRAM, …]}"
+)]
 pub struct TokenConfig {
     /// The environment variable that contains the token.
     pub env: Option<String>,
     /// The file that contains the token.
     pub file: Option<PathBuf>,
+    /// A program and its arguments. It prints the token.
+    pub command: Option<Vec<String>>,
     /// A role in every project. With none, the token has the roles that Projects' `members` give to its name.
     pub role: Option<TokenRole>,
 }
@@ -55,7 +61,7 @@ pub enum TokenRole {
 
 impl TokenConfig {
     pub fn place(&self) -> Option<SecretRef> {
-        SecretRef::either(&self.env, &self.file)
+        SecretRef::one_of(&self.env, &self.file, &self.command)
     }
 }
 
@@ -202,7 +208,7 @@ fn check_tokens(access: &Access) -> Checked {
     for (name, token) in &access.tokens {
         let pointer = format!("/access/tokens/{}", pointer_segment(name));
         if token.place().is_none() {
-            return refuse(&pointer, "a token needs either `env` or `file`", "give exactly one");
+            return refuse(&pointer, "a token needs `env`, `file` or `command`", "give exactly one");
         }
         if name.is_empty() || name.starts_with(GROUP_PREFIX) {
             return refuse(&pointer, "a token's name cannot be empty, or a group's", "rename it");

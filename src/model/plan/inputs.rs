@@ -56,6 +56,10 @@ pub struct Inputs {
     /// reads has changed its plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Digest>,
+    /// The values that the options take from the target, in a form that only the provider knows. This is `None` if they
+    /// take none, or if the command is offline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_target: Option<Value>,
 }
 
 /// An Override that applies to a resource. Its content is either in `values` or in the only file of `source`.
@@ -78,10 +82,33 @@ impl<V: Serialize> ResolvedOverride<V> {
 }
 
 impl Inputs {
+    /// Returns the inputs of a resource that has only a source and options, for a rendering outside any environment.
+    pub fn bare(provider: ProviderId, options: Value, source: Source) -> Self {
+        Self {
+            provider,
+            options,
+            source: Arc::new(source),
+            connection: String::new(),
+            scope: Scope::from([("var".to_owned(), Value::Map(BTreeMap::new()))]),
+            env: BTreeMap::new(),
+            files: BTreeMap::new(),
+            immutable: BTreeSet::new(),
+            overrides: Vec::new(),
+            ignore: Vec::new(),
+            workflow: None,
+            agent: String::new(),
+            cluster: None,
+            checkout: None,
+            dependencies: None,
+            revision: None,
+            from_target: None,
+        }
+    }
+
     /// Returns a digest that changes whenever the resource must be deployed again.
     pub fn digest(&self) -> Digest {
         let override_digests: Vec<Digest> = self.overrides.iter().map(ResolvedOverride::digest).collect();
-        let content_digest = Digest::of(&(
+        let mut content_digest = Digest::of(&(
             self.provider,
             &self.options,
             self.source.digest(),
@@ -94,6 +121,9 @@ impl Inputs {
             self.workflow.as_ref().map(Workflow::digest),
             &self.cluster,
         ));
+        if let Some(values) = &self.from_target {
+            content_digest = Digest::of(&(content_digest, values));
+        }
         match self.revision {
             Some(revision) => Digest::of(&(content_digest, revision)),
             None => content_digest,
@@ -131,6 +161,7 @@ impl Inputs {
             .chain([&self.options])
             .chain(override_values)
             .chain(&self.cluster)
+            .chain(&self.from_target)
     }
 
     /// Returns every secret in the inputs. A secret file is returned both in base64 and decoded.
@@ -159,6 +190,7 @@ impl Inputs {
             .scope
             .values_mut()
             .chain([&mut copy.options])
+            .chain(&mut copy.from_target)
             .chain(override_values)
         {
             *value = value.with_decoys();
@@ -180,6 +212,7 @@ impl Inputs {
             .chain([&mut self.options])
             .chain(override_values)
             .chain(&mut self.cluster)
+            .chain(&mut self.from_target)
             .chain(workflow_values);
         for value in values {
             value.replace_secret(old, new);

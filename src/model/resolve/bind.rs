@@ -157,6 +157,7 @@ fn provider_inputs(
         checkout: None,
         dependencies: None,
         revision: None,
+        from_target: None,
         ignore,
     })
 }

@@ -272,7 +272,7 @@ impl Managed {
         let override_sources = self.overrides.iter().filter_map(|overlay| overlay.source.as_ref());
         override_sources
             .chain([&self.source])
-            .any(|source| source.external_commit.is_some())
+            .any(|source| source.external_commit.is_some() || !source.remote_bases.is_empty())
     }
 
     /// Returns the commits of external repositories that the resource reads, including those of Git modules.
@@ -280,8 +280,7 @@ impl Managed {
         let override_sources = self.overrides.iter().filter_map(|overlay| overlay.source.as_ref());
         override_sources
             .chain([&self.source])
-            .filter_map(|source| source.external_commit.as_ref())
-            .chain(self.source.git_modules.iter().map(|module| &module.commit))
+            .flat_map(|source| source.external_commits())
     }
 
     /// Returns whether the resource may read more from Git than the known files of its source.

@@ -21,4 +21,4 @@ pub use blueprint::*;
 pub use compose::{Resolver, check_resource_template};
 pub use generation::{Generation, Head, ProjectsByFile, RemovalRisk, Wanted, WantedEnv};
 pub use routine::{DESTROY, REDEPLOY, Routine, RoutineInput, Timetable};
-pub use targets::targets;
+pub use targets::{target_labels, targets};

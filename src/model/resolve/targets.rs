@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::expr::CLUSTER_NAME_LABEL;
 use crate::base::{Anchor, Code, Diagnostic};
 use crate::model::catalog::Catalog;
-use crate::model::spec::{Body, Kind, Labels, Spec, TargetRef};
+use crate::model::spec::{Body, Kind, Labels, Spec, TargetRef, TargetSelector};
 
 /// Returns the names of the targets that an Environment has a copy on, in rollout order: first the listed `names`, then
 /// the Targets that match its labels and tags. Returns `None` if the Environment has a single target, and so no copies.
@@ -51,6 +51,10 @@ fn matching_targets(
         return Err(errors);
     }
 
+    let wanted = TargetSelector {
+        labels: selector.labels.clone(),
+        tags: selector.tags.clone(),
+    };
     let mut names = BTreeSet::new();
     for declared in catalog.branch.of_kind(Kind::Target) {
         let spec = &*declared.spec;
@@ -58,12 +62,7 @@ fn matching_targets(
             continue;
         };
         let labels = target_labels(&spec.id.name, &spec.metadata.labels);
-        let is_match = selector
-            .labels
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
-            && selector.tags.iter().all(|tag| target.tags.contains(tag));
-        if !is_match || !catalog.is_visible(&spec.id, project) {
+        if !wanted.matches(&labels, &target.tags) || !catalog.is_visible(&spec.id, project) {
             continue;
         }
         // A copy looks its Target up by name, and the project's own Target hides a shared Target of the same name.

@@ -28,7 +28,7 @@ impl Source {
         let relative_paths = || self.files.keys().filter_map(|path| path.below(&self.dir));
         if self.has_helm_settings {
             Layout::Chart
-        } else if relative_paths().any(is_kustomization) {
+        } else if self.generated_resources.is_some() || relative_paths().any(is_kustomization) {
             Layout::Kustomization
         } else if relative_paths().any(|path| path == CHART_FILE) {
             Layout::Chart

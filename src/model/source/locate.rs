@@ -63,11 +63,7 @@ impl Source {
                         continue;
                     };
                     if best.as_ref().is_none_or(|best| score > best.score) {
-                        let origin = Origin {
-                            file: path.clone(),
-                            blob: file.blob,
-                            document: document_index,
-                        };
+                        let origin = Origin::new(path, file.blob, document_index);
                         best = Some(BestMatch {
                             score,
                             anchor: origin.at(format!("{}{pointer}", written.pointer)),

@@ -1,49 +1,11 @@
-//! Finds the files in a folder of plain manifests, and reads Kubernetes objects from a manifest file.
+//! Reads Kubernetes objects from a manifest file.
 
-use super::CHART_FILE;
-use super::gather::{FileRole, Walk};
-use super::kustomize::is_kustomization;
 use super::openshift::{self, Parameter, is_template};
 use crate::base::yaml::{self, Content, Node};
-use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result, json};
+use crate::base::{Code, Diagnostic, Json, Limits, Result, json};
 
 /// The annotations that make an object a hook, which may have `generateName` in place of `name`.
 const HOOK_ANNOTATIONS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
-
-/// Adds the YAML and JSON files in `dir` and its subfolders to the walk. Hidden files and folders are skipped.
-pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
-    walk.add_folder(dir, &|name| !name.starts_with('.'), &role_of)?;
-
-    // The files of a kustomization or a chart are not manifests. Report that one mistake, and not the errors in each
-    // file.
-    if let Some(nested) = walk
-        .source
-        .files
-        .keys()
-        .find(|path| is_kustomization_or_chart_file(path))
-    {
-        let message = format!("`{dir}` is read as plain manifests, but contains `{nested}`");
-        return Err(Diagnostic::error(Code::NestedSource, message)
-            .help("point `directoryPath` at one kustomization or chart, or add a kustomization here"));
-    }
-    Ok(())
-}
-
-fn role_of(relative_path: &str) -> Option<FileRole> {
-    let path = RepoPath::root().child(relative_path);
-    if is_kustomization_or_chart_file(&path) {
-        // A kustomization or chart file is added only so that `gather` can report it.
-        Some(FileRole::Copied)
-    } else if path.is_yaml_or_json() && !path.name().starts_with('.') {
-        Some(FileRole::Manifest)
-    } else {
-        None
-    }
-}
-
-fn is_kustomization_or_chart_file(path: &RepoPath) -> bool {
-    is_kustomization(path.name()) || path.name() == CHART_FILE
-}
 
 /// Checks that every document in a file is a Kubernetes object. Returns the parameters of the OpenShift Templates in
 /// it.

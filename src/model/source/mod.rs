@@ -6,10 +6,13 @@
 mod capabilities;
 mod chart;
 pub mod document_schema;
+pub mod envsubst;
 pub mod gather;
+pub mod helm_set;
 pub mod kustomize;
 mod literal;
 mod locate;
+mod manifest_folder;
 mod manifests;
 mod module;
 pub mod openshift;
@@ -26,15 +29,17 @@ use std::sync::OnceLock;
 
 pub use capabilities::{Capabilities, CapabilitiesOf};
 pub use chart::{CHART_FILE, Layout, dependencies};
-pub use gather::{Gatherer, LFS_POINTER, ScanCache, SourceSettings, SpecStatus};
+pub use gather::{FetchedTree, Gatherer, LFS_POINTER, ScanCache, SourceSettings, SpecStatus};
 pub use kustomize::is_kustomization;
 pub use literal::hcl_value;
+pub use manifest_folder::FileFilter;
 pub use manifests::{Objects, check_identity, objects, objects_in};
 pub use module::{DATA_FOLDER, GitAddress, GitModule, is_module_code, url_for_git};
 pub use read::Reader;
 pub use schema::{FieldDiagnostic, Schemas, is_crd};
 use serde::{Deserialize, Serialize};
-pub use sops::{Keys, is_encrypted};
+pub use sops::master_key::{DataKeyRequest, MasterKey};
+pub use sops::{Keyring, Keys, is_encrypted, master_keys};
 pub use standalone::check_standalone;
 
 use crate::base::expr::{Reference, Syntax, Template};
@@ -90,10 +95,19 @@ pub struct Source {
     /// The symlinks to folders that a kustomization needs as real links, each with its target.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub links: BTreeMap<RepoPath, RepoPath>,
+    /// For a folder that has no kustomization and is built with one, the `resources` of that kustomization.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated_resources: Option<Vec<String>>,
+    /// The remote bases of a kustomization, by the text that refers to each.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub remote_bases: BTreeMap<String, kustomize::remote::RemoteBase>,
+    /// Whether a kustomization renders charts with `helmCharts`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_helm_charts: bool,
     /// Whether the spec has Helm settings. The folder is then a chart, or contains values files for a remote chart.
     #[serde(default, rename = "for_helm")]
     pub has_helm_settings: bool,
-    /// The files that are in the source only because `helm.valuesFiles` names them, or may name them.
+    /// The files that are in the source only because a setting takes values from them, or may do so.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub values_files: BTreeSet<RepoPath>,
     /// How the paths begin that a chart's templates may read through `.Files`, or `None` if they may read any.
@@ -172,6 +186,13 @@ impl Source {
             unfetched: true,
             ..Self::default()
         }
+    }
+
+    /// Returns the commits of other repositories that the source was read from, or that its modules call.
+    pub fn external_commits(&self) -> impl Iterator<Item = &CommitId> {
+        let modules = self.git_modules.iter().map(|module| &module.commit);
+        let bases = self.remote_bases.values().map(|base| &base.commit);
+        self.external_commit.iter().chain(modules).chain(bases)
     }
 
     /// Returns whether any of the files must be decrypted.

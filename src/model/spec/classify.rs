@@ -14,8 +14,9 @@ use crate::base::{Code, Diagnostic, Origin, Result, Severity};
 const API_GROUP_FRAGMENTS: [&str; 3] = ["trueup/v", "envmgmt.io/v", "k8smgmt.io/v"];
 
 /// The kinds whose names other tools are unlikely to use.
-const DISTINCTIVE_KINDS: [Kind; 5] = [
+const DISTINCTIVE_KINDS: [Kind; 6] = [
     Kind::Environment,
+    Kind::EnvironmentSet,
     Kind::EnvironmentTemplate,
     Kind::ResourceTemplate,
     Kind::ConfigContext,

@@ -19,11 +19,12 @@ mod read;
 mod schedule;
 mod schema;
 mod selector;
+pub mod set;
 mod shape;
 #[cfg(test)]
 mod tests;
 
-pub use check::whole_match;
+pub use check::{check_chart_patches, file_patterns, is_exact_chart_version, whole_match};
 pub use explain::explain;
 pub use hook_point::{HookPoint, Operation, ProviderStep, Side};
 pub use kinds::*;

@@ -50,6 +50,17 @@ impl Normaliser<'_> {
     /// Returns `None` for an unset value. A value of the wrong type is passed through for the schema to report.
     fn convert(&mut self, node: &Node, shape: &Shape) -> Option<Json> {
         let is_empty_map = matches!(&node.content, Content::Map(entries) if entries.is_empty());
+        if let (
+            Shape::Struct {
+                fields,
+                may_be_empty: true,
+                ..
+            },
+            Content::Map(entries),
+        ) = (shape, &node.content)
+        {
+            return Some(Json::Object(self.convert_struct(entries, fields)));
+        }
         if node.is_null() || is_empty_map {
             return None;
         }
@@ -71,6 +82,7 @@ impl Normaliser<'_> {
                 Shape::Struct {
                     fields,
                     shorthand: Some(key),
+                    ..
                 },
                 Content::Scalar(scalar),
             ) => Some(expand_shorthand(&scalar.text, key, fields)),

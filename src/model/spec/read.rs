@@ -5,14 +5,20 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::check::{check_expressions, check_spec};
-use super::classify::{SpecType, classify, may_name_a_kind, mentions_api_group};
+use super::classify::{Dialect, SpecType, classify, may_name_a_kind, mentions_api_group};
 use super::explain;
 use super::kinds::*;
 use super::normalise::normalise;
 use super::schema::compiled_schema;
+use super::set::Combination;
 use crate::base::yaml::{self, Node};
 use crate::base::{
-    BlobId, Code, DEFAULT_PROJECT, Diagnostic, Json, Limits, Origin, RepoPath, Result, Severity, has_errors,
+    BlobId, Blobs, Code, DEFAULT_PROJECT, Diagnostic, Json, Limits, Origin, RepoPath, Result, Severity, has_errors,
+};
+
+const ENVIRONMENT: SpecType = SpecType {
+    kind: Kind::Environment,
+    dialect: Dialect::Trueup,
 };
 
 /// The result of reading one file.
@@ -52,9 +58,31 @@ impl SpecFile {
         self.has_unidentified_specs || !self.specs.is_empty() || !self.broken.is_empty()
     }
 
+    /// Reads the Environment that an EnvironmentSet makes for one combination, as if it were a file of its own.
+    pub fn of_combination(combination: Arc<Combination>, limits: &Limits) -> Self {
+        let mut file = Self::default();
+        let (document, mistakes) = combination.document();
+        let origin = combination.origin();
+        if mistakes.is_empty() {
+            file.add_spec(&document, ENVIRONMENT, origin, Some(combination), limits);
+            return file;
+        }
+        // The document has gaps, so checking it would only report those again.
+        let id = spec_id(
+            &normalise(&document, ENVIRONMENT, &origin, &mut Vec::new()),
+            Kind::Environment,
+        );
+        match id {
+            Some(id) if !mistakes.iter().any(may_affect_identity) => file.broken.push((id, origin)),
+            _ => file.has_unidentified_specs = true,
+        }
+        file.diagnostics = mistakes;
+        file
+    }
+
     fn add_document(&mut self, node: &Node, origin: Origin, limits: &Limits) {
         match classify(node, &origin) {
-            Ok(Some(spec_type)) => self.add_spec(node, spec_type, origin, limits),
+            Ok(Some(spec_type)) => self.add_spec(node, spec_type, origin, None, limits),
             Ok(None) => self.has_other_content = true,
             Err(diagnostic) => {
                 self.has_unidentified_specs |= diagnostic.is_error();
@@ -64,11 +92,21 @@ impl SpecFile {
         }
     }
 
-    fn add_spec(&mut self, node: &Node, spec_type: SpecType, origin: Origin, limits: &Limits) {
+    fn add_spec(
+        &mut self,
+        node: &Node,
+        spec_type: SpecType,
+        origin: Origin,
+        combination: Option<Arc<Combination>>,
+        limits: &Limits,
+    ) {
         let mut diagnostics = Vec::new();
         let json = normalise(node, spec_type, &origin, &mut diagnostics);
         let passes_schema = validate(&json, spec_type.kind, &origin, &mut diagnostics);
-        diagnostics.extend(check_expressions(&json["spec"], &origin.at("/spec"), limits));
+        // The expressions in a set are checked in each Environment that it makes.
+        if spec_type.kind != Kind::EnvironmentSet {
+            diagnostics.extend(check_expressions(&json["spec"], &origin.at("/spec"), limits));
+        }
         let annotations = &json["metadata"]["annotations"];
         diagnostics.extend(check_expressions(
             annotations,
@@ -84,7 +122,11 @@ impl SpecFile {
             let mut spec = None;
             if passes_schema {
                 match deserialize_spec(id.clone(), origin.clone(), json) {
-                    Ok(typed) => {
+                    Ok(mut typed) => {
+                        typed.combination = combination;
+                        if let Body::EnvironmentSet(set) = &mut typed.body {
+                            set.written = Some(Arc::new(node.clone()));
+                        }
                         diagnostics.extend(check_spec(&typed));
                         spec = Some(typed);
                     }
@@ -134,11 +176,7 @@ pub fn read(file: &RepoPath, blob: BlobId, bytes: &[u8], expects_specs: bool, li
         Ok(documents) => {
             for (document, node) in documents.iter().enumerate() {
                 if !node.is_null() {
-                    let origin = Origin {
-                        file: file.clone(),
-                        blob,
-                        document,
-                    };
+                    let origin = Origin::new(file, blob, document);
                     result.add_document(node, origin, limits);
                 }
             }
@@ -155,10 +193,19 @@ pub fn read(file: &RepoPath, blob: BlobId, bytes: &[u8], expects_specs: bool, li
     result
 }
 
-/// Returns the JSON that the schema validated for the spec at `origin`. Policies are checked against this JSON.
-pub fn normalised(origin: &Origin, bytes: &[u8], limits: &Limits) -> Option<Json> {
-    let text = yaml::decode(bytes).ok()?;
-    let documents = yaml::parse(&text, limits).ok()?;
+/// Returns the JSON that the schema validated for a spec. Policies are checked against this JSON.
+pub fn normalised(spec: &Spec, blobs: &dyn Blobs, limits: &Limits) -> Option<Json> {
+    let origin = &spec.origin;
+    if let Some(combination) = &spec.combination {
+        return Some(normalise(
+            &combination.document().0,
+            ENVIRONMENT,
+            origin,
+            &mut Vec::new(),
+        ));
+    }
+    let bytes = blobs.read(origin.blob).ok()?;
+    let documents = yaml::parse(&yaml::decode(&bytes).ok()?, limits).ok()?;
     let node = documents.get(origin.document)?;
     let spec_type = classify(node, origin).ok()??;
     Some(normalise(node, spec_type, origin, &mut Vec::new()))
@@ -277,6 +324,7 @@ fn deserialize_spec(id: SpecId, origin: Origin, mut json: Json) -> Result<Spec> 
         Kind::WorkflowHandler | Kind::Driver => Body::Handler(take_field(&mut json, "spec")?),
         Kind::Agent => Body::Agent(take_field(&mut json, "spec")?),
         Kind::Override => Body::Override(take_field(&mut json, "spec")?),
+        Kind::EnvironmentSet => Body::EnvironmentSet(take_field(&mut json, "spec")?),
     };
     let metadata = take_field(&mut json, "metadata")?;
     Ok(Spec {
@@ -284,6 +332,7 @@ fn deserialize_spec(id: SpecId, origin: Origin, mut json: Json) -> Result<Spec> 
         origin,
         metadata,
         body,
+        combination: None,
     })
 }
 

@@ -20,7 +20,7 @@ pub fn rafay_api_versions(kind: Kind) -> &'static [&'static str] {
         Kind::Agent => &["gitops.k8smgmt.io/v3"],
         Kind::Override => &["apps.k8smgmt.io/v3", "infra.k8smgmt.io/v3"],
         Kind::Project => &["system.k8smgmt.io/v3"],
-        Kind::Target | Kind::Policy => &[],
+        Kind::Target | Kind::Policy | Kind::EnvironmentSet => &[],
         _ => &["eaas.envmgmt.io/v1"],
     }
 }
@@ -40,6 +40,7 @@ pub fn schema(kind: Kind) -> Json {
         Kind::WorkflowHandler | Kind::Driver => document_schema::<Handler>(kind),
         Kind::Agent => document_schema::<Agent>(kind),
         Kind::Override => document_schema::<Override>(kind),
+        Kind::EnvironmentSet => document_schema::<EnvironmentSet>(kind),
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Shape {
         fields: Arc<[Field]>,
         /// The field that a plain string in place of the map stands for.
         shorthand: Option<String>,
+        /// Whether `{}` is a value, and does not count as unset.
+        may_be_empty: bool,
     },
 }
 
@@ -84,6 +86,7 @@ impl Compiler<'_> {
             return Shape::Struct {
                 fields: fields.collect(),
                 shorthand: schema["x-shorthand"].as_str().map(str::to_owned),
+                may_be_empty: schema["x-may-be-empty"] == true,
             };
         }
         match schema["type"].as_str() {

@@ -53,6 +53,7 @@ struct Heat;
 #[async_trait]
 impl Provider for Heat {
     async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &ResourceContext) -> Result<Rendered, Stop> {
+        cx.unwrap_data_keys(inputs).await;
         let DesiredStack { stack, secrets, .. } = DesiredStack::load(inputs, cx)?;
         let mut pieces = vec![
             RenderedItem::text_file("(template)", yaml::emit(&stack.template)),

@@ -24,6 +24,10 @@ enum Ownership {
 impl StackSession {
     /// Plans a deploy or a repair, and stores what `apply` needs in the session.
     pub(super) async fn plan_create_or_update(&mut self, goal: Goal, inventory: &Inventory) -> Result<Plan, Stop> {
+        self.cx().unwrap_data_keys(&self.inputs).await;
+        if let Some(last_inputs) = &self.cx().last_inputs {
+            self.cx().unwrap_data_keys(last_inputs).await;
+        }
         let desired = DesiredStack::load(&self.inputs, self.cx())?;
         let state = inventory.get(&self.item);
         let fingerprint = self.fingerprint(&desired);

@@ -41,7 +41,10 @@ mod stamps;
 mod strategic_patch;
 mod tooling;
 mod update;
+mod value_sources;
 mod watch;
+
+pub use tooling::read_cluster;
 
 use api::Api;
 use async_trait::async_trait;
@@ -49,7 +52,7 @@ use object::Key;
 use session::ClusterSession;
 
 use super::{Inspector, Provider, ResourceContext, Session, Tools, WatchListener, WatchSelector};
-use crate::base::{Code, Diagnostic, Placeholder};
+use crate::base::{Code, Diagnostic, Placeholder, Value};
 use crate::model::plan::{Inputs, Inventory, Item, ItemState, LiveObject, Outputs, Rendered, Stop};
 use crate::model::source::{Capabilities, Layout, Source, gather};
 use crate::model::spec::{DriftMode, KubernetesOptions, ProviderId};
@@ -100,6 +103,10 @@ impl Provider for Kubernetes {
         render::render(inputs, earlier, cx).await
     }
 
+    async fn read_from_target(&self, inputs: &Inputs, project: &str, tools: &Tools) -> Result<Option<Value>, Stop> {
+        value_sources::read_from_cluster(inputs, project, tools).await
+    }
+
     async fn refresh(
         &self,
         inputs: &Inputs,
@@ -123,7 +130,12 @@ impl Provider for Kubernetes {
         if !may_have_unread_files {
             return None;
         }
-        let values_files = options(inputs).ok()?.helm.unwrap_or_default().values_files;
+        let options = options(inputs).ok()?;
+        let mut values_files: Vec<String> = options
+            .value_sources()
+            .filter_map(|source| source.file.clone())
+            .collect();
+        values_files.extend(options.helm.unwrap_or_default().values_files);
         if values_files.iter().any(|name| Placeholder::any_in(name)) {
             return None;
         }
@@ -134,6 +146,10 @@ impl Provider for Kubernetes {
         inputs.source.layout() != Layout::Manifests
             || inputs.provider == ProviderId::OpenShift
             || inputs.sources().any(|source| source.is_encrypted())
+    }
+
+    fn prunes(&self, inputs: &Inputs) -> bool {
+        options(inputs).is_ok_and(|options| options.prune != Some(false))
     }
 
     fn rolls_back_on_failure(&self, inputs: &Inputs) -> bool {

@@ -133,7 +133,22 @@ impl ResourceContext {
         env: &BTreeMap<String, Value>,
         files: &BTreeMap<String, Value>,
     ) -> Result<()> {
-        self.write_context_files(site.workspace, site.dir, files)?;
+        let mut files = files.clone();
+        if let Program::Container(container) = &mut launch.program {
+            for (mount_path, encoded) in files.extract_if(.., |name, _| name.starts_with('/')) {
+                let name = format!(
+                    "{}/context-{}",
+                    task_files_folder(site),
+                    Digest::of(&mount_path).short()
+                );
+                let host_path = site.workspace.write(&name, &self.decode_context_file(&encoded))?;
+                // A file of the container's own overrides a context's, as its variables do.
+                if !container.mounts.iter().any(|(_, target)| *target == mount_path) {
+                    container.mounts.push((host_path, mount_path));
+                }
+            }
+        }
+        self.write_context_files(site.workspace, site.dir, &files)?;
         for (name, value) in env {
             launch.env.entry(name.clone()).or_insert_with(|| value.expose_text());
         }
@@ -168,14 +183,23 @@ impl ResourceContext {
         files: &BTreeMap<String, Value>,
     ) -> Result<()> {
         for (name, encoded) in files {
-            let bytes = STANDARD.decode(encoded.expose_text()).unwrap_or_default();
-            if encoded.has_secret() {
-                self.redactor.learn_text(&String::from_utf8_lossy(&bytes));
+            if name.starts_with('/') {
+                let message = format!("the file `{name}` has an absolute name, and this program runs in no container");
+                return Err(Diagnostic::error(Code::PathOutside, message)
+                    .help("make the name relative, or choose an agent that has an image"));
             }
             let path = workspace.resolve(&dir.join(name)?);
-            workspace.write_source(&path, &bytes, false)?;
+            workspace.write_source(&path, &self.decode_context_file(encoded), false)?;
         }
         Ok(())
+    }
+
+    fn decode_context_file(&self, encoded: &Value) -> Vec<u8> {
+        let bytes = STANDARD.decode(encoded.expose_text()).unwrap_or_default();
+        if encoded.has_secret() {
+            self.redactor.learn_text(&String::from_utf8_lossy(&bytes));
+        }
+        bytes
     }
 }
 

@@ -47,8 +47,18 @@ impl Tooling for OpenTofuTooling {
     }
 
     fn detect(&self, folder: &FolderListing<'_>) -> Option<Detection> {
+        if folder.find_file(|name| name == "terragrunt.hcl").is_some() {
+            return Some(Detection::Unsupported(
+                "Terragrunt sets its backend and inputs, and trueup does not run Terragrunt",
+            ));
+        }
         folder.find_file(|name| name.ends_with(".tf") || name.ends_with(".tofu"))?;
         Some(Detection::Source)
+    }
+
+    fn reason_to_skip(&self, source: &Source) -> Option<&'static str> {
+        let is_library = !source.own_backend && source.dir.segments().any(|folder| folder == "modules");
+        is_library.then_some("it is in a `modules` folder and has no backend, so it is a library module")
     }
 
     fn example_options(&self, source: &Source) -> Option<String> {

@@ -51,6 +51,7 @@ struct Rancher;
 #[async_trait]
 impl Provider for Rancher {
     async fn render(&self, inputs: &Inputs, _: Option<&Rendered>, cx: &ResourceContext) -> Result<Rendered, Stop> {
+        cx.unwrap_data_keys(inputs).await;
         let DesiredTemplate {
             name,
             template,
@@ -82,6 +83,7 @@ impl Provider for Rancher {
         let desired = if rendered.items.is_empty() {
             DesiredTemplate::default()
         } else {
+            cx.unwrap_data_keys(inputs).await;
             DesiredTemplate::load(inputs, &cx)?
         };
         let last_applied = cx
@@ -145,11 +147,7 @@ impl DesiredTemplate {
         let bytes = cx.read_source(inputs, source, path, file, &|secret| {
             locked(&revealed_secrets).push(secret)
         })?;
-        let origin = Origin {
-            file: path.clone(),
-            blob: file.blob,
-            document: 0,
-        };
+        let origin = Origin::new(path, file.blob, 0);
         let (template, diagnostics) = source::read(&origin, &bytes, &cx.tools.config.limits, Expressions::Evaluated);
         if let Some(error) = diagnostics.into_iter().find(Diagnostic::is_error) {
             return Err(error.into());

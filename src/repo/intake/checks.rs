@@ -21,11 +21,7 @@ impl Intake<'_> {
         for branch in branches {
             let specs: Vec<Arc<Spec>> = branch.specs.values().map(|declared| declared.spec.clone()).collect();
             for spec in specs.iter().filter(|spec| spec.id.kind != Kind::Policy) {
-                let document = blobs
-                    .read(spec.origin.blob)
-                    .ok()
-                    .and_then(|bytes| normalised(&spec.origin, &bytes, &self.config.limits))
-                    .unwrap_or_default();
+                let document = normalised(spec, blobs, &self.config.limits).unwrap_or_default();
                 let stage = document["spec"]["stage"].as_str().unwrap_or(&branch.stage);
                 let violations = policies
                     .check(&document, &spec.id.project, stage)

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cache::FileKey;
+use super::sets::Sets;
 use super::stage_cache::{Invalidated, ScannedFile, StageCache};
 use super::walk::find_candidates;
 use super::{Intake, StageInput};
 use crate::base::{Code, Diagnostic, Origin, RepoPath, Result, Tree, parallel, tree};
 use crate::model::catalog::{Branch, Declared};
-use crate::model::spec::{Body, SpecFile, SpecId};
+use crate::model::spec::{Body, Kind, SpecFile, SpecId};
 use crate::rules::removal_risk::is_disposable;
 
 /// What the spec files of one tree declare.
@@ -41,9 +42,7 @@ impl Intake<'_> {
         expected_files: &BTreeSet<RepoPath>,
         stage_cache: &mut StageCache,
     ) -> Discovered {
-        let mut discovered = Discovered::default();
-        discovered.branch.stage.clone_from(&input.stage);
-        discovered.branch.commit.clone_from(&input.commit);
+        let mut discovered = Discovered::new(input);
         let scanned_tree = input.tree.clone().and_then(|tree| {
             self.scan_tree(&*tree, expected_files, stage_cache)?;
             Ok(tree)
@@ -58,9 +57,15 @@ impl Intake<'_> {
                 return discovered;
             }
         };
+        discovered.add_files(&stage_cache.files, &Sets::default());
+        stage_cache.sets.expand(&discovered.branch, &*tree, &self.config.limits);
+        if !stage_cache.sets.is_empty() {
+            // A set's Environments may clash with written ones, so all specs are collected together.
+            discovered = Discovered::new(input);
+            discovered.add_files(&stage_cache.files, &stage_cache.sets);
+        }
         let still_exists = |path: &RepoPath| matches!(tree::find(&*tree, path), Ok(Some(_)));
         discovered.branch.hides_specs = stage_cache.missed_files.iter().any(still_exists);
-        discovered.add_files(&stage_cache.files);
         if discovered.spec_files.is_empty() {
             let warning = Diagnostic::warning(Code::NoSpecs, format!("there are no specs in `{}`", self.scope))
                 .help("a spec is a YAML file with `apiVersion: trueup/v1`; `trueup init` writes some");
@@ -92,7 +97,9 @@ impl Intake<'_> {
         });
         for (key, file) in parsed.into_iter().collect::<Result<Vec<_>>>()? {
             if key.is_expected || file.has_specs() || !file.diagnostics.is_empty() || !file.sensitive.is_empty() {
-                stage_cache.files.insert(key.path.clone(), scanned_file(&key, &file));
+                stage_cache
+                    .files
+                    .insert(key.path.clone(), ScannedFile::new(file.clone(), key.is_expected));
             }
             self.cache.files.insert(key, file);
         }
@@ -108,27 +115,22 @@ impl Intake<'_> {
     }
 }
 
-fn scanned_file(key: &FileKey, file: &Arc<SpecFile>) -> ScannedFile {
-    let without_sources = file.specs.iter().map(|spec| Declared {
-        spec: spec.clone(),
-        sources: BTreeMap::new(),
-    });
-    ScannedFile {
-        file: file.clone(),
-        was_expected: key.is_expected,
-        specs: without_sources.map(Arc::new).collect(),
-    }
-}
-
 impl Discovered {
-    fn add_files(&mut self, files: &BTreeMap<RepoPath, ScannedFile>) {
+    fn new(input: &StageInput) -> Self {
+        let mut discovered = Self::default();
+        discovered.branch.stage.clone_from(&input.stage);
+        discovered.branch.commit.clone_from(&input.commit);
+        discovered
+    }
+
+    fn add_files(&mut self, files: &BTreeMap<RepoPath, ScannedFile>, sets: &Sets) {
         self.spec_files = files
             .iter()
             .filter(|(_, scanned)| scanned.file.has_specs())
             .map(|(path, _)| path.clone())
             .collect();
         let mut occurrences = Vec::new();
-        for scanned in files.values() {
+        for scanned in files.values().chain(sets.environments()) {
             self.add_findings(&scanned.file);
             occurrences.extend(scanned.specs.iter().map(|declared| Occurrence {
                 id: &declared.spec.id,
@@ -142,6 +144,14 @@ impl Discovered {
             }));
         }
         self.add_specs(occurrences);
+
+        // A set that cannot be expanded could declare any Environment.
+        let branch = &mut self.branch;
+        let broken_sets = branch.broken.iter().filter(|(id, _)| id.kind == Kind::EnvironmentSet);
+        branch
+            .unreadable
+            .extend(broken_sets.flat_map(|(_, errors)| errors).chain(sets.errors()).cloned());
+        branch.diagnostics.extend(sets.errors().cloned());
     }
 
     /// Adds everything that a file contributes apart from its valid specs.
@@ -187,9 +197,18 @@ impl Discovered {
         for group in &groups {
             let first = &group[0];
             for duplicate in &group[1..] {
-                let message = format!("{} is also declared in {}", first.id, first.origin.file);
+                let (message, help) = match &first.origin.combination {
+                    Some(combination) => (
+                        format!("{} is also made by {combination}", first.id),
+                        "put a key of each generator in `metadata.name`, or exclude one of them",
+                    ),
+                    None => (
+                        format!("{} is also declared in {}", first.id, first.origin.file),
+                        "rename or remove one of them",
+                    ),
+                };
                 let error = Diagnostic::error(Code::DuplicateName, message)
-                    .help("rename or remove one of them")
+                    .help(help)
                     .at(duplicate.origin.at("/metadata/name"));
                 self.branch.report(first.id, error.into());
             }

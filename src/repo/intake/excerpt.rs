@@ -55,7 +55,13 @@ impl Locator {
     }
 
     fn locate_one(&mut self, diagnostic: &mut Diagnostic) {
-        let Some(anchor) = diagnostic.anchor.take() else { return };
+        let Some(mut anchor) = diagnostic.anchor.take() else {
+            return;
+        };
+        if let Some(combination) = &anchor.origin.combination {
+            anchor.pointer.insert_str(0, "/spec/environment");
+            diagnostic.message = format!("{combination}: {}", diagnostic.message);
+        }
         let blob = anchor.origin.blob;
         if !self.files.contains_key(&blob) {
             self.files.insert(blob, self.read_file(blob));

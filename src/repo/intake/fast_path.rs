@@ -13,7 +13,7 @@ use super::renames::outline_of;
 use super::resolve::Member;
 use super::source_refs::{has_only_local_sources, has_sources};
 use super::sources::SourceContext;
-use super::stage_cache::{Invalidated, StageCache};
+use super::stage_cache::{Invalidated, StageCache, TreeLookup};
 use super::{Intake, StageInput, sensitive_in_blueprint, sensitive_in_sources};
 use crate::base::{Digest, EnvId, RepoPath, Tree};
 use crate::model::catalog::{Branch, Catalog, Declared, Ledger};
@@ -134,6 +134,12 @@ impl Intake<'_> {
         let Ok(Some(invalidated)) = self.scan_tree(tree, expected_files, stage_cache) else {
             return None;
         };
+        if stage_cache
+            .sets
+            .depend_on_any(&TreeLookup::changed_by(&invalidated.paths))
+        {
+            return None;
+        }
         let mut context = SourceContext::new(tree, expected_files, ledger);
         let branch = baseline.branches.get_mut(index)?;
         let generation = &baseline.generation;
@@ -146,7 +152,7 @@ impl Intake<'_> {
             stage_cache.sources.remove(&address_of(&old.spec));
             if has_sources(&new.spec) && !self.is_for_other_stage(&new.spec, &branch.stage) {
                 let sources = self.read_sources(&new.spec, branch, &mut context);
-                if !sources.diagnostics.is_empty() || sources.has_git_modules {
+                if !sources.diagnostics.is_empty() || sources.has_moving_parts {
                     return None;
                 }
                 new = sources.declared.clone();

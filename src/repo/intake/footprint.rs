@@ -64,6 +64,11 @@ impl Footprint {
             changed_paths,
             ..Self::default()
         };
+        // What a generator finds is combined with what the other change gives another generator.
+        let mut stages = cache.stages.values();
+        if stages.any(|stage| stage.sets.depend_on_any(&footprint.changed_lookups)) {
+            return None;
+        }
         footprint.add_environments(before.generation, after.generation)?;
         for (old, new) in before.branches.iter().zip(after.branches) {
             footprint.add_specs(old, new)?;

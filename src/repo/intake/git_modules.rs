@@ -5,11 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::sources::FetchedTree;
 use super::{Intake, versions};
 use crate::base::{Anchor, Code, Diagnostic, Result, Severity};
 use crate::model::catalog::Ledger;
-use crate::model::source::{GitAddress, GitModule, Source};
+use crate::model::source::{FetchedTree, GitAddress, GitModule, Source};
 use crate::model::spec::Spec;
 
 /// The prefixes with which `git checkout` accepts the name of a branch or tag in a fresh clone.

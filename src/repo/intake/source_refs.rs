@@ -162,6 +162,7 @@ mod tests {
             origin: Origin::default(),
             metadata: Metadata::default(),
             body: Body::Environment(serde_json::from_value(json!({"resources": [resource]})).unwrap()),
+            combination: None,
         };
         serde_json::to_value(&source_refs(&spec)[0].form).unwrap()
     }

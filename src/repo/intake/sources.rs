@@ -1,5 +1,6 @@
 //! Reads the source folders and files that specs name, and attaches them to the specs.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::source_refs::{SourceRef, has_only_local_sources, has_sources, source_
 use super::stage_cache::{RecordingTree, SpecSources, StageCache, TreeLookup};
 use crate::base::{BlobId, Code, CommitId, Diagnostic, Digest, RepoPath, Result, Tree, has_errors};
 use crate::model::catalog::{Branch, Catalog, Declared, Ledger};
-use crate::model::source::{Gatherer, Source, SpecStatus};
+use crate::model::source::{FetchedTree, Gatherer, Source, SpecStatus};
 use crate::model::spec::{Body, Kind, RepositoryType, Spec, SpecId};
 use crate::provider::capabilities;
 
@@ -19,12 +20,6 @@ pub trait Fetcher {
     ///
     /// Returns `None` if this fetcher does not fetch. `project` decides which credentials may be used.
     fn tree(&self, url: &str, reference: Option<&str>, project: &str) -> Result<Option<FetchedTree>>;
-}
-
-/// A commit of an external repository, with its files.
-pub struct FetchedTree {
-    pub commit: CommitId,
-    pub tree: Arc<dyn Tree>,
 }
 
 /// A fetcher that fetches nothing, for offline commands and untrusted pull requests.
@@ -62,6 +57,17 @@ impl<'a> SourceContext<'a> {
 struct FolderReading {
     source: Result<Arc<Source>, Vec<Diagnostic>>,
     lookups: Vec<TreeLookup>,
+    /// Whether the reading asked for a remote base. It then depends on the spec's project and frozen version.
+    has_remote_bases: bool,
+}
+
+/// A folder to gather, and the way to its remote bases.
+struct FolderRequest<'a> {
+    tree: &'a dyn Tree,
+    path: &'a RepoPath,
+    /// The commit of `tree`, if it is from an external repository.
+    external_commit: Option<CommitId>,
+    fetch: &'a dyn Fn(&str, &str) -> Result<Option<FetchedTree>>,
 }
 
 /// What accumulates while the sources of one spec are read. The fields become those of `SpecSources`.
@@ -69,7 +75,7 @@ struct FolderReading {
 struct Findings {
     diagnostics: Vec<Diagnostic>,
     lookups: Vec<TreeLookup>,
-    has_git_modules: bool,
+    has_moving_parts: bool,
 }
 
 impl Intake<'_> {
@@ -91,7 +97,7 @@ impl Intake<'_> {
             let is_cacheable = stage_cache.tree.is_some()
                 && !has_errors(&sources.diagnostics)
                 && has_only_local_sources(&spec)
-                && !sources.has_git_modules;
+                && !sources.has_moving_parts;
             if is_cacheable {
                 stage_cache.sources.insert(address_of(&spec), sources);
             } else {
@@ -164,7 +170,10 @@ impl Intake<'_> {
                     if source.files.is_empty() && !source.unfetched && !source.has_helm_settings {
                         findings.diagnostics.push(empty_source_warning(&source, &source_ref));
                     }
-                    findings.diagnostics.extend(source.warnings.iter().cloned());
+                    let warnings = source.warnings.iter().cloned();
+                    findings
+                        .diagnostics
+                        .extend(warnings.map(|warning| warning.or_at(&source_ref.path_anchor)));
                     sources.insert(source_ref.key.to_owned(), source);
                 }
                 Err(errors) => {
@@ -180,7 +189,7 @@ impl Intake<'_> {
             }),
             diagnostics: findings.diagnostics,
             lookups: findings.lookups.into(),
-            has_git_modules: findings.has_git_modules,
+            has_moving_parts: findings.has_moving_parts,
         }
     }
 
@@ -208,25 +217,42 @@ impl Intake<'_> {
 
         let external_commit = external.as_ref().map(|fetched| fetched.commit.clone());
         let folder_digest = Digest::of(&(source_ref.provider, &source_ref.form, &path));
-        let reading = context
-            .folders
-            .entry((external_commit.clone(), folder_digest))
-            .or_insert_with(|| {
+        let key = (external_commit.clone(), folder_digest);
+        let reading = match context.folders.remove(&key) {
+            Some(reading) if !reading.has_remote_bases => reading,
+            _ => {
                 let tree = RecordingTree::new(external.as_ref().map_or(context.tree, |fetched| &*fetched.tree));
-                let source = self.gather_files(&tree, source_ref, &path, external_commit, context.expected_files);
+                let has_remote_bases = Cell::new(false);
+                let fetcher = self.fetcher;
+                let fetch = |url: &str, reference: &str| {
+                    has_remote_bases.set(true);
+                    let frozen = frozen_remote_base(spec, source_ref, url, reference, context.ledger);
+                    fetcher.tree(url, Some(frozen.unwrap_or(reference)), &spec.id.project)
+                };
+                let folder = FolderRequest {
+                    tree: &tree,
+                    path: &path,
+                    external_commit,
+                    fetch: &fetch,
+                };
                 FolderReading {
-                    source,
+                    source: self.gather_files(folder, source_ref, context.expected_files),
                     lookups: tree.lookups(),
+                    has_remote_bases: has_remote_bases.get(),
                 }
-            });
+            }
+        };
         findings.lookups.extend_from_slice(&reading.lookups);
-        let source = reading.source.clone()?;
+        findings.has_moving_parts |= reading.has_remote_bases;
+        let source = reading.source.clone();
+        context.folders.insert(key, reading);
+        let source = source?;
 
         let git_modules = self.git_modules_to_fetch(spec, &source, context.ledger);
         if git_modules.is_empty() {
             return Ok(source);
         }
-        findings.has_git_modules = true;
+        findings.has_moving_parts = true;
         let pinned = self.fetch_git_modules(spec, &source, git_modules, &source_ref.path_anchor)?;
         Ok(Arc::new(pinned))
     }
@@ -250,7 +276,7 @@ impl Intake<'_> {
         let name_anchor = source_ref.options_anchor.child("name");
         let repository_spec = &catalog.find(Kind::Repository, name, project, &name_anchor)?.spec;
         match &repository_spec.body {
-            Body::Repository(repository) if repository.r#type == RepositoryType::Git => {
+            Body::Repository(repository) if repository.r#type != RepositoryType::Helm => {
                 let reference = source_ref.options.branch.as_deref();
                 let fetched = self.fetcher.tree(&repository.endpoint, reference, project);
                 fetched.map_err(|error| error.at(repository_spec.origin.at("/spec/endpoint")).into())
@@ -265,15 +291,19 @@ impl Intake<'_> {
         }
     }
 
-    /// Collects the files that a source consists of. `external_commit` is set if `tree` is from an external repository.
+    /// Collects the files that a source consists of.
     fn gather_files(
         &mut self,
-        tree: &dyn Tree,
+        folder: FolderRequest<'_>,
         source_ref: &SourceRef<'_>,
-        path: &RepoPath,
-        external_commit: Option<CommitId>,
         expected_files: &BTreeSet<RepoPath>,
     ) -> Result<Arc<Source>, Vec<Diagnostic>> {
+        let FolderRequest {
+            tree,
+            path,
+            external_commit,
+            fetch,
+        } = folder;
         let limits = &self.config.limits;
         let parse_cache = &mut self.cache.files;
         let mut spec_status = |path: &RepoPath, blob: BlobId| {
@@ -296,6 +326,7 @@ impl Intake<'_> {
             limits,
             scans: &mut self.cache.scans,
             spec_status: &mut spec_status,
+            fetch,
         };
         let mut source = match source_ref.provider {
             Some(provider) => gatherer.gather(capabilities(provider), &source_ref.form, path)?,
@@ -318,6 +349,24 @@ fn frozen_external_source<'l>(
     let frozen = ledger.get(&spec.id, spec.version()?)?;
     let source = frozen.declared.sources.get(source_ref.key)?;
     (source.external_commit.is_some() && source.dir == *path).then_some(source)
+}
+
+/// Returns the commit that a remote base had when the spec's version was frozen, if it is frozen.
+fn frozen_remote_base<'l>(
+    spec: &Spec,
+    source_ref: &SourceRef<'_>,
+    url: &str,
+    reference: &str,
+    ledger: &'l Ledger,
+) -> Option<&'l str> {
+    let source = ledger
+        .get(&spec.id, spec.version()?)?
+        .declared
+        .sources
+        .get(source_ref.key)?;
+    let mut bases = source.remote_bases.values();
+    let base = bases.find(|base| base.url == url && base.reference == reference)?;
+    Some(&base.commit.0)
 }
 
 fn not_fetched_notice(repository: &str, source_ref: &SourceRef<'_>) -> Diagnostic {

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use super::cache::Address;
+use super::sets::Sets;
 use super::walk::IGNORE_FILE;
 use crate::base::{BlobId, Blobs, Diagnostic, Entry, RepoPath, Result, Tree, locked};
 use crate::model::catalog::Declared;
@@ -17,6 +18,8 @@ pub struct StageCache {
     pub tree: Option<BlobId>,
     /// The files that have specs, diagnostics or sensitive names, and the files that were expected to have specs.
     pub files: BTreeMap<RepoPath, ScannedFile>,
+    /// The Environments that the sets in `files` make.
+    pub sets: Sets,
     /// The files that were expected to contain specs, but that the scan did not reach.
     pub missed_files: Vec<RepoPath>,
     /// The specs with their sources, by the address of the `Spec`, which each entry keeps alive.
@@ -28,12 +31,27 @@ pub struct StageCache {
 }
 
 /// A parsed file in a stage's tree.
+#[derive(Clone)]
 pub struct ScannedFile {
     pub file: Arc<SpecFile>,
     /// Whether the file was expected to contain specs when it was parsed.
     pub was_expected: bool,
     /// The file's valid specs, without their sources.
     pub specs: Vec<Arc<Declared>>,
+}
+
+impl ScannedFile {
+    pub fn new(file: Arc<SpecFile>, was_expected: bool) -> Self {
+        let without_sources = file.specs.iter().map(|spec| Declared {
+            spec: spec.clone(),
+            sources: BTreeMap::new(),
+        });
+        Self {
+            specs: without_sources.map(Arc::new).collect(),
+            file,
+            was_expected,
+        }
+    }
 }
 
 /// The result of reading the sources of one spec.
@@ -43,8 +61,8 @@ pub struct SpecSources {
     pub diagnostics: Vec<Diagnostic>,
     /// The lookups that were made in the tree. The result is valid until one of them would give another answer.
     pub lookups: Box<[TreeLookup]>,
-    /// Whether Git modules were fetched. Their branches can move at any time, so the result must not be cached.
-    pub has_git_modules: bool,
+    /// Whether there are Git modules or remote bases. Their branches can move at any time, so the result must not be cached.
+    pub has_moving_parts: bool,
 }
 
 /// What a new tree has removed from a stage's cache.

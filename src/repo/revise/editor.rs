@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::base::yaml::{self, Step};
 use crate::base::{BlobId, Blobs, Origin, RepoPath, Result};
 use crate::infra::git::Rewrite;
+use crate::model::spec::Spec;
 use crate::view::FileEdit;
 
 /// A set of edits to spec files that have not been written anywhere yet.
@@ -33,8 +34,25 @@ impl Editor {
         }
     }
 
-    /// Sets a value in the spec at `origin`. `path` starts below the `spec` key, and `description` is shown to users.
-    pub fn set(&mut self, origin: &Origin, path: &[Step<'_>], value: &str, description: String) -> Result<()> {
+    /// Sets a value in a spec. `path` starts below the `spec` key, and `description` is shown to users.
+    ///
+    /// For an Environment of a set, this edits the item that the value came from, or else the set's `environment`.
+    pub fn set(&mut self, spec: &Spec, path: &[Step<'_>], value: &str, description: String) -> Result<()> {
+        let mut keys = vec!["spec"];
+        if let Some(combination) = &spec.combination {
+            if let Some(edit) = combination.item_edit(path, value)
+                && let Some((origin, item_path)) = edit.place()
+            {
+                return self.set_in_document(origin, &item_path, &edit.value, description);
+            }
+            keys.extend(["environment", "spec"]);
+        }
+        let full_path: Vec<Step<'_>> = keys.into_iter().map(Step::Key).chain(path.iter().copied()).collect();
+        self.set_in_document(&spec.origin, &full_path, value, description)
+    }
+
+    /// Sets a value in the document at `origin`. `path` starts at the document's root.
+    fn set_in_document(&mut self, origin: &Origin, path: &[Step<'_>], value: &str, description: String) -> Result<()> {
         let file = match self.files.entry(origin.file.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -47,8 +65,7 @@ impl Editor {
                 })
             }
         };
-        let full_path = [&[Step::Key("spec")], path].concat();
-        file.text = yaml::set(&file.text, origin.document, &full_path, value)
+        file.text = yaml::set(&file.text, origin.document, path, value)
             .map_err(|error| error.context(&description).at(origin.at("")))?;
         self.edits.push(FileEdit {
             file: origin.file.to_string(),

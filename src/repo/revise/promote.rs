@@ -6,7 +6,7 @@ use super::Editor;
 use crate::base::text::list;
 use crate::base::yaml::Step;
 use crate::base::{Code, Diagnostic, EnvId, Result, Timestamp};
-use crate::model::catalog::Catalog;
+use crate::model::catalog::{Branch, Catalog};
 use crate::model::record::Release;
 use crate::model::resolve::{Blueprint, Wanted};
 use crate::model::spec::{Body, Environment, Kind, Promotion, Spec, SpecId};
@@ -69,7 +69,12 @@ pub fn promote(
         trunk,
         assume_in_use: true,
     };
-    let promoted = PromotedEnvironment { id, spec, release };
+    let promoted = PromotedEnvironment {
+        id,
+        spec,
+        branch,
+        release,
+    };
     promoted.set_versions(environment, catalog, editor)?;
     promoted.set_variables(promotion, blueprint, editor)?;
     Ok(Ok(soaking.map(|message| Diagnostic::notice(Code::Soaking, message))))
@@ -85,13 +90,40 @@ fn soaking_message(blueprint: &Blueprint, until: Timestamp) -> String {
 struct PromotedEnvironment<'a> {
     id: &'a EnvId,
     spec: &'a Spec,
+    branch: &'a Branch,
     release: &'a Release,
 }
 
 impl PromotedEnvironment<'_> {
+    /// Sets one value. In a set, it must come from an item, since the set's own text is shared with the earlier tiers.
+    fn set(&self, editor: &mut Editor, path: &[Step<'_>], value: &str, mut description: String) -> Result<()> {
+        if let Some(combination) = &self.spec.combination {
+            let edit = combination.item_edit(path, value).ok_or_else(|| {
+                let message = format!(
+                    "{description}: {} does not take this value from a list or a file",
+                    combination.set
+                );
+                Diagnostic::error(Code::CannotEdit, message)
+                    .help("give it to each tier's item, and read it as in $(each.tier.image)$")
+            })?;
+            let others: Vec<String> = self
+                .branch
+                .of_kind(Kind::Environment)
+                .map(|declared| &declared.spec)
+                .filter(|other| other.id != self.spec.id)
+                .filter(|other| other.combination.as_ref().is_some_and(|other| edit.affects(other)))
+                .map(|other| other.id.path())
+                .collect();
+            if !others.is_empty() {
+                description += &format!(", which also changes {}", list(others, 5));
+            }
+        }
+        editor.set(self.spec, path, value, description)
+    }
+
     /// Changes each pinned template version to the version in the release.
     fn set_versions(&self, environment: &Environment, catalog: Catalog<'_>, editor: &mut Editor) -> Result<()> {
-        let Self { id, spec, release } = self;
+        let Self { id, spec, release, .. } = self;
         for reference in template_references(environment) {
             // A reference to `latest` is promoted by merging branches, so it is not edited.
             let Some(old_version) = reference.pinned_version else {
@@ -106,7 +138,7 @@ impl PromotedEnvironment<'_> {
                     "`{id}` uses `{}`: {old_version} -> {}",
                     reference.name, released.version
                 );
-                editor.set(&spec.origin, &reference.version_path, &released.version, description)?;
+                self.set(editor, &reference.version_path, &released.version, description)?;
             }
         }
         Ok(())
@@ -114,7 +146,7 @@ impl PromotedEnvironment<'_> {
 
     /// Changes each variable in `promotion.variables` to the value in the release.
     fn set_variables(&self, promotion: &Promotion, blueprint: &Blueprint, editor: &mut Editor) -> Result<()> {
-        let Self { id, spec, release } = self;
+        let Self { id, release, .. } = self;
         for name in &promotion.variables {
             let Some(new_value) = release.values.get(name) else {
                 continue;
@@ -130,7 +162,7 @@ impl PromotedEnvironment<'_> {
                 format!("`{id}`: {name} {old_value} -> {new_value}")
             };
             let path = [Step::Key("variables"), Step::Named(name), Step::Key("value")];
-            editor.set(&spec.origin, &path, new_value, description)?;
+            self.set(editor, &path, new_value, description)?;
         }
         Ok(())
     }

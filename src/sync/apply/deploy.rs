@@ -30,7 +30,7 @@ pub struct Deploy<'d> {
 }
 
 pub async fn deploy_node(writer: &Writer<'_>, blueprint: &Blueprint, node: &Node) -> Result<Outputs, Halt> {
-    match inputs::for_deploy(writer.run, blueprint, node)? {
+    match inputs::for_deploy(writer.run, blueprint, node).await? {
         Binding::Fixed(outputs) => Ok(outputs),
         Binding::Managed(inputs) => deploy_inputs(writer, Some(blueprint), node, *inputs).await,
     }

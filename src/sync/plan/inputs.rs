@@ -3,19 +3,38 @@
 use super::replan;
 use super::resource::deployment_of;
 use super::secrets::learn_all;
-use crate::base::{EnvId, Result};
-use crate::model::plan::{Inputs, Outputs, Workflow};
+use crate::base::{Code, EnvId, Result};
+use crate::model::plan::{Inputs, Outputs, Stop, Workflow};
 use crate::model::resolve::{self, Binding, Blueprint, Node, RuntimeValues};
 use crate::provider::Purpose;
 use crate::sync::context::Run;
 
 /// Returns what a resource is to be deployed with, given the outputs of the resources before it in this run.
-pub fn for_deploy(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<Binding> {
+pub async fn for_deploy(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<Binding, Stop> {
     let mut binding = bind(run, blueprint, node, &mut run.known())?;
     if let Binding::Managed(inputs) = &mut binding {
+        let waits_for_others = !node.needs.is_empty() || !blueprint.depends_on.is_empty();
+        match read_from_target(run, blueprint, inputs).await {
+            // What comes before this resource may create the missing value, and a preview applies nothing.
+            Err(Stop::Retry(error))
+                if error.code == Code::NotFound && run.purpose == Purpose::Preview && waits_for_others =>
+            {
+                return Err(Stop::UnknownOutput);
+            }
+            result => result?,
+        }
         replan::complete_inputs(run, blueprint, node, inputs);
     }
     Ok(binding)
+}
+
+/// Adds the values that a resource takes from its target to its inputs.
+pub async fn read_from_target(run: &Run<'_>, blueprint: &Blueprint, inputs: &mut Inputs) -> Result<(), Stop> {
+    let tools = run.tools();
+    let provider = tools.provider(inputs.provider);
+    inputs.from_target = provider.read_from_target(inputs, &blueprint.id.project, tools).await?;
+    learn_all(&inputs.from_target, &run.redactor);
+    Ok(())
 }
 
 /// Reads a resource's secrets into `known`, and evaluates its expressions.

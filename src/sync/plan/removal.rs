@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::resource::is_replacement;
-use super::{approval, secrets, survey};
-use crate::base::{Digest, graph};
+use super::{approval, rendering, secrets, survey};
+use crate::base::text::list;
+use crate::base::{Code, Diagnostic, Digest, graph};
 use crate::model::plan::{Action, Change, Goal, Inventory, Item, ItemState, MaskedDiff, Outputs, Plan, Rendered, Stop};
 use crate::model::record::{Deployment, DeploymentId, LEFT_RUNNING, Owner, RunMode};
 use crate::model::resolve::Wanted;
@@ -20,6 +21,9 @@ use crate::rules::{RemovalCause, Situation};
 use crate::sync::context::Run;
 use crate::sync::progress::Halt;
 use crate::sync::read_only::PlanningSession;
+
+/// How many items a notice names.
+const MAX_ITEMS_NAMED: usize = 20;
 
 /// A deployment with items that it no longer wants.
 pub struct Unwanted {
@@ -177,7 +181,14 @@ pub async fn sort_items(run: &Run<'_>, all: Vec<Unwanted>) -> Removals {
         let provider = run.tools().provider(unwanted.deployment.inputs.provider);
         let contains =
             |container: &Item, state: &ItemState, item: &Item| provider.delete_cascades_to(container, state, item);
-        let sorted = prune::decide(&unwanted.items, &staying, &survey, &contains);
+        let is_prune = matches!(unwanted.kind, RemovalCause::Pruned | RemovalCause::EmptyRender);
+        let may_delete = !is_prune || provider.prunes(&unwanted.deployment.inputs);
+        let sorted = prune::decide(&unwanted.items, &staying, &survey, &contains, may_delete);
+        if !may_delete && !sorted.release.is_empty() {
+            let keys = list(sorted.release.iter().map(|item| &item.key), MAX_ITEMS_NAMED);
+            let notice = Diagnostic::notice(Code::NotPruned, format!("left running, since `prune` is false: {keys}"));
+            rendering::report(run, notice.into(), &run.resource_context(&unwanted.owner, run.purpose));
+        }
         let undecided = if unwanted.has_own_backend() && !sorted.delete.is_empty() {
             successor.clone()
         } else if unwanted.shares_items() {

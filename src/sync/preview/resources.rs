@@ -53,7 +53,7 @@ async fn preview_and_record(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -
 
 /// Previews one resource, and returns the outputs that it would have, as far as they are known.
 async fn preview_resource(run: &Run<'_>, blueprint: &Blueprint, node: &Node) -> Result<Outputs, Halt> {
-    let inputs = match inputs::for_deploy(run, blueprint, node)? {
+    let inputs = match inputs::for_deploy(run, blueprint, node).await? {
         Binding::Fixed(outputs) => return Ok(outputs),
         Binding::Managed(inputs) => *inputs,
     };

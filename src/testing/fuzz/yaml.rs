@@ -290,6 +290,7 @@ fn editor() {
         let documents = yaml::parse(&edited, &Limits::default()).unwrap();
         let found = path.iter().try_fold(&documents[0], |node, step| match step {
             Step::Key(key) => node.get(key),
+            Step::Index(index) => node.items().get(*index),
             Step::Named(name) => node.items().iter().find(|item| item.text_at("name") == Some(name)),
         });
         let found = found.expect("the path is there");

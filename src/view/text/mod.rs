@@ -4,6 +4,7 @@
 mod diagnostics;
 mod environments;
 mod fleet;
+mod imported;
 mod length;
 mod objects;
 mod resource_body;
@@ -14,6 +15,7 @@ use anstream::adapter::strip_str;
 pub use diagnostics::diagnostics_text;
 pub use environments::{Detail, environments_text, plan_text, rollback_plan_text};
 pub use fleet::fleet_text;
+pub use imported::imported_text;
 pub use length::{Length, shortened};
 pub use objects::{object_text, objects_text};
 use style::{BOLD, DIM, GREEN, PLAIN, RED, paint, push_line};

@@ -64,6 +64,12 @@ impl<'a> Composer<'_, 'a> {
         let values = self.values_for_promotion(&graph.nodes);
         self.check_promotion_variables(&values, spec, environment);
 
+        let item_origins = spec
+            .combination
+            .iter()
+            .flat_map(|combination| combination.item_origins());
+        self.other_specs.extend(item_origins.cloned());
+
         Some(Blueprint {
             id: id.clone(),
             stage: self.stage.to_owned(),

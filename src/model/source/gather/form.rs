@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::base::RepoPath;
 use crate::base::expr::Template;
-use crate::model::spec::{PlaceholderOptions, ProviderKind, ProviderOptions, TofuOptions};
+use crate::model::spec::{DirectoryOptions, PlaceholderOptions, ProviderKind, ProviderOptions, TofuOptions};
 
 /// A function that extracts the source settings from a resource's `providerOptions`. Its caller sets `include`.
 ///
@@ -22,6 +22,14 @@ pub struct SourceSettings {
     pub(super) remote_chart: Option<bool>,
     /// Helm's values files, as written in the spec.
     pub(super) values_files: Vec<String>,
+    /// Whether a values file may be missing.
+    pub(super) values_files_are_optional: bool,
+    /// The files that `valuesFrom` and `substitute.from` name, each with whether it may be missing.
+    pub(super) value_source_files: Vec<(String, bool)>,
+    /// The folders in `kustomize.components`. It is `None` if the spec has no kustomize settings.
+    pub(in crate::model::source) components: Option<Vec<String>>,
+    /// Which files of a folder with no kustomization are manifests.
+    pub(in crate::model::source) directory: Option<DirectoryOptions>,
     /// The files and folders outside a module's folder that its settings name.
     pub(super) module_paths: Vec<String>,
     /// Whether a module's settings name a file that cannot be located at intake.
@@ -42,7 +50,7 @@ impl SourceSettings {
         Self::default()
     }
 
-    /// Extracts the placeholder and Helm settings, for a provider that applies Kubernetes objects.
+    /// Extracts the settings that choose and name files, for a provider that applies Kubernetes objects.
     pub fn for_objects(kind: ProviderKind, options: &ProviderOptions) -> Self {
         let mut settings = Self::default();
         let Some(options) = options.for_kubernetes(kind) else {
@@ -52,7 +60,14 @@ impl SourceSettings {
         if let Some(helm) = &options.helm {
             settings.remote_chart = Some(helm.chart.is_some());
             settings.values_files = helm.values_files.clone();
+            settings.values_files_are_optional = helm.ignore_missing_values_files == Some(true);
         }
+        settings.value_source_files = options
+            .value_sources()
+            .filter_map(|source| Some((source.file.clone()?, source.optional)))
+            .collect();
+        settings.components = options.kustomize.as_ref().map(|kustomize| kustomize.components.clone());
+        settings.directory = options.directory.as_deref().cloned();
         settings
     }
 

@@ -11,16 +11,19 @@ mod scan;
 mod walk;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub use form::{SourceSettings, SourceSettingsFn};
 pub use named::TemplateFormat;
 pub use scan::{FileRole, FileScan, LFS_POINTER, ScanCache};
 pub use walk::Walk;
+pub(super) use walk::resolve_entry;
 
-use super::{CHART_FILE, Capabilities, ReadScope, Source, chart, kustomize, manifests};
+use super::kustomize::remote::MountedTree;
+use super::{CHART_FILE, Capabilities, ReadScope, Source, chart, kustomize, manifest_folder};
 use crate::base::text::suggest;
 use crate::base::tree::{self, Found};
-use crate::base::{BlobId, Code, Diagnostic, EntryKind, Limits, RepoPath, Result, Tree};
+use crate::base::{BlobId, Code, CommitId, Diagnostic, EntryKind, Limits, RepoPath, Result, Tree};
 
 /// A function that adds the files of a source folder to a [`Walk`].
 ///
@@ -30,13 +33,24 @@ pub type GatherFn = fn(walk: &mut Walk<'_>, dir: &RepoPath, settings: &SourceSet
 
 /// Gathers Kubernetes objects from a Helm chart, a kustomization or plain manifests.
 pub fn objects(walk: &mut Walk<'_>, dir: &RepoPath, settings: &SourceSettings) -> Result<()> {
-    match settings.remote_chart {
+    let has_kustomization = kustomize::find_kustomization_file(walk.tree(), dir)?.is_some();
+    let has_chart_file = tree::find(walk.tree(), &dir.child(CHART_FILE))?.is_some();
+    let is_chart = settings.remote_chart.is_some() || (has_chart_file && !has_kustomization);
+    if settings.directory.is_some()
+        && (settings.remote_chart.is_some() || (has_kustomization && settings.components.is_some()))
+    {
+        let message = "`directory` chooses among manifests, and this source is a chart or a kustomization";
+        return Err(Diagnostic::error(Code::InvalidValue, message).help("remove it"));
+    }
+    if settings.remote_chart == Some(true) {
         // For a remote chart, the folder provides only the values files that the spec names.
-        Some(true) => Ok(()),
-        Some(false) => chart::gather(walk, dir),
-        None if kustomize::find_kustomization_file(walk.tree(), dir)?.is_some() => kustomize::gather(walk, dir),
-        None if tree::find(walk.tree(), &dir.child(CHART_FILE))?.is_some() => chart::gather(walk, dir),
-        None => manifests::gather(walk, dir),
+        Ok(())
+    } else if is_chart && settings.directory.is_none() {
+        chart::gather(walk, dir)
+    } else if has_kustomization && settings.directory.is_none() {
+        kustomize::gather(walk, dir, settings)
+    } else {
+        manifest_folder::gather(walk, dir, settings)
     }
 }
 
@@ -83,6 +97,15 @@ pub struct Gatherer<'a> {
     pub scans: &'a mut ScanCache,
     /// Classifies a YAML or JSON file, given its real path and its blob.
     pub spec_status: &'a mut dyn FnMut(&RepoPath, BlobId) -> Result<SpecStatus>,
+    /// Fetches a kustomization's remote base, given its repository's URL and a tag or commit. It returns `None` if this
+    /// command does not fetch.
+    pub fetch: &'a dyn Fn(&str, &str) -> Result<Option<FetchedTree>>,
+}
+
+/// A commit of an external repository, with its files.
+pub struct FetchedTree {
+    pub commit: CommitId,
+    pub tree: Arc<dyn Tree>,
 }
 
 impl Gatherer<'_> {
@@ -98,7 +121,8 @@ impl Gatherer<'_> {
             .ok_or_else(|| missing_folder_error(self.tree, dir))?;
         // The real path differs from the requested one if a symlink leads to the folder.
         let dir = &folder.path;
-        let mut walk = Walk::new(self, dir, settings);
+        let tree = MountedTree::new(self.tree);
+        let mut walk = Walk::new(self, &tree, dir, settings);
         (capabilities.gather)(&mut walk, dir, settings)?;
         if settings.has_unknown_paths {
             walk.source.read_scope = ReadScope::AnyFile;
@@ -111,14 +135,7 @@ impl Gatherer<'_> {
             }
             walk.add_included(paths)?;
         }
-        if !settings.values_files.is_empty() {
-            let chart_files: BTreeSet<RepoPath> = walk.source.files.keys().cloned().collect();
-            for file in &settings.values_files {
-                let named = walk.add_named(dir, file, "valuesFiles")?;
-                let added = named.into_iter().filter(|path| !chart_files.contains(path));
-                walk.source.values_files.extend(added);
-            }
-        }
+        add_values_files(&mut walk, dir, settings)?;
         walk.finish()
     }
 
@@ -128,10 +145,33 @@ impl Gatherer<'_> {
             let error = Diagnostic::error(Code::MissingFile, format!("there is no file `{path}`"));
             return Err(error.help("correct the path, or commit it").into());
         };
-        let mut walk = Walk::new(self, &path.parent(), &SourceSettings::default());
+        let tree = MountedTree::new(self.tree);
+        let mut walk = Walk::new(self, &tree, &path.parent(), &SourceSettings::default());
         walk.add_file(path, &file, FileRole::Input)?;
         walk.finish()
     }
+}
+
+/// Adds the files that `helm.valuesFiles`, `helm.valuesFrom` and `substitute.from` name.
+fn add_values_files(walk: &mut Walk<'_>, dir: &RepoPath, settings: &SourceSettings) -> Result<()> {
+    let values_files = settings.values_files.iter();
+    let values_files = values_files.map(|name| ("valuesFiles", name, settings.values_files_are_optional));
+    let manifests = settings.value_source_files.iter();
+    let manifests = manifests.map(|(name, is_optional)| ("file", name, *is_optional));
+    let named: Vec<_> = values_files.chain(manifests).collect();
+    if named.is_empty() {
+        return Ok(());
+    }
+    let own_files: BTreeSet<RepoPath> = walk.source.files.keys().cloned().collect();
+    for (setting, name, is_optional) in named {
+        let added = match walk.add_named(dir, name, setting) {
+            Err(error) if is_optional && error.code == Code::MissingFile => continue,
+            result => result?,
+        };
+        let added = added.into_iter().filter(|path| !own_files.contains(path));
+        walk.source.values_files.extend(added);
+    }
+    Ok(())
 }
 
 /// Returns the error for a source folder that does not exist, suggesting a sibling with a similar name.

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::scan::{FileRole, FileScan, ScanKey, Scanner};
-use super::{Gatherer, SourceSettings, SpecStatus};
+use super::scan::{FileRole, FileScan, ScanCache, ScanKey, Scanner};
+use super::{FetchedTree, Gatherer, SourceSettings, SpecStatus};
 use crate::base::tree::{self, Found};
 use crate::base::{BlobId, Code, Diagnostic, Digest, Entry, EntryKind, Limits, RepoPath, Result, Tree};
+use crate::model::source::kustomize::remote::{MountedTree, mount_point_of};
 use crate::model::source::placeholders::Placeholders;
 use crate::model::source::{ReferenceSite, Source, SourceFile};
 
@@ -15,7 +16,12 @@ use crate::model::source::{ReferenceSite, Source, SourceFile};
 /// The methods return an error only for a problem that ends the walk, such as an exceeded limit. A mistake in one file
 /// is added to `errors`, and the walk goes on.
 pub struct Walk<'a> {
-    gatherer: Gatherer<'a>,
+    /// The repository, with the remote bases that have been fetched so far.
+    pub(in crate::model::source) mounted: &'a MountedTree<'a>,
+    limits: &'a Limits,
+    scans: &'a mut ScanCache,
+    spec_status: &'a mut dyn FnMut(&RepoPath, BlobId) -> Result<SpecStatus>,
+    pub(in crate::model::source) fetch: &'a dyn Fn(&str, &str) -> Result<Option<FetchedTree>>,
     /// The files and facts that have been gathered so far.
     pub source: Source,
     placeholders: Option<Placeholders>,
@@ -55,15 +61,7 @@ impl PendingFolder {
 
     /// Returns the file or folder that an entry of this folder leads to. Fails for a submodule or a broken symlink.
     fn resolve(&self, tree: &dyn Tree, entry: &Entry) -> Result<Found> {
-        let real_path = self.real_path.child(&entry.name);
-        let target = match entry.kind {
-            EntryKind::Submodule => return Err(tree::submodule(&real_path)),
-            EntryKind::Symlink => tree::find(tree, &real_path)?.ok_or_else(|| dangling_symlink_error(&real_path))?,
-            _ => Found {
-                path: real_path,
-                entry: entry.clone(),
-            },
-        };
+        let target = resolve_entry(tree, &self.real_path, entry)?;
         if target.is_dir() && (target.path == self.real_path || self.real_ancestors.contains(&target.path)) {
             return Err(tree::link_loop(&self.path.child(&entry.name)));
         }
@@ -71,10 +69,32 @@ impl PendingFolder {
     }
 }
 
+/// Returns what an entry of the real folder `dir` leads to. Fails for a submodule or a broken symlink.
+pub fn resolve_entry(tree: &dyn Tree, dir: &RepoPath, entry: &Entry) -> Result<Found> {
+    let path = dir.child(&entry.name);
+    match entry.kind {
+        EntryKind::Submodule => Err(tree::submodule(&path)),
+        EntryKind::Symlink => tree::find(tree, &path)?.ok_or_else(|| dangling_symlink_error(&path)),
+        EntryKind::File { .. } | EntryKind::Dir => Ok(Found {
+            path,
+            entry: entry.clone(),
+        }),
+    }
+}
+
 impl<'a> Walk<'a> {
-    pub(super) fn new(gatherer: Gatherer<'a>, dir: &RepoPath, settings: &SourceSettings) -> Self {
+    pub(super) fn new<'g: 'a>(
+        gatherer: Gatherer<'g>,
+        mounted: &'a MountedTree<'a>,
+        dir: &RepoPath,
+        settings: &SourceSettings,
+    ) -> Self {
         Self {
-            gatherer,
+            mounted,
+            limits: gatherer.limits,
+            scans: gatherer.scans,
+            spec_status: gatherer.spec_status,
+            fetch: gatherer.fetch,
             source: Source {
                 has_helm_settings: settings.remote_chart.is_some(),
                 placeholders: settings.placeholders.clone(),
@@ -100,11 +120,11 @@ impl<'a> Walk<'a> {
     }
 
     pub fn tree(&self) -> &'a dyn Tree {
-        self.gatherer.tree
+        self.mounted
     }
 
     pub fn limits(&self) -> &'a Limits {
-        self.gatherer.limits
+        self.limits
     }
 
     /// Records an error, or a warning or notice that has not been recorded yet.
@@ -263,12 +283,12 @@ impl<'a> Walk<'a> {
 
     /// Returns whether a file consists of specs, or is too broken to tell. A broken file is also reported as an error,
     /// unless its role is `FileRole::Nearby`.
-    fn may_be_spec_file(&mut self, path: &RepoPath, target: &Found, role: FileRole) -> Result<bool> {
-        if !path.is_yaml_or_json() {
+    pub fn may_be_spec_file(&mut self, path: &RepoPath, target: &Found, role: FileRole) -> Result<bool> {
+        if !path.is_yaml_or_json() || mount_point_of(path).is_some() {
             return Ok(false);
         }
         let blob = self.tree().blob(&target.path, &target.entry)?;
-        match (self.gatherer.spec_status)(&target.path, blob)? {
+        match (self.spec_status)(&target.path, blob)? {
             SpecStatus::OnlySpecs => Ok(true),
             SpecStatus::Other => Ok(false),
             SpecStatus::Unreadable => {
@@ -298,7 +318,7 @@ impl<'a> Walk<'a> {
             source_dir,
             placeholders: self.placeholders.as_ref(),
         };
-        self.gatherer.scans.get_or_scan(key, || scanner.scan(path, blob, role))
+        self.scans.get_or_scan(key, || scanner.scan(path, blob, role))
     }
 }
 

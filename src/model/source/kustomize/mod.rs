@@ -3,13 +3,17 @@
 //! kustomize has no wildcards. If a file that it needs is missed here, the build fails, and never renders fewer
 //! objects.
 
+pub mod charts;
+pub mod edit;
 pub mod paths;
+pub mod remote;
 
 use std::collections::BTreeSet;
 
 use paths::{Reference, Usage, is_inline_content};
 
-use super::gather::{FileRole, Walk};
+use super::gather::{FileRole, SourceSettings, Walk};
+use super::manifest_folder::FolderContent;
 use crate::base::tree::{self, Found};
 use crate::base::{Code, Diagnostic, Origin, RepoPath, Result, Tree};
 
@@ -34,13 +38,11 @@ pub(super) fn find_kustomization_file(files: &dyn Tree, dir: &RepoPath) -> Resul
     Ok(None)
 }
 
-/// Builds the error for a kustomization that refers to a URL or another Git repository.
+/// Builds the error for a kustomization that refers to something remote which trueup does not fetch.
 pub fn remote_base_error() -> Diagnostic {
-    Diagnostic::error(
-        Code::Unsupported,
-        "a remote base cannot be frozen or checked, so it is not fetched",
-    )
-    .help("commit a copy (`kustomize localize` makes one), or use a `Repository` for it")
+    let message = "this address names no tag or commit of a Git repository, so Git would not say what runs";
+    Diagnostic::error(Code::Unsupported, message)
+        .help("add `?ref=TAG` to a remote base; commit a copy of a single file (`kustomize localize` makes one)")
 }
 
 /// A folder with a kustomization file in it.
@@ -52,14 +54,60 @@ struct Kustomization {
     plugin_base_dir: Option<RepoPath>,
 }
 
+impl Kustomization {
+    fn at(dir: RepoPath) -> Self {
+        Self {
+            dir,
+            plugin_base_dir: None,
+        }
+    }
+}
+
 /// Adds the folder `dir` to the walk, and every file that its kustomization refers to, directly or indirectly.
-pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath) -> Result<()> {
+pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath, settings: &SourceSettings) -> Result<()> {
     walk.add_folder(dir, &|_| true, &|_| Some(FileRole::Nearby))?;
+    gather_with_components(walk, dir, vec![Kustomization::at(dir.clone())], settings)
+}
+
+/// Adds what a folder with no kustomization consists of, and records the `resources` of the one that it is to get.
+pub(super) fn gather_generated(
+    walk: &mut Walk<'_>,
+    dir: &RepoPath,
+    content: &FolderContent,
+    settings: &SourceSettings,
+) -> Result<()> {
+    let mut resources = Vec::new();
+    for (path, found) in &content.manifests {
+        walk.add_file(path, found, FileRole::Manifest)?;
+        resources.push(format!("./{}", path.seen_from(dir)));
+    }
+    let mut nested = Vec::new();
+    for file in &content.kustomizations {
+        resources.push(format!("./{}", file.parent().seen_from(dir)));
+        nested.push(Kustomization::at(file.parent()));
+    }
+    resources.sort();
+    walk.source.generated_resources = Some(resources);
+    gather_with_components(walk, dir, nested, settings)
+}
+
+/// Adds the kustomizations in `pending`, the components that the spec adds to the one in `dir`, and all that they name.
+fn gather_with_components(
+    walk: &mut Walk<'_>,
+    dir: &RepoPath,
+    mut pending: Vec<Kustomization>,
+    settings: &SourceSettings,
+) -> Result<()> {
+    for component in settings.components.iter().flatten() {
+        let reference = Reference {
+            usage: Usage::Resource,
+            text: component.clone(),
+            pointer: String::new(),
+        };
+        follow_reference(walk, &Kustomization::at(dir.clone()), &reference, &mut pending)
+            .map_err(|error| error.context("`kustomize.components`"))?;
+    }
     let mut visited = BTreeSet::new();
-    let mut pending = vec![Kustomization {
-        dir: dir.clone(),
-        plugin_base_dir: None,
-    }];
     while let Some(kustomization) = pending.pop() {
         if visited.insert(kustomization.clone()) {
             add_kustomization(walk, &kustomization, &mut pending)?;
@@ -82,18 +130,7 @@ fn add_kustomization(
     let documents = paths::documents(&bytes, walk.limits()).map_err(|error| error.in_file(&path, blob))?;
     // kustomize reads only the first document.
     let document = documents.into_iter().next().unwrap_or_default();
-    let origin = Origin {
-        file: path.clone(),
-        blob,
-        document: 0,
-    };
-    if let Some(pointer) = paths::chart_in(&document) {
-        return Err(
-            Diagnostic::error(Code::Unsupported, "a kustomization cannot render a chart")
-                .help("make the chart a resource of its own")
-                .at(origin.at(pointer)),
-        );
-    }
+    let origin = Origin::new(&path, blob, 0);
 
     let references = paths::in_kustomization(&document);
     if let Some(real_dir) = symlink_target_to_keep(walk.tree(), &kustomization.dir, &references)? {
@@ -106,6 +143,12 @@ fn add_kustomization(
     }
 
     add_input_file(walk, kustomization, &path, &found, FileRole::Input)?;
+    let charts = charts::in_kustomization(&document, &kustomization.dir);
+    for chart in charts.map_err(|error| error.at(origin.at("/helmCharts")))? {
+        walk.source.has_helm_charts = true;
+        remote::check_stays_inside(&kustomization.dir, &chart.dir)?;
+        walk.add_whole_folder(&chart.dir, FileRole::Copied)?;
+    }
     for reference in references {
         if let Err(error) = follow_reference(walk, kustomization, &reference, pending) {
             walk.errors.push(error.or_at(&origin.at(reference.pointer)));
@@ -154,10 +197,20 @@ fn follow_reference(
     let (path, found) = match look_up(walk.tree(), &kustomization.dir, &reference.text) {
         Ok((path, Some(found))) => (path, found),
         _ if is_inline_content(&reference.text) => return Ok(()),
+        _ if reference.is_remote() && reference.usage == Usage::Resource => {
+            if let Some(dir) = remote::fetch(walk, &reference.text)? {
+                pending.push(Kustomization {
+                    dir,
+                    plugin_base_dir: kustomization.plugin_base_dir.clone(),
+                });
+            }
+            return Ok(());
+        }
         _ if reference.is_remote() => return Err(remote_base_error()),
         Ok((path, None)) => return Err(missing_file(format!("there is no `{path}`"))),
         Err(error) => return Err(error),
     };
+    remote::check_stays_inside(&kustomization.dir, &found.path)?;
 
     if found.is_dir() {
         if find_kustomization_file(walk.tree(), &path)?.is_none() {
@@ -229,6 +282,7 @@ fn add_file_if_present(walk: &mut Walk<'_>, dir: &RepoPath, relative_path: &str)
     if let Ok((path, Some(found))) = look_up(walk.tree(), dir, relative_path)
         && !found.is_dir()
     {
+        remote::check_stays_inside(dir, &found.path)?;
         walk.add_file(&path, &found, FileRole::Input)?;
     }
     Ok(())

@@ -20,7 +20,7 @@ pub enum Usage {
 
 /// The keys of a kustomization whose values are paths. A dot separates nested keys, and any list on the way is searched
 /// item by item.
-const KUSTOMIZATION_KEYS: [(&str, Usage); 20] = [
+const KUSTOMIZATION_KEYS: [(&str, Usage); 22] = [
     ("resources", Usage::Resource),
     ("bases", Usage::Resource),
     ("components", Usage::Resource),
@@ -41,6 +41,8 @@ const KUSTOMIZATION_KEYS: [(&str, Usage); 20] = [
     ("secretGenerator.files", Usage::File),
     ("secretGenerator.envs", Usage::File),
     ("secretGenerator.env", Usage::File),
+    ("helmCharts.valuesFile", Usage::File),
+    ("helmCharts.additionalValuesFiles", Usage::File),
 ];
 
 /// The keys of a built-in plugin's configuration whose values are paths, in the notation of `KUSTOMIZATION_KEYS`.
@@ -132,14 +134,6 @@ pub fn in_plugin(document: &Json) -> Vec<Reference> {
     references
 }
 
-/// Returns the JSON pointer of the first Helm chart that a kustomization renders, if it renders any.
-pub fn chart_in(document: &Json) -> Option<String> {
-    let mut charts = values_at(document, "helmCharts");
-    charts.extend(values_at(document, "helmChartInflationGenerator"));
-    let (pointer, _) = charts.into_iter().find(|(_, chart)| !chart.is_null())?;
-    Some(pointer)
-}
-
 /// Returns whether text in the place of a path looks like inline YAML or JSON.
 pub(super) fn is_inline_content(text: &str) -> bool {
     text.contains('\n') || text.contains(": ") || text.starts_with(['{', '['])
@@ -170,7 +164,7 @@ fn add_references(document: &Json, key: &str, key_usage: Usage, references: &mut
 }
 
 /// Returns the values at a dotted key, each with its JSON pointer. A list counts as its items.
-fn values_at<'a>(document: &'a Json, dotted_key: &str) -> Vec<(String, &'a Json)> {
+pub(super) fn values_at<'a>(document: &'a Json, dotted_key: &str) -> Vec<(String, &'a Json)> {
     let mut values = vec![(String::new(), document)];
     for wanted_key in dotted_key.split('.').map(fold_case) {
         let mut children = Vec::new();

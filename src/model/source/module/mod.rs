@@ -21,7 +21,7 @@ pub use remote::{GitAddress, GitModule, url_for_git};
 
 use super::ReadScope;
 use super::gather::{FileRole, FileScan, Walk};
-use crate::base::{Code, Diagnostic, RepoPath, Result, Tree, tree};
+use crate::base::{BlobId, Code, Diagnostic, RepoPath, Result, Tree, tree};
 
 /// The folder that `init` downloads into. If one was committed, it is not part of the source.
 pub const DATA_FOLDER: &str = ".terraform";
@@ -160,6 +160,17 @@ fn record_root_module(walk: &mut Walk<'_>, root: &RepoPath, files: &[CodeFile]) 
     let backend = effective_backend(files);
     source.own_backend = backend == Some(Backend::OutsideWorkspace);
     source.has_computed_state_path = backend == Some(Backend::ComputedPath);
+    let state_file = root.child("terraform.tfstate");
+    if source.files.contains_key(&state_file) && !source.own_backend {
+        let message = "trueup does not read a committed state, so it would create these resources again";
+        let help = format!(
+            "run `trueup state push ENV RESOURCE {state_file}` before the first sync, and then remove the file from Git; \
+             it may contain secrets"
+        );
+        let warning = Diagnostic::warning(Code::CommittedState, message).help(help);
+        // The warning gets no blob, so that it quotes no line of the state.
+        source.warnings.push(warning.in_file(&state_file, BlobId::default()));
+    }
     for facts in files.iter().map(CodeFile::facts) {
         source.outputs.extend(facts.outputs.iter().cloned());
         for (name, is_sensitive) in &facts.variables {

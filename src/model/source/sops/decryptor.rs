@@ -51,18 +51,14 @@ impl Decryptor {
         if metadata.mac.is_empty() {
             return Err(damaged_file("it has encrypted values, and no `sops` section"));
         }
-        if metadata.encrypted_data_keys.is_empty() {
-            return Err(Diagnostic::error(
-                Code::Unsupported,
-                "this SOPS file is not encrypted for a single age key",
-            )
-            .help("add an age recipient with `sops updatekeys`, outside any key group"));
+        if metadata.encrypted_data_keys.is_empty() && metadata.master_keys.is_empty() {
+            let message = "no single key opens this SOPS file";
+            return Err(Diagnostic::error(Code::Unsupported, message)
+                .help("encrypt it for one group of keys, with `sops updatekeys`"));
         }
         let data_key = match keys {
             Keys::None => None,
-            Keys::Given(key_files) | Keys::ForDecoys(key_files) => {
-                Some(identities::decrypt_data_key(&metadata, key_files)?)
-            }
+            Keys::Given(keyring) | Keys::ForDecoys(keyring) => Some(identities::decrypt_data_key(&metadata, keyring)?),
         };
         let mut hash = Sha512::new();
         if metadata.mac_only_encrypted {

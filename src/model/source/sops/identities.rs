@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Metadata;
+use super::{Keyring, Metadata};
 use crate::base::text::list;
 use crate::base::{Code, Diagnostic, Result, Secret};
 
@@ -15,14 +15,15 @@ static SSH_PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// Returns the data key, decrypted with the first identity that fits. Each key file may contain several identities.
-pub fn decrypt_data_key(metadata: &Metadata, key_files: &[Secret<String>]) -> Result<Secret<Vec<u8>>> {
-    let mut keyring = Keyring::default();
-    for key_file in key_files {
-        keyring.add_age_identities(key_file.expose());
-        keyring.add_ssh_keys(key_file.expose());
+/// Returns the data key, decrypted with the first identity that fits, or else as the `sops` program gave it. Each key
+/// file may contain several identities.
+pub fn decrypt_data_key(metadata: &Metadata, keyring: &Keyring) -> Result<Secret<Vec<u8>>> {
+    let mut found = Identities::default();
+    for key_file in &keyring.age_keys {
+        found.add_age_identities(key_file.expose());
+        found.add_ssh_keys(key_file.expose());
     }
-    for identity in &keyring.identities {
+    for identity in &found.identities {
         for encrypted_key in &metadata.encrypted_data_keys {
             if let Some(data_key) = decrypt_with(identity.as_ref(), encrypted_key) {
                 return Ok(data_key);
@@ -30,8 +31,20 @@ pub fn decrypt_data_key(metadata: &Metadata, key_files: &[Secret<String>]) -> Re
         }
     }
 
+    if let Some(result) = &keyring.data_key {
+        return result.clone();
+    }
+    if metadata.recipients.is_empty() {
+        let addresses = metadata.master_keys.values().map(|key| key.address());
+        let message = "none of the keys for this stage and project opens this file";
+        let help = format!(
+            "it is for {}; the operator lists keys under `sops.keys`",
+            list(addresses, 3)
+        );
+        return Err(Diagnostic::error(Code::SopsKey, message).help(help));
+    }
     let mut message = "none of the age keys for this stage and project opens this file".to_owned();
-    if let Some(reason) = keyring.last_problem {
+    if let Some(reason) = found.last_problem {
         message += &format!(", and one cannot be used: {reason}");
     }
     let help = format!(
@@ -43,13 +56,13 @@ pub fn decrypt_data_key(metadata: &Metadata, key_files: &[Secret<String>]) -> Re
 
 /// The identities that were found in the key files.
 #[derive(Default)]
-struct Keyring {
+struct Identities {
     identities: Vec<Box<dyn age::Identity>>,
     /// Why the last unusable key could not be used. This is reported only if no other key decrypts the file.
     last_problem: Option<&'static str>,
 }
 
-impl Keyring {
+impl Identities {
     fn add_age_identities(&mut self, key_file: &str) {
         // Parse each identity alone, so that a damaged identity or an SSH key in the file does not spoil the others.
         for word in key_file
@@ -80,7 +93,7 @@ impl Keyring {
 }
 
 /// Decrypts an armored age message. Returns `None` if it is malformed or was not encrypted for `identity`.
-fn decrypt_with(identity: &dyn age::Identity, armored: &str) -> Option<Secret<Vec<u8>>> {
+pub(super) fn decrypt_with(identity: &dyn age::Identity, armored: &str) -> Option<Secret<Vec<u8>>> {
     let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(armored.as_bytes())).ok()?;
     let mut reader = decryptor.decrypt(iter::once(identity)).ok()?;
     let mut plaintext = Vec::new();

@@ -15,7 +15,7 @@ const KEY_SEPARATORS: [char; 2] = ['=', ':'];
 const COMMENT_MARKERS: [char; 2] = ['#', ';'];
 
 #[derive(Debug, PartialEq)]
-struct Section<'a> {
+pub(super) struct Section<'a> {
     name: &'a str,
     /// The keys and values, without their quotes.
     entries: Vec<(&'a str, String)>,
@@ -30,16 +30,19 @@ impl<'a> Section<'a> {
     }
 }
 
-pub fn decrypt(text: &str, keys: Keys<'_>) -> Result<Decrypted> {
-    let sections = parse(text)?;
+pub(super) fn metadata(sections: &[Section<'_>]) -> Metadata {
     let mut metadata = Metadata::default();
     for section in sections.iter().filter(|section| section.name == METADATA_SECTION) {
         for (key, value) in &section.entries {
             metadata.add_flattened_entry(key, value);
         }
     }
+    metadata
+}
 
-    let mut decryptor = Decryptor::new(metadata, keys)?;
+pub fn decrypt(text: &str, keys: Keys<'_>) -> Result<Decrypted> {
+    let sections = parse(text)?;
+    let mut decryptor = Decryptor::new(metadata(&sections), keys)?;
     let mut output = String::new();
     for (index, section) in sections.iter().enumerate() {
         if section.name == METADATA_SECTION {
@@ -58,7 +61,7 @@ pub fn decrypt(text: &str, keys: Keys<'_>) -> Result<Decrypted> {
 }
 
 /// Parses a file into sections. The first section is always the default section, which has no heading.
-fn parse(text: &str) -> Result<Vec<Section<'_>>> {
+pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>> {
     let mut sections = Vec::new();
     let mut section = Section::new(DEFAULT_SECTION);
     let mut lines = text.split_inclusive('\n').enumerate();

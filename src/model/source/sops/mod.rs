@@ -1,4 +1,4 @@
-//! Decrypts files that SOPS encrypted with age.
+//! Decrypts files that SOPS encrypted.
 //!
 //! SOPS encrypts each value separately with one data key, and leaves the keys of the file readable. The file's metadata
 //! contains the data key, encrypted for each recipient, and a MAC over all values in order.
@@ -7,22 +7,34 @@ mod decryptor;
 mod dotenv;
 mod identities;
 mod ini;
+pub mod master_key;
 mod structured;
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, SecondsFormat};
 
-use crate::base::{Code, Diagnostic, Limits, RepoPath, Result, Secret, yaml};
+use self::master_key::MasterKey;
+use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result, Secret, json, yaml};
 
-/// The keys to decrypt a file with. Each key is the content of a file of age identities or SSH private keys.
+/// What can give the data key of one file.
+pub struct Keyring {
+    /// The contents of files of age identities or SSH private keys.
+    pub age_keys: Vec<Secret<String>>,
+    /// What the `sops` program gave for the file, if the config file grants one of the file's other keys.
+    pub data_key: Option<Result<Secret<Vec<u8>>>>,
+}
+
+/// The keys to decrypt a file with.
 #[derive(Clone, Copy)]
 pub enum Keys<'a> {
     /// Nothing is decrypted, as in offline commands. Each encrypted value becomes a placeholder, which changes when the
     /// value does.
     None,
     /// The values are decrypted with these keys.
-    Given(&'a [Secret<String>]),
+    Given(&'a Keyring),
     /// The values are decrypted with these keys, and each secret value is then replaced by its decoy.
-    ForDecoys(&'a [Secret<String>]),
+    ForDecoys(&'a Keyring),
 }
 
 /// A decrypted file.
@@ -41,15 +53,41 @@ pub fn is_encrypted(bytes: &[u8]) -> bool {
 /// Decrypts a file. Its format is recognised from the way in which the metadata is written.
 pub fn decrypt(path: &RepoPath, bytes: &[u8], keys: Keys<'_>, limits: &Limits) -> Result<Decrypted> {
     let text = yaml::decode(bytes)?;
+    match format_of(&text) {
+        Format::Ini => ini::decrypt(&text, keys),
+        Format::Dotenv => dotenv::decrypt(&text, keys),
+        Format::Structured => structured::decrypt(path, &text, keys, limits),
+    }
+}
+
+/// Returns the keys other than age's that a file is encrypted for.
+pub fn master_keys(bytes: &[u8], limits: &Limits) -> Result<Vec<MasterKey>> {
+    let text = yaml::decode(bytes)?;
+    let metadata = match format_of(&text) {
+        Format::Ini => ini::metadata(&ini::parse(&text)?),
+        Format::Dotenv => dotenv::metadata(&text),
+        Format::Structured => structured::metadata(&yaml::parse(&text, limits)?),
+    };
+    Ok(metadata.master_keys.into_values().collect())
+}
+
+enum Format {
+    Ini,
+    Dotenv,
+    /// YAML or JSON, which is also how SOPS stores a file of any other format.
+    Structured,
+}
+
+fn format_of(text: &str) -> Format {
     for line in text.lines() {
         if line.trim_end() == "[sops]" {
-            return ini::decrypt(&text, keys);
+            return Format::Ini;
         }
         if line.starts_with("sops_mac=") {
-            return dotenv::decrypt(&text, keys);
+            return Format::Dotenv;
         }
     }
-    structured::decrypt(path, &text, keys, limits)
+    Format::Structured
 }
 
 /// The `sops` section of an encrypted file.
@@ -59,6 +97,8 @@ struct Metadata {
     encrypted_data_keys: Vec<String>,
     /// The recipients' public keys, which are used only in error messages.
     recipients: Vec<String>,
+    /// The entries for other kinds of key, by their service and their index in its list.
+    master_keys: BTreeMap<(&'static str, String), MasterKey>,
     last_modified: String,
     /// The MAC, which is itself encrypted with the data key.
     mac: String,
@@ -82,9 +122,20 @@ impl Metadata {
             "mac" => self.mac = value.to_owned(),
             "lastmodified" => self.last_modified = value.to_owned(),
             "mac_only_encrypted" => self.mac_only_encrypted = value == "true",
-            _ if !key.starts_with("age__") => {}
+            _ if !key.starts_with("age__") => self.add_flattened_master_key(key, value),
             _ if key.ends_with("_enc") => self.encrypted_data_keys.push(value.replace("\\n", "\n")),
             _ => self.recipients.push(value.to_owned()),
+        }
+    }
+
+    fn add_flattened_master_key(&mut self, key: &str, value: &str) {
+        let steps: Vec<&str> = key.split("__map_").collect();
+        if let Some((name, index)) = steps[0].split_once("__list_")
+            && let Some(service) = master_key::SERVICES.into_iter().find(|service| *service == name)
+        {
+            let entry = self.master_keys.entry((service, index.to_owned()));
+            let master_key = entry.or_insert_with(|| MasterKey::new(service, Json::Null));
+            json::set(&mut master_key.fields, &steps[1..], value.replace("\\n", "\n").into());
         }
     }
 }

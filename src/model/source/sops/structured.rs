@@ -1,6 +1,9 @@
 //! Decrypts SOPS's YAML and JSON files, and the JSON wrapper that SOPS puts around a file of any other format.
 
+use std::collections::BTreeMap;
+
 use super::decryptor::{Decryptor, Plaintext};
+use super::master_key::{MasterKey, SERVICES};
 use super::{Decrypted, Keys, Metadata, damaged_file};
 use crate::base::text::plain;
 use crate::base::yaml::{self, Content, Node};
@@ -11,9 +14,7 @@ const METADATA_KEY: &str = "sops";
 
 pub fn decrypt(path: &RepoPath, text: &str, keys: Keys<'_>, limits: &Limits) -> Result<Decrypted> {
     let documents = yaml::parse(text, limits)?;
-    let metadata_node = documents.iter().find_map(|document| document.get(METADATA_KEY));
-    let metadata = metadata_node.map(read_metadata).unwrap_or_default();
-    let mut decryptor = Decryptor::new(metadata, keys)?;
+    let mut decryptor = Decryptor::new(metadata(&documents), keys)?;
 
     if let Some(encrypted) = wrapped_file_content(path, &documents) {
         let Some(plaintext) = decryptor.decrypt_value(&["data"], encrypted)? else {
@@ -44,18 +45,30 @@ fn wrapped_file_content<'n>(path: &RepoPath, documents: &'n [Node]) -> Option<&'
     }
 }
 
-fn read_metadata(node: &Node) -> Metadata {
+pub(super) fn metadata(documents: &[Node]) -> Metadata {
+    let Some(node) = documents.iter().find_map(|document| document.get(METADATA_KEY)) else {
+        return Metadata::default();
+    };
     // With several key groups, each group has only a share of the data key, and that is not supported.
     let single_group = match node.get("key_groups").map(Node::items) {
         Some([group]) => Some(group),
         _ => None,
     };
-    let age_entries: Vec<&Node> = single_group
-        .into_iter()
-        .chain([node])
-        .filter_map(|parent| parent.get("age"))
-        .flat_map(Node::items)
-        .collect();
+    let entries_of = |service: &str| -> Vec<&Node> {
+        let lists = single_group
+            .into_iter()
+            .chain([node])
+            .filter_map(|parent| parent.get(service));
+        lists.flat_map(Node::items).collect()
+    };
+    let mut master_keys = BTreeMap::new();
+    for service in SERVICES {
+        for (index, entry) in entries_of(service).into_iter().enumerate() {
+            let master_key = MasterKey::new(service, entry.to_json().unwrap_or_default());
+            master_keys.insert((service, index.to_string()), master_key);
+        }
+    }
+    let age_entries = entries_of("age");
     let values_of = |key: &str| {
         age_entries
             .iter()
@@ -66,6 +79,7 @@ fn read_metadata(node: &Node) -> Metadata {
     Metadata {
         encrypted_data_keys: values_of("enc"),
         recipients: values_of("recipient"),
+        master_keys,
         last_modified: node.text_at("lastmodified").unwrap_or_default().to_owned(),
         mac: node.text_at("mac").unwrap_or_default().to_owned(),
         mac_only_encrypted: node.text_at("mac_only_encrypted") == Some("true"),

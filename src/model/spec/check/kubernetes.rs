@@ -34,6 +34,7 @@ impl Checker<'_> {
         if let Some(helm) = &options.helm {
             self.check_helm(&format!("{at}/helm"), helm);
         }
+        self.check_rendering(at, options);
         if let Some(placeholders) = &options.placeholders {
             self.check_placeholders(&format!("{at}/placeholders"), placeholders);
         }
@@ -198,6 +199,11 @@ impl PlaceholderOptions {
             None
         }
     }
+}
+
+/// Returns whether `version` names one version of a chart, and not a range.
+pub fn is_exact_chart_version(version: &str) -> bool {
+    HelmArgument::VERSION.check(version).is_ok()
 }
 
 /// Compiles a regular expression so that it must match the whole text.

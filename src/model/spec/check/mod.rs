@@ -8,8 +8,10 @@ mod expressions;
 mod kubernetes;
 mod overrides;
 mod provider;
+mod rendering;
 mod resources;
 mod routines;
+mod set;
 mod task_options;
 mod tasks;
 mod variables;
@@ -17,7 +19,8 @@ mod variables;
 use std::collections::BTreeSet;
 
 pub use expressions::check_expressions;
-pub use kubernetes::whole_match;
+pub use kubernetes::{is_exact_chart_version, whole_match};
+pub use rendering::{check_chart_patches, file_patterns};
 
 use super::kinds::*;
 use super::{Schedule, parse_duration};
@@ -86,7 +89,24 @@ impl Checker<'_> {
             Body::Policy(policy) => self.check_policy(policy),
             Body::Override(body) => self.check_override(body),
             Body::Handler(handler) => self.check_handler("/spec", handler),
-            Body::Agent(_) | Body::Repository(_) | Body::Target(_) | Body::Project(_) => {}
+            Body::EnvironmentSet(set) => self.check_set(set),
+            Body::Repository(repository) => self.check_repository(repository),
+            Body::Agent(_) | Body::Target(_) | Body::Project(_) => {}
+        }
+    }
+
+    fn check_repository(&mut self, repository: &Repository) {
+        let is_registry = repository.endpoint.starts_with("oci://");
+        match repository.r#type {
+            RepositoryType::Git if is_registry => {
+                let help = "set `type: OCI` for an artifact, or `type: Helm` for charts";
+                self.report_invalid("/spec/endpoint", "this is a registry's address", help);
+            }
+            RepositoryType::Oci if !is_registry => {
+                let help = "write it as in oci://ghcr.io/acme/manifests";
+                self.report_invalid("/spec/endpoint", "this is not an artifact's address", help);
+            }
+            _ => {}
         }
     }
 

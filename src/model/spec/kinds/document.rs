@@ -1,9 +1,12 @@
 //! A typed spec of any kind, with accessors for the keys that several kinds have.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::*;
 use crate::base::Origin;
+use crate::model::spec::set::Combination;
 
 /// A document that has passed its schema.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -12,6 +15,9 @@ pub struct Spec {
     pub origin: Origin,
     pub metadata: Metadata,
     pub body: Body,
+    /// For an Environment that an EnvironmentSet has made, what it was made from.
+    #[serde(skip)]
+    pub combination: Option<Arc<Combination>>,
 }
 
 /// The content of a document's `spec` key. Both a Driver and a WorkflowHandler have a `Handler` body.
@@ -29,6 +35,7 @@ pub enum Body {
     Handler(Box<Handler>),
     Agent(Box<Agent>),
     Override(Box<Override>),
+    EnvironmentSet(Box<EnvironmentSet>),
 }
 
 impl Spec {
@@ -73,7 +80,7 @@ impl Spec {
             Body::Handler(body) => body.sharing.as_ref(),
             Body::Agent(body) => body.sharing.as_ref(),
             Body::Override(body) => body.sharing.as_ref(),
-            Body::Project(_) | Body::Policy(_) => None,
+            Body::Project(_) | Body::Policy(_) | Body::EnvironmentSet(_) => None,
         }
     }
 

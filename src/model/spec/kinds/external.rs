@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::{Named, Sharing};
 use crate::base::Json;
 
-/// Another Git or Helm repository. Its credentials come from `repositories` in the config file.
+/// Another Git repository, a Helm repository, or an OCI artifact with manifests. Its credentials come from `repositories` in the config file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[schemars(extend("required" = ["endpoint"]))]
 pub struct Repository {
-    /// Whether this is a Git repository or a Helm chart repository.
+    /// Whether this is a Git repository, a Helm chart repository or an OCI artifact.
     pub r#type: RepositoryType,
     /// The repository's URL.
     pub endpoint: String,
@@ -36,6 +36,8 @@ pub enum RepositoryType {
     #[default]
     Git,
     Helm,
+    #[serde(rename = "OCI")]
+    Oci,
 }
 
 /// A place to deploy to. A connection in the config file that has no Target is a target too, under the connection's

@@ -22,11 +22,12 @@ pub enum Kind {
     Driver,
     Agent,
     Override,
+    EnvironmentSet,
 }
 
 impl Kind {
     /// Every kind with its name. The order must match the enum, because [`Kind::name`] indexes this array.
-    pub const ALL: [(Self, &str); 13] = [
+    pub const ALL: [(Self, &str); 14] = [
         (Self::ResourceTemplate, "ResourceTemplate"),
         (Self::EnvironmentTemplate, "EnvironmentTemplate"),
         (Self::Environment, "Environment"),
@@ -40,6 +41,7 @@ impl Kind {
         (Self::Driver, "Driver"),
         (Self::Agent, "Agent"),
         (Self::Override, "Override"),
+        (Self::EnvironmentSet, "EnvironmentSet"),
     ];
 
     pub fn name(self) -> &'static str {

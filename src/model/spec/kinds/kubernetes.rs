@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Labels;
+use super::{
+    CommonMetadata, CrdPolicy, DirectoryOptions, KustomizeOptions, Labels, ObjectFilter, Substitution, ValueSource,
+};
 use crate::base::Json;
 
 /// The settings for manifests, kustomizations, Helm charts and OpenShift Templates.
@@ -26,6 +28,20 @@ pub struct KubernetesOptions {
     pub timeout_seconds: Option<u32>,
     /// A chart from a chart repository, or values for the chart in the source folder.
     pub helm: Option<Box<HelmOptions>>,
+    /// Changes to the folder's kustomization, or to what a chart renders.
+    pub kustomize: Option<Box<KustomizeOptions>>,
+    /// Which files are read from a folder that has no kustomization.
+    pub directory: Option<Box<DirectoryOptions>>,
+    /// Values for `${NAME}` in the rendered objects.
+    pub substitute: Option<Box<Substitution>>,
+    /// Labels and annotations for every object.
+    pub common_metadata: Option<Box<CommonMetadata>>,
+    /// Rendered objects that are not deployed, such as those of another GitOps tool.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skip: Vec<ObjectFilter>,
+    /// Whether an object that leaves Git is deleted. If not, it is left running. Removing the whole Environment still
+    /// follows its `deletionPolicy`. Default: true.
+    pub prune: Option<bool>,
     /// The settings for replacing `{{ name }}` in source files with the values of variables.
     pub placeholders: Option<PlaceholderOptions>,
     /// How an existing object is updated. Default: `apply`, which is server-side apply.
@@ -50,6 +66,14 @@ pub struct KubernetesOptions {
     /// For `provider: openshift`, whether to apply a Template's objects (`process`) or the Template itself (`save`).
     /// Default: `process`.
     pub template_strategy: Option<TemplateStrategy>,
+}
+
+impl KubernetesOptions {
+    /// Returns the ConfigMaps and Secrets that Helm values and substituted variables come from.
+    pub fn value_sources(&self) -> impl Iterator<Item = &ValueSource> {
+        let for_helm = self.helm.iter().flat_map(|helm| &helm.values_from);
+        for_helm.chain(self.substitute.iter().flat_map(|substitution| &substitution.from))
+    }
 }
 
 /// Says when objects of one kind are ready. Each expression is in CEL, and reads the object's top-level keys, such as
@@ -84,10 +108,21 @@ pub struct HelmOptions {
     pub version: Option<String>,
     /// The value of `.Release.Name`. Default: the resource's name.
     pub release_name: Option<String>,
+    /// Values files that are inside the chart from `repository`, such as `values-production.yaml`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chart_values_files: Vec<String>,
     /// Values files, relative to the source folder. A later file overrides an earlier one.
     pub values_files: Vec<String>,
-    /// Inline values, which override those from the files.
+    /// Whether a values file that does not exist is skipped. Default: false.
+    pub ignore_missing_values_files: Option<bool>,
+    /// ConfigMaps and Secrets with values, which override those from the files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values_from: Vec<ValueSource>,
+    /// Inline values, which override those from the files and from `valuesFrom`.
     pub values: Option<Json>,
+    /// What happens to the CRDs in the chart's `crds/` folder. `update` keeps them up to date, `create` only creates
+    /// those that are missing, and `skip` leaves them out. Default: `update`.
+    pub crds: Option<CrdPolicy>,
     /// The value of `.Capabilities.KubeVersion`. Default: the cluster's version, or Helm's default when offline.
     pub kube_version: Option<String>,
     /// API versions to add to `.Capabilities.APIVersions`, such as `monitoring.coreos.com/v1`.

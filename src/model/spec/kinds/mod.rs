@@ -4,9 +4,10 @@
 //! `docs/spec-reference.md`, so write them for users. Do not put doc comments on the variants of an enum that has a
 //! schema: schemars would then emit `oneOf` in place of the `enum` list that the reader needs.
 //!
-//! Three schema extensions guide the reader:
+//! Four schema extensions guide the reader:
 //!
 //! - `x-shorthand` names the field that a plain string in place of the map stands for.
+//! - `x-may-be-empty` marks a type for which `{}` is a value. Any other empty map counts as unset.
 //! - `x-unsupported` marks a Rafay key that would change what runs. Using it is an error.
 //! - `x-ignored` marks a Rafay key that is safe to skip. Using it is a warning.
 
@@ -21,8 +22,10 @@ mod overrides;
 mod policy;
 mod project;
 mod providers;
+mod rendering;
 mod routines;
 mod services;
+mod set;
 mod task_options;
 mod tasks;
 mod templates;
@@ -41,8 +44,10 @@ pub use overrides::*;
 pub use policy::*;
 pub use project::*;
 pub use providers::*;
+pub use rendering::*;
 pub use routines::*;
 pub use services::*;
+pub use set::*;
 pub use task_options::*;
 pub use tasks::*;
 pub use templates::*;

@@ -15,6 +15,9 @@ pub struct Project {
     /// Whether this is Rafay's default project.
     #[schemars(extend("x-ignored" = "the default project is `default`"))]
     pub default: bool,
+    /// Rafay's admission webhook, which blocks changes made outside Rafay.
+    #[schemars(extend("x-ignored" = "drift is reported or repaired, as each Environment's `drift` says"))]
+    pub drift_webhook: Option<Json>,
     /// Rafay's quota for the project.
     #[schemars(extend("x-ignored" = "apply a ResourceQuota manifest instead"))]
     pub cluster_resource_quota: Option<Json>,

@@ -51,7 +51,8 @@ impl fmt::Display for ProviderKind {
 pub struct RepositoryOptions {
     /// The name of a Repository. Default: this repository, at the same commit as the spec.
     pub name: Option<String>,
-    /// The branch or tag of that Repository. Default: its default branch.
+    /// The branch, tag or commit of that Repository, or an OCI artifact's tag or digest. Default: the default branch,
+    /// or the tag `latest`.
     pub branch: Option<String>,
     /// The folder's path, relative to the repository's root. A path that starts with `./` or `../` is relative to this
     /// file.

@@ -124,12 +124,12 @@ pub struct EnvVar {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[schemars(extend("required" = ["name"]))]
 pub struct ContextFile {
-    /// The file's path, relative to the module.
+    /// The file's path, relative to the module. For a program that runs in a container, it may be absolute.
     pub name: String,
     /// The file's content in base64. An expression or `sealed://NAME` gives the content itself, not base64.
     pub data: Option<String>,
     /// The path of the file inside a container.
-    #[schemars(extend("x-unsupported" = "put a relative path in `name`, or use a container's `files`"))]
+    #[schemars(extend("x-unsupported" = "put the whole path in `name`"))]
     pub mount_path: Option<String>,
     /// Another place to write `options.sensitive`.
     pub sensitive: bool,

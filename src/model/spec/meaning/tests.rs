@@ -21,6 +21,7 @@ fn spec(kind: Kind, body: Json) -> Spec {
         origin,
         metadata: Metadata::default(),
         body,
+        combination: None,
     }
 }
 
@@ -151,6 +152,7 @@ fn only_the_intended_fields_are_dropped_or_sorted() {
         "ResourceEntry.dependsOn",
         "ResourceEntry.variables",
         "ResourceTemplate.variables",
+        "Substitution.variables",
         "Task.dependsOn",
         "Task.description",
         "TaskSchedule.description",

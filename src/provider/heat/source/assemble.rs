@@ -79,11 +79,7 @@ impl<'a> Assembler<'a> {
             let help = "correct the path, or commit it; in a template, a path starts from that file's folder";
             return Err(Diagnostic::error(Code::MissingFile, format!("there is no file `{path}`")).help(help));
         };
-        let origin = Origin {
-            file: path.clone(),
-            blob,
-            document: 0,
-        };
+        let origin = Origin::new(path, blob, 0);
         Ok((origin, bytes))
     }
 

@@ -5,7 +5,7 @@ use super::provenance::Provenance;
 use crate::base::text::list;
 use crate::base::{Code, Diagnostic, Digest, Json};
 use crate::model::plan::{Action, Change, FieldEdit, ItemState, MaskedDiff, Stop};
-use crate::model::spec::UpdateMethod;
+use crate::model::spec::{CrdPolicy, UpdateMethod};
 use crate::provider::Purpose;
 use crate::provider::kubernetes::api::WriteMode;
 use crate::provider::kubernetes::compare::{
@@ -83,7 +83,10 @@ impl ClusterSession {
             ));
             return Some(ObjectPlan::Skipped);
         }
-        if peers::is_create_only(&object.json) {
+        let crd_policy = self.options.helm.as_ref().and_then(|helm| helm.crds);
+        let is_create_only_crd =
+            crd_policy == Some(CrdPolicy::Create) && self.is_from_crds_folder(&object.key) == Some(true);
+        if is_create_only_crd || peers::is_create_only(&object.json) {
             // Skipping an object that somebody else made keeps its UID out of the inventory, so it is never pruned.
             let was_created_by_us = provenance.is_owned && !provenance.is_adopted;
             return Some(if was_created_by_us {

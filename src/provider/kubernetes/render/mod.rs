@@ -1,11 +1,12 @@
 //! Turns a resource's source into the Kubernetes objects to apply.
 //!
 //! A rendering reads plain manifests or builds them with kustomize or Helm. It then processes OpenShift Templates,
-//! applies the Overrides' patches, and checks each object.
+//! applies `skip`, `substitute` and `commonMetadata`, applies the Overrides' patches, and checks each object.
 //!
 //! To find out which text came from a secret, a source is sometimes rendered a second time with *decoys*. A decoy is
 //! a fake value with the same length and punctuation as the secret that it replaces (see `base::decoy`).
 
+mod adjust;
 mod helm;
 mod kustomize;
 mod normalise;
@@ -89,9 +90,10 @@ async fn render_revision(
         ..Rendered::default()
     };
 
+    cx.unwrap_data_keys(inputs).await;
     let (mut manifests, mut chart_templates) = match inputs.source.layout() {
         Layout::Manifests => (read_manifests(&sources)?, Vec::new()),
-        Layout::Kustomization => (kustomize::build(&sources).await?, Vec::new()),
+        Layout::Kustomization => (kustomize::build(&sources, &options).await?, Vec::new()),
         Layout::Chart => {
             let documents = Box::pin(helm::render(&sources, &options, earlier, revision, &mut rendered)).await?;
             helm::split_documents(documents)
@@ -107,6 +109,13 @@ async fn render_revision(
     let max_objects = cx.tools.config.limits.objects;
     Limits::check(manifests.len(), max_objects, "objects in a resource", "objects")?;
 
+    adjust::skip_objects(&mut manifests, &mut chart_templates, &options.skip, cx);
+    if let Some(substitution) = &options.substitute {
+        adjust::substitute(&sources, &mut manifests, substitution)?;
+    }
+    if let Some(metadata) = &options.common_metadata {
+        adjust::add_common_metadata(&mut manifests, metadata);
+    }
     apply_overrides(&sources, &mut manifests, &options)?;
     name_hooks(&mut manifests, cx);
     let ids = finish_objects(&sources, &mut manifests, &options, &mut rendered.warnings)?;
@@ -120,7 +129,11 @@ fn read_manifests(sources: &Sources<'_>) -> Result<Vec<Json>, Diagnostic> {
     let limits = &sources.cx.tools.config.limits;
     let mut manifests = Objects::default();
     let mut total_bytes = 0;
-    for (path, file) in &source.files {
+    for (path, file) in source
+        .files
+        .iter()
+        .filter(|(path, _)| !source.values_files.contains(path))
+    {
         let bytes = sources.read(source, path, file)?;
         total_bytes += bytes.len();
         limits.check_render(total_bytes)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::base::{Code, Diagnostic, Digest, RepoPath};
-use crate::infra::exec::{Finished, Invocation, Program, Workspace};
+use crate::infra::exec::{Finished, Invocation, Program, Workspace, find_program};
 use crate::model::plan::Stop;
 use crate::provider::ResourceContext;
 
@@ -109,6 +109,10 @@ pub fn build_digest(program: &Path, files: &BTreeMap<RepoPath, Arc<[u8]>>, setti
         .map(|(path, bytes)| (path, Digest::of_bytes(bytes)))
         .collect();
     Digest::of(&(program.to_string_lossy(), format!("{modified:?}"), contents, settings))
+}
+
+pub fn find_helm(cx: &ResourceContext) -> Result<PathBuf, Diagnostic> {
+    find_program("helm", cx.tools.config.programs.helm.as_deref()).ok_or_else(|| missing_program("helm"))
 }
 
 /// Returns the error for a program that is not installed.

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::base::{Diagnostic, Json, Placeholder, RepoPath, Value, locked, yaml};
 use crate::model::plan::{Inputs, ResolvedOverride, Stop};
-use crate::model::source::{Source, SourceFile};
-use crate::model::spec::KubernetesOptions;
+use crate::model::source::{Source, SourceFile, objects};
+use crate::model::spec::{KubernetesOptions, ValueSource};
 use crate::provider::kubernetes::api::Api;
 use crate::provider::kubernetes::apply::first_failure;
 use crate::provider::kubernetes::discovery;
+use crate::provider::kubernetes::value_sources::{self, Use};
 use crate::provider::{Purpose, ResourceContext};
 
 /// Reads the inputs of one rendering, and collects the secrets that turn up along the way.
@@ -69,6 +70,34 @@ impl<'a> Sources<'a> {
             return Ok(self.read(source, path, file)?.to_vec());
         }
         Ok(yaml::inline(&overlay.values.expose()).into_bytes())
+    }
+
+    /// Returns what the entry at `index` of `valuesFrom` or `substitute.from` gives, or `None` if it is optional and
+    /// missing. The result is `Value::Unknown` if an offline command cannot read it.
+    pub fn value_source(&self, entry: &ValueSource, purpose: Use, index: usize) -> Result<Option<Value>, Diagnostic> {
+        let Some(name) = &entry.file else {
+            return Ok(match &self.inputs.from_target {
+                Some(Value::Map(contents)) => contents.get(&purpose.key(index)).cloned(),
+                _ => Some(Value::Unknown),
+            });
+        };
+        let source = &self.inputs.source;
+        let limits = &self.cx.tools.config.limits;
+        let path = source.dir.join(name)?;
+        let mut manifests = Vec::new();
+        if let Some(file) = source.files.get(&path) {
+            manifests =
+                objects(&self.read(source, &path, file)?, limits).map_err(|error| error.in_file(&path, file.blob))?;
+        }
+        let kind = format!("{:?}", entry.kind);
+        let object = manifests
+            .iter()
+            .find(|object| object["kind"] == kind && object["metadata"]["name"] == entry.name);
+        let content = value_sources::content_of(entry, object, purpose, limits)?;
+        for secret in content.iter().flat_map(Value::secret_texts) {
+            self.add_secret(secret);
+        }
+        Ok(content)
     }
 
     /// Records a secret to store with the rendering.

@@ -75,11 +75,7 @@ pub fn gather(walk: &mut Walk<'_>, _dir: &RepoPath, settings: &SourceSettings) -
         let error = Diagnostic::error(Code::MissingFile, format!("there is no file `{path}`"));
         return Err(error.help("`template` starts from the source folder"));
     };
-    let origin = Origin {
-        file: path,
-        blob,
-        document: 0,
-    };
+    let origin = Origin::new(&path, blob, 0);
     let (_, diagnostics) = read(&origin, &bytes, walk.limits(), Expressions::Unevaluated);
     walk.report_all(diagnostics);
     walk.reject_expressions_outside_yaml(&origin);

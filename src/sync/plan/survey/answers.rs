@@ -159,7 +159,10 @@ async fn ask_resources(run: &Run<'_>, question: &Question<'_>, answer: &mut EnvA
                 continue;
             }
             _ if !shares_items => continue,
-            Ok(Binding::Managed(inputs)) => wanted_items(run, question, node, &inputs).await.ok(),
+            Ok(Binding::Managed(mut inputs)) => match inputs::read_from_target(run, blueprint, &mut inputs).await {
+                Ok(()) => wanted_items(run, question, node, &inputs).await.ok(),
+                Err(_) => None,
+            },
             Err(_) => None,
         };
         match items {

@@ -18,7 +18,7 @@ use crate::model::source::{CHART_FILE, SourceFile, dependencies};
 use crate::model::spec::HelmOptions;
 use crate::provider::ResourceContext;
 use crate::provider::kubernetes::render::Sources;
-use crate::provider::kubernetes::render::programs::Builder;
+use crate::provider::kubernetes::render::programs::{Builder, find_helm};
 
 /// Returns the remote chart that `settings` name, or else the chart in the source folder.
 pub async fn load_chart(sources: &Sources<'_>, helm_program: &Path, settings: &HelmOptions) -> Result<Chart, Stop> {
@@ -35,6 +35,12 @@ pub async fn load_chart(sources: &Sources<'_>, helm_program: &Path, settings: &H
         .add_chart(&sources.inputs.source.dir, &RepoPath::root(), 0)
         .await?;
     Ok(Chart::Folder(loader.files))
+}
+
+/// Returns the files of a remote chart, for a kustomization that renders it.
+pub async fn pull_files(cx: &ResourceContext, url: &str, name: &str, version: &str) -> Result<Files, Stop> {
+    let archive = pull(cx, &find_helm(cx)?, RemoteChart { url, name, version }).await?;
+    Ok(Chart::Archive(archive).unpack(&cx.tools.config.limits)?)
 }
 
 /// Collects the files of a chart in Git together with its dependencies, as `helm dependency build` would.

@@ -15,15 +15,17 @@ mod self_contained;
 mod trace;
 mod values;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::fetch::pull_files;
 use self::output::Document;
 use self::program::Helm;
 pub use self::release::Revision;
-use super::{Sources, object_id};
+use super::{Sources, kustomize, object_id};
 use crate::base::Json;
 use crate::model::plan::{ChartRelease, Rendered, Stop};
-use crate::model::spec::KubernetesOptions;
+use crate::model::spec::{CrdPolicy, KubernetesOptions, KustomizeOptions, check_chart_patches};
 use crate::provider::kubernetes::api::Api;
 use crate::provider::kubernetes::{discovery, hooks, live};
 
@@ -43,6 +45,17 @@ pub async fn render(
         Some(api) => render_against_cluster(&mut helm, api, earlier, revision).await,
         None => render_once(&mut helm).await,
     };
+    let settings = options.helm.as_deref();
+    if let Some(notice) = settings.and_then(|settings| values::unread_values_notice(sources, settings)) {
+        // The chart may have failed only for lack of those values.
+        if documents.is_err() {
+            return Err(notice.into());
+        }
+        rendered.warnings.push(notice);
+    }
+    if settings.and_then(|settings| settings.crds) == Some(CrdPolicy::Skip) {
+        helm.crds.clear();
+    }
     if let Err(Stop::Fail(error)) = &documents {
         trace::mask_secrets_in_error(&helm, error).await;
     }
@@ -62,7 +75,35 @@ pub async fn render(
         .into_iter()
         .zip(templates)
         .map(|(object, template)| Document { object, template });
-    Ok(duplicates::merge(helm.crds, documents, options, &mut rendered.warnings))
+    let documents = duplicates::merge(helm.crds, documents, options, &mut rendered.warnings);
+    match &options.kustomize {
+        Some(settings) => post_render(sources, documents, settings, options).await,
+        None => Ok(documents),
+    }
+}
+
+/// Applies the resource's kustomize settings to a chart's objects. As in Helm, hooks and `crds/` are left as they are.
+async fn post_render(
+    sources: &Sources<'_>,
+    documents: Vec<Document>,
+    settings: &KustomizeOptions,
+    options: &KubernetesOptions,
+) -> Result<Vec<Document>, Stop> {
+    check_chart_patches(settings)?;
+    let (mut result, ordinary): (Vec<Document>, Vec<Document>) = documents.into_iter().partition(|document| {
+        files::is_in_crds_folder(&document.template) || hooks::events(&document.object).is_some()
+    });
+    let (objects, templates) = split_documents(ordinary);
+    let ids = objects.iter().map(|object| object_id(object, options));
+    let template_by_id: BTreeMap<String, String> = ids.zip(templates).collect();
+    for object in kustomize::patch_objects(sources, &objects, settings).await? {
+        let template = template_by_id
+            .get(&object_id(&object, options))
+            .cloned()
+            .unwrap_or_default();
+        result.push(Document { object, template });
+    }
+    Ok(result)
 }
 
 /// Splits documents into their objects and the paths of their templates, both in the same order.

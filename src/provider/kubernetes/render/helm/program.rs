@@ -16,11 +16,10 @@ use super::proxy::{ClusterReads, Proxy, SecretValues};
 use super::release::Revision;
 use super::{fetch, self_contained, values};
 use crate::base::{Code, Digest, Json, Limits, RepoPath, yaml};
-use crate::infra::exec::find_program;
 use crate::model::plan::Stop;
 use crate::model::spec::KubernetesOptions;
 use crate::provider::kubernetes::api::Api;
-use crate::provider::kubernetes::render::programs::{Builder, build_digest, missing_program};
+use crate::provider::kubernetes::render::programs::{Builder, build_digest, find_helm};
 use crate::provider::kubernetes::render::{Sources, decode_base64, normalise};
 use crate::provider::kubernetes::{self, hooks, release_name};
 
@@ -99,8 +98,7 @@ impl<'a> Helm<'a> {
         let cx = sources.cx;
         let settings = options.helm.clone().unwrap_or_default();
         values::check_settings(sources, &settings)?;
-        let configured_program = cx.tools.config.programs.helm.as_deref();
-        let program = find_program("helm", configured_program).ok_or_else(|| missing_program("helm"))?;
+        let program = find_helm(cx)?;
         let chart = fetch::load_chart(sources, &program, &settings).await?;
         let workspace = cx.tools.runner.workspace()?;
         let namespace = match (&options.namespace, &api) {
@@ -117,6 +115,8 @@ impl<'a> Helm<'a> {
             env: BTreeMap::from([("HELM_NAMESPACE".to_owned(), namespace.clone())]),
             cx,
         };
+        let files = chart.unpack(&cx.tools.config.limits)?;
+        let values_files = values::read(sources, &settings, &files)?;
         let mut helm = Self {
             sources,
             options,
@@ -125,10 +125,7 @@ impl<'a> Helm<'a> {
             revision: Revision::INSTALL,
             crds: Vec::new(),
             builder,
-            chart_inputs: ChartInputs {
-                files: chart.unpack(&cx.tools.config.limits)?,
-                values_files: values::read(sources, &settings)?,
-            },
+            chart_inputs: ChartInputs { files, values_files },
             chart_arguments: Vec::new(),
             self_contained_output: None,
             proxy: None,
@@ -305,7 +302,7 @@ impl<'a> Helm<'a> {
         let mut files = chart.unpack(self.limits())?;
         // A schema may refuse a decoy, and has no effect on what is rendered.
         files.retain(|path, _| path.name() != "values.schema.json");
-        let values_files = values::read(&sources, &settings)?;
+        let values_files = values::read(&sources, &settings, &files)?;
         Ok(ChartInputs { files, values_files })
     }
 

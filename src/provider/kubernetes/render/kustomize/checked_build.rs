@@ -1,4 +1,4 @@
-//! Builds a kustomization with `kustomize`, or with the copy of it in `kubectl`.
+//! Checks every path that a kustomization names, and then runs kustomize on it.
 //!
 //! By default kustomize reads no file outside a kustomization's own folder. If a kustomization names such a file, that
 //! restriction is lifted, as it is under Flux. kustomize could then read any file of this machine, so every path is
@@ -6,118 +6,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::Sources;
-use super::programs::{Builder, build_digest, missing_program};
-use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result};
-use crate::infra::exec::{Workspace, find_program};
+use super::Files;
+use crate::base::{Code, Diagnostic, Json, Limits, RepoPath, Result, yaml};
 use crate::model::plan::Stop;
+use crate::model::source::Source;
 use crate::model::source::kustomize::paths::{self, Reference, Usage};
-use crate::model::source::kustomize::{FILE_NAMES, remote_base_error};
-use crate::model::source::objects;
-use crate::provider::ResourceContext;
+use crate::model::source::kustomize::{FILE_NAMES, charts, remote_base_error};
+use crate::provider::kubernetes::render::helm::pull_files;
+use crate::provider::kubernetes::render::programs::Builder;
 
 const UNRESTRICTED_FLAG: &str = "--load-restrictor=LoadRestrictionsNone";
 
-/// Builds the kustomization in the source folder and returns its objects.
-pub async fn build(sources: &Sources<'_>) -> Result<Vec<Json>, Stop> {
-    let source = &sources.inputs.source;
-    let cx = sources.cx;
-    let limits = &cx.tools.config.limits;
-    let (program, subcommand) = find_kustomize(cx)?;
-    let files = read_source(sources)?;
-    cx.note("building with kustomize");
-    let digest = build_digest(&program, &files, &(&source.dir, &source.links));
-    let build = async {
-        let workspace = cx.tools.runner.workspace()?;
-        write_source(&workspace, &files, &source.links)?;
-        let mut build = Build {
-            builder: Builder {
-                name: "kustomize",
-                code: Code::Kustomize,
-                program,
-                dir: workspace.source_path(&source.dir),
-                workspace,
-                env: BTreeMap::new(),
-                cx,
-            },
-            subcommand,
-            limits,
-            files,
-            links: &source.links,
-            visited_dirs: BTreeSet::new(),
-            checked_files: BTreeMap::new(),
-            reads_outside_folder: false,
-        };
-        build.check_kustomization(&source.dir).await?;
-        build.run(&source.dir).await
-    };
-    let output = cx
-        .tools
-        .builds
-        .get_or_build(digest, &cx.superseded, Box::pin(build))
-        .await?;
-    Ok(objects(&output, limits).map_err(|error| error.context("in kustomize's output"))?)
-}
-
-/// Returns the program to run, and its subcommand that builds a kustomization.
-///
-/// `kubectl` is a fallback only if the config file names no kustomize program.
-fn find_kustomize(cx: &ResourceContext) -> Result<(PathBuf, &'static str)> {
-    let configured = cx.tools.config.programs.kustomize.as_deref();
-    if let Some(kustomize) = find_program("kustomize", configured) {
-        return Ok((kustomize, "build"));
-    }
-    if configured.is_none()
-        && let Some(kubectl) = find_program("kubectl", None)
-    {
-        return Ok((kubectl, "kustomize"));
-    }
-    Err(missing_program("kustomize"))
-}
-
-/// Returns the content of the source's files, except those that are reached through a symlink.
-fn read_source(sources: &Sources<'_>) -> Result<BTreeMap<RepoPath, Arc<[u8]>>> {
-    let source = &sources.inputs.source;
-    let mut files = BTreeMap::new();
-    for (path, file) in &source.files {
-        if !is_below_link(path, &source.links) {
-            files.insert(path.clone(), sources.read(source, path, file)?);
-        }
-    }
-    Ok(files)
-}
-
-fn write_source(
-    workspace: &Workspace,
-    files: &BTreeMap<RepoPath, Arc<[u8]>>,
-    links: &BTreeMap<RepoPath, RepoPath>,
-) -> Result<()> {
-    for (path, bytes) in files {
-        workspace.write_source(path, bytes, false)?;
-    }
-    for (link, target) in links {
-        if !is_below_link(link, links) {
-            workspace.link_source(link, &format!("./{}", target.seen_from(&link.parent())))?;
-        }
-    }
-    Ok(())
-}
-
-fn is_below_link(path: &RepoPath, links: &BTreeMap<RepoPath, RepoPath>) -> bool {
-    links.keys().any(|link| path.below(link).is_some())
-}
-
 /// One build, with what the check of its paths has found so far.
-struct Build<'a> {
+pub struct Build<'a> {
     builder: Builder<'a>,
     subcommand: &'static str,
+    /// The Helm program, if the source has `helmCharts`.
+    helm_program: Option<PathBuf>,
     limits: &'a Limits,
     /// The files as they are in the workspace: decrypted, and with variables substituted.
-    files: BTreeMap<RepoPath, Arc<[u8]>>,
-    /// The target of each symlink in the source.
-    links: &'a BTreeMap<RepoPath, RepoPath>,
+    files: Files,
+    source: &'a Source,
     /// The folders whose check has begun, whether or not it has ended.
     visited_dirs: BTreeSet<RepoPath>,
     /// The parsed documents of each kustomization and plugin file whose paths have been checked.
@@ -126,15 +36,38 @@ struct Build<'a> {
     reads_outside_folder: bool,
 }
 
-impl Build<'_> {
+impl<'a> Build<'a> {
+    pub fn new(
+        builder: Builder<'a>,
+        subcommand: &'static str,
+        helm_program: Option<PathBuf>,
+        files: Files,
+        source: &'a Source,
+    ) -> Self {
+        Self {
+            limits: &builder.cx.tools.config.limits,
+            builder,
+            subcommand,
+            helm_program,
+            files,
+            source,
+            visited_dirs: BTreeSet::new(),
+            checked_files: BTreeMap::new(),
+            reads_outside_folder: false,
+        }
+    }
+
     /// Runs kustomize on `dir` and returns its output. The kustomization there must have been checked.
-    async fn run(&self, dir: &RepoPath) -> Result<Vec<u8>, Stop> {
+    pub async fn run(&self, dir: &RepoPath) -> Result<Vec<u8>, Stop> {
         let workspace = &self.builder.workspace;
         let mut arguments = vec![
             self.subcommand.to_owned(),
             workspace.source_path(dir).display().to_string(),
         ];
-        if self.reads_outside_folder {
+        if let Some(helm) = &self.helm_program {
+            arguments.extend(["--enable-helm".to_owned(), format!("--helm-command={}", helm.display())]);
+        }
+        if self.reads_outside_folder || self.helm_program.is_some() {
             // Two parsers can disagree about YAML, so kustomize is given the very values that were checked, as JSON.
             for (path, documents) in &self.checked_files {
                 workspace.write_source(path, to_json_stream(documents).as_bytes(), false)?;
@@ -145,7 +78,7 @@ impl Build<'_> {
     }
 
     /// Checks every path that the kustomization in `dir` names, and the kustomizations that it includes.
-    async fn check_kustomization(&mut self, dir: &RepoPath) -> Result<(), Stop> {
+    pub async fn check_kustomization(&mut self, dir: &RepoPath) -> Result<(), Stop> {
         let Some(path) = self.kustomization_in(dir) else {
             return Ok(());
         };
@@ -166,7 +99,54 @@ impl Build<'_> {
                 *entry = to_json_stream(&plugins).into();
             }
         }
+        match self.prepare_charts(&path, &kustomization).await {
+            Err(Stop::Fail(error)) if error.file.is_none() => return Err(Stop::Fail(error.context(&path))),
+            result => result?,
+        }
         self.checked_files.insert(path, vec![kustomization]);
+        Ok(())
+    }
+
+    /// Checks the `helmCharts` of the kustomization at `path`, and fetches those that are not in Git.
+    async fn prepare_charts(&self, path: &RepoPath, kustomization: &Json) -> Result<(), Stop> {
+        let dir = path.parent();
+        let charts = charts::in_kustomization(kustomization, &dir)?;
+        if charts.is_empty() {
+            return Ok(());
+        }
+        let references = paths::in_kustomization(kustomization);
+        let values_files = references
+            .iter()
+            .filter(|reference| reference.pointer.to_lowercase().starts_with("/helmcharts/"))
+            .filter_map(|reference| dir.join(&reference.text).ok());
+        for input in values_files.chain([path.clone()]) {
+            self.refuse_secrets_in(&input)?;
+        }
+        for chart in charts {
+            let is_in_git = self.files.keys().any(|file| file.below(&chart.dir).is_some());
+            if let Some((url, version)) = &chart.remote
+                && !is_in_git
+            {
+                for (file, bytes) in pull_files(self.builder.cx, url, &chart.name, version).await? {
+                    let workspace = &self.builder.workspace;
+                    workspace.write_source(&chart.dir.join(file.as_str())?, &bytes, false)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a file that a chart takes values from has a secret. What such a chart makes of it could not be masked.
+    fn refuse_secrets_in(&self, path: &RepoPath) -> Result<()> {
+        let is_encrypted = self.source.files.get(path).is_some_and(|file| file.encrypted);
+        let is_templated = self.source.files.get(path).is_some_and(|file| file.templated);
+        let content = self.files.get(path).map(|bytes| String::from_utf8_lossy(bytes));
+        let has_secret = content.is_some_and(|text| self.builder.cx.redactor.finds_secret_in(&text));
+        if is_encrypted || (is_templated && has_secret) {
+            let message = format!("`{path}` has a secret, which a chart in `helmCharts` may not be given");
+            return Err(Diagnostic::error(Code::SecretExposed, message)
+                .help("make the chart a resource of its own, so that what it derives from the secret is masked"));
+        }
         Ok(())
     }
 
@@ -220,6 +200,11 @@ impl Build<'_> {
     }
 
     fn check_plugins(&mut self, dir: &RepoPath, plugins: &[Json]) -> Result<()> {
+        // This plugin would pass settings to Helm that have not been checked.
+        if self.helm_program.is_some() && Json::from(plugins).to_string().contains("HelmChartInflationGenerator") {
+            let message = "`HelmChartInflationGenerator` is not supported";
+            return Err(Diagnostic::error(Code::Unsupported, message).help("write it as `helmCharts`"));
+        }
         for reference in plugins.iter().flat_map(paths::in_plugin) {
             self.check_path(dir, &reference)?;
         }
@@ -245,7 +230,7 @@ impl Build<'_> {
 
     /// Resolves a path that is a symlink or lies below one. Any other path is returned unchanged.
     fn follow_link(&self, path: RepoPath) -> Result<RepoPath> {
-        for (link, link_target) in self.links {
+        for (link, link_target) in &self.source.links {
             let below_link = path.below(link);
             if path == *link || below_link.is_some() {
                 return link_target.join(below_link.unwrap_or_default());
@@ -282,10 +267,10 @@ fn is_inline_object(text: &str, limits: &Limits) -> bool {
 }
 
 /// Writes a YAML stream in which each document is JSON. Empty documents are left out.
-fn to_json_stream(documents: &[Json]) -> String {
+pub fn to_json_stream(documents: &[Json]) -> String {
     let mut stream = String::new();
     for document in documents.iter().filter(|document| !document.is_null()) {
-        stream.push_str(&format!("---\n{document}\n"));
+        stream.push_str(&format!("---\n{}\n", yaml::inline(document)));
     }
     stream
 }
