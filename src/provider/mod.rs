@@ -38,7 +38,7 @@ pub use journal::Journal;
 pub use launch::{LaunchSite, SharedWorkspace, find_container_engine, task_files_folder};
 pub use registry::{
     Implementations, Registration, capabilities, check_service, check_standalone_file, detect, is_credential, keeper,
-    push_state, read_cluster, reattach, source_settings, starter, tooling,
+    newest_chart_version, push_state, read_cluster, reattach, source_settings, starter, tooling,
 };
 pub use shared_work::SharedWork;
 pub use tooling::{Detection, FolderListing, NoTooling, Starter, Tooling};

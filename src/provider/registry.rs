@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 
 // A state can be pushed before any spec declares its resource. There is no provider to look up then, so the command
 // goes straight to the only provider that has `Capabilities::keeps_state_file`.
-pub use super::kubernetes::read_cluster;
+pub use super::kubernetes::{newest_chart_version, read_cluster};
 pub use super::opentofu::push_state;
 use super::remote::Remote;
 use super::{Detection, FolderListing, Provider, ResourceContext, Starter, Tooling, Tools, task};

@@ -44,6 +44,7 @@ mod update;
 mod value_sources;
 mod watch;
 
+pub use render::newest_chart_version;
 pub use tooling::read_cluster;
 
 use api::Api;

@@ -22,6 +22,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use self::helm::Revision;
+pub use self::helm::newest_chart_version;
 pub use self::helm::refresh::refresh;
 use self::normalise::{normalise, refuse_ciphertext};
 use self::sources::Sources;

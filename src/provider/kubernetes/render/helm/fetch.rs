@@ -10,7 +10,7 @@ use serde_json::json;
 use url::{Position, Url};
 
 use super::files::{Chart, Files, MAX_DEPENDENCY_DEPTH};
-use crate::base::{Code, Diagnostic, Digest, Limits, RepoPath, Secret};
+use crate::base::{Code, Diagnostic, Digest, Limits, RepoPath, Secret, yaml};
 use crate::infra::exec::Workspace;
 use crate::model::config::{RepositoryConfig, without_credentials};
 use crate::model::plan::Stop;
@@ -41,6 +41,18 @@ pub async fn load_chart(sources: &Sources<'_>, helm_program: &Path, settings: &H
 pub async fn pull_files(cx: &ResourceContext, url: &str, name: &str, version: &str) -> Result<Files, Stop> {
     let archive = pull(cx, &find_helm(cx)?, RemoteChart { url, name, version }).await?;
     Ok(Chart::Archive(archive).unpack(&cx.tools.config.limits)?)
+}
+
+/// Returns the newest version of a remote chart that is in `range`, for `import`. Helm makes the choice.
+pub async fn newest_chart_version(cx: &ResourceContext, url: &str, name: &str, range: &str) -> Result<String, Stop> {
+    let files = pull_files(cx, url, name, range).await?;
+    let chart_file = files
+        .get(&RepoPath::root().child(CHART_FILE))
+        .cloned()
+        .unwrap_or_default();
+    let documents = yaml::parse_like_helm(&yaml::decode(&chart_file)?, &cx.tools.config.limits)?;
+    let version = documents.first().and_then(|chart| chart.text_at("version"));
+    Ok(version.unwrap_or_default().to_owned())
 }
 
 /// Collects the files of a chart in Git together with its dependencies, as `helm dependency build` would.

@@ -18,7 +18,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::fetch::pull_files;
+pub use self::fetch::{newest_chart_version, pull_files};
 use self::output::Document;
 use self::program::Helm;
 pub use self::release::Revision;
