@@ -248,9 +248,11 @@ impl Operation {
                     changed.to_lowercase() + kept
                 }
             }
-            Self::Trim(operator, pattern) => trim(value, operator, pattern).to_owned(),
+            Self::Trim(operator, pattern) => trim(value, operator, pattern),
             Self::Replace(operator, old, new) => match *operator {
                 "//" => value.replace(old, new),
+                // Unlike a shell, Flux does not replace a start or an end with nothing.
+                "/#" | "/%" if new.is_empty() => value.to_owned(),
                 "/#" => value
                     .strip_prefix(old)
                     .map_or(value.to_owned(), |end| format!("{new}{end}")),
@@ -265,30 +267,23 @@ impl Operation {
 }
 
 /// Removes the start (`#`) or the end (`%`) that matches a pattern. A doubled operator removes the longest match.
-fn trim<'v>(value: &'v str, operator: &str, pattern: &str) -> &'v str {
+fn trim(value: &str, operator: &str, pattern: &str) -> String {
+    let takes_longest = operator.len() == 2;
+    if operator.starts_with('#') {
+        return trim_start(value, pattern, takes_longest).to_owned();
+    }
+    // Flux reverses the pattern's characters too, so a class such as `[a-c]` matches nothing at the end.
+    let reversed = |text: &str| text.chars().rev().collect::<String>();
+    reversed(trim_start(&reversed(value), &reversed(pattern), takes_longest))
+}
+
+fn trim_start<'v>(value: &'v str, pattern: &str, takes_longest: bool) -> &'v str {
     let Ok(matcher) = Glob::new(pattern).map(|glob| glob.compile_matcher()) else {
         return value;
     };
-    let boundaries = (0..=value.len()).filter(|&index| value.is_char_boundary(index));
-    let splits = boundaries.map(|index| value.split_at(index));
-    let is_match = |part: &str| !part.is_empty() && matcher.is_match(part);
-    let remainders: Vec<&str> = if operator.starts_with('#') {
-        splits
-            .filter(|(start, _)| is_match(start))
-            .map(|(_, end)| end)
-            .collect()
-    } else {
-        splits
-            .filter(|(_, end)| is_match(end))
-            .map(|(start, _)| start)
-            .collect()
-    };
-    let remainder = if operator.len() == 2 {
-        remainders.into_iter().min_by_key(|remainder| remainder.len())
-    } else {
-        remainders.into_iter().max_by_key(|remainder| remainder.len())
-    };
-    remainder.unwrap_or(value)
+    let mut ends = (1..=value.len()).filter(|&end| value.is_char_boundary(end) && matcher.is_match(&value[..end]));
+    let end = if takes_longest { ends.next_back() } else { ends.next() };
+    &value[end.unwrap_or(0)..]
 }
 
 /// Returns `None` if a bound is not a number. The bounds count bytes, and a negative start counts from the end.
@@ -360,6 +355,10 @@ mod tests {
             ("${x:2:1}${x:4}${#x}${x^^}${x^}", json!("bc5A.B.CA.b.c")),
             ("${x#*.} ${x##*.} ${x%.*} ${x%%.*}", json!("b.c c a.b a")),
             ("${x/./-} ${x//./} ${x/#a/z} ${x/%c/z}", json!("a-b.c abc z.b.c a.b.z")),
+            (
+                "${x/#a/} ${x/%c/} ${x#[a-c]} ${x%[a-c]}",
+                json!("a.b.c a.b.c .b.c a.b.c"),
+            ),
             ("${n}", json!(3)),
             ("${e}", json!(null)),
             ("${u:=\"3\"}", json!("3")),
