@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Sources;
+use super::{Sources, decode_base64};
 use crate::base::json::{self, text};
-use crate::base::{Json, Result, Value};
-use crate::model::source::check_identity;
+use crate::base::{Code, Diagnostic, Json, Result, Value};
 use crate::model::source::envsubst::{IfUnset, Substituter};
+use crate::model::source::{Layout, check_identity};
 use crate::model::spec::{CommonMetadata, ObjectFilter, Substitution};
 use crate::provider::ResourceContext;
 use crate::provider::kubernetes::value_sources::Use;
@@ -31,7 +31,12 @@ pub fn skip_objects(
     }
 }
 
-pub fn substitute(sources: &Sources<'_>, objects: &mut [Json], settings: &Substitution) -> Result<()> {
+pub fn substitute(
+    sources: &Sources<'_>,
+    objects: &mut [Json],
+    settings: &Substitution,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<()> {
     let mut variables = BTreeMap::new();
     let mut if_unset = if settings.allow_unset {
         IfUnset::Empty
@@ -49,10 +54,13 @@ pub fn substitute(sources: &Sources<'_>, objects: &mut [Json], settings: &Substi
             None => {}
         }
     }
-    let redactor = &sources.cx.redactor;
     for (name, text) in &settings.variables {
-        let value = Value::from(text.as_str()).secret_if(redactor.finds_secret_in(text));
-        variables.insert(name.clone(), value);
+        variables.insert(name.clone(), Value::from(text.as_str()));
+    }
+    // A ConfigMap's value is secret too if it was encrypted, or came from a secret through an expression.
+    for value in variables.values_mut() {
+        let is_secret = sources.cx.redactor.finds_secret_in(&value.expose_text());
+        *value = value.clone().secret_if(is_secret);
     }
     if variables.is_empty() && if_unset != IfUnset::Unknown && !settings.always {
         return Ok(());
@@ -67,12 +75,56 @@ pub fn substitute(sources: &Sources<'_>, objects: &mut [Json], settings: &Substi
     let mut memory = 0;
     for object in objects {
         let label = label(object);
-        substituter
-            .substitute_object(object)
+        if sources.inputs.source.layout() == Layout::Chart && has_encoded_variable(object, &variables) {
+            let message = format!("{label} keeps a `${{…}}`, because a chart's Secrets are not substituted");
+            warnings.push(Diagnostic::warning(Code::IgnoredKey, message).help("pass the value in `helm.valuesFrom`"));
+        }
+        let original = object.clone();
+        let result = substituter.substitute_object(object);
+        guard_secrets_with_dollar_signs(sources, &substituter, &original, result.is_err())
+            .and(result)
             .map_err(|error| error.context(&label))?;
         check_identity(object).map_err(|(error, _pointer)| error.context(&label))?;
         memory += json::memory(object);
         substituter.limits.check_render_memory(memory)?;
+    }
+    Ok(())
+}
+
+/// Returns whether the object is a Secret whose base64 data names one of the variables.
+fn has_encoded_variable(object: &Json, variables: &BTreeMap<String, Value>) -> bool {
+    let names_variable = |content: String| variables.keys().any(|name| content.contains(&format!("${{{name}")));
+    object["kind"] == "Secret"
+        && json::entries(&object["data"]).any(|(_, value)| decode_base64(text(value)).is_some_and(names_variable))
+}
+
+/// Keeps a secret hidden if it has a `$` that substitution acts on. What it becomes is masked, and if `has_failed` and
+/// the secret is the cause, the error that is returned quotes none of it.
+fn guard_secrets_with_dollar_signs(
+    sources: &Sources<'_>,
+    substituter: &Substituter<'_>,
+    original: &Json,
+    has_failed: bool,
+) -> Result<()> {
+    let guard = |inner| guard_secrets_with_dollar_signs(sources, substituter, inner, has_failed);
+    let text = match original {
+        Json::Array(items) => return items.iter().try_for_each(guard),
+        Json::Object(map) => return map.values().try_for_each(guard),
+        Json::String(text) if text.contains('$') => text,
+        _ => return Ok(()),
+    };
+    let masked = sources.cx.redactor.redact(text);
+    if masked.matches('$').count() == text.matches('$').count() {
+        return Ok(());
+    }
+    match substituter.expand(text) {
+        Ok(expanded) if expanded != *text => sources.add_secret(expanded),
+        Err(_) if has_failed => {
+            let message = "a secret value has a `${…}` that cannot be substituted";
+            return Err(Diagnostic::error(Code::InvalidValue, message)
+                .help("write `$${` in it, or annotate the object `kustomize.toolkit.fluxcd.io/substitute: disabled`"));
+        }
+        _ => {}
     }
     Ok(())
 }

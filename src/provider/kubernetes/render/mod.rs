@@ -112,7 +112,7 @@ async fn render_revision(
 
     adjust::skip_objects(&mut manifests, &mut chart_templates, &options.skip, cx);
     if let Some(substitution) = &options.substitute {
-        adjust::substitute(&sources, &mut manifests, substitution)?;
+        adjust::substitute(&sources, &mut manifests, substitution, &mut rendered.warnings)?;
     }
     if let Some(metadata) = &options.common_metadata {
         adjust::add_common_metadata(&mut manifests, metadata);

@@ -123,7 +123,11 @@ impl<'a> Build<'a> {
             self.refuse_secrets_in(&input)?;
         }
         for chart in charts {
-            let is_in_git = self.files.keys().any(|file| file.below(&chart.dir).is_some());
+            let mut is_in_git = false;
+            for file in self.files.keys().filter(|file| file.below(&chart.dir).is_some()) {
+                self.refuse_secrets_in(file)?;
+                is_in_git = true;
+            }
             if let Some((url, version)) = &chart.remote
                 && !is_in_git
             {
