@@ -53,7 +53,7 @@ impl ClusterSession {
     ) -> Result<ObjectPlan, Stop> {
         let object = subject.object;
         let provenance = self.provenance_of(&live, subject.recorded);
-        if let Some(plan) = self.plan_without_dry_run(object, &live, &provenance, already_applied) {
+        if let Some(plan) = self.plan_without_dry_run(&subject, &live, &provenance, already_applied) {
             return Ok(plan);
         }
 
@@ -70,12 +70,12 @@ impl ClusterSession {
     /// Git. Returns `None` if a dry run is needed.
     fn plan_without_dry_run(
         &self,
-        object: &Object,
+        subject: &Subject<'_>,
         live: &Json,
         provenance: &Provenance,
         already_applied: Option<&ItemState>,
     ) -> Option<ObjectPlan> {
-        let unchanged = || ObjectPlan::unchanged_with(self.state_of(live, object, provenance.is_adopted));
+        let object = subject.object;
         if peers::is_skipped(live) {
             self.cx.warn(&format!(
                 "{} is left as it is, since the live object is marked so for Flux",
@@ -89,16 +89,26 @@ impl ClusterSession {
         if is_create_only_crd || peers::is_create_only(&object.json) {
             // Skipping an object that somebody else made keeps its UID out of the inventory, so it is never pruned.
             let was_created_by_us = provenance.is_owned && !provenance.is_adopted;
-            return Some(if was_created_by_us {
-                unchanged()
-            } else {
-                ObjectPlan::Skipped
-            });
+            if !was_created_by_us {
+                return Some(ObjectPlan::Skipped);
+            }
+            let mut state = self.state_of(live, object, provenance.is_adopted);
+            // The policy can change while the manifest does not, so the state must not say that the CRD matches Git.
+            if is_create_only_crd {
+                state.applied_digest = subject.recorded.and_then(|recorded| recorded.applied_digest);
+                state.revision = None;
+                state.live_digest = None;
+            }
+            return Some(ObjectPlan::unchanged_with(state));
         }
         let has_same_content = already_applied?.live_digest == Some(Digest::of(&without_system_fields(live.clone())));
         // A Project cannot be given the instance annotation.
         if has_same_content && (provenance.has_our_annotation || object.key.is_project()) {
-            Some(unchanged())
+            Some(ObjectPlan::unchanged_with(self.state_of(
+                live,
+                object,
+                provenance.is_adopted,
+            )))
         } else {
             None
         }
