@@ -99,5 +99,33 @@ fn unpack(archive: &[u8], limits: &Limits) -> Result<Vec<ArtifactFile>> {
             is_executable: entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0),
         });
     }
+    // An archive that the limit cuts off between two files looks complete, and the missing objects would be pruned.
+    if archive.into_inner().limit() == 0 {
+        Limits::check(usize::MAX, limits.source_bytes, "bytes in an artifact", "sourceBytes")?;
+    }
     Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn an_archive_that_the_limit_cuts_off_between_two_files_is_refused() {
+        let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        for name in ["a.yaml", "b.yaml"] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(2);
+            builder.append_data(&mut header, name, &b"{}"[..]).unwrap();
+        }
+        let archive = builder.into_inner().unwrap().finish().unwrap();
+        let mut limits = Limits::default();
+        assert_eq!(unpack(&archive, &limits).unwrap().len(), 2);
+        // A small file takes one block for its header, and one for its content.
+        limits.source_bytes = 2 * 512;
+        assert_eq!(unpack(&archive, &limits).err().unwrap().code, Code::LimitExceeded);
+    }
 }
