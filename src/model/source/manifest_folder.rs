@@ -27,8 +27,12 @@ pub(super) fn gather(walk: &mut Walk<'_>, dir: &RepoPath, settings: &SourceSetti
     // file.
     if let Some(nested) = content.chart_file.as_ref().or(content.kustomizations.first()) {
         let message = format!("`{dir}` is read as plain manifests, but contains `{nested}`");
-        return Err(Diagnostic::error(Code::NestedSource, message)
-            .help("point `directoryPath` at one kustomization or chart, or add a kustomization here"));
+        let help = if content.chart_file.is_some() {
+            "point `directoryPath` at the chart, or leave it out with `directory.exclude`"
+        } else {
+            "point `directoryPath` at one kustomization, or deploy them all with `kustomize: {generate: true}`"
+        };
+        return Err(Diagnostic::error(Code::NestedSource, message).help(help));
     }
     for (path, found) in &content.manifests {
         walk.add_file(path, found, FileRole::Manifest)?;

@@ -231,7 +231,9 @@ impl ObjectFilter {
                 .as_str()
                 .is_some_and(|value| wildcard(pattern, value))
         };
-        allows(&self.group, group)
+        // The group with no name is `core` in an object's id, so that is accepted too.
+        let is_in_group = allows(&self.group, group) || (group.is_empty() && self.group.as_deref() == Some("core"));
+        is_in_group
             && allows(&self.kind, text(&object["kind"]))
             && allows(&self.name, text(&metadata["name"]))
             && self.labels.iter().all(has_label)
