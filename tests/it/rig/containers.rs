@@ -62,7 +62,7 @@ pub fn build_image() {
 }
 
 /// Returns a sandbox whose agent `default` runs containers, and whose agent `boxed` runs everything in the image.
-fn configured(run_flags: &[String]) -> Sandbox {
+pub fn configured(run_flags: &[String]) -> Sandbox {
     build_image();
     let (sandbox, label) = (with_tofu(Sandbox::new()), unique("test"));
     let limits = [

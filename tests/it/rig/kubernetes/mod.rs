@@ -2,6 +2,7 @@
 
 mod adoption;
 mod applying;
+mod artifacts;
 mod basics;
 mod charts;
 mod collateral;
@@ -10,14 +11,21 @@ mod drift;
 mod edits;
 mod generated;
 mod health;
+mod import_argo;
+mod import_flux;
+mod key_services;
 mod masking;
 mod objects;
 mod openshift;
+mod rafay_exports;
 mod recovery;
 mod releases;
+mod remote_parts;
+mod settings;
 mod sharing;
 mod sops;
 mod upgrade;
+mod values;
 mod verification;
 mod versus_helm;
 

@@ -3,12 +3,12 @@
 use super::*;
 
 /// Writes a new age key to the file `name` beside the repository, and returns its public key.
-fn new_key(sandbox: &Sandbox, name: &str) -> String {
+pub fn new_key(sandbox: &Sandbox, name: &str) -> String {
     output_of(Command::new("age-keygen").arg("-o").arg(sandbox.path(name)));
     output_of(Command::new("age-keygen").arg("-y").arg(sandbox.path(name)))
 }
 
-fn encrypt(sandbox: &Sandbox, recipient: &str, file: &str, content: &str, flags: &[&str]) {
+pub fn encrypt(sandbox: &Sandbox, recipient: &str, file: &str, content: &str, flags: &[&str]) {
     sandbox.write(file, content);
     output_of(
         Command::new("sops")
