@@ -71,6 +71,11 @@ impl<'a> CheckoutWorkspace<'a> {
         }
     }
 
+    fn context(&self, redactor: &Redactor) -> ResourceContext {
+        let env = EnvId::new(DEFAULT_PROJECT, "import");
+        ResourceContext::offline(&self.tools, &env, DEFAULT_STAGE, "app", redactor)
+    }
+
     fn gather_for(&self, provider: ProviderId, folder: &Folder, settings: &SourceSettings) -> Result<Source> {
         let tree = self.tree(folder.remote.as_ref())?;
         let fetch = |url: &str, reference: &str| self.other_repositories.tree(url, Some(reference), DEFAULT_PROJECT);
@@ -163,13 +168,7 @@ impl Workspace for CheckoutWorkspace<'_> {
         }
 
         let redactor = Redactor::default();
-        let cx = ResourceContext::offline(
-            &self.tools,
-            &EnvId::new(DEFAULT_PROJECT, "import"),
-            DEFAULT_STAGE,
-            "app",
-            &redactor,
-        );
+        let cx = self.context(&redactor);
         let inputs = Inputs::bare(
             ProviderId::Kubernetes,
             Value::from(json!({"kubernetes": options})),
@@ -198,6 +197,18 @@ impl Workspace for CheckoutWorkspace<'_> {
             }
             Err(stop) => Err(error_of(stop).redacted(&redactor).into()),
         }
+    }
+
+    fn newest_chart_version(&self, repository: &str, chart: &str, range: &str) -> Result<String> {
+        if let Some(error) = self.failed_chart_repositories.borrow().get(repository) {
+            return Err(error.clone());
+        }
+        let redactor = Redactor::default();
+        let cx = self.context(&redactor);
+        let newest = provider::newest_chart_version(&cx, repository, chart, range);
+        self.runtime
+            .block_on(newest)
+            .map_err(|stop| error_of(stop).redacted(&redactor))
     }
 
     fn is_live(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Defines a draft: what one object of another tool becomes, before it has a name and a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,8 @@ pub struct Draft {
     pub parent: Option<usize>,
     /// Whether the original counts as ready only when what it deploys is ready.
     pub waits_for_children: bool,
+    /// Whether its Environment is known to become ready before those of its children exist.
+    pub is_ready_alone: bool,
     /// The indexes of the drafts that must be ready first.
     pub depends_on: Vec<usize>,
 }
@@ -187,7 +189,7 @@ impl Draft {
         resource.options["skip"] = own_objects::filters_for(objects, tool);
         let (left_out, deployed): (Vec<&Json>, Vec<&Json>) =
             objects.iter().partition(|object| own_objects::is_own_object(object));
-        let unimported: Vec<String> = left_out
+        let unimported: BTreeSet<String> = left_out
             .iter()
             .filter(|object| !own_objects::has_own_entry(object))
             .map(|object| {

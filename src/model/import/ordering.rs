@@ -56,7 +56,8 @@ impl Search<'_> {
         }
         let Some(parent) = draft.parent else { return };
         // The objects of a parent that waits may need the child to become ready, so the child cannot wait for them.
-        if self.drafts[parent].resources.is_empty() || self.drafts[parent].waits_for_children {
+        let may_need_child = self.drafts[parent].waits_for_children && !self.drafts[parent].is_ready_alone;
+        if self.drafts[parent].resources.is_empty() || may_need_child {
             self.add_what_precedes(parent);
         } else {
             self.found.insert(parent);

@@ -185,6 +185,11 @@ impl Writer<'_> {
             ));
             self.secrets.insert(secret);
         }
+        if secret_markers::has_marker(&spec.to_string()) {
+            draft.notes.problem(
+                "a value is computed from a secret variable; put the result under `secrets` in the config file",
+            );
+        }
         if draft.restraint.waits_for_approval || draft.status() != Status::Exact {
             spec["approval"] = "always".into();
         }
@@ -225,8 +230,9 @@ impl Writer<'_> {
         let mut entry = json!({"name": name, "provider": resource.provider});
         set_option(&mut entry, &["providerOptions", options_key], resource.options.clone());
         if let Some(folder) = &resource.folder {
+            // In a spec, `.` is the spec's own folder.
             let path = if folder.path.is_root() {
-                "."
+                "/"
             } else {
                 folder.path.as_str()
             };

@@ -43,7 +43,8 @@ static FILTERS: LazyLock<Vec<(Json, ObjectFilter)>> = LazyLock::new(|| {
         json!({"group": "*.fluxcd.io"}),
         json!({"group": "argoproj.io", "kind": "App*"}),
         json!({"group": "fluxcd.controlplane.io"}),
-        json!({"labels": {"app.kubernetes.io/part-of": "flux"}}),
+        // People give `part-of` to their own dashboards and monitors too. Flux's installers add `instance`.
+        json!({"labels": {"app.kubernetes.io/part-of": "flux", "app.kubernetes.io/instance": "*"}}),
         json!({"labels": {"app.kubernetes.io/part-of": "argocd"}}),
         json!({"labels": {"argocd.argoproj.io/secret-type": "*"}}),
         json!({"kind": "CustomResourceDefinition", "name": "*.fluxcd.io"}),

@@ -21,6 +21,9 @@ pub trait Workspace {
     /// Renders a Kubernetes resource without a cluster. Nothing is decrypted. A remote chart may have no folder.
     fn render(&self, folder: Option<&Folder>, options: &Json) -> Result<Rendering, RenderError>;
 
+    /// Returns the newest version of a remote chart that is in a range.
+    fn newest_chart_version(&self, repository: &str, chart: &str, range: &str) -> Result<String>;
+
     /// Whether the user has asked for the cluster to be read.
     fn is_live(&self) -> bool;
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::secret_markers::has_marker;
 use super::{FLUX_SYSTEM, ObjectId};
 use crate::base::json::{self, text};
-use crate::base::{Json, RepoPath};
+use crate::base::{Json, Placeholder, RepoPath};
 use crate::model::import::draft::{Notes, Restraint, Target, describe, set_option};
 use crate::model::import::fields::Fields;
 use crate::model::import::own_objects::{Tool, has_own_entry, tool_of};
@@ -26,6 +27,10 @@ pub struct Cluster<'a> {
     /// Flux's objects, and the ConfigMaps and Secrets, that have been found so far.
     pub known: BTreeMap<ObjectId, Known>,
     pub pending: Vec<Pending>,
+    /// The OCIRepositories with a version range that each HelmRelease pins for itself.
+    pub ranges_of_charts: BTreeSet<ObjectId>,
+    /// The indexes of the drafts that substitute variables in their objects.
+    pub substituting_drafts: BTreeSet<usize>,
     /// The files of the working tree that the cluster uses.
     pub reached_files: BTreeSet<RepoPath>,
 }
@@ -34,6 +39,8 @@ pub struct Known {
     pub object: Json,
     /// The folder that the object was rendered from, and the files of that rendering.
     pub made_from: Option<Arc<(Folder, BTreeSet<RepoPath>)>>,
+    /// Whether the object passes through variable substitution on its way from Git.
+    pub is_substituted: bool,
 }
 
 /// An object that has yet to be translated.
@@ -56,6 +63,8 @@ impl<'a> Cluster<'a> {
             default_service_account: None,
             known: BTreeMap::new(),
             pending: Vec::new(),
+            ranges_of_charts: BTreeSet::new(),
+            substituting_drafts: BTreeSet::new(),
             reached_files: BTreeSet::new(),
         }
     }
@@ -98,6 +107,7 @@ impl<'a> Cluster<'a> {
         Some(self.known.entry(id).or_insert(Known {
             object: object.clone(),
             made_from: None,
+            is_substituted: parent.is_some_and(|parent| self.substituting_drafts.contains(&parent)),
         }))
     }
 
@@ -233,6 +243,37 @@ pub fn hold_as_suspended(subject: &str, draft: &mut Draft) {
     draft
         .notes
         .remark(format!("{subject} is suspended, so each change waits for approval"));
+}
+
+/// Reads the labels and annotations that tell the Kustomization above an object how to treat it.
+pub fn read_marks(object: &Json, draft: &mut Draft) {
+    let has_mark = |name: &str, value: &str| {
+        let key = format!("kustomize.toolkit.fluxcd.io/{name}");
+        ["annotations", "labels"]
+            .iter()
+            .any(|section| text(&object["metadata"][section][&key]).eq_ignore_ascii_case(value))
+    };
+    draft.restraint.orphans |= has_mark("prune", "disabled");
+    if has_mark("reconcile", "disabled") || has_mark("ssa", "Ignore") || has_mark("ssa", "IfNotPresent") {
+        draft
+            .notes
+            .problem("Flux does not keep it as Git has it; compare it with the one in the cluster");
+    }
+}
+
+/// Adds a problem for each setting that comes from a variable whose value an import does not see.
+///
+/// Values, patches and variables are copied into the spec, and are checked there.
+pub fn check_hidden_settings(object: &Json, draft: &mut Draft) {
+    const COPIED: [&str; 3] = ["/values/", "/patches/", "/postBuild/substitute/"];
+    for (pointer, value) in json::scalars(&object["spec"]) {
+        let is_hidden = Placeholder::any_in(text(value)) || has_marker(text(value));
+        if is_hidden && !COPIED.iter().any(|start| pointer.starts_with(start)) {
+            draft.notes.problem(format!(
+                "`/spec{pointer}` comes from a secret or from the cluster; check the spec against its value"
+            ));
+        }
+    }
 }
 
 /// Reads rules of the form `{paths, target}`, for fields that are not compared.

@@ -58,6 +58,13 @@ impl Listing {
         file.below(&self.dir).is_some() && !self.is_ignored(file) && !self.is_in_kustomization(file)
     }
 
+    /// Counts a file that is yet to be written among the folder's files, if it will be in the folder.
+    pub fn expect(&mut self, file: RepoPath) {
+        if file.below(&self.dir).is_some() {
+            self.files.push(file);
+        }
+    }
+
     /// Sets the options that are needed if the folder has no kustomization.
     pub fn set_options(&self, options: &mut Json, notes: &mut Notes) {
         if self.kustomizations().any(|file| file.parent() == self.dir) {

@@ -40,6 +40,9 @@ const HARMLESS: [&str; 23] = [
     "upgrade.disableOpenAPIValidation",
 ];
 
+const VERSION_SUFFIX_NOTE: &str = "Flux may add the source's revision to `.Chart.Version`, and trueup does not; \
+    a label made from that changes once, which restarts the pods that have it";
+
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 const MAX_RELEASE_NAME_CHARS: usize = 53;
 const KEPT_RELEASE_NAME_CHARS: usize = 40;
@@ -84,7 +87,7 @@ pub fn translate(cluster: &mut Cluster<'_>, object: &Json, index: usize, draft: 
     if is_local_chart || draft.notes.problems.is_empty() {
         match cluster.import.workspace.render(folder.as_ref(), &options) {
             Ok(rendered) => rendering = Some(rendered),
-            Err(RenderError::Failed(error)) if is_local_chart && !reads_cluster => draft.notes.error(&error),
+            Err(RenderError::Failed(error)) if !reads_cluster => draft.notes.error(&error),
             Err(RenderError::Failed(error) | RenderError::ChartUnavailable(error)) => {
                 draft
                     .notes
@@ -179,7 +182,7 @@ fn read_chart(
             sources::find(cluster, &reference, &mut draft.notes)?["spec"].take(),
             &reference.namespace,
         ),
-        "OCIRepository" => return read_oci_chart(cluster, &reference, helm, draft).map(|()| None),
+        "OCIRepository" => return read_oci_chart(cluster, id, &reference, helm, draft).map(|()| None),
         _ => return Ok(Some(sources::resolve_folder(cluster, &reference, "", draft)?.0)),
     };
     let mut chart = Fields::new(&spec);
@@ -203,13 +206,19 @@ fn read_chart(
             .map(|remote| remote.url);
         helm["repository"] = url.as_deref().map(|url| url.trim_end_matches('/')).into();
         helm["chart"] = name.into();
-        helm["version"] = exact_version(cluster, id, version, &mut draft.notes).into();
+        helm["version"] = if is_exact_chart_version(&version) {
+            version.into()
+        } else {
+            pin_range(cluster, id, helm, version, draft).into()
+        };
     } else {
         let (chart_folder, _) = sources::resolve_folder(cluster, &source, &name, draft)?;
         for file in &mut values_files {
             *file = RepoPath::parse(file)?.seen_from(&chart_folder.path);
         }
-        if !follows_commits {
+        if follows_commits {
+            draft.notes.remark(VERSION_SUFFIX_NOTE);
+        } else {
             draft
                 .notes
                 .remark("trueup deploys each change to the chart's files, and not only a new chart version");
@@ -236,47 +245,87 @@ fn read_chart(
     Ok(folder)
 }
 
-fn read_oci_chart(cluster: &mut Cluster<'_>, source: &ObjectId, helm: &mut Json, draft: &mut Draft) -> Result<()> {
+fn read_oci_chart(
+    cluster: &mut Cluster<'_>,
+    id: &ObjectId,
+    source: &ObjectId,
+    helm: &mut Json,
+    draft: &mut Draft,
+) -> Result<()> {
+    let reference = sources::find(cluster, source, &mut draft.notes)?["spec"]["ref"].take();
+    // Helm cannot choose among the tags that a filter leaves, so such a range is read as any source's is.
+    let range = reference["semver"]
+        .as_str()
+        .filter(|_| reference["digest"].is_null() && reference["semverFilter"].is_null());
+    if range.is_some() {
+        cluster.ranges_of_charts.insert(source.clone());
+    }
     let Some(remote) = sources::resolve(cluster, source, draft)?.remote else {
         return Ok(());
     };
     let (repository, chart) = remote.url.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
+    helm["repository"] = repository.into();
+    helm["chart"] = chart.into();
+
     let mut version = remote.reference.unwrap_or("latest".into());
-    if version.starts_with("sha256:") {
-        let object = sources::find(cluster, source, &mut draft.notes)?;
-        version = object["spec"]["ref"]["tag"].as_str().unwrap_or(&version).to_owned();
+    if let Some(range) = range {
+        version = pin_range(cluster, id, helm, range.to_owned(), draft);
+    } else if version.starts_with("sha256:") {
+        version = reference["tag"].as_str().unwrap_or(&version).to_owned();
         draft
             .notes
             .problem("trueup pins a chart by its version, and not by its digest");
-    } else if !is_exact_chart_version(&version) && draft.notes.problems.is_empty() {
+    } else if !is_exact_chart_version(&version.replace('_', "+")) && draft.notes.problems.is_empty() {
         draft.notes.problem(format!(
             "the chart's tag `{version}` is no exact version; write the one that runs"
         ));
     }
-    helm["repository"] = repository.into();
-    helm["chart"] = chart.into();
     // A tag cannot have a `+`, so Helm writes `_` for it.
     helm["version"] = version.replace('_', "+").into();
+    draft.notes.remark(VERSION_SUFFIX_NOTE);
     Ok(())
 }
 
-/// Returns `version` if it is exact, and otherwise the version that runs.
-fn exact_version(cluster: &Cluster<'_>, id: &ObjectId, version: String, notes: &mut Notes) -> String {
-    if is_exact_chart_version(&version) {
-        return version;
+/// Returns the version that takes the place of a range: the one that runs, or else the one that Flux would choose now.
+fn pin_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &Json, range: String, draft: &mut Draft) -> String {
+    let notes = &mut draft.notes;
+    if let Some(running) = running_version(cluster, id, notes) {
+        notes.remark(format!("the range `{range}` is pinned at {running}, which runs now"));
+        return running;
     }
-    let live = cluster.read_live(id, notes).unwrap_or_default();
-    let deployed = json::items(&live["status"]["history"])
-        .iter()
-        .find(|release| release["status"] == "deployed");
-    if let Some(running) = deployed.and_then(|release| release["chartVersion"].as_str()) {
-        notes.remark(format!("the range `{version}` is pinned at {running}, which runs now"));
-        return running.to_owned();
+    // A suspended release may be far behind the newest version.
+    if !draft.restraint.waits_for_approval {
+        let workspace = cluster.import.workspace;
+        match workspace.newest_chart_version(text(&helm["repository"]), text(&helm["chart"]), &range) {
+            Ok(newest) if is_exact_chart_version(&newest) => {
+                notes.remark(format!(
+                    "the range `{range}` is pinned at {newest}, which is the newest version in it"
+                ));
+                return newest;
+            }
+            Ok(_) => {}
+            Err(error) => notes.remark(describe(&error)),
+        }
     }
     notes.problem(format!(
-        "the chart follows the range `{version}`; write the version that runs, or import with `--live`"
+        "the chart follows the range `{range}`; write the version that runs, or import with `--live`"
     ));
-    version
+    range
+}
+
+fn running_version(cluster: &Cluster<'_>, id: &ObjectId, notes: &mut Notes) -> Option<String> {
+    let live = cluster.read_live(id, notes)?;
+    let releases = json::items(&live["status"]["history"]);
+    let deployed = releases.iter().find(|release| release["status"] == "deployed")?;
+    let mut version = deployed["chartVersion"].as_str()?;
+    // Flux adds the start of an OCI artifact's digest to the version, and the registry has no such tag.
+    if let Some((own_version, suffix)) = version.rsplit_once('+')
+        && let Some((_algorithm, digest)) = text(&deployed["ociDigest"]).split_once(':')
+        && digest.starts_with(suffix)
+    {
+        version = own_version;
+    }
+    Some(version.to_owned())
 }
 
 /// Adds an entry of `valuesFrom` to the `helm` options. A remote chart gets the folder of the first file that it reads.

@@ -6,10 +6,25 @@ use super::{ObjectId, sources, value_sources};
 use crate::base::{Json, RepoPath, Result, json};
 use crate::model::import::draft::{Resource, set_option};
 use crate::model::import::fields::Fields;
-use crate::model::import::own_objects::Tool;
+use crate::model::import::own_objects::{Tool, is_own_object, tool_of};
 use crate::model::import::{Draft, Folder, RenderError, Rendering, scan};
 
 const HARMLESS: [&str; 2] = ["interval", "retryInterval"];
+
+/// The kinds that commonly stand beside a HelmRelease, and are ready as soon as they exist.
+const READY_AT_ONCE: [&str; 11] = [
+    "Namespace",
+    "ConfigMap",
+    "Secret",
+    "ServiceAccount",
+    "Role",
+    "RoleBinding",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "NetworkPolicy",
+    "ResourceQuota",
+    "LimitRange",
+];
 
 /// Fills in `draft`, which will have this `index`, and tells the cluster what the Kustomization deploys.
 ///
@@ -45,6 +60,7 @@ pub fn translate(cluster: &mut Cluster<'_>, pending: &Pending, index: usize, dra
     let import = cluster.import;
     let mut components = fields.texts("components");
     let may_lack_components = fields.flag("ignoreMissingComponents");
+    let mut listing = None;
     // If the repository cannot be read, the rendering below reports that.
     if let Ok(tree) = import.workspace.tree(folder.remote.as_ref()) {
         let exists = |component: &String| {
@@ -55,13 +71,16 @@ pub fn translate(cluster: &mut Cluster<'_>, pending: &Pending, index: usize, dra
         };
         components.retain(|component| !may_lack_components || exists(component));
         set_option(&mut options, &["kustomize", "components"], components);
-        let listing = Listing::new(&*tree, &folder.path, ignore.as_deref())?;
+        let listing = listing.insert(Listing::new(&*tree, &folder.path, ignore.as_deref())?);
         if folder.remote.is_none() && listing.would_read(&import.sample_spec_file()) {
             let advice = format!(
                 "add the line `/{}/` to `.sourceignore` at the top of the repository",
                 import.spec_dir
             );
             return Err(import.would_read_specs(&format!("Flux's {id}"), &advice));
+        }
+        if folder.remote.is_none() {
+            listing.expect(import.sample_spec_file());
         }
         listing.set_options(&mut options, &mut draft.notes);
     } else {
@@ -72,7 +91,18 @@ pub fn translate(cluster: &mut Cluster<'_>, pending: &Pending, index: usize, dra
     draft.notes.finish(fields, &HARMLESS);
     let rendering = render(cluster, &folder, &mut options, substitution, draft);
     if let Some(rendering) = &rendering {
+        if options["substitute"].is_object() {
+            cluster.substituting_drafts.insert(index);
+        }
         cluster.add_rendering(&folder, rendering, Some(index));
+        let is_ready_at_once = |object: &Json| READY_AT_ONCE.contains(&json::text(&object["kind"]));
+        let mut deployed = rendering.objects.iter().filter(|object| !is_own_object(object));
+        draft.is_ready_alone |= deployed.all(is_ready_at_once);
+        drop_patches_for_flux(&mut options, &rendering.objects);
+        // The folder may need `generate` now that it has no other kustomize setting.
+        if let Some(listing) = &listing {
+            listing.set_options(&mut options, &mut draft.notes);
+        }
     }
     draft.add_resource(
         Resource::kubernetes(Some(folder), options),
@@ -80,6 +110,28 @@ pub fn translate(cluster: &mut Cluster<'_>, pending: &Pending, index: usize, dra
         Tool::Flux,
     );
     Ok(())
+}
+
+/// Removes the patches that change only Flux's own objects. Their effect is in the specs made from those objects.
+fn drop_patches_for_flux(options: &mut Json, objects: &[Json]) {
+    let is_for_flux = |patch: &Json| {
+        let target = &patch["target"];
+        let mut of_kind = objects
+            .iter()
+            .filter(|object| object["kind"] == target["kind"])
+            .peekable();
+        let has_flux_kind = of_kind.peek().is_some() && of_kind.all(|object| tool_of(object) == Some(Tool::Flux));
+        let group = json::text(&target["group"]);
+        has_flux_kind || (group.ends_with(".fluxcd.io") && !group.contains('|'))
+    };
+    let Some(Json::Array(mut patches)) = json::remove(options, &["kustomize", "patches"]) else {
+        return;
+    };
+    patches.retain(|patch| !is_for_flux(patch));
+    set_option(options, &["kustomize", "patches"], patches);
+    if json::is_empty(&options["kustomize"]) {
+        json::remove(options, &["kustomize"]);
+    }
 }
 
 /// Reads the settings for pruning, waiting and drift.
@@ -93,9 +145,12 @@ fn read_behaviour(fields: &mut Fields, options: &mut Json, draft: &mut Draft) {
     fields.take("deletionPolicy");
 
     let waits_for_all = fields.flag("wait");
-    let waits_for_some = !fields.list("healthChecks").is_empty();
-    draft.waits_for_children = waits_for_all || waits_for_some;
-    if !draft.waits_for_children {
+    let checked = fields.list("healthChecks");
+    draft.waits_for_children = waits_for_all || !checked.is_empty();
+    // Flux's own objects become Environments, which are waited for in their place.
+    let is_flux_object = |check: &Json| check["kind"] == "HelmRelease" || tool_of(check) == Some(Tool::Flux);
+    if !waits_for_all && checked.iter().all(is_flux_object) {
+        draft.is_ready_alone = true;
         options["wait"] = false.into();
     } else if !waits_for_all {
         draft

@@ -14,7 +14,7 @@ use std::fmt;
 
 use serde_json::json;
 
-use self::cluster::{Cluster, Pending};
+use self::cluster::{Cluster, Pending, check_hidden_settings, read_marks};
 use self::roots::Root;
 use super::own_objects::{Tool, has_own_entry};
 use super::scan::Found;
@@ -126,10 +126,25 @@ fn start_from(cluster: &mut Cluster<'_>, root: &Root, folder: &RepoPath, drafts:
 fn translate_all(cluster: &mut Cluster<'_>, drafts: &mut Vec<Draft>) -> Result<()> {
     let mut indexes: BTreeMap<ObjectId, usize> = BTreeMap::new();
     let mut dependencies: Vec<(usize, ObjectId)> = Vec::new();
+    // These are the indexes of the drafts whose objects go to another cluster.
+    let mut deploying_elsewhere: BTreeSet<usize> = BTreeSet::new();
     while let Some(pending) = cluster.next_pending() {
         let id = ObjectId::of(&pending.object);
         let index = drafts.len();
         let mut draft = cluster.new_draft(&id, pending.parent.map(|parent| (parent, &drafts[parent])));
+        read_marks(&pending.object, &mut draft);
+        check_hidden_settings(&pending.object, &mut draft);
+        let is_elsewhere = pending
+            .parent
+            .is_some_and(|parent| deploying_elsewhere.contains(&parent));
+        if is_elsewhere {
+            draft
+                .notes
+                .problem("it is for the Flux of another cluster; give it that cluster's Target");
+        }
+        if is_elsewhere || pending.object["spec"]["kubeConfig"].is_object() {
+            deploying_elsewhere.insert(index);
+        }
         match id.kind.as_str() {
             "Kustomization" => kustomization::translate(cluster, &pending, index, &mut draft)?,
             "HelmRelease" => helm_release::translate(cluster, &pending.object, index, &mut draft),

@@ -10,10 +10,17 @@ use regex::{Captures, Regex};
 
 use crate::base::Json;
 
-static MARKER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"trueup-secret-(\w+)-marker").expect("it is valid"));
+static MARKER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"trueup-secret-(\w+)-trueup-marker").expect("it is valid"));
 
 pub fn marker_for(variable: &str) -> String {
-    format!("trueup-secret-{variable}-marker")
+    format!("trueup-secret-{variable}-trueup-marker")
+}
+
+/// Returns whether a text has a marker, or what `${x^^}`, `${x:3}` and the like leave of one.
+pub fn has_marker(text: &str) -> bool {
+    let text = text.to_lowercase();
+    text.contains("trueup-secret") || text.contains("-trueup-marker")
 }
 
 /// Replaces each marker in `json`, and returns the names of their variables.

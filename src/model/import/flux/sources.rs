@@ -20,7 +20,7 @@ pub const KINDS: [&str; 5] = [
     "ArtifactGenerator",
 ];
 
-const HARMLESS: [&str; 5] = ["interval", "timeout", "layerSelector", "sparseCheckout", "accessFrom"];
+const HARMLESS: [&str; 4] = ["interval", "timeout", "layerSelector", "accessFrom"];
 
 /// The settings that say how to reach a source, which belong in the config file.
 const ACCESS_SETTINGS: [&str; 7] = [
@@ -40,6 +40,8 @@ pub struct Source {
     pub remote: Option<Remote>,
     /// The patterns in `spec.ignore`, which take the place of Flux's default ones.
     pub ignore: Option<String>,
+    /// The folders in `spec.sparseCheckout`. If there are any, Flux sees nothing else.
+    only_folders: Vec<String>,
 }
 
 /// Fills in the draft that stands for a source itself.
@@ -131,6 +133,9 @@ fn read(cluster: &Cluster<'_>, object: &Json, draft: &mut Draft) -> (Source, Fie
         }),
     };
     fields.take("type");
+    if fields.peek("provider") == "generic" {
+        fields.take("provider");
+    }
     if !fields.take_all(&ACCESS_SETTINGS).is_empty() {
         let key = if remote.is_some() { "repositories" } else { "source" };
         draft.notes.remark(format!(
@@ -138,7 +143,15 @@ fn read(cluster: &Cluster<'_>, object: &Json, draft: &mut Draft) -> (Source, Fie
         ));
     }
     let ignore = fields.text("ignore");
-    (Source { remote, ignore }, fields)
+    let only_folders = fields.texts("sparseCheckout");
+    (
+        Source {
+            remote,
+            ignore,
+            only_folders,
+        },
+        fields,
+    )
 }
 
 /// Reads `ref`. The keys in `strongest` override a range, which overrides a tag and then a branch.
@@ -157,6 +170,9 @@ fn read_reference(
     let Some(range) = first_of(&["semver"]) else {
         return first_of(&["tag", "branch"]);
     };
+    if cluster.ranges_of_charts.contains(id) {
+        return Some(range);
+    }
     // The revision of an artifact is its tag, an `@` and its digest.
     let live = cluster.read_live(id, notes).unwrap_or_default();
     if let Some((tag, _digest)) = text(&live["status"]["artifact"]["revision"]).split_once('@') {
@@ -183,8 +199,18 @@ pub fn resolve_folder(
     if id.kind == "ExternalArtifact" {
         (id, path) = trace_generated_artifact(cluster, &id, &path)?;
     }
-    let Source { remote, ignore } = resolve(cluster, &id, draft)?;
-    Ok((Folder { remote, path }, ignore))
+    let source = resolve(cluster, &id, draft)?;
+    if !source.only_folders.is_empty() && !source.only_folders.iter().any(|folder| is_within(&path, folder)) {
+        draft.notes.problem(format!(
+            "Flux sees only the part of `{path}` that is in the `sparseCheckout` of {id}; exclude the rest"
+        ));
+    }
+    let remote = source.remote;
+    Ok((Folder { remote, path }, source.ignore))
+}
+
+fn is_within(path: &RepoPath, folder: &str) -> bool {
+    RepoPath::parse(folder).is_ok_and(|folder| *path == folder || path.below(&folder).is_some())
 }
 
 /// Returns the source and the path that an ArtifactGenerator copies a path of its artifact from.
@@ -204,7 +230,12 @@ fn trace_generated_artifact(cluster: &Cluster<'_>, id: &ObjectId, path: &RepoPat
             continue;
         };
         let tops: Vec<Option<&str>> = json::items(&artifact["copy"]).iter().map(top_of_copy).collect();
+        // Above the copied folders, the source has files that the artifact lacks.
+        let is_copied = json::items(&artifact["copy"])
+            .iter()
+            .any(|copy| is_within(path, text(&copy["to"]).trim_start_matches("@artifact/")));
         if let Some(Some(top)) = tops.first()
+            && is_copied
             && tops.iter().all(|other| *other == Some(*top))
             && let Some((alias, folder)) = top.trim_start_matches('@').split_once('/')
             && let Some(source) = json::items(&spec["sources"])

@@ -46,7 +46,8 @@ pub fn read_substitution(
                 unread.push(entry.clone());
                 for_spec["allowUnset"] = true.into();
                 notes.remark(format!(
-                    "it reads variables from {id} in the cluster, which must outlive Flux"
+                    "it reads variables from {id} in the cluster, which must outlive Flux; \
+                     a variable that it lacks becomes empty text"
                 ));
             }
         }
@@ -93,14 +94,18 @@ pub fn value_source(id: &ObjectId, reference: &Json, file: Option<String>) -> Js
 
 /// Returns the file that has an object's manifest with the data that is deployed, and a folder of its repository.
 pub fn manifest_file(cluster: &Cluster<'_>, id: &ObjectId) -> Option<(Folder, RepoPath)> {
-    let object = &cluster.known.get(id)?.object;
+    let known = cluster.known.get(id)?;
+    let object = &known.object;
     let limits = cluster.import.workspace.limits();
     let is_manifest = |written: &Json| {
         let has_same_data = ["data", "stringData"].iter().all(|key| written[key] == object[key]);
-        // The values of an encrypted file cannot be compared.
-        written["kind"] == id.kind
-            && written["metadata"]["name"] == id.name
-            && (has_same_data || written["sops"].is_object())
+        // The values of an encrypted file cannot be compared, and may have variables in them.
+        let is_as_deployed = if written["sops"].is_object() {
+            !known.is_substituted
+        } else {
+            has_same_data
+        };
+        written["kind"] == id.kind && written["metadata"]["name"] == id.name && is_as_deployed
     };
     find_file(cluster, id, |bytes| {
         scan::documents(bytes, limits).is_ok_and(|documents| documents.iter().any(is_manifest))
