@@ -159,7 +159,15 @@ fn read_workflow(workflow: &Json, options: &mut BTreeMap<&'static str, Vec<Strin
                 .remark(format!("the workflow's `{stage}` stage is not carried over"));
             continue;
         }
-        for step in json::items(&settings["steps"]) {
+        let steps = json::items(&settings["steps"]);
+        let is_main_step = |step: &Json| text(step) == stage || step.get(stage).is_some();
+        if matches!(stage.as_str(), "plan" | "apply") && settings["steps"].is_array() && !steps.iter().any(is_main_step)
+        {
+            draft
+                .notes
+                .problem(format!("the workflow has no `{stage}` step, and trueup has one"));
+        }
+        for step in steps {
             let (name, settings) = match json::entries(step).next() {
                 Some((name, settings)) => (name.as_str(), settings),
                 None => (text(step), &Json::Null),
@@ -167,9 +175,16 @@ fn read_workflow(workflow: &Json, options: &mut BTreeMap<&'static str, Vec<Strin
             match name {
                 "init" | "plan" | "apply" | "show" => read_arguments(&settings["extra_args"], options, draft),
                 "env" if !settings["value"].is_null() => {
-                    draft
+                    let (name, value) = (plain(&settings["name"]), plain(&settings["value"]));
+                    if draft
                         .env_vars
-                        .insert(plain(&settings["name"]), plain(&settings["value"]));
+                        .insert(name.clone(), value.clone())
+                        .is_some_and(|old| old != value)
+                    {
+                        draft
+                            .notes
+                            .problem(format!("the workflow gives `{name}` more than one value; choose one"));
+                    }
                 }
                 _ => draft.notes.problem(format!(
                     "the workflow's `{stage}` stage has a `{name}` step; write it as a hook"
@@ -219,6 +234,13 @@ fn read_arguments(arguments: &Json, options: &mut BTreeMap<&'static str, Vec<Str
 /// Makes each project wait for those that it names, and for the nearest earlier execution group.
 fn add_dependencies(orders: &[Order], drafts: &mut [Draft]) {
     for order in orders {
+        for name in &order.after {
+            if !orders.iter().any(|other| drafts[other.draft].name == *name) {
+                drafts[order.draft]
+                    .notes
+                    .problem(format!("it depends on `{name}`, which is no project in the file"));
+            }
+        }
         let earlier_group = orders
             .iter()
             .map(|other| other.group)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::source::{Context, Translated};
-use super::{Argo, OWN_CLUSTER, OWN_SERVER, source};
+use super::{Argo, FINALIZER, OWN_CLUSTER, OWN_SERVER, source};
 use crate::base::json::{self, text};
 use crate::base::text::pointer_segment;
 use crate::base::{Json, Result};
@@ -38,6 +38,9 @@ const HARMLESS_SYNC_OPTIONS: [&str; 8] = [
 /// It fails only if the Application would read the new specs.
 pub fn translate(argo: &mut Argo<'_>, object: &Json, index: usize, draft: &mut Draft) -> Result<()> {
     let mut fields = Fields::new(&object["spec"]);
+    if json::is_empty(&fields.peek("destination.server")) && json::is_empty(&fields.peek("destination.name")) {
+        draft.notes.problem("it has no destination; choose its `target`");
+    }
     draft.target = Some(read_target(argo, &mut fields));
     let namespace = fields.text("destination.namespace");
     let mut common_options = json!({});
@@ -54,9 +57,13 @@ pub fn translate(argo: &mut Argo<'_>, object: &Json, index: usize, draft: &mut D
             "the project `{project}` has sync windows; write them as `promotion.windows`"
         ));
     }
-    if object["metadata"]["annotations"]["argocd.argoproj.io/skip-reconcile"] == "true" {
-        draft.restraint.waits_for_approval = true;
-        draft.restraint.leaves_drift = true;
+    read_metadata(&object["metadata"], draft);
+    if let Some(live_spec) = argo.live_specs.get(&draft.from)
+        && overrides_in(live_spec) != overrides_in(&object["spec"])
+    {
+        draft
+            .notes
+            .problem("in the cluster it has other Helm parameters or images than in Git; copy those that run");
     }
     let single_source = fields.list("source");
     let mut sources = fields.list("sources");
@@ -103,6 +110,41 @@ pub fn translate(argo: &mut Argo<'_>, object: &Json, index: usize, draft: &mut D
     Ok(())
 }
 
+fn read_metadata(metadata: &Json, draft: &mut Draft) {
+    let annotations = &metadata["annotations"];
+    if annotations["argocd.argoproj.io/skip-reconcile"] == "true" {
+        draft.restraint.waits_for_approval = true;
+        draft.restraint.leaves_drift = true;
+    }
+    if !annotations["argocd.argoproj.io/sync-wave"].is_null() {
+        draft
+            .notes
+            .remark("its sync wave is not carried over; use `dependsOn` if the order matters");
+    }
+    if !annotations["argocd-image-updater.argoproj.io/image-list"].is_null() {
+        draft
+            .notes
+            .problem("Image Updater sets its images; check the tags, and use `trueup bump` for new ones");
+    }
+    // Without the finalizer, deleting an Application leaves its objects.
+    let finalizers = json::items(&metadata["finalizers"]);
+    draft.restraint.orphans |= !finalizers.iter().any(|name| text(name).starts_with(FINALIZER));
+}
+
+/// Returns the settings that `argocd app set` and Image Updater change in the cluster, without a commit.
+fn overrides_in(spec: &Json) -> BTreeSet<String> {
+    let mut overrides = BTreeSet::new();
+    for source in json::items(&spec["sources"]).iter().chain([&spec["source"]]) {
+        for parameter in json::items(&source["helm"]["parameters"]) {
+            overrides.insert(format!("{}={}", text(&parameter["name"]), text(&parameter["value"])));
+        }
+        for image in json::items(&source["kustomize"]["images"]) {
+            overrides.insert(text(image).to_owned());
+        }
+    }
+    overrides
+}
+
 fn object_id(object: &Json) -> String {
     let metadata = &object["metadata"];
     format!(
@@ -126,7 +168,13 @@ fn render(argo: &Argo<'_>, resource: &Resource, notes: &mut Notes) -> Option<Ren
         Ok(rendering) => return Some(rendering),
         Err(RenderError::Failed(error)) => notes.error(&error),
         Err(RenderError::ChartUnavailable(error)) => {
-            notes.remark(format!("the chart was not rendered here: {}", describe(&error)));
+            let note = format!("the chart was not rendered here: {}", describe(&error));
+            // This chart makes Applications, which would be missing from the report.
+            if resource.options["helm"]["chart"] == "argocd-apps" {
+                notes.problem(note);
+            } else {
+                notes.remark(note);
+            }
         }
     }
     None

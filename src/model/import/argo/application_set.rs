@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::Argo;
 use super::generators::Generators;
 use super::template::{Dialect, fill};
+use super::{Argo, FINALIZER};
 use crate::base::text::count;
 use crate::base::{Json, Result, json};
 use crate::model::import::fields::Fields;
@@ -49,6 +49,17 @@ pub fn expand(argo: &mut Argo<'_>, object: &Json, index: usize, draft: &mut Draf
     // What has no equivalent here, such as a rolling sync, may have held the Applications back.
     draft.restraint.waits_for_approval |= !draft.notes.problems.is_empty();
 
+    let applications = applications.or_else(|error| {
+        let running = running_applications(argo, object);
+        if running.is_empty() {
+            return Err(error);
+        }
+        draft.notes.remark(format!(
+            "its Applications were read from the cluster: {}",
+            error.message
+        ));
+        Ok(running)
+    });
     match applications {
         Ok(applications) => {
             draft.notes.remark(format!(
@@ -62,6 +73,22 @@ pub fn expand(argo: &mut Argo<'_>, object: &Json, index: usize, draft: &mut Draf
         Err(error) => draft.notes.error(&error),
     }
     Ok(())
+}
+
+/// Returns the Applications that a set has made in the cluster. Those for pull requests come and go, so there are none.
+fn running_applications(argo: &Argo<'_>, set: &Json) -> Vec<Json> {
+    let settings = json::scalars(&set["spec"]["generators"]);
+    if settings.iter().any(|(pointer, _)| pointer.contains("/pullRequest/")) {
+        return Vec::new();
+    }
+    let namespace = set["metadata"]["namespace"].as_str();
+    let is_set = |owner: &Json| owner["kind"] == "ApplicationSet" && owner["name"] == set["metadata"]["name"];
+    let is_made_by_set = |application: &&Json| {
+        let metadata = &application["metadata"];
+        namespace.is_none_or(|namespace| metadata["namespace"] == namespace)
+            && json::items(&metadata["ownerReferences"]).iter().any(is_set)
+    };
+    argo.generated.iter().filter(is_made_by_set).cloned().collect()
 }
 
 fn applications(generators: &mut Generators<'_>, fields: &mut Fields, namespace: &Json) -> Result<Vec<Json>> {
@@ -89,6 +116,10 @@ fn applications(generators: &mut Generators<'_>, fields: &mut Fields, namespace:
                 json::merge(&mut application, patch);
             }
             json::set(&mut application, &["metadata", "namespace"], namespace.clone());
+            // Argo CD adds the finalizer, unless the template has its own list.
+            if json::is_empty(&application["metadata"]["finalizers"]) {
+                json::set(&mut application, &["metadata", "finalizers"], json!([FINALIZER]));
+            }
             applications.push(application);
         }
     }

@@ -13,6 +13,9 @@ use crate::model::import::{Folder, scan};
 use crate::model::source::helm_set;
 use crate::model::spec::is_exact_chart_version;
 
+/// Helm reads a number in a values file as a float, and prints this one as `1e+06`. With `--set` it stays an integer.
+const FIRST_NUMBER_WITH_EXPONENT: u64 = 1_000_000;
+
 /// Translates a source that has `chart`.
 pub fn remote_chart(context: &Context<'_>, fields: &mut Fields, notes: &mut Notes) -> Resource {
     let url = without_credentials(fields.text("repoURL").unwrap_or_default().trim_end_matches('/'));
@@ -171,6 +174,15 @@ fn read_values(context: &Context<'_>, fields: &mut Fields, has_files: bool, note
             ));
         }
         let value = helm_set::parse_value(&value.replace("$$", "$"), parameter["forceString"] == true);
+        let is_long = |number: i64| number.unsigned_abs() >= FIRST_NUMBER_WITH_EXPONENT;
+        if json::scalars(&value)
+            .iter()
+            .any(|(_, item)| item.as_i64().is_some_and(is_long))
+        {
+            notes.problem(format!(
+                "Helm may print the parameter `{name}` with an exponent once it is in `values`; check it, or quote it"
+            ));
+        }
         helm_set::set(&mut values, name, value)?;
     }
     Ok(values)

@@ -23,6 +23,9 @@ use crate::base::{Json, Limits, RepoPath, Result};
 const OWN_CLUSTER: &str = "in-cluster";
 const OWN_SERVER: &str = "https://kubernetes.default.svc";
 
+/// The finalizer with which deleting an Application deletes its objects.
+const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+
 /// Keeps what is known of Argo CD while its objects are translated.
 struct Argo<'a> {
     import: &'a Import<'a>,
@@ -32,6 +35,10 @@ struct Argo<'a> {
     clusters: Option<Vec<Json>>,
     /// The `status` of each Application in the cluster, by its label.
     statuses: BTreeMap<String, Json>,
+    /// The `spec` of each Application in the cluster, by its label.
+    live_specs: BTreeMap<String, Json>,
+    /// The Applications in the cluster that an ApplicationSet has made.
+    generated: Vec<Json>,
     /// The names of the AppProjects that have sync windows.
     projects_with_windows: BTreeSet<String>,
     /// The objects to translate, each with the index of the draft that deploys it.
@@ -55,6 +62,8 @@ pub fn import(import: &Import<'_>, found: &Found, drafts: &mut Vec<Draft>) -> Re
         connection: import.connection_for(OWN_CLUSTER, true),
         clusters: None,
         statuses: BTreeMap::new(),
+        live_specs: BTreeMap::new(),
+        generated: Vec::new(),
         projects_with_windows: BTreeSet::new(),
         pending: VecDeque::new(),
         specs: BTreeMap::new(),
@@ -164,7 +173,13 @@ impl Argo<'_> {
             .iter()
             .map(|object| (label(object), object["status"].clone()))
             .collect();
-        objects.retain(|object| json::is_empty(&object["metadata"]["ownerReferences"]));
+        self.live_specs = objects
+            .iter()
+            .map(|object| (label(object), object["spec"].clone()))
+            .collect();
+        let has_no_owner = |object: &Json| json::is_empty(&object["metadata"]["ownerReferences"]);
+        let (objects, generated): (Vec<Json>, Vec<Json>) = objects.into_iter().partition(has_no_owner);
+        self.generated = generated;
         self.clusters = Some(generators::clusters_of(&secrets));
         for project in &projects {
             self.add_object(project, None);

@@ -1,5 +1,7 @@
 //! Translates one source of an Argo CD Application into a resource.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::{directory, helm};
@@ -120,7 +122,20 @@ fn translate_folder(context: &Context<'_>, source: &Json, folder: Folder, notes:
     fields.take_all(&["repoURL", "targetRevision", "path", "ref"]);
     let mut options = json!({});
     if is_set("kustomize") || (!is_set("helm") && !is_set("directory") && has_file(is_kustomization)) {
-        set_option(&mut options, &["kustomize"], kustomize_options(&mut fields, notes));
+        let kustomization = match (
+            &tree,
+            files
+                .iter()
+                .find(|file| file.parent() == folder.path && is_kustomization(file.name())),
+        ) {
+            (Some(tree), Some(file)) => first_document(context, &**tree, file),
+            _ => Json::Null,
+        };
+        set_option(
+            &mut options,
+            &["kustomize"],
+            kustomize_options(&mut fields, &kustomization, notes),
+        );
     } else if is_set("helm") || (!is_set("directory") && has_file(|name| name == CHART_FILE)) {
         if has_file(is_kustomization) {
             notes.problem("the chart's folder also has a kustomization, which trueup would build; move it");
@@ -149,9 +164,14 @@ fn translate_folder(context: &Context<'_>, source: &Json, folder: Folder, notes:
     Ok(Translated::Resource(Resource::kubernetes(Some(folder), options)))
 }
 
+/// Returns null for a file that cannot be read. The rendering reports that.
+fn first_document(context: &Context<'_>, tree: &dyn Tree, file: &RepoPath) -> Json {
+    let documents = scan::read_documents(tree, file, context.import.workspace.limits());
+    documents.unwrap_or_default().into_iter().next().unwrap_or_default()
+}
+
 fn dependency_names(context: &Context<'_>, tree: &dyn Tree, chart: &RepoPath) -> Vec<String> {
-    let documents = scan::read_documents(tree, &chart.child(CHART_FILE), context.import.workspace.limits());
-    let chart = documents.unwrap_or_default().into_iter().next().unwrap_or_default();
+    let chart = first_document(context, tree, &chart.child(CHART_FILE));
     json::items(&chart["dependencies"])
         .iter()
         .map(|dependency| plain(&dependency["name"]))
@@ -182,7 +202,8 @@ fn apply_overrides(context: &Context<'_>, tree: &dyn Tree, dir: &RepoPath, sourc
     }
 }
 
-fn kustomize_options(fields: &mut Fields, notes: &mut Notes) -> Json {
+/// Returns the options that do what Argo CD's `kustomize edit` commands do to the folder's `kustomization`.
+fn kustomize_options(fields: &mut Fields, kustomization: &Json, notes: &mut Notes) -> Json {
     let mut options = json!({});
     for key in [
         "namePrefix",
@@ -194,11 +215,7 @@ fn kustomize_options(fields: &mut Fields, notes: &mut Notes) -> Json {
     ] {
         set_option(&mut options, &[key], fields.take(&format!("kustomize.{key}")));
     }
-    let images: Vec<Json> = fields
-        .texts("kustomize.images")
-        .iter()
-        .map(|image| parse_image(image))
-        .collect();
+    let images = edit_images(&fields.texts("kustomize.images"), json::items(&kustomization["images"]));
     set_option(&mut options, &["images"], images);
     let mut replicas = fields.list("kustomize.replicas");
     for entry in &mut replicas {
@@ -219,6 +236,14 @@ fn kustomize_options(fields: &mut Fields, notes: &mut Notes) -> Json {
         &["includeTemplates"],
         fields.flag("kustomize.labelIncludeTemplates"),
     );
+    for (key, value) in json::entries(&labels["pairs"]) {
+        let own_value = &kustomization["commonLabels"][key];
+        if !own_value.is_null() && own_value != value {
+            notes.problem(format!(
+                "the kustomization's `commonLabels` would win over the label `{key}`; move it to `labels` there"
+            ));
+        }
+    }
     if !json::is_empty(&labels["pairs"]) {
         options["labels"] = json!([labels]);
     }
@@ -229,6 +254,34 @@ fn kustomize_options(fields: &mut Fields, notes: &mut Notes) -> Json {
         notes.problem("an image or a label uses Argo CD's build environment; write its value");
     }
     options
+}
+
+/// Returns the `images` option for the arguments of `kustomize edit set image`. `written` has the file's own entries.
+fn edit_images(arguments: &[String], written: &[Json]) -> Vec<Json> {
+    let mut images: BTreeMap<String, Json> = BTreeMap::new();
+    for argument in arguments {
+        let mut image = parse_image(argument);
+        let old = written.iter().find(|old| old["name"] == image["name"]);
+        let old = old.cloned().unwrap_or_default();
+        // A `*` keeps what the file has.
+        for key in ["newName", "newTag", "digest"] {
+            if image[key] == "*" {
+                json::remove(&mut image, &[key]);
+                set_option(&mut image, &[key], old[key].clone());
+            }
+        }
+        images.insert(text(&image["name"]).to_owned(), image);
+    }
+    // The command sorts all entries by name, which matters if one of them renames an image to the name of another.
+    let all: Vec<&Json> = written.iter().chain(images.values()).collect();
+    let feeds_another =
+        |image: &&Json| image["newName"] != image["name"] && all.iter().any(|other| other["name"] == image["newName"]);
+    if !images.is_empty() && all.iter().any(feeds_another) {
+        for old in written {
+            images.entry(text(&old["name"]).to_owned()).or_insert(old.clone());
+        }
+    }
+    images.into_values().collect()
 }
 
 /// Reads an argument of `kustomize edit set image`, such as `old=new:tag` or `name@digest`.
@@ -252,6 +305,25 @@ fn parse_image(argument: &str) -> Json {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn images_are_edited_as_by_kustomize() {
+        let written = [json!({"name": "web", "newName": "reg/web", "newTag": "5"})];
+        let edit = |argument: &str| edit_images(&[argument.to_owned()], &written);
+        assert_eq!(edit("web:9"), [json!({"name": "web", "newTag": "9"})]);
+        assert_eq!(
+            edit("web=*:7"),
+            [json!({"name": "web", "newName": "reg/web", "newTag": "7"})]
+        );
+        assert_eq!(
+            edit("web=other:*"),
+            [json!({"name": "web", "newName": "other", "newTag": "5"})]
+        );
+        assert_eq!(
+            edit("reg/web:8"),
+            [json!({"name": "reg/web", "newTag": "8"}), written[0].clone()]
+        );
+    }
 
     #[test]
     fn an_image_argument_is_taken_apart() {
