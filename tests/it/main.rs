@@ -8,6 +8,7 @@ mod editing;
 mod files;
 mod forges;
 mod histories;
+mod import_atlantis;
 mod incidents;
 mod layers;
 mod limits;
