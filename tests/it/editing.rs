@@ -143,3 +143,57 @@ fn bump_finds_a_frozen_edit_that_is_already_on_the_trunk() {
     sandbox.run("sync").exits(1).says("has uncommitted changes");
     sandbox.sync().exits(0);
 }
+
+#[test]
+fn init_gives_each_chart_its_own_release_name() {
+    let sandbox = Sandbox::new();
+    for name in ["one", "two"] {
+        sandbox.write(
+            &format!("{name}/Chart.yaml"),
+            "{apiVersion: v2, name: c, version: 1.0.0}",
+        );
+    }
+    sandbox.run("init").exits(0);
+    for name in ["one", "two"] {
+        let options = format!("providerOptions: {{kubernetes: {{helm: {{releaseName: {name}}}}}}}");
+        assert!(sandbox.read(&format!("trueup/{name}.yaml")).contains(&options));
+    }
+}
+
+#[test]
+fn init_says_what_it_skips_and_leaves_another_tools_folders_to_import() {
+    let sandbox = Sandbox::new();
+    let config_map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}";
+    let flux = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: web}, \
+                spec: {path: ./apps/web, targetNamespace: shop}}";
+    sandbox
+        .write("clusters/prod/web.yaml", flux)
+        .write("apps/web/c.yaml", config_map);
+    sandbox
+        .write("mine/c.yaml", config_map)
+        .write("modules/unused/main.tf", "");
+    sandbox
+        .write("live/prod/terragrunt.hcl", "")
+        .write("live/prod/main.tf", "");
+    sandbox.write(
+        "common/Chart.yaml",
+        "{apiVersion: v2, name: common, version: 1.0.0, type: library}",
+    );
+    sandbox
+        .write("atlantis.yaml", "{version: 3, projects: [{dir: net}]}")
+        .write("net/main.tf", "");
+    sandbox
+        .run("init")
+        .exits(0)
+        .says("trueup import")
+        .says("`apps/web` is skipped: Flux may deploy it")
+        .says("`clusters/prod` is skipped: `clusters/prod/web.yaml` has Flux's own objects")
+        .says("`common` is skipped: it is a library chart")
+        .says("`live/prod` is skipped: Terragrunt")
+        .says("`modules/unused` is skipped")
+        .says("`net` is skipped: Atlantis may deploy it");
+    assert_eq!(
+        sandbox.git("ls-files -o trueup"),
+        "trueup/.schemas/Environment.json\ntrueup/mine.yaml"
+    );
+}

@@ -22,6 +22,7 @@ mod rig;
 mod safety;
 mod sandbox;
 mod serving;
+mod sets;
 mod signers;
 mod snapshots;
 mod targets;

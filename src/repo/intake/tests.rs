@@ -131,6 +131,20 @@ fn context(value: &str) -> String {
     )
 }
 
+/// Returns a set with an Environment for each folder in `src`, which also reads one of the files that commits edit.
+fn set() -> String {
+    let each = "dir: {directories: [src/*]}, file: {files: [src/a/x/*.yaml]}";
+    let resource = format!("{{name: own, {FILES_PROVIDER}, repositoryOptions: {{directoryPath: $(each.dir.path)$}}}}");
+    let environment = format!(
+        "metadata: {{name: s-$(each.dir.name)$}}, spec: {{stage: last, maxDeletes: $(each.file.n)$, resources: [{resource}]}}"
+    );
+    spec(
+        "EnvironmentSet",
+        "s",
+        &format!("each: {{{each}}}, environment: {{{environment}}}"),
+    )
+}
+
 fn symlink(target: &str) -> String {
     format!("{SYMLINK_PREFIX}{target}")
 }
@@ -147,7 +161,13 @@ fn any_file(number: usize) -> BoxedStrategy<File> {
         4 => file_at("specs/app.yaml", any_version().prop_map(resource_template)),
         5 => file_at("specs/whole.yaml", any_version().prop_map(environment_template)),
         6 => file_at("specs/targets.yaml", one_of(&["t1", "t2"]).prop_map(targets)),
-        7 => file_at("specs/more/shared.yaml", one_of(&["v0", "v1"]).prop_map(context)),
+        7 => {
+            let specs = (one_of(&["v0", "v1"]), select(vec![String::new(), set()]));
+            file_at(
+                "specs/more/shared.yaml",
+                specs.prop_map(|(value, set)| context(value) + &set),
+            )
+        }
         8 => file_at("src/t/f", Just("fixed")),
         9..12 => {
             let path = ["src/a/f", "src/b/deep/f", "src/a/x/y.yaml"][number - 9];

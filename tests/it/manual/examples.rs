@@ -117,6 +117,7 @@ fn surroundings() -> Sandbox {
         ("network/backend.tf", "terraform {\n  backend \"s3\" {}\n}\n"),
         ("network/prod.backend.hcl", ""),
         ("site/index.html", ""),
+        ("releases/web.yaml", "{staging: shop, prod: shop}"),
         ("policy/open.rego", ""),
         ("scripts/network", ""),
         ("stacks/edge/stack.yaml", stack),
