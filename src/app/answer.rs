@@ -175,6 +175,14 @@ impl RequestScope<'_> {
                 run_blocking(self.shutdown(), bump).await?
             }
             Request::Promote { checkout, env } => checkout::promote(services, mirror, checkout, &env).await,
+            Request::Update { checkout, envs } => checkout::update(services, mirror, checkout, envs).await,
+            Request::Catalog { project } => self.catalog(project).await,
+            Request::Inputs { env } => self.inputs(&env).await,
+            Request::Launch { launch, requester } => self.launch(launch, &requester).await,
+            Request::ChangeEnvironment { env, change, requester } => {
+                self.change_environment(&env, change, &requester).await
+            }
+            Request::ChangeVersion { change, requester } => self.change_version(change, &requester).await,
         }
     }
 

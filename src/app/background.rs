@@ -1,4 +1,4 @@
-//! The background tasks that send feedback: pull request previews, commit statuses and alerts.
+//! The background tasks that send feedback: pull request previews, commit statuses, alerts and updates.
 //!
 //! They keep all of their state in the store, so a reload of the config file can stop them and start new ones.
 
@@ -12,6 +12,7 @@ use crate::base::{Diagnostic, Result, locked};
 use crate::feedback::alert;
 use crate::feedback::report::Reporter;
 use crate::feedback::review::Reviewer;
+use crate::feedback::updates::Updater;
 use crate::infra::forge::Forge;
 use crate::repo::Tracker;
 use crate::sync::Services;
@@ -24,6 +25,8 @@ pub struct BackgroundTasks {
     pub reporter: Option<Arc<Reporter>>,
     /// Only a daemon with reviews enabled has a reviewer.
     pub reviewer: Option<Arc<Reviewer>>,
+    /// Only a daemon that does more than observe has an updater.
+    pub updater: Option<Arc<Updater>>,
     stop: CancellationToken,
     tasks: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -75,6 +78,10 @@ impl BackgroundTasks {
         if let Some(reporter) = reporter.clone() {
             tasks.push(spawn_until_cancelled(&stop, async move { reporter.run().await }));
         }
+        let updater = (is_daemon && !observe_only).then(|| Updater::new(&services, tracker.clone(), reviewer.clone()));
+        if let Some(updater) = updater.clone() {
+            tasks.push(spawn_until_cancelled(&stop, updater.run()));
+        }
         if is_daemon && !observe_only {
             let alerts = alert::send_alerts(services.clone(), tracker.generations());
             tasks.push(spawn_until_cancelled(&stop, alerts));
@@ -83,6 +90,7 @@ impl BackgroundTasks {
             forge,
             reporter,
             reviewer,
+            updater,
             stop,
             tasks: Mutex::new(tasks),
         }))

@@ -132,6 +132,10 @@ fn needed_git_objects(store: &Store, mirror: &Mirror) -> Result<Needed> {
             pin_if_present(mirror, commit, &mut needed)?;
         }
     }
+    // A pull request's ref follows its head, which may be newer than what its environment runs.
+    for pull in branch_heads.pulls {
+        pin_if_present(mirror, pull.commit, &mut needed)?;
+    }
     // No ref names the last head of a deleted branch either.
     for last_head in branch_heads.last_heads.into_values() {
         let is_current_head = branch_heads.heads.values().any(|head| *head == last_head);

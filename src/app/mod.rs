@@ -23,6 +23,7 @@ mod module_state;
 mod options;
 mod pass;
 mod pulls;
+mod releases;
 mod reload;
 mod request;
 mod restore;
@@ -31,9 +32,11 @@ mod rewind;
 mod rollback;
 mod scope;
 mod select;
+mod self_service;
 mod status;
 mod suspend;
 mod trial;
+mod webhook;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -44,7 +47,7 @@ use background::BackgroundTasks;
 pub use check::check;
 use futures::future::join_all;
 pub use options::{Options, Setup};
-pub use request::{ActionRequest, ApprovalDecision, Request, Requester, StateRequest};
+pub use request::{ActionRequest, ApprovalDecision, EnvironmentChange, Request, Requester, StateRequest};
 pub use restore::restore;
 use scope::RequestScope;
 pub use select::select;
@@ -53,11 +56,12 @@ use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 pub use trial::run_trial;
+pub use webhook::Sender;
 
 use crate::base::{Blobs, Code, Diagnostic, DigestKey, Result, Severity, locked};
 use crate::infra::connect::{Connections, read_secret};
 use crate::infra::exec::{Runner, Workspace, can_confine};
-use crate::infra::forge::{self, DeliveryCheck, Forge};
+use crate::infra::forge::{self, Forge};
 use crate::infra::gateway::Gateway;
 use crate::infra::git;
 use crate::infra::store::{StateFolder, Store, read_binding};
@@ -199,34 +203,6 @@ impl App {
         if let Err(error) = self.store.saved().await {
             tracing::error!("{error}");
         }
-    }
-
-    /// Begins to check a delivery from the forge's webhook.
-    pub fn check_delivery(&self, headers: &http::HeaderMap) -> DeliveryCheck {
-        let config = self.config();
-        let secret_ref = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
-        match secret_ref.map(read_secret) {
-            Some(Ok(secret)) => DeliveryCheck::new(&secret, headers),
-            Some(Err(error)) => {
-                tracing::warn!("{error}");
-                DeliveryCheck::refusing()
-            }
-            None => DeliveryCheck::refusing(),
-        }
-    }
-
-    /// Handles a delivery whose whole body has been added to `check`, and returns whether it was authentic.
-    ///
-    /// The payload is not read. An authentic delivery only brings the next poll forward.
-    pub fn receive_webhook(&self, check: &DeliveryCheck) -> bool {
-        if !check.is_authentic() {
-            return false;
-        }
-        self.tracker.poll_now();
-        if let Some(reviewer) = &self.background().reviewer {
-            reviewer.poll_now();
-        }
-        true
     }
 
     /// Returns the config as of the last successful reload.

@@ -13,6 +13,7 @@ use super::checkout::Checkout;
 use crate::base::{Code, Diagnostic, EnvId, Json, Result, Timestamp};
 use crate::model::record::ModuleOperation;
 use crate::model::record::{Attribution, AuditEntry};
+use crate::model::self_service::{InputChange, Launch, VersionChange};
 
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -191,6 +192,33 @@ pub enum Request {
     Promote { checkout: Checkout, env: String },
     /// Gives templates in a working tree new versions. An empty `templates` means every template that has changed.
     Bump { checkout: Checkout, templates: Vec<String> },
+    /// Moves the images and charts that have `follow` to their newest versions, in a working tree.
+    Update { checkout: Checkout, envs: Vec<String> },
+    /// Lists the templates that a project may use, with their forms.
+    Catalog { project: Option<String> },
+    /// Shows the form of an environment's template, and the values that the environment has.
+    Inputs { env: String },
+    /// Proposes a new Environment.
+    Launch { launch: Launch, requester: Requester },
+    /// Proposes a change to an Environment's spec.
+    ChangeEnvironment {
+        env: String,
+        change: EnvironmentChange,
+        requester: Requester,
+    },
+    /// Proposes to activate, disable or enable a template's version.
+    ChangeVersion {
+        change: VersionChange,
+        requester: Requester,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum EnvironmentChange {
+    Inputs(InputChange),
+    Remove,
+    /// Writes the newest release that may be promoted.
+    Promote,
 }
 
 /// What a person has decided about an environment that waits.
@@ -308,7 +336,10 @@ impl Request {
             Self::Sync { envs, .. } | Self::Drift { envs, .. } | Self::PlanBranch { envs, .. } => {
                 (RequiredRole::Owner, envs)
             }
+            Self::Catalog { .. } | Self::Launch { .. } | Self::ChangeVersion { .. } => (RequiredRole::Owner, &[]),
             Self::Outputs { env, .. }
+            | Self::Inputs { env }
+            | Self::ChangeEnvironment { env, .. }
             | Self::ApproveOrReject { env, .. }
             | Self::RunAction {
                 request: ActionRequest { env, .. },
@@ -327,6 +358,7 @@ impl Request {
             | Self::Backup { .. }
             | Self::Plan { .. }
             | Self::Promote { .. }
+            | Self::Update { .. }
             | Self::Bump { .. } => (RequiredRole::Admin, &[]),
         }
     }

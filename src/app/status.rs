@@ -1,4 +1,4 @@
-//! Answers the requests for current status: environments, versions, releases, pull requests and the caller's roles.
+//! Answers the requests for current status: environments, and the caller's roles.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,8 @@ use crate::model::record::{Controls, EnvRecord, State};
 use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
 use crate::model::spec::Role;
 use crate::provider::capabilities;
-use crate::rules::{promotion, rollback};
+use crate::rules::rollback;
 use crate::sync;
-use crate::view::pipelines::{EnvReleases, pipelines};
 use crate::view::{
     ActionValueView, ActionView, ApprovalView, CheckpointView, EnvView, MeView, QueuedActionView, Report, ResourceView,
     StageView,
@@ -142,6 +141,11 @@ impl RequestScope<'_> {
         }
         let mut report = self.report(generation, envs);
         report.add_diagnostics(self.forge_problem());
+        if self.includes_all_projects()
+            && let Some(updater) = &self.app.background().updater
+        {
+            report.add_diagnostics(updater.problems().into_iter().map(as_warning));
+        }
         let reload_problem = self.app.reload_problem.borrow().clone();
         if let Some(problem) = reload_problem
             && self.permissions.is_admin()
@@ -167,11 +171,6 @@ impl RequestScope<'_> {
         }
         let message = "requests to the forge fail, so statuses and comments may be missing";
         Some(Diagnostic::warning(Code::Forge, message).help("an admin can see why"))
-    }
-
-    pub(super) async fn versions(&self) -> Result<Report> {
-        let generation = self.generation().await?;
-        Ok(self.report(&generation, &BTreeSet::new()))
     }
 
     /// Shows one environment in full, with its resource graph, actions and checkpoints.
@@ -219,33 +218,6 @@ impl RequestScope<'_> {
             ..CheckpointView::of(checkpoint)
         });
         Ok(views.collect())
-    }
-
-    /// Shows how far each release has been promoted through the environments.
-    pub(super) async fn releases(&self) -> Result<Report> {
-        let generation = self.generation().await?;
-        let store = self.store();
-        let now = store.now();
-        let mut report = self.report(&generation, &select(&generation, &[])?);
-        let mut views = std::mem::take(&mut report.environments);
-        views.sort_by_key(|view| generation.heads.iter().position(|head| head.stage == view.stage));
-
-        let mut stations = Vec::new();
-        for view in views {
-            if let Some(blueprint) = generation.blueprint(&view.id()) {
-                stations.push(EnvReleases {
-                    blueprint,
-                    view,
-                    desired: promotion::release_of(blueprint, now),
-                    history: store.releases(&blueprint.id)?,
-                });
-            }
-        }
-        Ok(Report {
-            pipelines: Some(pipelines(&stations, &store.digest_key)),
-            versions: Vec::new(),
-            ..report
-        })
     }
 
     /// Shows the caller's name and their role in each project, and what is wrong with the daemon as a whole.

@@ -102,6 +102,7 @@ fn load_tree(
         tree: Ok(Arc::new(tree)),
         is_rewritten: false,
         is_rewound: false,
+        pulls: Vec::new(),
     }];
     let mut intake = Intake {
         check_grants: false,

@@ -135,17 +135,21 @@ async fn prompt_for_approval(context: &Context, env: &EnvView) -> bool {
         .flat_map(|resource| &resource.changes)
         .collect();
     let destructive_count = changes.iter().filter(|change| change.action.is_destructive()).count();
-    context.output.write_stderr(&format!(
+    let question = format!(
         "Apply {} to `{}` ({destructive_count} to delete or replace)? [y/N] ",
         count(changes.len(), "change"),
         env.id()
-    ));
+    );
+    let answer = read_answer(context, &question).await.unwrap_or_default();
+    matches!(answer.to_lowercase().as_str(), "y" | "yes")
+}
 
+/// Asks a question, and returns the line that is typed. Returns `None` at the end of the input, or on an interruption.
+pub async fn read_answer(context: &Context, question: &str) -> Option<String> {
+    context.output.write_stderr(question);
     let read_line = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok());
-    let Some(Ok(Some(answer))) = context.shutdown.run_until_cancelled(read_line).await else {
-        return false;
-    };
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    let line = context.shutdown.run_until_cancelled(read_line).await?.ok()??;
+    Some(line.trim().to_owned())
 }
 
 /// Returns the digests of the environment's plans that wait for approval.

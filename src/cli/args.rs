@@ -138,6 +138,8 @@ pub enum Command {
         #[arg(long)]
         live: bool,
     },
+    /// Write the file of a new Environment from a template. With --server, open a pull request for it
+    New(NewArgs),
     /// Check specs, their references and their source files for errors, without using the network
     Validate(ValidateArgs),
     /// Print what would be applied to an environment, with secrets masked
@@ -273,6 +275,15 @@ pub enum Command {
     Promote {
         /// The environment to promote the release to, as NAME or PROJECT/NAME
         env: String,
+        /// The Git working tree to edit
+        #[arg(long, default_value = ".")]
+        path: PathBuf,
+    },
+    /// Move the images and charts that have `follow` to their newest matching versions, in your working tree
+    Update {
+        /// Update only what these environments use [default: all]
+        #[arg(value_name = "ENV")]
+        envs: Vec<String>,
         /// The Git working tree to edit
         #[arg(long, default_value = ".")]
         path: PathBuf,
@@ -465,6 +476,30 @@ pub struct ForgetArgs {
     /// Record this reason in the audit log
     #[arg(long)]
     pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct NewArgs {
+    /// The new environment, as NAME or PROJECT/NAME
+    pub name: String,
+    /// The environment template, as NAME or PROJECT/NAME. Its latest version is pinned
+    #[arg(long)]
+    pub template: String,
+    /// Set one of the template's inputs. Can be repeated. On a terminal, a missing input is asked for
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
+    pub set: Vec<(String, String)>,
+    /// Give a sensitive input one of the config file's secrets, by its name. Can be repeated
+    #[arg(long, value_name = "NAME=SECRET", value_parser = parse_assignment)]
+    pub secret: Vec<(String, String)>,
+    /// The Target or connection to deploy to
+    #[arg(long)]
+    pub target: Option<String>,
+    /// The stage, if the config file has several
+    #[arg(long)]
+    pub stage: Option<String>,
+    /// The Git working tree to edit
+    #[arg(long, default_value = ".")]
+    pub path: PathBuf,
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ mod manual;
 mod output;
 mod pid_one;
 pub mod resolver;
+mod self_service;
 mod serve;
 mod status;
 mod sync;
@@ -168,7 +169,9 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Audit { env, search } => inspect::audit(context, env, search.unwrap_or_default()).await,
         Command::State(command) => inspect::state(context, command).await,
         Command::Bump(args) => working_tree::bump(context, args).await,
-        Command::Promote { env, path } => working_tree::promote(context, &path, env).await,
+        Command::Promote { env, path } => self_service::promote(context, &path, env).await,
+        Command::New(args) => self_service::new(context, args).await,
+        Command::Update { envs, path } => working_tree::update(context, &path, envs).await,
         Command::Backup { file } => backup::back_up(context, &file).await,
         Command::Restore { file, key_file } => backup::restore(context, &file, key_file.as_deref()),
         Command::Schema { kind } => Ok(context.output.print_plain(&manual::schema(kind))),

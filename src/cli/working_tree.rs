@@ -1,4 +1,4 @@
-//! The commands that read or edit a working tree: `init`, `import`, `render`, `plan`, `check`, `bump` and `promote`.
+//! The commands that read or edit a working tree: `init`, `import`, `render`, `plan`, `check`, `bump` and `update`.
 
 use std::path::Path;
 
@@ -136,12 +136,16 @@ pub async fn bump(context: &Context, args: BumpArgs) -> Result<Exit> {
     Ok(context.output.print_edits(&report, no_edits))
 }
 
-pub async fn promote(context: &Context, path: &Path, env: String) -> Result<Exit> {
+pub async fn update(context: &Context, path: &Path, envs: Vec<String>) -> Result<Exit> {
     let checkout = Checkout::containing(path, None)?;
-    let report = context.request(Request::Promote { checkout, env }).await?;
-    let no_edits =
-        "nothing to write: the file already has the newest release that passed, in its variables and pinned versions";
-    Ok(context.output.print_edits(&report, no_edits))
+    let setup = context.options.resolve_without_binding()?;
+    // Only the state folder knows which environments are rolled back.
+    let report = if has_state_for(&setup, &checkout) && context.server.url.is_none() {
+        context.request(Request::Update { checkout, envs }).await?
+    } else {
+        checkout::update_without_state(&setup, checkout, envs, &context.shutdown).await?
+    };
+    Ok(context.output.print_edits(&report, "nothing was updated"))
 }
 
 /// Whether there is a state folder to use with this checkout.

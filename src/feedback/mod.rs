@@ -4,3 +4,4 @@ pub mod alert;
 mod problem;
 pub mod report;
 pub mod review;
+pub mod updates;

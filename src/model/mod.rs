@@ -4,9 +4,11 @@
 
 pub mod catalog;
 pub mod config;
+pub mod follow;
 pub mod import;
 pub mod plan;
 pub mod record;
 pub mod resolve;
+pub mod self_service;
 pub mod source;
 pub mod spec;

@@ -12,4 +12,4 @@ pub use background_fetches::BackgroundFetches;
 pub use causes::Causes;
 pub use external::{ExternalRepositories, FetchPolicy};
 pub use poll::poll;
-pub use tracker::{TokenSource, Tracker};
+pub use tracker::{Base, Specs, TokenSource, Tracker};

@@ -13,7 +13,7 @@ use crate::base::{Digest, EnvId, Result, Timestamp};
 use crate::model::plan::{Health, Stop};
 use crate::model::record::Release;
 use crate::model::resolve::{Blueprint, Managed};
-use crate::model::spec::{Promotion, parse_duration};
+use crate::model::spec::{Kind, Promotion, parse_duration};
 
 /// For how many commits a release keeps its `module_digests`.
 const COMMITS_REMEMBERED: usize = 50;
@@ -77,9 +77,17 @@ pub fn release_of(blueprint: &Blueprint, now: Timestamp) -> Release {
         failed: false,
         is_interrupted: false,
         recovered_at: None,
+        restored_at: None,
         revisions: None,
         module_digests: Vec::new(),
     }
+}
+
+/// Returns the name of the environment template that is a part of a release.
+pub fn environment_template_of(release: &Release) -> Option<String> {
+    let prefix = format!("{} `", Kind::EnvironmentTemplate);
+    let path = release.parts.keys().find_map(|part| part.strip_prefix(&prefix))?;
+    Some(path.trim_end_matches('`').rsplit('/').next()?.to_owned())
 }
 
 /// Returns the names of the release parts that stand for modules which may read more than their known files.
@@ -391,6 +399,12 @@ fn has_same_content(left: &Release, right: &Release) -> bool {
 /// Records a rollback in an environment's history. Every soak ends at `rolled_back_at`, and every release that is newer
 /// than the checkpoint counts as failed.
 pub fn record_rollback(history: &mut [Release], checkpoint_at: Timestamp, rolled_back_at: Timestamp) {
+    if let Some(restored) = history
+        .iter_mut()
+        .rfind(|release| release.healthy_from <= checkpoint_at)
+    {
+        restored.restored_at = Some(rolled_back_at);
+    }
     for release in history {
         if release.healthy_from > checkpoint_at {
             release.failed = true;
@@ -435,6 +449,18 @@ pub fn soaking_until(promotion: &Promotion, histories: &[Vec<Release>], now: Tim
     let current_release = histories.first().and_then(|history| history.last());
     let end = current_release.and_then(|release| end_of_soak(release, soak));
     Ok(end.filter(|end| *end > now))
+}
+
+/// Returns the releases that are soaking in the first upstream, each with the start and the end of its soak.
+pub fn soaks_under_way<'h>(
+    promotion: &Promotion,
+    histories: &'h [Vec<Release>],
+    now: Timestamp,
+) -> Result<Vec<(&'h Release, Timestamp, Timestamp)>> {
+    let soak = soak_time(promotion)?;
+    let releases = histories.first().into_iter().flatten();
+    let soaks = releases.filter_map(|release| Some((release, start_of_soak(release), end_of_soak(release, soak)?)));
+    Ok(soaks.filter(|(_, _, end)| *end > now).collect())
 }
 
 fn has_passed(release: &Release, soak: TimeDelta, now: Timestamp) -> bool {

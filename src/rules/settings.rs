@@ -82,6 +82,13 @@ pub fn accepted(record: &EnvRecord, blueprint: &Blueprint) -> Settings {
     }
 }
 
+/// Returns the `promotion` that was last accepted for an environment.
+pub fn accepted_promotion(record: &EnvRecord) -> Promotion {
+    let safety = record.settings.as_ref().and_then(|settings| settings.get(SAFETY));
+    let promotion = safety.map(|safety| safety.description["promotion"].clone());
+    serde_json::from_value(promotion.unwrap_or_default()).unwrap_or_default()
+}
+
 fn derive_from_applied(record: &EnvRecord, applied_safety: SafetySettings, blueprint: &Blueprint) -> Settings {
     let mut settings = Settings::new();
     add_environment_safety(

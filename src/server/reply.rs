@@ -45,7 +45,9 @@ fn status_for(code: Code) -> StatusCode {
         | Code::NoState => StatusCode::NOT_FOUND,
         Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::PlanChanged
+        Code::AlreadyProposed
+        | Code::NothingPassed
+        | Code::PlanChanged
         | Code::OutdatedOutput
         | Code::Held
         | Code::Observing
@@ -56,6 +58,7 @@ fn status_for(code: Code) -> StatusCode {
         | Code::NothingToForget
         | Code::NothingToRollBack => StatusCode::CONFLICT,
         Code::Interrupted | Code::FetchFailed | Code::StillFetching => StatusCode::SERVICE_UNAVAILABLE,
+        Code::Forge | Code::PushFailed => StatusCode::BAD_GATEWAY,
         Code::Internal | Code::Io | Code::Git | Code::StoreFailed | Code::StoreDamaged | Code::StoreKey => {
             StatusCode::INTERNAL_SERVER_ERROR
         }

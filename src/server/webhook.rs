@@ -1,4 +1,4 @@
-//! Receives the forge's webhook deliveries.
+//! Receives the webhook deliveries of the forge and of registries.
 //!
 //! Anyone can call this route, so a delivery may take only a limited time. Its body is never kept, so any number of
 //! deliveries can be read at once, and a slow one blocks no other.
@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::router::ServerState;
-use crate::app::App;
+use crate::app::{App, Sender};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,7 +23,15 @@ const TOO_LARGE: TextResponse = (
     "the body is over `limits.webhookBytes`\n",
 );
 
-pub async fn receive(State(server): State<ServerState>, request: Request) -> TextResponse {
+pub async fn from_forge(State(server): State<ServerState>, request: Request) -> TextResponse {
+    receive(&server, Sender::Forge, request).await
+}
+
+pub async fn from_registry(State(server): State<ServerState>, request: Request) -> TextResponse {
+    receive(&server, Sender::Registry, request).await
+}
+
+async fn receive(server: &ServerState, sender: Sender, request: Request) -> TextResponse {
     let max_bytes = server.app.config().limits.webhook_bytes;
     let (parts, body) = request.into_parts();
     let is_too_large = content_length(&parts.headers).is_some_and(|length| length > max_bytes);
@@ -31,7 +40,7 @@ pub async fn receive(State(server): State<ServerState>, request: Request) -> Tex
             discard_body(&parts.headers, body, max_bytes.saturating_mul(4)).await;
             return TOO_LARGE;
         }
-        read_and_verify(&server.app, &parts.headers, body, max_bytes).await
+        read_and_verify(&server.app, sender, &parts, body, max_bytes).await
     };
     match tokio::time::timeout(DELIVERY_TIMEOUT, delivery).await {
         Ok(response) => response,
@@ -40,8 +49,8 @@ pub async fn receive(State(server): State<ServerState>, request: Request) -> Tex
     }
 }
 
-async fn read_and_verify(app: &App, headers: &HeaderMap, body: Body, max_bytes: usize) -> TextResponse {
-    let mut check = app.check_delivery(headers);
+async fn read_and_verify(app: &App, sender: Sender, request: &Parts, body: Body, max_bytes: usize) -> TextResponse {
+    let mut check = app.check_delivery(sender, request);
     let mut body = Limited::new(body, max_bytes);
     while let Some(frame) = body.frame().await {
         match frame {
@@ -50,13 +59,13 @@ async fn read_and_verify(app: &App, headers: &HeaderMap, body: Body, max_bytes: 
             Err(_) => return (StatusCode::BAD_REQUEST, "the body was cut short\n"),
         }
     }
-    if app.receive_webhook(&check) {
-        (StatusCode::ACCEPTED, "polling\n")
-    } else {
-        (
+    match (app.receive_webhook(sender, &check), sender) {
+        (true, _) => (StatusCode::ACCEPTED, "polling\n"),
+        (false, Sender::Forge) => (
             StatusCode::UNAUTHORIZED,
             "the signature does not fit `forge.webhookSecret`\n",
-        )
+        ),
+        (false, Sender::Registry) => (StatusCode::UNAUTHORIZED, "the token is not `updates.webhookSecret`\n"),
     }
 }
 

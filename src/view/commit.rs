@@ -68,7 +68,8 @@ impl StageCommit<'_> {
         let mut records = self.records.iter().map(Arc::as_ref).peekable();
         for (id, declared) in &self.generation.envs {
             let is_in_stage = self.heads.iter().any(|head| head.stage == declared.stage);
-            if !is_in_stage || matches!(declared.wanted, Wanted::Kept) {
+            // A pull request's environment runs other code than this commit's.
+            if !is_in_stage || declared.pull.is_some() || matches!(declared.wanted, Wanted::Kept) {
                 continue;
             }
             while records.next_if(|record| record.id < *id).is_some() {}

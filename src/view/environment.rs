@@ -36,6 +36,9 @@ pub struct EnvView {
     pub drifted: bool,
     /// Whether Git no longer declares the environment.
     pub removed: bool,
+    /// The pull request whose unmerged code the environment runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull: Option<u64>,
     pub message: String,
     pub commit: Option<CommitId>,
     /// The version of the environment template that was last reached or, in a plan, the version that Git declares.
@@ -100,6 +103,7 @@ impl EnvView {
             name: id.name.clone(),
             stage: declared.stage.clone(),
             removed: matches!(declared.wanted, Wanted::Removed(_)),
+            pull: declared.pull,
             ..Self::default()
         };
         if let Some(record) = record {

@@ -10,7 +10,6 @@ use super::EnvView;
 use crate::base::text::clip;
 use crate::base::{DigestKey, EnvId, MASK, Timestamp, graph};
 use crate::model::record::{Release, State};
-use crate::model::resolve::Blueprint;
 use crate::model::spec::Kind;
 
 /// How many of the newest releases a pipeline shows. An older release is shown only while it still runs somewhere.
@@ -63,40 +62,75 @@ pub struct StepView {
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
     pub message: String,
+    /// The open pull request that promotes the release to the environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull: Option<PullLink>,
 }
 
-/// The state of a release in an environment. `past` means that a later release has replaced it.
+/// A pull request.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PullLink {
+    pub number: u64,
+    pub url: Option<String>,
+}
+
+/// The state of a release in an environment. `past` means that a later release has replaced it, and `partial` that a
+/// later one has replaced only a part of it. While it is `soaking`, `since` and `until` are the start and the end of the
+/// soak in the environment before. Once it is `ready`, it can be promoted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Progress")]
 pub enum StepState {
     Running,
+    Suspended,
+    Partial,
     Past,
     Failed,
     Waiting,
     Pending,
+    Soaking,
+    Ready,
 }
 
-/// An environment, with the releases that it has run and the release that it is to run.
-pub struct EnvReleases<'a> {
-    pub blueprint: &'a Blueprint,
+/// An environment, with the releases that it has run and those that are on their way to it.
+pub struct EnvReleases {
     pub view: EnvView,
+    /// The name of its environment template.
+    pub template: Option<String>,
+    /// The environments that it is promoted after.
+    pub after: Vec<EnvId>,
+    pub promoted_variables: Vec<String>,
+    /// Whether each variable of its resources is sensitive.
+    pub sensitivity: BTreeMap<String, bool>,
     /// The releases that the environment has run, oldest first.
     pub history: Vec<Release>,
-    /// The release that Git declares for the environment.
-    pub desired: Release,
+    /// The release that Git declares for the environment, or `None` while its spec has errors.
+    pub desired: Option<Release>,
+    /// Whether a change has been applied to only some of its resources, or has not become healthy.
+    pub is_half_applied: bool,
+    /// The releases that are soaking in the environment before it, each with the start and the end of its soak.
+    pub soaking: Vec<(Release, Timestamp, Timestamp)>,
+    /// The release that a promotion would write now.
+    pub offer: Option<Release>,
+    pub promotion_pull: Option<PullLink>,
+}
+
+impl EnvReleases {
+    fn newest_release(&self) -> Option<&Release> {
+        self.desired.as_ref().or(self.history.last())
+    }
 }
 
 /// Returns every pipeline that has at least two environments. `envs` must be in the order of their stages.
-pub fn pipelines(envs: &[EnvReleases<'_>], key: &DigestKey) -> Vec<PipelineView> {
+pub fn pipelines(envs: &[EnvReleases], key: &DigestKey) -> Vec<PipelineView> {
     let upstreams = upstream_indexes(envs);
     let chains = PromotionChains::new(&upstreams);
 
     // A group is identified by its name and, if it is a promotion chain, by the index of the chain's root.
-    let mut groups: BTreeMap<(String, Option<usize>), Vec<&EnvReleases<'_>>> = BTreeMap::new();
+    let mut groups: BTreeMap<(String, Option<usize>), Vec<&EnvReleases>> = BTreeMap::new();
     for index in graph::order(&upstreams).unwrap_or_default() {
         let root = chains.root_if_linked(index);
-        let name = pipeline_name(envs[root.unwrap_or(index)].blueprint);
+        let name = pipeline_name(&envs[root.unwrap_or(index)]);
         groups.entry((name, root)).or_default().push(&envs[index]);
     }
     groups
@@ -107,18 +141,15 @@ pub fn pipelines(envs: &[EnvReleases<'_>], key: &DigestKey) -> Vec<PipelineView>
 }
 
 /// Maps the index of each environment to the indexes of the environments that it is promoted after.
-fn upstream_indexes(envs: &[EnvReleases<'_>]) -> BTreeMap<usize, BTreeSet<usize>> {
-    let index_by_id: BTreeMap<&EnvId, usize> = envs
+fn upstream_indexes(envs: &[EnvReleases]) -> BTreeMap<usize, BTreeSet<usize>> {
+    let index_by_id: BTreeMap<EnvId, usize> = envs
         .iter()
         .enumerate()
-        .map(|(index, env)| (&env.blueprint.id, index))
+        .map(|(index, env)| (env.view.id(), index))
         .collect();
     let mut upstreams = BTreeMap::new();
     for (index, env) in envs.iter().enumerate() {
-        let indexes = env
-            .blueprint
-            .promoted_after()
-            .filter_map(|id| index_by_id.get(&id).copied());
+        let indexes = env.after.iter().filter_map(|id| index_by_id.get(id).copied());
         upstreams.insert(index, indexes.collect());
     }
     upstreams
@@ -165,17 +196,16 @@ impl PromotionChains {
 }
 
 /// Names a pipeline after an environment's template or, if it has none, after the Environment itself.
-fn pipeline_name(blueprint: &Blueprint) -> String {
-    let mut template_ids = blueprint.templates.iter().map(|template| &template.spec.id);
-    match template_ids.find(|id| id.kind == Kind::EnvironmentTemplate) {
-        Some(template) => EnvId::new(&blueprint.id.project, &template.name).to_string(),
-        None => blueprint.id.declared().to_string(),
+fn pipeline_name(env: &EnvReleases) -> String {
+    match &env.template {
+        Some(template) => EnvId::new(&env.view.project, template).to_string(),
+        None => env.view.id().declared().to_string(),
     }
 }
 
 /// The environments of one pipeline, and what identifies a release among them.
 struct Pipeline<'a> {
-    envs: &'a [&'a EnvReleases<'a>],
+    envs: &'a [&'a EnvReleases],
     /// The variables that any of the environments lists in `promotion.variables`.
     promoted_variables: BTreeSet<&'a String>,
     /// The release parts that all of the environments have.
@@ -190,14 +220,16 @@ struct Step<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    fn new(envs: &'a [&'a EnvReleases<'a>], key: &'a DigestKey) -> Self {
-        let promoted_variables = envs
-            .iter()
-            .flat_map(|env| &env.blueprint.promotion)
-            .flat_map(|promotion| &promotion.variables)
-            .collect();
-        let is_common = |part: &&String| envs.iter().all(|env| env.desired.parts.contains_key(*part));
-        let common_parts = envs[0].desired.parts.keys().filter(is_common).collect();
+    fn new(envs: &'a [&'a EnvReleases], key: &'a DigestKey) -> Self {
+        let promoted_variables = envs.iter().flat_map(|env| &env.promoted_variables).collect();
+        let newest: Vec<&Release> = envs.iter().filter_map(|env| env.newest_release()).collect();
+        let is_common = |part: &&String| newest.iter().all(|release| release.parts.contains_key(*part));
+        let parts = newest
+            .first()
+            .copied()
+            .into_iter()
+            .flat_map(|release| release.parts.keys());
+        let common_parts = parts.filter(is_common).collect();
         Self {
             envs,
             promoted_variables,
@@ -211,7 +243,7 @@ impl<'a> Pipeline<'a> {
             project: env.view.project.clone(),
             name: env.view.name.clone(),
             stage: env.view.stage.clone(),
-            after: env.blueprint.promoted_after().map(String::from).collect(),
+            after: env.after.iter().cloned().map(String::from).collect(),
         });
         PipelineView {
             name,
@@ -259,8 +291,8 @@ impl<'a> Pipeline<'a> {
         releases.sort_by_key(|release| Reverse(release.first_seen));
         let mut shown = Vec::new();
         for (index, release) in releases.into_iter().enumerate() {
-            let is_running = release.view.steps.iter().any(|step| step.state == StepState::Running);
-            if index < RECENT_RELEASES || is_running {
+            let is_current = |step: &StepView| !matches!(step.state, StepState::Past | StepState::Failed);
+            if index < RECENT_RELEASES || release.view.steps.iter().any(is_current) {
                 shown.push(release.view);
             }
         }
@@ -268,51 +300,59 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Returns the latest status of each release in one environment, by release id.
-    fn steps_in(&self, env: &'a EnvReleases<'a>) -> BTreeMap<String, Step<'a>> {
-        let step_view = |state: StepState| StepView {
-            project: env.view.project.clone(),
-            name: env.view.name.clone(),
-            state,
-            since: None,
-            until: None,
-            message: String::new(),
-        };
+    fn steps_in(&self, env: &'a EnvReleases) -> BTreeMap<String, Step<'a>> {
+        let desired_id = env.desired.as_ref().map(|desired| self.release_id(desired));
         // A rollback marks the releases that it undoes as failed, so an earlier release is the one that runs.
         let running_index = env
             .history
             .iter()
             .rposition(|release| !release.failed || env.view.rollback.is_none());
-
+        let mut running_id = None;
         let mut steps = BTreeMap::new();
         for (index, release) in env.history.iter().enumerate() {
-            let (state, until) = if release.failed {
-                (StepState::Failed, release.healthy_until)
-            } else if Some(index) == running_index {
-                (StepState::Running, None)
+            let id = self.release_id(release);
+            let view = if Some(index) == running_index && !release.failed {
+                running_id = Some(id.clone());
+                running_step(env, release, desired_id.as_ref() == Some(&id))
             } else {
-                (
-                    StepState::Past,
-                    env.history.get(index + 1).map(|next| next.healthy_from),
-                )
+                ended_step(env, release)
             };
-            let view = StepView {
-                since: Some(release.healthy_from),
-                until,
-                ..step_view(state)
-            };
-            steps.insert(self.release_id(release), Step { release, view });
+            // The release that runs may have run before too, with a rollback in between.
+            if Some(index) <= running_index || running_id.as_ref() != Some(&id) {
+                steps.insert(id, Step { release, view });
+            }
         }
 
-        let desired_id = self.release_id(&env.desired);
-        let recorded_step = steps.get(&desired_id);
-        let is_running = recorded_step.is_some_and(|step| step.view.state == StepState::Running);
-        if let Some(state) = state_of_desired_release(&env.view, is_running) {
-            let release = recorded_step.map_or(&env.desired, |step| step.release);
-            let view = StepView {
-                message: env.view.message.clone(),
-                ..step_view(state)
-            };
-            steps.insert(desired_id, Step { release, view });
+        let is_running = |id: &String| running_id.as_ref() == Some(id);
+        if let (Some(desired), Some(id)) = (&env.desired, &desired_id)
+            && let Some(state) = state_of_desired_release(&env.view, is_running(id))
+        {
+            let step = steps.entry(id.clone()).or_insert(Step {
+                release: desired,
+                view: step_view(env, state),
+            });
+            if step.view.state != state {
+                step.view = step_view(env, state);
+            }
+            step.view.message.clone_from(&env.view.message);
+        }
+
+        for (release, start, end) in &env.soaking {
+            let id = self.release_id(release);
+            let is_open = steps.get(&id).is_none_or(|step| step.view.state == StepState::Waiting);
+            if is_open && env.view.state != State::Suspended {
+                let mut view = step_view(env, StepState::Soaking);
+                (view.since, view.until) = (Some(*start), Some(*end));
+                steps.insert(id, Step { release, view });
+            }
+        }
+        if let Some(release) = &env.offer {
+            let mut view = step_view(env, StepState::Ready);
+            view.pull.clone_from(&env.promotion_pull);
+            let id = self.release_id(release);
+            if !is_running(&id) && desired_id.as_ref() != Some(&id) {
+                steps.insert(id, Step { release, view });
+            }
         }
         steps
     }
@@ -348,9 +388,58 @@ impl<'a> Pipeline<'a> {
     /// Returns whether some resource has a variable of this name, and no resource marks it sensitive. A variable that
     /// reaches its resource under another name cannot be checked, so it is treated as a secret.
     fn is_known_not_to_be_sensitive(&self, name: &str) -> bool {
-        let nodes = self.envs.iter().flat_map(|env| &env.blueprint.nodes);
-        let mut variables = nodes.filter_map(|node| node.variable(name)).peekable();
-        variables.peek().is_some() && variables.all(|variable| !variable.sensitive)
+        let mut marks = self.envs.iter().filter_map(|env| env.sensitivity.get(name)).peekable();
+        marks.peek().is_some() && marks.all(|is_sensitive| !is_sensitive)
+    }
+}
+
+fn step_view(env: &EnvReleases, state: StepState) -> StepView {
+    StepView {
+        project: env.view.project.clone(),
+        name: env.view.name.clone(),
+        state,
+        since: None,
+        until: None,
+        message: String::new(),
+        pull: None,
+    }
+}
+
+/// Describes the last release that an environment ran healthily, or was rolled back to.
+fn running_step(env: &EnvReleases, release: &Release, is_desired: bool) -> StepView {
+    let is_rolled_back = env.view.rollback.is_some();
+    let state = if env.is_half_applied && !is_desired && !is_rolled_back {
+        StepState::Partial
+    } else if env.view.suspension.is_some() {
+        StepState::Suspended
+    } else {
+        StepState::Running
+    };
+    let mut view = step_view(env, state);
+    view.since = Some(release.restored_at.unwrap_or(release.healthy_from));
+    if env.desired.is_none() || state == StepState::Suspended {
+        view.message.clone_from(&env.view.message);
+    }
+    view
+}
+
+/// Describes the last period in which a release ran, up to the start of the next release or to its failure.
+fn ended_step(env: &EnvReleases, release: &Release) -> StepView {
+    let since = release.restored_at.unwrap_or(release.healthy_from);
+    let starts = env
+        .history
+        .iter()
+        .flat_map(|other| [Some(other.healthy_from), other.restored_at]);
+    let failure = release.healthy_until.filter(|_| release.failed);
+    let state = if release.failed {
+        StepState::Failed
+    } else {
+        StepState::Past
+    };
+    StepView {
+        since: Some(since),
+        until: starts.chain([failure]).flatten().filter(|time| *time > since).min(),
+        ..step_view(env, state)
     }
 }
 

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pipelines::PipelineView;
+use super::pipelines::{PipelineView, PullLink};
 use super::{AuditView, BackupView, CommitView, EnvView, MeView, PullView, StageView};
-use crate::base::{CommitId, Diagnostic, EnvId, Timestamp};
+use crate::base::{BlobId, CommitId, Diagnostic, EnvId, Timestamp};
 use crate::model::catalog::{Standing, VersionId};
 use crate::model::import;
 use crate::model::plan::{Change, ObjectDetails};
 use crate::model::record::{Attribution, EnvRecord, RunRecord, State};
 use crate::model::resolve::Generation;
+use crate::model::self_service::TemplateCatalog;
 use crate::model::spec::Kind;
 
 /// The result of a command or an API request. The optional parts are present only where they apply.
@@ -28,6 +29,12 @@ pub struct Report {
     /// The files that the command wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Vec<FileEdit>>,
+    /// The templates that a project may use, with their forms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<Box<TemplateCatalog>>,
+    /// The pull request that the request has opened, or the files to commit if there is no forge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<ProposalView>,
     /// The objects of another tool that `import` has read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported: Option<Vec<import::Entry>>,
@@ -90,6 +97,10 @@ impl Report {
             state: *state,
             activates: false,
             environments: envs_by_version.remove(id).unwrap_or_default(),
+            activated: None,
+            latest: false,
+            behind: false,
+            used_by_other_projects: false,
         });
         let mut report = Self {
             commit: generation.heads.last().and_then(|trunk| trunk.commit.clone()),
@@ -156,6 +167,28 @@ pub struct FileEdit {
     pub change: String,
 }
 
+/// A change to Git that somebody has asked for. It has either `pull` or `files`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ProposalView {
+    /// The branch that the change is for.
+    pub base: String,
+    /// The environment that the change is about, as `PROJECT/NAME`.
+    pub environment: Option<String>,
+    pub pull: Option<PullLink>,
+    pub files: Vec<ProposedFile>,
+}
+
+/// A file to commit.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ProposedFile {
+    pub path: String,
+    /// The new content, or null if the file is to be deleted.
+    pub content: Option<String>,
+    /// Git's id for the content that the file has now, or null for a new file.
+    #[schemars(with = "Option<String>")]
+    pub replaces: Option<BlobId>,
+}
+
 /// A version of a template.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VersionView {
@@ -170,6 +203,19 @@ pub struct VersionView {
     pub activates: bool,
     /// The environments that run the version.
     pub environments: Vec<String>,
+    /// The time of the commit that activated the version. Only the list of versions has this key and the next three.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub activated: Option<Timestamp>,
+    /// Whether this is the version that the trunk declares.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub latest: bool,
+    /// Whether environments run this version although the latest was activated after it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub behind: bool,
+    /// Whether environments that the caller may not see run the version.
+    #[serde(default, rename = "usedByOtherProjects", skip_serializing_if = "std::ops::Not::not")]
+    pub used_by_other_projects: bool,
 }
 
 /// A finished run of one environment.

@@ -1,12 +1,11 @@
 //! The `init` command, which writes an Environment for each folder that a provider could apply.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
 
 use super::Checkout;
 use super::candidates::{Candidate, find_candidates};
+use super::edit::create_new_file;
 use super::read::CheckoutLoader;
 use crate::app::Setup;
 use crate::base::text::list;
@@ -190,11 +189,7 @@ pub(super) fn create_file(
     report: &mut Report,
 ) -> Result<()> {
     let path = root.join(file.as_str());
-    let write = || -> io::Result<()> {
-        fs::create_dir_all(root.join(file.parent().as_str()))?;
-        File::create_new(&path)?.write_all(content.as_bytes())
-    };
-    write().map_err(|error| Diagnostic::io("create", &path, error))?;
+    create_new_file(&path, content.as_bytes()).map_err(|error| Diagnostic::io("create", &path, error))?;
     report.edited.get_or_insert_default().push(FileEdit {
         file: file.to_string(),
         change: description.to_owned(),

@@ -6,22 +6,26 @@ mod edit;
 mod import;
 mod import_workspace;
 mod init;
+mod new;
 mod plan;
 mod read;
+mod update;
 mod validate;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bump::bump;
-pub use edit::promote;
+pub use edit::{promote, write_offered_files};
 pub use import::import;
 pub use init::init;
+pub use new::NewEnvironment;
 pub use plan::{plan, plan_offline, plan_without_state, render};
 use read::{CheckoutLoader, LoadedCheckout};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
+pub use update::{update, update_without_state};
 pub use validate::{validate, validate_documents};
 
 use super::{Setup, interrupted, run_blocking, tools_without_state};
@@ -29,6 +33,7 @@ use crate::base::{Diagnostic, RepoPath, Result, Secret};
 use crate::infra::git::{self, Mirror};
 use crate::infra::store::{StateFolder, Store};
 use crate::infra::vault::random_id;
+use crate::model::config::Config;
 use crate::provider::Tools;
 use crate::repo::intake::IGNORE_FILE;
 use crate::sync::Services;
@@ -73,6 +78,14 @@ impl Checkout {
         };
         let relative_path = relative_to(&root, &path)?;
         Ok((Self { root, scope, base }, relative_path))
+    }
+
+    /// Returns the folder that is searched for specs.
+    fn spec_folder(&self, config: &Config) -> Result<RepoPath> {
+        match &self.scope {
+            Some(scope) => Ok(scope.clone()),
+            None => RepoPath::parse(&config.source.path),
+        }
     }
 
     /// Whether this working tree is `repository` itself, or has it as a remote.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Checkout;
-use crate::base::{Blobs, Code, CommitId, Diagnostic, EnvId, RepoPath, Result, Tree};
+use crate::base::{Blobs, Code, CommitId, Diagnostic, EnvId, Result, Tree};
 use crate::infra::git::{Folder, Layered, Mirror};
 use crate::infra::store::{Store, StoredIntake};
 use crate::model::catalog::{Ledger, Standing, VersionId};
@@ -54,7 +54,11 @@ pub enum DiagnosticScope {
 impl CheckoutLoader {
     /// Runs intake over the checkout's base revision, if it has one, and then over its working tree. This blocks.
     pub fn read(&self, checkout: &Checkout) -> Result<LoadedCheckout> {
-        let working_tree: Arc<dyn Tree> = Arc::new(Folder::open(&checkout.root));
+        self.read_tree(checkout, Arc::new(Folder::open(&checkout.root)))
+    }
+
+    /// Does what [`Self::read`] does, with other files in place of the checkout's working tree.
+    pub fn read_tree(&self, checkout: &Checkout, working_tree: Arc<dyn Tree>) -> Result<LoadedCheckout> {
         let repository = match Mirror::discover(&checkout.root) {
             Some((repository, top)) if top == checkout.root => Some(repository),
             _ => None,
@@ -70,10 +74,7 @@ impl CheckoutLoader {
             Some(other_repositories) => other_repositories,
             None => &OfflineFetcher,
         };
-        let scope = match &checkout.scope {
-            Some(scope) => scope.clone(),
-            None => RepoPath::parse(&self.config.source.path)?,
-        };
+        let scope = checkout.spec_folder(&self.config)?;
         let history = repository.as_ref().and_then(|repository| {
             let newest_commit = base_commit.clone().or_else(|| repository.resolve("HEAD"))?;
             Some((repository, newest_commit))
@@ -154,6 +155,12 @@ impl CheckoutLoader {
             tree: Ok(tree),
             is_rewritten: false,
             is_rewound: false,
+            pulls: self
+                .store
+                .as_ref()
+                .and_then(|store| store.branch_heads().ok())
+                .unwrap_or_default()
+                .pulls,
         }
     }
 }

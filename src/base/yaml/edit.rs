@@ -15,6 +15,23 @@ pub enum Step<'a> {
     Index(usize),
 }
 
+/// Returns the node at `path`, if there is one.
+pub fn find<'n>(node: &'n Node, path: &[Step<'_>]) -> Option<&'n Node> {
+    let Some((step, rest)) = path.split_first() else {
+        return Some(node);
+    };
+    let child = match *step {
+        Step::Key(key) => node.get(key)?,
+        Step::Named(name) => node.items().iter().find(|item| has_name(item, name))?,
+        Step::Index(index) => node.items().get(index)?,
+    };
+    find(child, rest)
+}
+
+pub(super) fn has_name(item: &Node, name: &str) -> bool {
+    item.text().or(item.text_at("name")) == Some(name)
+}
+
 /// Sets the value at `path` in one document of `text`, and adds whatever is missing along the path.
 ///
 /// The result is parsed again, so an edit that would change anything else fails.
@@ -37,7 +54,7 @@ pub fn set(text: &str, document: usize, path: &[Step<'_>], value: &str) -> Resul
     }
 }
 
-fn cannot_edit() -> Diagnostic {
+pub(super) fn cannot_edit() -> Diagnostic {
     let message = "the value cannot be set without changing another, as when an anchor shares it";
     Diagnostic::error(Code::CannotEdit, message).help("edit the file by hand")
 }
@@ -59,10 +76,7 @@ impl Editor<'_> {
             (Content::Map(_), [Step::Key(key), rest @ ..]) => self.edit_map(node, key, rest),
             (Content::List(items), [Step::Index(index), rest @ ..]) => self.edit(items.get(*index)?, rest),
             (Content::List(items), [Step::Named(name), rest @ ..]) => {
-                match items
-                    .iter()
-                    .find(|item| item.text().or(item.text_at("name")) == Some(name))
-                {
+                match items.iter().find(|item| has_name(item, name)) {
                     Some(item) => self.edit(item, rest),
                     None => self.prepend_item(node, path),
                 }
@@ -140,6 +154,7 @@ impl Editor<'_> {
         match path {
             [] => self.flow_scalar(self.value),
             [Step::Key(key), rest @ ..] => format!("{{{}: {}}}", self.flow_scalar(key), self.flow(rest)),
+            [Step::Named(_)] => format!("[{}]", self.flow_scalar(self.value)),
             [Step::Named(name), rest @ ..] => format!("[{}]", self.flow_with_name(&self.flow_scalar(name), rest)),
             [Step::Index(_), rest @ ..] => format!("[{}]", self.flow(rest)),
         }
@@ -194,7 +209,7 @@ fn is_simple_entry(key: &Node, value: &Node) -> bool {
 }
 
 /// Converts a tree to JSON in which every scalar except null is a string.
-fn to_untyped_json(node: &Node) -> Json {
+pub(super) fn to_untyped_json(node: &Node) -> Json {
     match &node.content {
         _ if node.is_null() => Json::Null,
         Content::Scalar(scalar) => scalar.text.as_str().into(),

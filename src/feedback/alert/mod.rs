@@ -196,7 +196,8 @@ impl Webhook<'_> {
         let mut subjects = Vec::new();
         let controls = self.store.controls();
         for (id, env) in &generation.envs {
-            if !self.settings.covers(&env.stage, &id.project) {
+            // A pull request's comment tells its author what is wrong with its environment.
+            if env.pull.is_some() || !self.settings.covers(&env.stage, &id.project) {
                 continue;
             }
             let is_running = (self.is_running)(id);

@@ -27,8 +27,13 @@ impl Reviewer {
     /// Returns only after every preview has ended, because a task that owns a child process must not be dropped.
     pub async fn run(self: Arc<Self>) {
         let (listing_sender, listings) = watch::channel(Arc::<Listing>::default());
-        let forge_loops =
-            async { tokio::join!(self.listing_loop(listing_sender), self.proposal_loop(listings.clone())) };
+        let forge_loops = async {
+            tokio::join!(
+                self.listing_loop(listing_sender),
+                self.proposal_loop(listings.clone()),
+                self.environment_loop(listings.clone())
+            )
+        };
         tokio::join!(
             self.tools.shutdown.run_until_cancelled(forge_loops),
             self.dispatch_loop(listings.clone())

@@ -21,7 +21,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 const UNFETCHED_RETRY_DELAY: Duration = Duration::from_millis(125);
 
 /// How long a forge may take to mark a pull request as merged after the merge has reached the branch.
-const FORGE_LAG: Duration = Duration::from_secs(20);
+pub(super) const FORGE_LAG: Duration = Duration::from_secs(20);
 
 /// How long to wait after a webhook, because one push causes several deliveries.
 const DEBOUNCE: Duration = Duration::from_millis(30);

@@ -304,7 +304,7 @@ impl<'a> Comparison<'a> {
     /// Returns the environments whose desired state the merge changes.
     fn changed_envs(&self) -> BTreeSet<EnvId> {
         let mut changed = BTreeSet::new();
-        for (id, env) in &self.after.envs {
+        for (id, env) in self.after.envs.iter().filter(|(_, env)| env.pull.is_none()) {
             let before = self.before.envs.get(id).map(|env| &env.wanted);
             let is_changed = match (before, &env.wanted) {
                 (Some(Wanted::Invalid(_)), Wanted::Invalid(errors)) => {

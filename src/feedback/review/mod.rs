@@ -2,7 +2,7 @@
 //!
 //! `listing` polls the forge, and `dispatch` starts an `update` for each pull request. An update writes the comment and
 //! the statuses to the pull request's `ReviewRecord`, from where `feedback::report` posts them. `propose` opens pull
-//! requests for promotions.
+//! requests for promotions, and `own_pulls` all others. `pull_environments` decides which pull requests get environments.
 
 mod base_moves;
 mod branch;
@@ -10,9 +10,11 @@ mod commands;
 mod dispatch;
 mod listing;
 mod merge;
+mod own_pulls;
 mod planner;
 mod preview;
 mod propose;
+mod pull_environments;
 mod queue;
 mod rollout;
 pub mod trial;
@@ -24,6 +26,7 @@ use std::sync::{Arc, Mutex};
 
 pub use branch::BranchRequest;
 use merge::IntakeCache;
+pub use own_pulls::{OwnPull, promotion_branch};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use trust::WriteAccess;
@@ -65,6 +68,10 @@ pub struct Reviewer {
     trials: Mutex<HashMap<u64, trial::Verdict>>,
     /// The forge's recent answers about who may write to the repository.
     write_access: Mutex<HashMap<User, WriteAccess>>,
+    /// Lets one request at a time look for an open pull request and open one, so that a double click opens only one.
+    own_pull_turn: tokio::sync::Mutex<()>,
+    /// Why a pull request has no environment, or none of its newest commit.
+    environment_waits: Mutex<Vec<(u64, String)>>,
     /// Wakes the listing loop before its timer does.
     poll_requested: Notify,
     pub problem: CurrentProblem,
@@ -96,6 +103,8 @@ impl Reviewer {
             outsider_permit: Semaphore::new(1),
             trials: Mutex::default(),
             write_access: Mutex::default(),
+            own_pull_turn: Default::default(),
+            environment_waits: Mutex::default(),
             poll_requested: Notify::new(),
             problem: CurrentProblem::default(),
         }))

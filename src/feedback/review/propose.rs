@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::Reviewer;
 use super::listing::Listing;
+use super::own_pulls::{content_digest, promotion_branch};
 use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, Result};
 use crate::infra::forge::{ForgeResult, Proposal, Pull, PullState};
 use crate::infra::git::Rewrite;
@@ -100,8 +101,9 @@ impl Reviewer {
         listing: &Listing,
         last_inputs: Option<Digest>,
     ) -> ForgeResult<Digest> {
+        let _turn = self.own_pull_turn.lock().await;
         let open_pull = find_open_proposal(listing, id);
-        let histories = self.upstream_histories(blueprint)?;
+        let histories = self.store.upstream_releases(blueprint)?;
         let release = newest_release_digest(blueprint, &histories)?;
         let parent = blueprint.and_then(|blueprint| generation.commit(&blueprint.stage));
         // The forge may be in the middle of merging the pull request. Closing it then would leave it marked as unmerged.
@@ -114,7 +116,7 @@ impl Reviewer {
 
         let record = self.store.proposals()?.remove(id).unwrap_or_default();
         if let Some(pull) = open_pull
-            && !record.commits.contains(&pull.head)
+            && !self.is_own_commit(&pull.head)?
         {
             tracing::warn!(env = %id, "pull request {} has someone else's commit, so it is left as it is", pull.number);
             return Ok(inputs);
@@ -133,17 +135,6 @@ impl Reviewer {
             (None, None) => self.store.set_proposal(id, None)?,
         }
         Ok(inputs)
-    }
-
-    /// Returns the releases of each environment that the blueprint is promoted after.
-    fn upstream_histories(&self, blueprint: Option<&Blueprint>) -> Result<Vec<Vec<Release>>> {
-        let Some(blueprint) = blueprint else {
-            return Ok(Vec::new());
-        };
-        blueprint
-            .promoted_after()
-            .map(|upstream| self.store.releases(&upstream))
-            .collect()
     }
 
     /// Returns the change that promotes the release. Returns `None` if the Environment declares the release already.
@@ -215,14 +206,18 @@ impl Reviewer {
         let title = format!("Promote {id}");
         let message = format!("{title}\n");
         let commit = self
-            .run_blocking(move |reviewer| reviewer.mirror.commit(&change.parent, &change.files, &message))
+            .run_blocking(move |reviewer| {
+                reviewer
+                    .mirror
+                    .commit(&change.parent, &change.files, &message, &reviewer.store.digest_key)
+            })
             .await?;
         // The commit is recorded before it is pushed, so that after a crash it is not taken for someone else's commit.
         remember_commit(&mut record, &commit, open_pull);
         record.content = None;
         self.store.set_proposal(id, Some(record.clone()))?;
         self.store.saved().await?;
-        let branch = proposal_branch(id);
+        let branch = promotion_branch(id);
         self.push(commit, branch.clone()).await?;
 
         let proposal = Proposal {
@@ -257,12 +252,8 @@ impl Reviewer {
     }
 }
 
-fn proposal_branch(id: &EnvId) -> String {
-    format!("trueup/promote/{}/{}", id.project, id.name)
-}
-
 fn find_open_proposal<'l>(listing: &'l Listing, id: &EnvId) -> Option<&'l Pull> {
-    let branch = proposal_branch(id);
+    let branch = promotion_branch(id);
     listing
         .pulls
         .values()
@@ -276,15 +267,6 @@ fn newest_release_digest(blueprint: Option<&Blueprint>, histories: &[Vec<Release
     };
     let release = newest_passed(promotion, histories, Utc::now())?;
     Ok(release.map(|release| Digest::of(&(&release.uses, &release.values))))
-}
-
-/// Returns a digest of the edited files, before and after the edits.
-fn content_digest(files: &[Rewrite]) -> Digest {
-    let contents: Vec<_> = files
-        .iter()
-        .map(|file| (&file.path, file.old, Digest::of_bytes(&file.new)))
-        .collect();
-    Digest::of(&contents)
 }
 
 /// Adds a new commit to those that trueup made for a proposal, and drops the oldest.

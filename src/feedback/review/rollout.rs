@@ -230,7 +230,7 @@ impl PullUpdate {
     /// merge that was fetched together with this one.
     fn envs_triggered_by(&self, commit: &CommitId, records: &BTreeMap<EnvId, Arc<EnvRecord>>) -> Vec<EnvId> {
         let mut ids = Vec::new();
-        for (id, env) in &self.generation.envs {
+        for (id, env) in self.generation.envs.iter().filter(|(_, env)| env.pull.is_none()) {
             let fingerprint = env.wanted.fingerprint();
             let is_triggered = match records.get(id) {
                 Some(record) if record.attempted == fingerprint => record.attempted_commit.as_ref() == Some(commit),

@@ -52,9 +52,7 @@ pub struct WriteAccess {
 impl Reviewer {
     /// Returns why the head of a pull request is not trusted, or `None` if it is trusted.
     pub(super) async fn distrust(&self, pull: &Pull, review: &ReviewRecord) -> ForgeResult<Option<Distrust>> {
-        let proposals = self.store.proposals()?;
-        let is_made_by_trueup = proposals.values().any(|proposal| proposal.commits.contains(&pull.head));
-        if is_made_by_trueup {
+        if self.is_own_commit(&pull.head)? {
             return Ok(None);
         }
         if self

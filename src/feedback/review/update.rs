@@ -15,7 +15,7 @@ use crate::model::record::{CommentDraft, MergeRecord, ReviewRecord};
 use crate::model::resolve::Generation;
 use crate::rules::pull_approval;
 use crate::view;
-use crate::view::markdown::{Footer, footer};
+use crate::view::markdown::{ENVIRONMENTS_ENDED, Footer, footer};
 
 const RETARGETED_NOTICE: &str = "**This no longer goes into a stage's branch, so the plan below does not apply.**\n\n";
 
@@ -150,10 +150,12 @@ impl PullUpdate {
     fn end_review(&self, mut review: ReviewRecord, pull: &Pull) -> ForgeResult<()> {
         review.statuses.clear();
         review.shown = None;
-        if !self.listing.targets_a_stage(pull)
-            && let Some(draft) = &mut review.comment
-        {
-            draft.header = RETARGETED_NOTICE.into();
+        if let Some(draft) = &mut review.comment {
+            if !self.listing.targets_a_stage(pull) {
+                draft.header = RETARGETED_NOTICE.into();
+            } else if !draft.header.is_empty() {
+                draft.header = ENVIRONMENTS_ENDED.into();
+            }
         }
         review.is_finished = true;
         Ok(self.reviewer.store.save_review(&review)?)
@@ -228,12 +230,13 @@ impl PullUpdate {
             preview.unsaved_report = None;
         }
         // A pull request that has nothing to do with trueup gets no comment, but an existing comment is kept current.
-        review.comment = if preview.has_content || review.posted.is_some() {
+        let header = self.reviewer.environments_text(self.number, &self.generation);
+        review.comment = if preview.has_content || !header.is_empty() || review.posted.is_some() {
             Some(CommentDraft {
                 head: pull.head.clone(),
                 base: pull.base.clone(),
                 preview: preview.markdown.clone(),
-                header: String::new(),
+                header,
                 footer: comment_footer(review, pull, preview, activity),
                 envs: preview.changed_envs().cloned().collect(),
                 plans: preview.shown_plans.clone(),

@@ -18,6 +18,7 @@ mod secret_command;
 mod service;
 mod tls;
 mod token_file;
+mod versions;
 
 pub use artifact::Artifact;
 pub use cluster::{Call, Cluster, Reply};
@@ -28,5 +29,6 @@ pub use response::Response;
 pub use secret::read_secret;
 pub use service::{Payload, Service, ServiceKind};
 pub use tls::{acceptor, identity_from_seed, loopback_identity};
+pub use versions::VersionSource;
 
 const USER_AGENT: &str = concat!("trueup/", env!("CARGO_PKG_VERSION"));

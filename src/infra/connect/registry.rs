@@ -1,4 +1,4 @@
-//! A client for one repository in an OCI registry. It logs in as the config file's `repositories` say.
+//! A client for one repository in an OCI registry, or for a chart repository. It logs in as the config file's `repositories` say.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,12 +11,15 @@ use super::image_name::ImageName;
 use super::{Connections, http_client};
 use crate::base::text::causes;
 use crate::base::{Code, Diagnostic, Json, Result, Secret};
+use crate::model::config::{RepositoryConfig, without_credentials};
 
 /// A layer can take much longer than any other reply.
 const BLOB_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
 /// The limit on requests for one document, counting redirects and the login challenge.
 const MAX_REQUESTS: usize = 6;
+const MAX_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(10);
+pub(super) const CHART_INDEX: &str = "index.yaml";
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
@@ -41,11 +44,35 @@ impl<'a> Registry<'a> {
     pub fn open(connections: &'a Connections, image: &ImageName<'_>, project: &str) -> Result<Self> {
         let ImageName { host, repository, .. } = image;
         let (access, token) = connections.repository(&format!("oci://{host}/{repository}"), project)?;
-        let username = access.username.as_deref().unwrap_or_default();
         let scheme = if access.plain_http { "http" } else { "https" };
         let base = Url::parse(&format!("{scheme}://{host}/v2/{repository}/")).map_err(|error| {
             Diagnostic::error(Code::InvalidValue, format!("`{host}` is not a registry: {error}")).help("correct it")
         })?;
+        Self::at(connections, base, &access, token)
+    }
+
+    /// Prepares a client for a Helm chart repository, which takes its login with every request.
+    pub fn open_chart_repository(connections: &'a Connections, url: &str, project: &str) -> Result<Self> {
+        let (access, token) = connections.repository(url, project)?;
+        let base = match Url::parse(&format!("{}/", url.trim_end_matches('/'))) {
+            Ok(base) if matches!(base.scheme(), "http" | "https") && without_credentials(url) == url => base,
+            _ => {
+                let message = format!("`{}` is not a chart repository's address", without_credentials(url));
+                return Err(Diagnostic::error(Code::InvalidValue, message).help("write it with https:// or oci://"));
+            }
+        };
+        let mut client = Self::at(connections, base, &access, token)?;
+        client.auth = Auth::Basic;
+        Ok(client)
+    }
+
+    fn at(
+        connections: &'a Connections,
+        base: Url,
+        access: &RepositoryConfig,
+        token: Option<Secret<String>>,
+    ) -> Result<Self> {
+        let username = access.username.as_deref().unwrap_or_default();
         Ok(Self {
             connections,
             client: http_client(access.ca_file.as_deref())?,
@@ -53,6 +80,31 @@ impl<'a> Registry<'a> {
             login: token.map(|token| Secret::new(format!("{username}:{}", token.expose()))),
             auth: Auth::NotChallenged,
         })
+    }
+
+    pub async fn get_bytes(&mut self, path: &str, max_bytes: usize) -> Result<Vec<u8>, String> {
+        read_body(self.request(Method::GET, path).await?, max_bytes).await
+    }
+
+    /// Returns one page of a list, and the address of the next page if there is one.
+    pub async fn get_page(&mut self, path: &str) -> Result<(Json, Option<String>), String> {
+        let response = self.request(Method::GET, path).await?;
+        let mut next = None;
+        for header in response.headers().get_all(header::LINK) {
+            let links = header
+                .to_str()
+                .map_err(|_| "its registry sent a `Link` that is not text")?;
+            // Each link has the form `<ADDRESS>; rel="next"`.
+            for (address, parameters) in links.split('<').filter_map(|link| link.split_once('>')) {
+                if parameters.to_lowercase().contains("next") {
+                    next = Some(response.url().join(address).map_err(|error| error.to_string())?);
+                }
+            }
+        }
+        if next.as_ref().is_some_and(|url| url.origin() != self.base.origin()) {
+            return Err("its registry continues the list on another host".into());
+        }
+        Ok((read_json(response).await?, next.map(String::from)))
     }
 
     pub async fn get_json(&mut self, path: &str) -> Result<Json, String> {
@@ -88,24 +140,23 @@ impl<'a> Registry<'a> {
         Ok(digest_of(&manifest))
     }
 
-    /// Sends a request. It follows redirects, and answers the registry's first login challenge.
+    /// Sends a request. It follows redirects, waits out a short rate limit, and answers the registry's first login challenge.
     async fn request(&mut self, method: Method, path: &str) -> Result<Response, String> {
         let mut url = self.base.join(path).map_err(|error| error.to_string())?;
-        for _ in 0..MAX_REQUESTS {
+        for attempt in 1..=MAX_REQUESTS {
             // Blobs are often on another host, which must get no credential.
             let is_registry = url.origin() == self.base.origin();
             let mut request = self.client.request(method.clone(), url.clone());
-            if path.starts_with("blobs/") {
+            if path.starts_with("blobs/") || path == CHART_INDEX {
                 request = request.timeout(BLOB_TIMEOUT);
             }
             if is_registry {
                 request = self.authenticate(request, &url)?;
             }
-            let response = request
-                .header(header::ACCEPT, MANIFEST_TYPES)
-                .send()
-                .await
-                .map_err(describe)?;
+            if path.starts_with("manifests/") {
+                request = request.header(header::ACCEPT, MANIFEST_TYPES);
+            }
+            let response = request.send().await.map_err(describe)?;
             let status = response.status();
             if status.is_redirection() {
                 url = url
@@ -119,6 +170,14 @@ impl<'a> Registry<'a> {
                 self.auth = self
                     .answer_challenge(header_text(&response, header::WWW_AUTHENTICATE))
                     .await?;
+            } else if status == StatusCode::TOO_MANY_REQUESTS && attempt < MAX_REQUESTS {
+                match header_text(&response, header::RETRY_AFTER)
+                    .parse()
+                    .map(Duration::from_secs)
+                {
+                    Ok(pause) if pause <= MAX_RATE_LIMIT_PAUSE => tokio::time::sleep(pause).await,
+                    _ => return Ok(response),
+                }
             } else {
                 return Ok(response);
             }

@@ -56,6 +56,9 @@ pub struct Pull {
     pub base: String,
     /// The pull request's own branch, or `None` if that branch is in a fork.
     pub branch: Option<String>,
+    /// The name of that branch, wherever it is.
+    pub branch_name: String,
+    pub labels: Vec<String>,
     pub author: User,
     /// Whether the pull request's branch is in a fork that may belong to someone other than the author.
     pub is_third_party_fork: bool,

@@ -41,6 +41,20 @@ impl DeliveryCheck {
         })))
     }
 
+    /// Checks a registry's delivery. Most registries cannot sign, so they may send the secret itself: as a bearer token,
+    /// as the whole `Authorization` header, or as `token` in the query.
+    pub fn for_registry(secret: &Secret<String>, headers: &HeaderMap, query: &str) -> Self {
+        let in_query = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "token");
+        let in_header = header(headers, "authorization").map(|value| value.strip_prefix("Bearer ").unwrap_or(value));
+        match in_query.as_ref().map(|(_, token)| token.as_ref()).or(in_header) {
+            Some(token) => Self(Proof::Settled(constant_time_eq(
+                token.as_bytes(),
+                secret.expose().as_bytes(),
+            ))),
+            None => Self::new(secret, headers),
+        }
+    }
+
     /// Returns a check that no delivery passes.
     pub fn refusing() -> Self {
         Self(Proof::Settled(false))

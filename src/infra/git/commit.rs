@@ -5,18 +5,23 @@ use git2::{FileMode, Oid, PushOptions, Repository, Signature};
 
 use super::remote::{Remote, RemoteSession, proxy_options};
 use super::{MODE_EXECUTABLE_BIT, Mirror, blob_id, commit_id, failed, oid};
-use crate::base::{BlobId, Code, CommitId, Diagnostic, RepoPath, Result};
+use crate::base::{BlobId, Code, CommitId, Diagnostic, DigestKey, RepoPath, Result};
 use crate::infra::connect::Artifact;
 
 /// The committer's address by which trueup recognizes its own commits.
 const OWN_EMAIL: &str = "trueup@noreply.invalid";
 
-/// A change to the content of one file.
+/// The start of the line in a commit's message that shows that this state folder's daemon has made the commit.
+const SEAL_TRAILER: &str = "Trueup-Seal: ";
+
+/// A change to one file.
+#[derive(Clone)]
 pub struct Rewrite {
     pub path: RepoPath,
-    /// The content that the file must have in the parent commit.
-    pub old: BlobId,
-    pub new: Vec<u8>,
+    /// The content that the file must have before, or `None` for a new file.
+    pub old: Option<BlobId>,
+    /// The new content, or `None` to delete the file.
+    pub new: Option<Vec<u8>>,
 }
 
 impl Mirror {
@@ -47,8 +52,8 @@ impl Mirror {
         Ok(commit_id(id.map_err(&failed)?))
     }
 
-    /// Makes a commit on top of `parent` that applies `rewrites`.
-    pub fn commit(&self, parent: &CommitId, rewrites: &[Rewrite], message: &str) -> Result<CommitId> {
+    /// Makes a commit on top of `parent` that applies `rewrites`, and seals it with `key`.
+    pub fn commit(&self, parent: &CommitId, rewrites: &[Rewrite], message: &str, key: &DigestKey) -> Result<CommitId> {
         let failed = failed("commit");
         let repository = self.reader();
         let parent = repository.find_commit(oid(parent)?).map_err(&failed)?;
@@ -56,24 +61,50 @@ impl Mirror {
         let mut update = TreeUpdateBuilder::new();
         for rewrite in rewrites {
             let mode = mode_of_rewritten_file(&old_tree, rewrite)?;
-            let content = repository.blob(&rewrite.new).map_err(&failed)?;
-            update.upsert(rewrite.path.as_str(), content, mode);
+            match &rewrite.new {
+                Some(content) => update.upsert(rewrite.path.as_str(), repository.blob(content).map_err(&failed)?, mode),
+                None => update.remove(rewrite.path.as_str()),
+            };
         }
         let new_root = update.create_updated(&repository, &old_tree).map_err(&failed)?;
         let new_tree = repository.find_tree(new_root).map_err(&failed)?;
         let author = Signature::now("trueup", OWN_EMAIL).map_err(&failed)?;
+        let message = format!("{}\n\n{}\n", message.trim_end(), seal(key, parent.id(), new_root));
         let id = repository
-            .commit(None, &author, &author, message, &new_tree, &[&parent])
+            .commit(None, &author, &author, &message, &new_tree, &[&parent])
             .map_err(&failed)?;
         Ok(commit_id(id))
     }
 
+    /// Returns whether a commit was made by [`Self::commit`] with this key. Anyone can copy a committer's name, but a
+    /// seal fits only the parent and the files that it was made for.
+    pub fn is_sealed(&self, commit: &CommitId, key: &DigestKey) -> bool {
+        let repository = self.reader();
+        let Some(commit) = oid(commit).ok().and_then(|id| repository.find_commit(id).ok()) else {
+            return false;
+        };
+        match Vec::from_iter(commit.parent_ids())[..] {
+            [parent] => String::from_utf8_lossy(commit.message_bytes()).contains(&seal(key, parent, commit.tree_id())),
+            _ => false,
+        }
+    }
+
     /// Force-pushes `commit` to `branch`, but only if the branch is new or its head is one of trueup's own commits.
     pub fn push(&self, remote: &Remote<'_>, commit: &CommitId, branch: &str) -> Result<()> {
+        self.push_if(remote, commit, branch, &may_overwrite)
+    }
+
+    /// Pushes `commit` to `branch`, but only if the branch is still at `parent`.
+    pub fn push_onto(&self, remote: &Remote<'_>, commit: &CommitId, parent: &CommitId, branch: &str) -> Result<()> {
+        let parent = oid(parent)?;
+        self.push_if(remote, commit, branch, &|_, remote_head| remote_head == parent)
+    }
+
+    fn push_if(&self, remote: &Remote<'_>, commit: &CommitId, branch: &str, may_replace: HeadCheck<'_>) -> Result<()> {
         let repository = self.open_handle()?;
         let session = RemoteSession::new(remote);
         let refspec = format!("+{commit}:refs/heads/{branch}");
-        push_refspec(&repository, remote.url, &session, &refspec).map_err(|error| {
+        push_refspec(&repository, remote.url, &session, &refspec, may_replace).map_err(|error| {
             let message = session
                 .explain(&error)
                 .message
@@ -84,10 +115,19 @@ impl Mirror {
     }
 }
 
+/// Decides whether a push may replace the head that the remote branch has.
+type HeadCheck<'a> = &'a dyn Fn(&Repository, Oid) -> bool;
+
+fn seal(key: &DigestKey, parent: Oid, tree: Oid) -> String {
+    let digest = key.digest(&(SEAL_TRAILER, parent.to_string(), tree.to_string()));
+    format!("{SEAL_TRAILER}{digest}")
+}
+
 /// Returns the mode that the file keeps. Fails unless the tree has the expected content at exactly that path.
 fn mode_of_rewritten_file(tree: &git2::Tree<'_>, rewrite: &Rewrite) -> Result<FileMode> {
     match tree.get_path(rewrite.path.as_str().as_ref()) {
-        Ok(entry) if blob_id(entry.id()) == rewrite.old => {
+        Err(_) if rewrite.old.is_none() => Ok(FileMode::Blob),
+        Ok(entry) if Some(blob_id(entry.id())) == rewrite.old => {
             let is_executable = entry.filemode() & MODE_EXECUTABLE_BIT != 0;
             Ok(if is_executable {
                 FileMode::BlobExecutable
@@ -107,6 +147,7 @@ fn push_refspec(
     url: &str,
     session: &RemoteSession<'_>,
     refspec: &str,
+    may_replace: HeadCheck<'_>,
 ) -> Result<(), git2::Error> {
     let mut callbacks = session.callbacks();
     // libgit2 reports a ref that the server rejects only through this callback.
@@ -115,12 +156,10 @@ fn push_refspec(
         None => Ok(()),
     });
     callbacks.push_negotiation(|updates| {
-        if updates.iter().all(|update| may_overwrite(repository, update.src())) {
+        if updates.iter().all(|update| may_replace(repository, update.src())) {
             Ok(())
         } else {
-            Err(git2::Error::from_str(
-                "it has someone else's commit, and must be deleted first",
-            ))
+            Err(git2::Error::from_str("it has someone else's commit"))
         }
     });
     let mut options = PushOptions::new();

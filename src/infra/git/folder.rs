@@ -279,7 +279,7 @@ fn blob_hasher(size: u64) -> Sha1 {
     hasher
 }
 
-fn hash_content(bytes: &[u8]) -> BlobId {
+pub fn hash_content(bytes: &[u8]) -> BlobId {
     let mut hasher = blob_hasher(bytes.len() as u64);
     hasher.update(bytes);
     BlobId(hasher.finish())

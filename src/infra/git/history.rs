@@ -9,6 +9,10 @@ use crate::base::{BlobId, CommitId, RepoPath, Result};
 
 const MAX_SUMMARY_CHARS: usize = 200;
 
+/// How far back the search for a file's earlier contents goes, in commits and in contents.
+const MAX_COMMITS_SEARCHED: usize = 5000;
+const MAX_EARLIER_CONTENTS: usize = 200;
+
 /// The files that a commit changed or removed, each with the content that it had before.
 type ReplacedFiles = Vec<(RepoPath, BlobId)>;
 
@@ -55,10 +59,31 @@ impl Mirror {
         self.descends_from(commit, earlier) || (is_newer && !self.descends_from(earlier, commit))
     }
 
-    fn commit_time(&self, commit: &CommitId) -> Option<i64> {
+    /// Returns a commit's time, in seconds since 1970.
+    pub fn commit_time(&self, commit: &CommitId) -> Option<i64> {
         let repository = self.reader();
         let commit = repository.find_commit(oid(commit).ok()?).ok()?;
         Some(commit.time().seconds())
+    }
+
+    /// Returns the contents that a file has had in `head` and its first parents, newest first.
+    pub fn contents_in_history(&self, head: &CommitId, file: &RepoPath) -> Vec<BlobId> {
+        let repository = self.reader();
+        let newest = oid(head).ok().and_then(|id| repository.find_commit(id).ok());
+        let mut contents = Vec::new();
+        for commit in std::iter::successors(newest, |commit| commit.parent(0).ok()).take(MAX_COMMITS_SEARCHED) {
+            let entry = commit.tree().and_then(|tree| tree.get_path(file.as_str().as_ref()));
+            let Ok(content) = entry.map(|entry| blob_id(entry.id())) else {
+                break;
+            };
+            if contents.last() != Some(&content) {
+                contents.push(content);
+            }
+            if contents.len() == MAX_EARLIER_CONTENTS {
+                break;
+            }
+        }
+        contents
     }
 
     pub fn summary(&self, commit: &CommitId) -> Option<CommitSummary> {

@@ -11,6 +11,7 @@ use super::health::DEGRADED_SINCE;
 use super::requests::{APPROVALS, QUEUED_ACTIONS, REJECTIONS};
 use crate::base::{EnvId, Result, locked};
 use crate::model::record::{EnvRecord, Release};
+use crate::model::resolve::Blueprint;
 
 const RELEASES: &str = "releases";
 
@@ -129,6 +130,12 @@ impl Store {
 
     pub fn releases(&self, id: &EnvId) -> Result<Vec<Release>> {
         Ok(self.get(&env_key(RELEASES, id))?.unwrap_or_default())
+    }
+
+    /// Returns the releases of each environment that a blueprint is promoted after, in that order.
+    pub fn upstream_releases(&self, blueprint: Option<&Blueprint>) -> Result<Vec<Vec<Release>>> {
+        let upstreams = blueprint.into_iter().flat_map(Blueprint::promoted_after);
+        upstreams.map(|upstream| self.releases(&upstream)).collect()
     }
 
     pub fn update_releases(&self, id: &EnvId, change: impl FnOnce(&mut Vec<Release>)) -> Result<()> {

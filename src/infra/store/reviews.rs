@@ -8,13 +8,14 @@ use tokio::sync::watch;
 use super::Store;
 use super::database::Batch;
 use crate::base::{EnvId, Result, locked};
-use crate::model::record::{ProposalRecord, ReviewRecord};
+use crate::model::record::{ProposalRecord, ReviewRecord, UpdateRecord};
 use crate::view::PreviewReport;
 
 const REVIEW_PREFIX: &str = "review/";
 const PREVIEW_PREFIX: &str = "preview/";
 const FORGE_USER_KEY: &str = "forge-user";
 const PROPOSALS_KEY: &str = "proposals";
+const UPDATES_KEY: &str = "updates";
 
 /// The records of pull requests, by number.
 pub type Reviews = BTreeMap<u64, Arc<ReviewRecord>>;
@@ -98,6 +99,20 @@ impl Store {
             return Ok(());
         }
         self.save(FORGE_USER_KEY, &id)
+    }
+
+    pub fn update_record(&self, stage: &str) -> Result<Option<UpdateRecord>> {
+        let mut records: BTreeMap<String, UpdateRecord> = self.get(UPDATES_KEY)?.unwrap_or_default();
+        Ok(records.remove(stage))
+    }
+
+    pub fn set_update_record(&self, stage: &str, record: Option<UpdateRecord>) -> Result<()> {
+        let mut records: BTreeMap<String, UpdateRecord> = self.get(UPDATES_KEY)?.unwrap_or_default();
+        match record {
+            Some(record) => records.insert(stage.to_owned(), record),
+            None => records.remove(stage),
+        };
+        self.save(UPDATES_KEY, &records)
     }
 
     pub fn proposals(&self) -> Result<BTreeMap<EnvId, ProposalRecord>> {

@@ -38,9 +38,18 @@ pub struct Branch {
     pub hides_specs: bool,
     /// The Environments that ask to be destroyed without approval when they are removed from Git.
     pub disposable: BTreeSet<SpecId>,
+    /// The pull request that each such Environment is made for, even if its sources have errors.
+    pub pull_environments: BTreeMap<SpecId, u64>,
     /// For each `sealed://` key, the specs that use it and name a Rafay sealed file of their own.
     pub sealed: BTreeMap<String, BTreeSet<SpecId>>,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Declared {
+    /// Returns the key under which a pull request's Environment keeps its own reading of a template's source.
+    pub fn template_source_key(template: &Spec, key: &str) -> String {
+        format!("{} {:?} {key}", template.id, template.version())
+    }
 }
 
 impl Branch {
@@ -76,7 +85,10 @@ impl Branch {
                 .or_default()
                 .extend(errors_in(&diagnostics));
         }
-        self.diagnostics.extend(diagnostics);
+        // What is wrong with unmerged code is no fault of this branch, and shows only on its own environment.
+        if !self.pull_environments.contains_key(id) {
+            self.diagnostics.extend(diagnostics);
+        }
     }
 
     /// Adds diagnostics about the version that a template declares. An error refuses that version, and no other.

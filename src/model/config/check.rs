@@ -34,6 +34,14 @@ pub fn check(config: &Config) -> Checked {
     }
     check_stages_are_distinct(config)?;
     check_forge(config)?;
+    if config.updates.commit && !config.source.signers.is_empty() {
+        let message = "trueup does not sign its commits, so one would hold every environment";
+        return refuse(
+            "/updates/commit",
+            message,
+            "remove it, and merge the pull requests instead",
+        );
+    }
     check_secret_places(config)?;
     for (name, connection) in &config.connections {
         services::check(connection, &format!("/connections/{name}"))?;

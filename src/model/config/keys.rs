@@ -57,6 +57,8 @@ pub struct Config {
     pub access: Access,
     /// Webhooks that are told when an environment needs attention.
     pub alerts: Vec<AlertConfig>,
+    /// How the daemon updates the images and charts that have `follow`.
+    pub updates: Updates,
     pub retention: Retention,
     pub files: FilesConfig,
     pub programs: Programs,
@@ -100,6 +102,29 @@ impl Default for SourceConfig {
             known_hosts: None,
             ca_file: None,
             signers: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Updates {
+    /// How often the registries are asked.
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "String")]
+    pub interval: Duration,
+    /// Whether updates are committed straight to the branch, with no pull request.
+    pub commit: bool,
+    /// The secret with which a registry calls `/webhook/registry`.
+    pub webhook_secret: Option<SecretRef>,
+}
+
+impl Default for Updates {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(300),
+            commit: false,
+            webhook_secret: None,
         }
     }
 }

@@ -69,6 +69,7 @@ impl<'a> ConfigPaths<'a> {
             paths.secret_refs.extend(&mut key.pgp);
             paths.add_settings(key.env.values_mut());
         }
+        paths.secret_refs.extend(&mut config.updates.webhook_secret);
         if let Some(forge) = &mut config.forge {
             paths.ordinary.extend(&mut forge.ca_file);
             paths.secret_refs.extend(&mut forge.token);

@@ -260,6 +260,7 @@ mod tests {
             first_pass: false,
             preexisting_resources: BTreeSet::new(),
             renamed_from: None,
+            pull: None,
         };
         let prod = EnvId::new("p", "prod");
         let prod_eu = prod.on("eu");

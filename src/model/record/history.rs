@@ -79,6 +79,9 @@ pub struct Release {
     /// When the environment last recovered on this release. The soak counts from then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<Timestamp>,
+    /// When a rollback last returned to this release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_at: Option<Timestamp>,
     /// A digest of the `Inputs::revision` of the modules. It distinguishes releases whose known files are the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revisions: Option<Digest>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath};
+use crate::base::{CommitId, Diagnostic, Digest, EnvId, RepoPath, Timestamp};
 use crate::model::catalog::VersionId;
 use crate::model::resolve::RemovalRisk;
 use crate::model::spec::SpecId;
@@ -29,6 +29,24 @@ pub struct BranchHeads {
     /// not move its entry back.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub signed_heads: BTreeMap<String, CommitId>,
+    /// The pull requests that have environments. They are stored, so that a start with no forge removes none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pulls: Vec<AdmittedPull>,
+}
+
+/// A pull request that one set's `pullRequests` generator gives, on one stage's branch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AdmittedPull {
+    pub stage: String,
+    pub set: SpecId,
+    pub number: u64,
+    pub branch: String,
+    /// The newest of its commits that may be deployed.
+    pub commit: CommitId,
+    /// When that commit was admitted.
+    pub since: Timestamp,
+    /// Whether its time to live is over. It then has no environment until it gets a new commit.
+    pub is_expired: bool,
 }
 
 /// What intake needs to know about the commits that it has read before.
@@ -90,4 +108,7 @@ pub struct EnvIntakeRecord {
     /// A digest of what the Environment last deployed, and where.
     #[serde(rename = "outline", skip_serializing_if = "Option::is_none")]
     pub content_digest: Option<Digest>,
+    /// The pull request that a set has made the Environment for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<u64>,
 }

@@ -202,3 +202,12 @@ pub struct ProposalRecord {
     /// The last few commits that trueup made for the proposal, oldest first.
     pub commits: Vec<CommitId>,
 }
+
+/// The stored state of the pull request that updates the images and charts of one stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateRecord {
+    /// A digest of the versions that were proposed.
+    pub updates: Digest,
+    /// A digest of the edited files, before and after the edit.
+    pub content: Digest,
+}

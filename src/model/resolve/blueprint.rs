@@ -51,6 +51,12 @@ pub struct Blueprint {
     /// The environment template and the resource templates that the blueprint was built from.
     #[serde(skip)]
     pub templates: Vec<Arc<Declared>>,
+    /// The templates whose versions the Environment's own spec pins.
+    #[serde(skip)]
+    pub pinned_templates: BTreeSet<SpecId>,
+    /// Whether the Environment, or a spec that it uses, has `follow`.
+    #[serde(skip)]
+    pub follows: bool,
     #[serde(skip)]
     pub rollout: Rollout,
     /// The Target and Override specs that the environment uses.

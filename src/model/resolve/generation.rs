@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Blueprint, Managed};
 use crate::base::{BlobId, Checkout, CommitId, Diagnostic, Digest, EnvId};
 use crate::model::catalog::{Standing, VersionId};
-use crate::model::spec::{Member, Spec};
+use crate::model::spec::{Member, PullRequests, Spec, SpecId};
 
 /// Everything that Git declares at one moment. A published generation never changes; a newer one replaces it.
 #[derive(Clone, Debug, Default)]
@@ -18,13 +18,27 @@ pub struct Generation {
     pub envs: BTreeMap<EnvId, WantedEnv>,
     /// The state of each template version.
     pub versions: BTreeMap<VersionId, Standing>,
+    /// The commit at which each version froze.
+    pub frozen_at: Arc<BTreeMap<VersionId, CommitId>>,
+    /// The frozen versions that the trunk's files declare.
+    pub latest_versions: Arc<BTreeSet<VersionId>>,
     pub policies: Vec<Arc<Spec>>,
+    /// The sets that make an Environment for each pull request.
+    pub pull_generators: Vec<PullGenerator>,
     /// The members of each Project, as the trunk declares them.
     pub members: BTreeMap<String, Vec<Member>>,
     /// The projects that use each file that has a diagnostic. They decide who may see the diagnostic.
     pub projects_by_file: ProjectsByFile,
     /// Whether the fetch failed. A stale generation is a copy of the previous one, with every environment invalid.
     pub is_stale: bool,
+}
+
+/// A `pullRequests` generator, and the stage's branch that has it.
+#[derive(Clone, Debug)]
+pub struct PullGenerator {
+    pub stage: String,
+    pub set: SpecId,
+    pub options: PullRequests,
 }
 
 /// Maps a file's path to the names of the projects that use the file.
@@ -56,6 +70,8 @@ pub struct WantedEnv {
     pub preexisting_resources: BTreeSet<String>,
     /// The environment's former id, if it was renamed, has no record yet and takes over the record of that id.
     pub renamed_from: Option<EnvId>,
+    /// The pull request whose unmerged code the environment runs.
+    pub pull: Option<u64>,
 }
 
 /// What Git asks for an environment. An error is always `Invalid` and never `Removed`, so it deletes nothing.
@@ -131,6 +147,8 @@ impl Generation {
         shows_diagnostic: &dyn Fn(Option<&BTreeSet<String>>) -> bool,
     ) {
         self.envs.retain(|id, _| includes_project(&id.project));
+        self.pull_generators
+            .retain(|generator| includes_project(&generator.set.project));
 
         let mut used_versions = BTreeSet::new();
         let mut environment_errors = BTreeSet::new();

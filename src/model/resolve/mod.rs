@@ -19,6 +19,6 @@ mod targets;
 pub use bind::{Binding, RuntimeValues, bind, bind_flow, routine_values, status_message};
 pub use blueprint::*;
 pub use compose::{Resolver, check_resource_template};
-pub use generation::{Generation, Head, ProjectsByFile, RemovalRisk, Wanted, WantedEnv};
+pub use generation::{Generation, Head, ProjectsByFile, PullGenerator, RemovalRisk, Wanted, WantedEnv};
 pub use routine::{DESTROY, REDEPLOY, Routine, RoutineInput, Timetable};
 pub use targets::{target_labels, targets};

@@ -12,6 +12,7 @@ mod backoff;
 mod collateral;
 mod collection;
 mod compare;
+mod confinement;
 mod describe;
 mod discovery;
 mod dry_run;

@@ -8,7 +8,7 @@ use super::ignore::{IgnoredFields, is_aggregated_role};
 use super::object::{Object, SECRET};
 use super::session::{ClusterSession, SavedPlan, matches_any_id};
 use super::settings::Settings;
-use super::{discovery, duplicate_object_error, hooks, options, release_name, render};
+use super::{confinement, discovery, duplicate_object_error, hooks, options, release_name, render};
 use crate::base::{Digest, Placeholder, Redactor, json};
 use crate::model::plan::{ChartRelease, Inputs, Rendered, Stop};
 use crate::model::source::Layout;
@@ -37,6 +37,7 @@ impl ClusterSession {
         if Placeholder::Unknown.is_in(&namespace) || declared.iter().any(has_unknown_key) {
             return Err(Stop::UnknownOutput);
         }
+        confinement::check_objects(&declared, &options, &namespace)?;
         if let Some(secret_ids) = &secret_ids {
             allow_public_keys(&declared, secret_ids, &cx.redactor);
         }

@@ -58,12 +58,18 @@ impl Intake<'_> {
             }
         };
         discovered.add_files(&stage_cache.files, &Sets::default());
-        stage_cache.sets.expand(&discovered.branch, &*tree, &self.config.limits);
+        stage_cache
+            .sets
+            .expand(&discovered.branch, &*tree, &input.pulls, &self.config.limits);
         if !stage_cache.sets.is_empty() {
             // A set's Environments may clash with written ones, so all specs are collected together.
             discovered = Discovered::new(input);
             discovered.add_files(&stage_cache.files, &stage_cache.sets);
         }
+        discovered
+            .branch
+            .diagnostics
+            .extend(self.warn_of_missing_forge(&discovered.branch));
         let still_exists = |path: &RepoPath| matches!(tree::find(&*tree, path), Ok(Some(_)));
         discovered.branch.hides_specs = stage_cache.missed_files.iter().any(still_exists);
         if discovered.spec_files.is_empty() {
@@ -193,6 +199,9 @@ impl Discovered {
         self.branch.disposable = valid_specs()
             .filter(|declared| is_disposable_environment(declared))
             .map(|declared| declared.spec.id.clone())
+            .collect();
+        self.branch.pull_environments = valid_specs()
+            .filter_map(|declared| Some((declared.spec.id.clone(), declared.spec.pull()?.number)))
             .collect();
         for group in &groups {
             let first = &group[0];

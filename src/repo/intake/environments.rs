@@ -50,7 +50,8 @@ impl Intake<'_> {
             recorded_envs,
             &removed_earlier,
         ));
-        add_fleet_wide_risks(&mut envs, record, &new_invalid_environments(&decisions, &recorded));
+        let new_invalid = new_invalid_environments(&decisions, &recorded, record);
+        add_fleet_wide_risks(&mut envs, inputs, record, &new_invalid);
         report(diagnostics, &decisions, record, branches);
         record.past_first_pass |= branches.iter().all(|branch| branch.unreadable.is_empty());
         envs
@@ -60,6 +61,7 @@ impl Intake<'_> {
 /// Collects the desired state of the members of one Environment after another.
 struct Collector<'a> {
     branches: &'a [Branch],
+    inputs: &'a [StageInput],
     /// Why the trunk cannot be read, if it cannot.
     trunk_error: Option<&'a Diagnostic>,
     recorded: &'a RecordedMembers<'a>,
@@ -107,6 +109,7 @@ impl<'a> Collector<'a> {
         };
         Self {
             branches,
+            inputs,
             trunk_error: inputs.last().and_then(|trunk| trunk.tree.as_ref().err()),
             recorded,
             commit_risk: removal_risk::of_commits(&commit_facts),
@@ -124,6 +127,10 @@ impl<'a> Collector<'a> {
             first_pass: self.is_first_pass,
             ..EnvIntakeRecord::default()
         });
+        let spec_id = environment_spec_id(id);
+        if branch.specs.contains_key(&spec_id) || branch.pull_environments.contains_key(&spec_id) {
+            memo.pull = branch.pull_environments.get(&spec_id).copied();
+        }
         let known_members = self.known_members(id, memo);
         let mut members = match &decision.presence {
             Presence::Declared(staged) => {
@@ -154,6 +161,7 @@ impl<'a> Collector<'a> {
         }
         for member in members.unlisted {
             let wanted = match &members.unlisted_state {
+                Wanted::Removed(_) if has_pull_request_ended(memo.pull, self.inputs) => Wanted::Removed(None),
                 Wanted::Removed(_) => Wanted::Removed(removal_risk::recorded_for(&member, memo)),
                 state => state.clone(),
             };
@@ -258,6 +266,7 @@ impl<'a> Collector<'a> {
             first_pass: age.is_from_first_pass,
             preexisting_resources: age.predating_resources,
             renamed_from: None,
+            pull: memo.pull,
         };
         self.envs.push((member, env));
     }
@@ -325,18 +334,36 @@ fn valid_specs(decisions: &Decisions) -> BTreeMap<&EnvId, &Spec> {
 }
 
 /// Returns the Environments that have no record and whose spec cannot be read.
-fn new_invalid_environments<'d>(decisions: &'d Decisions, recorded: &RecordedMembers<'_>) -> Vec<&'d EnvId> {
+fn new_invalid_environments<'d>(
+    decisions: &'d Decisions,
+    recorded: &RecordedMembers<'_>,
+    record: &IntakeRecord,
+) -> Vec<&'d EnvId> {
     decisions
         .iter()
+        .filter(|(id, _)| record.envs.get(id).is_none_or(|memo| memo.pull.is_none()))
         .filter(|(id, decision)| matches!(decision.presence, Presence::Invalid(_)) && !recorded.contains_key(id))
         .map(|(id, _)| id)
         .collect()
 }
 
+/// Returns whether an Environment was made for a pull request that is to have none any more. Its removal is then no
+/// accident, whatever else the commit does.
+fn has_pull_request_ended(pull: Option<u64>, inputs: &[StageInput]) -> bool {
+    let mut admitted = inputs.iter().flat_map(|input| &input.pulls);
+    pull.is_some_and(|number| !admitted.any(|pull| pull.number == number && !pull.is_expired))
+}
+
 /// Adds the removal risks that depend on other environments. A removal that already has a risk keeps that risk.
-fn add_fleet_wide_risks(envs: &mut BTreeMap<EnvId, WantedEnv>, record: &mut IntakeRecord, new_invalid: &[&EnvId]) {
+fn add_fleet_wide_risks(
+    envs: &mut BTreeMap<EnvId, WantedEnv>,
+    inputs: &[StageInput],
+    record: &mut IntakeRecord,
+    new_invalid: &[&EnvId],
+) {
     let removals: Vec<(&EnvId, &mut Option<RemovalRisk>)> = envs
         .iter_mut()
+        .filter(|(_, env)| !has_pull_request_ended(env.pull, inputs))
         .filter_map(|(id, env)| match &mut env.wanted {
             Wanted::Removed(risk) => Some((id, risk)),
             _ => None,
@@ -368,7 +395,8 @@ fn report(
     for (id, diagnostic) in diagnostics {
         // An environment that looked kept, but whose record has moved to a new name, needs no notice.
         let was_renamed = diagnostic.code == Code::EnvironmentKept && record.envs[&id].removed;
-        if !was_renamed {
+        let is_unmerged = record.envs.get(&id.declared()).is_some_and(|memo| memo.pull.is_some());
+        if !was_renamed && !is_unmerged {
             let branch = decisions[&id.declared()].branch;
             branches[branch].diagnostics.push(diagnostic);
         }

@@ -55,7 +55,9 @@ impl Intake<'_> {
         ledger: &Ledger,
         recorded_envs: &Arc<BTreeSet<EnvId>>,
     ) -> (Arc<Generation>, Option<IntakeUpdate>) {
-        let is_ordinary_commit = inputs.iter().all(|input| !input.is_rewritten) && self.first_heads.is_empty();
+        // Which pull requests have environments can change with no commit, so only a full intake deals with them.
+        let is_ordinary_commit =
+            inputs.iter().all(|input| !input.is_rewritten && input.pulls.is_empty()) && self.first_heads.is_empty();
         if let Some(baseline) = self.cache.baseline.take()
             && is_ordinary_commit
             && baseline.recorded_envs == *recorded_envs

@@ -9,11 +9,12 @@ use serde_json::json;
 
 use crate::base::text::wildcard;
 use crate::base::tree::{self, Found};
-use crate::base::{BlobId, Code, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree, yaml};
+use crate::base::{BlobId, Code, CommitId, Diagnostic, EntryKind, Limits, Origin, RepoPath, Result, Tree, yaml};
 use crate::model::catalog::Branch;
+use crate::model::record::AdmittedPull;
 use crate::model::resolve::target_labels;
-use crate::model::spec::set::Item;
-use crate::model::spec::{Body, EnvironmentSet, Generator, Kind, Spec, TargetSelector};
+use crate::model::spec::set::{Item, PullSource};
+use crate::model::spec::{Body, EnvironmentSet, Generator, Kind, PullRequests, Spec, TargetSelector};
 
 /// The items in each file that a `files` generator has read.
 pub(super) type ItemsByFile = HashMap<(RepoPath, BlobId), Vec<Arc<Item>>>;
@@ -24,6 +25,7 @@ pub(super) struct Generators<'a> {
     pub set: &'a EnvironmentSet,
     pub tree: &'a dyn Tree,
     pub branch: &'a Branch,
+    pub pulls: &'a [AdmittedPull],
     pub limits: &'a Limits,
     /// The files that were read at the last intake.
     pub known_files: &'a ItemsByFile,
@@ -44,6 +46,16 @@ impl Generators<'_> {
         }
         if let Some(selector) = &generator.targets {
             items.extend(self.targets(selector)?);
+        }
+        // It is normal that no pull request is open, and a listing that fails never gets this far.
+        if let Some(options) = &generator.pull_requests {
+            let pulls = self
+                .pulls
+                .iter()
+                .filter(|pull| pull.set == self.spec.id && !pull.is_expired);
+            return Ok(pulls
+                .map(|pull| pull_item(options, pull.number, &pull.commit, &pull.branch))
+                .collect());
         }
         if items.is_empty() {
             return Err(finds_nothing(format!("the generator `{name}` has no items")));
@@ -136,6 +148,15 @@ impl Generators<'_> {
         }
         Ok(items)
     }
+}
+
+pub(super) fn pull_item(options: &PullRequests, number: u64, commit: &CommitId, branch: &str) -> Arc<Item> {
+    let source = PullSource {
+        number,
+        commit: commit.clone(),
+        allow: options.allow.clone(),
+    };
+    Arc::new(Item::of_pull(source, branch))
 }
 
 fn finds_nothing(message: String) -> Diagnostic {

@@ -121,6 +121,7 @@ impl Intake<'_> {
             tree,
             is_rewritten: false,
             is_rewound: false,
+            pulls: Vec::new(),
         };
         self.discover(&input, &BTreeSet::new(), &mut StageCache::default())
             .branch

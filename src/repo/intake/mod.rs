@@ -20,6 +20,7 @@ mod history;
 mod predating;
 mod presence;
 mod projects;
+mod pull_requests;
 mod renames;
 mod resolve;
 mod secret_ranges;
@@ -47,7 +48,7 @@ use crate::base::{BlobId, Blobs, CommitId, EnvId, RepoPath, Result, Tree, has_er
 use crate::infra::git::{CommitTree, Layered, Mirror};
 use crate::model::catalog::{Branch, Declared, Ledger};
 use crate::model::config::Config;
-use crate::model::record::IntakeRecord;
+use crate::model::record::{AdmittedPull, IntakeRecord};
 use crate::model::resolve::{Blueprint, Generation, Head, Wanted, WantedEnv};
 use crate::model::spec::{Kind, Spec, SpecId};
 
@@ -65,6 +66,8 @@ pub struct StageInput {
     pub is_rewritten: bool,
     /// Whether signatures are required and the commit is older than a signed commit that the branch had before.
     pub is_rewound: bool,
+    /// The pull requests into this branch that have environments.
+    pub pulls: Vec<AdmittedPull>,
 }
 
 impl StageInput {
@@ -189,6 +192,9 @@ impl<'a> Intake<'a> {
 
         let mut generation = Generation {
             versions: versions::standings(&branches, &ledger),
+            frozen_at: Arc::new(versions::freezing_commits(&ledger)),
+            latest_versions: Arc::new(versions::latest(&branches, &ledger)),
+            pull_generators: pull_requests::generators(&branches),
             members: projects::members_by_project(&branches),
             projects_by_file: projects::projects_by_file(&heads, &branches, &files),
             heads,
@@ -236,6 +242,7 @@ impl<'a> Intake<'a> {
             if let Ok(tree) = &input.tree {
                 let context = SourceContext::new(&**tree, expected_files, ledger);
                 self.attach_sources(context, &mut discovered.branch, &mut stage_cache, &|_| true);
+                self.attach_pull_request_sources(&mut discovered.branch, expected_files, ledger, &mut stage_cache);
                 record.spec_files.insert(input.stage.clone(), discovered.spec_files);
                 self.cache.stages.insert(input.stage.clone(), stage_cache);
             }

@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::cache::{Address, address_of};
-use super::generators::{Generators, ItemsByFile};
+use super::generators::{Generators, ItemsByFile, pull_item};
 use super::stage_cache::{RecordingTree, ScannedFile, TreeLookup};
 use crate::base::text::pointer_segment;
-use crate::base::{Diagnostic, Digest, Limits, Tree, parallel};
+use crate::base::{CommitId, Diagnostic, Digest, Limits, Tree, parallel};
 use crate::model::catalog::Branch;
+use crate::model::record::AdmittedPull;
 use crate::model::spec::set::{self, Item};
 use crate::model::spec::{Body, EnvironmentSet, Kind, Spec, SpecFile};
 
@@ -36,13 +37,13 @@ struct Expansion {
 
 impl Sets {
     /// Brings the expansions up to date with a branch that has only the specs which are written out.
-    pub fn expand(&mut self, branch: &Branch, tree: &dyn Tree, limits: &Limits) {
+    pub fn expand(&mut self, branch: &Branch, tree: &dyn Tree, pulls: &[AdmittedPull], limits: &Limits) {
         let mut previous = std::mem::take(&mut self.0);
         for declared in branch.of_kind(Kind::EnvironmentSet) {
             let spec = &declared.spec;
             if let Body::EnvironmentSet(set) = &spec.body {
                 let mut expansion = previous.remove(&address_of(spec)).unwrap_or_default();
-                expansion.update(spec, set, branch, tree, limits);
+                expansion.update(spec, set, branch, tree, pulls, limits);
                 self.0.insert(address_of(spec), expansion);
             }
         }
@@ -75,13 +76,22 @@ impl Sets {
 }
 
 impl Expansion {
-    fn update(&mut self, spec: &Arc<Spec>, set: &EnvironmentSet, branch: &Branch, tree: &dyn Tree, limits: &Limits) {
+    fn update(
+        &mut self,
+        spec: &Arc<Spec>,
+        set: &EnvironmentSet,
+        branch: &Branch,
+        tree: &dyn Tree,
+        pulls: &[AdmittedPull],
+        limits: &Limits,
+    ) {
         let tree = RecordingTree::new(tree);
         let mut generators = Generators {
             spec,
             set,
             tree: &tree,
             branch,
+            pulls,
             limits,
             known_files: &self.files,
             read_files: ItemsByFile::new(),
@@ -103,6 +113,9 @@ impl Expansion {
         self.spec = Some(spec.clone());
         self.lookups = tree.lookups();
 
+        if errors.is_empty() {
+            errors = errors_for_any_pull_request(spec, set, &items, limits);
+        }
         if errors.is_empty() {
             errors.extend(self.update_environments(spec, set, &items, limits).err());
         }
@@ -138,4 +151,32 @@ impl Expansion {
         self.items_digest = items_digest;
         Ok(())
     }
+}
+
+/// Makes a set's first Environment for a pull request that does not exist, so that a mistake in the set shows before
+/// any is opened.
+fn errors_for_any_pull_request(
+    spec: &Spec,
+    set: &EnvironmentSet,
+    items: &BTreeMap<String, Vec<Arc<Item>>>,
+    limits: &Limits,
+) -> Vec<Diagnostic> {
+    let Some((generator, options)) = set.pull_requests() else {
+        return Vec::new();
+    };
+    let mut items = items.clone();
+    items.insert(
+        generator.clone(),
+        vec![pull_item(options, 1, &CommitId("a".repeat(40)), "branch")],
+    );
+    let first = set::combinations(spec, set, &items, limits)
+        .unwrap_or_default()
+        .into_iter()
+        .next();
+    let files = first.map(|combination| SpecFile::of_combination(Arc::new(combination), limits));
+    files
+        .into_iter()
+        .flat_map(|file| file.diagnostics)
+        .filter(Diagnostic::is_error)
+        .collect()
 }

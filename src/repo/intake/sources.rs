@@ -34,6 +34,8 @@ impl Fetcher for OfflineFetcher {
 /// What the specs of one tree share while their sources are read.
 pub(super) struct SourceContext<'a> {
     tree: &'a dyn Tree,
+    /// The commit of `tree`, if that is a pull request's head and not the stage's branch.
+    pub pull_head: Option<CommitId>,
     /// The files that contained specs at the last intake.
     expected_files: &'a BTreeSet<RepoPath>,
     ledger: &'a Ledger,
@@ -46,6 +48,7 @@ impl<'a> SourceContext<'a> {
     pub fn new(tree: &'a dyn Tree, expected_files: &'a BTreeSet<RepoPath>, ledger: &'a Ledger) -> Self {
         Self {
             tree,
+            pull_head: None,
             expected_files,
             ledger,
             folders: HashMap::new(),
@@ -116,7 +119,9 @@ impl Intake<'_> {
         let mut still_used = HashMap::with_capacity(stage_cache.sources.len());
         let mut uncached_specs = Vec::new();
         for declared in branch.specs.values_mut() {
-            if !is_needed(&declared.spec.id) || self.is_for_other_stage(&declared.spec, &branch.stage) {
+            let is_read_elsewhere =
+                declared.spec.pull().is_some() || self.is_for_other_stage(&declared.spec, &branch.stage);
+            if !is_needed(&declared.spec.id) || is_read_elsewhere {
                 continue;
             }
             if let Some(cached) = stage_cache.sources.remove(&address_of(&declared.spec)) {
@@ -215,7 +220,10 @@ impl Intake<'_> {
             }
         }
 
-        let external_commit = external.as_ref().map(|fetched| fetched.commit.clone());
+        let external_commit = external
+            .as_ref()
+            .map(|fetched| fetched.commit.clone())
+            .or(context.pull_head.clone());
         let folder_digest = Digest::of(&(source_ref.provider, &source_ref.form, &path));
         let key = (external_commit.clone(), folder_digest);
         let reading = match context.folders.remove(&key) {

@@ -398,6 +398,7 @@ impl History {
                 tree,
                 is_rewritten: false,
                 is_rewound: false,
+                pulls: Vec::new(),
             }
         });
         inputs.collect()

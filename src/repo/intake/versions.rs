@@ -1,10 +1,10 @@
 //! Checks templates, and keeps the ledger of frozen versions in step with the trunk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Intake;
-use crate::base::{Code, Diagnostic, has_errors};
+use crate::base::{Code, CommitId, Diagnostic, has_errors};
 use crate::model::catalog::{Branch, Catalog, Declared, Ledger, Selected, Standing, Version, VersionId};
 use crate::model::record::IntakeRecord;
 use crate::model::resolve::{Resolver, check_resource_template};
@@ -209,4 +209,20 @@ pub fn standings(branches: &[Branch], ledger: &Ledger) -> BTreeMap<VersionId, St
         .collect();
     standings.extend(ledger.0.iter().map(|(id, version)| (id.clone(), version.standing)));
     standings
+}
+
+pub fn freezing_commits(ledger: &Ledger) -> BTreeMap<VersionId, CommitId> {
+    let versions = ledger.0.iter();
+    versions
+        .filter_map(|(id, version)| Some((id.clone(), version.commit.clone()?)))
+        .collect()
+}
+
+/// Returns the frozen versions that the trunk's files declare.
+pub fn latest(branches: &[Branch], ledger: &Ledger) -> BTreeSet<VersionId> {
+    let is_declared = |id: &&VersionId| {
+        let declared = branches.last().and_then(|trunk| trunk.specs.get(&id.template));
+        declared.is_some_and(|declared| declared.spec.version() == Some(&id.version))
+    };
+    ledger.0.keys().filter(is_declared).cloned().collect()
 }

@@ -12,6 +12,7 @@ use crate::model::resolve::{Blueprint, Wanted};
 use crate::model::spec::{Body, Environment, Kind, Promotion, Spec, SpecId};
 use crate::repo::intake::IntakeOutput;
 use crate::rules::promotion::{newest_passed, soaking_until};
+use crate::rules::promotion_offer::{Direction, direction};
 
 /// On success, a notice if a newer release is still soaking. On failure, the errors that make the environment invalid.
 type PromotionResult = Result<Option<Diagnostic>, Vec<Diagnostic>>;
@@ -62,6 +63,12 @@ pub fn promote(
         let help = soaking.as_deref().unwrap_or("`trueup status` shows how it stands");
         return Err(Diagnostic::error(Code::NothingPassed, message).help(help));
     };
+
+    if direction(blueprint, release, histories, &loaded.generation) == Direction::Back {
+        let message = format!("`{id}` declares a newer release than the newest that has passed");
+        let help = soaking.as_deref().unwrap_or("to go back, edit its file");
+        return Ok(Ok(Some(Diagnostic::notice(Code::Soaking, message).help(help))));
+    }
 
     let catalog = Catalog {
         ledger: &loaded.ledger,

@@ -38,6 +38,9 @@ impl Tracker {
         }
         self.bind_state_folder(repository, &new_heads, &branch_heads)?;
         branch_heads.heads = new_heads;
+        if let Some(pulls) = &*locked(&self.admitted_pulls) {
+            branch_heads.pulls.clone_from(pulls);
+        }
         branch_heads.fetch_error = None;
         *locked(&self.last_fetch_time) = Some(self.store.now());
         Ok(branch_heads)

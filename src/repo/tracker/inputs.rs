@@ -19,6 +19,12 @@ impl Tracker {
 
     fn input(&self, mirror: &Mirror, stage: StageBranch, current: &BranchHeads, previous: &BranchHeads) -> StageInput {
         let StageBranch { stage, branch } = stage;
+        let pulls = current
+            .pulls
+            .iter()
+            .filter(|pull| pull.stage == stage)
+            .cloned()
+            .collect();
         let Some(commit) = current.heads.get(&branch) else {
             let error = Diagnostic::error(Code::MissingBranch, format!("the repository has no branch `{branch}`"))
                 .help("push it, or correct `stages` in the config file");
@@ -28,6 +34,7 @@ impl Tracker {
                 tree: Err(error),
                 is_rewritten: false,
                 is_rewound: false,
+                pulls,
             };
         };
         let tree = self.verified_tree(mirror, commit);
@@ -44,6 +51,7 @@ impl Tracker {
             tree,
             is_rewritten,
             is_rewound,
+            pulls,
         }
     }
 

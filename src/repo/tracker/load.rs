@@ -8,7 +8,7 @@ use crate::base::{CommitId, Digest, Result};
 use crate::infra::git::CommitTree;
 use crate::model::catalog::Ledger;
 use crate::model::config::Config;
-use crate::model::record::{BranchHeads, IntakeRecord};
+use crate::model::record::{AdmittedPull, BranchHeads, IntakeRecord};
 use crate::model::resolve::Generation;
 use crate::repo::external::{ExternalHeads, ExternalRepositories, FetchPolicy};
 use crate::repo::intake::{Cache, Intake, IntakeUpdate, StageInput};
@@ -36,6 +36,7 @@ struct LastLoad {
     generation: Arc<Generation>,
     /// The head of each stage's branch, by branch name.
     heads: BTreeMap<String, CommitId>,
+    pulls: Vec<AdmittedPull>,
     external_heads: ExternalHeads,
     mode: LoadMode,
 }
@@ -64,7 +65,10 @@ impl LoadCache {
         mode: LoadMode,
         external: &ExternalRepositories<'_>,
     ) -> Option<Arc<Generation>> {
-        let last = self.last_load.as_ref().filter(|last| last.heads == current.heads)?;
+        let last = self
+            .last_load
+            .as_ref()
+            .filter(|last| last.heads == current.heads && last.pulls == current.pulls)?;
         let is_reusable = match mode {
             LoadMode::ReadOnly => true,
             // A refresh cannot reuse a read-only load, because that was never saved.
@@ -129,6 +133,7 @@ impl Tracker {
         cache.last_load = Some(LastLoad {
             generation: generation.clone(),
             heads: current.heads,
+            pulls: current.pulls,
             external_heads,
             mode,
         });

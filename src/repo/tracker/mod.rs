@@ -7,10 +7,13 @@ mod fetch;
 mod inputs;
 mod load;
 mod log;
+mod specs;
 
 use std::sync::{Arc, Mutex};
 
 use load::{LoadCache, LoadMode};
+use specs::SpecCache;
+pub use specs::{Base, Specs};
 use tokio::sync::{Notify, watch};
 
 use super::BackgroundFetches;
@@ -19,7 +22,7 @@ use crate::base::{Code, Diagnostic, Result, Secret, Timestamp, locked};
 use crate::infra::git::{Mirror, Remote};
 use crate::infra::store::Store;
 use crate::model::config::Config;
-use crate::model::record::BranchHeads;
+use crate::model::record::{AdmittedPull, BranchHeads};
 use crate::model::resolve::Generation;
 use crate::repo::intake::DEFAULT_STAGE;
 
@@ -37,6 +40,9 @@ pub struct Tracker {
     /// What the last load left for the next. This lock is also taken for every fetch of the stages' branches, and while
     /// commits are pinned.
     cache: Mutex<LoadCache>,
+    spec_cache: Mutex<SpecCache>,
+    /// The pull requests that have environments, if they have been decided since the start. A refresh saves them.
+    admitted_pulls: Mutex<Option<Vec<AdmittedPull>>>,
     last_fetch_time: Mutex<Option<Timestamp>>,
     /// Wakes the polling loop before its timer does.
     pub(super) poll_requested: Arc<Notify>,
@@ -67,6 +73,8 @@ impl Tracker {
             mirror,
             generations: watch::Sender::default(),
             cache: Mutex::default(),
+            spec_cache: Mutex::default(),
+            admitted_pulls: Mutex::default(),
             last_fetch_time: Mutex::default(),
             poll_requested: Arc::default(),
             background_fetches: None,
@@ -85,6 +93,20 @@ impl Tracker {
     /// Replaces the settings, and asks the polling loop to read the repository again with them.
     pub fn reconfigure(&self, config: Arc<Config>, tokens: Option<TokenSource>) {
         *locked(&self.settings) = Settings { config, tokens };
+        self.poll_now();
+    }
+
+    /// Returns the pull requests that have environments.
+    pub fn admitted_pulls(&self) -> Result<Vec<AdmittedPull>> {
+        match &*locked(&self.admitted_pulls) {
+            Some(pulls) => Ok(pulls.clone()),
+            None => Ok(self.store.branch_heads()?.pulls),
+        }
+    }
+
+    /// Replaces the pull requests that have environments, and asks the polling loop to load them.
+    pub fn admit_pulls(&self, pulls: Vec<AdmittedPull>) {
+        *locked(&self.admitted_pulls) = Some(pulls);
         self.poll_now();
     }
 

@@ -14,7 +14,7 @@ use super::bodies;
 use super::request::ANY_PROJECT;
 use super::route::API_PREFIX;
 use crate::app::ActionRequest;
-use crate::app::{ApprovalDecision, Request, Requester, StateRequest};
+use crate::app::{ApprovalDecision, EnvironmentChange, Request, Requester, StateRequest};
 use crate::base::text::causes;
 use crate::base::{Code, Diagnostic, Result, Secret};
 use crate::infra::connect::http_client;
@@ -273,7 +273,18 @@ impl ApiClient {
                 requester,
             } => self.module_state(&env, &resource, request, requester.reason),
             Request::Backup { requester } => self.post_reason("backup", requester),
-            Request::Plan { .. } | Request::Promote { .. } | Request::Bump { .. } => return Err(needs_state_folder()),
+            Request::Catalog { project } => self.get("catalog", Query::default().with("project", project)),
+            Request::Inputs { env } => self.get(&env_path(&env, "inputs"), Query::default()),
+            Request::Launch { launch, .. } => self.post("launch", &launch),
+            Request::ChangeEnvironment { env, change, requester } => match change {
+                EnvironmentChange::Inputs(change) => self.post(&env_path(&env, "change"), &change),
+                EnvironmentChange::Remove => self.post_reason(&env_path(&env, "remove"), requester),
+                EnvironmentChange::Promote => self.post_reason(&env_path(&env, "promote"), requester),
+            },
+            Request::ChangeVersion { change, .. } => self.post("version-state", &change),
+            Request::Plan { .. } | Request::Promote { .. } | Request::Bump { .. } | Request::Update { .. } => {
+                return Err(needs_state_folder());
+            }
         };
         Ok(http_request)
     }

@@ -15,6 +15,7 @@ pub mod client;
 mod openapi;
 mod request;
 mod route;
+mod self_service;
 mod streams;
 mod table;
 

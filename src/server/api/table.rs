@@ -16,6 +16,7 @@ use crate::model::record::ModuleOperation;
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let mut routes = read_routes();
     routes.extend(control_routes());
+    routes.extend(super::self_service::routes());
     routes.extend(stored_data_routes());
     routes
 });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{approval, rendering, secrets, survey};
-use crate::base::{Digest, Result};
+use crate::base::{Code, Diagnostic, Digest, Result};
 use crate::model::plan::{Inputs, Inventory, Item, ItemState, Rendered, Stop};
 use crate::model::record::{Deployment, DeploymentId, EnvRecord, Owner, RunMode};
 use crate::model::resolve::{Blueprint, Node};
@@ -227,6 +227,18 @@ async fn items_handed_over(
     let Some(first) = claims.keys().next() else {
         return Ok(claims);
     };
+    if run.want.pull.is_some()
+        && let Some((item, (other, _))) = claims.iter().find(|(_, (other, _))| other.env != owner.env)
+    {
+        let message = format!(
+            "{} belongs to `{}`, and a pull request's environment takes nothing over",
+            item.key, other.env
+        );
+        let error = Diagnostic::error(Code::Confined, message);
+        return Err(error
+            .help("put the pull request's number in its name or its namespace")
+            .into());
+    }
     let is_relevant = |item: &Item| claims.contains_key(item);
     let survey = survey::survey(run, std::slice::from_ref(&first.realm), &is_relevant).await;
     if run.superseded.is_cancelled() {

@@ -1,5 +1,5 @@
 //! Writes the parts of a comment that only the daemon can add around a plan: the commit, the available commands, and the
-//! result of the merge. It also writes the description of a promotion pull request.
+//! result of the merge.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -11,7 +11,6 @@ use crate::base::{CommitId, EnvId};
 use crate::model::plan::Change;
 use crate::model::record::{MergeRecord, RolloutResult, State};
 use crate::rules::pull_approval::Question;
-use crate::view::FileEdit;
 use crate::view::controls::{ROLLED_BACK, shows_completed_rollback};
 
 /// The number of bytes that a comment reserves for the text around its plan.
@@ -179,15 +178,4 @@ pub fn command_answer(question: Question) -> String {
          | `/trueup approve [COMMIT]` | Approves the plans that would wait for approval after the merge |\n\
          | `/trueup help` | Shows this list |\n"
     )
-}
-
-/// Returns the description of the pull request that promotes a release to the Environment `id`.
-pub fn proposal_text(id: &EnvId, edits: &[FileEdit]) -> String {
-    let env = code(&id.to_string());
-    let introduction = format!("This gives {env} the newest release that passed in the environments before it.\n\n");
-    let bullets = edits
-        .iter()
-        .map(|edit| format!("- {} in {}\n", code(&edit.change.replace('`', "")), code(&edit.file)));
-    section(&introduction, bullets, FRAME_BYTES)
-        + "trueup keeps this current until someone else commits to it. Close it to skip this release.\n"
 }

@@ -2,17 +2,19 @@
 //!
 //! Forges limit the size of a comment, so each section is given a budget in bytes and is shortened to fit it.
 
+mod descriptions;
 mod diffs;
 mod escape;
 mod frame;
 mod plan;
+mod pull_environments;
 #[cfg(test)]
 mod tests;
 
-pub use frame::{
-    FRAME_BYTES, Footer, applied_in_words, command_answer, footer, proposal_text, rollout_header_and_footer,
-};
+pub use descriptions::{proposal_text, request_text, updates_text};
+pub use frame::{FRAME_BYTES, Footer, applied_in_words, command_answer, footer, rollout_header_and_footer};
 pub use plan::{PreviewMode, has_failures, plan_markdown, shows_all_destructive_changes, summary};
+pub use pull_environments::{ENVIRONMENTS_ENDED, PullEnvironment, pull_environments_text};
 
 /// The text that starts the last line of a shortened section, which counts the rows that were left out.
 const OMISSION_MARKER: &str = "\n… and ";

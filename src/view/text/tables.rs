@@ -11,19 +11,33 @@ const MAX_SUBJECT_CHARS: usize = 60;
 
 /// Formats the template versions, with the environments that run each.
 pub fn versions_text(report: &Report) -> String {
-    let mut versions: Vec<_> = report.versions.iter().collect();
-    // Version names are sorted by length first, so that v10 follows v9.
-    versions.sort_by_key(|view| (view.kind, &view.project, &view.name, view.version.len(), &view.version));
-    let rows = versions.into_iter().map(|view| {
+    let rows = report.versions.iter().map(|view| {
+        let mut state = format!("{:?}", view.state).to_lowercase();
+        if view.latest {
+            state += ", latest";
+        }
+        let mut users = view.environments.join(", ");
+        if view.behind {
+            users += " (behind)";
+        }
+        if view.used_by_other_projects {
+            crate::view::append_note(&mut users, "other projects use it");
+        }
         [
             view.kind.to_string(),
             EnvId::new(&view.project, &view.name).to_string(),
             view.version.clone(),
-            format!("{:?}", view.state).to_lowercase(),
-            view.environments.join(", "),
+            state,
+            view.activated
+                .map(|time| time.format("%Y-%m-%d").to_string())
+                .unwrap_or_default(),
+            users,
         ]
     });
-    table(["KIND", "TEMPLATE", "VERSION", "STATE", "ENVIRONMENTS"], rows.collect())
+    table(
+        ["KIND", "TEMPLATE", "VERSION", "STATE", "ACTIVATED", "ENVIRONMENTS"],
+        rows.collect(),
+    )
 }
 
 /// Formats the finished runs.

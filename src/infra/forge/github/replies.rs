@@ -157,6 +157,12 @@ pub struct PullRequest {
     updated_at: Option<Timestamp>,
     /// GitHub leaves the number of comments out of lists.
     comments: Option<u64>,
+    labels: Option<Vec<Label>>,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -229,6 +235,8 @@ impl From<PullRequest> for Pull {
             title: reply.title.unwrap_or_default(),
             url: web_url(reply.html_url),
             base: reply.base.branch,
+            branch_name: reply.head.branch,
+            labels: reply.labels.into_iter().flatten().map(|label| label.name).collect(),
         }
     }
 }

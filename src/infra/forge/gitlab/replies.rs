@@ -131,6 +131,7 @@ pub struct MergeRequest {
     squash_commit_sha: Option<String>,
     updated_at: Timestamp,
     user_notes_count: u64,
+    labels: Option<Vec<String>>,
 }
 
 impl MergeRequest {
@@ -179,6 +180,8 @@ impl From<MergeRequest> for Pull {
             title: reply.title.unwrap_or_default(),
             url: web_url(reply.web_url),
             base: reply.target_branch,
+            branch_name: reply.source_branch.clone(),
+            labels: reply.labels.unwrap_or_default(),
             branch: if is_from_fork { None } else { Some(reply.source_branch) },
         }
     }

@@ -155,7 +155,7 @@ fn read_post_renderers(renderers: &[Json], options: &mut Json, notes: &mut Notes
         let mut fields = Fields::new(renderer);
         let more_patches = fields.list("kustomize.patches");
         let more_images = fields.list("kustomize.images");
-        if !images.is_empty() && !(more_patches.is_empty() && more_images.is_empty()) {
+        if !images.is_empty() && (!more_patches.is_empty() || !more_images.is_empty()) {
             notes.problem("trueup applies all patches of `postRenderers` before any `images`; check their order");
         }
         patches.extend(more_patches);

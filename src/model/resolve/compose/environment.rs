@@ -56,6 +56,7 @@ impl<'a> Composer<'_, 'a> {
         self.resolve_depends_on(spec, environment);
         let promoted_after = self.resolve_promoted_after(spec, environment);
         let mut graph = graph?;
+        self.confine_pull_request(spec, &mut graph);
         graph.nodes.shrink_to_fit();
 
         self.check_shared_definitions_are_used(first_own_definition, &owners);
@@ -93,6 +94,8 @@ impl<'a> Composer<'_, 'a> {
             drift: environment.drift.clone(),
             values,
             templates: mem::take(&mut self.selected_templates),
+            pinned_templates: mem::take(&mut self.pinned_templates),
+            follows: self.follows,
             origin: spec.origin.clone(),
             other_specs: Vec::from_iter(mem::take(&mut self.other_specs)),
             fingerprint: OnceLock::new(),

@@ -6,6 +6,7 @@ use super::Composer;
 use super::agents::{NamedAgent, named_agents};
 use super::entries::DraftNode;
 use super::flows::{TaskSetBuilder, finish_flow};
+use super::form::ResourceVariables;
 use super::provider_settings::ProviderSettings;
 use super::routines::RoutineOwner;
 use crate::base::{CommitId, Json};
@@ -42,7 +43,16 @@ impl<'a> Composer<'_, 'a> {
         self.add_entry_definitions(&mut declaration.definitions, draft, owner_spec);
 
         let settings = &declaration.settings;
-        let source = declaration.source;
+        let source = self
+            .source_in_pull_request(settings.spec, entry)
+            .unwrap_or(declaration.source);
+        if let Some(collected) = &mut self.resource_variables {
+            collected.push(ResourceVariables {
+                resource: &entry.name,
+                definitions: declaration.definitions.clone(),
+                source,
+            });
+        }
         let provider = ProviderId::of(settings.provider, settings.options)?;
         let capabilities = (self.resolver.capabilities)(provider);
 

@@ -12,11 +12,13 @@ mod deploy_routines;
 mod entries;
 mod environment;
 mod flows;
+mod form;
 mod graph;
 mod managed;
 mod other_environments;
 mod overrides;
 mod provider_settings;
+mod pull_request;
 mod reference_checks;
 mod resource_template;
 mod routines;
@@ -31,6 +33,7 @@ use std::mem;
 use std::sync::Arc;
 
 use agents::NamedAgent;
+use form::ResourceVariables;
 pub use resource_template::check_resource_template;
 
 use super::Blueprint;
@@ -41,6 +44,7 @@ use super::sealed::SealedNames;
 use crate::base::{Anchor, Code, Diagnostic, EnvId, Json, Origin, has_errors};
 use crate::model::catalog::{Catalog, Declared, Selected, VersionId};
 use crate::model::config::Config;
+use crate::model::follow::followers;
 use crate::model::source::CapabilitiesOf;
 use crate::model::spec::{Body, Environment, Kind, Spec, SpecId};
 
@@ -75,6 +79,7 @@ impl<'a> Resolver<'a> {
         };
         let mut composer = Composer::new(self, spec, stage, versions_in_use);
         composer.environment = Some(EnvironmentSpec {
+            declared,
             body: environment,
             origin: &spec.origin,
         });
@@ -103,6 +108,7 @@ impl<'a> Resolver<'a> {
 /// The Environment that is being composed.
 #[derive(Clone, Copy)]
 struct EnvironmentSpec<'a> {
+    declared: &'a Declared,
     body: &'a Environment,
     origin: &'a Origin,
 }
@@ -128,6 +134,11 @@ struct Composer<'r, 'a> {
     default_agents: Vec<NamedAgent>,
     selected_versions: BTreeSet<VersionId>,
     selected_templates: Vec<Arc<Declared>>,
+    pinned_templates: BTreeSet<SpecId>,
+    /// Whether any spec that has been used has `follow`.
+    follows: bool,
+    /// What each resource declares about its variables. It is collected only for a template's form.
+    resource_variables: Option<Vec<ResourceVariables<'a>>>,
     /// The resource template that each entry resolves to, by entry name.
     templates_by_entry: BTreeMap<String, Selected<'a>>,
     /// The environments that must be healthy before this one runs.
@@ -162,6 +173,9 @@ impl<'r, 'a> Composer<'r, 'a> {
             default_agents: Vec::new(),
             selected_versions: BTreeSet::new(),
             selected_templates: Vec::new(),
+            pinned_templates: BTreeSet::new(),
+            follows: !followers(spec).is_empty(),
+            resource_variables: None,
             templates_by_entry: BTreeMap::new(),
             depends_on: BTreeSet::new(),
             used_targets_and_overrides: BTreeSet::new(),
@@ -197,6 +211,14 @@ impl<'r, 'a> Composer<'r, 'a> {
         if let Some(version) = &selected.version {
             self.selected_versions.insert(version.clone());
         }
+        if pinned_version.is_some()
+            && self
+                .environment
+                .is_some_and(|environment| *environment.origin == anchor.origin)
+        {
+            self.pinned_templates.insert(id.clone());
+        }
+        self.follows |= !followers(&selected.declared.spec).is_empty();
         self.selected_templates.push(selected.declared.clone());
         Some(selected)
     }
@@ -205,6 +227,7 @@ impl<'r, 'a> Composer<'r, 'a> {
     fn find_spec(&mut self, kind: Kind, name: &str, project: &str, anchor: &Anchor) -> Option<&'a Spec> {
         let declared = self.ok_or_report(self.resolver.catalog.find(kind, name, project, anchor))?;
         self.other_specs.insert(declared.spec.origin.clone());
+        self.follows |= !followers(&declared.spec).is_empty();
         Some(&declared.spec)
     }
 

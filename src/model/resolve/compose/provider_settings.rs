@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::Composer;
 use crate::base::expr::Template;
-use crate::base::{Anchor, Code, Diagnostic, Json};
+use crate::base::{Anchor, Code, Diagnostic, Json, json};
 use crate::model::plan::HELM_VALUES;
 use crate::model::resolve::sealed::SealedNames;
 use crate::model::spec::{Body, Hooks, Kind, ProviderKind, ProviderOptions, RepositoryType, ResourceTemplate, Spec};
@@ -47,6 +47,10 @@ impl<'a> ProviderSettings<'a> {
         }
         let mut json = serde_json::to_value(options).unwrap_or_default();
         remove_unset_keys(&mut json);
+        // `follow` says how the spec is edited, and nothing about what is deployed.
+        for provider in ["kubernetes", "openshift"] {
+            json::remove(&mut json, &[provider, "helm", "follow"]);
+        }
         json
     }
 }

@@ -5,6 +5,7 @@
 
 mod environment;
 mod expressions;
+mod follow;
 mod kubernetes;
 mod overrides;
 mod provider;
@@ -56,6 +57,7 @@ impl Checker<'_> {
             self.check_versioning(&versioning);
         }
         self.check_resources(spec.resources());
+        self.check_followers();
 
         let owner = match spec.body {
             Body::ResourceTemplate(_) => Owner::Resource,

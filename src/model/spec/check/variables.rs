@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Checker;
 use crate::base::{Code, Diagnostic, Digest, Severity};
+use crate::model::self_service::part_of_form_schema;
 use crate::model::spec::{ContextRef, OverrideType, Variable};
 
 impl Checker<'_> {
@@ -18,6 +19,17 @@ impl Checker<'_> {
                 self.report(&at, duplicate_variable(earlier, variable));
             }
             self.check_choices(&format!("{at}/options/override"), variable);
+            self.check_form_schema(&at, variable);
+            self.check_place_of_follow(&at, variable);
+        }
+    }
+
+    fn check_form_schema(&mut self, at: &str, variable: &Variable) {
+        let Some(form) = &variable.options.schema else { return };
+        let schema = part_of_form_schema(form, "jsonschema", &variable.name);
+        if schema.is_none_or(|schema| jsonschema::validator_for(&schema).is_err()) {
+            let when = "unless it has a valid JSON Schema under `jsonschema`";
+            self.warn_no_effect(&format!("{at}/options"), "schema", when);
         }
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 use crate::base::Origin;
-use crate::model::spec::set::Combination;
+use crate::model::spec::set::{Combination, PullSource};
 
 /// A document that has passed its schema.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +62,11 @@ impl Spec {
     pub fn is_draft(&self) -> bool {
         self.versioning()
             .is_some_and(|versioning| versioning.state == VersionState::Draft)
+    }
+
+    /// Returns the pull request that a set has made this Environment for.
+    pub fn pull(&self) -> Option<&PullSource> {
+        self.combination.as_ref()?.pull()
     }
 
     pub fn version(&self) -> Option<&str> {

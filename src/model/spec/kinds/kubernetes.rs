@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommonMetadata, CrdPolicy, DirectoryOptions, KustomizeOptions, Labels, ObjectFilter, Substitution, ValueSource,
+    CommonMetadata, CrdPolicy, DirectoryOptions, Follow, KustomizeOptions, Labels, ObjectFilter, Substitution,
+    ValueSource,
 };
 use crate::base::Json;
 
@@ -66,6 +67,20 @@ pub struct KubernetesOptions {
     /// For `provider: openshift`, whether to apply a Template's objects (`process`) or the Template itself (`save`).
     /// Default: `process`.
     pub template_strategy: Option<TemplateStrategy>,
+    /// trueup sets this in a pull request's environment. The schema leaves it out, so no spec can have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub confinement: Option<Box<Confinement>>,
+}
+
+/// What a resource that runs unmerged code may write, besides the objects in its own namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Confinement {
+    /// Whether this is the resource that trueup adds to make the namespace. It has no other object.
+    pub makes_namespace: bool,
+    pub namespaces: Vec<String>,
+    pub cluster_objects: bool,
 }
 
 impl KubernetesOptions {
@@ -106,6 +121,9 @@ pub struct HelmOptions {
     pub chart: Option<String>,
     /// The chart's exact version.
     pub version: Option<String>,
+    /// Which of the chart's versions to keep `version` up with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow: Option<Box<Follow>>,
     /// The value of `.Release.Name`. Default: the resource's name.
     pub release_name: Option<String>,
     /// Values files that are inside the chart from `repository`, such as `values-production.yaml`.

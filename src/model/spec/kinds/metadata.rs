@@ -18,8 +18,7 @@ pub struct Metadata {
     pub project: Option<String>,
     /// A description of the object. It may be edited even in a frozen version.
     pub description: Option<String>,
-    /// The title that Rafay's console shows.
-    #[schemars(extend("x-ignored" = "objects are shown by name"))]
+    /// The title that the catalog shows for an environment template. Other objects are shown by name.
     pub display_name: Option<String>,
     /// The object's labels. Expressions and policies can read them.
     pub labels: Labels,

@@ -4,16 +4,18 @@
 //! `docs/spec-reference.md`, so write them for users. Do not put doc comments on the variants of an enum that has a
 //! schema: schemars would then emit `oneOf` in place of the `enum` list that the reader needs.
 //!
-//! Four schema extensions guide the reader:
+//! Five schema extensions guide the reader:
 //!
 //! - `x-shorthand` names the field that a plain string in place of the map stands for.
 //! - `x-may-be-empty` marks a type for which `{}` is a value. Any other empty map counts as unset.
+//! - `x-form` marks a key that only describes a form, and so may be reworded in a frozen version.
 //! - `x-unsupported` marks a Rafay key that would change what runs. Using it is an error.
 //! - `x-ignored` marks a Rafay key that is safe to skip. Using it is a warning.
 
 mod document;
 mod environment;
 mod external;
+mod follow;
 mod hooks;
 mod id;
 mod kubernetes;
@@ -36,6 +38,7 @@ use std::collections::BTreeMap;
 pub use document::*;
 pub use environment::*;
 pub use external::*;
+pub use follow::*;
 pub use hooks::*;
 pub use id::*;
 pub use kubernetes::*;

@@ -55,6 +55,49 @@ pub struct Generator {
     pub files: Option<Vec<String>>,
     /// The Targets to select, or `{}` for all. An item has `name`, `labels` and `tags`.
     pub targets: Option<TargetSelector>,
+    /// The open pull requests, or `{}` for all. An item has `number`, `branch`, `slug`, `commit` and `shortCommit`, and
+    /// its Environment runs the sources of that commit.
+    pub pull_requests: Option<PullRequests>,
+}
+
+/// Which pull requests get an environment, and what their unmerged code may do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("x-may-be-empty" = true))]
+pub struct PullRequests {
+    /// The labels that a pull request must all have.
+    pub labels: Vec<String>,
+    /// The most pull requests that have an environment at a time. The others wait. Default: 10.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max: Option<u32>,
+    /// How long after its last push a pull request keeps its environment, such as `3d`. Default: until it is closed.
+    pub ttl: Option<String>,
+    /// The name of a commit status that must be green before a commit is deployed, such as that of the image's build.
+    pub wait_for_status: Option<String>,
+    /// What the environment may do besides writing in the namespace that is made for it.
+    pub allow: Allowance,
+}
+
+/// The rights of a pull request's environment beyond its own namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Allowance {
+    /// Existing namespaces that it may write in, with `*` for any text. trueup neither makes nor deletes them.
+    pub namespaces: Vec<String>,
+    /// Whether it may make objects that are in no namespace, such as a ClusterRole.
+    pub cluster_objects: bool,
+    /// Whether it may have resources of providers such as OpenTofu, which no namespace confines.
+    pub other_providers: bool,
+    /// Whether it may have hooks, actions and schedules with tasks, which run on an agent.
+    pub tasks: bool,
+}
+
+impl EnvironmentSet {
+    /// Returns the set's `pullRequests` generator, with its name.
+    pub fn pull_requests(&self) -> Option<(&String, &PullRequests)> {
+        let mut generators = self.each.iter();
+        generators.find_map(|(name, generator)| Some((name, generator.pull_requests.as_ref()?)))
+    }
 }
 
 /// The Targets that have all of some labels and tags.

@@ -133,10 +133,9 @@ pub struct EnvironmentTemplate {
     pub allow_new_inputs_during_publish: bool,
     /// The icon that Rafay's catalog shows.
     #[serde(rename = "iconURL")]
-    #[schemars(extend("x-ignored" = "there is no catalog page"))]
+    #[schemars(extend("x-ignored" = "the page loads nothing from other sites"))]
     pub icon_url: Option<String>,
-    /// The text that Rafay's catalog shows.
-    #[schemars(extend("x-ignored" = "there is no catalog page"))]
+    /// The text that the catalog shows above the template's form.
     pub readme: Option<String>,
     /// Rafay's sealed file of secrets for this object.
     #[schemars(extend("x-ignored" = "`sealed://NAME` is read from `secrets` in the config file"))]

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Named, Sharing};
+use super::{Follow, Labels, Named, Sharing};
 use crate::base::Json;
 
 /// A named value. A stronger level, such as an Environment over its template, may override it as far as its `options`
@@ -20,6 +20,9 @@ pub struct Variable {
     pub value: Option<String>,
     /// How the value's text is parsed. Default: the type from the weaker level, or else `text`.
     pub value_type: Option<ValueType>,
+    /// For a value that is a container image, which of its tags to keep up with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow: Option<Box<Follow>>,
     /// Rules for the value. They apply at this level and at every stronger one.
     pub options: VariableOptions,
 }
@@ -52,11 +55,13 @@ pub struct VariableOptions {
     pub r#override: VariableOverride,
     /// Another place to write `override.selectors`.
     pub selectors: Vec<String>,
-    /// Display hints for Rafay's input forms.
-    #[schemars(extend("x-ignored" = "there are no input forms"))]
+    /// How a template's form shows the variable: `alias`, `tooltip`, `section`, `sectionDescription`, `weight` (lower
+    /// comes first) and `disabled`.
+    #[schemars(extend("x-form" = true))]
     pub display_metadata: Option<Json>,
-    /// A form definition for Rafay's console.
-    #[schemars(extend("x-ignored" = "there are no input forms; a Policy can check values"))]
+    /// A JSON Schema under `jsonschema`, which a value from the form or from `trueup new` must fit, and hints for the
+    /// form under `uischema`. A Policy checks values that are written by hand.
+    #[schemars(extend("x-form" = true))]
     pub schema: Option<Json>,
 }
 
@@ -87,8 +92,7 @@ pub struct VariableOverride {
     /// The variables that receive the value, in place of those with the same name. Write each as
     /// `resource.NAME.VARIABLE`, with `*` for any resource.
     pub selectors: Vec<String>,
-    /// A display hint for Rafay's input forms.
-    #[schemars(extend("x-ignored" = "there are no input forms"))]
+    /// With `type: notallowed`, whether the form shows the fixed value.
     pub display_overridden: bool,
 }
 

@@ -79,7 +79,7 @@ fn canonicalise(value: &mut Json, schema: &Json, definitions: &Json) {
         Json::Object(fields) if schema["properties"].is_object() => {
             for (key, field) in fields.iter_mut() {
                 let field_schema = &schema["properties"][key];
-                if field_schema["x-ignored"].is_string() {
+                if field_schema["x-ignored"].is_string() || field_schema["x-form"] == true {
                     canonicalise_ignored(field);
                 } else {
                     canonicalise(field, field_schema, definitions);
@@ -96,7 +96,7 @@ fn canonicalise(value: &mut Json, schema: &Json, definitions: &Json) {
     }
 }
 
-/// An ignored field, such as a form for Rafay's console, never affects what runs. Its keys are Rafay's, so its
+/// An ignored field, or one that describes a form, never affects what runs. Its keys are Rafay's, so its
 /// descriptions may be reworded like any others. What is under `values` stays as it is, as in the stored digests.
 fn canonicalise_ignored(value: &mut Json) {
     match value {

@@ -19,24 +19,23 @@ static STEP_PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(STEP).expect(
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!(r"\$\(\s*each((?:{STEP})+)\s*\)\$")).expect("a fixed pattern"));
 
-/// Returns the name of each generator that a text reads.
-pub fn generators_read_by(text: &str) -> Vec<String> {
-    let first_step = |steps: &str| {
-        Some(
-            STEP_PATTERN
-                .captures(steps)?
-                .iter()
-                .skip(1)
-                .flatten()
-                .next()?
-                .as_str()
-                .to_owned(),
-        )
-    };
-    REFERENCE
+/// Returns the generator and the key of its item for each reference in a text, including one inside another's brackets.
+pub fn keys_read_by(text: &str) -> Vec<(String, String)> {
+    let mut pending: Vec<&str> = REFERENCE
         .captures_iter(text)
-        .filter_map(|reference| first_step(&reference[1]))
-        .collect()
+        .filter_map(|found| Some(found.get(1)?.as_str()))
+        .collect();
+    let mut read = Vec::new();
+    while let Some(steps) = pending.pop() {
+        let mut keys = Vec::new();
+        for step in STEP_PATTERN.captures_iter(steps) {
+            pending.extend(step.get(4).map(|inner| inner.as_str()));
+            keys.extend(step.iter().skip(1).flatten().next().map(|key| key.as_str().to_owned()));
+        }
+        let mut keys = keys.into_iter();
+        read.push((keys.next().unwrap_or_default(), keys.next().unwrap_or_default()));
+    }
+    read
 }
 
 /// A reference in a text, with what it leads to.

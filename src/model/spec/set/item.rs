@@ -3,8 +3,11 @@
 use serde_json::json;
 
 use crate::base::yaml::{Content, Node};
-use crate::base::{Code, Diagnostic, Digest, Json, Origin, RepoPath, Result};
-use crate::model::spec::{EnvironmentSet, Spec};
+use crate::base::{Code, CommitId, Diagnostic, Digest, Json, Origin, RepoPath, Result};
+use crate::model::spec::{Allowance, EnvironmentSet, Spec};
+
+/// A slug of this length leaves room for other text in a DNS label.
+const MAX_SLUG_CHARS: usize = 40;
 
 /// One value of a generator: a map that `$(each.NAME.KEY)$` reads.
 #[derive(Debug)]
@@ -16,6 +19,16 @@ pub struct Item {
     pub(super) place: Option<ItemPlace>,
     /// Changes whenever the item does, as long as the set itself stays the same.
     pub digest: Digest,
+    pub(super) pull: Option<PullSource>,
+}
+
+/// The pull request that an item stands for.
+#[derive(Clone, Debug)]
+pub struct PullSource {
+    pub number: u64,
+    /// The commit that the Environment's sources are read from.
+    pub commit: CommitId,
+    pub allow: Allowance,
 }
 
 #[derive(Debug)]
@@ -35,6 +48,26 @@ impl Item {
             values: Node::from_json(values),
             place: None,
             digest: Digest::of(values),
+            pull: None,
+        }
+    }
+
+    /// Git allows a branch's name to look like an expression, so any character that a name seldom has becomes `-`.
+    pub fn of_pull(pull: PullSource, branch: &str) -> Self {
+        let branch = branch.replace(|c: char| !c.is_ascii_alphanumeric() && !"._/-".contains(c), "-");
+        let slug = branch.to_lowercase().replace(['.', '_', '/'], "-");
+        let values = json!({
+            "name": pull.number.to_string(),
+            "number": pull.number,
+            "slug": format!("{:.MAX_SLUG_CHARS$}", slug.trim_matches('-')).trim_end_matches('-'),
+            "branch": branch,
+            "commit": pull.commit,
+            "shortCommit": format!("{:.7}", pull.commit.0),
+        });
+        let item = Self::computed(&pull.number.to_string(), &values);
+        Self {
+            pull: Some(pull),
+            ..item
         }
     }
 
@@ -69,6 +102,7 @@ impl Item {
                     index: Some(index),
                 }),
                 digest: Digest::of(&index),
+                pull: None,
             });
         }
         items
@@ -114,6 +148,7 @@ impl Item {
                     index,
                 }),
                 digest: Digest::of(&(origin, index)),
+                pull: None,
             });
         }
         Ok(items)

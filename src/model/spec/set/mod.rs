@@ -10,8 +10,8 @@ mod place;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-pub use fill::generators_read_by;
-pub use item::Item;
+pub use fill::keys_read_by;
+pub use item::{Item, PullSource};
 use serde_json::json;
 
 use self::fill::Filler;
@@ -67,7 +67,7 @@ pub fn combinations(
         product = longer;
     }
     product.retain(|items| !set.exclude.iter().any(|exclusion| is_excluded(items, exclusion)));
-    if product.is_empty() {
+    if product.is_empty() && set.pull_requests().is_none() {
         let error = Diagnostic::error(Code::EmptyGenerator, "`exclude` leaves no combination");
         return Err(at_generators(
             error.help("correct it; to remove its environments, remove the set"),
@@ -142,6 +142,11 @@ impl Combination {
         }
     }
 
+    /// Returns the pull request that the Environment is made for, if there is one.
+    pub fn pull(&self) -> Option<&PullSource> {
+        self.items.values().find_map(|item| item.pull.as_ref())
+    }
+
     /// Returns the documents that the items are written in.
     pub fn item_origins(&self) -> impl Iterator<Item = &Origin> {
         self.items
@@ -168,6 +173,17 @@ impl Combination {
             && let Some(mut spec) = document.remove("spec")
         {
             add_tier(&mut spec, tier);
+            document.insert("spec", spec);
+        }
+        if self.pull().is_some()
+            && let Some(mut spec) = document.remove("spec")
+        {
+            // A pull request's environment is disposable, unless the set says otherwise.
+            for (key, value) in [("deletionPolicy", "destroy"), ("approval", "never")] {
+                if spec.text_at(key).is_none() {
+                    spec.insert(key, Node::from_text(value));
+                }
+            }
             document.insert("spec", spec);
         }
         let origin = self.origin();

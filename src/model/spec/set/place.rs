@@ -17,10 +17,14 @@ pub struct ItemEdit<'a> {
 }
 
 impl Combination {
-    /// Returns the edit that gives the Environment `value` at `path`, which starts below its `spec`.
-    ///
-    /// Returns `None` if the value does not come from an item that can be edited.
-    pub fn item_edit<'a>(&'a self, path: &[Step<'a>], value: &str) -> Option<ItemEdit<'a>> {
+    /// Returns whether the Environment's value at `path`, which starts below its `spec`, is made from an item.
+    pub fn has_reference_at(&self, path: &[Step<'_>]) -> bool {
+        let written = self.written_at(path);
+        written.is_some_and(|(node, _)| !self.filler().references_in(node).is_empty())
+    }
+
+    /// Follows `path` in the set's `environment` as far as that has maps and lists, and returns the rest of the path too.
+    fn written_at<'p, 's>(&self, path: &'p [Step<'s>]) -> Option<(&Node, &'p [Step<'s>])> {
         let filler = self.filler();
         let mut node = self.pattern()?.get("spec")?;
         let mut rest = path;
@@ -36,7 +40,15 @@ impl Combination {
             };
             rest = after;
         }
+        Some((node, rest))
+    }
 
+    /// Returns the edit that gives the Environment `value` at `path`, which starts below its `spec`.
+    ///
+    /// Returns `None` if the value does not come from an item that can be edited.
+    pub fn item_edit<'a>(&'a self, path: &[Step<'a>], value: &str) -> Option<ItemEdit<'a>> {
+        let filler = self.filler();
+        let (node, rest) = self.written_at(path)?;
         let text = node.text()?;
         let edit_through = |reference: Resolved<'_>| {
             self.items[&reference.path[0]].place.as_ref()?;

@@ -97,7 +97,17 @@ impl ClusterSession {
             volume_claim_prefixes: &volume_claim_prefixes,
             previously_found: &DeletedUids::new(),
         };
-        let collateral = classify::find_collateral(&roots, &listing.objects, &evidence);
+        let mut collateral = classify::find_collateral(&roots, &listing.objects, &evidence);
+        // What people and controllers have put into a pull request's own namespace was made to go with it.
+        if super::confinement::makes_namespace(&self.options) {
+            for shown in collateral
+                .shown
+                .iter_mut()
+                .filter(|shown| shown.ownership == Ownership::Foreign)
+            {
+                shown.ownership = Ownership::Ours;
+            }
+        }
 
         warn_of_unlisted_contents(changes, &listing.unlisted, &self.cx.redactor);
         let mut shown = BTreeMap::new();

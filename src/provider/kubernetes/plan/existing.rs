@@ -16,10 +16,10 @@ use crate::provider::kubernetes::fields::Manager;
 use crate::provider::kubernetes::object::{
     DELETES_VOLUME_CLAIMS_NOTE, Object, delete_drops_volume_claims, update_drops_volume_claims, without_system_fields,
 };
-use crate::provider::kubernetes::peers;
 use crate::provider::kubernetes::remove::delete_loses_data;
 use crate::provider::kubernetes::session::{ClusterSession, Step};
 use crate::provider::kubernetes::settings::is_protected;
+use crate::provider::kubernetes::{confinement, peers};
 
 /// How many immutable fields a message names.
 const MAX_FIELDS_NAMED: usize = 5;
@@ -53,6 +53,9 @@ impl ClusterSession {
     ) -> Result<ObjectPlan, Stop> {
         let object = subject.object;
         let provenance = self.provenance_of(&live, subject.recorded);
+        if self.options.confinement.is_some() && !provenance.is_owned {
+            return Err(confinement::refuse_takeover(&object.key).into());
+        }
         if let Some(plan) = self.plan_without_dry_run(&subject, &live, &provenance, already_applied) {
             return Ok(plan);
         }

@@ -107,6 +107,7 @@ async fn render_revision(
     if chart_templates.len() != manifests.len() {
         chart_templates.clear();
     }
+    manifests.extend(super::confinement::namespace_manifest(&options));
     let max_objects = cx.tools.config.limits.objects;
     Limits::check(manifests.len(), max_objects, "objects in a resource", "objects")?;
 

@@ -75,6 +75,8 @@ pub async fn ask(
     match &want.wanted {
         // In a rollback the old inputs win, over Git and over whichever of its resources has an item now.
         _ if asker == Asker::Itself && run.mode != RunMode::FollowGit => {}
+        // Unmerged code takes nothing over, so it must not hold up another environment's prune either.
+        _ if asker == Asker::Other && want.pull.is_some() => {}
         Wanted::Kept => answer.is_surveyed = false,
         Wanted::Removed(_) => {}
         Wanted::Invalid(_) => answer.unreadable = Some(cannot_answer(run, id, record)),

@@ -153,7 +153,7 @@ pub fn possible_successor(run: &Run<'_>) -> Option<String> {
                     .managed()
                     .any(|(node, managed)| managed.source.own_backend && !is_applied(id, node))
         }
-        Wanted::Invalid(_) => true,
+        Wanted::Invalid(_) => want.pull.is_none(),
         Wanted::Kept | Wanted::Removed(_) => false,
     })?;
     Some(format!("`{successor}`, which is not yet applied,"))
