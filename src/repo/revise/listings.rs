@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use tokio::runtime::Handle;
 
-use crate::base::{Diagnostic, Result};
+use crate::base::{Code, Diagnostic, Result};
 use crate::infra::connect::{Connections, VersionSource};
 
 const CONCURRENT_LISTINGS: usize = 4;
@@ -19,8 +19,8 @@ pub struct Listings {
     connections: Arc<Connections>,
     runtime: Handle,
     versions: BTreeMap<ListingKey, Result<Vec<String>>>,
-    /// The digests by image, tag and project.
-    digests: BTreeMap<[String; 3], Result<String>>,
+    /// The digests by image, tag, project and the value that the spec had.
+    digests: BTreeMap<[String; 4], Result<String>>,
 }
 
 impl Listings {
@@ -36,15 +36,16 @@ impl Listings {
     /// Lists the sources that have not been listed yet, several at a time.
     pub(super) fn fetch(&mut self, mut keys: BTreeSet<ListingKey>) {
         keys.retain(|key| !self.versions.contains_key(key));
-        let connections = &self.connections;
         let listings = stream::iter(keys)
-            .map(|key| async move {
-                let versions = connections.list_versions(&key.0, &key.1).await;
-                (key, versions)
+            .map(|key| {
+                let (connections, (source, project)) = (self.connections.clone(), key.clone());
+                let request = async move { connections.list_versions(&source, &project).await };
+                let versions = in_task(self.runtime.clone(), request);
+                async move { (key, versions.await) }
             })
             .buffer_unordered(CONCURRENT_LISTINGS);
-        self.versions
-            .extend(self.runtime.block_on(listings.collect::<Vec<_>>()));
+        let listed = self.runtime.block_on(listings.collect::<Vec<_>>());
+        self.versions.extend(listed);
     }
 
     /// Returns what [`Self::fetch`] has found.
@@ -54,14 +55,28 @@ impl Listings {
             .map_or(Ok(&[]), |listed| listed.as_deref().map_err(Diagnostic::clone))
     }
 
-    pub(super) fn digest(&mut self, image: &str, tag: &str, project: &str) -> Result<String> {
+    /// Returns a tag's digest. It is asked for again once a commit has changed the spec's value, `current`, because that
+    /// may be newer than the remembered answer.
+    pub(super) fn digest(&mut self, image: &str, tag: &str, project: &str, current: &str) -> Result<String> {
         let ask = || {
-            self.runtime
-                .block_on(self.connections.digest_of_image(image, tag, project))
+            let connections = self.connections.clone();
+            let [image, tag, project] = [image, tag, project].map(str::to_owned);
+            let request = async move { connections.digest_of_image(&image, &tag, &project).await };
+            self.runtime.block_on(in_task(self.runtime.clone(), request))
         };
         self.digests
-            .entry([image, tag, project].map(str::to_owned))
+            .entry([image, tag, project, current].map(str::to_owned))
             .or_insert_with(ask)
             .clone()
     }
+}
+
+/// Runs a request as a task, which the runtime drops at shutdown. On a blocking thread its timers would panic then.
+async fn in_task<T: Send + 'static>(
+    runtime: Handle,
+    request: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    runtime.spawn(request).await.unwrap_or_else(|_| {
+        Err(Diagnostic::error(Code::Interrupted, "the request to the registry was cut short").help("try again"))
+    })
 }
