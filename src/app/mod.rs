@@ -39,7 +39,7 @@ mod trial;
 mod webhook;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub use access::{Permissions, Principal, RequiredRole};
@@ -58,7 +58,7 @@ use tokio_util::sync::CancellationToken;
 pub use trial::run_trial;
 pub use webhook::Sender;
 
-use crate::base::{Blobs, Code, Diagnostic, DigestKey, Result, Severity, locked};
+use crate::base::{Blobs, Code, Diagnostic, DigestKey, Json, Result, Severity, locked};
 use crate::infra::connect::{Connections, read_secret};
 use crate::infra::exec::{Runner, Workspace, can_confine};
 use crate::infra::forge::{self, Forge};
@@ -80,6 +80,8 @@ pub struct App {
     store: Arc<Store>,
     pub tracker: Arc<Tracker>,
     pub engine: Engine,
+    /// Returns what the page tells a visitor of `trueup demo`. No other command sets it.
+    pub demo_story: OnceLock<Box<dyn Fn() -> Json + Send + Sync>>,
     /// The services that new runs and requests use. A reload of the config file replaces them.
     services: watch::Sender<Services>,
     /// A reload of the config file replaces these tasks too.
@@ -165,6 +167,7 @@ impl App {
             store,
             tracker,
             engine,
+            demo_story: OnceLock::new(),
             services: services_sender,
             background: Mutex::new(background),
             reload_problem: watch::Sender::default(),

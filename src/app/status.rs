@@ -245,6 +245,7 @@ impl RequestScope<'_> {
                 admin,
                 projects,
                 csrf: None,
+                demo: self.app.demo_story.get().map(|story| story()),
             }),
             observing: self.services.observed.is_some(),
             suspension: self.store().controls().global_suspension.clone(),

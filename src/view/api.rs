@@ -311,6 +311,10 @@ pub struct MeView {
     /// The token that a session with a cookie must send as `X-Trueup-CSRF` in every request that changes something.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub csrf: Option<String>,
+    /// The story that the page shows in `trueup demo`. It is no part of the public API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub demo: Option<Json>,
 }
 
 /// A backup file that was written.

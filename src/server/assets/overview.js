@@ -15,6 +15,7 @@ import {
   statusIcon,
   needsAttention,
 } from "./conditions.js";
+import { demoPanel } from "./demo.js";
 import { diagnosticsPanel } from "./diagnostics.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
@@ -84,6 +85,7 @@ function overview(report, rows) {
     maySuspend && actionButton([icon("pause"), "Suspend all…"], askToSuspendAll, { isSafeWhenStale: true });
   return [
     heading(headline(report, present), suspend),
+    demoPanel(),
     rows.length > 0 && h("div.filters", {}, filterChips(found, wanted), search),
     attentionPanel(shown),
     diagnosticsPanel(report.diagnostics, "in the repository"),

@@ -1,11 +1,21 @@
 //! The command `demo`, a guided tour of what trueup does.
 //!
-//! Nothing is mocked. The demo runs a real daemon on a real repository, and fails if any step goes wrong.
+//! The demo runs a real daemon on a real repository, and fails if any step goes wrong. Only the forge and the registry
+//! are stand-ins. `basics` and `delivery` have the steps, and `story` has what the page says about them.
+
+mod basics;
+mod delivery;
+mod forge;
+mod registry;
+mod repository;
+mod stand_ins;
+mod story;
 
 use std::fs;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anstyle::Style;
@@ -13,24 +23,30 @@ use chrono::Utc;
 use include_dir::{Dir, include_dir};
 use tokio::time::Instant;
 
+use self::repository::{Origin, git_failed};
+use self::stand_ins::StandIns;
 use super::args::Format;
 use super::serve::Daemon;
 use super::{Context, Exit};
 use crate::app::checkout::Checkout;
 use crate::app::{Options, Request, Setup};
-use crate::base::{Code, Diagnostic, Result, Timestamp};
+use crate::base::{Code, Diagnostic, Result, Timestamp, locked};
 use crate::infra::git::author::Author;
 use crate::infra::vault::{random, write_atomically};
 use crate::model::record::State;
-use crate::view::{self, Detail, Length, Report};
+use crate::view::{FileEdit, Report};
 
 static EXAMPLE_REPO: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/examples-repo");
 
 /// The file in the example repository that the demo edits.
 const SITE_SOURCE: &str = "sources/site/index.html";
-const CONFIG: &str = "source: {url: repo}\nstate: state\naccess:\n  tokens:\n    demo: {file: token, role: admin}\n";
-const REPAIR_TIMEOUT: Duration = Duration::from_secs(60);
-const REPAIR_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const CONFIG: &str = include_str!("config.yaml");
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+const STEP_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// After the tour, a pull request stays open for this long once its checks have passed, so that the page can show it.
+const MERGE_DELAY: Duration = Duration::from_secs(3);
+const MERGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Demo<'a> {
     context: &'a Context,
@@ -38,11 +54,13 @@ struct Demo<'a> {
     /// The working tree of the example repository.
     repo: PathBuf,
     daemon: Daemon,
+    stand_ins: Arc<StandIns>,
 }
 
 /// Runs the demo in `folder`, or else in a temporary folder. Unless `exit_after_tour` is set, the daemon then keeps
 /// running until it is interrupted.
 pub async fn run(context: &Context, exit_after_tour: bool, folder: Option<PathBuf>) -> Result<Exit> {
+    stand_ins::keep_off_proxy();
     let temporary = tempfile::Builder::new()
         .prefix("trueup-demo-")
         .tempdir()
@@ -54,9 +72,11 @@ pub async fn run(context: &Context, exit_after_tour: bool, folder: Option<PathBu
     }
     let repo = folder.join("repo");
     create_example_repo(&repo)?;
-    let token = hex::encode(random::<16>()?);
+    let origin = Origin::create(&folder.join("origin.git"), &repo).map_err(git_failed)?;
+    let stand_ins = StandIns::start(origin, &write_token(&folder.join("forge-token"))?).await?;
+    let token = write_token(&folder.join("token"))?;
     let serves_page = !exit_after_tour;
-    let setup = write_config(&folder, &token, serves_page)?;
+    let setup = write_config(&folder, &stand_ins, serves_page)?;
 
     context.terminal.hide_log();
     let started = Utc::now();
@@ -65,12 +85,19 @@ pub async fn run(context: &Context, exit_after_tour: bool, folder: Option<PathBu
         daemon: Daemon::start(&setup, &context.shutdown).await?,
         setup,
         repo,
+        stand_ins,
     };
     let tour_result = demo.tour(started).await;
     if tour_result.is_ok() && serves_page {
+        let files_root = demo.setup.files_root();
+        let _ = demo
+            .daemon
+            .app
+            .demo_story
+            .set(Box::new(move || story::story(&files_root)));
         demo.print_next_steps(&token);
         context.terminal.show_log();
-        context.shutdown.cancelled().await;
+        context.shutdown.run_until_cancelled(demo.keep_merging()).await;
     }
     demo.daemon.stop().await;
     tour_result?;
@@ -85,10 +112,16 @@ fn create_example_repo(repo: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes the demo's config file and its admin token into `folder`, and loads them.
-fn write_config(folder: &Path, token: &str, serves_page: bool) -> Result<Setup> {
-    write_atomically(&folder.join("token"), token.as_bytes())?;
-    let mut config = CONFIG.to_owned();
+/// Writes a new token to a file, and returns it.
+fn write_token(file: &Path) -> Result<String> {
+    let token = hex::encode(random::<16>()?);
+    write_atomically(file, token.as_bytes())?;
+    Ok(token)
+}
+
+/// Writes the demo's config file into `folder`, and loads it.
+fn write_config(folder: &Path, stand_ins: &StandIns, serves_page: bool) -> Result<Setup> {
+    let mut config = CONFIG.replace("STAND_INS", &stand_ins.address.to_string());
     if serves_page {
         config += "listen: 127.0.0.1:0\n";
     }
@@ -107,99 +140,47 @@ impl Demo<'_> {
         self.show_refused_edit().await?;
         self.show_bump_and_plan().await?;
         self.show_rollout().await?;
-        self.show_drift_repair().await
+        self.show_drift_repair().await?;
+        self.show_third_version().await?;
+        self.show_pull_environment().await?;
+        self.show_followed_tag().await?;
+        self.show_waiting_approval().await
     }
 
-    async fn show_first_sync(&self, daemon_started: Timestamp) -> Result<()> {
-        let repo = self.repo.display();
-        self.print_heading(&format!("1. Sync {repo}: two environments, from one template"));
-        let report = self.sync_and_report(daemon_started).await?;
-        self.print(&view::environments_text(&report, Detail::Brief, Length::Short));
+    /// Lets the stand-in forge merge the pull requests that the visitor asks for, and never returns.
+    async fn keep_merging(&self) {
+        loop {
+            locked(&self.stand_ins.forge).merge_passed_pulls(MERGE_DELAY);
+            tokio::time::sleep(MERGE_POLL_INTERVAL).await;
+        }
+    }
+
+    /// Waits for the daemon to do something by itself, and stops the demo with `failure_message` if it does not.
+    async fn wait_until(&self, is_done: impl Fn() -> bool, failure_message: &str) -> Result<()> {
+        let deadline = Instant::now() + STEP_TIMEOUT;
+        while !is_done() {
+            let can_keep_waiting = Instant::now() < deadline && !self.context.shutdown.is_cancelled();
+            ensure(can_keep_waiting, failure_message)?;
+            tokio::time::sleep(STEP_POLL_INTERVAL).await;
+        }
         Ok(())
     }
 
-    async fn show_refused_edit(&self) -> Result<()> {
-        self.print_heading("2. Edit the site on a branch. Its version is frozen, so the edit alone is refused");
-        Author::open(&self.repo)?.branch("winter-sale")?;
-        replace_in_file(
-            &self.repo.join(SITE_SOURCE),
-            "Welcome to our shop.",
-            "The winter sale is on.",
-        )?;
-
-        let plan = self.plan().await?;
-        let is_refused = plan
-            .diagnostics
-            .iter()
-            .any(|diagnostic| diagnostic.code == Code::VersionFrozen);
-        ensure(is_refused, "the edit should have been refused")?;
-        self.print(&view::diagnostics_text(&plan.diagnostics));
-        Ok(())
-    }
-
-    async fn show_bump_and_plan(&self) -> Result<()> {
-        self.print_heading("3. trueup bump --changed, then trueup plan");
+    /// Gives the templates that have been edited in the working tree new versions.
+    async fn bump(&self) -> Result<Vec<FileEdit>> {
         let bump = Request::Bump {
             checkout: Checkout::containing(&self.repo, None)?,
             templates: Vec::new(),
         };
-        let edits = self.daemon.app.answer(bump).await?.edited.unwrap_or_default();
-        self.print(&format!("{}\n", view::edits_text(&edits)));
-        Author::open(&self.repo)?.commit("Announce the winter sale")?;
-
-        let plan = self.plan().await?;
-        ensure(
-            Exit::from_errors(&plan) == Exit::Done,
-            "the plan should have had no errors",
-        )?;
-        self.print(&view::plan_text(&plan, Length::Short));
-        Ok(())
+        Ok(self.daemon.app.answer(bump).await?.edited.unwrap_or_default())
     }
 
-    async fn show_rollout(&self) -> Result<()> {
-        self.print_heading("4. Merge it. v2 becomes active, and rolls out to staging and then production");
-        let merged_at = Utc::now();
-        Author::open(&self.repo)?.merge_into("main", "Merge winter-sale")?;
-
-        let report = self.sync_and_report(merged_at).await?;
-        let is_rolled_out = report
-            .environments
-            .iter()
-            .all(|env| env.version.as_deref() == Some("v2"));
-        ensure(is_rolled_out, "v2 should have rolled out")?;
-        let environments = view::environments_text(&report, Detail::Brief, Length::Short);
-        self.print(&format!("{environments}\n{}", view::versions_text(&report)));
-        Ok(())
-    }
-
-    async fn show_drift_repair(&self) -> Result<()> {
-        let deployed_page = self.setup.files_root().join("default/staging/site/index.html");
-        self.print_heading(&format!(
-            "5. Damage {} by hand. The scheduled drift check repairs it",
-            deployed_page.display()
-        ));
-        let damaged_at = Utc::now();
-        let original = replace_in_file(&deployed_page, "The winter sale is on.", "Everything is free!")?;
-        self.wait_for_repair(&deployed_page, &original).await?;
-
-        let mut report = self.sync_and_report(damaged_at).await?;
-        // For a format such as JSON, this last report is the demo's result.
-        if self.context.output.format != Format::Text {
-            self.context.output.print(&report, String::new);
-        }
-        report.environments.retain(|env| env.name == "staging");
-        self.print(&view::environments_text(&report, Detail::Diffs, Length::Short));
-        Ok(())
-    }
-
-    async fn wait_for_repair(&self, file: &Path, original: &str) -> Result<()> {
-        let deadline = Instant::now() + REPAIR_TIMEOUT;
-        while !fs::read_to_string(file).is_ok_and(|text| text == original) {
-            let can_keep_waiting = Instant::now() < deadline && !self.context.shutdown.is_cancelled();
-            ensure(can_keep_waiting, "the page was not repaired")?;
-            tokio::time::sleep(REPAIR_POLL_INTERVAL).await;
-        }
-        Ok(())
+    async fn sync(&self) -> Result<Report> {
+        let sync = Request::Sync {
+            envs: Vec::new(),
+            approve_all_by: None,
+        };
+        self.daemon.app.answer(sync).await
     }
 
     /// Syncs, and fails unless every environment succeeds.
@@ -208,11 +189,7 @@ impl Demo<'_> {
     /// ended after `since`.
     async fn sync_and_report(&self, since: Timestamp) -> Result<Report> {
         let app = &self.daemon.app;
-        let sync = Request::Sync {
-            envs: Vec::new(),
-            approve_all_by: None,
-        };
-        app.answer(sync).await?;
+        self.sync().await?;
         let mut report = app.answer(Request::status(Vec::new())).await?;
         let runs = app.answer(Request::runs(None)).await?.runs.unwrap_or_default();
         for run in runs.iter().filter(|run| run.ended >= since) {
@@ -228,19 +205,13 @@ impl Demo<'_> {
         Ok(report)
     }
 
-    async fn plan(&self) -> Result<Report> {
-        let request = Request::Plan {
-            checkout: Checkout::containing(&self.repo, None)?,
-            envs: Vec::new(),
-        };
-        self.daemon.app.answer(request).await
-    }
-
     /// Prints a link that signs in to the daemon's page, and some commands to try.
     fn print_next_steps(&self, token: &str) {
         let link = format!("{}/#/sign-in/{token}", self.daemon.url.as_deref().unwrap_or_default());
         self.print_heading("The daemon is still running. This link opens its page, and signs you in");
-        self.print(&format!("  {link}\n"));
+        self.print(&format!(
+            "  {link}\n\n  There you can approve that plan, promote 1.1.0 to production, and launch a template.\n"
+        ));
         self.open_in_browser(&link);
 
         self.print_heading("In another terminal, try:");
@@ -248,7 +219,7 @@ impl Demo<'_> {
         self.print(&format!(
             "  alias trueup={program:?}; export TRUEUP_STATE={:?}; cd {:?}\n  trueup status\n  \
              rm ../files/default/staging/proxy/nginx.conf    # it comes back\n  \
-             $EDITOR environments/staging.yaml; trueup plan  # then commit, and watch here\n\nCtrl-C stops it.\n",
+             git pull; $EDITOR environments/staging.yaml     # then `trueup plan`, commit, push, and watch here\n\nCtrl-C stops it.\n",
             self.setup.state, self.repo,
         ));
     }
@@ -279,6 +250,10 @@ impl Demo<'_> {
             .spawn();
     }
 
+    fn is_text(&self) -> bool {
+        self.context.output.format == Format::Text
+    }
+
     fn print_heading(&self, text: &str) {
         let style = Style::new().bold().underline();
         self.print(&format!("\n{style}{text}{style:#}\n\n"));
@@ -286,12 +261,21 @@ impl Demo<'_> {
 
     /// Prints part of the tour. In any format but text it goes to stderr, so that stdout has only the result.
     fn print(&self, text: &str) {
-        if self.context.output.format == Format::Text {
+        if self.is_text() {
             self.context.output.write_stdout(text)
         } else {
             self.context.output.write_stderr(text)
         }
     }
+}
+
+/// Returns the path to which an environment deploys the shop's page.
+fn deployed_page(files_root: &Path, env_name: &str) -> PathBuf {
+    files_root.join("default").join(env_name).join("site/index.html")
+}
+
+fn file_contains(file: &Path, text: &str) -> bool {
+    fs::read_to_string(file).is_ok_and(|content| content.contains(text))
 }
 
 /// Replaces text in a file, and returns the file's previous contents.
