@@ -9,6 +9,7 @@ use crate::base::{CommitId, Timestamp};
 use crate::model::record::AdmittedPull;
 use crate::model::resolve::PullGenerator;
 use crate::model::spec::parse_duration;
+use crate::model::spec::set::{Item, PullSource, is_item_excluded};
 
 const DEFAULT_MAX: u32 = 10;
 
@@ -44,7 +45,9 @@ impl<'a> Admission<'a> {
             .and_then(|ttl| parse_duration(ttl).ok());
         let mut admitted = BTreeMap::new();
         for pull in earlier.iter().filter(|pull| is_of(generator, pull)) {
-            let still_matches = open.get(&pull.number).is_none_or(|open| selects(generator, open));
+            let still_matches = open
+                .get(&pull.number)
+                .is_none_or(|open| selects(generator, pull.number, open));
             if still_matches && !ended.contains(&pull.number) {
                 let is_expired = pull.is_expired || ttl.is_some_and(|ttl| now - pull.since >= ttl);
                 admitted.insert(
@@ -70,7 +73,7 @@ impl<'a> Admission<'a> {
         let max = self.generator.options.max.unwrap_or(DEFAULT_MAX) as usize;
         let running = self.admitted.values().filter(|pull| !pull.is_expired).count();
         match known {
-            _ if !selects(self.generator, pull) => Ok(false),
+            _ if !selects(self.generator, number, pull) => Ok(false),
             Some(known) if known.commit == pull.head && known.is_expired => {
                 Err("its time to live is over; a new commit brings it back".to_owned())
             }
@@ -114,7 +117,20 @@ fn is_of(generator: &PullGenerator, pull: &AdmittedPull) -> bool {
     pull.set == generator.set && pull.stage == generator.stage
 }
 
-fn selects(generator: &PullGenerator, pull: &OpenPull) -> bool {
+/// Returns whether a pull request is one for this generator. One that `exclude` leaves out must not take up a place.
+fn selects(generator: &PullGenerator, number: u64, pull: &OpenPull) -> bool {
+    let source = PullSource {
+        number,
+        commit: pull.head.clone(),
+        allow: generator.options.allow.clone(),
+    };
+    if is_item_excluded(
+        &generator.name,
+        Item::of_pull(source, &pull.branch),
+        &generator.exclusions,
+    ) {
+        return false;
+    }
     let has_label = |wanted: &String| pull.labels.iter().any(|label| label.eq_ignore_ascii_case(wanted));
     pull.stage.as_ref() == Some(&generator.stage) && generator.options.labels.iter().all(has_label)
 }
@@ -132,6 +148,8 @@ mod tests {
         let generator = PullGenerator {
             stage: "main".into(),
             set: SpecId::new(Kind::EnvironmentSet, "default", "previews"),
+            name: "pr".into(),
+            exclusions: Vec::new(),
             options: serde_json::from_value(json!({"max": 2, "ttl": "10m", "labels": ["preview"]})).unwrap(),
         };
         let pull = |word: &str| OpenPull {

@@ -19,7 +19,7 @@ use crate::base::{Code, Diagnostic, Digest, EnvId, Result, locked};
 use crate::infra::connect::{http_client, read_secret};
 use crate::infra::store::Store;
 use crate::model::config::{AlertConfig, AlertEvent, Config};
-use crate::model::resolve::Generation;
+use crate::model::resolve::{Generation, Wanted};
 use crate::rules::retry::backoff;
 use crate::sync::{Services, health};
 use crate::view::EnvView;
@@ -196,8 +196,10 @@ impl Webhook<'_> {
         let mut subjects = Vec::new();
         let controls = self.store.controls();
         for (id, env) in &generation.envs {
-            // A pull request's comment tells its author what is wrong with its environment.
-            if env.pull.is_some() || !self.settings.covers(&env.stage, &id.project) {
+            // A pull request's comment tells its author what is wrong with its environment, but nobody reads the
+            // comment once the pull request is closed.
+            let is_under_review = env.pull.is_some() && !matches!(env.wanted, Wanted::Removed(_));
+            if is_under_review || !self.settings.covers(&env.stage, &id.project) {
                 continue;
             }
             let is_running = (self.is_running)(id);

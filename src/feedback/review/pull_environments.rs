@@ -8,18 +8,30 @@ use tokio::sync::watch;
 use super::Reviewer;
 use super::listing::Listing;
 use super::own_pulls::OWN_BRANCH_PREFIX;
-use crate::base::{Result, locked};
+use crate::base::{CommitId, Result, locked};
 use crate::infra::forge::{ForgeResult, Pull, PullState};
-use crate::model::record::{AdmittedPull, CommitState};
+use crate::model::record::{AdmittedPull, CommitState, ReviewRecord};
 use crate::model::resolve::{Generation, PullGenerator};
 use crate::rules::pull_environments::{Admission, OpenPull, without_generator};
 use crate::view::EnvView;
 use crate::view::markdown::{PullEnvironment, pull_environments_text};
 
 impl Reviewer {
-    /// Decides again after each listing, and never returns. A listing that has failed is never sent.
+    /// Decides again after each listing and each consent, and never returns. A listing that has failed is never sent.
     pub(super) async fn environment_loop(self: &Arc<Self>, mut listings: watch::Receiver<Arc<Listing>>) {
-        while listings.changed().await.is_ok() {
+        let mut reviews = self.store.watch_reviews();
+        let mut known_consents = consents(&reviews.borrow());
+        loop {
+            // A consent is read after the listing that announces its comment, and must not wait for the next listing.
+            let new_consent = async { reviews.wait_for(|all| consents(all) != known_consents).await.is_ok() };
+            let is_running = tokio::select! {
+                changed = listings.changed() => changed.is_ok(),
+                is_running = new_consent => is_running,
+            };
+            if !is_running {
+                return;
+            }
+            known_consents = consents(&reviews.borrow());
             let listing = listings.borrow_and_update().clone();
             if !listing.generation.is_stale
                 && let Err(error) = self.decide_environments(&listing).await
@@ -57,7 +69,11 @@ impl Reviewer {
             }
             admitted.extend(admission.finish());
         }
-        *locked(&self.environment_waits) = waits;
+        let earlier_waits = std::mem::replace(&mut *locked(&self.environment_waits), waits.clone());
+        if waits != earlier_waits {
+            // The comments of this listing may have been written already.
+            self.poll_requested.notify_one();
+        }
         if admitted != earlier {
             self.tracker.admit_pulls(admitted);
         }
@@ -114,8 +130,11 @@ impl Reviewer {
             let annotations = generation
                 .blueprint(id)
                 .map(|blueprint| &blueprint.roots["environment"]["annotations"]);
+            let record = self.store.env(id);
+            let mut view = EnvView::with_controls(&controls, id, env, record.as_deref(), generation);
+            view.add_live_state(record.as_deref(), self.store.health(id).as_deref());
             environments.push(PullEnvironment {
-                view: EnvView::with_controls(&controls, id, env, self.store.env(id).as_deref(), generation),
+                view,
                 declared_url: annotations.and_then(|annotations| annotations["trueup/url"].as_str()),
                 page_url: self.config().link(&format!("environments/{}/{}", id.project, id.name)),
             });
@@ -127,6 +146,12 @@ impl Reviewer {
             .map(|(_, reason)| reason.as_str());
         pull_environments_text(&environments, &reasons.collect())
     }
+}
+
+/// Returns each pull request whose head a writer has allowed to run, with that head.
+fn consents(reviews: &BTreeMap<u64, Arc<ReviewRecord>>) -> Vec<(u64, CommitId)> {
+    let allowed = reviews.values().filter(|review| review.is_planning_allowed);
+    allowed.map(|review| (review.number, review.head.clone())).collect()
 }
 
 /// Returns the open pull requests. Those that trueup has opened change only specs, and get no environment.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Blueprint, Managed};
 use crate::base::{BlobId, Checkout, CommitId, Diagnostic, Digest, EnvId};
 use crate::model::catalog::{Standing, VersionId};
-use crate::model::spec::{Member, PullRequests, Spec, SpecId};
+use crate::model::spec::{Labels, Member, PullRequests, Spec, SpecId};
 
 /// Everything that Git declares at one moment. A published generation never changes; a newer one replaces it.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,11 @@ pub struct Generation {
 pub struct PullGenerator {
     pub stage: String,
     pub set: SpecId,
+    /// The generator's key in the set's `each`.
+    pub name: String,
     pub options: PullRequests,
+    /// The set's `exclude`.
+    pub exclusions: Vec<Labels>,
 }
 
 /// Maps a file's path to the names of the projects that use the file.

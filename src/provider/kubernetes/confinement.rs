@@ -4,10 +4,13 @@ use serde_json::json;
 
 use super::object::{Key, Object};
 use crate::base::text::{list, wildcard};
-use crate::base::{Code, Diagnostic, Json, Result};
+use crate::base::{Code, Diagnostic, EnvId, Json, Result};
 use crate::model::spec::KubernetesOptions;
 
 const MAX_OBJECTS_NAMED: usize = 5;
+
+/// Names the environment that a hook belongs to. No inventory says that, and a hook replaces an earlier one of its name.
+const HOOK_OWNER_ANNOTATION: &str = "trueup/pull-request-environment";
 
 pub fn makes_namespace(options: &KubernetesOptions) -> bool {
     options
@@ -55,6 +58,22 @@ pub fn check_objects(objects: &[Object], options: &KubernetesOptions, own_namesp
     Err(Diagnostic::error(Code::Confined, message).help(
         "move them there, as `kustomize.namespace` does, or allow them under `allow` in the set's `pullRequests`",
     ))
+}
+
+/// Marks the hooks of a confined resource as those of its environment.
+pub fn mark_hooks(hooks: &mut [Object], options: &KubernetesOptions, env: &EnvId) {
+    if options.confinement.is_some() {
+        for hook in hooks {
+            hook.json["metadata"]["annotations"][HOOK_OWNER_ANNOTATION] = env.to_string().into();
+        }
+    }
+}
+
+/// Returns whether `hook` is a confined resource's, and the hook `live` of the same name is somebody else's.
+pub fn is_hook_of_another(hook: &Object, live: &Json) -> bool {
+    let live_owner = live["metadata"]["annotations"][HOOK_OWNER_ANNOTATION].as_str();
+    hook.annotation(HOOK_OWNER_ANNOTATION)
+        .is_some_and(|owner| live_owner != Some(owner))
 }
 
 /// Returns the error for an object that exists, and that the confined resource did not make.

@@ -43,7 +43,9 @@ impl ClusterSession {
         }
         configure_objects(&mut declared, &options, &inputs.ignore);
 
-        let (hooks, objects): (Vec<_>, Vec<_>) = declared.into_iter().partition(|object| hooks::is_hook(&object.json));
+        let (mut hooks, objects): (Vec<_>, Vec<_>) =
+            declared.into_iter().partition(|object| hooks::is_hook(&object.json));
+        confinement::mark_hooks(&mut hooks, &options, &cx.env);
         // The objects are sorted by key, so duplicates are next to each other.
         if let Some(pair) = objects.windows(2).find(|pair| pair[0].key == pair[1].key) {
             return Err(duplicate_object_error(&pair[0].key.to_string()).into());

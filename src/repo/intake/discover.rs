@@ -219,6 +219,8 @@ impl Discovered {
                 let error = Diagnostic::error(Code::DuplicateName, message)
                     .help(help)
                     .at(duplicate.origin.at("/metadata/name"));
+                // The clash is this branch's mistake, even if it takes a pull request to show it.
+                self.branch.pull_environments.remove(first.id);
                 self.branch.report(first.id, error.into());
             }
         }

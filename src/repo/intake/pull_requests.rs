@@ -81,12 +81,14 @@ pub(super) fn generators(branches: &[Branch]) -> Vec<PullGenerator> {
     for branch in branches {
         for declared in branch.of_kind(Kind::EnvironmentSet) {
             if let Body::EnvironmentSet(set) = &declared.spec.body
-                && let Some((_, options)) = set.pull_requests()
+                && let Some((name, options)) = set.pull_requests()
             {
                 generators.push(PullGenerator {
                     stage: branch.stage.clone(),
                     set: declared.spec.id.clone(),
+                    name: name.clone(),
                     options: options.clone(),
+                    exclusions: set.exclude.clone(),
                 });
             }
         }

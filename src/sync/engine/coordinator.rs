@@ -16,7 +16,7 @@ use super::waiter::Waiter;
 use crate::base::{EnvId, Timestamp};
 use crate::model::plan::Item;
 use crate::model::record::{Controls, RunMode, State};
-use crate::model::resolve::{Generation, WantedEnv};
+use crate::model::resolve::{Generation, Wanted, WantedEnv};
 use crate::rules::clock::is_from_the_future;
 use crate::rules::drift::DriftJob;
 use crate::rules::retry::Retry;
@@ -263,7 +263,7 @@ impl Coordinator {
         }
         let old_policies = self.generation.policies.iter().map(|policy| &policy.origin);
         let have_policies_changed = generation.policies.iter().map(|policy| &policy.origin).ne(old_policies);
-        self.generation = generation.clone();
+        let previous = std::mem::replace(&mut self.generation, generation.clone());
         self.epoch += 1;
         self.meter.note_generation(&generation, self.services.store.now());
 
@@ -271,6 +271,12 @@ impl Coordinator {
         let controls = self.services.store.controls();
         for (id, want) in &generation.envs {
             self.update_slot(id, want, &controls, have_policies_changed);
+            // A removal that looked like an accident goes ahead once it no longer does, as when its pull request closes.
+            if matches!(want.wanted, Wanted::Removed(None))
+                && let Some(Wanted::Removed(Some(_))) = previous.envs.get(id).map(|env| &env.wanted)
+            {
+                self.wake(id);
+            }
             if let Some(blueprint) = generation.blueprint(id) {
                 for other in blueprint.waits_for() {
                     self.dependents.entry(other).or_default().push(id.clone());

@@ -11,7 +11,8 @@ use crate::model::record::State;
 use crate::view::EnvView;
 
 /// What takes the place of that part once the pull request is closed.
-pub const ENVIRONMENTS_ENDED: &str = "**This pull request is closed, so trueup removes its environment.**\n\n";
+pub const ENVIRONMENTS_ENDED: &str =
+    "**This pull request is closed, so trueup removes any environment that it had.**\n\n";
 
 const MAX_ADDRESSES: usize = 5;
 
@@ -42,7 +43,9 @@ fn row(environment: &PullEnvironment<'_>) -> String {
         name = format!("[{name}]({page})");
     }
     let state = match view.state {
+        State::Success if view.removed => "has been removed".to_owned(),
         _ if view.removed && !view.state.is_blocked() => "is being removed".to_owned(),
+        State::Success if view.is_degraded() => format!("is degraded: {}", code(&view.health_message)),
         State::Success => match addresses(environment).join(", ") {
             links if links.is_empty() => "is running".to_owned(),
             links => format!("is running at {links}"),

@@ -82,7 +82,7 @@ pub struct PullRequests {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Allowance {
-    /// Existing namespaces that it may write in, with `*` for any text. trueup neither makes nor deletes them.
+    /// Shared namespaces that it may write in, with `*` for any text. They are not deleted with the environment.
     pub namespaces: Vec<String>,
     /// Whether it may make objects that are in no namespace, such as a ClusterRole.
     pub cluster_objects: bool,

@@ -56,10 +56,14 @@ impl Item {
     pub fn of_pull(pull: PullSource, branch: &str) -> Self {
         let branch = branch.replace(|c: char| !c.is_ascii_alphanumeric() && !"._/-".contains(c), "-");
         let slug = branch.to_lowercase().replace(['.', '_', '/'], "-");
+        let slug = match slug.trim_matches('-') {
+            "" => pull.number.to_string(),
+            slug => format!("{slug:.MAX_SLUG_CHARS$}"),
+        };
         let values = json!({
             "name": pull.number.to_string(),
             "number": pull.number,
-            "slug": format!("{:.MAX_SLUG_CHARS$}", slug.trim_matches('-')).trim_end_matches('-'),
+            "slug": slug.trim_end_matches('-'),
             "branch": branch,
             "commit": pull.commit,
             "shortCommit": format!("{:.7}", pull.commit.0),

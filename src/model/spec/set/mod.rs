@@ -111,6 +111,12 @@ fn is_excluded(items: &Items, exclusion: &Labels) -> bool {
     })
 }
 
+/// Returns whether the exclusions leave out every combination that has this item of `generator`.
+pub fn is_item_excluded(generator: &str, item: Item, exclusions: &[Labels]) -> bool {
+    let items = Items::from([(generator.to_owned(), Arc::new(item))]);
+    exclusions.iter().any(|exclusion| is_excluded(&items, exclusion))
+}
+
 /// Makes each combination follow the last one before it that differs only in its item of `generator`.
 fn link_tiers(combinations: &mut [Combination], generator: &str) {
     let mut last_names: HashMap<Vec<Digest>, String> = HashMap::new();

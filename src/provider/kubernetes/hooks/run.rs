@@ -12,6 +12,7 @@ use crate::model::plan::{Readiness, Stop};
 use crate::provider::Session;
 use crate::provider::kubernetes::api::{WriteMode, is_not_found};
 use crate::provider::kubernetes::backoff::Backoff;
+use crate::provider::kubernetes::confinement::{is_hook_of_another, refuse_takeover};
 use crate::provider::kubernetes::errors::request_failed;
 use crate::provider::kubernetes::health::{HealthRules, assess};
 use crate::provider::kubernetes::object::{Object, instance_of};
@@ -138,6 +139,9 @@ impl ClusterSession {
         let Some(live) = self.read_live(hook).await? else {
             return Ok(());
         };
+        if is_hook(&live) && is_hook_of_another(hook, &live) {
+            return Err(refuse_takeover(&hook.key).into());
+        }
         let is_from_other_instance = instance_of(&live).is_some() && instance_of(&live) != self.instance();
         let is_unrelated_object = !is_hook(&live) && !self.saved_plan.hooks.converted.contains(&hook.key);
         if is_from_other_instance || is_unrelated_object {
@@ -190,7 +194,7 @@ impl ClusterSession {
         let Some(live) = self.read_live(hook).await? else {
             return Ok(());
         };
-        if instance_of(&live) == self.instance() && is_hook(&live) {
+        if instance_of(&live) == self.instance() && is_hook(&live) && !is_hook_of_another(hook, &live) {
             self.delete_hook(hook, &live).await?;
         }
         Ok(())
