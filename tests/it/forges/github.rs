@@ -201,6 +201,7 @@ fn pull(model: &Model, number: u64) -> Value {
     json!({
         "number": number, "state": if pull.is_open { "open" } else { "closed" }, "user": user(pull.author), "updated_at": pull.updated,
         "head": {"sha": pull.head, "ref": branch, "repo": repository}, "base": {"ref": pull.base, "repo": {"id": 1}},
+        "labels": Vec::from_iter(pull.labels.iter().map(|name| json!({"name": name}))),
         // For a pull request that is not merged, `merge_commit_sha` is the id of a trial merge.
         "merged_at": pull.merge.as_ref().map(|_| &pull.updated), "merge_commit_sha": pull.merge.clone().unwrap_or("f".repeat(40)),
     })

@@ -199,7 +199,7 @@ fn merge_request(model: &Model, number: u64) -> Value {
     json!({
         "iid": number, "state": state, "author": user(pull.author), "updated_at": pull.updated, "sha": pull.head,
         "source_branch": pull.branch, "target_branch": pull.base, "merge_commit_sha": null, "squash_commit_sha": pull.merge.as_ref().filter(|_| !model.rebases),
-        "source_project_id": if pull.author == Who::Outsider { 2 } else { 1 }, "target_project_id": 1,
+        "source_project_id": if pull.author == Who::Outsider { 2 } else { 1 }, "target_project_id": 1, "labels": pull.labels,
         "user_notes_count": model.notes.iter().filter(|note| note.pull == number).count(),
     })
 }

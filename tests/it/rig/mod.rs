@@ -14,6 +14,7 @@ mod opentofu;
 mod page;
 mod production;
 mod providers;
+mod pull_environments;
 mod readme;
 mod spine;
 

@@ -9,7 +9,7 @@ use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 
 use super::*;
 
-mod pulls;
+pub(super) mod pulls;
 
 fn hosted() -> (Sandbox, Hosted) {
     let sandbox = Sandbox::new();

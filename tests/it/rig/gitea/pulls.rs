@@ -5,7 +5,7 @@ use crate::forges::{Act, Host, Who, World};
 
 crate::forge_scenarios!(world(), ignore = "needs Gitea: tests/run");
 
-fn world() -> World<Hosted> {
+pub(in crate::rig) fn world() -> World<Hosted> {
     let sandbox = Sandbox::new();
     let host = Hosted::new(&sandbox);
     for (who, permission) in [(Who::Author, "write"), (Who::Writer, "write"), (Who::Outsider, "read")] {
