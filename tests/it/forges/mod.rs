@@ -6,6 +6,7 @@ pub mod github;
 pub mod gitlab;
 mod habits;
 pub mod model;
+mod pull_environments;
 pub mod scenarios;
 
 use crate::sandbox::*;
