@@ -91,6 +91,13 @@ fn summarize(event: &str, details: &Json) -> String {
         "repair" => vec![field("items", "drift in ", "")],
         "resume" => vec![field("approved", "with plans that were approved by ", "")],
         "pass gate" | "rollback ended" => vec![field("commit", "at commit ", "")],
+        "request-launch" | "request-change" | "request-removal" | "request-promotion" | "request-version-state" => {
+            vec![field("title", "", ""), field("pull", ", in pull request ", "")]
+        }
+        "update" => vec![
+            field("branch", "newer images or charts on `", "`"),
+            field("commit", ", in commit ", ""),
+        ],
         RENAME_EVENT => vec![field("from", "from `", "`")],
         _ => vec![pairs(details)],
     };

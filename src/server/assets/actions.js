@@ -1,9 +1,8 @@
 // This module builds the "Run action" dialog, which has a field for each input of the chosen action.
 
-/** @import {Child, Props} from "./dom.js" */
 /** @import {Action, ActionValue, Environment, Input} from "./types.js" */
 import { sendCommand } from "./approvals.js";
-import { openConfirmation, drawDialog, textField } from "./dialog.js";
+import { openConfirmation, drawDialog, selectField, textField } from "./dialog.js";
 import { h } from "./dom.js";
 import { shortName, valueText } from "./format.js";
 import { callout } from "./parts.js";
@@ -23,18 +22,6 @@ const ACTION_DESCRIPTIONS = {
 };
 
 const VALUE_TYPES = { text: "", json: "JSON", hcl: "HCL", expression: "an expression" };
-
-/**
- * Builds a labelled drop-down list.
- * @param {Child} label
- * @param {Props} props
- * @param {{value: string, text: string}[]} options
- * @returns {Child}
- */
-function selectField(label, props, options) {
-  const optionElements = options.map(({ value, text }) => h("option", { value }, text));
-  return h("label.field", { key: props.name }, h("span", {}, label), h("select", props, optionElements));
-}
 
 /**
  * Builds the form field for one input of an action. An input that cannot be set is only shown.

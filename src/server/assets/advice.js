@@ -12,6 +12,8 @@ const REWORDINGS = [
   [/`trueup run \S+ (\S+)` asks again/, "running the action `$1` asks again"],
   [/the next `trueup sync` or `serve` carries on/, "the next run carries on"],
   [/add `--set ([^=`]+)=VALUE`/, "fill in `$1`"],
+  [/give each with `--set NAME=VALUE`.*/, "fill in each of them"],
+  [/`trueup versions` lists/, "the Versions view lists"],
   [/add `--resource` with one of/, "choose one of"],
   [/take both back with `--resource ([^`]+)`/, "include `$1` too"],
   [/only by name, as with `--resource ([^`]+)`/, "only if you include it, as you can `$1`"],

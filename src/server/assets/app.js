@@ -21,6 +21,8 @@ const MIN_PAUSE_MS = 250;
 const FAST_POLL_MS = 1_000;
 /** Any view is fetched this often while the event stream is down or the data is stale. */
 const POLL_MS = 5_000;
+/** A longer timeout than this could overflow. */
+const MAX_WAIT_MS = 3_600_000;
 const CLOCK_MS = 10_000;
 
 /**
@@ -118,10 +120,13 @@ function scheduleNextRefresh(page) {
   }
   if (isSignedOut || document.hidden) return;
 
+  const pollsFrom = page.view.pollsFrom?.() ?? Infinity;
   if (session.staleReason || !stream.isOpen) {
     page.timer = setTimeout(refresh, POLL_MS);
   } else if (page.view.needsPolling?.()) {
     page.timer = setTimeout(refresh, FAST_POLL_MS);
+  } else if (pollsFrom < Infinity) {
+    page.timer = setTimeout(refresh, Math.min(Math.max(FAST_POLL_MS, pollsFrom - Date.now()), MAX_WAIT_MS));
   }
 }
 

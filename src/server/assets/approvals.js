@@ -1,7 +1,7 @@
 // This module builds the dialogs that approve a plan, reject a plan and pass a gate. Each dialog sends only the
 // digests that it showed, so a user never approves something unseen.
 
-/** @import {Environment, Resource} from "./types.js" */
+/** @import {EnvId, Environment, Resource} from "./types.js" */
 import { envPath, post } from "./api.js";
 import { changeTotals, lossesOf, lossNotice } from "./changes.js";
 import { openConfirmation } from "./dialog.js";
@@ -13,7 +13,7 @@ import { callout, messageText } from "./parts.js";
 
 /**
  * Posts a command for an environment, such as `approve`, with the reason from the dialog's form.
- * @param {Environment} env
+ * @param {EnvId} env
  * @param {string} verb
  * @param {FormData} form
  * @param {object} [fields]

@@ -5,8 +5,9 @@
 import { getFilter, runHref, searchText } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { truncate, formatNumber, exactTime, parseName, relativeTime, shortName } from "./format.js";
+import { truncate, formatNumber, exactTime, fullName, parseName, relativeTime, shortName } from "./format.js";
 import { emptyState, envLink, heading, messageText, paginated, searchBox, table, breadcrumbs } from "./parts.js";
+import { progressHref } from "./progress.js";
 import { screen } from "./screen.js";
 
 const ENTRIES_PER_FETCH = 500;
@@ -45,11 +46,16 @@ export function auditView() {
 }
 
 /**
- * Says what was done, with a link to the run that it is about.
+ * Says what was done, with a link to the run or the pull request that it is about.
  * @param {AuditEntry} entry
  * @returns {Child}
  */
-export function auditSummary({ summary, run, project, environment }) {
+export function auditSummary({ summary, run, project, environment, event, details }) {
+  if (event.startsWith("request-") && details?.pull) {
+    const subject = environment && fullName({ project, name: environment });
+    const href = progressHref(details.pull, subject, event === "request-removal");
+    return [messageText(summary), " · ", h("a.whole", { href }, "See its progress")];
+  }
   const link =
     run && environment && h("a.whole", { href: runHref({ project, name: environment }, run) }, "See the run");
   return summary && [messageText(summary), link && " · ", link];
@@ -64,7 +70,7 @@ function auditTable(entries, search) {
   if (entries.length === 0) {
     return emptyState(
       "Nobody has acted yet.",
-      "Approvals, rejections, suspensions, rollbacks and actions are recorded here.",
+      "Approvals, suspensions, rollbacks, actions and requests for changes are recorded here.",
     );
   }
   return paginated("audit", entries, 50, (shown) =>
@@ -81,7 +87,7 @@ function auditRow(entry) {
     h("span.tag", {}, event),
     environment
       ? envLink({ project, name: environment }, { "data-row": true })
-      : h("span.muted", {}, "The whole daemon"),
+      : h("span.muted", {}, project ? `The project ${project}` : "The whole daemon"),
     reason && h("q", {}, reason),
     auditSummary(entry),
   ];

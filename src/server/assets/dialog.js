@@ -22,7 +22,10 @@ import { session } from "./session.js";
  * @property {(form: FormData) => Promise<Report | null>} send
  * @property {string | ((answer: Report | null) => Outcome)} outcome The toast shows this once the command has been
  *   accepted. A command that can be accepted and still fail needs the function.
+ * @property {(answer: Report | null) => void} [next] This function runs once the command has been accepted, unless the
+ *   user has closed the dialog meanwhile.
  * @property {boolean} [isWide]
+ * @property {boolean} [startsAtTop] The focus begins in the first field, and not in the reason.
  * @property {boolean} [isLoading] What the user must see before confirming has not arrived yet.
  * @property {boolean} [isDangerous]
  * @property {string} [nameToType] The user must type this name to confirm.
@@ -73,11 +76,13 @@ function show(draw) {
  * Opens a dialog that only shows information.
  * @param {string} title
  * @param {Child} body
- * @returns {void}
+ * @returns {() => boolean} This function tests whether the message is still open.
  */
 export function openMessage(title, body) {
   const close = h("button", { type: "button", onclick: closeDialog }, "Close");
-  show(() => [h("h2", { id: "dialog-title" }, title), h("div.body", {}, body), h("footer", {}, close)]);
+  const draw = () => [h("h2", { id: "dialog-title" }, title), h("div.body", {}, body), h("footer", {}, close)];
+  show(draw);
+  return () => content === draw;
 }
 
 /**
@@ -106,14 +111,17 @@ export function openConfirmation(describe) {
   /** @param {SubmitEvent & {target: HTMLFormElement}} event */
   const onsubmit = async (event) => {
     event.preventDefault();
-    const { send, outcome, isLoading } = describe();
+    const { send, outcome, next, isLoading } = describe();
     if (isSending || isLoading || blockedReason()) return;
     isSending = true;
     failure = null;
     drawDialog();
     try {
       const answer = await send(new FormData(event.target));
-      if (isStillOpen()) closeDialog();
+      if (isStillOpen()) {
+        closeDialog();
+        next?.(answer);
+      }
       /** @type {Outcome} */
       const { tone, text } = typeof outcome === "string" ? { tone: "good", text: outcome } : outcome(answer);
       toast(tone, text);
@@ -153,17 +161,19 @@ export function openConfirmation(describe) {
 }
 
 /** @param {Confirmation} confirmation */
-function reasonField({ needsReason, nameToType }) {
+function reasonField({ needsReason, nameToType, startsAtTop }) {
   const hint = needsReason ? "for the audit log" : "for the audit log, optional";
-  const props = { name: "reason", required: needsReason, pattern: needsReason && ".*\\S.*", autofocus: !nameToType };
+  const autofocus = !nameToType && !startsAtTop;
+  const props = { name: "reason", required: needsReason, pattern: needsReason && ".*\\S.*", autofocus };
   return textField(["Reason ", h("span.muted", {}, hint)], props);
 }
 
 /**
+ * Shows why a request has failed.
  * @param {unknown} failure
  * @returns {Child}
  */
-function failureText(failure) {
+export function failureText(failure) {
   if (!failure) return null;
   if (failure instanceof ApiError && failure.diagnostics.length > 0) return failure.diagnostics.map(diagnostic);
   // With no answer, or with a proxy's error, the command may still have reached the daemon.
@@ -183,6 +193,18 @@ function failureText(failure) {
 export function textField(label, props) {
   const input = h("input", { type: "text", autocomplete: "off", ...props });
   return h("label.field", { key: props.name }, h("span", {}, label), input);
+}
+
+/**
+ * Builds a labelled drop-down list.
+ * @param {Child} label
+ * @param {Props} props
+ * @param {{value: string, text: string}[]} options
+ * @returns {Child}
+ */
+export function selectField(label, props, options) {
+  const optionElements = options.map(({ value, text }) => h("option", { key: value, value }, text));
+  return h("label.field", { key: props.name }, h("span", {}, label), h("select", props, optionElements));
 }
 
 /**

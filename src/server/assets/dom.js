@@ -136,7 +136,7 @@ function update(node, key, shape) {
 function setProp(element, name, value) {
   if (name.startsWith("on")) {
     Reflect.set(element, name, value ?? null);
-  } else if (name === "value" && (element instanceof HTMLInputElement || element instanceof HTMLSelectElement)) {
+  } else if (name === "value" && isFormControl(element)) {
     if (element.value !== value) element.value = String(value ?? "");
   } else if (name.startsWith("aria-") && typeof value === "boolean") {
     element.setAttribute(name, String(value));
@@ -145,6 +145,14 @@ function setProp(element, name, value) {
   } else {
     element.setAttribute(name, value === true ? "" : String(value));
   }
+}
+
+/**
+ * @param {Element} element
+ * @returns {element is HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement}
+ */
+function isFormControl(element) {
+  return element.matches("input, select, textarea");
 }
 
 /**

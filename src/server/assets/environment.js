@@ -20,6 +20,7 @@ import { askToSuspend } from "./incidents.js";
 import { notices } from "./notices.js";
 import { ObjectList } from "./objects.js";
 import { timeAgo, callout, envLink, envName, factList, heading, joined, breadcrumbs } from "./parts.js";
+import { askToChangeInputs, askToRemove } from "./requests.js";
 import { graphPanel, resourcesPanel } from "./resources.js";
 import { askToRollBack } from "./rollback.js";
 import { mayAct } from "./session.js";
@@ -103,12 +104,22 @@ function environmentPage(report, { plans, runs, log, audit, objects }, getLatest
       "Last run": runs[0] && timeAgo(runs[0].ended),
       "Depends on": dependencies.length > 0 && joined(dependencies),
     }),
+    env.pull && !env.removed && pullNotice(env.pull),
     isRemoved
       ? callout("quiet", "info", "Git no longer declares this environment, and trueup no longer manages it.")
       : notices(env, runs, getLatest),
     graphPanel(env.resources),
     h("div.columns", {}, mainColumn, sideColumn),
   ];
+}
+
+/** @param {number} number */
+function pullNotice(number) {
+  return callout("busy", "info", [
+    "This environment belongs to ",
+    h("a", { href: `#/pulls/${number}` }, `pull request #${number}`),
+    ". It runs unmerged code, and is destroyed when the pull request is merged or closed.",
+  ]);
 }
 
 /**
@@ -123,10 +134,13 @@ function actionButtons(env, getLatest) {
   // A rollback continues despite an earlier suspension, and only a new suspension stops it.
   const canSuspend = !env.suspension || conditionsOf(env).includes("rollingBack");
   const canCheck = !env.removed && !env.suspension;
+  const canEdit = !env.removed && !env.pull;
   return [
     canCheck && h("button.act", { type: "button", onclick: () => checkDrift(env) }, icon("drift"), "Check now"),
     !env.removed && !env.actionsRefused && actionButton([icon("play"), "Run action…"], () => askToRun(env)),
     canRollBack && actionButton([icon("undo"), "Roll back…"], () => askToRollBack(env, getLatest)),
     canSuspend && actionButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
+    canEdit && actionButton([icon("pencil"), "Change inputs…"], () => askToChangeInputs(env)),
+    canEdit && actionButton([icon("slash"), "Remove…"], () => askToRemove(env)),
   ];
 }

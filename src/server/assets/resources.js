@@ -111,10 +111,12 @@ function resourceCard(resource, objects) {
 }
 
 /**
+ * Shows a resource's outputs. One that is a URL becomes a link.
  * @param {string} resource
  * @param {[string, unknown][]} outputs
+ * @returns {Child}
  */
-function outputList(resource, outputs) {
+export function outputList(resource, outputs) {
   const pair = (/** @type {[string, unknown]} */ [name, value]) => {
     const text = valueText(value);
     return h("div", { key: name }, h("dt", {}, name), h("dd", {}, externalLink(text, text) ?? text));

@@ -3,11 +3,14 @@
 /** @import {Child} from "./dom.js" */
 /** @import {View} from "./types.js" */
 import { auditView } from "./audit.js";
+import { catalogView } from "./catalog.js";
 import { h } from "./dom.js";
 import { environmentView } from "./environment.js";
+import { launchView } from "./launch.js";
 import { objectView } from "./object.js";
 import { overviewView } from "./overview.js";
 import { emptyState, messageText } from "./parts.js";
+import { progressView } from "./progress.js";
 import { pullView } from "./pull.js";
 import { pullsView } from "./pulls.js";
 import { releasesView } from "./releases.js";
@@ -19,6 +22,7 @@ import { versionsView } from "./versions.js";
 /** These sections make up the navigation bar. Pressing `g` and then a section's `key` opens that section. */
 export const SECTIONS = [
   { path: "", name: "Environments", key: "e", view: overviewView },
+  { path: "catalog", name: "Catalog", key: "c", view: catalogView, isForOwners: true },
   { path: "releases", name: "Releases", key: "r", view: releasesView },
   { path: "runs", name: "Runs", key: "u", view: runsView },
   { path: "pulls", name: "Pull requests", key: "p", view: pullsView },
@@ -49,7 +53,10 @@ export function viewOf(segments) {
     if (below === "runs" && id) return runView(env, id);
     if (below === "objects" && id) return objectView(env, id);
   }
-  if (first === "pulls" && /^\d+$/.test(second)) return pullView(second);
+  if (first === "catalog" && name) return launchView(second, name);
+  if (first === "pulls" && /^\d+$/.test(second)) {
+    return name === "progress" ? progressView(Number(second)) : pullView(second);
+  }
   const section = sectionOf(segments);
   if (section && !second) return section.view();
   return { title: "Not found", load: async () => () => notFound("This address names no view.") };

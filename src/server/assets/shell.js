@@ -48,8 +48,13 @@ function brand() {
 
 function navigation() {
   const current = sectionOf(pathSegments());
-  const links = SECTIONS.map((section) =>
-    h("a", { href: `#/${section.path}`, "aria-current": section === current ? "page" : null }, section.name),
+  const shown = SECTIONS.filter(({ isForOwners }) => !isForOwners || highestRole() !== "read-only");
+  const links = shown.map((section) =>
+    h(
+      "a",
+      { key: section.path, href: `#/${section.path}`, "aria-current": section === current ? "page" : null },
+      section.name,
+    ),
   );
   return h("nav", { "aria-label": "Views" }, links);
 }

@@ -143,6 +143,7 @@
  * @property {Suspension} [suspension]
  * @property {Rollback} [rollback]
  * @property {string} [gate]
+ * @property {number} [pull]
  * @property {string[]} [dependsOn]
  * @property {Action[]} [actions]
  * @property {string} [actionsRefused]
@@ -177,6 +178,10 @@
  * @property {"draft" | "active" | "disabled" | "deleted"} state
  * @property {string[]} environments
  * @property {boolean} [activates]
+ * @property {string} [activated]
+ * @property {boolean} [latest]
+ * @property {boolean} [behind]
+ * @property {boolean} [usedByOtherProjects]
  */
 
 /**
@@ -187,13 +192,16 @@
  * @property {string} project
  * @property {string} environment
  * @property {string} summary
+ * @property {{pull?: number}} [details]
  * @property {string} [run]
  * @property {string} [reason]
  */
 
 /**
- * @typedef {"running" | "past" | "failed" | "waiting" | "pending"} StepState
- * @typedef {EnvId & {state: StepState, since?: string, until?: string, message?: string}} Step
+ * @typedef {"running" | "suspended" | "partial" | "past" | "failed" | "waiting" | "pending" | "soaking" | "ready"}
+ *   StepState
+ * @typedef {{number: number, url?: string}} PullLink
+ * @typedef {EnvId & {state: StepState, since?: string, until?: string, message?: string, pull?: PullLink}} Step
  * @typedef {EnvId & {stage: string, after?: string[]}} PipelineEnvironment
  * @typedef {{id: string, label: string, steps: Step[]}} Release
  * @typedef {{name: string, environments: PipelineEnvironment[], releases?: Release[]}} Pipeline
@@ -213,6 +221,46 @@
  */
 
 /**
+ * @typedef {object} FormInput
+ * @property {string} name
+ * @property {string} [title]
+ * @property {string} [description]
+ * @property {string} [tooltip]
+ * @property {string} [section]
+ * @property {string} [sectionDescription]
+ * @property {"text" | "json" | "hcl" | "expression"} valueType
+ * @property {string} [default]
+ * @property {boolean} required
+ * @property {string[]} choices
+ * @property {boolean} multiple
+ * @property {boolean} sensitive
+ * @property {boolean} immutable
+ * @property {boolean} fixed
+ * @property {Record<string, any>} [schema]
+ * @property {Record<string, any>} [uiSchema]
+ */
+
+/**
+ * @typedef {{version?: string, inputs: FormInput[]}} Form
+ * @typedef {{name: string, displayName?: string, description?: string, readme?: string, forms: Form[]}} Template
+ * @typedef {{version?: string, values: Record<string, string>, secrets: Record<string, string>}} CurrentInputs
+ * @typedef {{path: string, content?: string, replaces?: string}} ProposedFile
+ * @typedef {{base: string, environment?: string, pull?: PullLink, files: ProposedFile[]}} Proposal
+ */
+
+/**
+ * @typedef {object} Catalog
+ * @property {string} project
+ * @property {string[]} projects
+ * @property {Template[]} templates
+ * @property {string[]} stages
+ * @property {string[]} targets
+ * @property {string[]} secrets
+ * @property {boolean} opensPullRequests
+ * @property {CurrentInputs} [current]
+ */
+
+/**
  * @typedef {object} Report
  * @property {Diagnostic[]} diagnostics
  * @property {Version[]} versions
@@ -228,6 +276,8 @@
  * @property {Pull[]} [pulls]
  * @property {Commit[]} [commits]
  * @property {ObjectDetails} [object]
+ * @property {Catalog} [catalog]
+ * @property {Proposal} [proposal]
  */
 
 /**
@@ -237,6 +287,7 @@
  *   returns a function that draws it.
  * @property {() => boolean} [needsPolling] This function returns true while the view shows something that no event
  *   announces, such as a growing log.
+ * @property {() => number} [pollsFrom] This function returns the time from which the view needs polling, or `Infinity`.
  */
 
 export {};
