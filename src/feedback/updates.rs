@@ -37,8 +37,8 @@ pub struct Updater {
 struct StageUpdates {
     stage: String,
     pull: OwnPull,
-    /// A digest of the versions that the edits write.
-    versions: Digest,
+    /// A digest of each edit, with the versions before and after it.
+    versions: Vec<Digest>,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -151,7 +151,7 @@ impl Updater {
             let changes: Vec<&str> = edits.iter().map(|edit| edit.change.as_str()).collect();
             all.push(StageUpdates {
                 stage: branch.stage.clone(),
-                versions: Digest::of(&changes),
+                versions: changes.iter().map(Digest::of).collect(),
                 pull: OwnPull {
                     base,
                     title: TITLE.to_owned(),

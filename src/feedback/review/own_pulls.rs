@@ -56,24 +56,30 @@ impl Reviewer {
         }
     }
 
-    /// Opens a pull request from `branch`, or replaces the commit of the one that is open, unless somebody else has
+    /// Opens a pull request from `branch`, or replaces the commit of the one that is open. Fails if somebody else has
     /// committed to that.
     pub async fn open_or_update(self: &Arc<Self>, branch: &str, pull: OwnPull) -> Result<PullLink> {
         let _turn = self.own_pull_turn.lock().await;
         match self.find_open(|other| other == branch).await? {
-            Some(open) if !self.is_own_commit(&open.head)? => Ok(link_to(open)),
+            Some(open) if !self.is_own_commit(&open.head)? => {
+                let message = format!(
+                    "pull request {} is open for this, and has someone else's commit",
+                    open.number
+                );
+                Err(Diagnostic::error(Code::AlreadyProposed, message).help("merge or close it first"))
+            }
             open => self.publish(branch, pull, open.map(|open| open.number)).await,
         }
     }
 
-    /// Opens, updates or closes the pull request with a stage's updates. `updates` is a digest of what it proposes.
+    /// Opens, updates or closes the pull request with a stage's updates. `updates` has a digest of each.
     ///
-    /// Unless `is_complete` is true, some versions are unknown, and so an open pull request stays as it is.
+    /// Unless `is_complete` is true, some versions are unknown, and so only a new update changes an open pull request.
     pub async fn propose_updates(
         self: &Arc<Self>,
         stage: &str,
         pull: OwnPull,
-        updates: Digest,
+        updates: Vec<Digest>,
         is_complete: bool,
     ) -> Result<()> {
         let record = self.store.update_record(stage)?;
@@ -83,16 +89,21 @@ impl Reviewer {
         let _turn = self.own_pull_turn.lock().await;
         let branch = format!("{OWN_BRANCH_PREFIX}update/{stage}");
         let content = content_digest(&pull.files);
+        let was_proposed = |update: &Digest| record.as_ref().is_some_and(|record| record.updates.contains(update));
+        let has_news = !updates.iter().all(was_proposed);
+        if !is_complete && !has_news {
+            return Ok(());
+        }
         let open = self.find_open(|other| other == branch).await?;
         if let Some(open) = &open {
             // The forge may still list a pull request that it has just merged.
             let is_merged =
                 || self.mirror.descends_from(&pull.base.commit, &open.head) || self.is_squashed(&pull, open);
             let is_current = record.as_ref().is_some_and(|record| record.content == content);
-            if is_current || !is_complete || !self.is_own_commit(&open.head)? || is_merged() {
+            if is_current || !self.is_own_commit(&open.head)? || is_merged() {
                 return Ok(());
             }
-        } else if record.is_some_and(|record| record.updates == updates || !is_complete && pull.files.is_empty()) {
+        } else if !has_news && !pull.files.is_empty() {
             // Somebody has closed the pull request, and so declined these versions.
             return Ok(());
         }

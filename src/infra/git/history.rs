@@ -1,6 +1,7 @@
 //! Answers questions about how commits relate to each other.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use super::compare::compare_trees;
 use super::{Mirror, blob_id, commit_id, failed, oid};
@@ -66,16 +67,25 @@ impl Mirror {
         Some(commit.time().seconds())
     }
 
-    /// Returns the contents that a file has had in `head` and its first parents, newest first.
+    /// Returns the contents that a file has had in `head` and its first parents, newest first. It follows renames.
     pub fn contents_in_history(&self, head: &CommitId, file: &RepoPath) -> Vec<BlobId> {
         let repository = self.reader();
         let newest = oid(head).ok().and_then(|id| repository.find_commit(id).ok());
         let mut contents = Vec::new();
+        let mut path = PathBuf::from(file.as_str());
+        let mut child = None;
         for commit in std::iter::successors(newest, |commit| commit.parent(0).ok()).take(MAX_COMMITS_SEARCHED) {
-            let entry = commit.tree().and_then(|tree| tree.get_path(file.as_str().as_ref()));
-            let Ok(content) = entry.map(|entry| blob_id(entry.id())) else {
+            let Ok(tree) = commit.tree() else { break };
+            if tree.get_path(&path).is_err()
+                && let Some(child) = &child
+                && let Some(old_path) = path_before_rename(&repository, &tree, child, &path)
+            {
+                path = old_path;
+            }
+            let Ok(content) = tree.get_path(&path).map(|entry| blob_id(entry.id())) else {
                 break;
             };
+            child = Some(tree);
             if contents.last() != Some(&content) {
                 contents.push(content);
             }
@@ -127,4 +137,18 @@ impl Mirror {
         }
         Ok(Some((commit_id(parent.id()), changes)))
     }
+}
+
+/// Returns the path in the tree `old` of the file that has been moved to `path` in the tree `new`.
+fn path_before_rename(
+    repository: &git2::Repository,
+    old: &git2::Tree<'_>,
+    new: &git2::Tree<'_>,
+    path: &Path,
+) -> Option<PathBuf> {
+    let mut diff = repository.diff_tree_to_tree(Some(old), Some(new), None).ok()?;
+    diff.find_similar(Some(git2::DiffFindOptions::new().renames(true)))
+        .ok()?;
+    let delta = diff.deltas().find(|delta| delta.new_file().path() == Some(path))?;
+    delta.old_file().path().map(Path::to_owned)
 }

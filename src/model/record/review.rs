@@ -206,8 +206,8 @@ pub struct ProposalRecord {
 /// The stored state of the pull request that updates the images and charts of one stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpdateRecord {
-    /// A digest of the versions that were proposed.
-    pub updates: Digest,
+    /// A digest of each update that was proposed.
+    pub updates: Vec<Digest>,
     /// A digest of the edited files, before and after the edit.
     pub content: Digest,
 }

@@ -102,7 +102,8 @@ impl Editor {
         // Documents may have moved within the file, so they are matched by their names.
         let identity = |document: &Node| {
             let in_metadata = |key: &str| Some(document.get("metadata")?.text_at(key)?.to_owned());
-            (in_metadata("project"), in_metadata("name"))
+            let kind = document.text_at("kind").map(str::to_owned);
+            (kind, in_metadata("project"), in_metadata("name"))
         };
         at_place(spec, path, value, |place| {
             let own_identity = documents_in(place.origin.blob).get(place.origin.document).map(identity);
@@ -113,6 +114,19 @@ impl Editor {
             let mut contents = contents_of(&place.origin.file).into_iter();
             contents.any(|blob| documents_in(blob).iter().any(has_value))
         })
+    }
+
+    /// Returns the file and the offset at which [`Self::set`] would replace a value, and what it would write there.
+    ///
+    /// Environments of a set that share a value get the same offset.
+    pub fn spot_of(&self, spec: &Spec, path: &[Step<'_>], value: &str) -> Option<((RepoPath, usize), String)> {
+        let find = |place: Place<'_>| {
+            let bytes = self.blobs.read(place.origin.blob).ok()?;
+            let documents = yaml::parse(&yaml::decode(&bytes).ok()?, &Limits::default()).ok()?;
+            let node = yaml::find(documents.get(place.origin.document)?, place.path)?;
+            Some(((place.origin.file.clone(), node.bytes.start), place.value.to_owned()))
+        };
+        at_place(spec, path, value, find).ok()?
     }
 
     /// Replaces the text of the file at `origin` by what `change` makes of it.

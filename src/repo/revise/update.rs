@@ -55,9 +55,22 @@ impl<'a> Update<'a> {
             };
             contents.entry(file.clone()).or_insert_with(search).clone()
         };
+        let mut values = Vec::new();
         for followed in &all {
-            if let Err(diagnostic) = followed.update(listings, editor, &mut contents_of) {
-                diagnostics.push(diagnostic.or_at(&followed.spec.origin.at(&followed.follower.pointer)));
+            match followed.newest_value(listings, editor, &mut contents_of) {
+                Ok(value) => values.push(value),
+                Err(diagnostic) => {
+                    diagnostics.push(followed.locate(diagnostic));
+                    values.push(followed.follower.value.to_owned());
+                }
+            }
+        }
+        let disputed = disputed_values(&all, &values, editor);
+        for (index, (followed, value)) in all.iter().zip(&values).enumerate() {
+            if value != followed.follower.value
+                && let Err(diagnostic) = followed.write(value, disputed.contains(&index), editor)
+            {
+                diagnostics.push(followed.locate(diagnostic));
             }
         }
         diagnostics
@@ -145,6 +158,26 @@ impl<'a> Update<'a> {
     }
 }
 
+/// Returns the indexes of the values that several Environments of a set share, and want to be different.
+fn disputed_values(all: &[Followed<'_>], values: &[String], editor: &Editor) -> BTreeSet<usize> {
+    let mut by_spot: BTreeMap<_, Vec<(usize, String)>> = BTreeMap::new();
+    if all
+        .iter()
+        .zip(values)
+        .any(|(followed, value)| followed.follower.value != value)
+    {
+        for (index, (Followed { spec, follower, .. }, value)) in all.iter().zip(values).enumerate() {
+            if spec.combination.is_some()
+                && let Some((spot, text)) = editor.spot_of(spec, &follower.path, value)
+            {
+                by_spot.entry(spot).or_default().push((index, text));
+            }
+        }
+    }
+    by_spot.retain(|_, wishes| wishes.iter().any(|(_, text)| *text != wishes[0].1));
+    by_spot.into_values().flatten().map(|(index, _)| index).collect()
+}
+
 /// Returns where the specs that an environment uses are written.
 fn origins_of(blueprint: &Blueprint) -> impl Iterator<Item = &Origin> {
     let templates = blueprint.templates.iter().map(|template| &template.spec.origin);
@@ -152,13 +185,13 @@ fn origins_of(blueprint: &Blueprint) -> impl Iterator<Item = &Origin> {
 }
 
 impl Followed<'_> {
-    /// Edits the value if there is a newer one. The error may also be a warning or a notice that says why it stays.
-    fn update(
+    /// Returns what the value should be. The error may also be a warning or a notice that says why it stays.
+    fn newest_value(
         &self,
         listings: &mut Listings,
-        editor: &mut Editor,
+        editor: &Editor,
         contents_of: &mut dyn FnMut(&RepoPath) -> Vec<BlobId>,
-    ) -> Result<()> {
+    ) -> Result<String> {
         let Self {
             spec,
             follower,
@@ -180,7 +213,7 @@ impl Followed<'_> {
         // A digest wins over the tag before it, so a value that has one must always get the new tag's.
         let is_new_tag = tag != current.tag;
         let digest = if follower.follow.digest || (is_new_tag && current.digest.is_some()) {
-            Some(listings.digest(follower.image(), &tag, &spec.id.project)?)
+            Some(listings.digest(follower.image(), &tag, &spec.id.project, follower.value)?)
         } else {
             current.digest.map(str::to_owned)
         };
@@ -190,19 +223,38 @@ impl Followed<'_> {
             ..current
         };
         if new == current {
-            return Ok(());
+            return Ok(follower.value.to_owned());
         }
 
         let value = new.to_string();
         let is_same =
             |old: &str, new: &str| old == new || (is_new_tag && old.split('@').next() == new.split('@').next());
         if editor.had_before(spec, &follower.path, &value, contents_of, &is_same)? {
-            let message = format!("`{}` stays as it is, since a commit took {value} back", follower.name);
+            let message = format!(
+                "`{}` stays as it is, since an earlier commit had {value}",
+                follower.name
+            );
             return Err(
                 Diagnostic::notice(Code::Follow, message).help("the next newer version is taken, or write it by hand")
             );
         }
+        Ok(value)
+    }
+
+    fn write(&self, value: &str, is_disputed: bool, editor: &mut Editor) -> Result<()> {
+        let Self { spec, follower, .. } = self;
+        if is_disputed {
+            let message = format!(
+                "`{}` of {} stays as it is, since another Environment of the set shares it and does not move to {value}",
+                follower.name, spec.id
+            );
+            return Err(Diagnostic::warning(Code::Follow, message).help("give each its own value, in the set's items"));
+        }
         let description = format!("{}: {} {} -> {value}", spec.id, follower.name, follower.value);
-        editor.set(spec, &follower.path, &value, description)
+        editor.set(spec, &follower.path, value, description)
+    }
+
+    fn locate(&self, diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.or_at(&self.spec.origin.at(&self.follower.pointer))
     }
 }

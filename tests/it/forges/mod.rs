@@ -7,7 +7,9 @@ pub mod gitlab;
 mod habits;
 pub mod model;
 mod pull_environments;
+mod requests;
 pub mod scenarios;
+mod updates;
 
 use crate::sandbox::*;
 
@@ -138,6 +140,8 @@ macro_rules! forge_scenarios {
             one_pull_request_promotes_the_newest_release
             the_base_branchs_hook_judges_the_plan
             every_command_gets_one_answer
+            an_owners_requests_become_pull_requests
+            a_promotion_is_asked_for_and_none_goes_back
             a_merge_reports_its_readers_and_outlasts_a_restart
             a_pushed_branch_is_planned_through_the_api
             a_status_that_the_state_folder_has_forgotten_shows_that_it_is_a_snapshot);
