@@ -11,8 +11,11 @@ use tokio_util::sync::CancellationToken;
 use super::Checkout;
 use super::candidates::gather;
 use crate::app::{Setup, interrupted, tools_without_state};
-use crate::base::{Blobs, Code, DEFAULT_PROJECT, Diagnostic, EnvId, Json, Limits, Redactor, Result, Tree, Value, json};
-use crate::infra::git::{self, Layered, Mirror};
+use crate::base::{
+    Blobs, Code, DEFAULT_PROJECT, Diagnostic, EnvId, Json, Limits, Redactor, RepoPath, Result, Tree, Value, json,
+};
+use crate::infra::connect::VersionSource;
+use crate::infra::git::{self, Layered, Mirror, Overlay, Rewrite};
 use crate::model::import::{Folder, Origin, Remote, RenderError, Rendering, Workspace};
 use crate::model::plan::{Inputs, Stop};
 use crate::model::source::{ScanCache, Source, SourceSettings};
@@ -76,12 +79,17 @@ impl<'a> CheckoutWorkspace<'a> {
         ResourceContext::offline(&self.tools, &env, DEFAULT_STAGE, "app", redactor)
     }
 
-    fn gather_for(&self, provider: ProviderId, folder: &Folder, settings: &SourceSettings) -> Result<Source> {
-        let tree = self.tree(folder.remote.as_ref())?;
+    fn gather_for(
+        &self,
+        provider: ProviderId,
+        tree: &dyn Tree,
+        folder: &Folder,
+        settings: &SourceSettings,
+    ) -> Result<Source> {
         let fetch = |url: &str, reference: &str| self.other_repositories.tree(url, Some(reference), DEFAULT_PROJECT);
         let mut scans = self.scans.borrow_mut();
         let source = gather(
-            &*tree,
+            tree,
             self.limits(),
             &mut scans,
             &fetch,
@@ -90,6 +98,66 @@ impl<'a> CheckoutWorkspace<'a> {
             &folder.path,
         );
         source.map_err(|errors| errors.into_iter().next().unwrap_or_else(interrupted))
+    }
+
+    /// Renders a source whose files are in `blobs`.
+    fn render_source(
+        &self,
+        mut source: Source,
+        options: &Json,
+        blobs: Arc<dyn Blobs>,
+    ) -> Result<Rendering, RenderError> {
+        source.has_helm_settings = options["helm"].is_object();
+        let chart_repository = json::text(&options["helm"]["repository"]);
+        if let Some(error) = self.failed_chart_repositories.borrow().get(chart_repository) {
+            return Err(RenderError::ChartUnavailable(error.clone()));
+        }
+        let mut rendering = Rendering {
+            files: source.files.keys().cloned().collect(),
+            is_encrypted: source.is_encrypted(),
+            file_with_expression: source
+                .files
+                .iter()
+                .find(|(_, file)| file.templated)
+                .map(|(path, _)| path.clone()),
+            ..Rendering::default()
+        };
+        // The other tool leaves such text alone, so the import renders it as it is.
+        for file in source.files.values_mut() {
+            file.templated = false;
+        }
+
+        let redactor = Redactor::default();
+        let mut cx = self.context(&redactor);
+        cx.tools.blobs = blobs;
+        let inputs = Inputs::bare(
+            ProviderId::Kubernetes,
+            Value::from(json!({"kubernetes": options})),
+            source,
+        );
+        match self
+            .runtime
+            .block_on(self.tools.provider(ProviderId::Kubernetes).render(&inputs, None, &cx))
+        {
+            Ok(rendered) => {
+                rendering.objects = rendered.objects().map(|(_, object)| object.clone()).collect();
+                rendering.warnings = rendered
+                    .warnings
+                    .into_iter()
+                    .filter(|warning| warning.code == Code::ForeignAnnotation)
+                    .collect();
+                Ok(rendering)
+            }
+            Err(Stop::Retry(error)) => {
+                if !chart_repository.is_empty() {
+                    self.failed_chart_repositories
+                        .borrow_mut()
+                        .insert(chart_repository.to_owned(), error.clone());
+                }
+                Err(RenderError::ChartUnavailable(error))
+            }
+            Err(stop) => Err(error_of(stop).redacted(&redactor).into()),
+        }
     }
 }
 
@@ -135,68 +203,48 @@ impl Workspace for CheckoutWorkspace<'_> {
     }
 
     fn gather(&self, folder: &Folder, options: &Json) -> Result<Source> {
-        self.gather_for(ProviderId::Kubernetes, folder, &source_settings(options)?)
+        let tree = self.tree(folder.remote.as_ref())?;
+        self.gather_for(ProviderId::Kubernetes, &*tree, folder, &source_settings(options)?)
     }
 
     fn gather_module(&self, folder: &Folder) -> Result<Source> {
-        self.gather_for(ProviderId::OpenTofu, folder, &SourceSettings::default())
+        let tree = self.tree(folder.remote.as_ref())?;
+        self.gather_for(ProviderId::OpenTofu, &*tree, folder, &SourceSettings::default())
     }
 
     fn render(&self, folder: Option<&Folder>, options: &Json) -> Result<Rendering, RenderError> {
-        let mut source = match folder {
+        let source = match folder {
             Some(folder) => self.gather(folder, options)?,
             None => Source::default(),
         };
-        source.has_helm_settings = options["helm"].is_object();
-        let chart_repository = json::text(&options["helm"]["repository"]);
-        if let Some(error) = self.failed_chart_repositories.borrow().get(chart_repository) {
-            return Err(RenderError::ChartUnavailable(error.clone()));
-        }
-        let mut rendering = Rendering {
-            files: source.files.keys().cloned().collect(),
-            is_encrypted: source.is_encrypted(),
-            file_with_expression: source
-                .files
-                .iter()
-                .find(|(_, file)| file.templated)
-                .map(|(path, _)| path.clone()),
-            ..Rendering::default()
-        };
-        // The other tool leaves such text alone, so the import renders it as it is.
-        for file in source.files.values_mut() {
-            file.templated = false;
-        }
+        self.render_source(source, options, self.tools.blobs.clone())
+    }
 
-        let redactor = Redactor::default();
-        let cx = self.context(&redactor);
-        let inputs = Inputs::bare(
-            ProviderId::Kubernetes,
-            Value::from(json!({"kubernetes": options})),
-            source,
-        );
-        match self
-            .runtime
-            .block_on(self.tools.provider(ProviderId::Kubernetes).render(&inputs, None, &cx))
-        {
-            Ok(rendered) => {
-                rendering.objects = rendered.objects().map(|(_, object)| object.clone()).collect();
-                rendering.warnings = rendered
-                    .warnings
-                    .into_iter()
-                    .filter(|warning| warning.code == Code::ForeignAnnotation)
-                    .collect();
-                Ok(rendering)
-            }
-            Err(Stop::Retry(error)) => {
-                if !chart_repository.is_empty() {
-                    self.failed_chart_repositories
-                        .borrow_mut()
-                        .insert(chart_repository.to_owned(), error.clone());
-                }
-                Err(RenderError::ChartUnavailable(error))
-            }
-            Err(stop) => Err(error_of(stop).redacted(&redactor).into()),
-        }
+    fn render_edited(
+        &self,
+        folder: &Folder,
+        options: &Json,
+        edits: &BTreeMap<RepoPath, String>,
+    ) -> Result<Rendering, RenderError> {
+        let rewrite = |(path, text): (&RepoPath, &String)| Rewrite {
+            path: path.clone(),
+            old: None,
+            new: Some(text.clone().into_bytes()),
+        };
+        let rewrites: Vec<Rewrite> = edits.iter().map(rewrite).collect();
+        let tree = Arc::new(Overlay::new(self.working_tree.clone(), &rewrites));
+        let source = self.gather_for(ProviderId::Kubernetes, &*tree, folder, &source_settings(options)?)?;
+        let layers: Vec<Arc<dyn Blobs>> = vec![tree, self.tools.blobs.clone()];
+        self.render_source(source, options, Arc::new(Layered(layers)))
+    }
+
+    fn chart_versions(&self, repository: &str, chart: &str) -> Result<Vec<String>> {
+        let source = VersionSource::Chart {
+            repository: repository.to_owned(),
+            name: chart.to_owned(),
+        };
+        let versions = self.tools.connections.list_versions(&source, DEFAULT_PROJECT);
+        self.runtime.block_on(versions)
     }
 
     fn newest_chart_version(&self, repository: &str, chart: &str, range: &str) -> Result<String> {

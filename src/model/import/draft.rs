@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
+use super::follow::FollowedTag;
 use super::own_objects::Tool;
 use super::{Folder, Rendering, own_objects};
 use crate::base::text::list;
@@ -42,6 +43,7 @@ pub struct Draft {
     pub restraint: Restraint,
     pub drift_ignore: Vec<Json>,
     pub env_vars: BTreeMap<String, String>,
+    pub followed_tags: Vec<FollowedTag>,
     pub notes: Notes,
     pub is_skipped: bool,
     /// Whether the draft stands for no object in Git, and has nothing to report.

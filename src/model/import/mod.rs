@@ -11,6 +11,7 @@ mod config_example;
 mod draft;
 mod fields;
 mod flux;
+mod follow;
 mod ordering;
 mod other_tools;
 mod output;

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::draft::{Draft, Resource, Status, Target, set_option};
 use super::flux::secret_markers;
 use super::spec_text::spec_text;
-use super::{Import, config_example, scan};
+use super::{Import, config_example, follow, scan};
 use crate::base::expr::{Syntax, Template};
 use crate::base::{Json, Placeholder, RepoPath, json};
 use crate::model::spec::Kind;
@@ -177,8 +177,11 @@ impl Writer<'_> {
         spec["resources"] = resources
             .map(|(index, resource)| self.resource_entry(resource, index))
             .collect();
+        let (variables, variable_names) = follow::variables_for(&draft.followed_tags);
+        set_option(&mut spec, &["variables"], variables);
 
         check_texts(&spec, draft);
+        follow::read_from_variables(&mut spec["resources"], &draft.followed_tags, &variable_names);
         for secret in secret_markers::replace_by_expressions(&mut spec) {
             draft.notes.problem(format!(
                 "it uses the secret variable `{secret}`; put that under `secrets` in the config file"

@@ -1,5 +1,6 @@
 //! Searches the working tree for the other tools' objects, as they are written in files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::own_objects::{Tool, tool_of};
@@ -15,6 +16,8 @@ pub struct Found {
     /// The folders in which `flux bootstrap` has made a `flux-system` folder.
     pub bootstrap_folders: Vec<RepoPath>,
     pub kustomization_files: Vec<RepoPath>,
+    /// The text of each file that has a marker for Flux's image automation.
+    pub marked_files: BTreeMap<RepoPath, String>,
     /// The errors of the files that mention one of the tools, and do not parse.
     pub unreadable: Vec<Diagnostic>,
 }
@@ -56,6 +59,9 @@ pub fn scan(tree: &dyn Tree, dir: &RepoPath, limits: &Limits) -> Result<Found> {
         // A file that is too large or is a broken link is reported if something uses it.
         let Ok(bytes) = read(tree, file) else { continue };
         let text = yaml::searchable_text(&bytes);
+        if text.contains("$imagepolicy") {
+            found.marked_files.insert(file.clone(), text.to_string());
+        }
         let mentions_argo = text.contains("argoproj.io/v1alpha1") && text.contains("Application");
         if let Some(chart) = charts.iter().find(|chart| file.below(chart).is_some()) {
             if mentions_argo && !found.charts_with_applications.contains(chart) {

@@ -1,6 +1,6 @@
 //! Defines what an import may ask of the world outside: files, renderings and objects in a cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::{Diagnostic, Json, Limits, RepoPath, Result, Tree};
@@ -20,6 +20,17 @@ pub trait Workspace {
 
     /// Renders a Kubernetes resource without a cluster. Nothing is decrypted. A remote chart may have no folder.
     fn render(&self, folder: Option<&Folder>, options: &Json) -> Result<Rendering, RenderError>;
+
+    /// Renders a folder of the working tree as if some files had another text.
+    fn render_edited(
+        &self,
+        folder: &Folder,
+        options: &Json,
+        edits: &BTreeMap<RepoPath, String>,
+    ) -> Result<Rendering, RenderError>;
+
+    /// Lists the versions of a remote chart.
+    fn chart_versions(&self, repository: &str, chart: &str) -> Result<Vec<String>>;
 
     /// Returns the newest version of a remote chart that is in a range.
     fn newest_chart_version(&self, repository: &str, chart: &str, range: &str) -> Result<String>;

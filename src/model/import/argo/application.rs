@@ -124,7 +124,7 @@ fn read_metadata(metadata: &Json, draft: &mut Draft) {
     if !annotations["argocd-image-updater.argoproj.io/image-list"].is_null() {
         draft
             .notes
-            .problem("Image Updater sets its images; check the tags, and use `trueup bump` for new ones");
+            .problem("Image Updater sets its images; check the tags, and give them `follow`");
     }
     // Without the finalizer, deleting an Application leaves its objects.
     let finalizers = json::items(&metadata["finalizers"]);

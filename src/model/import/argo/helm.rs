@@ -9,7 +9,7 @@ use crate::base::{Json, RepoPath, Result};
 use crate::model::config::without_credentials;
 use crate::model::import::draft::{Notes, Resource, set_option};
 use crate::model::import::fields::Fields;
-use crate::model::import::{Folder, scan};
+use crate::model::import::{Folder, follow, scan};
 use crate::model::source::helm_set;
 use crate::model::spec::is_exact_chart_version;
 
@@ -21,7 +21,9 @@ pub fn remote_chart(context: &Context<'_>, fields: &mut Fields, notes: &mut Note
     let url = without_credentials(fields.text("repoURL").unwrap_or_default().trim_end_matches('/'));
     let chart = fields.text("chart").unwrap_or_default();
     let mut version = fields.text("targetRevision").unwrap_or("*".into());
+    let mut range = None;
     if !is_exact_chart_version(&version) {
+        range = Some(version.clone());
         match context.running_version(&chart) {
             Some(running) => {
                 notes.remark(format!("the range `{version}` is pinned at {running}, which runs now"));
@@ -43,6 +45,9 @@ pub fn remote_chart(context: &Context<'_>, fields: &mut Fields, notes: &mut Note
     .into();
     helm["chart"] = chart.into();
     helm["version"] = version.into();
+    if let Some(range) = range {
+        follow::follow_chart(&mut helm, follow::for_range(&range, None), notes);
+    }
     Resource::kubernetes(folder, json!({"helm": helm}))
 }
 

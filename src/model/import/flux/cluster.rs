@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::images::Build;
 use super::secret_markers::has_marker;
 use super::{FLUX_SYSTEM, ObjectId};
 use crate::base::json::{self, text};
@@ -27,6 +28,10 @@ pub struct Cluster<'a> {
     /// Flux's objects, and the ConfigMaps and Secrets, that have been found so far.
     pub known: BTreeMap<ObjectId, Known>,
     pub pending: Vec<Pending>,
+    /// The index of the draft of each object that has been translated.
+    pub indexes: BTreeMap<ObjectId, usize>,
+    /// The renderings that have read a file with markers for image automation.
+    pub builds: Vec<Build>,
     /// The OCIRepositories with a version range that each HelmRelease pins for itself.
     pub ranges_of_charts: BTreeSet<ObjectId>,
     /// The indexes of the drafts that substitute variables in their objects.
@@ -63,6 +68,8 @@ impl<'a> Cluster<'a> {
             default_service_account: None,
             known: BTreeMap::new(),
             pending: Vec::new(),
+            indexes: BTreeMap::new(),
+            builds: Vec::new(),
             ranges_of_charts: BTreeSet::new(),
             substituting_drafts: BTreeSet::new(),
             reached_files: BTreeSet::new(),

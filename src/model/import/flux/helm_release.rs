@@ -10,7 +10,7 @@ use crate::base::{Digest, Json, RepoPath, Result};
 use crate::model::import::draft::{Notes, Resource, describe, set_option};
 use crate::model::import::fields::Fields;
 use crate::model::import::own_objects::{Tool, is_own_chart};
-use crate::model::import::{Draft, Folder, RenderError};
+use crate::model::import::{Draft, Folder, RenderError, follow};
 use crate::model::spec::is_exact_chart_version;
 
 /// The settings for Helm's own records and retries, and for its checks.
@@ -209,7 +209,7 @@ fn read_chart(
         helm["version"] = if is_exact_chart_version(&version) {
             version.into()
         } else {
-            pin_range(cluster, id, helm, version, draft).into()
+            follow_range(cluster, id, helm, follow::for_range(&version, None), draft).into()
         };
     } else {
         let (chart_folder, _) = sources::resolve_folder(cluster, &source, &name, draft)?;
@@ -253,10 +253,7 @@ fn read_oci_chart(
     draft: &mut Draft,
 ) -> Result<()> {
     let reference = sources::find(cluster, source, &mut draft.notes)?["spec"]["ref"].take();
-    // Helm cannot choose among the tags that a filter leaves, so such a range is read as any source's is.
-    let range = reference["semver"]
-        .as_str()
-        .filter(|_| reference["digest"].is_null() && reference["semverFilter"].is_null());
+    let range = reference["semver"].as_str().filter(|_| reference["digest"].is_null());
     if range.is_some() {
         cluster.ranges_of_charts.insert(source.clone());
     }
@@ -269,7 +266,8 @@ fn read_oci_chart(
 
     let mut version = remote.reference.unwrap_or("latest".into());
     if let Some(range) = range {
-        version = pin_range(cluster, id, helm, range.to_owned(), draft);
+        let settings = follow::for_range(range, reference["semverFilter"].as_str());
+        version = follow_range(cluster, id, helm, settings, draft);
     } else if version.starts_with("sha256:") {
         version = reference["tag"].as_str().unwrap_or(&version).to_owned();
         draft
@@ -286,8 +284,21 @@ fn read_oci_chart(
     Ok(())
 }
 
+/// Gives a chart the `follow` settings of a range, unless it is suspended. Returns the version to start from.
+fn follow_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &mut Json, settings: Json, draft: &mut Draft) -> String {
+    let version = pin_range(cluster, id, helm, &settings, draft);
+    if draft.restraint.waits_for_approval {
+        let note = format!("its range is not followed while it is suspended; to resume, add `follow: {settings}`");
+        draft.notes.remark(note);
+    } else {
+        follow::follow_chart(helm, settings, &mut draft.notes);
+    }
+    version
+}
+
 /// Returns the version that takes the place of a range: the one that runs, or else the one that Flux would choose now.
-fn pin_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &Json, range: String, draft: &mut Draft) -> String {
+fn pin_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &Json, settings: &Json, draft: &mut Draft) -> String {
+    let range = text(&settings["range"]).to_owned();
     let notes = &mut draft.notes;
     if let Some(running) = running_version(cluster, id, notes) {
         notes.remark(format!("the range `{range}` is pinned at {running}, which runs now"));
@@ -295,8 +306,7 @@ fn pin_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &Json, range: String, d
     }
     // A suspended release may be far behind the newest version.
     if !draft.restraint.waits_for_approval {
-        let workspace = cluster.import.workspace;
-        match workspace.newest_chart_version(text(&helm["repository"]), text(&helm["chart"]), &range) {
+        match newest_version(cluster, helm, settings) {
             Ok(newest) if is_exact_chart_version(&newest) => {
                 notes.remark(format!(
                     "the range `{range}` is pinned at {newest}, which is the newest version in it"
@@ -311,6 +321,25 @@ fn pin_range(cluster: &Cluster<'_>, id: &ObjectId, helm: &Json, range: String, d
         "the chart follows the range `{range}`; write the version that runs, or import with `--live`"
     ));
     range
+}
+
+/// Returns the newest version that `follow` settings accept, or empty text if there is none.
+fn newest_version(cluster: &Cluster<'_>, helm: &Json, settings: &Json) -> Result<String> {
+    let (workspace, repository, chart) = (
+        cluster.import.workspace,
+        text(&helm["repository"]),
+        text(&helm["chart"]),
+    );
+    if settings["pattern"].is_null() {
+        return workspace.newest_chart_version(repository, chart, text(&settings["range"]));
+    }
+    // Helm cannot choose among the tags that a filter leaves.
+    let Ok(policy) = follow::policy_of(settings) else {
+        return Ok(String::new());
+    };
+    let versions = workspace.chart_versions(repository, chart)?.into_iter();
+    let ranked = versions.filter_map(|version| Some((policy.rank_of_candidate(&version, "")?, version)));
+    Ok(ranked.max().map(|(_, version)| version).unwrap_or_default())
 }
 
 fn running_version(cluster: &Cluster<'_>, id: &ObjectId, notes: &mut Notes) -> Option<String> {

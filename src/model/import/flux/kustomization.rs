@@ -2,6 +2,7 @@
 
 use super::cluster::{Cluster, Pending, read_ignore_rules};
 use super::folder::Listing;
+use super::images::Build;
 use super::{ObjectId, sources, value_sources};
 use crate::base::{Json, RepoPath, Result, json};
 use crate::model::import::draft::{Resource, set_option};
@@ -89,7 +90,7 @@ pub fn translate(cluster: &mut Cluster<'_>, pending: &Pending, index: usize, dra
 
     let substitution = value_sources::read_substitution(cluster, &id, &folder, &mut fields, &mut draft.notes);
     draft.notes.finish(fields, &HARMLESS);
-    let rendering = render(cluster, &folder, &mut options, substitution, draft);
+    let rendering = render(cluster, &folder, &mut options, substitution, index, draft);
     if let Some(rendering) = &rendering {
         if options["substitute"].is_object() {
             cluster.substituting_drafts.insert(index);
@@ -165,10 +166,11 @@ fn read_behaviour(fields: &mut Fields, options: &mut Json, draft: &mut Draft) {
 
 /// Renders the folder to see what it deploys, and puts the substitution for the spec into `options`.
 fn render(
-    cluster: &Cluster<'_>,
+    cluster: &mut Cluster<'_>,
     folder: &Folder,
     options: &mut Json,
     substitution: Option<value_sources::Substitution>,
+    index: usize,
     draft: &mut Draft,
 ) -> Option<Rendering> {
     let workspace = cluster.import.workspace;
@@ -189,7 +191,18 @@ fn render(
         }
     }
     match result {
-        Ok(rendering) => Some(rendering),
+        Ok(rendering) => {
+            let is_marked = |file: &RepoPath| cluster.found.marked_files.contains_key(file);
+            if folder.remote.is_none() && rendering.files.iter().any(is_marked) {
+                cluster.builds.push(Build {
+                    index,
+                    folder: folder.clone(),
+                    options: trial_options,
+                    files: rendering.files.clone(),
+                });
+            }
+            Some(rendering)
+        }
         Err(RenderError::Failed(error) | RenderError::ChartUnavailable(error)) => {
             draft.notes.error(&error);
             None

@@ -3,13 +3,14 @@
 mod cluster;
 mod folder;
 mod helm_release;
+mod images;
 mod kustomization;
 mod roots;
 pub mod secret_markers;
 mod sources;
 mod value_sources;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::json;
@@ -56,17 +57,19 @@ impl fmt::Display for ObjectId {
 
 pub fn import(import: &Import<'_>, found: &Found, drafts: &mut Vec<Draft>) -> Result<()> {
     let roots = roots::find(found);
-    let mut reached_files = BTreeSet::new();
+    let mut clusters = Vec::new();
     for root in &roots {
         let mut cluster = Cluster::new(import, found, &root.name, roots.len() == 1);
         for folder in &root.folders {
             start_from(&mut cluster, root, folder, drafts);
         }
         translate_all(&mut cluster, drafts)?;
-        reached_files.extend(cluster.reached_files);
+        clusters.push(cluster);
     }
+    images::import(import, found, &clusters, drafts);
+    let is_reached = |file: &RepoPath| clusters.iter().any(|cluster| cluster.reached_files.contains(file));
     for written in found.objects_of(Tool::Flux) {
-        if has_own_entry(&written.object) && !reached_files.contains(&written.file) {
+        if has_own_entry(&written.object) && !is_reached(&written.file) {
             let mut draft = Draft::new(format!("{} in {}", ObjectId::of(&written.object), written.file), "");
             draft.skip("no cluster's Kustomizations lead to this file");
             drafts.push(draft);
@@ -124,7 +127,6 @@ fn start_from(cluster: &mut Cluster<'_>, root: &Root, folder: &RepoPath, drafts:
 
 /// Translates the cluster's pending objects, and those that they turn out to deploy.
 fn translate_all(cluster: &mut Cluster<'_>, drafts: &mut Vec<Draft>) -> Result<()> {
-    let mut indexes: BTreeMap<ObjectId, usize> = BTreeMap::new();
     let mut dependencies: Vec<(usize, ObjectId)> = Vec::new();
     // These are the indexes of the drafts whose objects go to another cluster.
     let mut deploying_elsewhere: BTreeSet<usize> = BTreeSet::new();
@@ -149,6 +151,7 @@ fn translate_all(cluster: &mut Cluster<'_>, drafts: &mut Vec<Draft>) -> Result<(
             "Kustomization" => kustomization::translate(cluster, &pending, index, &mut draft)?,
             "HelmRelease" => helm_release::translate(cluster, &pending.object, index, &mut draft),
             kind if sources::KINDS.contains(&kind) => sources::check(cluster, &pending.object, &mut draft),
+            kind if images::KINDS.contains(&kind) => images::check(cluster, &pending.object, &mut draft.notes),
             kind => draft.skip(format!("trueup has no equivalent of Flux's {kind}")),
         }
         if pending.is_assumed {
@@ -158,11 +161,11 @@ fn translate_all(cluster: &mut Cluster<'_>, drafts: &mut Vec<Draft>) -> Result<(
         for reference in json::items(&pending.object["spec"]["dependsOn"]) {
             dependencies.push((index, ObjectId::from_reference(reference, &id.kind, &id.namespace)));
         }
-        indexes.insert(id, index);
+        cluster.indexes.insert(id, index);
         drafts.push(draft);
     }
     for (index, dependency) in dependencies {
-        match indexes.get(&dependency) {
+        match cluster.indexes.get(&dependency) {
             Some(other) => drafts[index].depends_on.push(*other),
             None if drafts[index].is_skipped => {}
             None => drafts[index]

@@ -23,7 +23,7 @@ pub const KINDS: [&str; 5] = [
 const HARMLESS: [&str; 4] = ["interval", "timeout", "layerSelector", "accessFrom"];
 
 /// The settings that say how to reach a source, which belong in the config file.
-const ACCESS_SETTINGS: [&str; 7] = [
+pub const ACCESS_SETTINGS: [&str; 7] = [
     "secretRef",
     "certSecretRef",
     "proxySecretRef",
@@ -176,8 +176,8 @@ fn read_reference(
     // The revision of an artifact is its tag, an `@` and its digest.
     let live = cluster.read_live(id, notes).unwrap_or_default();
     if let Some((tag, _digest)) = text(&live["status"]["artifact"]["revision"]).split_once('@') {
-        notes.remark(format!(
-            "the range `{range}` of {id} is pinned at {tag}, which runs now"
+        notes.problem(format!(
+            "the range `{range}` of {id} is pinned at {tag}, which runs now; trueup follows only images and charts"
         ));
         return Some(tag.to_owned());
     }

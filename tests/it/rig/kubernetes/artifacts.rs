@@ -3,10 +3,10 @@
 use super::settings::config_names;
 use super::*;
 
-const PASSWORD: &str = "registry-password";
+pub const PASSWORD: &str = "registry-password";
 
 /// Starts a registry that asks for the user `ci` and `PASSWORD`, and returns it with its host and port.
-fn start_registry(sandbox: &Sandbox) -> (Running, String) {
+pub fn start_registry(sandbox: &Sandbox) -> (Running, String) {
     let users = sandbox.path("htpasswd");
     std::fs::write(&users, format!("ci:{}\n", bcrypt::hash(PASSWORD, 4).unwrap())).unwrap();
     let settings = json!({
@@ -28,7 +28,7 @@ fn start_registry(sandbox: &Sandbox) -> (Running, String) {
 }
 
 /// Pushes an artifact whose folder `a` has these manifests, and returns its digest.
-fn push_artifact(address: &str, manifests: &str) -> String {
+pub fn push_artifact(address: &str, manifests: &str) -> String {
     let content = Sandbox::new();
     content.write("a/all.yaml", manifests).remove(".git");
     let mut flux = Command::new("flux");

@@ -247,3 +247,21 @@ fn a_live_import_reads_clusters_generated_applications_and_overrides() {
     assert_noted(&out, "web", "needs-work", "other Helm parameters");
     sandbox.assert_never_shown("its-own-credential");
 }
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
+fn a_charts_range_is_followed_once_its_version_is_written() {
+    let sandbox = checkout();
+    let index = "entries: {shop: [{version: 1.0.0}, {version: 1.4.0}, {version: 2.0.0}]}";
+    let address = serve(None, move |_| Answer::new(200, index));
+    let web = application("web", "chart: shop, targetRevision: 1.x", AUTOMATED);
+    sandbox.write("web.yaml", web.replace(ORIGIN, &format!("http://{address}")));
+    assert_noted(
+        &sandbox.json("import").exits(3),
+        "web",
+        "needs-work",
+        "follows the range",
+    );
+    sandbox.edit("trueup/web.yaml", "version: 1.x", "version: 1.0.0");
+    sandbox.run("update").exits(0).says("1.0.0 -> 1.4.0");
+}

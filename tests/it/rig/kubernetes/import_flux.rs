@@ -15,7 +15,7 @@ data:
 ";
 
 /// Returns a checkout of `ORIGIN` with the chart `chart`, and a cluster that has the repository as its source.
-fn checkout() -> Sandbox {
+pub(super) fn checkout() -> Sandbox {
     let (sandbox, _) = cluster();
     sandbox.git(&format!("remote add origin {ORIGIN}"));
     let source = flux_object(
@@ -31,33 +31,34 @@ fn checkout() -> Sandbox {
     sandbox
 }
 
-fn flux_object(kind: &str, name: &str, spec: Value) -> Value {
+pub(super) fn flux_object(kind: &str, name: &str, spec: Value) -> Value {
     let api_version = match kind {
         "Kustomization" => "kustomize.toolkit.fluxcd.io/v1",
         "HelmRelease" => "helm.toolkit.fluxcd.io/v2",
+        _ if kind.starts_with("Image") => "image.toolkit.fluxcd.io/v1",
         _ => "source.toolkit.fluxcd.io/v1",
     };
     let metadata = json!({"name": name, "namespace": "flux-system"});
     json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-fn merged(mut base: Value, more: Value) -> Value {
+pub(super) fn merged(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base
 }
 
-fn this_repository() -> Value {
+pub(super) fn this_repository() -> Value {
     json!({"kind": "GitRepository", "name": "flux-system"})
 }
 
 /// Returns a Kustomization of the folder `apps/NAME`.
-fn kustomization(name: &str, more: Value) -> Value {
+pub(super) fn kustomization(name: &str, more: Value) -> Value {
     let spec = json!({"sourceRef": this_repository(), "path": format!("./apps/{name}"), "prune": true});
     flux_object("Kustomization", name, merged(spec, more))
 }
 
 /// Returns a HelmRelease of the folder `chart`.
-fn release(name: &str, more: Value) -> Value {
+pub(super) fn release(name: &str, more: Value) -> Value {
     let spec = json!({"chart": {"spec": {"chart": "./chart", "sourceRef": this_repository()}}});
     flux_object("HelmRelease", name, merged(spec, more))
 }
@@ -73,13 +74,13 @@ fn file_of(object: &Value) -> String {
 }
 
 /// Puts an object into the cluster's folder.
-fn add(sandbox: &Sandbox, object: &Value) {
+pub(super) fn add(sandbox: &Sandbox, object: &Value) {
     sandbox.write(&file_of(object), object.to_string());
 }
 
 /// Returns the report's entry for the object of this kind and name.
 #[track_caller]
-fn entry(imported: &Out, kind: &str, name: &str) -> Value {
+pub(super) fn entry(imported: &Out, kind: &str, name: &str) -> Value {
     let is_wanted = |entry: &&Value| {
         let from = entry["from"].as_str().unwrap();
         from.starts_with(kind) && from.contains(&format!("/{name} in "))
@@ -90,7 +91,7 @@ fn entry(imported: &Out, kind: &str, name: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_needs_work(imported: &Out, kind: &str, name: &str, note: &str) {
+pub(super) fn assert_needs_work(imported: &Out, kind: &str, name: &str, note: &str) {
     let entry = entry(imported, kind, name);
     assert_eq!(entry["status"], "needs-work", "{entry}");
     assert!(entry["notes"].to_string().contains(note), "{entry}");
@@ -102,14 +103,14 @@ fn sorted(mut objects: Vec<Value>) -> Vec<Value> {
 }
 
 #[track_caller]
-fn rendered(sandbox: &Sandbox, env: &str) -> Vec<Value> {
+pub(super) fn rendered(sandbox: &Sandbox, env: &str) -> Vec<Value> {
     let env = sandbox.json(&format!("render --env {env}")).exits(0).env(env);
     sorted(env["resources"][0]["objects"].as_array().unwrap().clone())
 }
 
 /// Returns the values that an environment's chart gets.
 #[track_caller]
-fn values_of(sandbox: &Sandbox, env: &str) -> Value {
+pub(super) fn values_of(sandbox: &Sandbox, env: &str) -> Value {
     let objects = rendered(sandbox, env);
     objects[0]["data"]["values"].as_str().unwrap().parse().unwrap()
 }
@@ -378,7 +379,7 @@ fn a_helm_release_keeps_its_name_and_the_order_of_its_values() {
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
-fn a_range_is_pinned_at_the_version_that_flux_would_choose() {
+fn a_range_is_followed_from_the_version_that_flux_would_choose() {
     let sandbox = checkout();
     serve_charts(&sandbox);
     add(&sandbox, &release("web", json!({"chart": served_chart("1.x")})));
@@ -391,7 +392,11 @@ fn a_range_is_pinned_at_the_version_that_flux_would_choose() {
     assert_eq!(entry(&imported, "HelmRelease", "web")["status"], "exact");
     assert_needs_work(&imported, "HelmRelease", "held", "follows the range");
     assert_needs_work(&imported, "HelmRelease", "none", "follows the range");
+    assert!(!sandbox.read("trueup/held.yaml").contains("follow:"));
     sandbox.remove("trueup/held.yaml").remove("trueup/none.yaml");
+    assert_eq!(rendered(&sandbox, "web")[0]["data"]["version"], "1.2.0");
+
+    sandbox.edit("trueup/web.yaml", "1.2.0", "1.0.0").run("update").exits(0);
     assert_eq!(rendered(&sandbox, "web")[0]["data"]["version"], "1.2.0");
 }
 

@@ -2,17 +2,19 @@
 
 mod adoption;
 mod applying;
-mod artifacts;
+pub(super) mod artifacts;
 mod basics;
 mod charts;
 mod collateral;
 mod connections;
 mod drift;
 mod edits;
+mod following;
 mod generated;
 mod health;
 mod import_argo;
 mod import_flux;
+mod import_images;
 mod key_services;
 mod masking;
 mod objects;
@@ -21,6 +23,7 @@ mod rafay_exports;
 mod recovery;
 mod releases;
 mod remote_parts;
+mod self_service;
 mod settings;
 mod sharing;
 mod sops;
