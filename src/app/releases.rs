@@ -140,6 +140,12 @@ impl RequestScope<'_> {
             .versions
             .chunk_by_mut(|one, other| version_id(one).template == version_id(other).template)
         {
+            // While the trunk declares a draft, the version that was activated last is the latest.
+            if versions.iter().all(|view| !view.latest)
+                && let Some(view) = versions.iter_mut().rfind(|view| view.state == Standing::Active)
+            {
+                view.latest = true;
+            }
             let latest = versions.iter().position(|view| view.latest).unwrap_or(0);
             for view in &mut versions[..latest] {
                 view.behind = !view.environments.is_empty();

@@ -207,7 +207,7 @@ pub struct VersionView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub activated: Option<Timestamp>,
-    /// Whether this is the version that the trunk declares.
+    /// Whether this is the active version that the trunk declares or, if it declares none, the one activated last.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub latest: bool,
     /// Whether environments run this version although the latest was activated after it.
