@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{RequestScope, select};
 use crate::base::{Code, Diagnostic, EnvId, Result};
-use crate::feedback::review::BranchRequest;
+use crate::feedback::review::{BranchRequest, requesting_project};
 use crate::model::record::ReviewRecord;
 use crate::view::{PreviewReport, PullView, Report};
 
@@ -66,11 +66,13 @@ impl RequestScope<'_> {
         Ok(self.visible_part(preview, &projects))
     }
 
-    /// Whether the caller may see a pull request. A project's member sees those that touch that project.
+    /// Whether the caller may see a pull request. A project's member sees those that touch that project, and
+    /// those that its owners have asked for, which may change no environment.
     fn includes_review(&self, review: &ReviewRecord) -> bool {
         let mut changed_envs = review.comment.iter().flat_map(|comment| &comment.envs);
         self.includes_all_projects()
             || review.projects.iter().any(|project| self.includes_project(project))
+            || requesting_project(&review.branch).is_some_and(|project| self.includes_project(project))
             || changed_envs.any(|id| self.includes_env(id))
     }
 

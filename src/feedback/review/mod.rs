@@ -26,7 +26,7 @@ use std::sync::{Arc, Mutex};
 
 pub use branch::BranchRequest;
 use merge::IntakeCache;
-pub use own_pulls::{OwnPull, promotion_branch};
+pub use own_pulls::{OwnPull, promotion_branch, requesting_project};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use trust::WriteAccess;

@@ -27,6 +27,12 @@ pub fn promotion_branch(id: &EnvId) -> String {
     format!("{OWN_BRANCH_PREFIX}promote/{}/{}", id.project, id.name)
 }
 
+/// Returns the project that has asked for a pull request, if its branch is one that [`Reviewer::open_request`] pushes.
+pub fn requesting_project(branch: &str) -> Option<&str> {
+    let rest = branch.strip_prefix(OWN_BRANCH_PREFIX)?.strip_prefix("request/")?;
+    rest.split('/').next()
+}
+
 /// Returns a digest of the edited files, before and after the edits.
 pub(super) fn content_digest(files: &[Rewrite]) -> Digest {
     let contents: Vec<_> = files
