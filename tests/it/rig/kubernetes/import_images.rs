@@ -126,6 +126,66 @@ fn a_marked_tag_is_the_same_today_and_moves_with_an_update() {
 
 #[test]
 #[ignore = "needs Kubernetes: tests/run"]
+fn a_marker_in_the_settings_of_a_flux_object_is_followed() {
+    let (sandbox, registry) = automated();
+    let (host, tag) = (&registry.host, format!("1.0.0 {}", marker("shop:tag")));
+    add_automation(&sandbox, json!({"update": {"path": "./"}}));
+    // The last of the spec's keys is in block style, so that it can end with the marker.
+    let write = |object: Value, last_key: &str| {
+        let mut text = format!("apiVersion: {}\nkind: {}\n", object["apiVersion"], object["kind"]);
+        text += &format!("metadata: {}\nspec:\n", object["metadata"]);
+        for (key, value) in object["spec"].as_object().unwrap() {
+            text += &format!("  {key}: {value}\n");
+        }
+        let name = object["metadata"]["name"].as_str().unwrap();
+        sandbox.write(
+            &format!("clusters/prod/{name}.yaml"),
+            format!("{text}  {last_key} {tag}\n"),
+        );
+    };
+    let images = format!("images:\n      - name: {host}/shop\n        newTag:");
+    let manifest = pod("a", &format!("{host}/shop"));
+    sandbox
+        .write("apps/built/pod.yaml", &manifest)
+        .write("chart/templates/c.yaml", &manifest);
+    write(kustomization("built", json!({})), &images);
+    write(
+        release("rendered", json!({})),
+        &format!("postRenderers:\n  - kustomize:\n      {images}"),
+    );
+
+    let (url, charts) = (
+        format!("oci://{host}"),
+        json!({"kind": "HelmRepository", "name": "charts"}),
+    );
+    add(
+        &sandbox,
+        &flux_object("HelmRepository", "charts", json!({"type": "oci", "url": url})),
+    );
+    write(
+        flux_object("HelmRelease", "named", json!({})),
+        &format!("chart:\n    spec:\n      chart: shop\n      sourceRef: {charts}\n      version:"),
+    );
+    write(
+        flux_object("OCIRepository", "source", json!({"url": format!("{url}/shop")})),
+        "ref:\n    tag:",
+    );
+    let reference = json!({"chartRef": {"kind": "OCIRepository", "name": "source"}});
+    add(&sandbox, &flux_object("HelmRelease", "referred", reference));
+
+    sandbox.run("import").exits(0);
+    sandbox.run("update").exits(0);
+    for env in ["built", "rendered"] {
+        let image = &rendered(&sandbox, env)[0]["spec"]["containers"][0]["image"];
+        assert_eq!(*image, format!("{host}/shop:1.5.0"));
+    }
+    for env in ["named", "referred"] {
+        assert!(sandbox.read(&format!("trueup/{env}.yaml")).contains("version: 1.5.0"));
+    }
+}
+
+#[test]
+#[ignore = "needs Kubernetes: tests/run"]
 fn nothing_follows_that_flux_does_not_update() {
     let (sandbox, registry) = automated();
     let marked = pod("a", &format!("{}/shop:1.0.0 {}", registry.host, marker("shop")));
