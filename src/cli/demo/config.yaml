@@ -4,7 +4,7 @@ state: state
 forge: {type: gitea, url: "http://STAND_INS", repository: demo/shop, token: {file: forge-token}}
 repositories:
   "oci://STAND_INS": {plainHttp: true}
-updates: {interval: 500ms}
+updates: {interval: 2s}
 access:
   tokens:
     demo: {file: token, role: admin}

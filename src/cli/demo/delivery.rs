@@ -16,9 +16,10 @@ use crate::model::record::State;
 use crate::view::{self, Detail, Length, Report};
 
 /// The path and the content of each file that the template's third version comes with.
-const THIRD_VERSION: [(&str, &str); 6] = [
+const THIRD_VERSION: [(&str, &str); 7] = [
     ("templates/shop.yaml", include_str!("later/shop.yaml")),
     ("templates/site.yaml", include_str!("later/site.yaml")),
+    ("templates/proxy.yaml", include_str!("later/proxy.yaml")),
     (SITE_SOURCE, include_str!("later/index.html")),
     ("environments/staging.yaml", include_str!("later/staging.yaml")),
     ("environments/production.yaml", include_str!("later/production.yaml")),

@@ -14,7 +14,7 @@ spec:
     - name: domain
       options:
         required: true
-        description: The host name that the shop answers to, such as `outlet.shop.example`
+        description: The host name that the shop answers to, such as outlet.shop.example
         displayMetadata: {alias: Domain, weight: 1}
         schema:
           jsonschema: {type: string, pattern: '^[a-z0-9.-]+$'}
@@ -38,4 +38,4 @@ spec:
     - name: site
       resourceOptions: {version: v3}
     - name: proxy
-      resourceOptions: {version: v1}
+      resourceOptions: {version: v2}
