@@ -10,7 +10,7 @@ use crate::app::checkout::{self, Checkout, NewEnvironment};
 use crate::app::{EnvironmentChange, Request};
 use crate::base::text::list;
 use crate::base::{DEFAULT_PROJECT, EnvId, Result};
-use crate::model::self_service::{Form, Launch, TemplateCatalog, written_values};
+use crate::model::self_service::{Form, Input, Launch, TemplateCatalog, written_values};
 use crate::view::{self, Report};
 
 pub async fn new(context: &Context, args: NewArgs) -> Result<Exit> {
@@ -66,7 +66,11 @@ fn finish_proposal(context: &Context, report: &Report, path: &Path) -> Result<Ex
                     pull.url.as_deref().unwrap_or_default()
                 )
             }
-            None => checkout::write_offered_files(&Checkout::containing(path, None)?.root, &proposal.files)?,
+            None => {
+                checkout::write_offered_files(&Checkout::containing(path, None)?.root, &proposal.files)?;
+                let base = &proposal.base;
+                text += &format!("the daemon has no forge, so this was written here: commit it to `{base}`\n");
+            }
         }
     }
     context.output.print(report, || text);
@@ -76,8 +80,11 @@ fn finish_proposal(context: &Context, report: &Report, path: &Path) -> Result<Ex
 /// On a terminal, asks for the stage and the required inputs that the flags have left out. What is still missing
 /// afterwards is reported by the launch itself.
 async fn complete(context: &Context, launch: &mut Launch, catalog: &TemplateCatalog) {
-    let is_named = |name: &str| name == launch.template || name.rsplit('/').next() == Some(&launch.template);
-    let template = catalog.templates.iter().find(|template| is_named(&template.name));
+    let own_name = launch.template.strip_prefix(&format!("{}/", catalog.project));
+    let name = own_name.unwrap_or(&launch.template);
+    let templates = || catalog.templates.iter();
+    let shared = || templates().find(|template| template.name.rsplit('/').next() == Some(name));
+    let template = templates().find(|template| template.name == name).or_else(shared);
     let Some(form) = template.and_then(|template| template.forms.first()) else {
         return;
     };
@@ -94,18 +101,18 @@ async fn complete(context: &Context, launch: &mut Launch, catalog: &TemplateCata
     if !can_prompt(context) {
         return;
     }
-    if launch.stage.is_none() && !catalog.stages.is_empty() {
-        launch.stage = read_answer(context, &format!("stage (one of: {}): ", list(&catalog.stages, 20))).await;
+    while launch.stage.is_none() && !catalog.stages.is_empty() {
+        let question = format!("stage (one of: {}): ", list(&catalog.stages, 20));
+        let Some(answer) = read_answer(context, &question).await else {
+            return;
+        };
+        launch.stage = Some(answer).filter(|answer| catalog.stages.contains(answer));
     }
     for input in form.inputs.iter().filter(|input| input.required) {
         if launch.values.contains_key(&input.name) || launch.secrets.contains_key(&input.name) {
             continue;
         }
-        let mut question = input.summary();
-        if input.sensitive && !catalog.secrets.is_empty() {
-            question += &format!(" [{}]", list(&catalog.secrets, 20));
-        }
-        let Some(answer) = ask_until_valid(context, form, &input.name, &question, input.sensitive).await else {
+        let Some(answer) = ask_until_valid(context, form, input, &catalog.secrets).await else {
             return;
         };
         let answers = if input.sensitive {
@@ -118,19 +125,23 @@ async fn complete(context: &Context, launch: &mut Launch, catalog: &TemplateCata
 }
 
 /// Returns `None` if the input ends first.
-async fn ask_until_valid(
-    context: &Context,
-    form: &Form,
-    name: &str,
-    question: &str,
-    is_secret: bool,
-) -> Option<String> {
+async fn ask_until_valid(context: &Context, form: &Form, input: &Input, secrets: &[String]) -> Option<String> {
+    let mut question = input.summary().replace(char::is_control, " ");
+    if input.sensitive && !secrets.is_empty() {
+        question += &format!(" [{}]", list(secrets, 20));
+    }
     loop {
-        let answer = read_answer(context, &format!("{}: ", question.replace(char::is_control, " "))).await?;
-        let values = [(name.to_owned(), answer.clone())].into();
-        match written_values(form, &values, &Default::default(), None) {
-            Err(error) if !is_secret => context.output.write_stderr(&format!("{}\n", error.message)),
-            _ => return Some(answer),
+        let answer = read_answer(context, &format!("{question}: ")).await?;
+        let answers = [(input.name.clone(), answer.clone())].into();
+        let checked = if input.sensitive {
+            let known_secrets = Some(secrets).filter(|secrets| !secrets.is_empty());
+            written_values(form, &Default::default(), &answers, known_secrets)
+        } else {
+            written_values(form, &answers, &Default::default(), None)
+        };
+        match checked {
+            Ok(_) => return Some(answer),
+            Err(error) => context.output.write_stderr(&format!("{}\n", error.message)),
         }
     }
 }

@@ -58,7 +58,7 @@ fn promote_writes_the_newest_release_that_passed() {
         &format!("promotion: {{after: [stg], variables: [tag]}}, {}", tag("1.0")),
     ) + "# keep me\n";
     sandbox.write("prod.yaml", &prod).sync().exits(0);
-    sandbox.run("promote prod").exits(0).says("already has the newest");
+    sandbox.run("promote prod").exits(0).says("no newer release");
     sandbox.run("bump app").exits(0);
     sandbox.edit("stg.yaml", "1.0", "1.10").sync().exits(0);
     sandbox

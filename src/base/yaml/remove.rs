@@ -87,25 +87,42 @@ fn without(text: &str, range: Range<usize>) -> Option<String> {
     Some([text.get(..range.start)?, text.get(range.end..)?].concat())
 }
 
-/// Returns the offset after a node's last character. A block collection's own range may go on over comments.
+/// Returns the offset after a node's last character. The range of a map or a list has only its start.
 fn end_of(text: &str, node: &Node) -> usize {
+    let last_child = match &node.content {
+        Content::List(items) => items.last(),
+        Content::Map(entries) => entries.last().map(|(key, value)| {
+            let is_omitted = value.is_null() && value.bytes.is_empty();
+            if is_omitted { key } else { value }
+        }),
+        Content::Scalar(_) => {
+            let before_end = text.get(..node.bytes.end);
+            return before_end.map_or(node.bytes.end, |before| before.trim_end().len());
+        }
+    };
+    let end_of_content = last_child.map_or(node.bytes.start, |child| end_of(text, child));
     let is_flow = text
         .get(node.bytes.start..)
         .is_some_and(|rest| rest.starts_with(['{', '[']));
-    let last_child = match &node.content {
-        _ if is_flow => None,
-        Content::List(items) => items.last(),
-        Content::Map(entries) => entries
-            .last()
-            .map(|(key, value)| if value.bytes.is_empty() { key } else { value }),
-        Content::Scalar(_) => None,
-    };
-    match last_child {
-        Some(child) => end_of(text, child),
-        None => text
-            .get(..node.bytes.end)
-            .map_or(node.bytes.end, |before| before.trim_end().len()),
+    if is_flow {
+        after_closing_bracket(text, end_of_content)
+    } else {
+        end_of_content
     }
+}
+
+/// Returns the offset after the first closing bracket from `start` on that is not in a comment.
+fn after_closing_bracket(text: &str, start: usize) -> usize {
+    let mut is_in_comment = false;
+    for (distance, character) in text[start..].char_indices() {
+        match character {
+            '#' => is_in_comment = true,
+            '\n' => is_in_comment = false,
+            ']' | '}' if !is_in_comment => return start + distance + 1,
+            _ => {}
+        }
+    }
+    text.len()
 }
 
 fn whole_lines(text: &str, range: &Range<usize>) -> Range<usize> {

@@ -3,14 +3,16 @@
 //! A template's *form* lists its [`Input`]s. `repo::revise` makes the edits, and they reach Git like any other.
 
 mod input;
+mod plain_text;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use input::{Input, part_of_form_schema};
+pub use plain_text::answer_of;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use values::{WrittenValue, plain_text_of, written_values};
+pub use values::{WrittenValue, settable_input, written_values};
 
 use super::spec::Kind;
 

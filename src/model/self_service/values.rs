@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use super::plain_text::{escape_json, escape_text, is_plain_as_any_type};
 use super::{Form, Input};
-use crate::base::expr::{Scope, Syntax, Template};
 use crate::base::text::suggest;
-use crate::base::{Code, Diagnostic, Json, Limits, Placeholder, Result};
+use crate::base::{Code, Diagnostic, Json, Result};
 use crate::model::plan::Choices;
 use crate::model::source::hcl_value;
 use crate::model::spec::{SEALED, ValueType};
@@ -17,7 +17,7 @@ use crate::model::spec::{SEALED, ValueType};
 pub struct WrittenValue {
     pub name: String,
     pub text: String,
-    /// Whether the text is JSON although the input's type is HCL.
+    /// Whether the text must be read as JSON, whichever type the template gives the variable.
     pub needs_json_type: bool,
 }
 
@@ -64,7 +64,8 @@ pub fn written_values(
     Ok(written)
 }
 
-fn settable_input(form: &Form, name: &str) -> Result<Input> {
+/// Returns the input with this name, unless the template fixes its value.
+pub fn settable_input(form: &Form, name: &str) -> Result<Input> {
     match (
         form.inputs.iter().find(|input| input.name == name),
         form.unlisted.get(name),
@@ -102,6 +103,10 @@ fn plain_value(input: &Input, text: &str) -> Result<WrittenValue> {
     if input.required && text.is_empty() {
         return Err(invalid("the value is empty"));
     }
+    // A default and a choice are the template's own text, so they may be expressions.
+    if input.default.as_deref() == Some(text) {
+        return Ok(written(text.to_owned(), false));
+    }
     if !input.choices.is_empty() {
         let choices = Choices {
             values: input.choices.clone(),
@@ -110,7 +115,6 @@ fn plain_value(input: &Input, text: &str) -> Result<WrittenValue> {
         if !choices.allows(text) {
             return Err(invalid("this value is not allowed"));
         }
-        // A choice is the template's own text, so it may be an expression.
         return Ok(written(text.to_owned(), false));
     }
 
@@ -120,13 +124,13 @@ fn plain_value(input: &Input, text: &str) -> Result<WrittenValue> {
         ValueType::Hcl => hcl_value(text).map_err(|_| invalid("the value is not an HCL literal"))?,
     };
     check_schema(input, &value)?;
-    let escaped = escape_strings(&value)?;
-    Ok(match (input.value_type, &escaped) {
-        (ValueType::Text | ValueType::Expression, Json::String(escaped)) => written(escaped.clone(), false),
-        _ if escaped == value && is_plain(text) => written(text.to_owned(), false),
-        // The spec reader looks for expressions before it parses the JSON, so it must not see their first characters.
-        _ => written(hide_openers(&escaped.to_string()), input.value_type == ValueType::Hcl),
-    })
+    if is_plain_as_any_type(text) {
+        return Ok(written(text.to_owned(), false));
+    }
+    match input.value_type {
+        ValueType::Text | ValueType::Expression => Ok(written(escape_text(text)?, false)),
+        ValueType::Json | ValueType::Hcl => Ok(written(escape_json(&value)?, true)),
+    }
 }
 
 fn check_schema(input: &Input, value: &Json) -> Result<()> {
@@ -142,7 +146,8 @@ fn check_schema(input: &Input, value: &Json) -> Result<()> {
     let wants_other_type = input
         .schema
         .as_ref()
-        .is_some_and(|schema| schema.get("type").is_some_and(|name| name != "string"));
+        .is_some_and(|schema| schema.get("type").is_some_and(|name| name != "string"))
+        && !validator.is_valid(value);
     let parsed: Option<Json> = match value {
         Json::String(text) if is_text && wants_other_type => serde_json::from_str(text).ok(),
         _ => None,
@@ -152,53 +157,4 @@ fn check_schema(input: &Input, value: &Json) -> Result<()> {
         let message = format!("{} {place}", error.masked_with("the value"));
         Diagnostic::error(Code::InvalidValue, message.trim_end()).help(format!("give {}", input.summary()))
     })
-}
-
-/// Returns whether a spec would read this text as the text itself.
-fn is_plain(text: &str) -> bool {
-    let is_literal =
-        Template::parse(text, Syntax::Spec, &Limits::default()).is_ok_and(|template| template.is_literal());
-    is_literal && !text.starts_with(SEALED)
-}
-
-/// Writes each string that a spec would evaluate as a string literal in an expression, which gives that very string.
-fn escape_strings(value: &Json) -> Result<Json> {
-    Ok(match value {
-        Json::String(text) if Placeholder::any_in(text) => return Err(cannot_be_written()),
-        Json::String(text) if !is_plain(text) => {
-            let escaped = format!("$({})$", Json::from(text.as_str()));
-            if plain_text_of(&escaped).as_ref() != Some(text) {
-                return Err(cannot_be_written());
-            }
-            escaped.into()
-        }
-        Json::Array(items) => Json::Array(items.iter().map(escape_strings).collect::<Result<_>>()?),
-        Json::Object(entries) => {
-            let escaped = entries
-                .iter()
-                .map(|(key, entry)| Ok((key.clone(), escape_strings(entry)?)));
-            Json::Object(escaped.collect::<Result<_>>()?)
-        }
-        other => other.clone(),
-    })
-}
-
-fn hide_openers(json: &str) -> String {
-    json.replace("$(", "\\u0024(")
-        .replace("#{", "\\u0023{")
-        .replace("{{{", "\\u007b{{")
-}
-
-fn cannot_be_written() -> Diagnostic {
-    Diagnostic::error(Code::InvalidValue, "the value cannot be written as plain text")
-        .help("take any control characters out of it")
-}
-
-/// Returns what a spec's text stands for, or `None` if that depends on anything else.
-pub fn plain_text_of(written: &str) -> Option<String> {
-    let template = Template::parse(written, Syntax::Spec, &Limits::default()).ok()?;
-    if !template.references().is_empty() {
-        return None;
-    }
-    template.expose_text(&Scope::new()).ok()
 }

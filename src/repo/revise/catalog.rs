@@ -7,8 +7,8 @@ use crate::base::{Anchor, Code, DEFAULT_PROJECT, Diagnostic, EnvId, Origin, Resu
 use crate::model::catalog::{Branch, Catalog, Selected, Standing};
 use crate::model::config::Config;
 use crate::model::resolve::Resolver;
-use crate::model::self_service::{CatalogTemplate, CurrentInputs, Form, TemplateCatalog, plain_text_of};
-use crate::model::spec::{Body, Environment, Kind, SEALED, Spec, SpecId};
+use crate::model::self_service::{CatalogTemplate, CurrentInputs, Form, Input, TemplateCatalog, answer_of};
+use crate::model::spec::{Body, Environment, Kind, SEALED, Spec, SpecId, Variable};
 use crate::provider;
 use crate::repo::intake::IntakeOutput;
 
@@ -28,7 +28,7 @@ impl<'a> Storefront<'a> {
         let mut templates = Vec::new();
         for declared in catalog.branch.of_kind(Kind::EnvironmentTemplate) {
             if catalog.is_visible(&declared.spec.id, self.project) {
-                templates.push(self.describe(catalog, &declared.spec, None));
+                templates.push(self.describe(&declared.spec, self.forms(catalog, &declared.spec)));
             }
         }
         templates.retain(|template| !template.forms.is_empty());
@@ -38,10 +38,11 @@ impl<'a> Storefront<'a> {
     /// Returns a catalog with only the template of one Environment, and with the values that the Environment has.
     pub fn inputs_of(&self, id: &EnvId) -> Result<TemplateCatalog> {
         let (catalog, spec, environment) = self.environment(id)?;
+        refuse_set(spec)?;
         let template_ref = environment.template.as_ref().ok_or_else(|| has_no_template(id))?;
         let template_id = self.identify(catalog, &template_ref.name)?;
         let pinned = template_ref.pinned_version();
-        let form = self.form(catalog, &template_id, pinned, true)?;
+        let form = self.as_environment_has_it(id, environment, self.form(catalog, &template_id, pinned, true)?);
         let template = self.select(catalog, &template_id, pinned, true)?;
         let newest_spec = catalog.branch.specs.get(&template_id).unwrap_or(template.declared);
 
@@ -49,36 +50,69 @@ impl<'a> Storefront<'a> {
             version: pinned.map(str::to_owned),
             ..CurrentInputs::default()
         };
-        let blueprint = self.loaded.generation.blueprint(id);
-        let is_sensitive = |name: &String| {
-            let mut nodes = blueprint.into_iter().flat_map(|blueprint| &blueprint.nodes);
-            form.inputs.iter().any(|input| input.name == *name && input.sensitive)
-                || form.unlisted.get(name) == Some(&true)
-                || nodes.any(|node| node.variable(name).is_some_and(|variable| variable.sensitive))
-        };
         for variable in &environment.variables {
             let Some(text) = &variable.value else { continue };
             let name = variable.name.clone();
-            let secret = text.strip_prefix(SEALED);
-            if secret.is_some() || variable.options.is_sensitive() || is_sensitive(&name) {
-                current
-                    .secrets
-                    .insert(name, secret.unwrap_or_default().trim().to_owned());
+            if self.is_sensitive(id, variable, &form) {
+                let secret = text.strip_prefix(SEALED).unwrap_or_default();
+                current.secrets.insert(name, secret.trim().to_owned());
             } else {
-                current.values.insert(name, plain_text_of(text).unwrap_or(text.clone()));
+                current.values.insert(name, current_answer(variable, text, &form));
             }
         }
-        refuse_set(spec)?;
-        let described = self.describe(catalog, &newest_spec.spec, Some(form));
+
+        let mut forms = self.forms(catalog, &newest_spec.spec);
+        if forms.iter().all(|listed| listed.version != form.version) {
+            forms.push(form);
+        }
+        let forms = forms
+            .into_iter()
+            .map(|form| self.as_environment_has_it(id, environment, form));
+        let described = self.describe(&newest_spec.spec, forms.collect());
         Ok(TemplateCatalog {
             current: Some(current),
             ..self.with_templates(catalog, vec![described])
         })
     }
 
-    /// Describes a template with a form for its latest version, and for each other active one. `in_use` is the form of
-    /// a version that is listed even if it accepts no new users.
-    fn describe(&self, catalog: Catalog<'a>, spec: &Spec, in_use: Option<Form>) -> CatalogTemplate {
+    /// Adjusts a form to an Environment, whose own variables may have other types, and may be sensitive.
+    pub(super) fn as_environment_has_it(&self, id: &EnvId, environment: &Environment, mut form: Form) -> Form {
+        for variable in &environment.variables {
+            let is_sensitive = self.is_sensitive(id, variable, &form);
+            if let Some(unlisted_is_sensitive) = form.unlisted.get_mut(&variable.name) {
+                *unlisted_is_sensitive = is_sensitive;
+            }
+            for input in form.inputs.iter_mut().filter(|input| input.name == variable.name) {
+                input.value_type = variable.value_type.unwrap_or(input.value_type);
+                input.immutable |= variable.options.immutable;
+                if is_sensitive {
+                    *input = Input {
+                        sensitive: true,
+                        default: None,
+                        choices: Vec::new(),
+                        schema: None,
+                        ..input.clone()
+                    };
+                }
+            }
+        }
+        form
+    }
+
+    /// Returns whether an Environment's own variable names a secret, or anything marks it as sensitive.
+    pub(super) fn is_sensitive(&self, id: &EnvId, variable: &Variable, form: &Form) -> bool {
+        let name = &variable.name;
+        let blueprint = self.loaded.generation.blueprint(id);
+        let mut nodes = blueprint.into_iter().flat_map(|blueprint| &blueprint.nodes);
+        variable.options.is_sensitive()
+            || variable.value.as_ref().is_some_and(|text| text.starts_with(SEALED))
+            || form.inputs.iter().any(|input| input.name == *name && input.sensitive)
+            || form.unlisted.get(name) == Some(&true)
+            || nodes.any(|node| node.variable(name).is_some_and(|variable| variable.sensitive))
+    }
+
+    /// Returns a form for each version of a template that accepts new users, starting with the default.
+    pub(super) fn forms(&self, catalog: Catalog<'a>, spec: &Spec) -> Vec<Form> {
         let mut active: Vec<&String> = catalog
             .ledger
             .versions_of(&spec.id)
@@ -87,16 +121,23 @@ impl<'a> Storefront<'a> {
             .collect();
         // Longer names come first, so that v10 is above v9.
         active.sort_by_key(|version| std::cmp::Reverse((version.len(), *version)));
-        let versions = [None]
-            .into_iter()
-            .chain(active.into_iter().map(|version| Some(version.as_str())));
-        let usable = versions.filter_map(|version| self.form(catalog, &spec.id, version, false).ok());
+        let mut versions: Vec<Option<&str>> = active.into_iter().map(|version| Some(version.as_str())).collect();
+        // The latest version is the default, unless it is a draft.
+        let place_of_latest = if spec.is_draft() { versions.len() } else { 0 };
+        versions.insert(place_of_latest, None);
+
         let mut forms: Vec<Form> = Vec::new();
-        for form in usable.chain(in_use) {
-            if forms.iter().all(|listed| listed.version != form.version) {
+        for version in versions {
+            if let Ok(form) = self.form(catalog, &spec.id, version, false)
+                && forms.iter().all(|listed| listed.version != form.version)
+            {
                 forms.push(form);
             }
         }
+        forms
+    }
+
+    fn describe(&self, spec: &Spec, forms: Vec<Form>) -> CatalogTemplate {
         let readme = match &spec.body {
             Body::EnvironmentTemplate(template) => template.readme.clone(),
             _ => None,
@@ -275,6 +316,13 @@ impl<'a> Storefront<'a> {
         };
         resolver.form(&selected).map_err(|errors| unusable(id, &errors))
     }
+}
+
+/// Returns the answer that would make an Environment's variable have `text`, as it does now.
+pub(super) fn current_answer(variable: &Variable, text: &str, form: &Form) -> String {
+    let input = form.inputs.iter().find(|input| input.name == variable.name);
+    let value_type = variable.value_type.or(input.map(|input| input.value_type));
+    answer_of(text, value_type.unwrap_or_default())
 }
 
 /// A request is written in no file.

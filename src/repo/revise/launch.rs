@@ -6,25 +6,31 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Editor, Storefront};
-use crate::base::text::list;
+use crate::base::text::{list, suggest};
 use crate::base::yaml::quote;
 use crate::base::{Code, DEFAULT_PROJECT, Diagnostic, EnvId, RepoPath, Result, Tree, tree};
-use crate::model::catalog::Branch;
+use crate::model::catalog::{Branch, Catalog};
 use crate::model::self_service::{Form, Launch, WrittenValue, written_values};
-use crate::model::spec::{Kind, NAME_PATTERN};
+use crate::model::spec::{Kind, LATEST, NAME_PATTERN, SpecId};
 
 /// The folder for new Environments, in a repository that has none yet.
 const DEFAULT_FOLDER: &str = "environments";
 
 static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(NAME_PATTERN).expect("a fixed pattern"));
 
-impl Storefront<'_> {
+impl<'a> Storefront<'a> {
     /// Returns the stage whose branch a new Environment's file goes to.
     pub fn stage_for(&self, launch: &Launch) -> Result<String> {
         let stages = self.stages();
         if !stages.is_empty() && launch.stage.as_ref().is_none_or(|stage| !stages.contains(stage)) {
             let error = Diagnostic::error(Code::InvalidValue, "the environment needs one of the stages");
             return Err(error.help(format!("use one of: {}", list(stages, 20))));
+        }
+        if let (Some(stage), Some(config)) = (&launch.stage, self.config)
+            && config.stages.iter().all(|listed| listed.name != *stage)
+        {
+            let error = Diagnostic::error(Code::InvalidValue, format!("the config file has no stage `{stage}`"));
+            return Err(error.help("leave it out"));
         }
         Ok(self.catalog_of(launch.stage.as_deref())?.branch.stage.clone())
     }
@@ -56,11 +62,11 @@ impl Storefront<'_> {
             let is_valid = target.split('/').all(|part| NAME.is_match(part));
             if !is_valid || (self.config.is_some() && target != "default" && !targets.contains(target)) {
                 let error = Diagnostic::error(Code::NoTarget, format!("the project has no target `{target}`"));
-                return Err(error.help(format!("leave it out, or use one of: {}", list(targets, 20))));
+                return Err(error.help(suggest(target, targets.iter().map(String::as_str), "leave it out")));
             }
         }
         let template = self.identify(catalog, &launch.template)?;
-        let form = self.form(catalog, &template, launch.version.as_deref(), false)?;
+        let form = self.form_to_launch(catalog, &template, launch.version.as_deref())?;
         let values = written_values(&form, &launch.values, &launch.secrets, self.secrets().as_deref())?;
         require_inputs(&form, |name| values.iter().any(|value| value.name == name))?;
 
@@ -72,9 +78,24 @@ impl Storefront<'_> {
             &values,
         );
         let folder = usual_folder(catalog.branch, self.project).unwrap_or_else(|| spec_folder.child(DEFAULT_FOLDER));
-        let description = format!("Environment `{id}`, from `{}`", launch.template);
+        let mut description = format!("Environment `{id}`, from `{}`", launch.template);
+        if let Some(version) = &form.version {
+            description += &format!(" {version}");
+        }
         editor.create(free_file(tree, &folder, &id)?, text, description);
         Ok(())
+    }
+
+    /// Returns the form of the version that was asked for, or else of the catalog's default.
+    fn form_to_launch(&self, catalog: Catalog<'a>, template: &SpecId, version: Option<&str>) -> Result<Form> {
+        let version = version.filter(|version| *version != LATEST);
+        if version.is_none()
+            && let Some(declared) = catalog.branch.specs.get(template)
+            && let Some(form) = self.forms(catalog, &declared.spec).into_iter().next()
+        {
+            return Ok(form);
+        }
+        self.form(catalog, template, version, false)
     }
 }
 

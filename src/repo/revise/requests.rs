@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{has_no_template, refuse_set};
+use super::catalog::{current_answer, has_no_template, refuse_set};
 use super::{Editor, Storefront};
 use crate::base::yaml::Step;
 use crate::base::{Code, Diagnostic, EnvId, Result};
 use crate::model::catalog::{Standing, VersionId};
-use crate::model::resolve::Generation;
-use crate::model::self_service::{InputChange, VersionAction, VersionChange, written_values};
-use crate::model::spec::{SpecId, VersionState};
+use crate::model::resolve::{Generation, Wanted};
+use crate::model::self_service::{InputChange, VersionAction, VersionChange, settable_input, written_values};
+use crate::model::spec::{LATEST, SpecId, VersionState};
 use crate::repo::intake::IntakeOutput;
 
 impl Storefront<'_> {
@@ -20,14 +20,16 @@ impl Storefront<'_> {
         let template_ref = environment.template.as_ref().ok_or_else(|| has_no_template(id))?;
         let template = self.identify(catalog, &template_ref.name)?;
         let pinned = template_ref.pinned_version();
-        let version = change.version.as_deref().or(pinned);
+        let version = change
+            .version
+            .as_deref()
+            .or(pinned)
+            .filter(|version| *version != LATEST);
         let form = self.form(catalog, &template, version, version == pinned)?;
-        if let Some(new_version) = version.filter(|_| version != pinned) {
-            let description = format!(
-                "`{}`: {} -> {new_version}",
-                template_ref.name,
-                pinned.unwrap_or("latest")
-            );
+        let form = self.as_environment_has_it(id, environment, form);
+        if version != pinned {
+            let new_version = version.unwrap_or(LATEST);
+            let description = format!("`{}`: {} -> {new_version}", template_ref.name, pinned.unwrap_or(LATEST));
             editor.set(
                 spec,
                 &[Step::Key("template"), Step::Key("version")],
@@ -36,7 +38,17 @@ impl Storefront<'_> {
             )?;
         }
 
-        let values = written_values(&form, &change.values, &change.secrets, self.secrets().as_deref())?;
+        // An answer that only repeats what the form has shown must not turn a hand-written expression into text.
+        let mut answers = change.values.clone();
+        for variable in &environment.variables {
+            if let (Some(text), Some(answer)) = (&variable.value, answers.get(&variable.name))
+                && !self.is_sensitive(id, variable, &form)
+                && *answer == current_answer(variable, text, &form)
+            {
+                answers.remove(&variable.name);
+            }
+        }
+        let values = written_values(&form, &answers, &change.secrets, self.secrets().as_deref())?;
         let old_value = |name: &str| {
             let variable = environment.variables.iter().find(|variable| variable.name == name)?;
             variable.value.as_ref()
@@ -57,19 +69,21 @@ impl Storefront<'_> {
         {
             let name = &value.name;
             check_may_change(name)?;
-            let mut variables = environment.variables.iter();
-            let is_sensitive = variables.any(|variable| variable.name == *name && variable.options.is_sensitive());
-            if is_sensitive && change.values.contains_key(name) {
-                let message = format!("`{name}` is sensitive, so its value must not be written into Git");
-                return Err(Diagnostic::error(Code::InvalidValue, message).help("edit its file by hand"));
-            }
             let key = |key| [Step::Key("variables"), Step::Named(name), Step::Key(key)];
             editor.set(spec, &key("value"), &value.text, format!("`{name}` is set"))?;
             if value.needs_json_type {
                 editor.set(spec, &key("valueType"), "json", format!("`{name}` is written as JSON"))?;
             }
         }
-        for name in change.unset.iter().filter(|name| old_value(name).is_some()) {
+        for name in &change.unset {
+            if change.values.contains_key(name) || change.secrets.contains_key(name) {
+                let error = Diagnostic::error(Code::InvalidValue, format!("`{name}` is both set and unset"));
+                return Err(error.help("ask for one of the two"));
+            }
+            if old_value(name).is_none() {
+                settable_input(&form, name)?;
+                continue;
+            }
             check_may_change(name)?;
             editor.remove_item(spec, "variables", name, format!("`{name}` goes back to its default"))?;
         }
@@ -132,5 +146,17 @@ pub fn first_new_error<'g>(before: &Generation, after: &'g Generation) -> Option
     // An edit may move an error to another line.
     let known: BTreeSet<(&Option<String>, &String)> = old_diagnostics.map(|old| (&old.file, &old.message)).collect();
     let mut diagnostics = after.heads.iter().flat_map(|head| &head.diagnostics);
-    diagnostics.find(|new| new.is_error() && !known.contains(&(&new.file, &new.message)))
+    if let Some(error) = diagnostics.find(|new| new.is_error() && !known.contains(&(&new.file, &new.message))) {
+        return Some(error);
+    }
+    // An error that was there already counts too, if it would now hold another environment.
+    for (id, env) in &after.envs {
+        let was_held = matches!(before.envs.get(id).map(|env| &env.wanted), Some(Wanted::Invalid(_)));
+        if let Wanted::Invalid(errors) = &env.wanted
+            && !was_held
+        {
+            return errors.iter().find(|error| error.is_error());
+        }
+    }
+    None
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+pub use super::requests::*;
 use super::*;
 use crate::serving::{ADMIN, Served, listening};
 use crate::tasks::{document, with_hooks};

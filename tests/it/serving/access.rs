@@ -14,7 +14,7 @@ const CALLERS: [&str; 7] = ["nobody", "stranger", "other", "reader", "watcher", 
 
 /// Each route, with its request body and the expected status for each of `CALLERS`. A 409 or 404 for an authorized
 /// caller is about the request, and not about the caller's rights.
-const ROUTES: [(&str, &str, [u16; 7]); 42] = [
+const ROUTES: [(&str, &str, [u16; 7]); 49] = [
     ("GET /api/v1/me", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /api/v1/openapi.json", "", [401, 200, 200, 200, 200, 200, 200]),
     ("GET /metrics", "", READ_ANY),
@@ -52,6 +52,21 @@ const ROUTES: [(&str, &str, [u16; 7]); 42] = [
         r#"{"branch": "main"}"#,
         [401, 403, 400, 403, 403, 400, 400],
     ),
+    ("GET /api/v1/catalog", "", [401, 403, 200, 403, 403, 200, 200]),
+    (
+        "POST /api/v1/launch",
+        r#"{"project": "shop", "name": "new", "template": "none"}"#,
+        owners_of_shop(404),
+    ),
+    (
+        "POST /api/v1/version-state",
+        r#"{"project": "shop", "kind": "ResourceTemplate", "name": "none", "version": "v1", "action": "disable"}"#,
+        owners_of_shop(404),
+    ),
+    ("GET E/inputs", "", own(400)),
+    ("POST E/change", "{}", own(400)),
+    ("POST E/promote", "", own(400)),
+    ("POST E/remove", "", own(200)),
     ("POST E/rollback", "", own(409)),
     ("POST E/forget", "", own(409)),
     ("POST E/resume", "", own(409)),
@@ -70,6 +85,11 @@ const STATE: &str = r#"{"version": 4, "lineage": "l", "serial": 1, "resources": 
 
 const fn own(status: u16) -> [u16; 7] {
     [401, 403, 404, 403, 403, status, status]
+}
+
+/// The statuses of a request that names the project `shop` in its body.
+const fn owners_of_shop(status: u16) -> [u16; 7] {
+    [401, 403, 403, 403, 403, status, status]
 }
 
 fn token_of(caller: &str) -> String {

@@ -9,7 +9,7 @@ use crate::model::catalog::Selected;
 use crate::model::resolve::definitions::{Definition, Definitions};
 use crate::model::self_service::{Form, Input, part_of_form_schema};
 use crate::model::source::Source;
-use crate::model::spec::OverrideType;
+use crate::model::spec::{OverrideType, SEALED};
 
 /// What one resource declares about its variables.
 pub(super) struct ResourceVariables<'a> {
@@ -139,8 +139,19 @@ impl<'a> Group<'_, 'a> {
         };
         let schema = schema_part("jsonschema");
         let in_schema = |key: &str| schema.as_ref()?.get(key).and_then(Json::as_str).map(str::to_owned);
-        let sensitive = self.is_sensitive_in_module || self.any(|definition| definition.sensitive);
         let default = self.strongest(|definition| definition.value);
+        let sensitive = self.is_sensitive_in_module
+            || self.any(|definition| definition.sensitive)
+            || default.is_some_and(|text| text.starts_with(SEALED));
+        let required = default.is_none() && self.any(|definition| definition.options.required);
+        let choices = self.choices();
+        let has_no_choice = choices.as_ref().is_some_and(Vec::is_empty);
+        let choices = choices.filter(|_| !sensitive).unwrap_or_default();
+        // A template may write its default as the value of a choice, which the form knows by its key.
+        let default = default.map(|text| match choices.iter().find(|(_, value)| *value == text) {
+            Some((shown, _)) => shown.as_str(),
+            None => text,
+        });
         let description = self.strongest(|definition| definition.options.description.clone());
         let input = Input {
             name: self.name.to_owned(),
@@ -151,20 +162,21 @@ impl<'a> Group<'_, 'a> {
             section_description: hint("sectionDescription"),
             value_type: self.strongest(|definition| definition.value_type).unwrap_or_default(),
             default: default.filter(|_| !sensitive).map(str::to_owned),
-            required: default.is_none() && self.any(|definition| definition.options.required),
-            choices: if sensitive { Vec::new() } else { self.choices() },
+            required,
+            choices: choices.iter().map(|(shown, _)| (*shown).clone()).collect(),
             multiple: self.any(|definition| definition.options.r#override.multi_select),
             sensitive,
             immutable: self.any(|definition| definition.options.immutable),
-            fixed: is_locked || hint("disabled").as_deref() == Some("true"),
+            fixed: is_locked || has_no_choice || (hint("disabled").as_deref() == Some("true") && !required),
             ui_schema: schema_part("uischema"),
             schema: schema.filter(|_| !sensitive),
         };
         Some((hint("weight").and_then(|weight| weight.parse().ok()), input))
     }
 
-    /// Returns the choices of the strongest restriction that the weaker restrictions allow too.
-    fn choices(&self) -> Vec<String> {
+    /// Returns the choices of the strongest restriction that the weaker restrictions allow too, each as the text
+    /// to show and its value. Returns `None` if there is no restriction.
+    fn choices(&self) -> Option<Vec<(&String, &String)>> {
         let mut choices: Option<Vec<(&String, &String)>> = None;
         for definition in &self.definitions {
             let rule = &definition.options.r#override;
@@ -181,11 +193,14 @@ impl<'a> Group<'_, 'a> {
         }
         // A key stands for its value only as a variable's whole value, so a list must have the values themselves.
         let is_list = self.any(|definition| definition.options.r#override.multi_select);
-        let shown = choices
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| if is_list { value } else { key });
-        shown.cloned().collect()
+        let mut distinct = Vec::new();
+        for (key, value) in choices? {
+            let choice = (if is_list { value } else { key }, value);
+            if !distinct.contains(&choice) {
+                distinct.push(choice);
+            }
+        }
+        Some(distinct)
     }
 
     fn any(&self, test: impl Fn(&Definition<'a>) -> bool) -> bool {
