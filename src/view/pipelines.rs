@@ -375,7 +375,7 @@ impl<'a> Pipeline<'a> {
             if !self.is_known_not_to_be_sensitive(name) {
                 words.push(format!("{name}={MASK}"));
             } else if let Some(value) = release.values.get(*name) {
-                words.push(format!("{name}={}", clip(value, MAX_LABEL_VALUE_CHARS)));
+                words.push(format!("{name}={}", shortened(value)));
             }
         }
         if words.is_empty() {
@@ -390,6 +390,16 @@ impl<'a> Pipeline<'a> {
     fn is_known_not_to_be_sensitive(&self, name: &str) -> bool {
         let mut marks = self.envs.iter().filter_map(|env| env.sensitivity.get(name)).peekable();
         marks.peek().is_some() && marks.all(|is_sensitive| !is_sensitive)
+    }
+}
+
+/// Shortens a variable's value for a label. A long image loses its registry first, because its tag names the release.
+fn shortened(value: &str) -> String {
+    match value.rsplit_once('/') {
+        Some((_, name)) if value.chars().count() > MAX_LABEL_VALUE_CHARS && name.contains(':') => {
+            clip(&format!("…/{name}"), MAX_LABEL_VALUE_CHARS)
+        }
+        _ => clip(value, MAX_LABEL_VALUE_CHARS),
     }
 }
 

@@ -184,8 +184,13 @@ function releaseRow(release, waves, promote) {
   const byEnv = new Map(steps.map((step) => [fullName(step), step]));
   const stepsByWave = waves.map((wave) => wave.flatMap((env) => byEnv.get(fullName(env)) ?? []));
   const cells = stepsByWave.map((waveSteps, index) => waveCell(waveSteps, stepsByWave[index + 1] ?? [], card));
-  const labels = label.split(", ").map((part) => h("b", {}, part));
+  const labels = label.split(", ").map((part) => h("b", {}, breakable(part)));
   return h("tr", { key: id }, h("th", { scope: "row" }, labels), cells);
+}
+
+/** Lets a line break between the parts of an image's name, and so not inside its tag. @param {string} text */
+function breakable(text) {
+  return text.split(/(?<=[=/])/).map((part) => [part, h("wbr")]);
 }
 
 /**
