@@ -97,7 +97,21 @@ impl RequestScope<'_> {
         env.offer = passed
             .filter(|release| direction_of(release) == Direction::Forward)
             .cloned();
+        // A pull request that was written before the offered release had passed proposes an older one.
+        if let Some(offer) = &env.offer {
+            let passed_at = offer.healthy_from + promotion::soak_time(rules)?;
+            let is_older = |written_at: i64| written_at < passed_at.timestamp();
+            env.promotion_pull
+                .take_if(|pull| self.time_of_head(pull).is_some_and(is_older));
+        }
         Ok(())
+    }
+
+    /// Returns when a pull request's newest commit was made, in seconds since 1970.
+    fn time_of_head(&self, pull: &PullLink) -> Option<i64> {
+        let mut reviews = self.store().reviews().into_values();
+        let review = reviews.find(|review| review.number == pull.number)?;
+        self.app.tracker.mirror.commit_time(&review.head)
     }
 
     /// Lists each template's versions in the order of their activation, with drafts last.

@@ -492,7 +492,7 @@ fn wait_for_soak(upstream: &EnvId, until: Timestamp) -> Stop {
     }
 }
 
-fn soak_time(promotion: &Promotion) -> Result<TimeDelta> {
+pub fn soak_time(promotion: &Promotion) -> Result<TimeDelta> {
     match &promotion.soak {
         Some(duration) => parse_duration(duration),
         None => Ok(TimeDelta::zero()),

@@ -103,11 +103,19 @@ pub fn a_promotion_is_asked_for_and_none_goes_back(world: &World<impl Host>) {
     sandbox.write("app/f", "$(var.tag)$").set_env("TRUEUP_TOKEN", ADMIN);
     let served = Served::of(world.start(&listening(sandbox, "")));
     let promote = || sandbox.run(&format!("promote prod --server {}", served.url));
+    declare("stg", "early", "");
+    world.until_status(&world.push("main"), "trueup/sync success");
+    promote().exits(0).says("tag t1 -> early");
+    eventually("the release links to it", || {
+        step(&served, "tag=early", "prod")["pull"].is_object()
+    });
+
+    // The open pull request does not have a later release until somebody asks again. Commits have whole seconds.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     declare("stg", "t2", "");
     world.until_status(&world.push("main"), "trueup/sync success");
     assert!(step(&served, "tag=t2", "prod")["pull"].is_null());
     promote().exits(0).says("tag t1 -> t2").says("pull request");
-    promote().exits(0);
     let [pull] = host.pulls()[..] else {
         panic!("{:?}", host.pulls())
     };
