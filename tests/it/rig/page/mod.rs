@@ -2,9 +2,11 @@
 
 mod acting;
 mod browser;
+mod delivery;
 mod live;
 mod on_call;
 mod running;
+mod self_service;
 mod views;
 
 use browser::*;

@@ -72,7 +72,10 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
             &format!("environments/default/staging/runs/{run}"),
             &[(".diff", HOSTILE), (".diff", "left\u{fffd}right")],
         ),
-        ("releases", &[("td.goes-on", "staging Running"), ("td", "prod Running")]),
+        (
+            "releases",
+            &[("td.goes-on", "staging Running"), ("td", "prod Suspended")],
+        ),
         ("runs", &[("tbody tr", "Succeeded")]),
         (
             "pulls/1",
