@@ -62,7 +62,7 @@ fn is_in(env: &EnvView, condition: Condition) -> bool {
 }
 
 pub async fn versions(context: &Context) -> Result<Exit> {
-    let report = context.request(Request::status(Vec::new())).await?;
+    let report = context.request(Request::Versions).await?;
     context.output.print(&report, || view::versions_text(&report));
     Ok(Exit::Done)
 }

@@ -73,7 +73,7 @@ fn promote_writes_the_newest_release_that_passed() {
     );
     sandbox.sync().exits(3);
     assert_eq!(sandbox.applied("prod/app/f").unwrap(), "1.10");
-    sandbox.run("versions").exits(0).says("active  prod, stg");
+    sandbox.run("versions").exits(0).says("latest").says("  prod, stg");
 }
 
 #[test]
