@@ -85,7 +85,7 @@ fn every_view_shows_its_part_as_text_and_fits_a_phone() {
                 (".diff", HOSTILE),
             ],
         ),
-        ("versions", &[("tbody tr", "app ResourceTemplate v1 Active")]),
+        ("versions", &[("tbody tr", "app ResourceTemplate v1 latest Active")]),
         ("pulls", &[("tbody tr", "#1"), (".checks", "to delete")]),
         ("audit", &[("tbody tr", "suspend prod <img")]),
     ];
