@@ -19,6 +19,8 @@ const VALUES: [(&str, &str); 8] = [
     ("N", "1"),
 ];
 
+const SELF_SERVICE: &str = "docs/self-service.md";
+
 /// Splits a line of shell into words. Quotes group words, and a comment ends the line.
 fn words(line: &str) -> Vec<String> {
     let word = regex::Regex::new(r#"(?:"[^"]*"|'[^']*'|\S)+"#).unwrap();
@@ -287,7 +289,7 @@ pub fn shell(sandbox: &Sandbox, script: &str) -> Command {
 fn each_pages_commands_succeed_in_their_order_against_a_daemon() {
     let is_run = |block: &&Block| {
         let asks = |line: &str| line.starts_with("trueup ") || line.contains("$TRUEUP_SERVER/");
-        let has_own_test = ["README.md", "docs/tutorial.md"].contains(&block.page.as_str());
+        let has_own_test = ["README.md", "docs/tutorial.md", SELF_SERVICE].contains(&block.page.as_str());
         block.language == "sh" && !has_own_test && block.text.lines().any(asks)
     };
     let script = |page: &Page| {
@@ -326,6 +328,38 @@ fn each_pages_commands_succeed_in_their_order_against_a_daemon() {
             .wait()
             .exits(0);
     }
+}
+
+#[test]
+fn the_self_service_pages_template_launches_by_its_command_and_by_its_request() {
+    let on_page = |language| blocks(language).into_iter().filter(|block| block.page == SELF_SERVICE);
+    let scripts: Vec<_> = on_page("sh").map(|block| block.text).collect();
+    let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {image: $(var.image)$}}";
+    let sandbox = Sandbox::new();
+    let secrets = "secrets: {cart-db: {file: admin.token}}";
+    sandbox
+        .configure(&format!("{}{secrets}", listening(&sandbox, "")))
+        .write("template.yaml", on_page("yaml").next().unwrap().text)
+        .write("apps/web/web.yaml", manifest)
+        .commit();
+    let served = Served::start(&sandbox);
+    sandbox.run("sync").exits(0);
+
+    let mut request = shell(&sandbox, &scripts[1]);
+    request.env("TRUEUP_SERVER", &served.url).env("TRUEUP_TOKEN", ADMIN);
+    let answer = sandbox.start_program(&mut request).wait().exits(0);
+    assert!(answer.stdout.contains("environments/search.yaml"), "{}", answer.stdout);
+
+    let mut command = shell(&sandbox, &scripts[0]);
+    command.env("TRUEUP_CONFIG", sandbox.path("trueup.yaml"));
+    sandbox.git("config user.name dev");
+    sandbox.git("config user.email dev@example.com");
+    sandbox.start_program(&mut command).wait().exits(0);
+    let written = sandbox.git("show HEAD:environments/cart.yaml");
+    assert!(
+        written.contains("cart:1.4") && written.contains("sealed://cart-db"),
+        "{written}"
+    );
 }
 
 #[test]
