@@ -15,7 +15,6 @@ use crate::infra::store::Store;
 use crate::model::config::Config;
 use crate::model::resolve::{Generation, Wanted};
 use crate::model::self_service::{Launch, TemplateCatalog, VersionChange};
-use crate::model::spec::Kind;
 use crate::repo::revise::{self, Editor, Storefront, first_new_error};
 use crate::repo::{Base, Specs, Tracker};
 use crate::view::markdown::request_text;
@@ -325,14 +324,7 @@ fn prepare(
         .map(|declared| (&declared.spec.id, &declared.spec.origin.file))
         .chain(&specs.intake.files)
         .filter(|(_, path)| files.iter().any(|file| file.path == **path))
-        .map(|(id, _)| {
-            if id.kind == Kind::Project {
-                &id.name
-            } else {
-                &id.project
-            }
-        })
-        .cloned()
+        .map(|(id, _)| id.owning_project().clone())
         .collect();
     let after = tracker.read_edited_specs(&specs, &stage, &files)?.generation;
     Ok(Some(Prepared {

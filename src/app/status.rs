@@ -6,7 +6,7 @@ use super::{RequestScope, RequiredRole, as_warning, select, select_by_name};
 use crate::base::{Code, Diagnostic, EnvId, Result, locked};
 use crate::model::record::{Controls, EnvRecord, State};
 use crate::model::resolve::{Blueprint, Generation, Wanted, WantedEnv};
-use crate::model::spec::Role;
+use crate::model::spec::{Kind, Role};
 use crate::provider::capabilities;
 use crate::rules::rollback;
 use crate::sync;
@@ -187,6 +187,9 @@ impl RequestScope<'_> {
             }
             if let Some(blueprint) = blueprint {
                 view.depends_on = blueprint.depends_on.iter().cloned().map(String::from).collect();
+                let mut templates = blueprint.templates.iter();
+                view.is_inline = !templates.any(|template| template.spec.id.kind == Kind::EnvironmentTemplate);
+                view.is_from_set = blueprint.origin.combination.is_some();
                 view.actions = blueprint.routines.iter().map(ActionView::of).collect();
             }
             if let Some(record) = &record {

@@ -73,6 +73,12 @@ pub struct EnvView {
     /// The environments that this environment depends on. Only the API's answer for a single environment has this key.
     #[serde(default, rename = "dependsOn", skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
+    /// Whether the environment has no template, and so no form. Only the API's answer for a single environment has this key.
+    #[serde(default, rename = "isInline", skip_serializing_if = "std::ops::Not::not")]
+    pub is_inline: bool,
+    /// Whether an EnvironmentSet makes the environment. Only the API's answer for a single environment has this key.
+    #[serde(default, rename = "isFromSet", skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_set: bool,
     /// The actions that can be run. Only the API's answer for a single environment has this key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<ActionView>,

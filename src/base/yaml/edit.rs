@@ -87,10 +87,14 @@ impl Editor<'_> {
 
     /// Replaces a scalar, and keeps its kind of quotes where the new value allows that.
     fn replace_scalar(&self, node: &Node, style: Style) -> Option<String> {
-        let new = match self.text[node.bytes.clone()].chars().next() {
+        let old = &self.text[node.bytes.clone()];
+        // The first line of a block may have a comment, which would be lost.
+        if style == Style::Block && old.lines().next()?.contains('#') {
+            return None;
+        }
+        let new = match old.chars().next() {
             Some('\'') if !self.value.contains(char::is_control) => format!("'{}'", self.value.replace('\'', "''")),
             Some('"') => inline(&self.value.into()),
-            _ if style == Style::Block => return None,
             _ => self.flow_scalar(self.value),
         };
         self.replace(node.bytes.clone(), &new)
@@ -277,6 +281,10 @@ mod tests {
         assert_eq!(
             edit("spec:\r\n  a: b # x\r\n  c: [d]\r\n"),
             "spec:\r\n  a: b # x\r\n  version: \"1.20\"\r\n  c: [d]\r\n"
+        );
+        assert_eq!(
+            edit("spec:\n  version: |\n    one\n    two\n  # next\n  a: b\n"),
+            "spec:\n  version: \"1.20\"\n  # next\n  a: b\n"
         );
         assert_eq!(edit("spec: shop\n"), "spec: {name: shop, version: \"1.20\"}\n");
         assert_eq!(edit("spec:\n  version:\nb: 1\n"), "spec:\n  version: \"1.20\"\nb: 1\n");

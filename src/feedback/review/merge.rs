@@ -8,7 +8,7 @@ use super::base_moves::{BaseMoves, MergeFootprint};
 use crate::base::text::list;
 use crate::base::{Code, CommitId, Diagnostic, Digest, EnvId, RepoPath, Result, Tree, locked};
 use crate::infra::store::StoredIntake;
-use crate::model::catalog::Standing;
+use crate::model::catalog::{Branch, Standing};
 use crate::model::record::BranchHeads;
 use crate::model::resolve::{Generation, Wanted};
 use crate::repo::intake::{Cache, Fetcher, Footprint, Intake, IntakeOutput, Locator, OfflineFetcher, Side};
@@ -129,6 +129,7 @@ impl Reviewer {
             let users = [&before, &after].map(|generation| generation.projects_by_file.get(file));
             projects.extend(users.into_iter().flatten().flatten().cloned());
         }
+        projects.extend(projects_declared_in(&merged.branches, &merge.changed));
         if merge.conflicts.is_empty() {
             impact.uncertain = comparison.envs_with_changed_module_files(&impact.affected);
             impact.affected.extend(impact.uncertain.iter().cloned());
@@ -372,4 +373,14 @@ fn conflict_report(conflicted_files: &[String]) -> Report {
 
 fn base_has_moved() -> Diagnostic {
     Diagnostic::error(Code::Interrupted, "its base has just moved").help("it is tried again")
+}
+
+/// Returns the projects that have a spec in any of these files. Such a spec, like a template's new version, may change no
+/// environment.
+fn projects_declared_in(branches: &[Branch], files: &BTreeSet<String>) -> BTreeSet<String> {
+    let specs = branches.iter().flat_map(|branch| &branch.specs);
+    specs
+        .filter(|(_, declared)| files.contains(declared.spec.origin.file.as_str()))
+        .map(|(id, _)| id.owning_project().clone())
+        .collect()
 }

@@ -40,11 +40,7 @@ pub fn projects_by_file(
     }
     let mut note_use = |id: &SpecId, file: &str| {
         if files_with_diagnostics.contains(file) {
-            let project = if id.kind == Kind::Project {
-                &id.name
-            } else {
-                &id.project
-            };
+            let project = id.owning_project();
             projects.entry(file.to_owned()).or_default().insert(project.clone());
         }
     };

@@ -153,16 +153,7 @@ impl<'a> Storefront<'a> {
 
     fn with_templates(&self, catalog: Catalog<'a>, templates: Vec<CatalogTemplate>) -> TemplateCatalog {
         let mut projects = BTreeSet::from([DEFAULT_PROJECT.to_owned()]);
-        for id in catalog.trunk.specs.keys() {
-            projects.insert(
-                if id.kind == Kind::Project {
-                    &id.name
-                } else {
-                    &id.project
-                }
-                .clone(),
-            );
-        }
+        projects.extend(catalog.trunk.specs.keys().map(|id| id.owning_project().clone()));
         TemplateCatalog {
             project: self.project.to_owned(),
             projects: Vec::from_iter(projects),

@@ -134,13 +134,13 @@ function actionButtons(env, getLatest) {
   // A rollback continues despite an earlier suspension, and only a new suspension stops it.
   const canSuspend = !env.suspension || conditionsOf(env).includes("rollingBack");
   const canCheck = !env.removed && !env.suspension;
-  const canEdit = !env.removed && !env.pull;
+  const canEdit = !env.removed && !env.pull && !env.isFromSet;
   return [
     canCheck && h("button.act", { type: "button", onclick: () => checkDrift(env) }, icon("drift"), "Check now"),
     !env.removed && !env.actionsRefused && actionButton([icon("play"), "Run action…"], () => askToRun(env)),
     canRollBack && actionButton([icon("undo"), "Roll back…"], () => askToRollBack(env, getLatest)),
     canSuspend && actionButton([icon("pause"), "Suspend…"], () => askToSuspend(env), { isSafeWhenStale: true }),
-    canEdit && actionButton([icon("pencil"), "Change inputs…"], () => askToChangeInputs(env)),
+    canEdit && !env.isInline && actionButton([icon("pencil"), "Change inputs…"], () => askToChangeInputs(env)),
     canEdit && actionButton([icon("slash"), "Remove…"], () => askToRemove(env)),
   ];
 }

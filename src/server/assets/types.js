@@ -145,6 +145,8 @@
  * @property {string} [gate]
  * @property {number} [pull]
  * @property {string[]} [dependsOn]
+ * @property {boolean} [isInline]
+ * @property {boolean} [isFromSet]
  * @property {Action[]} [actions]
  * @property {string} [actionsRefused]
  * @property {QueuedAction[]} [queued]

@@ -54,9 +54,20 @@ pub fn an_owners_requests_become_pull_requests(world: &World<impl Host>) {
     );
     merge(world, pull);
     assert_eq!(applied(), "v1 small none");
+    let is_inline = |name: &str| {
+        served
+            .get(&format!("environments/shop/{name}"))
+            .text()
+            .contains("isInline")
+    };
+    assert!(is_inline("keep") && !is_inline("mine"));
 
+    // The project sees a pull request that only edits its template, although that changes no environment.
     world.on("main").write("stack.yaml", stack("v2", "draft"));
-    world.until_status(&world.push("main"), "trueup/sync success");
+    let (head, by_hand) = (world.push("draft"), host.open(Who::Author, "draft", "main"));
+    world.until_status(&head, "trueup/plan success");
+    assert_eq!(served.call(OWNER, "GET", &format!("pulls/{by_hand}"), "").status, 200);
+    merge(world, by_hand);
     for (version, action, state) in [
         ("v2", "activate", "active"),
         ("v1", "disable", "disabled"),

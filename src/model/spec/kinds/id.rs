@@ -86,6 +86,15 @@ impl SpecId {
         }
     }
 
+    /// Returns the project whose members the spec concerns. For a Project, that is the project which it declares.
+    pub fn owning_project(&self) -> &String {
+        if self.kind == Kind::Project {
+            &self.name
+        } else {
+            &self.project
+        }
+    }
+
     /// Returns `name`, or `project/name` outside the default project.
     pub fn path(&self) -> String {
         EnvId::new(&self.project, &self.name).to_string()
