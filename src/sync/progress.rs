@@ -127,6 +127,14 @@ pub fn begin_attempt(run: &Run<'_>, blocked: Option<Status>) {
     }
 }
 
+/// Shows the environment as in progress, if it still says that it waits although none of its rows does.
+pub fn stop_showing_wait(run: &Run<'_>) {
+    let mut record = run.record();
+    if record.state == State::Waiting && !record.resources.iter().any(|row| row.state.is_blocked()) {
+        set_state(&mut record, State::InProgress, "");
+    }
+}
+
 /// Makes the environment's own hooks due if a module must be applied again, as they are for any other change.
 pub fn rerun_hooks_for_changed_modules(run: &Run<'_>) {
     let mut record = run.record();

@@ -103,7 +103,7 @@ impl EnvView {
             .iter_mut()
             .filter(|resource| resource.name == resource_name)
         {
-            resource.health_message += &format!("; {reason}");
+            resource.health_message = format!("{}; {reason}", resource.health_message.trim_end_matches('.'));
             self.health_message = format!("{resource_name}: {}", resource.health_message);
         }
     }

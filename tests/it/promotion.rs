@@ -227,3 +227,27 @@ fn a_release_that_passed_is_remembered_while_its_follower_is_held() {
     }
     sandbox.write("prod.yaml", prod).sync().exits(0);
 }
+
+#[test]
+fn a_delete_that_waits_in_staging_does_not_reach_production() {
+    let sandbox = Sandbox::new();
+    for file in ["app/f", "app/g", "app/h"] {
+        sandbox.write(file, "one");
+    }
+    sandbox
+        .write("stg.yaml", files_env("stg", "app", "maxDeletes: 1,"))
+        .write("prod.yaml", files_env("prod", "app", "promotion: {after: [stg]},"))
+        .sync()
+        .exits(0);
+    sandbox.write("app/f", "two").remove("app/g").remove("app/h");
+    assert_eq!(sandbox.sync().exits(3).states(), ["prod waiting", "stg waiting"]);
+    assert_eq!(sandbox.applied("prod/app/g").as_deref(), Some("one"));
+
+    sandbox.run("reject stg").exits(0);
+    sandbox.run("sync").exits(1);
+    assert_eq!(sandbox.applied("prod/app/g").as_deref(), Some("one"));
+
+    sandbox.approve("stg").run("sync").exits(0);
+    assert_eq!(sandbox.applied("prod/app/g"), None);
+    assert_eq!(sandbox.applied("prod/app/f").as_deref(), Some("two"));
+}

@@ -87,17 +87,25 @@ impl Editor<'_> {
 
     /// Replaces a scalar, and keeps its kind of quotes where the new value allows that.
     fn replace_scalar(&self, node: &Node, style: Style) -> Option<String> {
-        let old = &self.text[node.bytes.clone()];
-        // The first line of a block may have a comment, which would be lost.
-        if style == Style::Block && old.lines().next()?.contains('#') {
-            return None;
+        if style == Style::Block {
+            return self.replace_block(node);
         }
-        let new = match old.chars().next() {
+        let new = match self.text[node.bytes.clone()].chars().next() {
             Some('\'') if !self.value.contains(char::is_control) => format!("'{}'", self.value.replace('\'', "''")),
             Some('"') => inline(&self.value.into()),
             _ => self.flow_scalar(self.value),
         };
         self.replace(node.bytes.clone(), &new)
+    }
+
+    /// Replaces a `|` or `>` block with its header, unless the header has a comment, which would be lost.
+    fn replace_block(&self, node: &Node) -> Option<String> {
+        let mut all = super::parse::scalars(self.text, &Limits::default()).ok()?.into_iter();
+        let (_, block) = all.find(|(_, bytes)| bytes.contains(&node.bytes.start))?;
+        if self.text[block.clone()].lines().next()?.contains('#') {
+            return None;
+        }
+        self.replace(block, &self.flow_scalar(self.value))
     }
 
     /// Turns a scalar, which is short for `{name: TEXT}`, into that map with one more entry.

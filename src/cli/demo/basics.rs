@@ -67,7 +67,8 @@ impl Demo<'_> {
             .all(|env| env.version.as_deref() == Some("v2"));
         ensure(is_rolled_out, "v2 should have rolled out")?;
         let environments = view::environments_text(&report, Detail::Brief, Length::Short);
-        self.print(&format!("{environments}\n{}", view::versions_text(&report)));
+        let versions = self.daemon.app.answer(Request::Versions).await?;
+        self.print(&format!("{environments}\n{}", view::versions_text(&versions)));
         Ok(())
     }
 

@@ -314,7 +314,8 @@ pub fn unknown_variable<'a>(name: &str, declared_names: impl Iterator<Item = &'a
 
 fn unset_variable(name: &str, resource_name: &str) -> Diagnostic {
     let message = format!("the resource `{resource_name}` reads `{name}`, which has no value");
-    Diagnostic::error(Code::RequiredVariable, message).help("give it a default, or set it in the Environment")
+    Diagnostic::error(Code::RequiredVariable, message)
+        .help("give it a default, or set it in the Environment, its form or `trueup new`")
 }
 
 fn required_value_missing(name: &str, required: &Definition<'_>) -> Diagnostic {

@@ -315,7 +315,7 @@ async fn conclude(
         && cause.code == Code::Unhealthy
     {
         if let Some(reason) = session.explain().await {
-            cause.message += &format!("; {reason}");
+            cause.message = format!("{}; {reason}", cause.message.trim_end_matches('.'));
         }
         if rolls_back {
             health::roll_back(writer, owner, cause).boxed().await?;

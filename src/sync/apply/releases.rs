@@ -16,7 +16,7 @@ const RELEASES_KEPT: usize = 200;
 pub fn record_release(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> {
     let run = writer.run;
     let has_failed = run.record().state == State::Failed;
-    if !has_failed && !run.record().has_reached(blueprint) {
+    if !has_failed && (!run.record().has_reached(blueprint) || has_unapproved_delete(writer)?) {
         return Ok(());
     }
     let mut release = promotion::release_of(blueprint, writer.store.now());
@@ -40,6 +40,17 @@ pub fn record_release(writer: &Writer<'_>, blueprint: &Blueprint) -> Result<()> 
             history.drain(..history.len().saturating_sub(1));
         }
     })
+}
+
+/// Returns whether one of the release's deletes still needs a person. Until it is made, nobody knows whether the release
+/// works without what it deletes.
+///
+/// A delete that waits for anything else does not count, since it may be waiting for the next environment to catch up.
+fn has_unapproved_delete(writer: &Writer<'_>) -> Result<bool> {
+    let approvals = writer.store.approvals(writer.run.id)?;
+    let record = writer.run.record();
+    let mut plans = record.resources.iter().flat_map(|row| &row.plans);
+    Ok(plans.any(|plan| approvals.iter().all(|approval| approval.plan != *plan)))
 }
 
 /// Returns a digest of the modules' revisions. A revision that failed to apply counts too, so that its failure is not

@@ -251,6 +251,9 @@ async fn delete(
             deployment.complete = false;
         }
     })?;
+    if approved.approval().is_some() {
+        progress::stop_showing_wait(writer.run);
+    }
     if let Err(stop) = effect::apply_with_tasks(writer, deletion.tasks, session, approved, owner, cx).await {
         health::record_details(writer, session, &owner.resource, Some(&stop)).await?;
         return Err(hooks::halt_with_changes(stop, approved.plan(), deletion.tasks));

@@ -68,7 +68,12 @@ impl<'a> Composer<'_, 'a> {
             .flat_map(|template| declared_variable_names(template))
             .filter(|declared_name| *declared_name != name);
         let message = format!("the variable `{name}` reaches no resource");
-        let help = suggest(name, other_names, "remove it, or declare it in a template");
+        let advice = if has_inline_resource {
+            "remove it, or read it in a source as `$(var.NAME)$`"
+        } else {
+            "remove it, or declare it in a template"
+        };
+        let help = suggest(name, other_names, advice);
         Diagnostic::new(severity, Code::UnusedVariable, message).help(help)
     }
 }
