@@ -404,8 +404,9 @@ pub fn a_merge_reports_its_readers_and_outlasts_a_restart(world: &World<impl Hos
         .write("db/f", "$(var.range)$");
     let daemon = world.start(&listening(sandbox, ""));
     sandbox.write("net/outputs.json", r#"{"range": "large"}"#);
-    let (_, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
+    let (head, pull) = (world.push("change"), host.open(Who::Author, "change", "main"));
     world.until_comment(pull, "| `db` |");
+    world.until_status(&head, "trueup/plan success");
     host.act(Who::Writer, pull, Act::Squash);
     let comment = world.until_comment(pull, "Merged and rolled out to 2 environments");
     assert_eq!(sandbox.applied("db/app/f").unwrap(), "large");

@@ -157,7 +157,7 @@ fn metrics_logs_releases_and_statuses_say_how_things_stand() {
     });
     assert_eq!(
         ways.collect::<Vec<_>>(),
-        ["tag=two: stg running, prod waiting", "tag=one: stg past"]
+        ["tag=two: stg running, prod soaking", "tag=one: stg past"]
     );
 
     sandbox.run("rollback stg --reason errors").exits(0);

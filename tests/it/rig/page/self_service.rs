@@ -134,10 +134,8 @@ fn an_environment_gets_new_inputs_and_a_new_version_and_is_removed() {
     world.until_status(&world.push("main"), "trueup/sync success");
     let page = Page::signed_in(sandbox, &daemon, OWNER);
 
-    page.go("environments/shop/other")
-        .click("button", "Change inputs")
-        .sees("dialog", "has no template")
-        .press(ESCAPE);
+    page.go("environments/shop/other").sees(".heading", "Remove");
+    assert_eq!(page.eval("$('.heading').innerText.includes('Change inputs')"), false);
     page.go("environments/shop/web").sees("h1", "shop/web").record_posts();
     page.click("button", "Change inputs")
         .sees("dialog", "This cannot change after the launch")
